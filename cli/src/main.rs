@@ -1,0 +1,3 @@
+//! Functions on Kubernetes, deployed by git push.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The resources of Meitner and Fission, and their validation.

@@ -1,0 +1,1 @@
+//! What the components of Meitner say to each other, and how they sign it.

@@ -1,0 +1,1 @@
+//! The build manager: source Packages in, deployment archives out.

@@ -1,0 +1,1 @@
+//! The reconciler: takes a commit to a live Release.

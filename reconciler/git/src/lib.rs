@@ -1,0 +1,1 @@
+//! Git mirrors, commit signatures and webhooks.

@@ -1,0 +1,1 @@
+//! The spec reader: a tree of files in, resources and archives out.

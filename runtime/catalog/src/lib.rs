@@ -1,0 +1,1 @@
+//! What the runtime serves: live Releases and plain objects, as one snapshot.

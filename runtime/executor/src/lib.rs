@@ -1,0 +1,1 @@
+//! The executor: starts function instances and leases them to routers.

@@ -1,0 +1,1 @@
+//! The sidecar that loads a function into its pod, and the builder.

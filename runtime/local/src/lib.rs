@@ -1,0 +1,1 @@
+//! Functions and builds as child processes, for use with no cluster.

@@ -1,0 +1,1 @@
+//! The router: matches requests and proxies them to function instances.
