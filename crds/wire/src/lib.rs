@@ -1,1 +1,9 @@
 //! What the components of Meitner say to each other, and how they sign it.
+//!
+//! The sidecar links this crate, so it depends on nothing heavy.
+
+pub mod auth;
+pub mod claim;
+pub mod digest;
+pub mod fetcher;
+pub mod link;

@@ -1,0 +1,55 @@
+//! Reaching a cluster, with kubectl's flags.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, ResourceExt};
+use meitner_crds::Repository;
+
+#[derive(clap::Args)]
+#[group(id = "cluster")]
+#[command(next_help_heading = "Cluster")]
+pub struct Args {
+    /// The kubeconfig file. Default: $KUBECONFIG, then ~/.kube/config.
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use.
+    #[arg(long)]
+    context: Option<String>,
+    /// Default: the context's.
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+impl Args {
+    /// A client whose default namespace is the chosen one.
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await.context("no cluster is configured")?,
+        };
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
+        }
+        Ok(Client::try_from(config)?)
+    }
+}
+
+/// The named Repository, or the namespace's only one.
+pub async fn repository(client: &Client, name: Option<&str>) -> anyhow::Result<Repository> {
+    let namespace = client.default_namespace();
+    let api = Api::<Repository>::default_namespaced(client.clone());
+    if let Some(name) = name {
+        return api.get_opt(name).await?.with_context(|| format!("namespace {namespace} has no Repository {name}"));
+    }
+    let mut all = api.list(&ListParams::default()).await.context("cannot list Repositories")?.items;
+    if all.len() > 1 {
+        let names: Vec<_> = all.iter().map(ResourceExt::name_any).collect();
+        bail!("namespace {namespace} has several Repositories; choose with --repository: {}", names.join(", "));
+    }
+    all.pop().with_context(|| format!("namespace {namespace} has no Repository; choose another with --namespace"))
+}

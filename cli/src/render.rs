@@ -1,0 +1,8 @@
+//! `meitner render`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("not available in this build")
+}

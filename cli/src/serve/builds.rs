@@ -1,0 +1,1 @@
+//! The build manager, which runs in the leading reconciler.

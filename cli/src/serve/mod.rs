@@ -1,0 +1,69 @@
+//! `meitner serve`: the components that run in a cluster.
+
+mod builds;
+mod executor;
+mod reconciler;
+mod router;
+mod storagesvc;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    component: Component,
+}
+
+#[derive(clap::Subcommand)]
+enum Component {
+    /// Takes commits to live Releases, and runs builds.
+    Reconciler(Box<reconciler::Args>),
+    /// Proxies requests to functions.
+    Router(Box<router::Args>),
+    /// Starts and stops the pods of functions.
+    Executor(Box<executor::Args>),
+    /// Stores archives.
+    Storagesvc(Box<storagesvc::Args>),
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    start_logging();
+    let shutdown = on_termination()?;
+    match args.component {
+        Component::Reconciler(args) => reconciler::run(*args, shutdown).await,
+        Component::Router(args) => router::run(*args, shutdown).await,
+        Component::Executor(args) => executor::run(*args, shutdown).await,
+        Component::Storagesvc(args) => storagesvc::run(*args, shutdown).await,
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Text for a person at a terminal, JSON for a log collector.
+fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if std::io::stderr().is_terminal() {
+        logs.init()
+    } else {
+        logs.json().flatten_event(true).with_span_list(false).init()
+    }
+}
+
+fn on_termination() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let guard = shutdown.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drop(guard);
+    });
+    Ok(shutdown)
+}

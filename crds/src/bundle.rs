@@ -1,0 +1,229 @@
+//! The resources of one commit, and the form in which a Release stores them.
+
+use std::io::{self, Read, Write};
+
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Resource;
+use meitner_wire::digest::{sha256, sha256_of_json};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CanaryConfig, Contents, Environment, Function, HTTPTrigger, KubernetesWatchTrigger, MessageQueueTrigger,
+    PinnedSource, TimeTrigger, is_default, names, owner,
+};
+
+/// Format 1: the [`Bundle`] as JSON, gzipped, cut into parts.
+pub const FORMAT: u32 = 1;
+/// In base64 this stays well under etcd's 1.5 MiB.
+const PART_BYTES: usize = 700 * 1024;
+pub const MAX_BUNDLE_BYTES: usize = 128 << 20;
+
+/// Every list is sorted by name, and every object is in the Repository's namespace. Call [`Bundle::sort`] after
+/// filling one in.
+///
+/// A Function whose spec named another namespace keeps that name in the annotation [`names::PATH_NAMESPACES`].
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bundle {
+    pub environments: Vec<Environment>,
+    pub config_maps: Vec<ConfigMap>,
+    pub functions: Vec<Function>,
+    pub http_triggers: Vec<HTTPTrigger>,
+    pub time_triggers: Vec<TimeTrigger>,
+    pub message_queue_triggers: Vec<MessageQueueTrigger>,
+    pub watch_triggers: Vec<KubernetesWatchTrigger>,
+    pub canary_configs: Vec<CanaryConfig>,
+    /// Packages are immutable objects of their own, which Releases share.
+    pub packages: Vec<String>,
+    /// The commits that `type: git` sources resolved to.
+    pub sources: Vec<PinnedSource>,
+    /// The `uid` of the DeploymentConfig, by which objects of `fission spec apply` are adopted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deployment_uid: String,
+}
+
+/// A bundle ready to store.
+pub struct Packed {
+    pub digest: String,
+    pub parts: Vec<Vec<u8>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BundleError {
+    #[error("the resources take more than {} MiB", MAX_BUNDLE_BYTES >> 20)]
+    TooLarge,
+    #[error("the Release is stored in format {0}, and this version reads format {FORMAT}; upgrade Meitner")]
+    UnknownFormat(u32),
+    #[error("the stored resources do not match their digest")]
+    Damaged,
+    #[error("the stored resources are not valid gzip: {0}")]
+    Gzip(#[from] io::Error),
+    #[error("the stored resources are not valid: {0}")]
+    Json(#[from] serde_json::Error),
+}
+
+impl Bundle {
+    pub fn sort(&mut self) {
+        sort(&mut self.environments);
+        sort(&mut self.config_maps);
+        sort(&mut self.functions);
+        sort(&mut self.http_triggers);
+        sort(&mut self.time_triggers);
+        sort(&mut self.message_queue_triggers);
+        sort(&mut self.watch_triggers);
+        sort(&mut self.canary_configs);
+        self.packages.sort();
+        self.packages.dedup();
+    }
+
+    pub fn environment(&self, name: &str) -> Option<&Environment> {
+        find(&self.environments, name)
+    }
+
+    pub fn config_map(&self, name: &str) -> Option<&ConfigMap> {
+        find(&self.config_maps, name)
+    }
+
+    pub fn function(&self, name: &str) -> Option<&Function> {
+        find(&self.functions, name)
+    }
+
+    /// Every object as JSON, each after those that it refers to.
+    pub fn objects(&self) -> Vec<serde_json::Value> {
+        fn json<K: Serialize>(objects: &[K]) -> impl Iterator<Item = serde_json::Value> {
+            objects.iter().map(|object| serde_json::to_value(object).expect("resources have string keys only"))
+        }
+        json(&self.environments)
+            .chain(json(&self.config_maps))
+            .chain(json(&self.functions))
+            .chain(json(&self.http_triggers))
+            .chain(json(&self.time_triggers))
+            .chain(json(&self.message_queue_triggers))
+            .chain(json(&self.watch_triggers))
+            .chain(json(&self.canary_configs))
+            .collect()
+    }
+
+    /// The digest of a function together with what this bundle says of its Environment and ConfigMaps.
+    ///
+    /// The function's name is left out, so that equal content is recognized under any name.
+    pub fn revision(&self, function: &Function) -> String {
+        let environment = self.environment(&function.spec.environment.name);
+        let configs: Vec<_> = config_map_names(function)
+            .filter_map(|name| self.config_map(name))
+            .map(|config| (&config.data, &config.binary_data))
+            .collect();
+        let mut digest = sha256_of_json(&(
+            &function.spec,
+            &function.metadata.labels,
+            owner::annotation(&function.metadata, names::PATH_NAMESPACES),
+            environment.map(|environment| (&environment.spec, &environment.metadata.labels)),
+            configs,
+        ));
+        digest.truncate(20);
+        digest
+    }
+
+    pub fn pack(&self) -> Result<Packed, BundleError> {
+        let json = serde_json::to_vec(self)?;
+        if json.len() > MAX_BUNDLE_BYTES {
+            return Err(BundleError::TooLarge);
+        }
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        gzip.write_all(&json)?;
+        Ok(Packed { digest: sha256(&json), parts: gzip.finish()?.chunks(PART_BYTES).map(Vec::from).collect() })
+    }
+
+    /// Reads the parts' data, joined in order.
+    pub fn unpack(contents: &Contents, data: &[u8]) -> Result<Self, BundleError> {
+        if contents.format != FORMAT {
+            return Err(BundleError::UnknownFormat(contents.format));
+        }
+        let mut json = Vec::new();
+        GzDecoder::new(data).take(MAX_BUNDLE_BYTES as u64).read_to_end(&mut json)?;
+        if sha256(&json) != contents.digest {
+            return Err(BundleError::Damaged);
+        }
+        Ok(serde_json::from_slice(&json)?)
+    }
+}
+
+/// The ConfigMaps that a function reads, as files or as variables.
+pub fn config_map_names(function: &Function) -> impl Iterator<Item = &str> {
+    let spec = &function.spec;
+    let files = spec.configmaps.iter().map(|reference| reference.name.as_str());
+    let keys = spec.env.iter().filter_map(|variable| variable.0.get("valueFrom")?.get("configMapKeyRef"));
+    let wholes = spec.env_from.iter().filter_map(|source| source.0.get("configMapRef"));
+    files.chain(keys.chain(wholes).filter_map(|reference| reference.get("name")?.as_str()))
+}
+
+fn sort<K: Resource>(objects: &mut [K]) {
+    objects.sort_by(|a, b| a.meta().name.cmp(&b.meta().name));
+}
+
+/// Looks a name up in a sorted list.
+pub fn find<'a, K: Resource>(objects: &'a [K], name: &str) -> Option<&'a K> {
+    let index = objects.binary_search_by(|object| object.meta().name.as_deref().cmp(&Some(name))).ok()?;
+    objects.get(index)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn bundle(image: &str, greeting: &str) -> Bundle {
+        let function = |name, spec| json!({"metadata": {"name": name}, "spec": spec});
+        let mut bundle: Bundle = serde_json::from_value(json!({
+            "environments": [{"metadata": {"name": "node"}, "spec": {"runtime": {"image": image}}}],
+            "configMaps": [{"metadata": {"name": "words"}, "data": {"greeting": greeting}}],
+            "functions": [
+                function("twin", json!({"environment": {"name": "node"}})),
+                function("plain", json!({"environment": {"name": "node"}})),
+                function("reader", json!({"envFrom": [{"configMapRef": {"name": "words"}}]})),
+            ],
+        }))
+        .unwrap();
+        bundle.sort();
+        bundle
+    }
+
+    fn revision(bundle: &Bundle, name: &str) -> String {
+        bundle.revision(bundle.function(name).unwrap())
+    }
+
+    #[test]
+    fn a_revision_follows_only_what_the_function_uses() {
+        let (base, new_image, new_config) = (bundle("a", "hi"), bundle("b", "hi"), bundle("a", "ho"));
+        assert_eq!(revision(&base, "plain"), revision(&base, "twin"));
+        assert_ne!(revision(&base, "plain"), revision(&new_image, "plain"));
+        assert_eq!(revision(&base, "plain"), revision(&new_config, "plain"));
+        assert_eq!(revision(&base, "reader"), revision(&new_image, "reader"));
+        assert_ne!(revision(&base, "reader"), revision(&new_config, "reader"));
+    }
+
+    #[test]
+    fn a_large_bundle_is_cut_into_parts_and_read_back_whole() {
+        let noise: String = (0..30_000).map(|n: u32| sha256(n.to_be_bytes())).collect();
+        let bundle = bundle("a", &noise);
+        let Packed { digest, parts } = bundle.pack().unwrap();
+        assert!(parts.len() > 1);
+        let contents = Contents { format: FORMAT, digest, parts: Vec::new() };
+        assert_eq!(Bundle::unpack(&contents, &parts.concat()).unwrap(), bundle);
+        assert!(Bundle::unpack(&contents, &parts[0]).is_err());
+    }
+
+    #[test]
+    fn other_contents_and_newer_formats_are_refused() {
+        let Packed { digest, parts } = bundle("a", "hi").pack().unwrap();
+        let other = bundle("b", "hi").pack().unwrap().parts.concat();
+        let mut contents = Contents { format: FORMAT, digest, parts: Vec::new() };
+        assert!(matches!(Bundle::unpack(&contents, &other), Err(BundleError::Damaged)));
+        contents.format += 1;
+        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(2))));
+    }
+}

@@ -1,0 +1,93 @@
+//! Status conditions, as kstatus and `kubectl wait` read them.
+
+use jiff::Timestamp;
+pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+pub const READY: &str = "Ready";
+pub const RECONCILING: &str = "Reconciling";
+pub const STALLED: &str = "Stalled";
+
+/// Well under Kubernetes' limit of 32,768, as a status holds several messages.
+const MAX_MESSAGE_BYTES: usize = 8192;
+
+/// What a condition says, apart from when it was said.
+#[derive(Clone, Copy, Debug)]
+pub struct Statement<'a> {
+    pub kind: &'a str,
+    /// `None` is `Unknown`.
+    pub holds: Option<bool>,
+    pub reason: &'a str,
+    pub message: &'a str,
+}
+
+/// Adds or updates a condition. Its time moves only when its status does, so saying the same again changes nothing.
+pub fn set(conditions: &mut Vec<Condition>, statement: Statement<'_>, generation: Option<i64>, now: Timestamp) {
+    let status = match statement.holds {
+        Some(true) => "True",
+        Some(false) => "False",
+        None => "Unknown",
+    };
+    let since = find(conditions, statement.kind)
+        .filter(|old| old.status == status)
+        .map_or_else(|| time(now), |old| old.last_transition_time.clone());
+    let condition = Condition {
+        type_: statement.kind.to_owned(),
+        status: status.to_owned(),
+        reason: statement.reason.to_owned(),
+        message: shorten(statement.message, MAX_MESSAGE_BYTES),
+        observed_generation: generation,
+        last_transition_time: since,
+    };
+    match conditions.iter_mut().find(|old| old.type_ == statement.kind) {
+        Some(old) => *old = condition,
+        None => conditions.push(condition),
+    }
+}
+
+pub fn remove(conditions: &mut Vec<Condition>, kind: &str) {
+    conditions.retain(|condition| condition.type_ != kind);
+}
+
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind)
+}
+
+pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
+    find(conditions, kind).is_some_and(|condition| condition.status == "True")
+}
+
+/// Whole seconds, as the API server stores them, so that a status equals itself read back.
+pub fn time(now: Timestamp) -> Time {
+    Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
+}
+
+/// Cuts `text` to at most `max_bytes`, marking the cut.
+pub fn shorten(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()))])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_moves_only_with_the_status() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let ready = |holds, message| Statement { kind: READY, holds: Some(holds), reason: "Because", message };
+        let mut conditions = Vec::new();
+        set(&mut conditions, ready(false, "one"), Some(1), at(10));
+        set(&mut conditions, ready(false, "two"), Some(1), at(20));
+        assert_eq!((conditions[0].last_transition_time.0, conditions[0].message.as_str()), (at(10), "two"));
+        set(&mut conditions, ready(true, "three"), Some(1), at(30));
+        assert_eq!((conditions.len(), conditions[0].last_transition_time.0), (1, at(30)));
+    }
+
+    #[test]
+    fn shortening_splits_no_character() {
+        assert_eq!(shorten("ééééé", 8), "éé…");
+        assert_eq!(shorten("ééééé", 10), "ééééé");
+    }
+}

@@ -1,0 +1,111 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::condition::Condition;
+use crate::{Raw, is_default};
+
+/// A language runtime, and optionally its builder.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(group = "fission.io", version = "v1", kind = "Environment", namespaced, status = "EnvironmentStatus")]
+#[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "A language runtime and its builder.")]
+#[serde(default, rename_all = "camelCase")]
+pub struct EnvironmentSpec {
+    /// The protocol of the runtime image: 1, 2 or 3. Builders need 2; `poolsize` counts from 3.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: i32,
+    /// The container that runs functions.
+    pub runtime: Runtime,
+    /// The container that builds source packages.
+    #[serde(skip_serializing_if = "is_default")]
+    pub builder: Builder,
+    /// `infinite` loads every function into one shared pod.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allowed_functions_per_container: FunctionsPerContainer,
+    /// Turns Istio's sidecar injection off.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow_access_to_external_network: bool,
+    /// Requests and limits of the runtime container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resources: Raw,
+    /// How many pods wait for a function.
+    #[serde(skip_serializing_if = "is_default")]
+    pub poolsize: i32,
+    /// Seconds that a pod is given to stop.
+    #[serde(skip_serializing_if = "is_default")]
+    pub termination_grace_period: i64,
+    /// Hands the runtime the archive as one file, without unpacking it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keeparchive: bool,
+    /// The Secret with which to pull the images.
+    #[serde(skip_serializing_if = "is_default")]
+    pub imagepullsecret: String,
+}
+
+impl EnvironmentSpec {
+    /// The number of waiting pods, by Fission's rules.
+    pub fn pool_size(&self) -> u32 {
+        match (self.allowed_functions_per_container, self.version) {
+            (FunctionsPerContainer::Infinite, _) => 1,
+            (_, ..3) => 3,
+            _ => self.poolsize.try_into().unwrap_or(0),
+        }
+    }
+}
+
+string_enum! {
+    FunctionsPerContainer {
+        Single = "single",
+        Infinite = "infinite",
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Runtime {
+    /// The image, which serves Fission's environment protocol on port 8888.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: String,
+    /// Merged over the runtime container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub container: Raw,
+    /// Merged over the pod's spec.
+    #[serde(skip_serializing_if = "is_default")]
+    pub podspec: Raw,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Builder {
+    /// The image in which builds run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: String,
+    /// The build command, unless the Package has its own. It runs without a shell.
+    #[serde(skip_serializing_if = "is_default")]
+    pub command: String,
+    /// Merged over the builder container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub container: Raw,
+    /// Merged over the build pod's spec.
+    #[serde(skip_serializing_if = "is_default")]
+    pub podspec: Raw,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EnvironmentStatus {
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+}
+
+/// An Environment in the same namespace.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EnvironmentReference {
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: String,
+}

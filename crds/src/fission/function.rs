@@ -1,0 +1,248 @@
+use std::time::Duration;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::condition::{Condition, Time};
+use crate::{EnvironmentReference, Raw, is_default};
+
+/// Code, and how to run it.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "fission.io",
+    version = "v1",
+    kind = "Function",
+    namespaced,
+    status = "FunctionStatus",
+    shortname = "fn"
+)]
+#[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "Code, and how to run it.")]
+#[serde(default, rename_all = "camelCase")]
+pub struct FunctionSpec {
+    /// The Environment that runs it. A container function has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub environment: EnvironmentReference,
+    /// Its code. A container function has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub package: FunctionPackage,
+    /// Each key appears as the file `/secrets/<namespace>/<name>/<key>`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Vec<MountReference>,
+    /// Each key appears as the file `/configs/<namespace>/<name>/<key>`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub configmaps: Vec<MountReference>,
+    /// Environment variables, as in a container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: Vec<Raw>,
+    /// Secrets and ConfigMaps to take environment variables from, as in a container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub env_from: Vec<Raw>,
+    /// Requests and limits, over the Environment's. Not for poolmgr.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resources: Raw,
+    /// The executor and its scale.
+    #[serde(rename = "InvokeStrategy")]
+    pub invoke_strategy: InvokeStrategy,
+    /// Seconds that a request may take. Default: 60.
+    #[serde(skip_serializing_if = "is_default")]
+    pub function_timeout: i32,
+    /// Seconds without a request after which a pod stops. Default: 120, or 60 for a container function.
+    #[serde(skip_serializing_if = "is_default")]
+    pub idletimeout: Option<i32>,
+    /// The most pods that poolmgr starts. Default: 500.
+    #[serde(skip_serializing_if = "is_default")]
+    pub concurrency: i32,
+    /// The most requests that a poolmgr pod takes at once. Default: 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requests_per_pod: i32,
+    /// Gives each request a pod of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub once_only: bool,
+    /// How many idle poolmgr pods stay.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retain_pods: i32,
+    /// Merged over the pod's spec. A container function names its image here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub podspec: Raw,
+    /// Limits for long responses, in place of `functionTimeout`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub streaming: Option<Streaming>,
+    /// Fission's MCP tools: accepted, not acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tool: Raw,
+    /// Fission's function versions: accepted, not acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub versioning: Raw,
+    /// Fission's keyed state: accepted, not acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub state: Raw,
+    /// Fission's asynchronous invocation: accepted, not acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub invocation: Raw,
+    /// Fission's provisioned concurrency: accepted, not acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisioned_concurrency: Raw,
+}
+
+impl FunctionSpec {
+    pub fn executor(&self) -> ExecutorType {
+        self.invoke_strategy.execution_strategy.executor_type
+    }
+
+    pub fn request_timeout(&self) -> Duration {
+        seconds(positive_or(self.function_timeout, 60))
+    }
+
+    pub fn idle_timeout(&self) -> Duration {
+        let default = if self.executor() == ExecutorType::Container { 60 } else { 120 };
+        seconds(self.idletimeout.and_then(|set| set.try_into().ok()).unwrap_or(default))
+    }
+
+    /// How long an instance may take to start and load.
+    pub fn start_timeout(&self) -> Duration {
+        seconds(positive_or(self.invoke_strategy.execution_strategy.specialization_timeout, 0).max(120) + 10)
+    }
+
+    pub fn max_pods(&self) -> u32 {
+        positive_or(self.concurrency, 500)
+    }
+
+    pub fn slots_per_pod(&self) -> u32 {
+        if self.once_only { 1 } else { positive_or(self.requests_per_pod, 1) }
+    }
+
+    /// The fields that are set and that no executor acts on.
+    pub fn ignored_fields(&self) -> Vec<&'static str> {
+        let fields = [
+            ("tool", &self.tool),
+            ("versioning", &self.versioning),
+            ("state", &self.state),
+            ("invocation", &self.invocation),
+            ("provisionedConcurrency", &self.provisioned_concurrency),
+        ];
+        fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, _)| name).collect()
+    }
+}
+
+fn positive_or(value: i32, default: u32) -> u32 {
+    value.try_into().ok().filter(|value| *value > 0).unwrap_or(default)
+}
+
+fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FunctionPackage {
+    /// A Package in the same namespace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub packageref: PackageReference,
+    /// The entry point, in the environment's notation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub function_name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PackageReference {
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: String,
+    /// Written by Fission's tools. Meitner follows the Package's content instead.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resourceversion: String,
+}
+
+/// A Secret or ConfigMap in the same namespace.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MountReference {
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: String,
+    /// A relative path to use in place of `<namespace>/<name>`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mount_path: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InvokeStrategy {
+    /// Always `execution`.
+    #[serde(rename = "StrategyType", skip_serializing_if = "is_default")]
+    pub strategy_type: String,
+    #[serde(rename = "ExecutionStrategy")]
+    pub execution_strategy: ExecutionStrategy,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExecutionStrategy {
+    /// `poolmgr` loads the function into waiting pods, `newdeploy` gives it a Deployment, `container` runs an image.
+    #[serde(rename = "ExecutorType")]
+    pub executor_type: ExecutorType,
+    /// The fewest pods of a Deployment. At 0 it starts on the first request.
+    #[serde(rename = "MinScale", skip_serializing_if = "is_default")]
+    pub min_scale: i32,
+    /// The most pods of a Deployment.
+    #[serde(rename = "MaxScale", skip_serializing_if = "is_default")]
+    pub max_scale: i32,
+    /// The CPU use at which a Deployment grows. Default: 80.
+    #[serde(rename = "TargetCPUPercent", skip_serializing_if = "is_default")]
+    pub target_cpu_percent: i32,
+    /// Seconds that loading may take. At least 120.
+    #[serde(rename = "SpecializationTimeout", skip_serializing_if = "is_default")]
+    pub specialization_timeout: i32,
+    /// Further metrics for the HorizontalPodAutoscaler.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hpa_metrics: Vec<Raw>,
+    /// The behavior of the HorizontalPodAutoscaler.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hpa_behavior: Raw,
+}
+
+string_enum! {
+    ExecutorType {
+        Poolmgr = "poolmgr",
+        Newdeploy = "newdeploy",
+        Container = "container",
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Streaming {
+    /// `auto`, `sse`, `chunked` or `websocket`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub protocol: String,
+    /// Seconds of silence that end a stream. Default: 60.
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle_timeout_seconds: i32,
+    /// Seconds after which a stream ends. Default: no limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_duration_seconds: i32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FunctionStatus {
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
+    /// The pods that have the function loaded.
+    pub active_pods: u32,
+    /// When the revision that serves now took over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_deployment: Option<Time>,
+    /// The digest of what serves now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: String,
+    /// Fields that are set but have no effect.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored_fields: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+}

@@ -1,0 +1,148 @@
+use k8s_openapi::ByteString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::condition::{Condition, Time};
+use crate::{RollbackRequest, is_default};
+
+/// What one commit resolved to. Immutable.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(group = "meitner.dev", version = "v1", kind = "Release", namespaced, status = "ReleaseStatus")]
+#[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "What one commit resolved to.")]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReleaseSpec {
+    /// The Repository, in the same namespace.
+    pub repository: String,
+    /// Counts the Repository's Releases from 1.
+    pub sequence: u32,
+    pub commit: String,
+    /// The first line of the commit's message.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subject: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub author: String,
+    /// The digest of the Repository's settings under which the commit was read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: String,
+    /// The commits that sources from other repositories were pinned to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: Vec<PinnedSource>,
+    /// Where the resolved resources are. Absent if the specs could not be read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub contents: Option<Contents>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PinnedSource {
+    pub url: String,
+    #[serde(rename = "ref", skip_serializing_if = "is_default")]
+    pub reference: String,
+    pub commit: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Contents {
+    /// The version of the stored format.
+    pub format: u32,
+    /// The SHA-256 of the resources, uncompressed.
+    pub digest: String,
+    /// The ReleaseParts that hold them, in order.
+    pub parts: Vec<String>,
+}
+
+string_enum! {
+    Phase {
+        Building = "Building",
+        Warming = "Warming",
+        Live = "Live",
+        Superseded = "Superseded",
+        Failed = "Failed",
+        Cancelled = "Cancelled",
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReleaseStatus {
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
+    pub phase: Phase,
+    /// Counts the times that the Release began warming, so that a report on an earlier time is not taken for this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub activation: u32,
+    /// What the commit changes against the Release that was live before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changes: Vec<String>,
+    /// What the spec reader warned of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+    /// The end of the failed build's log.
+    #[serde(skip_serializing_if = "is_default")]
+    pub build_log: String,
+    /// When it last went live.
+    #[serde(skip_serializing_if = "is_default")]
+    pub live_since: Option<Time>,
+    /// Until then, its requests and errors are counted for an automatic rollback.
+    #[serde(skip_serializing_if = "is_default")]
+    pub watch_until: Option<Time>,
+    /// The rollback that took it out of service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rolled_back: Option<RollbackRequest>,
+    /// The executor's report. Nobody else writes it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub runtime: Option<RuntimeReport>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RuntimeReport {
+    /// The activation that this reports on.
+    pub activation: u32,
+    /// Whether the changed functions load.
+    pub warmup: Warmup,
+    /// What the warmup waits for, or why it failed, in the runtime's own words.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: String,
+    /// Whether every ready router has the Release in its table.
+    pub served: bool,
+    /// Requests answered since the switch, counted until `watchUntil`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requests: u64,
+    /// Those among them with a status of 500 or above.
+    #[serde(skip_serializing_if = "is_default")]
+    pub errors: u64,
+}
+
+string_enum! {
+    Warmup {
+        Loading = "Loading",
+        Loaded = "Loaded",
+        Failed = "Failed",
+    }
+}
+
+impl Release {
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    /// The executor's report on the present activation.
+    pub fn report(&self) -> Option<&RuntimeReport> {
+        let status = self.status.as_ref()?;
+        status.runtime.as_ref().filter(|report| report.activation == status.activation)
+    }
+}
+
+/// A piece of a Release's compressed resources. Immutable.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(group = "meitner.dev", version = "v1", kind = "ReleasePart", namespaced)]
+#[kube(derive = "PartialEq", doc = "A piece of a Release's compressed resources.")]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReleasePartSpec {
+    pub data: ByteString,
+}

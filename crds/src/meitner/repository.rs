@@ -1,0 +1,198 @@
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::condition::{Condition, Time};
+use crate::{Raw, RollbackStatus, duration, is_default};
+
+/// A Git repository of function specs, deployed into this namespace.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(group = "meitner.dev", version = "v1", kind = "Repository", namespaced, status = "RepositoryStatus")]
+#[kube(derive = "Default", derive = "PartialEq", category = "meitner", shortname = "repo")]
+#[kube(doc = "A Git repository of function specs, deployed into this namespace.")]
+#[serde(default, rename_all = "camelCase")]
+pub struct RepositorySpec {
+    /// An HTTPS, HTTP or SSH URL.
+    pub url: String,
+    /// What to deploy. Default: the remote's HEAD.
+    #[serde(rename = "ref", skip_serializing_if = "is_default")]
+    pub reference: GitReference,
+    /// The specs directory. Default: `specs`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub path: String,
+    /// Applies the directory `overlays/<overlay>` beside `path`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub overlay: String,
+    /// How often to poll. Default: 30s.
+    #[schemars(pattern(duration::PATTERN))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub interval: Option<String>,
+    /// The Secret with the credentials for `url`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secret_ref: Option<SecretReference>,
+    /// The Secret whose values list the SSH keys by which a commit must be signed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub signers_ref: Option<SecretReference>,
+    /// Stops fetching, deploying and healing. The live Release keeps serving, and a rollback still works.
+    #[serde(skip_serializing_if = "is_default")]
+    pub suspend: bool,
+    /// `All` loads every changed function before the switch; `Busy` only those with traffic, and one per environment.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verify: Verify,
+    /// The hosts that its routes may claim; `*.example.com` covers one label. Default: any that is free.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hosts: Vec<String>,
+    /// What deleting the Repository does: `Orphan` leaves plain Fission objects serving, `Delete` removes them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deletion_policy: DeletionPolicy,
+    /// How many Releases to keep. Default: 10.
+    #[schemars(range(min = 2, max = 100))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_releases: Option<u32>,
+    /// Goes back by itself when a new Release answers with too many errors.
+    #[serde(skip_serializing_if = "is_default")]
+    pub auto_rollback: Option<AutoRollback>,
+    /// The forge that sends webhooks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub forge: Option<Forge>,
+    /// What an administrator grants to this repository's builds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub builds: BuildGrants,
+}
+
+impl RepositorySpec {
+    pub fn specs_path(&self) -> &str {
+        if self.path.is_empty() { "specs" } else { &self.path }
+    }
+}
+
+/// At most one of the fields.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GitReference {
+    #[serde(skip_serializing_if = "is_default")]
+    pub branch: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tag: String,
+    /// The highest tag in this range, such as `>=1.2, <2`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub semver: String,
+    /// A full commit id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commit: String,
+}
+
+/// A Secret in the same namespace.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SecretReference {
+    pub name: String,
+}
+
+string_enum! {
+    Verify {
+        All = "All",
+        Busy = "Busy",
+    }
+}
+
+string_enum! {
+    DeletionPolicy {
+        Orphan = "Orphan",
+        Delete = "Delete",
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AutoRollback {
+    /// The share of answers with a status of 500 or above that a Release may not pass. Default: 10.
+    #[schemars(range(max = 99))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_percent: Option<u32>,
+    /// Fewer requests than this decide nothing. Default: 20.
+    #[serde(skip_serializing_if = "is_default")]
+    pub min_requests: Option<u32>,
+    /// How long a new Release is watched. Default: 5m.
+    #[schemars(pattern(duration::PATTERN))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub window: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Forge {
+    /// Decides how a webhook's signature is checked.
+    pub kind: ForgeKind,
+    /// The Secret with the key `webhookSecret`.
+    pub secret_ref: SecretReference,
+}
+
+string_enum! {
+    ForgeKind {
+        GitHub = "github",
+        GitLab = "gitlab",
+        Gitea = "gitea",
+        Forgejo = "forgejo",
+        Bitbucket = "bitbucket",
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BuildGrants {
+    /// Secrets whose keys become environment variables and files of each build. Their values are masked in its log.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Vec<SecretReference>,
+    /// Environment variables of each build, such as `HTTPS_PROXY`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, String>,
+    /// The Secret whose `ca.crt` builds trust.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ca_secret_ref: Option<SecretReference>,
+    /// A PersistentVolumeClaim in which package managers keep their downloads between builds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_claim: String,
+    /// How long a build may take.
+    #[schemars(pattern(duration::PATTERN))]
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<String>,
+    /// Requests and limits of the builder container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resources: Raw,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RepositoryStatus {
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
+    /// The commit that `ref` pointed to at the last fetch.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fetched_commit: String,
+    /// The commit of the live Release.
+    #[serde(skip_serializing_if = "is_default")]
+    pub live_commit: String,
+    /// The Release that routers serve. Writing this field is the switch.
+    #[serde(skip_serializing_if = "is_default")]
+    pub live_release: String,
+    /// The last rollback, and whether it still holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollback: Option<RollbackStatus>,
+    /// Objects that are served as edited, not as Git has them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub detached: Vec<String>,
+    /// When a correctly signed webhook last brought a new commit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_webhook: Option<Time>,
+    /// The value of the annotation `meitner.dev/sync` that was last acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_handled_sync: String,
+    /// The term of the reconciler that leads. One of an earlier term may not write.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leader_term: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+}

@@ -1,0 +1,26 @@
+//! Meitner's labels and annotations.
+
+/// Label: the Repository that an object comes from.
+pub const REPOSITORY: &str = "meitner.dev/repository";
+/// Annotation: the proof that a Repository owns an object. See [`crate::owner`].
+pub const OWNER: &str = "meitner.dev/owner";
+/// Annotation: the digest of the object as the commit has it.
+pub const APPLIED: &str = "meitner.dev/applied";
+/// Annotation, set by a user: serve this Git-owned object as edited, and do not heal it.
+pub const DETACHED: &str = "meitner.dev/detached";
+/// Annotation, set by a user: the name of the Repository that may take this object over.
+pub const ADOPT: &str = "meitner.dev/adopt";
+/// Annotation on a Function: other namespaces, comma-separated, under whose paths its secrets and configs also appear.
+pub const PATH_NAMESPACES: &str = "meitner.dev/path-namespaces";
+/// Annotation on a pod: the id of the stored archive that it runs.
+pub const ARCHIVE: &str = "meitner.dev/archive";
+
+/// Annotation on a Repository: a [`crate::RollbackRequest`].
+pub const ROLLBACK: &str = "meitner.dev/rollback";
+/// Annotation on a Repository: the commit whose large deletion may go ahead.
+pub const APPROVE: &str = "meitner.dev/approve";
+/// Annotation on a Repository: a new value fetches at once and tries a failed commit again.
+pub const SYNC: &str = "meitner.dev/sync";
+
+/// Annotation that `fission spec apply` writes: the `uid` of the DeploymentConfig.
+pub const FISSION_UID: &str = "fission-uid";

@@ -1,0 +1,135 @@
+//! What an HTTPTrigger claims: a host, a path and methods.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::HTTPTriggerSpec;
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Route {
+    /// Empty for any host.
+    pub host: String,
+    pub path: RoutePath,
+    /// In upper case.
+    pub methods: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum RoutePath {
+    Exact(Vec<Piece>),
+    Prefix(String),
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Piece {
+    Literal(String),
+    /// With no pattern it matches one segment.
+    Variable {
+        name: String,
+        pattern: Option<String>,
+    },
+}
+
+#[derive(Debug, Eq, PartialEq, thiserror::Error)]
+pub enum InvalidRoute {
+    #[error("it has neither relativeurl nor prefix")]
+    NoPath,
+    #[error("the braces in {0:?} do not match")]
+    Braces(String),
+    #[error("a variable in {0:?} has no name or an empty pattern")]
+    EmptyVariable(String),
+}
+
+impl HTTPTriggerSpec {
+    pub fn route(&self) -> Result<Route, InvalidRoute> {
+        let path = match (self.prefix.as_str(), self.relativeurl.as_str()) {
+            ("", "") => return Err(InvalidRoute::NoPath),
+            ("", template) => RoutePath::Exact(parse_template(template)?),
+            (prefix, _) => RoutePath::Prefix(prefix.to_owned()),
+        };
+        let methods = self.methods.iter().chain([&self.method]).filter(|method| !method.is_empty());
+        Ok(Route { host: self.host.clone(), path, methods: methods.map(|method| method.to_uppercase()).collect() })
+    }
+}
+
+impl Route {
+    /// One key for each method. Two routes conflict when they share a key: one of them could never be reached.
+    pub fn claims(&self) -> impl Iterator<Item = String> {
+        let path = match &self.path {
+            RoutePath::Prefix(prefix) => format!("{prefix} and below"),
+            RoutePath::Exact(pieces) => pieces
+                .iter()
+                .map(|piece| match piece {
+                    Piece::Literal(text) => text.clone(),
+                    Piece::Variable { pattern, .. } => format!("{{{}}}", pattern.as_deref().unwrap_or_default()),
+                })
+                .collect(),
+        };
+        self.methods.iter().map(move |method| format!("{method} {}{path}", self.host))
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", Vec::from_iter(self.methods.iter().map(String::as_str)).join(","), self.host)?;
+        match &self.path {
+            RoutePath::Prefix(prefix) => write!(f, "{}/…", prefix.trim_end_matches('/')),
+            RoutePath::Exact(pieces) => pieces.iter().try_for_each(|piece| match piece {
+                Piece::Literal(text) => f.write_str(text),
+                Piece::Variable { name, pattern: None } => write!(f, "{{{name}}}"),
+                Piece::Variable { name, pattern: Some(pattern) } => write!(f, "{{{name}:{pattern}}}"),
+            }),
+        }
+    }
+}
+
+fn parse_template(template: &str) -> Result<Vec<Piece>, InvalidRoute> {
+    let unmatched = || InvalidRoute::Braces(template.to_owned());
+    let mut pieces = Vec::new();
+    let (mut depth, mut start) = (0_usize, 0);
+    for (at, brace) in template.match_indices(['{', '}']) {
+        depth = if brace == "{" { depth + 1 } else { depth.checked_sub(1).ok_or_else(unmatched)? };
+        let text = &template[start..at];
+        match (brace, depth) {
+            ("{", 1) => pieces.push(Piece::Literal(text.to_owned())),
+            ("}", 0) => {
+                let (name, pattern) = text.split_once(':').map_or((text, None), |(name, rest)| (name, Some(rest)));
+                if name.is_empty() || pattern == Some("") {
+                    return Err(InvalidRoute::EmptyVariable(template.to_owned()));
+                }
+                pieces.push(Piece::Variable { name: name.to_owned(), pattern: pattern.map(str::to_owned) });
+            }
+            _ => continue,
+        }
+        start = at + 1;
+    }
+    if depth > 0 {
+        return Err(unmatched());
+    }
+    pieces.push(Piece::Literal(template[start..].to_owned()));
+    pieces.retain(|piece| *piece != Piece::Literal(String::new()));
+    Ok(pieces)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route(relativeurl: &str) -> Result<Route, InvalidRoute> {
+        HTTPTriggerSpec { relativeurl: relativeurl.into(), method: "get".into(), ..Default::default() }.route()
+    }
+
+    #[test]
+    fn braces_nest_inside_a_pattern() {
+        assert_eq!(route("/a/{id:[0-9]{2}}/{rest}").unwrap().to_string(), "GET /a/{id:[0-9]{2}}/{rest}");
+        assert_eq!(route("/a/{id"), Err(InvalidRoute::Braces("/a/{id".into())));
+        assert_eq!(route("/a/}"), Err(InvalidRoute::Braces("/a/}".into())));
+    }
+
+    #[test]
+    fn the_name_of_a_variable_does_not_avoid_a_conflict() {
+        let claims = |template| Vec::from_iter(route(template).unwrap().claims());
+        assert_eq!(claims("/users/{id}"), claims("/users/{name}"));
+        assert_ne!(claims("/users/{id}"), claims("/users/me"));
+    }
+}

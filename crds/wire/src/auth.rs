@@ -1,0 +1,1 @@
+//! Signatures and grants for calls between components.

@@ -1,0 +1,1 @@
+//! Signing and encrypting a claim on a pod.

@@ -1,0 +1,1 @@
+//! The fetcher's requests and answers.

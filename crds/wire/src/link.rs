@@ -1,0 +1,155 @@
+//! The conversation between a router and the executor.
+//!
+//! The executor owns instances and leases their request slots to routers. A router counts requests against its
+//! leases, so it needs the executor only to get more. Leases outlive the connection: a router that reconnects says
+//! what it holds, and an instance stops only when every holder has let go or died.
+//!
+//! In a cluster a router sends a signed `GET` to [`PATH`] with `Upgrade: `[`PROTOCOL`]; after the 101, each message is
+//! one line of JSON. `meitner dev` passes the same messages through channels. Messages state levels rather than
+//! changes wherever they can, so that two that cross on the wire do no harm.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub const PATH: &str = "/v1/link";
+pub const PROTOCOL: &str = "meitner-link/1";
+pub const MAX_LINE_BYTES: usize = 16 << 20;
+/// Each side sends a `Ping` this often.
+pub const PING_INTERVAL: Duration = Duration::from_secs(3);
+/// A connection that is silent for this long is closed. That alone ends no lease.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+
+/// One revision of a function: what a route leads to.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Target {
+    pub namespace: String,
+    pub name: String,
+    /// A digest of the function's content. Functions of equal content have the same one, whatever their names.
+    pub revision: String,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}@{}", self.namespace, self.name, self.revision)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct ReleaseId {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// Unique across restarts of the executor.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct LeaseId(pub u64);
+
+/// A router's right to send requests to one instance.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Lease {
+    pub id: LeaseId,
+    pub target: Target,
+    /// The pod's or process's name.
+    pub instance: String,
+    pub address: SocketAddr,
+    /// How many requests may be in flight at once. [`Lease::UNLIMITED`] where a Deployment does the scaling.
+    pub slots: u32,
+    /// Good for one request in all, after which the router returns it as [`Returned::Spent`].
+    pub once: bool,
+}
+
+impl Lease {
+    pub const UNLIMITED: u32 = u32::MAX;
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub enum ToExecutor {
+    /// The first message of a connection. `Serving` and any `Demand` follow it.
+    Hello {
+        router: String,
+        leases: Vec<Lease>,
+    },
+    /// While requests wait: how many slots the router could use in all, in flight plus waiting. Zero once none waits.
+    Demand {
+        target: Target,
+        slots: u32,
+    },
+    /// The router now holds only `keep` slots of the lease, with no more than that in flight. Zero ends the lease.
+    Return {
+        lease: LeaseId,
+        keep: u32,
+        why: Returned,
+    },
+    /// Every Release in the router's table. Sent after each swap that changes the set.
+    Serving {
+        releases: Vec<ReleaseId>,
+    },
+    /// What happened since the last report. Sent each second in which a request began, ran or ended.
+    Usage {
+        leases: Vec<LeaseUsage>,
+        releases: Vec<ReleaseUsage>,
+    },
+    Ping,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub enum Returned {
+    /// The executor asked.
+    Recalled,
+    /// The target left the route table and its last request has ended, or the router is stopping.
+    Unneeded,
+    Spent,
+    /// Connecting failed: the executor should look at the instance before it leases it again.
+    Unreachable,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct LeaseUsage {
+    pub lease: LeaseId,
+    /// The most requests that were in flight at once.
+    pub peak: u32,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct ReleaseUsage {
+    pub release: ReleaseId,
+    pub requests: u64,
+    /// Answers with a status of 500 or above.
+    pub errors: u64,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub enum ToRouter {
+    /// A new lease, or more slots on one that the router holds. Waiting requests take them before the router reads
+    /// the next message, so a `Recall` that follows at once still lets each slot serve one request.
+    Grant(Lease),
+    /// Start no request past `keep` slots, and `Return` the others as they fall idle.
+    Recall {
+        lease: LeaseId,
+        keep: u32,
+    },
+    /// The instance is dead. Forget the lease; `cause` explains the requests that broke with it.
+    Revoke {
+        lease: LeaseId,
+        cause: String,
+    },
+    /// No instance is coming. Requests that wait for the target with no lease to wait on fail with this.
+    Refuse {
+        target: Target,
+        why: Refusal,
+        message: String,
+    },
+    Ping,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub enum Refusal {
+    /// The function's code or settings are at fault: it does not load, or something that it names is missing.
+    Broken,
+    /// The platform cannot start an instance now.
+    Unavailable,
+    TimedOut,
+}
