@@ -57,6 +57,7 @@ pub struct Archive {
     pub kind: String,
     /// The archive's bytes, under 256 KiB.
     #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "String", extend("format" = "byte"))]
     pub literal: ByteString,
     /// Where to download the archive.
     #[serde(skip_serializing_if = "is_default")]

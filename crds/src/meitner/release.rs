@@ -144,5 +144,6 @@ impl Release {
 #[kube(derive = "PartialEq", doc = "A piece of a Release's compressed resources.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleasePartSpec {
+    #[schemars(with = "String", extend("format" = "byte"))]
     pub data: ByteString,
 }
