@@ -42,6 +42,7 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     // Fails only if a provider is installed already.
+    #[expect(deprecated, reason = "kube uses ring, and aws-lc would be a second cryptography library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     match run(cli.command) {
         Ok(code) => code,

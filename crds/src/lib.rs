@@ -15,6 +15,7 @@ pub mod names;
 pub mod owner;
 mod raw;
 pub mod route;
+pub mod stored;
 pub mod validate;
 
 pub use bundle::Bundle;

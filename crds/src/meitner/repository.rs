@@ -190,9 +190,9 @@ pub struct RepositoryStatus {
     /// The value of the annotation `meitner.dev/sync` that was last acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub last_handled_sync: String,
-    /// The term of the reconciler that leads. One of an earlier term may not write.
+    /// The reconciler that leads. A new one writes its name first, which voids any switch that the old one has begun.
     #[serde(skip_serializing_if = "is_default")]
-    pub leader_term: i64,
+    pub leader: String,
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }

@@ -1,1 +1,18 @@
 //! What the runtime serves: live Releases and plain objects, as one snapshot.
+//!
+//! ```text
+//! Repository.status.liveRelease ─► Release ─► ReleaseParts ─► Bundle ─┐
+//! Functions and HTTPTriggers that no Repository owns ─────────────────┴─► Catalog
+//! ```
+//!
+//! A snapshot holds all of a commit or none of it, so whoever swaps snapshots switches a commit at once.
+
+mod catalog;
+mod index;
+mod release;
+mod watch;
+
+pub use catalog::{Catalog, Key, ServedFunction, ServedTrigger};
+pub use meitner_crds::stored::load_bundle;
+pub use release::LoadedRelease;
+pub use watch::watch;

@@ -255,10 +255,11 @@ spec:
                 description: When a correctly signed webhook last brought a new commit.
                 format: date-time
                 type: string
-              leaderTerm:
-                description: The term of the reconciler that leads. One of an earlier term may not write.
-                format: int64
-                type: integer
+              leader:
+                description: >-
+                  The reconciler that leads. A new one writes its name first, which voids any
+                  switch that the old one has begun.
+                type: string
               liveCommit:
                 description: The commit of the live Release.
                 type: string

@@ -1,0 +1,30 @@
+//! Reading a Release's bundle back from the cluster.
+
+use kube::{Api, Client, ResourceExt};
+
+use crate::bundle::BundleError;
+use crate::{Bundle, Release, ReleasePart};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("it holds no resources, as its specs could not be read")]
+    Empty,
+    #[error("its ReleasePart {0} is missing")]
+    MissingPart(String),
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    /// The only kind that a retry can mend.
+    #[error("cannot read its ReleaseParts: {0}")]
+    Api(#[from] Box<kube::Error>),
+}
+
+pub async fn load_bundle(client: &Client, release: &Release) -> Result<Bundle, LoadError> {
+    let contents = release.spec.contents.as_ref().ok_or(LoadError::Empty)?;
+    let parts = Api::<ReleasePart>::namespaced(client.clone(), &release.namespace().unwrap_or_default());
+    let mut data = Vec::new();
+    for name in &contents.parts {
+        let part = parts.get_opt(name).await.map_err(Box::new)?;
+        data.extend(part.ok_or_else(|| LoadError::MissingPart(name.clone()))?.spec.data.0);
+    }
+    Ok(Bundle::unpack(contents, &data)?)
+}

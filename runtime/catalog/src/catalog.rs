@@ -1,0 +1,91 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use meitner_crds::{Bundle, Function, HTTPTrigger, owner};
+use meitner_wire::digest::sha256;
+use meitner_wire::link::Target;
+
+use crate::LoadedRelease;
+
+/// A namespace and a name.
+pub type Key = (String, String);
+
+pub(crate) fn key_of(object: &impl Resource) -> Key {
+    (object.meta().namespace.clone().unwrap_or_default(), object.meta().name.clone().unwrap_or_default())
+}
+
+pub(crate) fn created(object: &impl Resource) -> Timestamp {
+    object.meta().creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
+}
+
+/// Objects here have no status, and those from a Release have no UID.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub functions: BTreeMap<Key, Arc<ServedFunction>>,
+    /// A trigger's functions are those of this snapshot in its namespace.
+    pub http_triggers: BTreeMap<Key, Arc<ServedTrigger>>,
+    pub live: Vec<Arc<LoadedRelease>>,
+    /// Releases that wait to be proven. One moves from here to `live` between two snapshots.
+    pub warming: Vec<Arc<LoadedRelease>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServedFunction {
+    pub target: Target,
+    pub function: Arc<Function>,
+    /// Absent for a plain or detached Function.
+    pub release: Option<Arc<LoadedRelease>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServedTrigger {
+    pub trigger: Arc<HTTPTrigger>,
+    /// Its age, for precedence. All triggers of one Repository have the same.
+    pub created: Timestamp,
+    /// Absent for a plain or detached trigger.
+    pub release: Option<Arc<LoadedRelease>>,
+}
+
+impl Catalog {
+    pub fn of_releases(live: Vec<Arc<LoadedRelease>>, warming: Vec<Arc<LoadedRelease>>) -> Self {
+        let functions = live.iter().flat_map(LoadedRelease::functions);
+        let triggers = live.iter().flat_map(LoadedRelease::http_triggers);
+        Self {
+            functions: functions.map(|served| (key_of(&*served.function), Arc::new(served))).collect(),
+            http_triggers: triggers.map(|served| (key_of(&*served.trigger), Arc::new(served))).collect(),
+            live,
+            warming,
+        }
+    }
+
+    pub fn function(&self, namespace: &str, name: &str) -> Option<&Arc<ServedFunction>> {
+        self.functions.get(&(namespace.to_owned(), name.to_owned()))
+    }
+
+    /// Adds a Function that is served as it stands. It displaces one from a Release only if it is detached.
+    pub fn add_function(&mut self, function: impl Into<Arc<Function>>) {
+        let function = function.into();
+        let (namespace, name) = key_of(&*function);
+        // With the UID, a Function that is deleted and made again starts afresh.
+        let mut revision = sha256(Bundle::default().revision(&function) + &function.uid().unwrap_or_default());
+        revision.truncate(20);
+        let target = Target { namespace, name, revision };
+        add(&mut self.functions, &*function.clone(), ServedFunction { target, function, release: None });
+    }
+
+    /// Like [`Catalog::add_function`].
+    pub fn add_http_trigger(&mut self, trigger: impl Into<Arc<HTTPTrigger>>) {
+        let trigger = trigger.into();
+        let served = ServedTrigger { created: created(&*trigger), trigger: trigger.clone(), release: None };
+        add(&mut self.http_triggers, &*trigger, served);
+    }
+}
+
+fn add<T>(served: &mut BTreeMap<Key, Arc<T>>, object: &impl Resource, value: T) {
+    let key = key_of(object);
+    if owner::is_detached(object.meta()) || !served.contains_key(&key) {
+        served.insert(key, Arc::new(value));
+    }
+}

@@ -1,0 +1,218 @@
+//! Turns watch events into snapshots. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use kube::Resource;
+use kube::api::ObjectMeta;
+use kube::runtime::watcher::Event;
+use meitner_crds::{Bundle, Function, HTTPTrigger, Phase, Release, Repository, owner};
+
+use crate::catalog::{created, key_of};
+use crate::{Catalog, Key, LoadedRelease};
+
+pub(crate) enum Input {
+    Repository(Event<Repository>),
+    Release(Event<Release>),
+    Function(Event<Function>),
+    HttpTrigger(Event<HTTPTrigger>),
+    Loaded(Release, Bundle),
+    /// The Release or its parts are gone or damaged.
+    Lost(Key),
+}
+
+#[derive(Default)]
+pub(crate) struct Index {
+    repositories: Listing<Repository>,
+    releases: Listing<Release>,
+    functions: Listing<Function>,
+    http_triggers: Listing<HTTPTrigger>,
+    loaded: BTreeMap<Key, LoadedRelease>,
+    lost: BTreeSet<Key>,
+    /// By Repository UID: the Release that serves. It lags the pointer until the new one has loaded.
+    serving: BTreeMap<String, Key>,
+    changed: bool,
+    started: bool,
+}
+
+impl Index {
+    pub fn apply(&mut self, input: Input) {
+        let serving = &self.serving;
+        let visible = |object: &ObjectMeta| {
+            owner::is_detached(object) || owner::repository_uid(object).is_none_or(|uid| !serving.contains_key(uid))
+        };
+        self.changed |= match input {
+            Input::Repository(event) => self.repositories.apply(event, |repository| {
+                Some((repository.metadata.uid.clone(), repository.spec.verify, pointer(repository)))
+            }),
+            Input::Release(event) => self.releases.apply(event, |release| {
+                let status = release.status.as_ref().filter(|status| status.activation > 0)?;
+                Some((status.phase == Phase::Warming, status.activation, status.watch_until.clone()))
+            }),
+            Input::Function(event) => {
+                let event = event.modify(|function| function.status = None);
+                self.functions.apply(event, |function| visible(function.meta()).then(|| version(function.meta())))
+            }
+            Input::HttpTrigger(event) => {
+                let event = event.modify(|trigger| trigger.status = None);
+                self.http_triggers.apply(event, |trigger| visible(trigger.meta()).then(|| version(trigger.meta())))
+            }
+            Input::Loaded(release, bundle) => {
+                self.lost.remove(&key_of(&release));
+                self.loaded.insert(key_of(&release), LoadedRelease::new(release, bundle));
+                true
+            }
+            Input::Lost(key) => self.lost.insert(key),
+        };
+    }
+
+    /// The Releases whose bundles are needed and not here.
+    pub fn missing(&self) -> Vec<Key> {
+        self.wanted().into_iter().filter(|key| !self.is_loaded(key)).collect()
+    }
+
+    /// A new snapshot, if anything that it would show has changed.
+    ///
+    /// There is none until every listing is complete and every live Release has been tried: a router that starts must
+    /// not take a part for the whole.
+    pub fn snapshot(&mut self) -> Option<Catalog> {
+        self.started = self.started || self.has_everything();
+        if !self.started || !std::mem::take(&mut self.changed) {
+            return None;
+        }
+        self.follow_pointers();
+        let mut catalog = Catalog::of_releases(
+            self.serving.values().filter_map(|key| self.release(key)).collect(),
+            self.warming().filter(|key| !self.is_serving(key)).filter_map(|key| self.release(key)).collect(),
+        );
+        let owners = self.owners();
+        let is_plain = |object: &ObjectMeta| {
+            owner::is_detached(object) || owner::repository_uid(object).is_none_or(|uid| !owners.contains(uid))
+        };
+        for function in self.functions.objects.values().filter(|function| is_plain(function.meta())) {
+            catalog.add_function(function.clone());
+        }
+        for trigger in self.http_triggers.objects.values().filter(|trigger| is_plain(trigger.meta())) {
+            catalog.add_http_trigger(trigger.clone());
+        }
+        Some(catalog)
+    }
+
+    fn has_everything(&self) -> bool {
+        let mut pointers = self.repositories.objects.values().filter_map(|repository| pointer(repository));
+        [self.repositories.listed, self.releases.listed, self.functions.listed, self.http_triggers.listed] == [true; 4]
+            && pointers.all(|key| self.is_loaded(&key) || self.lost.contains(&key))
+    }
+
+    fn follow_pointers(&mut self) {
+        let next = self.repositories.objects.values().filter_map(|repository| {
+            let uid = repository.metadata.uid.clone()?;
+            let key = pointer(repository).filter(|key| self.is_loaded(key));
+            Some((uid.clone(), key.or_else(|| self.serving.get(&uid).cloned())?))
+        });
+        self.serving = next.collect();
+        let mut needed = self.wanted();
+        needed.extend(self.serving.values().cloned());
+        self.loaded.retain(|key, _| needed.contains(key));
+        self.lost.retain(|key| needed.contains(key));
+    }
+
+    /// The Repositories whose plain copies are not served. Where the live Release is lost and no other is at hand,
+    /// the copies are all that is left, and they serve until the reconciler has made a new one.
+    fn owners(&self) -> BTreeSet<&str> {
+        let owners = self.repositories.objects.values().filter_map(|repository| {
+            let uid = repository.metadata.uid.as_deref()?;
+            let lost = pointer(repository).is_some_and(|key| self.lost.contains(&key));
+            (self.serving.contains_key(uid) || !lost).then_some(uid)
+        });
+        owners.collect()
+    }
+
+    fn warming(&self) -> impl Iterator<Item = &Key> {
+        self.releases.objects.iter().filter(|(_, release)| release.phase() == Phase::Warming).map(|(key, _)| key)
+    }
+
+    fn wanted(&self) -> BTreeSet<Key> {
+        let pointers = self.repositories.objects.values().filter_map(|repository| pointer(repository));
+        pointers.chain(self.warming().cloned()).collect()
+    }
+
+    fn is_serving(&self, key: &Key) -> bool {
+        self.serving.values().any(|serving| serving == key)
+    }
+
+    /// A name can come back with other contents, after its Repository was deleted and made again.
+    fn is_loaded(&self, key: &Key) -> bool {
+        self.loaded.get(key).is_some_and(|loaded| {
+            self.releases.objects.get(key).is_none_or(|listed| listed.metadata.uid == loaded.release.metadata.uid)
+        })
+    }
+
+    fn release(&self, key: &Key) -> Option<Arc<LoadedRelease>> {
+        let mut loaded = self.loaded.get(key)?.clone();
+        if let Some(listed) = self.releases.objects.get(key) {
+            if listed.metadata.uid != loaded.release.metadata.uid && !self.is_serving(key) {
+                return None;
+            }
+            if listed.metadata.uid == loaded.release.metadata.uid {
+                loaded.release = listed.clone();
+            }
+        }
+        let repository = self.repositories.objects.get(&(key.0.clone(), loaded.release.spec.repository.clone()))?;
+        loaded.verify = repository.spec.verify;
+        loaded.created = created(&**repository);
+        Some(Arc::new(loaded))
+    }
+}
+
+fn pointer(repository: &Repository) -> Option<Key> {
+    let name = &repository.status.as_ref()?.live_release;
+    (!name.is_empty()).then(|| (key_of(repository).0, name.clone()))
+}
+
+/// All of an object that a write to its status leaves alone.
+fn version(object: &ObjectMeta) -> ObjectMeta {
+    ObjectMeta { resource_version: None, ..object.clone() }
+}
+
+/// The objects of one kind. A new listing replaces the old only once it is complete.
+struct Listing<K> {
+    objects: BTreeMap<Key, Arc<K>>,
+    incoming: BTreeMap<Key, Arc<K>>,
+    listed: bool,
+}
+
+impl<K> Default for Listing<K> {
+    fn default() -> Self {
+        Self { objects: BTreeMap::new(), incoming: BTreeMap::new(), listed: false }
+    }
+}
+
+impl<K: Resource> Listing<K> {
+    /// Returns whether the `view` of an object changed.
+    fn apply<V: PartialEq>(&mut self, event: Event<K>, view: impl Fn(&K) -> Option<V>) -> bool {
+        match event.modify(|object| object.meta_mut().managed_fields = None) {
+            Event::Apply(object) => {
+                let new = view(&object);
+                self.objects.insert(key_of(&object), Arc::new(object)).and_then(|old| view(&old)) != new
+            }
+            Event::Delete(object) => self.objects.remove(&key_of(&object)).is_some_and(|old| view(&old).is_some()),
+            Event::Init => {
+                self.incoming.clear();
+                false
+            }
+            Event::InitApply(object) => {
+                self.incoming.insert(key_of(&object), Arc::new(object));
+                false
+            }
+            Event::InitDone => {
+                self.objects = std::mem::take(&mut self.incoming);
+                self.listed = true;
+                true
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,121 @@
+use meitner_crds::names;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+
+fn object<K: DeserializeOwned>(name: &str, mut rest: Value) -> K {
+    rest["metadata"]["name"] = json!(name);
+    rest["metadata"]["namespace"] = json!("shop");
+    rest["metadata"]["uid"] = json!(format!("uid-{name}"));
+    serde_json::from_value(rest).unwrap()
+}
+
+fn repository(live: &str) -> Repository {
+    object("shop", json!({"spec": {}, "status": {"liveRelease": live}}))
+}
+
+fn release(name: &str, phase: &str) -> Release {
+    object(name, json!({"spec": {"repository": "shop"}, "status": {"phase": phase, "activation": 1}}))
+}
+
+fn loaded(name: &str, functions: &[&str]) -> Input {
+    let functions = functions.iter().map(|name| object(name, json!({"spec": {}}))).collect();
+    Input::Loaded(release(name, "Live"), Bundle { functions, ..Bundle::default() })
+}
+
+fn copy(name: &str) -> Function {
+    object(name, json!({"metadata": {"annotations": {names::OWNER: owner::mark("uid-shop", name)}}, "spec": {}}))
+}
+
+/// Everything is listed; Repository `shop` points at `shop-1`, whose function `a` has its plain copy.
+fn listed() -> Index {
+    let mut index = Index::default();
+    index.apply(Input::Repository(Event::InitApply(repository("shop-1"))));
+    index.apply(Input::Function(Event::InitApply(copy("a"))));
+    index.apply(Input::Repository(Event::InitDone));
+    index.apply(Input::Release(Event::InitDone));
+    index.apply(Input::Function(Event::InitDone));
+    index.apply(Input::HttpTrigger(Event::InitDone));
+    index
+}
+
+fn serving() -> Index {
+    let mut index = listed();
+    index.apply(loaded("shop-1", &["a"]));
+    assert_eq!(served(&mut index), ["a from shop-1"]);
+    index
+}
+
+fn served(index: &mut Index) -> Vec<String> {
+    let catalog = index.snapshot().unwrap();
+    let describe = |served: &Arc<crate::ServedFunction>| {
+        let origin = served.release.as_ref().map_or("the cluster", |release| &release.id.name);
+        format!("{} from {origin}", served.target.name)
+    };
+    catalog.functions.values().map(describe).collect()
+}
+
+#[test]
+fn nothing_is_served_before_the_live_release_has_loaded() {
+    let mut index = listed();
+    assert!(index.snapshot().is_none());
+    assert_eq!(index.missing(), [("shop".into(), "shop-1".into())]);
+}
+
+#[test]
+fn the_old_release_serves_until_the_new_one_has_loaded() {
+    let mut index = serving();
+    index.apply(Input::Repository(Event::Apply(repository("shop-2"))));
+    index.apply(Input::Function(Event::Apply(copy("b"))));
+    assert_eq!(served(&mut index), ["a from shop-1"]);
+    index.apply(loaded("shop-2", &["b", "c"]));
+    assert_eq!(served(&mut index), ["b from shop-2", "c from shop-2"]);
+}
+
+#[test]
+fn a_warming_release_becomes_live_without_a_gap() {
+    let mut index = serving();
+    index.apply(Input::Release(Event::Apply(release("shop-2", "Warming"))));
+    index.apply(loaded("shop-2", &["a"]));
+    assert_eq!(index.snapshot().unwrap().warming[0].id.name, "shop-2");
+    index.apply(Input::Repository(Event::Apply(repository("shop-2"))));
+    let catalog = index.snapshot().unwrap();
+    assert_eq!((catalog.warming.len(), catalog.live[0].id.name.as_str()), (0, "shop-2"));
+}
+
+#[test]
+fn a_copy_counts_only_while_it_is_detached() {
+    let mut index = serving();
+    let mut edited = copy("a");
+    edited.metadata.generation = Some(2);
+    index.apply(Input::Function(Event::Apply(edited.clone())));
+    assert!(index.snapshot().is_none());
+    edited.metadata.annotations.as_mut().unwrap().insert(names::DETACHED.into(), "true".into());
+    index.apply(Input::Function(Event::Apply(edited)));
+    assert_eq!(served(&mut index), ["a from the cluster"]);
+    index.apply(Input::Function(Event::Apply(copy("a"))));
+    assert_eq!(served(&mut index), ["a from shop-1"]);
+}
+
+#[test]
+fn the_copies_serve_once_their_repository_is_deleted() {
+    let mut index = serving();
+    index.apply(Input::Repository(Event::Delete(repository("shop-1"))));
+    assert_eq!(served(&mut index), ["a from the cluster"]);
+}
+
+#[test]
+fn a_listing_that_breaks_off_removes_nothing() {
+    let mut index = serving();
+    index.apply(Input::Repository(Event::Init));
+    index.apply(Input::Function(Event::Apply(object("plain", json!({"spec": {}})))));
+    assert_eq!(served(&mut index), ["a from shop-1", "plain from the cluster"]);
+}
+
+#[test]
+fn a_lost_release_does_not_hold_up_the_start() {
+    let mut index = listed();
+    index.apply(Input::Lost(("shop".into(), "shop-1".into())));
+    assert_eq!(served(&mut index), ["a from the cluster"]);
+}

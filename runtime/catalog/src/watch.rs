@@ -1,0 +1,116 @@
+//! Feeds the index from the API server.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{BoxStream, FuturesUnordered, select_all};
+use futures::{FutureExt, StreamExt, future};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource};
+use meitner_crds::Release;
+use meitner_crds::stored::{LoadError, load_bundle};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::{error, warn};
+
+use crate::index::{Index, Input};
+use crate::{Catalog, Key};
+
+const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// Events that are already waiting go into one snapshot, up to this many.
+const BATCH: usize = 1024;
+
+/// Follows the cluster until the last receiver is dropped. Returns once the first complete snapshot is there.
+///
+/// While the API server cannot be reached, the last snapshot stands.
+pub async fn watch(client: Client) -> watch::Receiver<Arc<Catalog>> {
+    let (sender, mut receiver) = watch::channel(Arc::default());
+    tokio::spawn(follow(client, sender));
+    receiver.changed().await.expect("the task runs while a receiver lives");
+    receiver
+}
+
+async fn follow(client: Client, sender: watch::Sender<Arc<Catalog>>) {
+    let mut events = select_all([
+        events(&client, Input::Repository),
+        events(&client, Input::Release),
+        events(&client, Input::Function),
+        events(&client, Input::HttpTrigger),
+    ])
+    .ready_chunks(BATCH);
+    let mut index = Index::default();
+    let mut loads = FuturesUnordered::new();
+    let (mut loading, mut failed) = (BTreeSet::new(), BTreeSet::new());
+    loop {
+        tokio::select! {
+            Some(batch) = events.next() => batch.into_iter().for_each(|input| index.apply(input)),
+            Some((key, input)) = loads.next() => {
+                loading.remove(&key);
+                failed.insert(key);
+                if let Some(input) = input {
+                    index.apply(input);
+                }
+            }
+            () = sender.closed() => return,
+        }
+        if let Some(catalog) = index.snapshot() {
+            sender.send_replace(Arc::new(catalog));
+        }
+        let missing = index.missing();
+        failed.retain(|key| missing.contains(key));
+        for key in missing.into_iter().filter(|key| loading.insert(key.clone())) {
+            let delay = if failed.contains(&key) { RETRY_DELAY } else { Duration::ZERO };
+            loads.push(load(&client, key.clone(), delay).map(|input| (key, input)));
+        }
+    }
+}
+
+fn events<K>(client: &Client, input: fn(watcher::Event<K>) -> Input) -> BoxStream<'static, Input>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let events = watcher(Api::<K>::all(client.clone()), watcher::Config::default()).default_backoff();
+    let inputs = events.filter_map(move |event| {
+        let event = event.inspect_err(|error| warn!(kind = %K::kind(&()), %error, "cannot watch"));
+        future::ready(event.ok().map(input))
+    });
+    inputs.boxed()
+}
+
+/// `None` is a failure that says nothing about the Release.
+async fn load(client: &Client, key: Key, delay: Duration) -> Option<Input> {
+    if !delay.is_zero() {
+        sleep(delay).await;
+    }
+    let (namespace, name) = &key;
+    let read = async {
+        // Not from the watch, which may lag the pointer.
+        let Some(release) =
+            Api::<Release>::namespaced(client.clone(), namespace).get_opt(name).await.map_err(Box::new)?
+        else {
+            return Ok(None);
+        };
+        let bundle = load_bundle(client, &release).await?;
+        Ok(Some(Input::Loaded(release, bundle)))
+    };
+    match timeout(LOAD_TIMEOUT, read).await {
+        Ok(Ok(Some(loaded))) => return Some(loaded),
+        Ok(Ok(None)) => error!(namespace, release = name, "the Release is missing"),
+        Ok(Err(error @ (LoadError::Empty | LoadError::MissingPart(_) | LoadError::Bundle(_)))) => {
+            error!(namespace, release = name, %error, "the Release cannot be served");
+        }
+        Ok(Err(LoadError::Api(error))) => {
+            warn!(namespace, release = name, %error, "cannot read the Release");
+            return None;
+        }
+        Err(_) => {
+            warn!(namespace, release = name, "reading the Release timed out");
+            return None;
+        }
+    }
+    Some(Input::Lost(key))
+}
