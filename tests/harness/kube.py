@@ -1,0 +1,101 @@
+"""The cluster under test, through kubectl."""
+
+import atexit
+import json
+import os
+import re
+import subprocess
+from typing import Any
+
+from harness.http import Endpoint
+from harness.manifests import Object
+from harness.process import Background, run, unique
+from harness.wait import eventually
+
+PLATFORM = "meitner"
+# Set by `tests/cluster run`. On that node, the addresses of pods and Services can be called directly.
+ON_NODE = "MEITNER_TEST_NODE_IP" in os.environ
+
+
+def select_cluster() -> None:
+    """Points every command at the cluster set aside for tests, and never at the user's usual one."""
+    kubeconfig = os.environ.get("MEITNER_TEST_KUBECONFIG")
+    if not kubeconfig:
+        raise RuntimeError("no cluster: run this under `tests/cluster run`, or set MEITNER_TEST_KUBECONFIG")
+    os.environ["KUBECONFIG"] = kubeconfig
+
+
+def condition(resource: Object, kind: str = "Ready") -> Object:
+    """The condition of that type, or an empty dictionary."""
+    return next((found for found in resource.get("status", {}).get("conditions") or [] if found["type"] == kind), {})
+
+
+class Kubectl:
+    """kubectl in one namespace. Call it with arguments for its output as text."""
+
+    def __init__(self, namespace: str) -> None:
+        select_cluster()
+        self.namespace = namespace
+        self._forwards: dict[tuple[str, int], tuple[Background, Endpoint]] = {}
+
+    @staticmethod
+    def create_namespace(prefix: str = "test") -> "Kubectl":
+        kube = Kubectl(unique(prefix))
+        kube("create", "namespace", kube.namespace)
+        return kube
+
+    def delete_namespace(self) -> None:
+        self.run("delete", "namespace", self.namespace, "--wait=false", check=False)
+
+    def run(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
+        __tracebackhide__ = True
+        return run("kubectl", "--namespace", self.namespace, *arguments, **options)
+
+    def __call__(self, *arguments: object, **options: Any) -> str:
+        __tracebackhide__ = True
+        return self.run(*arguments, **options).stdout
+
+    def get(self, kind: str, name: str) -> Object:
+        """The object, or an empty dictionary if there is none."""
+        return dict(json.loads(self("get", kind, name, "--ignore-not-found", "-o", "json") or "{}"))
+
+    def items(self, kind: str, selector: str = "") -> list[Object]:
+        return list(json.loads(self("get", kind, "--selector", selector, "-o", "json"))["items"])
+
+    def apply(self, *objects: Object) -> None:
+        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        self("apply", "--server-side", "--force-conflicts", "-f", "-", input=manifest)
+
+    def patch(self, kind: str, name: str, merge: Object) -> None:
+        self("patch", kind, name, "--type=merge", "--patch", json.dumps(merge))
+
+    def secret(self, name: str, **data: str) -> None:
+        self.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+
+    def ready_pods(self, selector: str = "") -> list[Object]:
+        pods = [pod for pod in self.items("pods", selector) if "deletionTimestamp" not in pod["metadata"]]
+        return [pod for pod in pods if condition(pod).get("status") == "True"]
+
+    def scale(self, deployment: str, replicas: int) -> None:
+        """Scales one of the platform's components, and waits until exactly that many pods exist and are ready."""
+        self("scale", f"deployment/{deployment}", f"--replicas={replicas}")
+        selector = f"svc={deployment}"
+        eventually(lambda: len(self.items("pods", selector)) == replicas == len(self.ready_pods(selector)))
+
+    def service(self, name: str, port: int = 80) -> Endpoint:
+        if ON_NODE:
+            return Endpoint(f"http://{self.get('service', name)['spec']['clusterIP']}:{port}")
+        return self._forward(f"service/{name}", port)
+
+    def pod(self, pod: Object, port: int) -> Endpoint:
+        if ON_NODE:
+            return Endpoint(f"http://{pod['status']['podIP']}:{port}")
+        return self._forward(f"pod/{pod['metadata']['name']}", port)
+
+    def _forward(self, target: str, port: int) -> Endpoint:
+        if (target, port) not in self._forwards:
+            forward = Background("kubectl", "--namespace", self.namespace, "port-forward", target, f":{port}")
+            atexit.register(forward.stop)
+            address = eventually(lambda: re.search(r"127\.0\.0\.1:\d+", forward.output))
+            self._forwards[target, port] = forward, Endpoint(f"http://{address[0]}")
+        return self._forwards[target, port][1]

@@ -1,0 +1,106 @@
+"""What one team has: a namespace, a repository on Gitea, and the Repository that joins them."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from harness.git import Files, GitRepo
+from harness.gitea import Gitea
+from harness.http import Endpoint
+from harness.kube import PLATFORM, Kubectl, condition
+from harness.manifests import Object
+from harness.process import meitner
+from harness.wait import DEADLINE, eventually
+
+
+class Project:
+    """The Repository is created at the first push, from `spec`, which a test may change until then."""
+
+    name = "app"
+
+    def __init__(self, kube: Kubectl, gitea: Gitea, directory: Path) -> None:
+        self.kube = kube
+        self.namespace = kube.namespace
+        # All tests share the routers. Routes that claim this host cannot clash with another test's.
+        self.host = f"{self.namespace}.test"
+        self.remote = gitea.create_repo(self.namespace, private=True)
+        self.repo = GitRepo(directory, self.remote.push_url)
+        self.spec: Object = {
+            "url": self.remote.url,
+            "interval": "10s",
+            "secretRef": {"name": "git"},
+            "forge": {"kind": "gitea", "secretRef": {"name": "forge"}},
+        }
+        self._connected = False
+        gitea.add_webhook(self.remote, f"http://reconciler.{PLATFORM}.svc.cluster.local/hooks/{self.namespace}/app")
+
+    @cached_property
+    def router(self) -> Endpoint:
+        """The routers' Service, called with this project's host."""
+        return Endpoint(Kubectl(PLATFORM).service("router").url, self.host)
+
+    def connect(self, **spec: Any) -> None:
+        """Creates the Repository and its Secrets, or changes fields of its spec."""
+        self.spec.update(spec)
+        secrets = {
+            "git": {"username": self.remote.owner, "password": self.remote.token},
+            "forge": {"token": self.remote.token, "webhookSecret": self.remote.webhook_secret},
+        }
+        self.kube.apply(
+            *(
+                {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
+                for name, data in secrets.items()
+            ),
+            {"apiVersion": "meitner.dev/v1", "kind": "Repository", "metadata": {"name": self.name}, "spec": self.spec},
+        )
+        self._connected = True
+
+    def push(self, files: Files | None = None, message: str = "Change") -> str:
+        commit = self.repo.push(files, message)
+        if not self._connected:
+            self.connect()
+        return commit
+
+    def deploy(self, files: Files | None = None, message: str = "Change") -> str:
+        """Pushes, waits until the routers serve the commit, and returns its id."""
+        __tracebackhide__ = True
+        commit = self.push(files, message)
+        self.wait_live(commit)
+        return commit
+
+    def repository(self) -> Object:
+        return self.kube.get("repositories.meitner.dev", self.name)
+
+    def release(self, commit: str) -> Object:
+        """The newest Release of a commit, or an empty dictionary."""
+        releases = [found for found in self.kube.items("releases.meitner.dev") if found["spec"]["commit"] == commit]
+        return max(releases, key=lambda found: found["spec"]["sequence"], default={})
+
+    def wait_phase(self, commit: str, *phases: str, timeout: float = DEADLINE) -> Object:
+        __tracebackhide__ = True
+
+        def reached() -> Object:
+            release = self.release(commit)
+            assert release["status"]["phase"] in phases, release["status"]
+            return release
+
+        return eventually(reached, timeout, f"the Release of {commit} to be {' or '.join(phases)}")
+
+    def wait_live(self, commit: str, timeout: float = 2 * DEADLINE) -> Object:
+        """Returns the Repository once it is Ready at the commit. Fails at once if the commit's Release does."""
+        __tracebackhide__ = True
+        release = self.wait_phase(commit, "Live", "Failed", timeout=timeout)
+        assert release["status"]["phase"] == "Live", f"the Release failed: {release['status']}"
+
+        def ready() -> Object:
+            repository = self.repository()
+            status = repository["status"]
+            assert status.get("liveCommit") == commit and condition(repository).get("status") == "True", status
+            return repository
+
+        return eventually(ready, what=f"the Repository to be Ready at {commit}")
+
+    def meitner(self, *arguments: object, **options: Any) -> Any:
+        """Runs a cluster command of the CLI in this namespace."""
+        __tracebackhide__ = True
+        return meitner(*arguments, "--namespace", self.namespace, **options)

@@ -1,0 +1,43 @@
+# Installs what the tests need, once for each user, outside the checkout. Sourced by the other scripts.
+# shellcheck shell=bash
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+TOOLS=${MEITNER_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/meitner-tests}
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "${0##*/}: $*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# fingerprint FILE...: a short hash of the files' contents.
+fingerprint() { cat "$@" | git hash-object --stdin | cut -c1-16; }
+
+# once STAMP VALUE COMMAND...: runs the command unless it has already succeeded for this value.
+once() {
+    local stamp=$1 value=$2
+    shift 2
+    mkdir -p "$(dirname "$stamp")"
+    (
+        if have flock; then flock 9; fi
+        [ "$(cat "$stamp" 2>/dev/null)" != "$value" ] || exit 0
+        "$@" 9>&-
+        echo "$value" >"$stamp"
+    ) 9>"$stamp.lock"
+}
+
+apt_install() {
+    have apt-get || die "install these packages first: $*"
+    say "Installing $*"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -yqq --no-install-recommends "$@" >/dev/null
+}
+
+install_python_tools() {
+    say "Installing the Python test tools in $TOOLS/python"
+    [ -x "$TOOLS/python/bin/pip" ] || python3 -m venv "$TOOLS/python"
+    "$TOOLS/python/bin/pip" install -q --no-compile -r "$ROOT/tests/requirements.txt"
+}
+
+need_python_tools() {
+    local inputs=("$ROOT/tests/requirements.txt" "$ROOT/runtime/environments/python/requirements.txt")
+    once "$TOOLS/python.stamp" "$(fingerprint "${inputs[@]}")" install_python_tools
+}

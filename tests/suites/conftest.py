@@ -1,0 +1,96 @@
+"""Fixtures for every suite. Those named module_* are shared by the tests of one file."""
+
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from harness import PLATFORM, Dev, Gitea, GitRepo, Kubectl, Project, diagnostics
+
+open_namespaces = []
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A working tree (`repo.path`) that pushes to a local bare repository (`repo.url`)."""
+    return GitRepo(tmp_path / "repo")
+
+
+@pytest.fixture
+def dev(tmp_path):
+    """`dev(source, *arguments)` starts `meitner dev`. The runs of one test share a state directory."""
+    with ExitStack() as running:
+
+        def start(source, *arguments, state=tmp_path / "state", **options):
+            return running.enter_context(Dev(source, state, *arguments, **options))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def platform():
+    """kubectl in Meitner's own namespace."""
+    return Kubectl(PLATFORM)
+
+
+@pytest.fixture(scope="session")
+def router(platform):
+    """The routers' Service."""
+    return platform.service("router")
+
+
+@pytest.fixture
+def routers(platform):
+    """The public port of each router that is ready now."""
+    return [platform.pod(pod, 8888) for pod in platform.ready_pods("svc=router")]
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    return Gitea()
+
+
+@contextmanager
+def fresh_namespace():
+    kube = Kubectl.create_namespace()
+    open_namespaces.append(kube.namespace)
+    try:
+        yield kube
+    finally:
+        open_namespaces.remove(kube.namespace)
+        kube.delete_namespace()
+
+
+@pytest.fixture
+def kube():
+    """kubectl in a fresh namespace."""
+    with fresh_namespace() as kube:
+        yield kube
+
+
+@pytest.fixture(scope="module")
+def module_kube():
+    with fresh_namespace() as kube:
+        yield kube
+
+
+@pytest.fixture
+def project(gitea, tmp_path):
+    with fresh_namespace() as kube:
+        yield Project(kube, gitea, tmp_path / "project")
+
+
+@pytest.fixture(scope="module")
+def module_project(gitea, tmp_path_factory):
+    with fresh_namespace() as kube:
+        yield Project(kube, gitea, tmp_path_factory.mktemp("project"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed and open_namespaces:
+        try:
+            report.sections.extend(diagnostics.describe(open_namespaces))
+        except Exception as error:
+            report.sections.append(("diagnostics failed", str(error)))
+    return report
