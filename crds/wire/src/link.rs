@@ -12,15 +12,21 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::StreamExt;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, LinesCodec};
 
 pub const PATH: &str = "/v1/link";
 pub const PROTOCOL: &str = "meitner-link/1";
-pub const MAX_LINE_BYTES: usize = 16 << 20;
-/// Each side sends a `Ping` this often.
-pub const PING_INTERVAL: Duration = Duration::from_secs(3);
+const MAX_LINE_BYTES: usize = 16 << 20;
+/// Each side sends an empty line when it has been silent for this long.
+const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// A connection that is silent for this long is closed. That alone ends no lease.
-pub const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
 /// One revision of a function: what a route leads to.
 #[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
@@ -43,7 +49,7 @@ pub struct ReleaseId {
     pub name: String,
 }
 
-/// Unique across restarts of the executor.
+/// Names an instance, also across restarts of the executor. A router has at most one lease on each.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct LeaseId(pub u64);
 
@@ -68,31 +74,15 @@ impl Lease {
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum ToExecutor {
     /// The first message of a connection. `Serving` and any `Demand` follow it.
-    Hello {
-        router: String,
-        leases: Vec<Lease>,
-    },
+    Hello { router: String, leases: Vec<Lease> },
     /// While requests wait: how many slots the router could use in all, in flight plus waiting. Zero once none waits.
-    Demand {
-        target: Target,
-        slots: u32,
-    },
+    Demand { target: Target, slots: u32 },
     /// The router now holds only `keep` slots of the lease, with no more than that in flight. Zero ends the lease.
-    Return {
-        lease: LeaseId,
-        keep: u32,
-        why: Returned,
-    },
+    Return { lease: LeaseId, keep: u32, why: Returned },
     /// Every Release in the router's table. Sent after each swap that changes the set.
-    Serving {
-        releases: Vec<ReleaseId>,
-    },
+    Serving { releases: Vec<ReleaseId> },
     /// What happened since the last report. Sent each second in which a request began, ran or ended.
-    Usage {
-        leases: Vec<LeaseUsage>,
-        releases: Vec<ReleaseUsage>,
-    },
-    Ping,
+    Usage { leases: Vec<LeaseUsage>, releases: Vec<ReleaseUsage> },
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -126,23 +116,14 @@ pub enum ToRouter {
     /// A new lease, or more slots on one that the router holds. Waiting requests take them before the router reads
     /// the next message, so a `Recall` that follows at once still lets each slot serve one request.
     Grant(Lease),
+    /// An instance to fall back on, if the executor goes away while the router has no lease for the target.
+    Spare { target: Target, lease: Option<Lease> },
     /// Start no request past `keep` slots, and `Return` the others as they fall idle.
-    Recall {
-        lease: LeaseId,
-        keep: u32,
-    },
+    Recall { target: Target, lease: LeaseId, keep: u32 },
     /// The instance is dead. Forget the lease; `cause` explains the requests that broke with it.
-    Revoke {
-        lease: LeaseId,
-        cause: String,
-    },
+    Revoke { target: Target, lease: LeaseId, cause: String },
     /// No instance is coming. Requests that wait for the target with no lease to wait on fail with this.
-    Refuse {
-        target: Target,
-        why: Refusal,
-        message: String,
-    },
-    Ping,
+    Refuse { target: Target, why: Refusal, message: String },
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -152,4 +133,52 @@ pub enum Refusal {
     /// The platform cannot start an instance now.
     Unavailable,
     TimedOut,
+}
+
+/// One end of a conversation.
+pub struct Channel<Out, In> {
+    pub sender: UnboundedSender<Out>,
+    pub receiver: UnboundedReceiver<In>,
+}
+
+impl<Out, In> Channel<Out, In> {
+    pub fn pair() -> (Self, Channel<In, Out>) {
+        let ((sender, far_receiver), (far_sender, receiver)) = (unbounded_channel(), unbounded_channel());
+        (Self { sender, receiver }, Channel { sender: far_sender, receiver: far_receiver })
+    }
+}
+
+impl<Out: Serialize + Send + 'static, In: DeserializeOwned + Send + 'static> Channel<Out, In> {
+    /// The far end is across `stream`. A peer that stalls is dropped, which bounds what can queue for it.
+    pub fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
+        let (near, Channel { sender, mut receiver }) = Self::pair();
+        let (reader, mut writer) = tokio::io::split(stream);
+        let read = async move {
+            let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
+            while let Ok(Some(Ok(line))) = timeout(SILENCE_LIMIT, lines.next()).await {
+                // Pings, and messages of a later version, are passed over.
+                if serde_json::from_str(&line).is_ok_and(|message| sender.send(message).is_err()) {
+                    return;
+                }
+            }
+        };
+        let write = async move {
+            let mut batch = Vec::new();
+            while timeout(PING_INTERVAL, receiver.recv_many(&mut batch, 256)).await != Ok(0) {
+                let lines: Vec<_> =
+                    batch.drain(..).filter_map(|message| serde_json::to_string(&message).ok()).collect();
+                let text = lines.join("\n") + "\n";
+                if !matches!(timeout(SILENCE_LIMIT, writer.write_all(text.as_bytes())).await, Ok(Ok(()))) {
+                    return;
+                }
+            }
+        };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = read => {}
+                () = write => {}
+            }
+        });
+        near
+    }
 }

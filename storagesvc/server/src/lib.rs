@@ -1,1 +1,22 @@
 //! The archive store and its pruner.
+//!
+//! ```text
+//! api (Fission's /v1/archive) ──► store ──► a directory, or a bucket
+//! pruner ◄── what the cluster needs   ▲
+//!    └────────────────────────────────┘
+//! ```
+//!
+//! [`Store`] and [`pruner::Pruner`] need no cluster, so `meitner dev` uses them too.
+
+mod api;
+mod listener;
+mod metrics;
+pub mod pruner;
+mod readiness;
+mod service;
+mod store;
+
+pub use meitner_storage_client::{ArchiveId, archive_id};
+
+pub use crate::service::{PruneSettings, ServeError, Settings, serve};
+pub use crate::store::{Archive, Entry, S3Settings, Store, StoreError};

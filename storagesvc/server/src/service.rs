@@ -1,0 +1,84 @@
+//! The whole of `meitner serve storagesvc`.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use meitner_wire::auth::{Keyring, SECRET_VARIABLE};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::metrics::{Metrics, count_request};
+use crate::pruner::{ClusterRoots, Pruner};
+use crate::{Store, api, listener, readiness};
+
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub metrics_listen: SocketAddr,
+    /// Without it, every request is served.
+    pub keyring: Option<Keyring>,
+    pub max_archive_mib: u32,
+    /// Only pruning needs a cluster.
+    pub prune: Option<PruneSettings>,
+}
+
+pub struct PruneSettings {
+    pub cluster: kube::Client,
+    pub interval: Duration,
+    pub grace: Duration,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}")]
+pub struct ServeError {
+    address: SocketAddr,
+    cause: std::io::Error,
+}
+
+/// Serves until `shutdown`, then finishes the transfers in progress.
+pub async fn serve(store: Store, settings: Settings, shutdown: CancellationToken) -> Result<(), ServeError> {
+    let bind = |address| async move { TcpListener::bind(address).await.map_err(|cause| ServeError { address, cause }) };
+    let (api_socket, metrics_socket) = (bind(settings.listen).await?, bind(settings.metrics_listen).await?);
+    tracing::info!(address = %settings.listen, "serving archives");
+    if settings.keyring.is_none() {
+        tracing::warn!("{SECRET_VARIABLE} is empty: whoever reaches this port can read and delete every archive");
+    }
+
+    let metrics = Metrics::new(store.clone());
+    let (probes, check_backend) = readiness::watch(store.clone());
+    let api = api::router(store.clone(), settings.keyring, settings.max_archive_mib)
+        .layer(axum::middleware::from_fn_with_state(metrics.clone(), count_request))
+        .merge(probes.clone());
+    let prune = async {
+        if let Some(settings) = settings.prune {
+            prune_forever(store, settings, &metrics).await;
+        }
+    };
+    tokio::join!(
+        listener::serve(api_socket, api, shutdown.clone()),
+        listener::serve(metrics_socket, metrics.clone().router().merge(probes), shutdown.clone()),
+        shutdown.run_until_cancelled(check_backend),
+        shutdown.run_until_cancelled(prune),
+    );
+    Ok(())
+}
+
+async fn prune_forever(store: Store, settings: PruneSettings, metrics: &Metrics) {
+    let PruneSettings { cluster, interval, grace, dry_run } = settings;
+    let pruner = Pruner { store, roots: ClusterRoots(cluster), grace, dry_run };
+    loop {
+        // Not at the start: after a restore or a migration, the Packages may come later than the archives.
+        tokio::time::sleep(interval).await;
+        let result = match pruner.pass().await {
+            Ok(pruned) => {
+                metrics.pruned.inc_by(if dry_run { 0 } else { pruned.len() as u64 });
+                "ok"
+            }
+            Err(error) => {
+                tracing::error!(%error, "the pruner gave up this pass");
+                "failed"
+            }
+        };
+        metrics.passes.get_or_create_owned(&[("result", result)]).inc();
+    }
+}

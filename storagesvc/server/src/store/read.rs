@@ -1,0 +1,115 @@
+//! Reading an archive, and noticing on the way that it has been damaged.
+
+use std::io::SeekFrom;
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use meitner_storage_client::ArchiveId;
+use meitner_wire::digest::Sha256;
+use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio_util::io::ReaderStream;
+
+use super::{Entry, Store, StoreError, key, quarantine_key};
+
+const CHUNK_BYTES: usize = 256 * 1024;
+
+type Chunks = BoxStream<'static, Result<Bytes, StoreError>>;
+
+pub struct Archive {
+    pub size: u64,
+    pub chunks: Chunks,
+}
+
+impl Store {
+    /// The whole archive. Its last chunk is held back until the digest is known to match, so a damaged archive is
+    /// never delivered whole. It is then set aside, and counts as missing until it is uploaded again.
+    pub async fn get(&self, id: &ArchiveId) -> Result<Archive, StoreError> {
+        let (entry, chunks) = self.open(id, None).await?;
+        if id.sha256().is_none() {
+            return Ok(Archive { size: entry.size(), chunks });
+        }
+        let reading = Reading { store: self.clone(), id: id.clone(), chunks, hasher: Sha256::new(), held: None };
+        let mut verified = stream::try_unfold(Some(reading), Reading::next).boxed().fuse();
+        // A small archive is judged here, while the caller can still answer with an error.
+        let first = verified.try_next().await?;
+        Ok(Archive { size: entry.size(), chunks: stream::iter(first.map(Ok)).chain(verified).boxed() })
+    }
+
+    /// A part of the archive, which cannot be checked against the digest.
+    pub async fn get_range(&self, id: &ArchiveId, range: Range<u64>) -> Result<Archive, StoreError> {
+        let size = range.end - range.start;
+        Ok(Archive { size, chunks: self.open(id, Some(range)).await?.1 })
+    }
+
+    async fn open(&self, id: &ArchiveId, range: Option<Range<u64>>) -> Result<(Entry, Chunks), StoreError> {
+        let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
+        let object = match self.objects.get_opts(&key(id), options).await {
+            Ok(object) => object,
+            Err(error) => return Err(self.explain(id, error).await),
+        };
+        let chunks = match object.payload {
+            GetResultPayload::Stream(chunks) => chunks.err_into().boxed(),
+            // object_store would read a file 8 KiB at a time, each on a trip to another thread.
+            GetResultPayload::File(file, _) => {
+                let unreadable = |cause| StoreError::io("read the archive")(cause);
+                let mut file = tokio::fs::File::from_std(file);
+                file.seek(SeekFrom::Start(object.range.start)).await.map_err(unreadable)?;
+                let content = file.take(object.range.end - object.range.start);
+                ReaderStream::with_capacity(content, CHUNK_BYTES).map_err(unreadable).boxed()
+            }
+        };
+        Ok((Entry { id: id.clone(), meta: object.meta }, chunks))
+    }
+
+    /// Reads the archive once more, since the fault may have been on the way, and keeps what it takes out of service.
+    async fn quarantine(&self, id: &ArchiveId) -> Result<(), StoreError> {
+        let (entry, mut chunks) = self.open(id, None).await?;
+        let mut hasher = Sha256::new();
+        while let Some(chunk) = chunks.try_next().await? {
+            hasher.update(&chunk);
+        }
+        if Some(hasher.finish().as_str()) == id.sha256() {
+            return Err(StoreError::Backend(format!("{id} was read wrongly once, and is intact")));
+        }
+        self.objects.copy(&key(id), &quarantine_key(id)).await?;
+        if self.delete_unless_renewed(&entry).await? {
+            self.damaged.inc();
+            tracing::error!(%id, kept_as = %quarantine_key(id), "an archive no longer matches its SHA-256");
+        }
+        Ok(())
+    }
+}
+
+struct Reading {
+    store: Store,
+    id: ArchiveId,
+    chunks: Chunks,
+    hasher: Sha256,
+    held: Option<Bytes>,
+}
+
+impl Reading {
+    async fn next(state: Option<Self>) -> Result<Option<(Bytes, Option<Self>)>, StoreError> {
+        let Some(mut reading) = state else { return Ok(None) };
+        while let Some(chunk) = reading.chunks.try_next().await? {
+            reading.hasher.update(&chunk);
+            if !chunk.is_empty()
+                && let Some(earlier) = reading.held.replace(chunk)
+            {
+                return Ok(Some((earlier, Some(reading))));
+            }
+        }
+        let Self { store, id, hasher, held, .. } = reading;
+        if Some(hasher.finish().as_str()) == id.sha256() {
+            return Ok(held.map(|last| (last, None)));
+        }
+        // In a task, so that a reader who hangs up does not leave it half done.
+        let verdict = tokio::spawn(async move {
+            let failure = store.quarantine(&id).await.err();
+            failure.unwrap_or(StoreError::Damaged(id))
+        });
+        Err(verdict.await.unwrap_or_else(|error| StoreError::Backend(error.to_string())))
+    }
+}
