@@ -1,1 +1,39 @@
-//! The sidecar that loads a function into its pod, and the builder.
+//! Gets code into a runtime: fetches an archive, verifies it, unpacks it, and has it loaded or built.
+//!
+//! The binary wraps these steps in a [`sidecar`] and a [`builder`]; `meitner dev` calls them directly. The executor
+//! and the build manager reach a sidecar through the [`Client`]. `meitner_wire::fetcher` describes the protocol.
+
+mod build;
+pub mod builder;
+mod client;
+mod download;
+mod frames;
+mod http;
+mod log;
+mod pack;
+mod place;
+mod relay;
+mod runtime;
+mod server;
+pub mod sidecar;
+mod unpack;
+
+use std::path::Path;
+
+use meitner_wire::fetcher::Failure;
+
+pub use crate::build::{Build, split_command};
+pub use crate::client::{Client, PodAddress};
+pub use crate::pack::pack;
+pub use crate::place::{place, write_files};
+pub use crate::runtime::load;
+pub use crate::unpack::unpack;
+
+/// For `map_err`: trouble with our own disk is not the code's fault.
+fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> Failure + 'a {
+    move |error| Failure::platform(format!("cannot {verb} {}: {error}", path.display()))
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Failure::platform(error.to_string()))?
+}

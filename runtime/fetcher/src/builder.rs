@@ -1,0 +1,63 @@
+//! The process in the builder image. It takes one order from the fetcher beside it, and holds no key and no grant.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use meitner_wire::fetcher::Failure;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+
+use crate::frames::{self, DATA, END, LOG, ORDER, Order};
+use crate::{Build, write_files};
+
+/// Runs one build in `dir`. The listener is closed before any build code starts.
+pub async fn serve(listener: TcpListener, dir: &Path, secrets_dir: &Path) -> io::Result<()> {
+    let (mut stream, _) = listener.accept().await?;
+    drop(listener);
+    stream.set_nodelay(true)?;
+
+    let (ORDER, order) = frames::receive(&mut stream).await? else { return Err(io::Error::other("expected an order")) };
+    let order: Order = serde_json::from_slice(&order)?;
+    let source = dir.join(".source");
+    let mut file = tokio::fs::File::create(&source).await?;
+    while let (DATA, data) = frames::receive(&mut stream).await? {
+        file.write_all(&data).await?;
+    }
+    file.flush().await?;
+
+    let verdict = match write_files(secrets_dir, &order.secrets) {
+        Ok(()) => build(&mut stream, order, &source, dir).await?,
+        Err(failure) => Err(failure),
+    };
+    if let Ok(output) = &verdict {
+        frames::send_file(&mut stream, output).await?;
+    }
+    frames::send(&mut stream, END, &serde_json::to_vec(&verdict.err())?).await
+}
+
+async fn build(
+    stream: &mut TcpStream,
+    order: Order,
+    source: &Path,
+    dir: &Path,
+) -> io::Result<Result<PathBuf, Failure>> {
+    let env = order.env.into_iter().map(|(name, value)| (name.into(), OsString::from_vec(value.0))).collect();
+    let build =
+        Build { name: &order.name, source, command: &order.command, env, keep_archive: order.keep_archive, dir };
+    let (mut reader, mut writer) = stream.split();
+    let (sender, mut log) = mpsc::channel::<Vec<u8>>(16);
+    let forward = async {
+        while let Some(chunk) = log.recv().await {
+            frames::send(&mut writer, LOG, &chunk).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        result = async { tokio::try_join!(async { Ok(build.run(sender).await) }, forward) } => result.map(|both| both.0),
+        // The fetcher has nothing more to say, so this is its hanging up at the deadline.
+        _ = reader.read_u8() => Err(io::Error::other("the fetcher called the build off")),
+    }
+}

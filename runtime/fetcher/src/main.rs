@@ -1,0 +1,90 @@
+//! `meitner-fetcher`: the sidecar, the builder, and the copy step between them.
+
+use std::error::Error;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use meitner_fetcher::builder;
+use meitner_fetcher::sidecar::Sidecar;
+use meitner_wire::fetcher::{BUILDER_PORT, Flags, POD_UID_ENV, SECRETS_DIR};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+const USAGE: &str = "\
+Usage: meitner-fetcher [-trust KEY]... [-infinite] [-secret-dir DIR] [-cfgmap-dir DIR] [-port N] [-runtime-port N]
+                       [-specialize-on-startup (-specialize-request JSON | -specialize-request-file PATH)] [DIR]
+           Load the function, or relay the build, that a claim names. POD_UID holds the pod's UID.
+       meitner-fetcher builder DIR
+           Run one build in DIR for the fetcher in the same pod.
+       meitner-fetcher install PATH
+           Copy this program to PATH.";
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let outcome = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["-h" | "-help" | "--help"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        ["install", path] => install(Path::new(path)),
+        ["builder", dir] => until_stopped(build(Path::new(dir))),
+        ["install" | "builder", ..] => Err(USAGE.into()),
+        _ => until_stopped(serve(args.clone())),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("meitner-fetcher: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn install(path: &Path) -> Outcome {
+    std::fs::copy(std::env::current_exe()?, path)
+        .and_then(|_| std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)))
+        .map_err(|error| format!("cannot write {}: {error}", path.display()).into())
+}
+
+async fn build(dir: &Path) -> Outcome {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, BUILDER_PORT)).await?;
+    Ok(builder::serve(listener, dir, Path::new(SECRETS_DIR)).await?)
+}
+
+async fn serve(args: Vec<String>) -> Outcome {
+    let flags = Flags::parse(args)?;
+    let pod_uid = std::env::var(POD_UID_ENV).ok().filter(|uid| !uid.is_empty());
+    let pod_uid = pod_uid.ok_or_else(|| format!("{POD_UID_ENV} must hold the pod's UID"))?;
+    // The IPv6 socket takes IPv4 too, but a kernel may have no IPv6.
+    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, flags.port)).await {
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, flags.port)).await,
+        listener => listener,
+    };
+    let listener = listener.map_err(|error| format!("cannot listen on port {}: {error}", flags.port))?;
+    Sidecar::start(flags, &pod_uid)?.serve(listener).await;
+    Ok(())
+}
+
+/// A container's first process ignores every signal that it does not handle.
+fn until_stopped(work: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(4)
+        .thread_keep_alive(Duration::from_secs(1))
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        tokio::select! {
+            outcome = work => outcome,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}

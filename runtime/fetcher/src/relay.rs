@@ -1,0 +1,101 @@
+//! The fetcher's side of a build: source in, log and output out.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use meitner_storage_client::{Client, Credentials};
+use meitner_wire::claim::BuildClaim;
+use meitner_wire::fetcher::{BuildOutput, BuildProgress, Failure, Fault};
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::cannot;
+use crate::download::{fetch, storage_failure};
+use crate::frames::{self, DATA, END, LOG, ORDER, Order};
+use crate::log::BuildLog;
+use crate::runtime::connect_when_up;
+
+/// A verdict must not wait long for a store that is down.
+const LOG_UPLOAD_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Carries out `claim`, with `dir` for scratch files. The build manager bounds the wait for the builder to start.
+pub(crate) async fn build(
+    claim: &BuildClaim,
+    builder: SocketAddr,
+    dir: &Path,
+    progress: &watch::Sender<BuildProgress>,
+) -> Result<(), Failure> {
+    let (source, output, log_file) = (dir.join("source"), dir.join("output"), dir.join("log"));
+    let upload = &claim.upload;
+    let store = Client::new(&upload.storage_url, Credentials::Grant(upload.grant.clone())).map_err(storage_failure)?;
+    let mut log = BuildLog::create(&log_file, &claim.masked, progress)?;
+
+    let verdict = async {
+        let no_source = |failure: Failure| Failure::new(failure.fault, format!("cannot fetch the source: {failure}"));
+        fetch(&claim.source, &source).await.map_err(no_source)?;
+        let stream = connect_when_up(builder).await;
+        log.note(&format!("running `{}`", claim.command));
+        let seconds = claim.timeout_seconds;
+        let late = |_| Failure::code(format!("the build did not finish in {seconds} s (builds.timeoutSeconds)"));
+        timeout(Duration::from_secs(seconds), converse(stream, claim, &source, &output, &mut log))
+            .await
+            .map_err(late)??;
+        let not_stored = |failure: Failure| Failure::new(failure.fault, format!("cannot store the output: {failure}"));
+        store.upload_file(&upload.namespace, &output).await.map_err(storage_failure).map_err(not_stored)
+    };
+    let verdict = verdict.await.map_err(|failure| Failure::new(failure.fault, log.mask(&failure.message)));
+    match &verdict {
+        Ok(stored) => log.note(&format!("built {} bytes, SHA-256 {}", stored.size, stored.sha256)),
+        Err(failure) => log.note(&failure.message),
+    }
+
+    let stored_log = timeout(LOG_UPLOAD_TIMEOUT, store.upload_file(&upload.namespace, &log_file)).await;
+    progress.send_modify(|progress| {
+        progress.log_url = stored_log.ok().and_then(Result::ok).map(|stored| stored.url);
+        progress.output = verdict
+            .as_ref()
+            .ok()
+            .map(|stored| BuildOutput { url: stored.url.clone(), sha256: stored.sha256.to_string() });
+    });
+    verdict.map(drop)
+}
+
+async fn converse(
+    stream: TcpStream,
+    claim: &BuildClaim,
+    source: &Path,
+    output: &Path,
+    log: &mut BuildLog<'_>,
+) -> Result<(), Failure> {
+    let died = |error| Failure::new(Fault::RuntimeDied, format!("the builder went away: {error}"));
+    let order = Order {
+        name: claim.name.clone(),
+        command: claim.command.clone(),
+        keep_archive: claim.keep_archive,
+        env: claim.env.clone(),
+        secrets: claim.secrets.clone(),
+    };
+    let mut stream = BufReader::new(stream);
+    let send_order = async {
+        frames::send(&mut stream, ORDER, &serde_json::to_vec(&order)?).await?;
+        frames::send_file(&mut stream, source).await?;
+        frames::send(&mut stream, END, &[]).await
+    };
+    send_order.await.map_err(died)?;
+
+    let mut file = tokio::fs::File::create(output).await.map_err(cannot("write", output))?;
+    loop {
+        match frames::receive(&mut stream).await.map_err(died)? {
+            (LOG, text) => log.write(&text),
+            (DATA, data) => file.write_all(&data).await.map_err(cannot("write", output))?,
+            (_, verdict) => {
+                file.flush().await.map_err(cannot("write", output))?;
+                let failure: Option<Failure> = serde_json::from_slice(&verdict).map_err(|error| died(error.into()))?;
+                return failure.map_or(Ok(()), Err);
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Asks an environment's server to load a function: versions 1 to 3 of Fission's protocol.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use http_body_util::Full;
+use hyper::{Request, header};
+use meitner_wire::claim::Load;
+use meitner_wire::fetcher::{Failure, Fault};
+use serde_json::json;
+use tokio::net::TcpStream;
+
+use crate::http::{Connection, describe, read_start};
+
+const MAX_ERROR_BYTES: usize = 8 << 10;
+
+/// Waits for the runtime to listen, and has it load the code at `code`. The caller bounds the wait.
+pub async fn load(runtime: SocketAddr, load: &Load, code: &Path) -> Result<(), Failure> {
+    specialize(connect_when_up(runtime).await, load, code).await
+}
+
+pub(crate) async fn connect_when_up(address: SocketAddr) -> TcpStream {
+    let mut pause = Duration::from_millis(2);
+    loop {
+        if let Ok(stream) = TcpStream::connect(address).await {
+            stream.set_nodelay(true).ok();
+            return stream;
+        }
+        tokio::time::sleep(pause).await;
+        pause = (2 * pause).min(Duration::from_millis(25));
+    }
+}
+
+pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path) -> Result<(), Failure> {
+    let (path, content_type, body) = if load.env_version < 2 {
+        ("/specialize", "text/plain", String::new())
+    } else {
+        let body = json!({
+            "filepath": code.to_string_lossy(),
+            "functionName": load.entrypoint,
+            "url": "",
+            "FunctionMetadata": load.metadata,
+            "envVersion": load.env_version,
+        });
+        ("/v2/specialize", "application/json", body.to_string())
+    };
+    let died = |error: &(dyn std::error::Error + 'static)| {
+        Failure::new(Fault::RuntimeDied, format!("the runtime went away while it loaded: {}", describe(error)))
+    };
+    let request = Request::post(path)
+        .header(header::HOST, stream.peer_addr().map_err(|error| died(&error))?.to_string())
+        .header(header::CONTENT_TYPE, content_type)
+        .header(header::CONTENT_LENGTH, body.len())
+        .body(Full::from(body))
+        .map_err(|error| Failure::platform(error.to_string()))?;
+    let mut connection = Connection::over(stream).await.map_err(|error| died(&error))?;
+    let response = connection.send(request).await.map_err(|error| died(&error))?;
+    let status = response.status();
+    // Read also on success: some servers log an error when the client leaves early.
+    let words = read_start(response.into_body(), MAX_ERROR_BYTES).await;
+    if status.is_success() {
+        return Ok(());
+    }
+    Err(Failure::code(match String::from_utf8_lossy(&words).trim() {
+        "" => format!("the runtime could not load the function, and answered only {status}"),
+        words => format!("the runtime could not load the function: {words}"),
+    }))
+}

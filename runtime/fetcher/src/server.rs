@@ -1,0 +1,87 @@
+//! The sidecar's HTTP endpoints.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Bytes, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode, header};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use meitner_wire::claim::MAX_SEALED_BYTES;
+use meitner_wire::fetcher::{CLAIM_PATH, Failure, Fault, HEALTH_PATH, READINESS_PATH, STATE_PATH};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use crate::sidecar::Sidecar;
+
+const MAX_CONNECTIONS: usize = 256;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_BUFFER_BYTES: usize = 32 << 10;
+
+pub(crate) async fn serve(sidecar: Arc<Sidecar>, listener: TcpListener) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        stream.set_nodelay(true).ok();
+        let sidecar = sidecar.clone();
+        tokio::spawn(async move {
+            let service = service_fn(|request| async { Ok::<_, Infallible>(answer(&sidecar, request).await) });
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(READ_BUFFER_BYTES);
+            server.serve_connection(TokioIo::new(stream), service).await.ok();
+            drop(slot);
+        });
+    }
+}
+
+async fn answer(sidecar: &Arc<Sidecar>, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    let authorization = request.headers().get(header::AUTHORIZATION);
+    let token = authorization.and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    match (request.method(), request.uri().path()) {
+        (_, HEALTH_PATH | "/wsevent/start" | "/wsevent/end") => text(StatusCode::OK, ""),
+        (_, READINESS_PATH) => match sidecar.readiness().await {
+            Ok(()) => text(StatusCode::OK, ""),
+            Err(why) => text(StatusCode::SERVICE_UNAVAILABLE, why),
+        },
+        (_, STATE_PATH | CLAIM_PATH) if !token.is_some_and(|token| sidecar.admits(token)) => {
+            refusal(&Failure::new(Fault::Refused, "this is not the pod that the token is for"))
+        }
+        (&Method::GET, STATE_PATH) => json(StatusCode::OK, &sidecar.state()),
+        (&Method::POST, CLAIM_PATH) => match claim(sidecar, request.into_body()).await {
+            Ok(()) => text(StatusCode::OK, ""),
+            Err(failure) => refusal(&failure),
+        },
+        _ => text(StatusCode::NOT_FOUND, ""),
+    }
+}
+
+async fn claim(sidecar: &Arc<Sidecar>, body: Incoming) -> Result<(), Failure> {
+    match timeout(READ_TIMEOUT, Limited::new(body, MAX_SEALED_BYTES).collect()).await {
+        Ok(Ok(sealed)) => sidecar.claim(&sealed.to_bytes()).await,
+        Ok(Err(error)) => Err(Failure::platform(format!("cannot read the claim: {error}"))),
+        Err(_) => Err(Failure::platform("the claim did not arrive in time")),
+    }
+}
+
+fn refusal(failure: &Failure) -> Response<Full<Bytes>> {
+    json(failure.status(), failure)
+}
+
+fn json(status: StatusCode, value: &impl serde::Serialize) -> Response<Full<Bytes>> {
+    let mut response = text(status, serde_json::to_vec(value).unwrap_or_default());
+    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
+    response
+}
+
+fn text(status: StatusCode, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response
+}

@@ -1,0 +1,214 @@
+//! What a pod holds, and the work that a claim sets off.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use meitner_wire::claim::{Claim, ClaimOpener, FunctionClaim, Work, pod_token};
+use meitner_wire::digest::sha256;
+use meitner_wire::fetcher::{BuildProgress, Failure, Fault, Flags, Held, Phase, Startup, State};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::place::path_under;
+use crate::runtime::{connect_when_up, specialize};
+use crate::{cannot, place, relay, server, write_files};
+
+/// Shorter than any restart of a container.
+const RUNTIME_WATCH_INTERVAL: Duration = Duration::from_millis(200);
+const STARTUP_RETRY_INTERVAL: Duration = Duration::from_secs(3);
+const MAX_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
+/// Tells a restarted fetcher that the runtime beside it may already be loaded.
+const LOADED_MARK: &str = ".meitner-loaded";
+
+pub struct Sidecar {
+    flags: Flags,
+    token: String,
+    opener: Mutex<ClaimOpener>,
+    holds: Mutex<BTreeMap<String, Hold>>,
+}
+
+struct Hold {
+    labels: BTreeMap<String, String>,
+    phase: watch::Receiver<Phase>,
+    build: Option<watch::Receiver<BuildProgress>>,
+}
+
+impl Sidecar {
+    /// Begins on the startup claim, if there is one.
+    pub fn start(flags: Flags, pod_uid: &str) -> Result<Arc<Self>, Failure> {
+        let opener = Mutex::new(ClaimOpener::new(flags.trusted.clone(), pod_uid.into())?);
+        let sidecar = Arc::new(Self { flags, token: pod_token(pod_uid), opener, holds: Mutex::default() });
+        let json = match &sidecar.flags.startup {
+            None => return Ok(sidecar),
+            Some(Startup::Inline(json)) => json.clone().into_bytes(),
+            Some(Startup::File(path)) => std::fs::read(path).map_err(cannot("read", path))?,
+        };
+        let claim = serde_json::from_slice(&json).map_err(|error: serde_json::Error| {
+            Failure::platform(format!(
+                "the startup claim is not valid at line {}, column {}",
+                error.line(),
+                error.column()
+            ))
+        });
+        let Claim { id, labels, work: Work::Function(function) } = claim? else {
+            return Err(Failure::platform("the startup claim must be a function's"));
+        };
+        let (report, phase) = watch::channel(Phase::Working);
+        lock(&sidecar.holds).insert(id, Hold { labels, phase, build: None });
+        tokio::spawn(sidecar.clone().keep_loaded(function, report));
+        Ok(sidecar)
+    }
+
+    /// Answers on `listener` until dropped.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        server::serve(self, listener).await;
+    }
+
+    pub(crate) fn admits(&self, token: &[u8]) -> bool {
+        // Comparing digests leaks nothing through timing.
+        sha256(token) == sha256(&self.token)
+    }
+
+    pub(crate) fn state(&self) -> State {
+        let key = lock(&self.opener).key();
+        let holds = lock(&self.holds);
+        let held = |(id, hold): (&String, &Hold)| Held {
+            id: id.clone(),
+            labels: hold.labels.clone(),
+            phase: hold.phase.borrow().clone(),
+        };
+        let build = holds.values().find_map(|hold| Some(hold.build.as_ref()?.borrow().clone()));
+        State { key, holds: holds.iter().map(held).collect(), build }
+    }
+
+    /// Says no more than that the startup claim failed: this answer needs no token.
+    pub(crate) async fn readiness(&self) -> Result<(), &'static str> {
+        if self.flags.startup.is_some() {
+            return match lock(&self.holds).values().next().map(|hold| hold.phase.borrow().clone()) {
+                Some(Phase::Done) => Ok(()),
+                Some(Phase::Failed(_)) => Err("the function failed to load; the fetcher's log says why"),
+                _ => Err("the function is loading"),
+            };
+        }
+        // A loaded runtime may be too busy to accept, and that is no reason to take it out of service.
+        let loaded = lock(&self.holds).values().any(|hold| *hold.phase.borrow() == Phase::Done);
+        match self.runtime_listens().await {
+            Some(true) => Ok(()),
+            None if loaded => Ok(()),
+            _ => Err("the runtime is not listening"),
+        }
+    }
+
+    pub(crate) async fn claim(self: &Arc<Self>, sealed: &[u8]) -> Result<(), Failure> {
+        let claim = lock(&self.opener).open(sealed)?;
+        let is_build = matches!(claim.work, Work::Build(_));
+        let mut phase = self.take(claim)?;
+        if is_build {
+            return Ok(());
+        }
+        match phase.wait_for(|phase| *phase != Phase::Working).await.as_deref() {
+            Ok(Phase::Failed(failure)) => Err(failure.clone()),
+            Ok(_) => Ok(()),
+            Err(_) => Err(Failure::platform("the fetcher lost track of the claim")),
+        }
+    }
+
+    /// The work runs in a task of its own, so it outlives a claimant that hangs up.
+    fn take(self: &Arc<Self>, Claim { id, labels, work }: Claim) -> Result<watch::Receiver<Phase>, Failure> {
+        let mut holds = lock(&self.holds);
+        let shared = self.flags.infinite && self.flags.startup.is_none() && matches!(work, Work::Function(_));
+        match holds.get(&id) {
+            // A shared pod is not replaced when one function fails in it, so that function may try again.
+            Some(hold) if shared && matches!(*hold.phase.borrow(), Phase::Failed(_)) => {}
+            Some(hold) => return Ok(hold.phase.clone()),
+            None if !shared && !holds.is_empty() => return Err(Failure::new(Fault::Taken, "the pod is taken")),
+            None => {}
+        }
+        let (report, phase) = watch::channel(Phase::Working);
+        let (progress, build) = watch::channel(BuildProgress::default());
+        let build = matches!(work, Work::Build(_)).then_some(build);
+        holds.insert(id, Hold { labels, phase: phase.clone(), build });
+        let sidecar = self.clone();
+        tokio::spawn(async move {
+            let result = match &work {
+                Work::Function(function) => sidecar.load(function).await.inspect_err(|failure| eprintln!("{failure}")),
+                Work::Build(build) => relay::build(build, sidecar.runtime(), &sidecar.flags.code_dir, &progress).await,
+            };
+            report.send_replace(result.map_or_else(Phase::Failed, |()| Phase::Done));
+        });
+        Ok(phase)
+    }
+
+    async fn load(&self, function: &FunctionClaim) -> Result<(), Failure> {
+        let seconds = function.timeout_seconds.min(MAX_TIMEOUT_SECONDS);
+        let deadline = Instant::now() + Duration::from_secs(seconds);
+        let late = |fault, what: &str| Failure::new(fault, format!("{what} in {seconds} s"));
+        let target = function.target.as_deref().unwrap_or(function.load.default_target());
+        let code = path_under(&self.flags.code_dir, target)?;
+
+        let placed = timeout_at(deadline, place(&function.archive, &code, function.keep_archive)).await;
+        placed.map_err(|_| late(Fault::Platform, "the archive did not arrive"))??;
+        write_files(&self.flags.secrets_dir, &function.secrets)?;
+        write_files(&self.flags.configs_dir, &function.configs)?;
+        let stream = timeout_at(deadline, connect_when_up(self.runtime())).await;
+        let stream = stream.map_err(|_| late(Fault::Platform, "the runtime did not start to listen"))?;
+        let loaded = timeout_at(deadline, specialize(stream, &function.load, &code)).await;
+        loaded.map_err(|_| late(Fault::RuntimeDied, "the runtime did not finish loading"))?
+    }
+
+    /// In a Deployment, containers restart one by one, and a restarted runtime is empty.
+    async fn keep_loaded(self: Arc<Self>, function: FunctionClaim, report: watch::Sender<Phase>) {
+        let mark = self.flags.code_dir.join(LOADED_MARK);
+        let mut was_loaded = mark.exists() && self.runtime_listens().await != Some(false);
+        loop {
+            let result = match self.load(&function).await {
+                // Most runtimes refuse to load twice.
+                Err(failure) if failure.fault == Fault::Code && was_loaded => Ok(()),
+                result => result,
+            };
+            was_loaded = false;
+            let Err(failure) = result else {
+                std::fs::write(&mark, "").ok();
+                report.send_replace(Phase::Done);
+                self.runtime_gone().await;
+                eprintln!("the runtime stopped; the function will be loaded again when it is back");
+                std::fs::remove_file(&mark).ok();
+                report.send_replace(Phase::Working);
+                continue;
+            };
+            eprintln!("{failure}");
+            let is_final = failure.fault == Fault::Code;
+            report.send_replace(Phase::Failed(failure));
+            if is_final {
+                self.runtime_gone().await;
+            }
+            sleep(STARTUP_RETRY_INTERVAL).await;
+        }
+    }
+
+    async fn runtime_gone(&self) {
+        while self.runtime_listens().await != Some(false) {
+            sleep(RUNTIME_WATCH_INTERVAL).await;
+        }
+    }
+
+    /// `None` if the runtime neither accepts nor refuses.
+    async fn runtime_listens(&self) -> Option<bool> {
+        match timeout(Duration::from_millis(500), TcpStream::connect(self.runtime())).await.ok()? {
+            Ok(_) => Some(true),
+            Err(error) => (error.kind() == ErrorKind::ConnectionRefused).then_some(false),
+        }
+    }
+
+    fn runtime(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.flags.runtime_port).into()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

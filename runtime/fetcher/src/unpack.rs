@@ -1,0 +1,233 @@
+//! Unpacks a zip that nobody has vouched for.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use meitner_wire::fetcher::Failure;
+use zip::ZipArchive;
+
+use crate::cannot;
+
+pub(crate) const MAX_UNPACKED_BYTES: u64 = 8 << 30;
+pub(crate) const MAX_ENTRIES: usize = 500_000;
+const MAX_LINK_BYTES: u64 = 4096;
+
+/// Unpacks `zip` into `directory`, which must not exist yet.
+///
+/// Modes are kept, but that everyone may read, and run what the owner may run: the files are ours, and the runtime can
+/// be any user. Set-id and sticky bits are dropped.
+pub fn unpack(zip: &Path, directory: &Path) -> Result<(), Failure> {
+    unpack_within(zip, directory, MAX_UNPACKED_BYTES, MAX_ENTRIES)
+}
+
+fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usize) -> Result<(), Failure> {
+    let bad_zip = |error| Failure::code(format!("the archive is not a valid zip: {error}"));
+    let mut zip = ZipArchive::new(BufReader::new(File::open(zip).map_err(cannot("read", zip))?)).map_err(bad_zip)?;
+    if zip.len() > max_entries {
+        return Err(Failure::code(format!("the archive has more than {max_entries} entries")));
+    }
+    let too_large = || Failure::code(format!("the archive unpacks to more than {} MiB", max_bytes >> 20));
+    if zip.decompressed_size().is_some_and(|size| size > max_bytes.into()) {
+        return Err(too_large());
+    }
+    fs::create_dir(directory).map_err(cannot("create", directory))?;
+    fs::set_permissions(directory, Permissions::from_mode(0o755)).map_err(cannot("create", directory))?;
+
+    let mut room = max_bytes;
+    let mut links = BTreeMap::new();
+    for index in 0..zip.len() {
+        let mut entry = zip.by_index(index).map_err(bad_zip)?;
+        let name = Path::new(OsStr::from_bytes(entry.name_raw()));
+        let name =
+            enclosed(name).ok_or_else(|| Failure::code(format!("the entry {name:?} leads out of the archive")))?;
+        let (path, mode) = (directory.join(&name), entry.unix_mode().unwrap_or(0));
+        let failed = |error| entry_failure(&name, &error);
+        if entry.is_dir() {
+            create_directories(&path).map_err(failed)?;
+            fs::set_permissions(&path, Permissions::from_mode(mode & 0o777 | 0o755)).map_err(failed)?;
+            continue;
+        }
+        create_directories(path.parent().unwrap_or(directory)).map_err(failed)?;
+        if entry.is_symlink() {
+            let mut target = Vec::new();
+            entry.take(MAX_LINK_BYTES).read_to_end(&mut target).map_err(failed)?;
+            room = room.checked_sub(target.len() as u64).ok_or_else(too_large)?;
+            links.insert(name, PathBuf::from(OsStr::from_bytes(&target)));
+        } else {
+            let mut file = File::create(&path).map_err(failed)?;
+            // The sizes in a zip's headers can lie.
+            let written = io::copy(&mut (&mut entry).take(room + 1), &mut file).map_err(failed)?;
+            room = room.checked_sub(written).ok_or_else(too_large)?;
+            let shared = if mode & 0o100 == 0 { 0o444 } else { 0o555 };
+            let mode = if mode & 0o777 == 0 { 0o644 } else { mode & 0o777 | shared };
+            file.set_permissions(Permissions::from_mode(mode)).map_err(failed)?;
+        }
+    }
+
+    // Links come last, so nothing is written through one, and every link's parents are real directories.
+    for (name, target) in links {
+        if !link_stays_inside(&name, &target) {
+            return Err(Failure::code(format!("the link {name:?} leads out of the archive, to {target:?}")));
+        }
+        symlink(&target, directory.join(&name)).map_err(|error| entry_failure(&name, &error))?;
+    }
+    Ok(())
+}
+
+/// `path` without its `.` parts, if it cannot leave the directory that it is joined to.
+pub(crate) fn enclosed(path: &Path) -> Option<PathBuf> {
+    let parts = path.components().filter(|part| *part != Component::CurDir);
+    parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
+}
+
+/// A target may climb first, no higher than the root, and then only descend. A later `..` could follow another link
+/// and end up anywhere.
+pub(crate) fn link_stays_inside(link: &Path, target: &Path) -> bool {
+    let parts: Vec<_> = target.components().filter(|part| *part != Component::CurDir).collect();
+    let climbs = parts.iter().take_while(|part| **part == Component::ParentDir).count();
+    climbs < link.components().count() && parts[climbs..].iter().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// Like `create_dir_all`, but open to every user whatever the umask.
+pub(crate) fn create_directories(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.is_dir()).collect();
+    for path in missing.into_iter().rev() {
+        match fs::create_dir(path) {
+            Ok(()) => fs::set_permissions(path, Permissions::from_mode(0o755))?,
+            Err(_) if path.is_dir() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn entry_failure(name: &Path, error: &io::Error) -> Failure {
+    let message = format!("cannot unpack {name:?}: {error}");
+    let clashes = matches!(
+        error.kind(),
+        ErrorKind::AlreadyExists
+            | ErrorKind::NotADirectory
+            | ErrorKind::IsADirectory
+            | ErrorKind::InvalidFilename
+            | ErrorKind::InvalidInput
+            | ErrorKind::NotFound
+    );
+    // An error that is not the system's comes from the decompressor.
+    if clashes || error.raw_os_error().is_none() { Failure::code(message) } else { Failure::platform(message) }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::io::{Cursor, Write};
+
+    use meitner_wire::fetcher::Fault;
+    use tempfile::TempDir;
+    use zip::ZipWriter;
+    use zip::write::SimpleFileOptions;
+
+    use super::*;
+
+    pub enum Entry<'a> {
+        File(&'a str, u32, &'a str),
+        Link(&'a str, &'a str),
+    }
+    use Entry::{File, Link};
+
+    pub fn zip_of(entries: &[Entry]) -> Vec<u8> {
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        let options = SimpleFileOptions::DEFAULT;
+        for entry in entries {
+            match *entry {
+                File(name, mode, text) => {
+                    zip.start_file(name, options.unix_permissions(mode)).unwrap();
+                    zip.write_all(text.as_bytes()).unwrap();
+                }
+                Link(name, target) => zip.add_symlink(name, target, options).unwrap(),
+            }
+        }
+        zip.finish().unwrap().into_inner()
+    }
+
+    fn unpacked(zip: &[u8]) -> (TempDir, Result<(), Failure>) {
+        let scratch = TempDir::new().unwrap();
+        fs::write(scratch.path().join("zip"), zip).unwrap();
+        let result = unpack_within(&scratch.path().join("zip"), &scratch.path().join("out"), 1 << 20, 10);
+        (scratch, result)
+    }
+
+    fn refusal(zip: &[u8]) -> String {
+        let (scratch, result) = unpacked(zip);
+        let beside = fs::read_dir(scratch.path()).unwrap().map(|entry| entry.unwrap().file_name());
+        assert_eq!(beside.filter(|name| name != "zip" && name != "out").count(), 0);
+        let failure = result.unwrap_err();
+        assert_eq!(failure.fault, Fault::Code, "{failure}");
+        failure.message
+    }
+
+    #[test]
+    fn modes_are_kept_and_opened_to_any_user() {
+        let files = [("a/run", 0o700, 0o755), ("./b", 0o600, 0o644), ("c", 0o444, 0o444), ("d", 0o775, 0o775)];
+        let (scratch, result) = unpacked(&zip_of(&files.map(|(name, mode, _)| File(name, mode, ""))));
+        result.unwrap();
+        for (name, _, expected) in files.into_iter().chain([("a", 0, 0o755)]) {
+            let mode = fs::metadata(scratch.path().join("out").join(name)).unwrap().permissions().mode();
+            assert_eq!(mode & 0o7777, expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn links_inside_the_tree_work() {
+        let zip = zip_of(&[Link("modules/.bin/tool", "../tool/cli.js"), File("modules/tool/cli.js", 0o755, "hello")]);
+        let (scratch, result) = unpacked(&zip);
+        result.unwrap();
+        assert_eq!(fs::read_to_string(scratch.path().join("out/modules/.bin/tool")).unwrap(), "hello");
+    }
+
+    #[test]
+    fn nothing_leads_out() {
+        let cases: [&[Entry]; 7] = [
+            &[File("../escaped", 0o644, "")],
+            &[File("a/../../escaped", 0o644, "")],
+            &[File("/no-such-directory/escaped", 0o644, "")],
+            &[Link("up", "..")],
+            &[Link("a/up", "../..")],
+            &[Link("absolute", "/no-such-directory")],
+            &[Link("here", "."), Link("up", "here/..")],
+        ];
+        for entries in cases {
+            assert!(refusal(&zip_of(entries)).contains("leads out of the archive"));
+        }
+    }
+
+    #[test]
+    fn nothing_is_written_through_a_link() {
+        assert!(refusal(&zip_of(&[Link("a/b", ".."), Link("a/b/up", "../..")])).contains("a/b"));
+        assert!(refusal(&zip_of(&[Link("a", "b"), File("a/file", 0o644, "")])).contains("cannot unpack"));
+    }
+
+    #[test]
+    fn limits_hold_even_when_the_headers_lie() {
+        let names: Vec<_> = (0..11).map(|number| number.to_string()).collect();
+        let many: Vec<_> = names.iter().map(|name| File(name, 0o644, "")).collect();
+        assert_eq!(refusal(&zip_of(&many)), "the archive has more than 10 entries");
+
+        let mut bomb = zip_of(&[File("zeros", 0o644, &"0".repeat(2 << 20))]);
+        assert_eq!(refusal(&bomb), "the archive unpacks to more than 1 MiB");
+        let size = (2u32 << 20).to_le_bytes();
+        while let Some(at) = bomb.windows(4).position(|bytes| bytes == size) {
+            bomb[at..at + 4].copy_from_slice(&1u32.to_le_bytes());
+        }
+        refusal(&bomb);
+    }
+
+    #[test]
+    fn a_cut_zip_is_the_archives_fault() {
+        let zip = zip_of(&[File("a", 0o644, "text")]);
+        assert!(refusal(&zip[..zip.len() - 30]).starts_with("the archive is not a valid zip"));
+    }
+}
