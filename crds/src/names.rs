@@ -22,5 +22,11 @@ pub const APPROVE: &str = "meitner.dev/approve";
 /// Annotation on a Repository: a new value fetches at once and tries a failed commit again.
 pub const SYNC: &str = "meitner.dev/sync";
 
+/// Annotation on a Package: a new value builds it again.
+pub const REBUILD: &str = "meitner.dev/rebuild";
+
+/// The Secret with the key that signs the components' calls to each other.
+pub const INTERNAL_AUTH_SECRET: &str = "fission-internal-auth";
+
 /// Annotation that `fission spec apply` writes: the `uid` of the DeploymentConfig.
 pub const FISSION_UID: &str = "fission-uid";

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use regex::{Regex, RegexBuilder};
+
 use crate::HTTPTriggerSpec;
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -14,13 +16,13 @@ pub struct Route {
     pub methods: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum RoutePath {
     Exact(Vec<Piece>),
     Prefix(String),
 }
 
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Piece {
     Literal(String),
     /// With no pattern it matches one segment.
@@ -38,6 +40,44 @@ pub enum InvalidRoute {
     Braces(String),
     #[error("a variable in {0:?} has no name or an empty pattern")]
     EmptyVariable(String),
+    #[error("a variable's pattern is not a valid regular expression: {0}")]
+    Pattern(String),
+}
+
+/// Far above any real route, and small enough that ten thousand routes fit in a router.
+const MAX_EXPRESSION_BYTES: usize = 1 << 20;
+
+impl RoutePath {
+    /// The expression for the whole path, unless comparing segments is enough. Variable `n` is the group `v<n>`.
+    pub fn expression(&self) -> Result<Option<Regex>, InvalidRoute> {
+        let Self::Exact(pieces) = self else { return Ok(None) };
+        if !pieces.iter().any(|piece| matches!(piece, Piece::Variable { pattern: Some(_), .. })) && self.is_segmented()
+        {
+            return Ok(None);
+        }
+        let mut variables = 0..;
+        let parts = pieces.iter().map(|piece| match piece {
+            Piece::Literal(text) => regex::escape(text),
+            Piece::Variable { pattern, .. } => {
+                format!("(?P<v{}>{})", variables.next().unwrap_or(0), pattern.as_deref().unwrap_or("[^/]+"))
+            }
+        });
+        let built =
+            RegexBuilder::new(&format!("^{}$", String::from_iter(parts))).size_limit(MAX_EXPRESSION_BYTES).build();
+        let last_line =
+            |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        built.map(Some).map_err(|error| InvalidRoute::Pattern(last_line(error)))
+    }
+
+    /// Whether each variable fills a whole segment.
+    fn is_segmented(&self) -> bool {
+        let Self::Exact(pieces) = self else { return true };
+        pieces.windows(2).all(|pair| match pair {
+            [Piece::Literal(before), Piece::Variable { .. }] => before.ends_with('/'),
+            [Piece::Variable { .. }, Piece::Literal(after)] => after.starts_with('/'),
+            _ => false,
+        })
+    }
 }
 
 impl HTTPTriggerSpec {
@@ -48,7 +88,11 @@ impl HTTPTriggerSpec {
             (prefix, _) => RoutePath::Prefix(prefix.to_owned()),
         };
         let methods = self.methods.iter().chain([&self.method]).filter(|method| !method.is_empty());
-        Ok(Route { host: self.host.clone(), path, methods: methods.map(|method| method.to_uppercase()).collect() })
+        Ok(Route {
+            host: self.host.to_ascii_lowercase(),
+            path,
+            methods: methods.map(|method| method.to_uppercase()).collect(),
+        })
     }
 }
 

@@ -43,11 +43,22 @@ pub struct EnvironmentSpec {
 }
 
 impl EnvironmentSpec {
+    /// The version of the protocol. Unset, it is 3, as the `fission` CLI has it.
+    pub fn protocol(&self) -> u8 {
+        self.version.try_into().ok().filter(|version| *version > 0).unwrap_or(3)
+    }
+
+    pub fn runtime_image(&self) -> Option<&str> {
+        let in_container = self.runtime.container.0.get("image").and_then(|image| image.as_str());
+        [in_container, Some(self.runtime.image.as_str())].into_iter().flatten().find(|image| !image.is_empty())
+    }
+
     /// The number of waiting pods, by Fission's rules.
     pub fn pool_size(&self) -> u32 {
         match (self.allowed_functions_per_container, self.version) {
             (FunctionsPerContainer::Infinite, _) => 1,
-            (_, ..3) => 3,
+            (_, 0) if self.poolsize == 0 => 3,
+            (_, 1 | 2) => 3,
             _ => self.poolsize.try_into().unwrap_or(0),
         }
     }

@@ -112,6 +112,20 @@ impl FunctionSpec {
         if self.once_only { 1 } else { positive_or(self.requests_per_pod, 1) }
     }
 
+    /// The fewest and the most pods of a Deployment.
+    pub fn scale(&self) -> (u32, u32) {
+        let strategy = &self.invoke_strategy.execution_strategy;
+        let least = positive_or(strategy.min_scale, 0);
+        (least, positive_or(strategy.max_scale, 1).max(least))
+    }
+
+    /// Where a container function listens.
+    pub fn container_port(&self) -> Option<u16> {
+        let container = self.podspec.0.get("containers")?.get(0)?;
+        container["image"].as_str().filter(|image| !image.is_empty())?;
+        container["ports"][0]["containerPort"].as_u64()?.try_into().ok()
+    }
+
     /// The fields that are set and that no executor acts on.
     pub fn ignored_fields(&self) -> Vec<&'static str> {
         let fields = [
@@ -121,7 +135,18 @@ impl FunctionSpec {
             ("invocation", &self.invocation),
             ("provisionedConcurrency", &self.provisioned_concurrency),
         ];
-        fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, _)| name).collect()
+        let pooled = self.executor() == ExecutorType::Poolmgr;
+        let unused_by_executor = [
+            (
+                "resources",
+                pooled && self.resources.0.values().any(|side| side.as_object().is_some_and(|it| !it.is_empty())),
+            ),
+            ("podspec", pooled && !self.podspec.is_empty()),
+            ("onceOnly", !pooled && self.once_only),
+            ("retainPods", !pooled && self.retain_pods > 0),
+        ];
+        let all = fields.into_iter().map(|(name, value)| (name, !value.is_empty())).chain(unused_by_executor);
+        all.filter(|(_, is_set)| *is_set).map(|(name, _)| name).collect()
     }
 }
 

@@ -178,7 +178,7 @@ pub struct RepositoryStatus {
     /// The Release that routers serve. Writing this field is the switch.
     #[serde(skip_serializing_if = "is_default")]
     pub live_release: String,
-    /// The last rollback, and whether it still holds.
+    /// The rollback that decides what is live, while one does.
     #[serde(skip_serializing_if = "is_default")]
     pub rollback: Option<RollbackStatus>,
     /// Objects that are served as edited, not as Git has them.

@@ -39,6 +39,4 @@ pub struct RollbackStatus {
     /// The commit that was fetched when the request was first seen. Any other one ends a hold that is not pinned.
     #[serde(skip_serializing_if = "is_default")]
     pub held_commit: String,
-    /// Whether the rollback still decides what is live.
-    pub holding: bool,
 }

@@ -1,1 +1,61 @@
-//! The rules that a resource must keep.
+//! What makes an object unusable. The spec reader and the runtime ask the same questions, so they agree.
+
+mod kinds;
+mod pod;
+mod text;
+
+use std::fmt;
+
+pub use pod::secret_names;
+pub use text::{is_dns_label, is_label_value};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// A JSON pointer into the object.
+    pub pointer: String,
+    pub message: String,
+    pub hint: Option<&'static str>,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.pointer.trim_start_matches('/').replace('/', "."), self.message)
+    }
+}
+
+pub trait Validate {
+    fn check(&self, found: &mut Violations);
+
+    fn violations(&self) -> Vec<Violation> {
+        let mut found = Violations::default();
+        self.check(&mut found);
+        found.0
+    }
+
+    /// Every violation on one line, for a status.
+    fn validate(&self) -> Result<(), String> {
+        let all: Vec<_> = self.violations().iter().map(ToString::to_string).collect();
+        if all.is_empty() { Ok(()) } else { Err(all.join("; ")) }
+    }
+}
+
+#[derive(Default)]
+pub struct Violations(Vec<Violation>);
+
+impl Violations {
+    fn add(&mut self, pointer: impl Into<String>, message: impl Into<String>) -> &mut Self {
+        self.0.push(Violation { pointer: pointer.into(), message: message.into(), hint: None });
+        self
+    }
+
+    fn hint(&mut self, hint: &'static str) {
+        if let Some(last) = self.0.last_mut() {
+            last.hint = Some(hint);
+        }
+    }
+}
+
+/// A key as a JSON pointer spells it.
+pub fn escape(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}

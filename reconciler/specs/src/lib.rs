@@ -1,1 +1,85 @@
-//! The spec reader: a tree of files in, resources and archives out.
+//! The spec reader: a tree of files in, resources and archives out. It does no I/O but through [`Tree`].
+//!
+//! ```text
+//! files ─► documents ─► conform to the schema ─► overlay ─► typed objects ─► packages ─► cross-checks ─► Bundle
+//! ```
+//!
+//! Every step reports into one list and goes on, so that all mistakes come at once.
+
+mod archive;
+mod changes;
+mod conform;
+mod crosscheck;
+mod document;
+mod files;
+mod include;
+mod kind;
+pub mod limits;
+mod objects;
+mod overlay;
+mod packages;
+mod problem;
+mod read;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod yaml;
+
+use std::sync::Arc;
+
+use meitner_crds::Bundle;
+
+pub use crate::archive::LocalArchive;
+pub use crate::changes::{Change, Verb, changes};
+use crate::files::Files;
+pub use crate::packages::PlannedPackage;
+use crate::problem::Report;
+pub use crate::problem::{Fix, Location, Problem, Problems, Severity};
+pub use crate::tree::{
+    BlobId, Directory, DirectoryTree, Entry, EntryKind, MemoryTree, NoSources, Source, Sources, Tree, TreeError,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// The Repository's name, which begins the names of its Packages.
+    pub repository: String,
+    pub namespace: String,
+    /// The specs directory, from the root of the tree.
+    pub path: String,
+    pub overlay: Option<String>,
+    /// Whatever else decides a build's result, such as the architecture and the build secrets' names.
+    pub build_context: String,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (repository, namespace, path) = ("local".into(), "default".into(), "specs".into());
+        Self { repository, namespace, path, overlay: None, build_context: String::new() }
+    }
+}
+
+pub struct Rendered {
+    pub bundle: Bundle,
+    /// Sorted by name.
+    pub packages: Vec<PlannedPackage>,
+    pub warnings: Vec<Problem>,
+}
+
+/// What a push of `tree` would apply. Equal trees give equal results.
+pub fn render(tree: Arc<dyn Tree>, sources: &dyn Sources, options: &Options) -> Result<Rendered, Problems> {
+    let mut report = Report::default();
+    let rendered = Files::new(tree).map_err(|problem| report.push(*problem)).ok().and_then(|files| {
+        let mut specs = read::specs(&files, options, &mut report)?;
+        if let Some(name) = &options.overlay {
+            overlay::apply(&files, name, &mut specs, &mut report);
+        }
+        let mut objects = objects::read(&specs.documents, options, &mut report);
+        let (packages, pins) = packages::plan(&files, &specs.base, sources, &mut objects, options, &mut report);
+        crosscheck::check(&objects, &mut report);
+        let names = packages.iter().map(|planned| planned.name().to_owned()).collect();
+        Some((objects.into_bundle(names, pins), packages))
+    });
+    let warnings = report.verdict()?;
+    let (bundle, packages) = rendered.expect("a step that gives up reports an error");
+    Ok(Rendered { bundle, packages, warnings })
+}

@@ -1,0 +1,73 @@
+//! One object of the specs, as JSON.
+
+use serde_json::Value;
+
+use crate::Location;
+use crate::kind::Kind;
+use crate::yaml::Origin;
+
+pub(crate) struct Document {
+    pub kind: Kind,
+    pub value: Value,
+    origin: Origin,
+    /// The patches that changed it, each under the pointer that it applied at.
+    patches: Vec<(String, Origin)>,
+    /// An error was reported already, so that more would only be its echoes.
+    pub broken: bool,
+}
+
+impl Document {
+    pub fn new(kind: Kind, value: Value, origin: Origin) -> Self {
+        Self { kind, value, origin, patches: Vec::new(), broken: false }
+    }
+
+    pub fn name(&self) -> &str {
+        self.text(self.kind.name_pointer())
+    }
+
+    /// Empty if there is none.
+    pub fn text(&self, pointer: &str) -> &str {
+        self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn texts(&self, pointer: &str) -> Vec<&str> {
+        self.value.pointer(pointer).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).collect()
+    }
+
+    pub fn patched(&mut self, pointer: &str, by: Origin) {
+        self.patches.push((pointer.to_owned(), by));
+    }
+
+    /// Where the value was last written or, if it never was, the nearest thing around it.
+    pub fn at(&self, pointer: &str) -> Location {
+        self.find(pointer, Origin::value)
+    }
+
+    pub fn at_key(&self, pointer: &str) -> Location {
+        self.find(pointer, Origin::key)
+    }
+
+    pub fn at_name(&self) -> Location {
+        self.origin.value(self.kind.name_pointer()).unwrap_or_else(|| self.at("/kind"))
+    }
+
+    pub fn spelling(&self, pointer: &str) -> Option<String> {
+        self.written(pointer, Origin::spelling)
+    }
+
+    fn find(&self, pointer: &str, get: fn(&Origin, &str) -> Option<Location>) -> Location {
+        let outward = std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0));
+        outward.into_iter().find_map(|pointer| self.written(pointer, get)).expect("a document has a place")
+    }
+
+    fn written<T>(&self, pointer: &str, get: fn(&Origin, &str) -> Option<T>) -> Option<T> {
+        let patched = self.patches.iter().rev().find_map(|(at, origin)| get(origin, pointer.strip_prefix(at)?));
+        patched.or_else(|| get(&self.origin, pointer))
+    }
+}
+
+/// A field, found without regard to case as Go finds it.
+pub(crate) fn field<'a>(value: &'a Value, name: &str) -> &'a Value {
+    let found = value.as_object().and_then(|fields| fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)));
+    found.map_or(&Value::Null, |(_, value)| value)
+}

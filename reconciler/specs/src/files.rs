@@ -1,0 +1,194 @@
+//! A tree as directories and files: links are followed, submodules are entered, and no path leads outside.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::{Entry, EntryKind, Problem, Tree, limits};
+
+pub(crate) type Result<T> = std::result::Result<T, Box<Problem>>;
+
+pub(crate) struct Files {
+    root: Rc<Dir>,
+    submodules: RefCell<HashMap<String, Arc<dyn Tree>>>,
+    visits: Cell<usize>,
+}
+
+pub(crate) struct Dir {
+    /// From the root, with no link in it. Empty, or ends in a slash.
+    pub path: String,
+    parent: Option<Rc<Dir>>,
+    tree: Arc<dyn Tree>,
+    /// The part of `path` that lies in `tree`.
+    prefix: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct File {
+    pub path: String,
+    pub entry: Entry,
+    tree: Arc<dyn Tree>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Item {
+    Dir(Rc<Dir>),
+    File(File),
+}
+
+impl File {
+    pub fn read(&self) -> Result<Vec<u8>> {
+        Ok(self.tree.read(&self.entry).map_err(|error| Problem::unreadable(&self.path, &error))?)
+    }
+}
+
+impl Dir {
+    /// The root is its own parent.
+    pub fn parent(self: &Rc<Self>) -> Rc<Self> {
+        self.parent.clone().unwrap_or_else(|| self.clone())
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        let mut rest = self.below(&self.prefix);
+        let mut names = Vec::new();
+        while let Some(first) = rest.first() {
+            let path = &first.path[self.prefix.len()..];
+            let (name, count) = match path.split_once('/') {
+                Some((name, _)) => (name, self.below(&first.path[..=self.prefix.len() + name.len()]).len()),
+                None => (path, 1),
+            };
+            names.push(name);
+            rest = &rest[count..];
+        }
+        names
+    }
+
+    fn below(&self, prefix: &str) -> &[Entry] {
+        let entries = self.tree.entries();
+        let rest = &entries[entries.partition_point(|entry| entry.path.as_str() < prefix)..];
+        &rest[..rest.partition_point(|entry| entry.path.starts_with(prefix))]
+    }
+}
+
+impl Files {
+    pub fn new(tree: Arc<dyn Tree>) -> Result<Self> {
+        let (count, bytes) = (tree.entries().len(), tree.entries().iter().map(|entry| entry.size).sum::<u64>());
+        if count > limits::REPOSITORY_FILES || bytes > limits::REPOSITORY_BYTES {
+            let (files, gib) = (limits::REPOSITORY_FILES, limits::REPOSITORY_BYTES >> 30);
+            return Err(Problem::error(format!("a repository may hold {files} files and {gib} GiB")).into());
+        }
+        let root = Rc::new(Dir { path: String::new(), parent: None, tree, prefix: String::new() });
+        Ok(Self { root, submodules: RefCell::default(), visits: Cell::new(0) })
+    }
+
+    pub fn root(&self) -> Rc<Dir> {
+        self.root.clone()
+    }
+
+    /// `None` if there is nothing at `path`.
+    pub fn open(&self, from: &Rc<Dir>, path: &str) -> Result<Option<Item>> {
+        self.follow(from, path, &mut 0)
+    }
+
+    pub fn open_dir(&self, from: &Rc<Dir>, path: &str) -> Result<Option<Rc<Dir>>> {
+        Ok(match self.open(from, path)? {
+            Some(Item::Dir(dir)) => Some(dir),
+            _ => None,
+        })
+    }
+
+    /// Calls `visit` with each file below `dir` and its path from there. Paths that `wanted` refuses are not opened.
+    pub fn walk(&self, dir: &Rc<Dir>, wanted: &dyn Fn(&str) -> bool, visit: &mut dyn FnMut(&str, File)) -> Result<()> {
+        let mut pending = vec![(String::new(), vec![dir.clone()])];
+        while let Some((prefix, trail)) = pending.pop() {
+            let Some(dir) = trail.last() else { continue };
+            for name in dir.names() {
+                let path = format!("{prefix}{name}");
+                match wanted(&path).then(|| self.open(dir, name)).transpose()?.flatten() {
+                    Some(Item::File(file)) => visit(&path, file),
+                    Some(Item::Dir(inner)) if trail.iter().any(|outer| outer.path == inner.path) => {
+                        return Err(Problem::error(format!("the link {}{name} leads in a circle", dir.path)).into());
+                    }
+                    Some(Item::Dir(_)) if trail.len() >= limits::DIRECTORY_DEPTH => {
+                        let message = format!("directories may nest {} deep: {path}", limits::DIRECTORY_DEPTH);
+                        return Err(Problem::error(message).into());
+                    }
+                    Some(Item::Dir(inner)) => pending.push((path + "/", [&trail[..], &[inner]].concat())),
+                    None => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&self, from: &Rc<Dir>, path: &str, links: &mut usize) -> Result<Option<Item>> {
+        let mut item = Item::Dir(from.clone());
+        for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+            let Item::Dir(dir) = &item else { return Ok(None) };
+            let next = match name {
+                ".." => Some(Item::Dir(dir.parent.clone().ok_or_else(|| outside(path))?)),
+                name => self.child(dir, name, links)?,
+            };
+            let Some(next) = next else { return Ok(None) };
+            item = next;
+        }
+        Ok(Some(item))
+    }
+
+    fn child(&self, dir: &Rc<Dir>, name: &str, links: &mut usize) -> Result<Option<Item>> {
+        if self.visits.replace(self.visits.get() + 1) > limits::VISITS {
+            return Err(Problem::error(format!("the specs reach more than {} paths", limits::VISITS)).into());
+        }
+        let (path, inner) = (format!("{}{name}", dir.path), format!("{}{name}", dir.prefix));
+        let directory = |tree, prefix| {
+            Item::Dir(Rc::new(Dir { path: format!("{path}/"), parent: Some(dir.clone()), tree, prefix }))
+        };
+        let entries = dir.tree.entries();
+        let Ok(index) = entries.binary_search_by(|entry| entry.path.cmp(&inner)) else {
+            let prefix = inner + "/";
+            return Ok((!dir.below(&prefix).is_empty()).then(|| directory(dir.tree.clone(), prefix)));
+        };
+        let file = File { path: path.clone(), entry: entries[index].clone(), tree: dir.tree.clone() };
+        match file.entry.kind {
+            EntryKind::File | EntryKind::Executable => Ok(Some(Item::File(file))),
+            EntryKind::Submodule => Ok(Some(directory(self.submodule(&file)?, String::new()))),
+            EntryKind::Symlink => self.target(dir, &file, links).map(Some),
+        }
+    }
+
+    fn target(&self, dir: &Rc<Dir>, link: &File, links: &mut usize) -> Result<Item> {
+        *links += 1;
+        if *links > limits::LINKS || link.entry.size > 4096 {
+            return Err(Problem::error(format!("the link {} leads in a circle", link.path)).into());
+        }
+        let target = String::from_utf8_lossy(&link.read()?).into_owned();
+        let described = format!("the link {} to {target}", link.path);
+        if target.starts_with('/') {
+            return Err(outside(&described));
+        }
+        let found = self.follow(dir, &target, links);
+        let found =
+            found.map_err(|problem| if problem.message.ends_with(OUTSIDE) { outside(&described) } else { problem })?;
+        Ok(found.ok_or_else(|| Problem::error(format!("{described} leads to nothing that is in Git")))?)
+    }
+
+    fn submodule(&self, mount: &File) -> Result<Arc<dyn Tree>> {
+        let mut opened = self.submodules.borrow_mut();
+        if let Some(tree) = opened.get(&mount.path) {
+            return Ok(tree.clone());
+        }
+        if opened.len() >= limits::SOURCES {
+            return Err(Problem::error(format!("the specs may reach {} submodules", limits::SOURCES)).into());
+        }
+        let tree = mount.tree.submodule(&mount.entry);
+        let tree = tree.map_err(|error| Problem::unreadable(&format!("the submodule {}", mount.path), &error))?;
+        Ok(opened.entry(mount.path.clone()).or_insert(tree).clone())
+    }
+}
+
+const OUTSIDE: &str = "leads outside the repository";
+
+fn outside(what: &str) -> Box<Problem> {
+    Problem::error(format!("{what} {OUTSIDE}")).hint("only files in Git can be deployed").into()
+}

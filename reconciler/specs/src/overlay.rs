@@ -1,0 +1,212 @@
+//! Overlays: merge patches, RFC 6902 patches, additions and removals, in file order.
+
+use json_patch::PatchOperation;
+use serde_json::Value;
+
+use crate::conform::{Nulls, conform};
+use crate::document::{Document, field};
+use crate::files::Files;
+use crate::kind::{KINDS, Kind};
+use crate::problem::{Report, did_you_mean};
+use crate::read::{self, Specs};
+use crate::yaml::Origin;
+use crate::{Problem, limits};
+
+pub(crate) fn apply(files: &Files, name: &str, specs: &mut Specs, report: &mut Report) {
+    let Some(dir) = read::directory(files, &specs.base, &format!("overlays/{name}"), "the overlay", report) else {
+        return;
+    };
+    for (mut value, origin) in read::documents(files, &dir, &mut specs.budget, report).unwrap_or_default() {
+        let deletes = value.as_object_mut().and_then(|fields| fields.remove("$patch")).is_some_and(|it| it == "delete");
+        if value.get("target").is_some() {
+            if let Err(problem) = targeted(&value, &origin, deletes, specs, report) {
+                report.push(*problem);
+            }
+        } else if let Some(mut patch) = read::classify(value, origin.clone(), report) {
+            conform(&mut patch, Nulls::Keep, report);
+            partial(patch, origin, deletes, &mut specs.documents, report);
+        }
+    }
+    for document in &mut specs.documents {
+        conform(document, Nulls::Drop, report);
+    }
+}
+
+fn partial(patch: Document, origin: Origin, deletes: bool, documents: &mut Vec<Document>, report: &mut Report) {
+    match documents.iter().position(|document| document.kind == patch.kind && document.name() == patch.name()) {
+        Some(index) if deletes => drop(documents.remove(index)),
+        Some(index) => {
+            json_patch::merge(&mut documents[index].value, &patch.value);
+            documents[index].patched("", origin);
+        }
+        None if !deletes && is_whole(&patch) => documents.push(patch),
+        None => {
+            let others = documents.iter().filter(|document| document.kind == patch.kind).map(Document::name);
+            let message = format!("this patch matches nothing: there is no {} {:?}", patch.kind.name(), patch.name());
+            let problem = Problem::error(message).at(patch.at_name()).hint("to add an object, give all that it needs");
+            report.push(problem.maybe_hint(did_you_mean(patch.name(), others)));
+        }
+    }
+}
+
+/// Whether the document could stand by itself, which makes it an addition and not a patch with a mistaken name.
+fn is_whole(document: &Document) -> bool {
+    let any = |pointers: &str| pointers.split('|').any(|pointer| document.value.pointer(pointer).is_some());
+    let needed: &[&str] = match document.kind {
+        Kind::Environment => &["/spec/runtime/image"],
+        Kind::Package => &["/spec/environment", "/spec/source|/spec/deployment"],
+        Kind::Function if any("/spec/podspec/containers/0/image") => &["/spec/InvokeStrategy"],
+        Kind::Function => &["/spec/environment", "/spec/package"],
+        Kind::HttpTrigger => &["/spec/functionref", "/spec/relativeurl|/spec/prefix"],
+        Kind::TimeTrigger => &["/spec/functionref", "/spec/cron"],
+        Kind::MessageQueueTrigger => &["/spec/functionref", "/spec/topic"],
+        Kind::WatchTrigger => &["/spec/functionref", "/spec/type"],
+        Kind::CanaryConfig => &["/spec/trigger", "/spec/newfunction", "/spec/oldfunction"],
+        Kind::ConfigMap => &["/data|/binaryData"],
+        Kind::ArchiveUploadSpec => &["/include"],
+        Kind::DeploymentConfig => &["/uid"],
+    };
+    needed.iter().all(|pointers| any(pointers))
+}
+
+fn targeted(
+    value: &Value,
+    origin: &Origin,
+    deletes: bool,
+    specs: &mut Specs,
+    report: &mut Report,
+) -> Result<(), Box<Problem>> {
+    let error = |pointer: &str, message: String| Problem {
+        at: origin.value(pointer).or_else(|| origin.key("/target")),
+        ..Problem::error(message)
+    };
+    let target =
+        Target::read(&value["target"]).map_err(|(pointer, message, hint)| error(&pointer, message).maybe_hint(hint))?;
+    if !specs.documents.iter().any(|document| target.matches(document)) {
+        let others = specs.documents.iter().filter(|document| document.kind == target.kind).map(Document::name);
+        let problem = error("/target/name", format!("this patch matches nothing: no {} fits", target.kind.name()));
+        let hint = target.name.and_then(|name| did_you_mean(name, others));
+        return Err(problem.hint("patches apply in file order").maybe_hint(hint).into());
+    }
+    let patch = match &value["patch"] {
+        Value::String(text) => serde_saphyr::from_str(text).unwrap_or(Value::Null),
+        patch => patch.clone(),
+    };
+    if deletes || (patch[0]["op"] == "remove" && patch[0]["path"] == "") {
+        specs.documents.retain(|document| !target.matches(document));
+        return Ok(());
+    }
+    let matched = specs.documents.iter_mut().filter(|document| target.matches(document));
+    match patch {
+        Value::Array(steps) => {
+            for document in matched {
+                for (index, step) in steps.iter().enumerate() {
+                    let at = format!("/patch/{index}");
+                    let failed = |cause: String| {
+                        let problem =
+                            error(&at, format!("cannot patch {} {}: {cause}", target.kind.name(), document.name()));
+                        problem.hint("each step has an op and a path; `replace` and `remove` need a field that is set")
+                    };
+                    let mut patched = document.value.clone();
+                    let size = operate(&mut patched, step).map_err(failed)?;
+                    specs.budget.spend(0, size);
+                    if specs.budget.is_spent() {
+                        return Err(error(&at, "with this patch, the specs grow past their limits".into()).into());
+                    }
+                    document.value = patched;
+                    document.patched(step["path"].as_str().unwrap_or_default(), origin.within(&format!("{at}/value")));
+                }
+            }
+        }
+        Value::Object(_) if origin.key("/patch").is_some() => {
+            let mut patch = Document::new(target.kind, patch, origin.within("/patch"));
+            conform(&mut patch, Nulls::Keep, report);
+            let size = patch.value.to_string().len();
+            for document in matched {
+                specs.budget.spend(0, size);
+                if specs.budget.is_spent() {
+                    return Err(error("/patch", "with this patch, the specs grow past their limits".into()).into());
+                }
+                json_patch::merge(&mut document.value, &patch.value);
+                document.patched("", origin.within("/patch"));
+            }
+        }
+        _ => {
+            let problem = error("/patch", "a target needs a patch".into());
+            return Err(problem.hint("give a list of RFC 6902 steps, a partial object, or `$patch: delete`").into());
+        }
+    }
+    Ok(())
+}
+
+/// Applies one step, and returns by how much the object grew. `copy` can double it, in size and in depth.
+fn operate(object: &mut Value, step: &Value) -> Result<usize, String> {
+    let operation: PatchOperation = serde_json::from_value(step.clone()).map_err(|error| error.to_string())?;
+    let before = object.to_string().len();
+    json_patch::patch(object, &[operation]).map_err(|error| format!("{} at {}", error.kind, error.path))?;
+    let after = object.to_string().len();
+    if after > limits::OBJECT_BYTES || depth(object) > limits::NESTING {
+        return Err(format!("it grows past {} MiB or {} levels", limits::OBJECT_BYTES >> 20, limits::NESTING));
+    }
+    Ok(after.saturating_sub(before))
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+struct Target<'a> {
+    kind: Kind,
+    name: Option<&'a str>,
+    /// With no value, the label need only be there.
+    labels: Vec<(&'a str, Option<&'a str>)>,
+}
+
+impl<'a> Target<'a> {
+    /// A field that is not understood is an error: without it, the target would match too much.
+    fn read(target: &'a Value) -> Result<Self, (String, String, Option<String>)> {
+        const FIELDS: [&str; 6] = ["kind", "name", "labelSelector", "labels", "group", "version"];
+        let kind = field(target, "kind").as_str().unwrap_or_default();
+        let Some(kind) = Kind::named(kind) else {
+            let hint = did_you_mean(kind, KINDS.map(|(_, name)| name));
+            return Err(("/target/kind".into(), format!("a target needs one of Fission's kinds, not {kind:?}"), hint));
+        };
+        let mut this = Self { kind, name: None, labels: Vec::new() };
+        for (key, value) in target.as_object().into_iter().flatten() {
+            match (key.as_str(), value) {
+                ("kind" | "group" | "version", _) => {}
+                ("name", Value::String(name)) => this.name = Some(name),
+                ("labelSelector" | "labels", Value::String(selector)) if !selector.contains(['!', '(']) => {
+                    this.labels.extend(selector.split(',').map(|term| match term.split_once('=') {
+                        Some((key, value)) => (key.trim(), Some(value.trim_start_matches('=').trim())),
+                        None => (term.trim(), None),
+                    }));
+                }
+                ("labelSelector" | "labels", Value::Object(labels)) => {
+                    let labels = labels.get("matchLabels").and_then(Value::as_object).unwrap_or(labels);
+                    this.labels.extend(labels.iter().map(|(key, value)| (key.as_str(), value.as_str().or(Some("")))));
+                }
+                _ => {
+                    let usage = "a target has a kind, and a name or a labelSelector such as tier=web".to_owned();
+                    let hint = did_you_mean(key, FIELDS.into_iter().filter(|field| field != key)).unwrap_or(usage);
+                    return Err((format!("/target/{key}"), format!("cannot use the target's {key}"), Some(hint)));
+                }
+            }
+        }
+        Ok(this)
+    }
+
+    fn matches(&self, document: &Document) -> bool {
+        let has_label = |(key, wanted): &(&str, Option<&str>)| {
+            let value = document.value["metadata"]["labels"][key].as_str();
+            value.is_some() && wanted.is_none_or(|wanted| Some(wanted) == value)
+        };
+        document.kind == self.kind
+            && self.name.is_none_or(|name| name == document.name())
+            && self.labels.iter().all(has_label)
+    }
+}

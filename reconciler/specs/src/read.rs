@@ -1,0 +1,147 @@
+//! Finds the spec files and sorts their documents by kind.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use serde_json::Value;
+
+use crate::conform::{Nulls, conform};
+use crate::document::{Document, field};
+use crate::files::{self, Dir, Files, Item};
+use crate::kind::{KINDS, Kind};
+use crate::problem::{Report, did_you_mean};
+use crate::yaml::{self, Budget, Origin};
+use crate::{Options, Problem, limits};
+
+pub(crate) struct Specs {
+    /// The parent of the specs directory, where includes, subpaths and overlays start.
+    pub base: Rc<Dir>,
+    pub documents: Vec<Document>,
+    pub budget: Budget,
+}
+
+pub(crate) fn specs(files: &Files, options: &Options, report: &mut Report) -> Option<Specs> {
+    let dir = directory(files, &files.root(), &options.path, "the specs directory", report)?;
+    let mut specs = Specs { base: dir.parent(), documents: Vec::new(), budget: Budget::default() };
+    for (value, origin) in documents(files, &dir, &mut specs.budget, report)? {
+        if let Some(mut document) = classify(value, origin, report) {
+            conform(&mut document, Nulls::Drop, report);
+            specs.documents.push(document);
+        }
+    }
+    Some(specs)
+}
+
+pub(crate) fn directory(files: &Files, from: &Rc<Dir>, path: &str, what: &str, report: &mut Report) -> Option<Rc<Dir>> {
+    let problem = match files.open_dir(from, path) {
+        Ok(Some(dir)) => return Some(dir),
+        Ok(None) => {
+            let (parent, name) = path.trim_end_matches('/').rsplit_once('/').unwrap_or(("", path));
+            let parent = files.open_dir(from, parent).ok().flatten();
+            let hint = parent.and_then(|parent| did_you_mean(name, parent.names()));
+            let problem = Problem::error(format!("{what} {}{path} does not exist", from.path));
+            problem.hint("Git holds no empty directory, and nothing that it ignores").maybe_hint(hint)
+        }
+        Err(problem) => *problem,
+    };
+    report.push(problem);
+    None
+}
+
+/// Every document below `dir` in file order, with Lists opened. `None` past a limit.
+pub(crate) fn documents(
+    files: &Files,
+    dir: &Rc<Dir>,
+    budget: &mut Budget,
+    report: &mut Report,
+) -> Option<Vec<(Value, Origin)>> {
+    let mut documents = Vec::new();
+    for file in spec_files(files, dir).map_err(|problem| report.push(*problem)).ok()?.into_values() {
+        if file.entry.size > limits::SPEC_FILE_BYTES {
+            let message = format!("{} is larger than {} MiB", file.path, limits::SPEC_FILE_BYTES >> 20);
+            report.push(Problem::error(message).hint("split it, or list it in .specignore"));
+            continue;
+        }
+        budget.spend(0, file.entry.size as usize);
+        let bytes = file.read().map_err(|problem| report.push(*problem)).unwrap_or_default();
+        for (value, origin) in yaml::parse(&file.path, &bytes, budget, report) {
+            open_lists(value, origin, &mut documents);
+        }
+        if budget.is_spent() || documents.len() > limits::OBJECTS {
+            let (objects, nodes, mib) = (limits::OBJECTS, limits::SPEC_NODES, limits::SPEC_BYTES >> 20);
+            let limit = format!("{objects} objects, {nodes} values or {mib} MiB");
+            report.push(Problem::error(format!("with {}, the specs hold more than {limit}", file.path)));
+            return None;
+        }
+    }
+    Some(documents)
+}
+
+fn spec_files(files: &Files, dir: &Rc<Dir>) -> files::Result<BTreeMap<String, files::File>> {
+    let ignored = ignore_file(files, dir)?;
+    // Specs at the root have the overlays, and a forge's own files, inside them.
+    let beside = |path: &str| dir.path.is_empty() && (path == "overlays" || path.starts_with('.'));
+    let mut found = BTreeMap::new();
+    files.walk(dir, &|path| !beside(path), &mut |path, file| {
+        let is_yaml = path.rsplit_once('.').is_some_and(|(_, extension)| matches!(extension, "yaml" | "yml"));
+        // macOS leaves `._name` beside a file on some disks.
+        let is_fork = path.rsplit('/').next().is_some_and(|name| name.starts_with("._"));
+        let is_ignored = |path: &str| ignored.matched_path_or_any_parents(path, false).is_ignore();
+        if is_yaml && !is_fork && !is_ignored(path) && !is_ignored(&file.path) {
+            found.insert(path.to_owned(), file);
+        }
+    })?;
+    Ok(found)
+}
+
+fn ignore_file(files: &Files, dir: &Rc<Dir>) -> files::Result<Gitignore> {
+    let mut patterns = GitignoreBuilder::new("");
+    if let Some(Item::File(file)) = files.open(dir, ".specignore")?
+        && file.entry.size <= limits::OBJECT_BYTES as u64
+    {
+        for line in String::from_utf8_lossy(&file.read()?).trim_start_matches('\u{feff}').lines() {
+            // Git passes over a pattern that it cannot read.
+            patterns.add_line(None, line).ok();
+        }
+    }
+    Ok(patterns.build().map_err(|error| Problem::error(format!("cannot use {}.specignore: {error}", dir.path)))?)
+}
+
+fn open_lists(mut value: Value, origin: Origin, documents: &mut Vec<(Value, Origin)>) {
+    let is_list = field(&value, "kind").as_str().is_some_and(|kind| kind.ends_with("List"));
+    match value.get_mut("items").filter(|_| is_list).map(Value::take) {
+        Some(Value::Array(items)) => {
+            for (index, item) in items.into_iter().enumerate() {
+                open_lists(item, origin.within(&format!("/items/{index}")), documents);
+            }
+        }
+        _ if value.is_null() => {}
+        _ => documents.push((value, origin)),
+    }
+}
+
+/// `None`, with a warning, for what is not ours.
+pub(crate) fn classify(value: Value, origin: Origin, report: &mut Report) -> Option<Document> {
+    let name = field(&value, "kind").as_str().unwrap_or_default();
+    let group =
+        field(&value, "apiVersion").as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
+    let warning = match Kind::named(name) {
+        Some(kind) if group.is_none_or(|group| group == "fission.io") => {
+            return Some(Document::new(kind, value, origin));
+        }
+        Some(_) => Problem::warning(format!("this {name} is not of fission.io/v1, and is skipped")),
+        None if name.is_empty() => Problem::warning("this document has no kind, and is skipped"),
+        None if name == "Secret" => {
+            Problem::warning("a Secret is skipped").hint("create it in the cluster, and keep its values out of Git")
+        }
+        None => Problem::warning(format!("the kind {name} is not Fission's, and is skipped"))
+            .maybe_hint(did_you_mean(name, KINDS.map(|(_, name)| name))),
+    };
+    let mut at = origin.value("/kind").or_else(|| origin.key(""))?;
+    if name == "Secret" || name.is_empty() {
+        (at.text, at.span) = (String::new(), 0..0);
+    }
+    report.push(warning.at(at));
+    None
+}
