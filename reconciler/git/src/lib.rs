@@ -1,1 +1,30 @@
-//! Git mirrors, commit signatures and webhooks.
+//! Git for the reconciler and the CLI: fetching commits, reading their files, and checking signatures and webhooks.
+//!
+//! Every call blocks, for no longer than its [`Policy`] allows. Calls on different repositories share nothing, so a
+//! slow one delays no other.
+
+mod address;
+mod credentials;
+mod error;
+mod gitmodules;
+mod mirror;
+mod policy;
+mod reference;
+mod remote;
+mod signers;
+mod store;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod tree;
+pub mod webhook;
+
+pub use credentials::Credentials;
+pub use error::Error;
+pub use mirror::{Commit, GitSources, Mirror, user_cache};
+pub use policy::Policy;
+pub use reference::Reference;
+pub use signers::Signers;
+pub use tree::GitTree;

@@ -1,0 +1,93 @@
+/// Why Git could not deliver. No variant holds a password, a token or a key.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("invalid Git URL: {0}")]
+    InvalidUrl(String),
+    #[error("{0}")]
+    InvalidReference(String),
+    #[error("invalid Git credentials: {0}")]
+    InvalidCredentials(String),
+    /// The [`Policy`](crate::Policy) does not let a fetch go there.
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    TimedOut(String),
+    #[error("{0}")]
+    Unauthorized(String),
+    /// The server did not prove who it is, by certificate or host key.
+    #[error("{0}")]
+    Untrusted(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    TooLarge(String),
+    /// The commit holds something that cannot be deployed.
+    #[error("{0}")]
+    InvalidContent(String),
+    #[error("{0}")]
+    Unsigned(String),
+    /// The copy on this machine is damaged, or cannot be written.
+    #[error("the Git cache failed: {0}")]
+    Cache(String),
+}
+
+impl Error {
+    /// Whether the same call can succeed later with no change to the commit, the URL or the credentials.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Unreachable(_)
+            | Self::TimedOut(_)
+            | Self::Unauthorized(_)
+            | Self::Untrusted(_)
+            | Self::NotFound(_)
+            | Self::Cache(_) => true,
+            Self::InvalidUrl(_)
+            | Self::InvalidReference(_)
+            | Self::InvalidCredentials(_)
+            | Self::Forbidden(_)
+            | Self::TooLarge(_)
+            | Self::InvalidContent(_)
+            | Self::Unsigned(_) => false,
+        }
+    }
+
+    /// The reason to give in a condition or an Event.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::InvalidUrl(_) => "InvalidUrl",
+            Self::InvalidReference(_) => "InvalidReference",
+            Self::InvalidCredentials(_) => "InvalidCredentials",
+            Self::Forbidden(_) => "ForbiddenAddress",
+            Self::Unreachable(_) => "GitUnreachable",
+            Self::TimedOut(_) => "GitTimedOut",
+            Self::Unauthorized(_) => "AuthenticationFailed",
+            Self::Untrusted(_) => "UntrustedServer",
+            Self::NotFound(_) => "GitNotFound",
+            Self::TooLarge(_) => "RepositoryTooLarge",
+            Self::InvalidContent(_) => "InvalidContent",
+            Self::Unsigned(_) => "SignatureRefused",
+            Self::Cache(_) => "GitCacheFailed",
+        }
+    }
+}
+
+/// Outside a transfer libgit2 touches only the cache, so its failures are the cache's.
+impl From<git2::Error> for Error {
+    fn from(error: git2::Error) -> Self {
+        Self::Cache(error.message().to_owned())
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Cache(error.to_string())
+    }
+}
+
+/// One short line of text that someone else wrote, safe to put in a status or on a terminal.
+pub(crate) fn excerpt(text: &[u8]) -> String {
+    let text = String::from_utf8_lossy(text);
+    text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(200).collect()
+}

@@ -1,0 +1,221 @@
+//! Choosing a commit from what a remote advertises.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use git2::Oid;
+use semver::{Version, VersionReq};
+
+use crate::Error;
+
+/// Which commit of a repository to take.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Reference {
+    /// The remote's default branch.
+    #[default]
+    Head,
+    Branch(String),
+    Tag(String),
+    /// The highest tag in a range, such as `>=1.2.0 <2.0.0`.
+    Semver(String),
+    /// A full commit id.
+    Commit(String),
+    /// A full commit id, a tag, a branch or a full reference name, tried in that order.
+    Name(String),
+}
+
+/// A remote's references, each with the commit that it leads to.
+#[derive(Debug, Default)]
+pub(crate) struct Advertised {
+    commits: BTreeMap<String, Oid>,
+    pub default_branch: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Selected {
+    pub commit: Oid,
+    /// The reference to ask the server for. A commit that is no tip has none.
+    pub name: Option<String>,
+}
+
+impl Advertised {
+    /// Takes lines in the server's order, where `<tag>^{}` follows an annotated tag and names its commit.
+    pub fn insert(&mut self, name: &str, id: Oid) {
+        if !id.is_zero() {
+            self.commits.insert(name.trim_end_matches("^{}").to_owned(), id);
+        }
+    }
+
+    fn get(&self, name: &str) -> Option<Selected> {
+        self.commits.get(name).map(|&commit| Selected { commit, name: Some(name.to_owned()) })
+    }
+
+    fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+        self.commits.keys().filter_map(move |name| name.strip_prefix(prefix))
+    }
+
+    pub fn branches_and_tags(&self) -> Vec<String> {
+        let wanted = |name: &&String| name.starts_with("refs/heads/") || name.starts_with("refs/tags/");
+        self.commits.keys().filter(wanted).cloned().collect()
+    }
+
+    /// What to say after "the remote has no such reference".
+    pub fn hint(&self, reference: &Reference) -> String {
+        let (kind, prefix) = match reference {
+            Reference::Tag(_) | Reference::Semver(_) => ("tags", "refs/tags/"),
+            _ => ("branches", "refs/heads/"),
+        };
+        let names: Vec<_> = self.under(prefix).take(6).collect();
+        match names.len() {
+            0 if self.commits.is_empty() => "nothing has been pushed to it yet".to_owned(),
+            0 => format!("it has no {kind}"),
+            6 => format!("its {kind} include {}", names.join(", ")),
+            _ => format!("its {kind} are {}", names.join(", ")),
+        }
+    }
+}
+
+impl Reference {
+    /// The commit, if it is known without asking the remote. Fails for a reference that no remote could have.
+    pub(crate) fn pinned(&self) -> Result<Option<Oid>, Error> {
+        match self {
+            Self::Commit(id) => commit_id(id).map(Some),
+            Self::Name(name) => Ok(commit_id(name).ok()),
+            Self::Semver(range) => ranges(range).map(|_| None),
+            Self::Head | Self::Branch(_) | Self::Tag(_) => Ok(None),
+        }
+    }
+
+    pub(crate) fn select(&self, remote: &Advertised) -> Result<Option<Selected>, Error> {
+        if let Some(commit) = self.pinned()? {
+            let tip = remote.commits.iter().find(|(name, id)| **id == commit && name.starts_with("refs/"));
+            return Ok(Some(Selected { commit, name: tip.map(|(name, _)| name.clone()) }));
+        }
+        let branch = |name: &str| remote.get(&format!("refs/heads/{name}"));
+        let tag = |name: &str| remote.get(&format!("refs/tags/{name}"));
+        Ok(match self {
+            Self::Head => {
+                // `git init --bare` may leave HEAD at a branch that nobody pushes. One branch alone leaves no doubt.
+                let mut branches = remote.under("refs/heads/");
+                let only = branches.next().filter(|_| branches.next().is_none());
+                let named = remote.default_branch.as_deref().and_then(|name| remote.get(name));
+                named.or_else(|| remote.get("HEAD")).or_else(|| only.and_then(branch))
+            }
+            Self::Branch(name) => branch(name),
+            Self::Tag(name) => tag(name),
+            Self::Name(name) | Self::Commit(name) => tag(name).or_else(|| branch(name)).or_else(|| remote.get(name)),
+            Self::Semver(range) => {
+                let ranges = ranges(range)?;
+                let versions = remote.under("refs/tags/").filter_map(|name| Some((version(name)?, name)));
+                let matching = versions.filter(|(version, _)| ranges.iter().any(|range| range.matches(version)));
+                matching.max().and_then(|(_, name)| tag(name))
+            }
+        })
+    }
+}
+
+pub(crate) fn commit_id(text: &str) -> Result<Oid, Error> {
+    Oid::from_str(text)
+        .ok()
+        .filter(|_| text.len() == 40)
+        .ok_or_else(|| Error::InvalidReference(format!("{text:?} is not a full commit id of 40 hexadecimal digits")))
+}
+
+/// Reads `v1.2.3`, and `v1.2` as 1.2.0.
+fn version(tag: &str) -> Option<Version> {
+    let text = tag.strip_prefix('v').unwrap_or(tag);
+    Version::parse(text).ok().or_else(|| Version::parse(&format!("{text}.0")).ok())
+}
+
+/// Reads ranges as Flux and npm write them: spaces or commas mean "and", `||` means "or", a bare version is exact.
+fn ranges(text: &str) -> Result<Vec<VersionReq>, Error> {
+    let invalid = |why: &dyn fmt::Display| Error::InvalidReference(format!("{text:?} is not a semver range: {why}"));
+    let range = |alternative: &str| {
+        let alternative = match alternative.split_once(" - ") {
+            Some((lowest, highest)) => format!(">={lowest} <={highest}"),
+            None => alternative.to_owned(),
+        };
+        let (mut comparators, mut operator) = (Vec::new(), "");
+        for word in alternative.split([' ', ',']).filter(|word| !word.is_empty()) {
+            let (sign, version) = word.split_at(word.find(|c| !"<>=~^".contains(c)).unwrap_or(word.len()));
+            operator = if sign.is_empty() { operator } else { sign };
+            if !version.is_empty() {
+                let version = version.strip_prefix('v').unwrap_or(version);
+                let exact = operator.is_empty() && version.starts_with(|c: char| c.is_ascii_digit());
+                comparators.push(format!("{}{version}", if exact { "=" } else { operator }));
+                operator = "";
+            }
+        }
+        VersionReq::parse(&comparators.join(", ")).map_err(|error| invalid(&error))
+    };
+    text.split("||").map(range).collect()
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Head => write!(f, "default branch"),
+            Self::Branch(name) => write!(f, "branch {name:?}"),
+            Self::Tag(name) => write!(f, "tag {name:?}"),
+            Self::Semver(range) => write!(f, "tag in the range {range:?}"),
+            Self::Commit(id) => write!(f, "commit {id}"),
+            Self::Name(name) => write!(f, "branch, tag or full commit id {name:?}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(n: u8) -> Oid {
+        Oid::from_bytes(&[n; 20]).unwrap()
+    }
+
+    fn remote(names: &[&str]) -> Advertised {
+        let mut remote = Advertised::default();
+        (1..).zip(names).for_each(|(n, name)| remote.insert(name, id(n)));
+        remote
+    }
+
+    #[test]
+    fn a_range_takes_the_highest_matching_tag() {
+        let tags =
+            ["v1.2.0", "1.9.0", "v1.10.0", "v1.11.0-rc.1", "v2.1", "latest"].map(|tag| format!("refs/tags/{tag}"));
+        let remote = remote(&tags.each_ref().map(String::as_str));
+        for (range, tag) in [
+            ("1.x", Some("v1.10.0")),
+            (">= 1.0.0 < 1.10.0", Some("1.9.0")),
+            (">=v1.0.0, <2", Some("v1.10.0")),
+            ("1.2.0", Some("v1.2.0")),
+            ("1.0.0 - 1.9.0", Some("1.9.0")),
+            ("~1.2 || ^3", Some("v1.2.0")),
+            ("~1.11.0-0", Some("v1.11.0-rc.1")),
+            ("*", Some("v2.1")),
+            ("^3", None),
+        ] {
+            let selected = Reference::Semver(range.into()).select(&remote).unwrap();
+            assert_eq!(selected.and_then(|it| it.name), tag.map(|tag| format!("refs/tags/{tag}")), "{range}");
+        }
+        assert!(Reference::Semver("newest".into()).pinned().is_err());
+        assert!(Reference::Semver(String::new()).pinned().is_err());
+    }
+
+    #[test]
+    fn an_annotated_tag_leads_to_its_commit() {
+        let remote = remote(&["refs/heads/v1", "refs/tags/v1", "refs/tags/v1^{}"]);
+        assert_eq!(Reference::Name("v1".into()).select(&remote).unwrap().unwrap().commit, id(3));
+        assert_eq!(Reference::Branch("v1".into()).select(&remote).unwrap().unwrap().commit, id(1));
+    }
+
+    #[test]
+    fn without_head_only_a_sole_branch_is_the_default() {
+        assert!(Reference::Head.select(&remote(&["refs/heads/main"])).unwrap().is_some());
+        assert!(Reference::Head.select(&remote(&["refs/heads/main", "refs/heads/next"])).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_short_commit_id_is_refused() {
+        assert!(!Reference::Commit("abc1234".into()).pinned().unwrap_err().is_transient());
+    }
+}

@@ -1,0 +1,117 @@
+//! Commits signed with SSH keys.
+
+use globset::GlobBuilder;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use ssh_key::{HashAlg, PublicKey, SshSig};
+
+use crate::Error;
+
+/// Git signs under this name, so that a signature made for another purpose does not pass.
+const NAMESPACE: &str = "git";
+
+/// The keys whose commits may deploy.
+#[derive(Clone, Debug)]
+pub struct Signers(Vec<Signer>);
+
+#[derive(Clone, Debug)]
+struct Signer {
+    name: String,
+    key: PublicKey,
+    signs_commits: bool,
+    valid_after: Timestamp,
+    valid_before: Timestamp,
+}
+
+impl Signers {
+    /// Reads lines of OpenSSH's `allowed_signers` format, or plain public keys.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let lines =
+            (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        let signer = |(number, line)| {
+            Signer::parse(line).map_err(|why| Error::InvalidCredentials(format!("line {number} of the signers {why}")))
+        };
+        let signers = lines.map(signer).collect::<Result<Vec<_>, _>>()?;
+        if signers.is_empty() {
+            return Err(Error::InvalidCredentials("the list of signers has no key".into()));
+        }
+        Ok(Self(signers))
+    }
+
+    /// Names the signer, or completes the sentence "the commit …".
+    ///
+    /// A key's validity is judged at `now`, not at the commit's date, which whoever holds the key chooses.
+    pub(crate) fn verify(&self, signature: &[u8], payload: &[u8], now: Timestamp) -> Result<String, String> {
+        let signature = SshSig::from_pem(signature).map_err(|_| "has a signature, but not an SSH one".to_owned())?;
+        let fingerprint = signature.public_key().fingerprint(HashAlg::Sha256);
+        let mut listed =
+            self.0.iter().filter(|it| it.signs_commits && it.key.key_data() == signature.public_key()).peekable();
+        if listed.peek().is_none() {
+            return Err(format!("is signed by the key {fingerprint}, which is not listed"));
+        }
+        let signer = listed
+            .find(|signer| (signer.valid_after..=signer.valid_before).contains(&now))
+            .ok_or_else(|| format!("is signed by the key {fingerprint}, which is not valid at this time"))?;
+        signer.key.verify(NAMESPACE, payload, &signature).map_err(|_| "does not match its signature".to_owned())?;
+        Ok(signer.name.clone())
+    }
+}
+
+impl Signer {
+    fn parse(line: &str) -> Result<Self, String> {
+        let words = split_unquoted(line, char::is_whitespace);
+        let key_at = |at: usize| Some((at, PublicKey::from_openssh(&words.get(at..at + 2)?.join(" ")).ok()?));
+        let (at, key) = (0..=2).find_map(key_at).ok_or("has no SSH public key")?;
+        let name = match (at, words.get(2)) {
+            (0, Some(_)) => words[2..].join(" "),
+            (0, None) => key.fingerprint(HashAlg::Sha256).to_string(),
+            _ => words[0].trim_matches('"').to_owned(),
+        };
+        let mut signer =
+            Self { name, key, signs_commits: true, valid_after: Timestamp::MIN, valid_before: Timestamp::MAX };
+        for option in split_unquoted(if at == 2 { words[1] } else { "" }, |c| c == ',') {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let value = value.trim_matches('"');
+            match name.to_ascii_lowercase().as_str() {
+                "namespaces" => signer.signs_commits = matches_patterns(value.split(','), NAMESPACE),
+                "valid-after" => signer.valid_after = time(value)?,
+                "valid-before" => signer.valid_before = time(value)?,
+                _ => return Err(format!("has the option {name:?}, which is not supported")),
+            }
+        }
+        Ok(signer)
+    }
+}
+
+fn split_unquoted(text: &str, separates: impl Fn(char) -> bool) -> Vec<&str> {
+    let mut quoted = false;
+    let at_separator = |c: char| {
+        quoted ^= c == '"';
+        !quoted && separates(c)
+    };
+    text.split(at_separator).filter(|word| !word.is_empty()).collect()
+}
+
+/// Reads `YYYYMMDD[HHMM[SS]][Z]`, always as UTC.
+fn time(text: &str) -> Result<Timestamp, String> {
+    let digits = text.trim_end_matches('Z');
+    DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}"))
+        .and_then(|time| TimeZone::UTC.to_timestamp(time))
+        .ok()
+        .filter(|_| matches!(digits.len(), 8 | 12 | 14))
+        .ok_or_else(|| format!("has the time {text:?}, which is not YYYYMMDD[HHMM[SS]]"))
+}
+
+/// OpenSSH's pattern lists: `*` and `?` are wildcards, and a match of a pattern that begins with `!` vetoes.
+pub(crate) fn matches_patterns<'a>(patterns: impl Iterator<Item = &'a str>, text: &str) -> bool {
+    let matches = |pattern: &str| {
+        if !pattern.contains(['*', '?']) {
+            return pattern.eq_ignore_ascii_case(text);
+        }
+        let glob = globset::escape(pattern).replace("[*]", "*").replace("[?]", "?");
+        GlobBuilder::new(&glob).case_insensitive(true).build().is_ok_and(|glob| glob.compile_matcher().is_match(text))
+    };
+    let (vetoes, others): (Vec<_>, Vec<_>) = patterns.partition(|pattern| pattern.starts_with('!'));
+    others.into_iter().any(matches) && !vetoes.into_iter().any(|pattern| matches(&pattern[1..]))
+}

@@ -1,0 +1,186 @@
+//! Carries libgit2's protocol over connections of our own.
+//!
+//! libgit2's transports take trust roots, host-key types and timeouts from process-wide settings, and look up names
+//! and follow redirects out of our sight. Here all of these belong to one fetch.
+
+mod http;
+mod known_hosts;
+mod ssh;
+
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
+
+use git2::transport::{Service, SmartSubtransport, SmartSubtransportStream, Transport};
+
+use crate::address::Address;
+use crate::error::excerpt;
+use crate::remote::Remote;
+use crate::{Error, Policy};
+
+const SCHEME: &str = "meitner";
+
+thread_local! {
+    /// libgit2 passes a transport's factory no argument of ours, but calls it on the thread that fetches.
+    static CURRENT: RefCell<Option<Session>> = const { RefCell::new(None) };
+}
+
+/// A way to talk to `git-upload-pack`. No call waits longer than the policy's idle timeout for the server.
+trait Connection: Send {
+    /// Whether each request stands alone, so that libgit2 must repeat what it said before.
+    fn is_stateless(&self) -> bool;
+    fn send(&mut self, bytes: &[u8]) -> Result<(), Error>;
+    /// Reads the reply to what was sent, or the list of references if nothing was.
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error>;
+}
+
+/// Runs `exchange` with a libgit2 remote that leads to `remote`.
+pub(crate) fn connect<T: Send>(
+    remote: &Remote,
+    deadline: Instant,
+    exchange: impl FnOnce(&str) -> Result<T, Failure> + Send,
+) -> Result<T, Error> {
+    register()?;
+    let work = || {
+        let connection: Box<dyn Connection> = match &remote.address {
+            Address::Http(url) => Box::new(http::Http::new(remote, url)?),
+            Address::Ssh(address) => Box::new(ssh::Ssh::connect(remote, address)?),
+            Address::Local(path) => return Err(Error::InvalidUrl(format!("{} is not a server", path.display()))),
+        };
+        let (address, policy) = (remote.address.clone(), remote.policy().clone());
+        let state = State { connection, address, policy, deadline, received: 0, failure: None };
+        let session = Session(Arc::new(Mutex::new(state)));
+        CURRENT.set(Some(session.clone()));
+        let result = exchange(&format!("{SCHEME}://remote"));
+        CURRENT.take();
+        result.map_err(|failure| session.state().failure.take().unwrap_or_else(|| failure.explain(&remote.address)))
+    };
+    // A thread of its own lets HTTP block on its runtime even when the caller is inside another.
+    std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// What ended an exchange, when the connection itself did not.
+pub(crate) enum Failure {
+    Library(git2::Error),
+    Known(Error),
+}
+
+impl Failure {
+    fn explain(self, address: &Address) -> Error {
+        match self {
+            Self::Known(error) => error,
+            Self::Library(error) if error.class() == git2::ErrorClass::Net => {
+                Error::Unreachable(format!("cannot fetch {address}: {}", excerpt(error.message().as_bytes())))
+            }
+            Self::Library(error) => error.into(),
+        }
+    }
+}
+
+impl From<git2::Error> for Failure {
+    fn from(error: git2::Error) -> Self {
+        Self::Library(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Known(error)
+    }
+}
+
+fn register() -> Result<(), Error> {
+    static REGISTERED: OnceLock<Result<(), Error>> = OnceLock::new();
+    let factory = |remote: &git2::Remote<'_>| {
+        let session =
+            CURRENT.with_borrow(Clone::clone).ok_or_else(|| git2::Error::from_str("no fetch is under way"))?;
+        let stateless = session.state().connection.is_stateless();
+        Transport::smart(remote, stateless, session)
+    };
+    // SAFETY: registering must not race with the creation of a transport. Every transport is created under
+    // `connect`, which waits here first.
+    #[allow(unsafe_code)]
+    REGISTERED.get_or_init(|| unsafe { git2::transport::register(SCHEME, factory) }.map_err(Error::from)).clone()
+}
+
+#[derive(Clone)]
+struct Session(Arc<Mutex<State>>);
+
+struct State {
+    connection: Box<dyn Connection>,
+    address: Address,
+    policy: Policy,
+    deadline: Instant,
+    received: u64,
+    /// Kept here because libgit2 reduces every failure of a stream to text.
+    failure: Option<Error>,
+}
+
+impl Session {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn attempt<T>(&self, step: impl FnOnce(&mut State) -> Result<T, Error>) -> io::Result<T> {
+        let mut state = self.state();
+        if state.failure.is_none() {
+            match state.check_budget().and_then(|()| step(&mut state)) {
+                Ok(done) => return Ok(done),
+                Err(error) => state.failure = Some(error),
+            }
+        }
+        Err(io::Error::other("the connection failed"))
+    }
+}
+
+impl State {
+    fn check_budget(&self) -> Result<(), Error> {
+        let Self { address, policy, .. } = self;
+        if self.received > policy.max_fetch_bytes {
+            return Err(too_large(address, policy));
+        }
+        if Instant::now() > self.deadline {
+            return Err(Error::TimedOut(format!("fetching {address} took more than {:?}", policy.fetch_timeout)));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn too_large(address: &Address, policy: &Policy) -> Error {
+    Error::TooLarge(format!("{address} is over the limit of {} MiB for one fetch", policy.max_fetch_bytes >> 20))
+}
+
+fn silent(address: &Address, policy: &Policy) -> Error {
+    Error::TimedOut(format!("{address} did not answer within {:?}", policy.idle_timeout))
+}
+
+impl SmartSubtransport for Session {
+    fn action(&self, _url: &str, _service: Service) -> Result<Box<dyn SmartSubtransportStream>, git2::Error> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn close(&self) -> Result<(), git2::Error> {
+        Ok(())
+    }
+}
+
+impl Read for Session {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.attempt(|state| {
+            let count = state.connection.receive(buffer)?;
+            state.received += count as u64;
+            Ok(count)
+        })
+    }
+}
+
+impl Write for Session {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|state| state.connection.send(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! The files of a commit, read from the cache.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use git2::{ObjectType, Oid, Repository, TreeEntry};
+use meitner_specs::{BlobId, Entry, EntryKind, Tree, TreeError};
+
+use crate::remote::Remote;
+use crate::{Error, Reference, gitmodules};
+
+/// A few small tree objects can describe billions of paths, so the walk counts what it visits.
+const MAX_ENTRIES: usize = 500_000;
+const MAX_PATH_BYTES: usize = 4096;
+const MAX_TOTAL_PATH_BYTES: usize = 64 << 20;
+const MAX_GITMODULES_BYTES: u64 = 1 << 20;
+
+const LINK_MODE: i32 = 0o120_000;
+const EXECUTABLE_MODE: i32 = 0o100_755;
+
+pub struct GitTree {
+    remote: Remote,
+    commit: Oid,
+    entries: Vec<Entry>,
+    repository: Mutex<Repository>,
+}
+
+impl GitTree {
+    pub(crate) fn open(remote: Remote, reference: &Reference) -> Result<Self, Error> {
+        remote.read(reference, |repository, selected| {
+            let entries = list(repository, selected.commit)?;
+            Ok(Self {
+                remote: remote.clone(),
+                commit: selected.commit,
+                entries,
+                repository: remote.store().open()?.into(),
+            })
+        })
+    }
+
+    pub(crate) fn commit(&self) -> Oid {
+        self.commit
+    }
+
+    fn content(&self, entry: &Entry) -> Result<Vec<u8>, Error> {
+        let id = Oid::from_bytes(&entry.id.0)?;
+        let content = |repository: &Repository| Ok(repository.odb()?.read(id)?.data().to_vec());
+        let mut repository = self.repository.lock().unwrap_or_else(PoisonError::into_inner);
+        content(&repository).or_else(|_: Error| {
+            let healed = self.remote.read(&Reference::Commit(self.commit.to_string()), |fresh, _| content(fresh))?;
+            *repository = self.remote.store().open()?;
+            Ok(healed)
+        })
+    }
+
+    fn submodule_url(&self, path: &str) -> Result<String, Error> {
+        let file = self.entries.iter().find(|it| it.path == ".gitmodules" && it.kind != EntryKind::Submodule);
+        let text = file.filter(|file| file.size <= MAX_GITMODULES_BYTES).map(|file| self.content(file)).transpose()?;
+        gitmodules::url(&String::from_utf8_lossy(&text.unwrap_or_default()), path)
+            .ok_or_else(|| Error::InvalidContent(format!(".gitmodules gives no URL for the submodule {path}")))
+    }
+}
+
+impl Tree for GitTree {
+    fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    fn read(&self, entry: &Entry) -> Result<Vec<u8>, TreeError> {
+        Ok(self.content(entry)?)
+    }
+
+    fn submodule(&self, entry: &Entry) -> Result<Arc<dyn Tree>, TreeError> {
+        let remote = self.remote.join(&self.submodule_url(&entry.path)?)?;
+        Ok(Arc::new(Self::open(remote, &Reference::Commit(entry.id.to_string()))?))
+    }
+}
+
+fn list(repository: &Repository, commit: Oid) -> Result<Vec<Entry>, Error> {
+    let objects = repository.odb()?;
+    let mut entries = Vec::new();
+    walk(repository, repository.find_commit(commit)?.tree_id(), |path, entry| {
+        let kind = match (entry.kind(), entry.filemode()) {
+            (Some(ObjectType::Tree), _) => return Ok(()),
+            (Some(ObjectType::Commit), _) => EntryKind::Submodule,
+            (_, LINK_MODE) => EntryKind::Symlink,
+            (_, EXECUTABLE_MODE) => EntryKind::Executable,
+            _ => EntryKind::File,
+        };
+        let size = if kind == EntryKind::Submodule { 0 } else { objects.read_header(entry.id())?.0 as u64 };
+        let id =
+            entry.id().as_bytes().try_into().map_err(|_| Error::InvalidContent("only SHA-1 is supported".into()))?;
+        entries.push(Entry { path: path.to_owned(), kind, id: BlobId(id), size });
+        Ok(())
+    })?;
+    entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    match entries.windows(2).find(|pair| pair[0].path == pair[1].path) {
+        Some(pair) => Err(Error::InvalidContent(format!("the commit has the path {:?} twice", pair[0].path))),
+        None => Ok(entries),
+    }
+}
+
+/// Visits everything below `root`, a directory before what it holds.
+pub(crate) fn walk(
+    repository: &Repository,
+    root: Oid,
+    mut visit: impl FnMut(&str, &TreeEntry<'_>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (mut count, mut bytes) = (0, 0);
+    let mut directories = vec![(String::new(), root)];
+    while let Some((prefix, id)) = directories.pop() {
+        for entry in &repository.find_tree(id)? {
+            let name = String::from_utf8_lossy(entry.name_bytes());
+            let path = format!("{prefix}{name}");
+            (count, bytes) = (count + 1, bytes + path.len());
+            if count > MAX_ENTRIES || bytes > MAX_TOTAL_PATH_BYTES || path.len() > MAX_PATH_BYTES {
+                return Err(Error::TooLarge(format!(
+                    "a commit may have {MAX_ENTRIES} paths, of {MAX_PATH_BYTES} bytes each and {} MiB in all",
+                    MAX_TOTAL_PATH_BYTES >> 20
+                )));
+            }
+            if matches!(&*name, "" | "." | "..") || name.eq_ignore_ascii_case(".git") || name.contains('/') {
+                return Err(Error::InvalidContent(format!("the commit has the path {path:?}, which Git forbids")));
+            }
+            visit(&path, &entry)?;
+            if entry.kind() == Some(ObjectType::Tree) {
+                directories.push((path + "/", entry.id()));
+            }
+        }
+    }
+    Ok(())
+}
