@@ -10,9 +10,11 @@
 mod catalog;
 mod index;
 mod release;
+mod routes;
 mod watch;
 
 pub use catalog::{Catalog, Key, ServedFunction, ServedTrigger};
 pub use meitner_crds::stored::load_bundle;
 pub use release::LoadedRelease;
+pub use routes::{NotAdmitted, ServedRoute};
 pub use watch::watch;

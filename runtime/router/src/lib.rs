@@ -1,1 +1,130 @@
-//! The router: matches requests and proxies them to function instances.
+//! The router: matches a request, takes a slot on an instance, and proxies.
+//!
+//! ```text
+//! server ─► handler ─► table (pointer swap) ─► slots ─► proxy ─► upstream
+//!                        ▲ Catalog               ▲ leases ◄─► link ◄─► executor
+//! ```
+//!
+//! A request that finds a free slot touches nothing outside this process but its function.
+
+mod body;
+mod cors;
+mod error;
+mod guard;
+mod handler;
+mod headers;
+mod jwt;
+mod leases;
+mod link;
+mod matcher;
+mod metrics;
+mod proxy;
+mod server;
+mod slots;
+mod stall;
+mod table;
+mod upstream;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use meitner_catalog::Catalog;
+use meitner_wire::auth::Keyring;
+use meitner_wire::link::{Channel, ToExecutor, ToRouter};
+use prometheus_client::registry::Registry;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::task::TaskTracker;
+
+pub use crate::jwt::Login;
+use crate::leases::Leases;
+use crate::metrics::Metrics;
+pub use crate::server::Port;
+use crate::table::Table;
+
+pub struct Settings {
+    /// How the executor knows this router: its pod's name.
+    pub name: String,
+    /// Checks calls on the internal port. Without it they are all refused.
+    pub keyring: Option<Keyring>,
+    /// With it, public routes need a token.
+    pub login: Option<Login>,
+    /// Match the path as it was sent, not decoded.
+    pub encoded_paths: bool,
+    /// Show clients why a function does not load, which can quote its code.
+    pub detailed_errors: bool,
+    /// How many requests may wait for one function. Ten times as many may wait in all.
+    pub queue_depth: usize,
+    /// How long a client may stay silent, or leave an answer unread.
+    pub client_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: "router".into(),
+            keyring: None,
+            login: None,
+            encoded_paths: false,
+            detailed_errors: false,
+            queue_depth: 1000,
+            // Above the 60 s for which common proxies keep an idle connection, so that they close it and not we.
+            client_timeout: Duration::from_secs(75),
+        }
+    }
+}
+
+pub struct Router {
+    settings: Settings,
+    table: ArcSwap<Table>,
+    leases: Leases,
+    metrics: Metrics,
+    /// Bytes of signed bodies, which must be held whole before they can be trusted.
+    signed_bytes: Semaphore,
+    draining: AtomicBool,
+    connections: TaskTracker,
+}
+
+impl Router {
+    /// Serves each snapshot of `catalog` as it comes.
+    pub fn start(settings: Settings, mut catalog: watch::Receiver<Arc<Catalog>>, registry: &mut Registry) -> Arc<Self> {
+        let router = Arc::new(Self {
+            leases: Leases::new(settings.queue_depth),
+            table: ArcSwap::default(),
+            metrics: Metrics::new(registry),
+            signed_bytes: Semaphore::new(2 * handler::MAX_SIGNED_BYTES),
+            draining: AtomicBool::new(false),
+            connections: TaskTracker::new(),
+            settings,
+        });
+        router.switch_to(&catalog.borrow_and_update());
+        let this = router.clone();
+        tokio::spawn(async move {
+            let mut second = tokio::time::interval(Duration::from_secs(1));
+            loop {
+                tokio::select! {
+                    Ok(()) = catalog.changed() => this.switch_to(&catalog.borrow_and_update().clone()),
+                    _ = second.tick() => this.leases.each_second(),
+                }
+            }
+        });
+        router
+    }
+
+    /// Talks to an executor until the channel closes.
+    pub async fn converse(&self, channel: Channel<ToExecutor, ToRouter>) {
+        self.leases.converse(&self.settings.name, channel).await;
+    }
+
+    fn switch_to(&self, catalog: &Catalog) {
+        let table = Table::new(catalog, &self.table.load(), &self.leases, &self.metrics);
+        self.table.store(Arc::new(table));
+        // After the swap, so that a request which is turned away from an old target finds the new table.
+        self.leases.keep_only(catalog);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

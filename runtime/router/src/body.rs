@@ -1,0 +1,113 @@
+//! Bodies on their way through: whole ones, and streams that pass piece by piece.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use tokio::time::{Instant, timeout};
+
+use crate::error::Error;
+use crate::stall::Stall;
+use crate::upstream::Exchange;
+
+pub(crate) enum Body {
+    Whole(Bytes),
+    Stream(Box<Stream>),
+}
+
+pub(crate) struct Stream {
+    source: Incoming,
+    silence: Stall,
+    end: Option<Instant>,
+    /// An answer keeps its slot until its last byte.
+    exchange: Option<Exchange>,
+}
+
+impl Body {
+    pub fn whole(bytes: impl Into<Bytes>) -> Self {
+        Self::Whole(bytes.into())
+    }
+
+    pub fn empty() -> Self {
+        Self::Whole(Bytes::new())
+    }
+
+    pub fn stream(source: Incoming, silence: Duration, longest: Option<Duration>, exchange: Option<Exchange>) -> Self {
+        let end = longest.map(|longest| Instant::now() + longest);
+        let mut stream = Stream { source, silence: Stall::new(silence), end, exchange };
+        if http_body::Body::is_end_stream(&stream.source) {
+            stream.finish();
+        }
+        Self::Stream(Box::new(stream))
+    }
+
+    pub async fn read(source: Incoming, limit: usize, patience: Duration) -> Result<Bytes, Error> {
+        match timeout(patience, Limited::new(source, limit).collect()).await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Error::TooLarge(limit)),
+            Ok(Err(_)) => Err(Error::BadRequest("the body was cut short")),
+            Err(_) => Err(Error::SlowClient),
+        }
+    }
+
+    /// A copy to send again. A stream cannot be.
+    pub fn copy(&self) -> Option<Bytes> {
+        match self {
+            Self::Whole(bytes) => Some(bytes.clone()),
+            Self::Stream(_) => None,
+        }
+    }
+}
+
+impl Stream {
+    fn finish(&mut self) {
+        if let Some(exchange) = self.exchange.take() {
+            exchange.finish();
+        }
+    }
+
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        if self.end.is_some_and(|end| end <= Instant::now()) {
+            return Poll::Ready(Some(Err(io::ErrorKind::TimedOut.into())));
+        }
+        let next = http_body::Body::poll_frame(Pin::new(&mut self.source), context);
+        let next = next.map(|frame| frame.transpose().map_err(io::Error::other));
+        let frame = ready!(self.silence.watch_until(next, self.end, context))?;
+        // The server does not ask again once it knows that nothing is left.
+        if frame.is_none() || http_body::Body::is_end_stream(&self.source) {
+            self.finish();
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Stream(stream) => stream.poll_frame(context),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Stream(stream) => stream.source.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Stream(stream) => stream.source.size_hint(),
+        }
+    }
+}

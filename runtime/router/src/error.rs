@@ -1,0 +1,101 @@
+//! Every way in which the router itself fails a request, and the status that each one gets.
+
+use std::time::Duration;
+
+use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, Response, StatusCode};
+use meitner_wire::link::Refusal;
+use serde_json::json;
+
+use crate::body::Body;
+use crate::headers;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("no route matches")]
+    NoRoute,
+    #[error("the route does not take this method")]
+    Method(Vec<Method>),
+    #[error("this path is reserved for loading functions")]
+    Reserved,
+    #[error("{0}")]
+    BadRequest(&'static str),
+    #[error("{0}")]
+    Unauthorized(&'static str),
+    #[error("this origin is not allowed")]
+    Origin,
+    #[error("the body is over {0} bytes")]
+    TooLarge(usize),
+    #[error("the body did not arrive in time")]
+    SlowClient,
+    #[error("too many requests are waiting")]
+    QueueFull,
+    #[error("no instance came free in {} s", .0.as_secs())]
+    NoSlot(Duration),
+    #[error("{1}")]
+    Refused(Refusal, String),
+    /// The table changed while the request waited. It is matched again, so no client sees this.
+    #[error("the function was replaced")]
+    Rerouted,
+    #[error("the function gave no answer: {0}")]
+    Function(String),
+    #[error("the function did not answer in {} s", .0.as_secs())]
+    Timeout(Duration),
+}
+
+impl Error {
+    /// The status, the component at fault, and a reason for programs.
+    fn kind(&self) -> (StatusCode, &'static str, &'static str) {
+        use StatusCode as Status;
+        match self {
+            Self::NoRoute | Self::Reserved => (Status::NOT_FOUND, "router", "not_found"),
+            Self::Method(_) => (Status::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
+            Self::BadRequest(_) => (Status::BAD_REQUEST, "router", "bad_request"),
+            Self::Unauthorized(_) => (Status::UNAUTHORIZED, "router", "unauthorized"),
+            Self::Origin => (Status::FORBIDDEN, "router", "origin_not_allowed"),
+            Self::TooLarge(_) => (Status::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
+            Self::SlowClient => (Status::REQUEST_TIMEOUT, "router", "request_timeout"),
+            Self::QueueFull => (Status::TOO_MANY_REQUESTS, "router", "capacity_exceeded"),
+            Self::NoSlot(_) | Self::Rerouted => (Status::SERVICE_UNAVAILABLE, "executor", "capacity_exceeded"),
+            Self::Refused(Refusal::Broken, _) => (Status::BAD_GATEWAY, "executor", "specialization_failed"),
+            Self::Refused(Refusal::Unavailable, _) => (Status::SERVICE_UNAVAILABLE, "executor", "executor_unavailable"),
+            Self::Refused(Refusal::TimedOut, _) => (Status::GATEWAY_TIMEOUT, "executor", "specialization_failed"),
+            Self::Function(_) => (Status::BAD_GATEWAY, "function", "function_error"),
+            Self::Timeout(_) => (Status::GATEWAY_TIMEOUT, "timeout", "function_timeout"),
+        }
+    }
+
+    /// A runtime's own words can quote code or secrets, so the public sees them only where `detailed` is set.
+    pub fn response(&self, request_id: &HeaderValue, detailed: bool) -> Response<Body> {
+        let (status, component, reason) = self.kind();
+        let message = match self {
+            Self::Refused(Refusal::Broken | Refusal::TimedOut, _) if !detailed => {
+                "the function did not start; its status says why".to_owned()
+            }
+            other => other.to_string(),
+        };
+        let id = request_id.to_str().unwrap_or_default();
+        let mut response = json_response(
+            status,
+            &json!({"component": component, "reason": reason, "message": message, "requestId": id}),
+        );
+        let headers = response.headers_mut();
+        headers.insert(headers::COMPONENT, HeaderValue::from_static(component));
+        match (self, status) {
+            (Self::Method(allowed), _) => headers.insert(ALLOW, headers::list(allowed.iter().map(Method::as_str))),
+            (Self::Unauthorized(_), _) => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            (_, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) => {
+                headers.insert(RETRY_AFTER, 1.into())
+            }
+            _ => None,
+        };
+        response
+    }
+}
+
+pub(crate) fn json_response(status: StatusCode, value: &serde_json::Value) -> Response<Body> {
+    let mut response = Response::new(Body::whole(format!("{value}\n")));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

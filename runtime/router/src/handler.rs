@@ -1,0 +1,235 @@
+//! One request, from its head to its answer.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use http::header::{CONNECTION, HOST};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
+use http_body::Body as _;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use meitner_crds::route::RoutePath;
+use meitner_wire::auth::{Caller, Service, Signature};
+use meitner_wire::digest::sha256;
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use crate::body::Body;
+use crate::error::{Error, json_response};
+use crate::proxy::{self, Outcome};
+use crate::server::{Peer, Port};
+use crate::table::{Destination, Route};
+use crate::{Router, cors, guard, headers};
+
+pub(crate) const MAX_SIGNED_BYTES: usize = 64 << 20;
+/// A body up to this size is read before it takes a slot, and can be sent again.
+const SMALL_BODY_BYTES: u64 = 16 << 10;
+const MAX_LOGIN_BYTES: usize = 4096;
+const MAX_UNREACHABLE: u32 = 10;
+
+/// A request, and what is known of it so far.
+struct Call<'a> {
+    head: Parts,
+    peer: &'a Peer,
+    id: HeaderValue,
+    route: Option<Arc<Route>>,
+    destination: Option<Destination>,
+}
+
+impl Router {
+    pub(crate) async fn handle(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
+        let (head, body) = request.into_parts();
+        let started = Instant::now();
+        let _in_flight = self.metrics.in_flight();
+        let mut call = Call { id: headers::request_id(&head.headers), head, peer, route: None, destination: None };
+        let answer = match peer.port {
+            Port::Public => self.public(&mut call, body).await,
+            Port::Internal => Box::pin(self.internal(&mut call, body)).await,
+        };
+        let detailed = self.settings.detailed_errors || peer.port == Port::Internal;
+        let mut response = answer.unwrap_or_else(|error| error.response(&call.id, detailed));
+        self.metrics.answered(response.status());
+        let backend = call.destination.as_ref().map(|destination| &destination.backend);
+        headers::finish_response(response.headers_mut(), call.id, backend.map_or(&[], |it| &it.response_headers));
+        if let Some(cors) = call.route.as_ref().and_then(|route| route.cors.as_ref()) {
+            cors.decorate(&call.head.headers, response.headers_mut());
+        }
+        if let Some(Destination { backend, calls }) = &call.destination {
+            calls.record(&call.head.method, response.status(), started.elapsed());
+            backend.tally.iter().for_each(|tally| tally.count(response.status()));
+        }
+        *response.version_mut() = Version::HTTP_11;
+        if self.draining.load(Relaxed) && call.head.version < Version::HTTP_2 && !response.status().is_informational() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    async fn public(&self, call: &mut Call<'_>, body: Incoming) -> Result<Response<Body>, Error> {
+        let login = self.settings.login.as_ref();
+        match (call.head.uri.path(), login) {
+            ("/router-healthz", _) => return Ok(Response::new(Body::empty())),
+            ("/readyz", _) if self.draining.load(Relaxed) => {
+                return Ok(json_response(StatusCode::SERVICE_UNAVAILABLE, &json!({"reason": "draining"})));
+            }
+            ("/readyz", _) => return Ok(Response::new(Body::empty())),
+            ("/auth/login", Some(login)) if call.head.method == Method::POST => {
+                let body = Body::read(body, MAX_LOGIN_BYTES, self.settings.client_timeout).await?;
+                let token = login.issue(&body, SystemTime::now())?;
+                return Ok(json_response(StatusCode::CREATED, &json!({"accesstoken": token, "tokentype": "Bearer"})));
+            }
+            _ => {}
+        }
+        // A browser sends no token with a preflight.
+        if let Some(asked) = cors::asked_method(&call.head)
+            && let Ok(route) = self.find_route(call, Some(&asked))
+            && let Some(cors) = &route.cors
+        {
+            return cors.preflight(&call.head.headers);
+        }
+        if let Some(login) = login {
+            login.verify(&call.head.headers, SystemTime::now())?;
+        }
+        match call.head.uri.path() {
+            "/" if call.head.method == Method::GET => return Ok(Response::new(Body::empty())),
+            "/_version" => {
+                return Ok(json_response(StatusCode::OK, &json!({"Build": {"Version": env!("CARGO_PKG_VERSION")}})));
+            }
+            _ => {}
+        }
+        self.aim(call)?;
+        let patience = self.settings.client_timeout;
+        let body = match body.size_hint().exact() {
+            Some(0) => Body::empty(),
+            Some(..=SMALL_BODY_BYTES) => Body::whole(Box::pin(Body::read(body, usize::MAX, patience)).await?),
+            _ => Body::stream(body, patience, None, None),
+        };
+        self.forward(call, body).await
+    }
+
+    async fn internal(&self, call: &mut Call<'_>, body: Incoming) -> Result<Response<Body>, Error> {
+        let refused = || Error::Unauthorized("the request is not signed with the internal key");
+        let keyring = self.settings.keyring.as_ref().ok_or_else(refused)?;
+        let signature = Signature::from_headers(&call.head.headers, SystemTime::now()).map_err(|_| refused())?;
+        let size = body.size_hint().exact().unwrap_or(MAX_SIGNED_BYTES as u64);
+        if size > MAX_SIGNED_BYTES as u64 {
+            return Err(Error::TooLarge(MAX_SIGNED_BYTES));
+        }
+        let _room = self.signed_bytes.try_acquire_many(size as u32).map_err(|_| Error::QueueFull)?;
+        let body = Body::read(body, MAX_SIGNED_BYTES, self.settings.client_timeout).await?;
+        let target = call.head.uri.path_and_query().map_or("/", |target| target.as_str());
+        let caller = signature.verify(keyring, Service::RouterInternal, &call.head.method, target, &sha256(&body));
+        if !matches!(caller, Ok(Caller::Platform)) {
+            return Err(refused());
+        }
+        self.aim(call)?;
+        self.forward(call, Body::whole(body)).await
+    }
+
+    /// Takes a slot and sends the request. Whenever it has not been sent, it follows the newest table.
+    async fn forward(&self, call: &mut Call<'_>, mut body: Body) -> Result<Response<Body>, Error> {
+        let upgrade = call.head.extensions.remove::<OnUpgrade>().filter(|_| headers::is_websocket(&call.head.headers));
+        let mut unreachable = 0;
+        loop {
+            let backend = call.destination.as_ref().ok_or(Error::NoRoute)?.backend.clone();
+            let uri = self.upstream_uri(call)?;
+            if backend.is_specialized && guard::is_reserved(uri.path()) {
+                return Err(Error::Reserved);
+            }
+            let limits = backend.limits;
+            let slot = match timeout(limits.wait, backend.slots.take()).await {
+                Ok(Err(Error::Rerouted)) => {
+                    self.aim(call)?;
+                    continue;
+                }
+                taken => taken.map_err(|_| Error::NoSlot(limits.wait))??,
+            };
+            let head = || {
+                let mut request = Request::new(());
+                *request.method_mut() = call.head.method.clone();
+                *request.uri_mut() = uri.clone();
+                *request.headers_mut() = headers::for_function(&call.head, call.peer, &call.id, upgrade.is_some());
+                request.headers_mut().extend(backend.request_headers.iter().cloned());
+                if let Some(route) = &call.route {
+                    request.headers_mut().extend(route.parameters(&self.path(call)));
+                }
+                request
+            };
+            match proxy::send(slot, head, body, limits.answer).await? {
+                Outcome::Answered(response, exchange) => {
+                    return proxy::relay(response, exchange, upgrade, limits, &self.connections);
+                }
+                Outcome::Unreachable(_, error) if unreachable == MAX_UNREACHABLE => {
+                    return Err(Error::Function(format!("cannot connect: {error}")));
+                }
+                Outcome::Unreachable(unsent, _) => (body, unreachable) = (unsent, unreachable + 1),
+            }
+        }
+    }
+
+    /// Decides which function the call goes to.
+    fn aim(&self, call: &mut Call<'_>) -> Result<(), Error> {
+        (call.route, call.destination) = (None, None);
+        if call.peer.port == Port::Internal {
+            call.destination = Some(self.find_function(call.head.uri.path())?.0);
+            return Ok(());
+        }
+        let route = self.find_route(call, None)?;
+        call.destination = route.pick().cloned();
+        call.route = Some(route);
+        Ok(())
+    }
+
+    fn find_route(&self, call: &Call<'_>, asked: Option<&Method>) -> Result<Arc<Route>, Error> {
+        let header = || call.head.headers.get(HOST)?.to_str().ok();
+        let host = call.head.uri.authority().map(|authority| authority.as_str()).or_else(header).unwrap_or_default();
+        self.table.load().find(host, &self.path(call), &call.head.method, asked).cloned()
+    }
+
+    /// `/fission-function/<namespace>/<name>`, or just the name in `default`; and what follows.
+    fn find_function<'p>(&self, path: &'p str) -> Result<(Destination, &'p str), Error> {
+        let split = |text: &'p str| {
+            Some(text.strip_prefix('/')?).map(|text| text.split_at(text.find('/').unwrap_or(text.len())))
+        };
+        let (first, rest) = path.strip_prefix("/fission-function").and_then(split).ok_or(Error::NoRoute)?;
+        let table = self.table.load();
+        let qualified = split(rest).and_then(|(name, rest)| Some((table.function(first, name)?.clone(), rest)));
+        qualified.or_else(|| Some((table.function("default", first)?.clone(), rest))).ok_or(Error::NoRoute)
+    }
+
+    fn path<'c>(&self, call: &'c Call<'_>) -> Cow<'c, str> {
+        let path = call.head.uri.path();
+        if self.settings.encoded_paths { path.into() } else { percent_decode_str(path).decode_utf8_lossy() }
+    }
+
+    /// What follows the route's path is passed on as the client spelled it.
+    fn upstream_uri(&self, call: &Call<'_>) -> Result<Uri, Error> {
+        let sent = call.head.uri.path();
+        let path = match call.route.as_deref() {
+            None => self.find_function(sent)?.1,
+            Some(Route { path: RoutePath::Exact(_), .. }) => "",
+            Some(Route { keep_prefix: true, .. }) => sent,
+            Some(Route { path: RoutePath::Prefix(prefix), .. }) if self.settings.encoded_paths => &sent[prefix.len()..],
+            Some(Route { path: RoutePath::Prefix(prefix), .. }) => after_decoded(sent, prefix.len()),
+        };
+        let slash = if path.starts_with('/') { "" } else { "/" };
+        let target = match call.head.uri.query() {
+            None if path.is_empty() => return Ok(Uri::from_static("/")),
+            None => format!("{slash}{path}"),
+            Some(query) => format!("{slash}{path}?{query}"),
+        };
+        Uri::builder().path_and_query(target).build().map_err(|_| Error::BadRequest("the path is not valid"))
+    }
+}
+
+/// What is left of `path` once `count` decoded bytes are gone.
+fn after_decoded(path: &str, count: usize) -> &str {
+    let bytes = path.as_bytes();
+    let is_escape = |at: usize| matches!(bytes.get(at..at + 3), Some([b'%', a, b]) if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+    let end = (0..count).fold(0, |at, _| at + if is_escape(at) { 3 } else { 1 });
+    path.get(end..).unwrap_or_default()
+}

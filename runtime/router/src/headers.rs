@@ -1,0 +1,158 @@
+//! What the router adds to requests and answers, and what it keeps from passing.
+
+use bytes::Bytes;
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, HOST, TRANSFER_ENCODING, UPGRADE, VARY, X_CONTENT_TYPE_OPTIONS,
+};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use meitner_catalog::{LoadedRelease, ServedFunction};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
+use crate::server::{Peer, Port};
+
+pub(crate) const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
+const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const RELEASE: HeaderName = HeaderName::from_static("x-meitner-release");
+const COMMIT: HeaderName = HeaderName::from_static("x-meitner-commit");
+
+const MAX_ID_BYTES: usize = 128;
+/// Room for those that are added, so that the map is allocated once.
+const ADDED: usize = 12;
+
+/// Any text as a value. Control characters are percent-encoded, so that none can end the line.
+pub(crate) fn text(text: &str) -> HeaderValue {
+    HeaderValue::from_bytes(text.as_bytes()).unwrap_or_else(|_| {
+        HeaderValue::try_from(utf8_percent_encode(text, CONTROLS).to_string()).expect("only printable ASCII is left")
+    })
+}
+
+pub(crate) fn list<'a>(items: impl IntoIterator<Item = &'a str>) -> HeaderValue {
+    text(&Vec::from_iter(items).join(", "))
+}
+
+/// The client's own, or a new UUID.
+pub(crate) fn request_id(headers: &HeaderMap) -> HeaderValue {
+    let given = headers.get(REQUEST_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
+    given.cloned().unwrap_or_else(|| {
+        let mut random = rand::random::<u128>();
+        let digits = b"xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx".map(|place| {
+            random = random.rotate_right(if place >= b'x' { 4 } else { 0 });
+            match place {
+                b'x' => b"0123456789abcdef"[random as usize & 15],
+                b'y' => b"89ab"[random as usize & 3],
+                fixed => fixed,
+            }
+        });
+        HeaderValue::from_maybe_shared(Bytes::copy_from_slice(&digits)).expect("hex digits are valid")
+    })
+}
+
+pub(crate) fn of_function(served: &ServedFunction) -> Vec<(HeaderName, HeaderValue)> {
+    let (target, metadata) = (&served.target, &served.function.metadata);
+    // A function in a Release has neither a UID nor a version of its own.
+    let fields = [
+        ("x-fission-function-name", &target.name),
+        ("x-fission-function-namespace", &target.namespace),
+        ("x-fission-function-uid", metadata.uid.as_ref().unwrap_or(&target.revision)),
+        ("x-fission-function-resourceversion", metadata.resource_version.as_ref().unwrap_or(&target.revision)),
+    ];
+    fields.map(|(name, value)| (HeaderName::from_static(name), text(value))).into()
+}
+
+pub(crate) fn of_release(release: &LoadedRelease) -> Vec<(HeaderName, HeaderValue)> {
+    vec![(RELEASE, text(&release.id.name)), (COMMIT, text(release.commit()))]
+}
+
+pub(crate) fn is_websocket(headers: &HeaderMap) -> bool {
+    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+pub(crate) fn for_function(head: &Parts, peer: &Peer, id: &HeaderValue, is_upgrade: bool) -> HeaderMap {
+    let given = &head.headers;
+    let mut headers = HeaderMap::with_capacity(given.len() + ADDED);
+    for (name, value) in given {
+        if !is_hop_by_hop(name, given) && !is_ours(name.as_str(), peer.port) {
+            headers.append(name, value.clone());
+        }
+    }
+    if given.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    if is_upgrade {
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    }
+    if head.version == Version::HTTP_2 && given.contains_key(COOKIE) {
+        headers.insert(COOKIE, joined(given.get_all(COOKIE), b"; "));
+    }
+    let host = head.uri.authority().map(|host| text(host.as_str())).or_else(|| given.get(HOST).cloned());
+    if let Some(host) = host.filter(|_| !given.contains_key(FORWARDED) && !given.contains_key(FORWARDED_HOST)) {
+        headers.insert(FORWARDED, value([b"host=", host.as_bytes(), b";"].concat()));
+        headers.insert(FORWARDED_HOST, host);
+    }
+    let chain = given
+        .contains_key(FORWARDED_FOR)
+        .then(|| joined(given.get_all(FORWARDED_FOR).iter().chain([&peer.address]), b", "));
+    headers.insert(FORWARDED_FOR, chain.unwrap_or_else(|| peer.address.clone()));
+    headers.insert(FULL_URL, text(head.uri.path_and_query().map_or("/", |target| target.as_str())));
+    headers.insert(REQUEST_ID, id.clone());
+    headers
+}
+
+pub(crate) fn finish_response(headers: &mut HeaderMap, id: HeaderValue, release: &[(HeaderName, HeaderValue)]) {
+    headers.remove(RELEASE);
+    headers.remove(COMMIT);
+    for (name, value) in release {
+        headers.insert(name, value.clone());
+    }
+    headers.insert(REQUEST_ID, id);
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.append(VARY, HeaderValue::from_static("Origin"));
+}
+
+pub(crate) fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    if headers.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    for name in headers.keys().filter(|name| is_hop_by_hop(name, headers)).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+fn is_hop_by_hop(name: &HeaderName, all: &HeaderMap) -> bool {
+    let name = name.as_str();
+    let mut listed = all.get_all(CONNECTION).iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "expect"
+    ) || listed.any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+}
+
+/// CGI and WSGI servers read any punctuation in a name as a dash. Signed callers may say which trigger they are.
+fn is_ours(name: &str, port: Port) -> bool {
+    let mut words = name.split(|character: char| !character.is_ascii_alphanumeric());
+    match (words.next(), words.next()) {
+        (Some("x"), Some("meitner")) => true,
+        (Some("x"), Some("fission")) => port == Port::Public || matches!(words.next(), Some("auth" | "function")),
+        _ => false,
+    }
+}
+
+fn joined<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, separator: &[u8]) -> HeaderValue {
+    value(values.into_iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(separator))
+}
+
+fn value(made_of_values: Vec<u8>) -> HeaderValue {
+    HeaderValue::try_from(made_of_values).expect("the parts were valid")
+}

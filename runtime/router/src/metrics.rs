@@ -1,0 +1,138 @@
+//! Fission's router metrics. A function's series go when its route does.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use meitner_wire::link::Target;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::lock;
+
+type Labels = [(&'static str, String); 5];
+/// A namespace, a function and a route's pattern.
+type Subject = [String; 3];
+
+pub(crate) struct Metrics {
+    families: Families,
+    requests: Family<[(&'static str, u16); 1], Counter>,
+    in_flight: Gauge,
+    /// Lets a new table go on counting where the last one was.
+    known: Mutex<HashMap<Subject, Weak<Calls>>>,
+}
+
+#[derive(Clone)]
+struct Families {
+    calls: Family<Labels, Counter>,
+    errors: Family<Labels, Counter>,
+    seconds: Family<Labels, Histogram>,
+}
+
+/// The series of one function behind one route.
+pub(crate) struct Calls {
+    subject: Subject,
+    families: Families,
+    series: Mutex<Vec<Series>>,
+}
+
+struct Series {
+    key: (&'static str, StatusCode),
+    calls: Counter,
+    errors: Option<Counter>,
+    seconds: Histogram,
+}
+
+pub(crate) struct InFlight<'a>(&'a Gauge);
+
+impl Metrics {
+    pub fn new(registry: &mut Registry) -> Self {
+        let seconds = Family::<_, _>::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.5, 13)));
+        let families = Families { calls: Family::default(), errors: Family::default(), seconds };
+        let (requests, in_flight) = (Family::default(), Gauge::default());
+        registry.register("fission_function_calls", "Calls of a function", families.calls.clone());
+        registry.register("fission_function_errors", "Calls with a status of 400 or above", families.errors.clone());
+        registry.register("fission_function_overhead_seconds", "Time to an answer's head", families.seconds.clone());
+        registry.register("http_requests", "Requests answered", requests.clone());
+        registry.register("http_requests_in_flight", "Requests that await an answer's head", in_flight.clone());
+        Self { families, requests, in_flight, known: Mutex::default() }
+    }
+
+    pub fn calls(&self, target: &Target, pattern: &str) -> Arc<Calls> {
+        // The encoder writes a label's value as it is.
+        let pattern = pattern.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let subject = [target.namespace.clone(), target.name.clone(), pattern];
+        let mut known = lock(&self.known);
+        if known.len() == known.capacity() {
+            known.retain(|_, calls| calls.strong_count() > 0);
+        }
+        known.get(&subject).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let calls =
+                Arc::new(Calls { subject: subject.clone(), families: self.families.clone(), series: Mutex::default() });
+            known.insert(subject, Arc::downgrade(&calls));
+            calls
+        })
+    }
+
+    pub fn in_flight(&self) -> InFlight<'_> {
+        self.in_flight.inc();
+        InFlight(&self.in_flight)
+    }
+
+    pub fn answered(&self, status: StatusCode) {
+        self.requests.get_or_create(&[("code", status.as_u16())]).inc();
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+impl Calls {
+    pub fn record(&self, method: &Method, status: StatusCode, elapsed: Duration) {
+        let known = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
+        let key = (known.into_iter().find(|known| method == known).unwrap_or("other"), status);
+        let mut all = lock(&self.series);
+        let at = all.iter().position(|series| series.key == key).unwrap_or_else(|| {
+            let labels = self.labels(key);
+            all.push(Series {
+                key,
+                calls: self.families.calls.get_or_create_owned(&labels),
+                errors: (status.as_u16() >= 400).then(|| self.families.errors.get_or_create_owned(&labels)),
+                seconds: self.families.seconds.get_or_create_owned(&labels),
+            });
+            all.len() - 1
+        });
+        all[at].calls.inc();
+        all[at].errors.as_ref().map(Counter::inc);
+        all[at].seconds.observe(elapsed.as_secs_f64());
+    }
+
+    fn labels(&self, (method, status): (&str, StatusCode)) -> Labels {
+        let [namespace, name, path] = self.subject.clone();
+        let code = status.as_str().to_owned();
+        [
+            ("function_namespace", namespace),
+            ("function_name", name),
+            ("path", path),
+            ("method", method.into()),
+            ("code", code),
+        ]
+    }
+}
+
+impl Drop for Calls {
+    fn drop(&mut self) {
+        for labels in lock(&self.series).iter().map(|series| self.labels(series.key)) {
+            self.families.calls.remove(&labels);
+            self.families.errors.remove(&labels);
+            self.families.seconds.remove(&labels);
+        }
+    }
+}

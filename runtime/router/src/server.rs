@@ -1,0 +1,104 @@
+//! Accepts connections, and drains them at the end.
+
+use std::convert::Infallible;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use http::HeaderValue;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::stall::ClientStream;
+use crate::{Router, headers};
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_CONNECTIONS: usize = 50_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    /// HTTP triggers.
+    Public,
+    /// Any function by its name, for signed callers.
+    Internal,
+}
+
+pub(crate) struct Peer {
+    pub address: HeaderValue,
+    pub port: Port,
+}
+
+impl Router {
+    /// Accepts until `stop`. Connections then end after their present request; see [`Self::drained`].
+    pub async fn serve(self: &Arc<Self>, listener: TcpListener, port: Port, stop: CancellationToken) {
+        while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok(_) if self.connections.len() >= MAX_CONNECTIONS => {}
+                Ok((stream, address)) => {
+                    let peer = Peer { address: headers::text(&address.ip().to_canonical().to_string()), port };
+                    self.connections.spawn(self.clone().connection(stream, peer, stop.child_token()));
+                }
+                Err(error) => {
+                    warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    /// Fails the readiness probe, and asks each client to go elsewhere after its next answer.
+    pub fn begin_draining(&self) {
+        self.draining.store(true, Relaxed);
+    }
+
+    pub async fn drained(&self) {
+        self.connections.close();
+        self.connections.wait().await;
+    }
+
+    async fn connection(self: Arc<Self>, stream: TcpStream, peer: Peer, stop: CancellationToken) {
+        let patience = self.settings.client_timeout;
+        stream.set_nodelay(true).ok();
+        // A WebSocket has no timeout, so only this notices a client that has vanished.
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60))).ok();
+        let mut start = [0; 4];
+        let Some(Ok(Ok(1..))) = stop.run_until_cancelled(timeout(patience, stream.peek(&mut start))).await else {
+            return;
+        };
+        let stream = TokioIo::new(ClientStream::new(stream, patience));
+        let shared = Arc::new((self, peer));
+        let service = service_fn(move |request| {
+            let shared = shared.clone();
+            async move { Ok::<_, Infallible>(shared.0.handle(request, &shared.1).await) }
+        });
+        if &start == b"PRI " {
+            let mut server = http2::Builder::new(TokioExecutor::new());
+            server.timer(TokioTimer::new()).keep_alive_interval(patience).max_header_list_size(MAX_HEAD_BYTES as u32);
+            Box::pin(drive(server.serve_connection(stream, service), &stop, |it| it.graceful_shutdown())).await;
+        } else {
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
+            drive(server.serve_connection(stream, service).with_upgrades(), &stop, |it| it.graceful_shutdown()).await;
+        }
+    }
+}
+
+/// How a connection ends is the client's affair, so its error is not logged.
+async fn drive<C: Future>(connection: C, stop: &CancellationToken, wind_down: impl FnOnce(Pin<&mut C>)) {
+    let mut connection = pin!(connection);
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => {}
+        () = stop.cancelled() => {
+            wind_down(connection.as_mut());
+            connection.await;
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Connections to one instance.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Mutex;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::HeaderValue;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use crate::body::Body;
+use crate::slots::Slot;
+use crate::{headers, lock};
+
+/// Long enough to send a lost SYN twice.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
+/// Under the 5 s after which Node and Apache close an idle connection.
+const IDLE_LIMIT: Duration = Duration::from_secs(4);
+const MAX_IDLE: usize = 256;
+const MAX_BUFFER_BYTES: usize = 128 << 10;
+/// More than a round trip inside a cluster.
+const RESET_WAIT: Duration = Duration::from_millis(20);
+
+pub(crate) struct Instance {
+    pub address: SocketAddr,
+    pub host: HeaderValue,
+    /// The newest last.
+    idle: Mutex<Vec<(SendRequest<Body>, Instant)>>,
+    cause: SetOnce<String>,
+}
+
+/// A slot and the connection on which its request runs. Dropping it closes the connection.
+pub(crate) struct Exchange {
+    pub slot: Slot,
+    pub sender: SendRequest<Body>,
+}
+
+impl Exchange {
+    /// Keeps the connection for the request that takes the slot next.
+    pub fn finish(self) {
+        let mut idle = lock(&self.slot.instance.idle);
+        if idle.len() < MAX_IDLE && !self.sender.is_closed() {
+            idle.push((self.sender, Instant::now()));
+        }
+    }
+}
+
+impl Instance {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, host: headers::text(&address.to_string()), idle: Mutex::default(), cause: SetOnce::new() }
+    }
+
+    pub async fn idle_connection(&self) -> Option<SendRequest<Body>> {
+        loop {
+            let (mut sender, _) = lock(&self.idle).pop().filter(|(_, since)| since.elapsed() < IDLE_LIMIT)?;
+            // One that is still sending an upload, which the function answered early, is not worth the wait.
+            if sender.is_ready() || timeout(RESET_WAIT, sender.ready()).await.is_ok_and(|ready| ready.is_ok()) {
+                return Some(sender);
+            }
+        }
+    }
+
+    pub async fn connect(&self) -> io::Result<SendRequest<Body>> {
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await??;
+        stream.set_nodelay(true)?;
+        let stream = TokioIo::new(FunctionStream { stream, awaits_answer: false, reset: None });
+        let handshake = Builder::new().title_case_headers(true).max_buf_size(MAX_BUFFER_BYTES).handshake(stream);
+        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(sender)
+    }
+
+    pub fn close_stale_connections(&self) {
+        lock(&self.idle).retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
+    }
+
+    pub fn set_cause(&self, cause: &str) {
+        self.cause.set(cause.to_owned()).ok();
+    }
+
+    /// Resolves when the executor says that the instance is dead, and why.
+    pub async fn death(&self) -> &str {
+        self.cause.wait().await
+    }
+}
+
+/// Tells two ends of a connection apart that both begin with an end of file.
+///
+/// A function that closed the connection before our request arrived then resets it, which becomes `BrokenPipe`: the
+/// request did not run. One that read the request and died sends nothing more.
+struct FunctionStream {
+    stream: TcpStream,
+    awaits_answer: bool,
+    reset: Option<Pin<Box<Sleep>>>,
+}
+
+impl AsyncRead for FunctionStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        if self.reset.is_none() {
+            ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        }
+        if buffer.filled().len() == before && self.awaits_answer {
+            ready!(self.reset.get_or_insert_with(|| Box::pin(sleep(RESET_WAIT))).as_mut().poll(context));
+            self.stream.take_error()?.map_or(Ok(()), Err)?;
+        }
+        self.awaits_answer = false;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for FunctionStream {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.awaits_answer = true;
+        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
