@@ -112,7 +112,8 @@ impl Bundle {
     /// The function's name is left out, so that equal content is recognized under any name.
     pub fn revision(&self, function: &Function) -> String {
         let environment = self.environment(&function.spec.environment.name);
-        let configs: Vec<_> = config_map_names(function)
+        let configs: Vec<_> = config_map_names(function, environment)
+            .into_iter()
             .filter_map(|name| self.config_map(name))
             .map(|config| (&config.data, &config.binary_data))
             .collect();
@@ -151,13 +152,27 @@ impl Bundle {
     }
 }
 
-/// The ConfigMaps that a function reads, as files or as variables.
-pub fn config_map_names(function: &Function) -> impl Iterator<Item = &str> {
+/// The ConfigMaps that a function reads, as files, as variables or through its pod's spec.
+pub fn config_map_names<'a>(function: &'a Function, environment: Option<&'a Environment>) -> Vec<&'a str> {
+    fn walk<'a>(fields: &'a serde_json::Map<String, serde_json::Value>, names: &mut Vec<&'a str>) {
+        for (key, value) in fields {
+            if matches!(key.as_str(), "configMap" | "configMapRef" | "configMapKeyRef") {
+                names.extend(value["name"].as_str());
+            }
+            let inner = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            inner.iter().filter_map(serde_json::Value::as_object).for_each(|fields| walk(fields, names));
+        }
+    }
     let spec = &function.spec;
-    let files = spec.configmaps.iter().map(|reference| reference.name.as_str());
-    let keys = spec.env.iter().filter_map(|variable| variable.0.get("valueFrom")?.get("configMapKeyRef"));
-    let wholes = spec.env_from.iter().filter_map(|source| source.0.get("configMapRef"));
-    files.chain(keys.chain(wholes).filter_map(|reference| reference.get("name")?.as_str()))
+    let mut names: Vec<_> = spec.configmaps.iter().map(|reference| reference.name.as_str()).collect();
+    let runtime = environment.into_iter().flat_map(|it| [&it.spec.runtime.container, &it.spec.runtime.podspec]);
+    spec.env
+        .iter()
+        .chain(&spec.env_from)
+        .chain([&spec.podspec])
+        .chain(runtime)
+        .for_each(|part| walk(&part.0, &mut names));
+    names
 }
 
 fn sort<K: Resource>(objects: &mut [K]) {

@@ -22,6 +22,8 @@ pub const APPROVE: &str = "meitner.dev/approve";
 /// Annotation on a Repository: a new value fetches at once and tries a failed commit again.
 pub const SYNC: &str = "meitner.dev/sync";
 
+/// Annotation on a Repository: how a standby reconciler passes a webhook on to the leader.
+pub const WEBHOOK: &str = "meitner.dev/webhook";
 /// Annotation on a Package: a new value builds it again.
 pub const REBUILD: &str = "meitner.dev/rebuild";
 

@@ -35,6 +35,7 @@ pub const BUILDER_PORT: u16 = 8001;
 pub const RUNTIME_PORT: u16 = 8888;
 
 pub const BINARY: &str = "/usr/local/bin/meitner-fetcher";
+pub const DEFAULT_BUILD_COMMAND: &str = "/build";
 pub const CODE_DIR: &str = "/userfunc";
 pub const SECRETS_DIR: &str = "/secrets";
 pub const CONFIGS_DIR: &str = "/configs";

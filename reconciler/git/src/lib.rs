@@ -1,6 +1,6 @@
 //! Git for the reconciler and the CLI: fetching commits, reading their files, and checking signatures and webhooks.
 //!
-//! Every call blocks, for no longer than its [`Policy`] allows. Calls on different repositories share nothing, so a
+//! Every call blocks, for at most what its [`Policy`] allows. Calls on different repositories share nothing, so a
 //! slow one delays no other.
 
 mod address;

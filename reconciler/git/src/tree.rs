@@ -21,7 +21,7 @@ pub struct GitTree {
     remote: Remote,
     commit: Oid,
     entries: Vec<Entry>,
-    repository: Mutex<Repository>,
+    repository: Mutex<Option<Repository>>,
 }
 
 impl GitTree {
@@ -32,7 +32,7 @@ impl GitTree {
                 remote: remote.clone(),
                 commit: selected.commit,
                 entries,
-                repository: remote.store().open()?.into(),
+                repository: Some(remote.store().open()?).into(),
             })
         })
     }
@@ -43,11 +43,14 @@ impl GitTree {
 
     fn content(&self, entry: &Entry) -> Result<Vec<u8>, Error> {
         let id = Oid::from_bytes(&entry.id.0)?;
-        let content = |repository: &Repository| Ok(repository.odb()?.read(id)?.data().to_vec());
+        let content = |repository: &Repository| Ok::<_, Error>(repository.odb()?.read(id)?.data().to_vec());
         let mut repository = self.repository.lock().unwrap_or_else(PoisonError::into_inner);
-        content(&repository).or_else(|_: Error| {
+        let cached = repository.as_ref().and_then(|repository| content(repository).ok());
+        cached.map(Ok).unwrap_or_else(|| {
+            // While any handle has a pack open, libgit2 reads that one for a new pack of the same name.
+            *repository = None;
             let healed = self.remote.read(&Reference::Commit(self.commit.to_string()), |fresh, _| content(fresh))?;
-            *repository = self.remote.store().open()?;
+            *repository = Some(self.remote.store().open()?);
             Ok(healed)
         })
     }

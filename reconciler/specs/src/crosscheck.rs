@@ -42,7 +42,7 @@ fn functions(objects: &Objects<'_>, report: &mut Report) {
         if function.spec.executor() != ExecutorType::Container {
             expect(Kind::Environment, &function.spec.environment.name, "/spec/environment/name");
         }
-        config_map_names(function).for_each(|name| expect(Kind::ConfigMap, name, "/spec/configmaps"));
+        config_map_names(function, None).into_iter().for_each(|name| expect(Kind::ConfigMap, name, "/spec/configmaps"));
         for field in function.spec.ignored_fields() {
             let message = format!("{field} has no effect on this {} function", function.spec.executor());
             report.push(Problem::warning(message).at(document.at_key(&format!("/spec/{field}"))));

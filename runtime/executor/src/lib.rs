@@ -1,1 +1,18 @@
-//! The executor: starts function instances and leases them to routers.
+//! The executor: starts instances of functions, leases their slots to routers, and proves Releases before they go live.
+//!
+//! ```text
+//! Catalog ─┐                       ┌─► routers (leases)
+//! routers ─┼─► driver ─► Ledger ───┼─► Backend: pods in a cluster, or child processes
+//! Backend ─┘    I/O     decisions  └─► Census and Reports
+//! ```
+
+mod backend;
+pub mod cluster;
+mod driver;
+mod group;
+mod ledger;
+mod warmup;
+
+pub use crate::backend::{Backend, Failure, Instance, Notice, Notices, Planned, Sharing};
+pub use crate::driver::{Executor, Handle};
+pub use crate::ledger::{Census, FunctionCensus, Reports};

@@ -8,7 +8,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use meitner_wire::claim::{Archive, Location};
-use meitner_wire::fetcher::{Failure, shell_syntax};
+use meitner_wire::fetcher::{DEFAULT_BUILD_COMMAND, Failure, shell_syntax};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -39,7 +39,11 @@ impl Build<'_> {
     /// Sends the command's stdout and stderr to `log` as they come, and returns the deployment archive, a file in
     /// `dir`. The command and its children are killed when this is dropped.
     pub async fn run(&self, log: mpsc::Sender<Vec<u8>>) -> Result<PathBuf, Failure> {
-        let words = split_command(self.command)?;
+        let mut words = split_command(self.command)?;
+        // Fission's default is `/build`, and its own images have the script on the PATH instead.
+        if words[0] == DEFAULT_BUILD_COMMAND && !Path::new(words[0]).exists() {
+            words[0] = "build";
+        }
         // Fixed names keep the paths that compilers record the same from one build to the next.
         let name: String = self.name.replace('/', "-").chars().take(MAX_NAME_CHARS).collect();
         let source = self.dir.join(format!("{name}-source"));

@@ -270,16 +270,13 @@ spec:
                 format: int64
                 type: integer
               rollback:
-                description: The last rollback, and whether it still holds.
+                description: The rollback that decides what is live, while one does.
                 properties:
                   heldCommit:
                     description: >-
                       The commit that was fetched when the request was first seen. Any other one ends
                       a hold that is not pinned.
                     type: string
-                  holding:
-                    description: Whether the rollback still decides what is live.
-                    type: boolean
                   request:
                     description: "The value of the annotation `meitner.dev/rollback`: this as JSON, or just a Release's name."
                     properties:

@@ -10,13 +10,12 @@ use axum::http::Uri;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta};
 use kube::{Api, ResourceExt};
-use meitner_crds::Package;
+use meitner_crds::{Package, names};
 use meitner_storage_client::{ArchiveId, archive_id};
 use serde::de::DeserializeOwned;
 
 use super::Roots;
 
-const ARCHIVE_ANNOTATION: &str = "meitner.dev/archive";
 const PACKAGE_URLS: [&str; 3] = ["/spec/source/url", "/spec/deployment/url", "/status/logUrl"];
 /// A Package may hold two archives of 256 KiB inline.
 const PACKAGES_PER_PAGE: u32 = 20;
@@ -39,7 +38,7 @@ impl Roots for ClusterRoots {
         // Pods come second: an archive passes from a Package to a pod, never the other way.
         let pods = Api::<PartialObjectMeta<Pod>>::all(self.0.clone());
         let note_pod = |pod: PartialObjectMeta<Pod>| {
-            needed.extend(pod.annotations().get(ARCHIVE_ANNOTATION).and_then(|id| id.parse::<ArchiveId>().ok()));
+            needed.extend(pod.annotations().get(names::ARCHIVE).and_then(|id| id.parse::<ArchiveId>().ok()));
         };
         each(&pods, PODS_PER_PAGE, note_pod).await.map_err(|cause| format!("listing pods: {cause}"))?;
         Ok(needed)

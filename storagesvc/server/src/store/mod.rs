@@ -35,7 +35,7 @@ const PARTS_IN_FLIGHT: usize = 3;
 pub enum StoreError {
     #[error("the archive {0} is not in the store")]
     NotFound(ArchiveId),
-    #[error("the archive {0} is damaged: it no longer matches its SHA-256. Upload or build it again")]
+    #[error("the archive {0} is damaged: it does not match its SHA-256. Upload or build it again")]
     Damaged(ArchiveId),
     #[error("the store's disk is full: enlarge the volume (persistence.size), or let the pruner free it")]
     Full,

@@ -76,7 +76,7 @@ impl Store {
         self.objects.copy(&key(id), &quarantine_key(id)).await?;
         if self.delete_unless_renewed(&entry).await? {
             self.damaged.inc();
-            tracing::error!(%id, kept_as = %quarantine_key(id), "an archive no longer matches its SHA-256");
+            tracing::error!(%id, kept_as = %quarantine_key(id), "an archive does not match its SHA-256");
         }
         Ok(())
     }

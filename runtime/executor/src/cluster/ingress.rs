@@ -1,0 +1,155 @@
+//! The Ingresses and Gateway API routes that triggers ask for. They lead to the router, so they are in its namespace.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use meitner_catalog::{Catalog, Key};
+use meitner_crds::HTTPTriggerSpec;
+use meitner_wire::digest::sha256_of_json;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::kit::{FIELD_MANAGER, Kit};
+use super::labels;
+
+const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+const KINDS: [(&str, &str); 2] = [("networking.k8s.io", "Ingress"), ("gateway.networking.k8s.io", "HTTPRoute")];
+
+/// Never returns.
+pub async fn publish(kit: &Kit, mut catalog: watch::Receiver<Arc<Catalog>>, enabled: bool) {
+    let mut published = None;
+    loop {
+        let wanted = if enabled { wanted(&catalog.borrow_and_update().clone()) } else { BTreeMap::new() };
+        if published.as_ref() != Some(&wanted) && kit.term.is_current() {
+            let result = timeout(RESYNC_INTERVAL, sync(kit, &wanted))
+                .await
+                .map(|it| it.inspect_err(|error| tracing::warn!(%error, "cannot publish routes")));
+            published = matches!(result, Ok(Ok(()))).then_some(wanted);
+        }
+        let pause = if published.is_some() { RESYNC_INTERVAL } else { RETRY_INTERVAL };
+        if timeout(pause, catalog.changed()).await.is_err() {
+            published = None;
+        }
+    }
+}
+
+/// What a trigger's status should add to its route.
+pub fn remarks(spec: &HTTPTriggerSpec) -> String {
+    let annotations =
+        spec.ingressconfig.annotations.keys().chain(spec.route_config.iter().flat_map(|it| it.annotations.keys()));
+    let fields = [
+        ("invocationMode", &spec.invocation_mode),
+        ("functionref.alias", &spec.functionref.alias),
+        ("functionref.version", &spec.functionref.version),
+    ];
+    let unused = fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, _)| name);
+    let ignored: Vec<_> = unused.chain(annotations.map(String::as_str).filter(|key| is_unsafe(key))).collect();
+    if ignored.is_empty() { String::new() } else { format!("; not acted on: {}", ignored.join(", ")) }
+}
+
+/// These run code in the ingress controller, or read Secrets of the router's namespace.
+fn is_unsafe(annotation: &str) -> bool {
+    ["snippet", "secret", "lua"].iter().any(|word| annotation.to_lowercase().contains(word))
+}
+
+/// By kind and name.
+fn wanted(catalog: &Catalog) -> BTreeMap<(&'static str, String), Value> {
+    let mut all = BTreeMap::new();
+    for (key, served) in catalog.routes().into_iter().filter_map(|(key, verdict)| Some((key, verdict.ok()?))) {
+        let Some((kind, mut manifest)) = manifest(key, &served.trigger.trigger.spec) else { continue };
+        // The oldest trigger of a name keeps the plain name, as in Fission.
+        let name =
+            if all.contains_key(&(kind, key.1.clone())) { format!("{}.{}", key.1, key.0) } else { key.1.clone() };
+        manifest["metadata"]["name"] = json!(name);
+        manifest["metadata"]["annotations"][labels::TEMPLATE] = json!(sha256_of_json(&manifest));
+        all.entry((kind, name)).or_insert(manifest);
+    }
+    all
+}
+
+fn manifest((namespace, name): &Key, spec: &HTTPTriggerSpec) -> Option<(&'static str, Value)> {
+    let own_path = if spec.prefix.is_empty() { &spec.relativeurl } else { &spec.prefix };
+    let old = &spec.ingressconfig;
+    let (hosts, path, tls, annotations) = match &spec.route_config {
+        Some(config) => (
+            config.hostnames.clone(),
+            if config.path.is_empty() { own_path } else { &config.path },
+            &config.tls,
+            &config.annotations,
+        ),
+        None if !spec.createingress => return None,
+        None if !old.host.is_empty() && !old.path.is_empty() => {
+            (vec![old.host.clone()], &old.path, &old.tls, &old.annotations)
+        }
+        None => (vec![spec.host.split(':').next()?.to_owned()], own_path, &old.tls, &old.annotations),
+    };
+    let hosts: Vec<_> = hosts.into_iter().filter(|host| !host.is_empty() && host != "*").collect();
+    let annotations: BTreeMap<_, _> = annotations.iter().filter(|(key, _)| !is_unsafe(key)).collect();
+    let short_name = format!("{name:.63}");
+    let labels = json!({
+        labels::MANAGED_BY: "executor",
+        "triggerName": short_name.trim_end_matches(['.', '-']),
+        "triggerNamespace": namespace,
+        "functionName": spec.functionref.name,
+    });
+    let metadata = json!({"labels": labels, "annotations": annotations});
+    if let Some(gateway) =
+        spec.route_config.as_ref().filter(|it| it.provider == "gateway").and_then(|it| it.gateway.as_ref())
+    {
+        // A Gateway knows no variables, so it passes on all that begins as the route does.
+        let prefix = path.split_once('{').map_or(path.as_str(), |(start, _)| &start[..=start.rfind('/').unwrap_or(0)]);
+        let rule = json!({"matches": [{"path": {"type": "PathPrefix", "value": prefix}}], "backendRefs": [{"name": "router", "port": 80}]});
+        let spec = json!({"parentRefs": gateway.parent_refs, "hostnames": hosts, "rules": [rule]});
+        return Some(("HTTPRoute", json!({"metadata": metadata, "spec": spec})));
+    }
+    let backend = json!({"service": {"name": "router", "port": {"number": 80}}});
+    let http = json!({"paths": [{"path": path, "pathType": "ImplementationSpecific", "backend": backend}]});
+    let rules = if hosts.is_empty() {
+        vec![json!({"http": http})]
+    } else {
+        hosts.iter().map(|host| json!({"host": host, "http": http})).collect()
+    };
+    let tls = Vec::from_iter((!tls.is_empty()).then(|| json!({"hosts": hosts, "secretName": tls})));
+    Some(("Ingress", json!({"metadata": metadata, "spec": {"rules": rules, "tls": tls}})))
+}
+
+async fn sync(kit: &Kit, wanted: &BTreeMap<(&'static str, String), Value>) -> kube::Result<()> {
+    let mut outcome = Ok(());
+    for (group, kind) in KINDS {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
+        let api = Api::<DynamicObject>::default_namespaced_with(kit.client.clone(), &resource);
+        let mut ours: BTreeMap<_, _> =
+            wanted.iter().filter(|((of, _), _)| *of == kind).map(|((_, name), it)| (name.clone(), it)).collect();
+        let present = match api.list(&ListParams::default()).await {
+            // The Gateway API is not installed, and nothing asks for it.
+            Err(kube::Error::Api(status)) if status.code == 404 && ours.is_empty() => continue,
+            listing => listing?.items,
+        };
+        for object in present {
+            let name = object.name_any();
+            let digest = ours.get(&name).map(|manifest| &manifest["metadata"]["annotations"][labels::TEMPLATE]);
+            if !object.labels().contains_key(labels::MANAGED_BY)
+                || digest
+                    .is_some_and(|it| it.as_str() == object.annotations().get(labels::TEMPLATE).map(String::as_str))
+            {
+                // Someone else's is left alone, whatever its name.
+                ours.remove(&name);
+            } else if digest.is_none() {
+                outcome = outcome.and(meitner_cluster::delete(&api, &name, object.uid().as_deref(), None).await);
+            }
+        }
+        for (name, manifest) in ours {
+            let mut manifest = manifest.clone();
+            (manifest["apiVersion"], manifest["kind"]) = (json!(resource.api_version), json!(kind));
+            outcome = outcome.and(
+                api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(manifest)).await.map(drop),
+            );
+        }
+    }
+    outcome
+}

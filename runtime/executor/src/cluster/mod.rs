@@ -1,0 +1,200 @@
+//! Instances as pods: warm pools for poolmgr, and Deployments for newdeploy and container functions.
+
+mod deployments;
+mod ingress;
+mod kit;
+mod labels;
+mod link;
+mod plan;
+mod pools;
+mod status;
+mod template;
+mod values;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client};
+use meitner_catalog::{Catalog, ServedFunction};
+use meitner_cluster::podspec::Fetcher;
+use meitner_cluster::{Cache, Events, PodView, Term, Trouble};
+use meitner_wire::auth::Keyring;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use self::deployments::Deployments;
+use self::kit::{Kit, Namespaced, refused};
+pub use self::link::serve_link;
+use self::plan::{Plan, Planner};
+use self::pools::Pools;
+use crate::{Backend, Executor, Failure, Instance, Notice, Notices, Planned};
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+/// Bookkeeping that no request waits for is done at most this often, and at least every [`TIDY_INTERVAL`].
+const TIDY_PAUSE: Duration = Duration::from_millis(250);
+const TIDY_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Settings {
+    pub fetcher: Fetcher,
+    pub keyring: Keyring,
+    pub storage: meitner_storage_client::Client,
+    /// Make the Ingresses and HTTPRoutes that triggers ask for.
+    pub publish_routes: bool,
+}
+
+struct Cluster {
+    kit: Kit,
+    planner: Planner,
+    pools: Arc<Pools>,
+    deployments: Arc<Deployments>,
+}
+
+/// Adopts what runs already, calls `on_ready`, and then runs until dropped.
+pub async fn run(
+    executor: Executor,
+    client: Client,
+    term: Term,
+    settings: Settings,
+    mut catalog: watch::Receiver<Arc<Catalog>>,
+    on_ready: impl FnOnce(),
+) {
+    let (notices, noticed) = unbounded_channel();
+    let fetchers = meitner_fetcher::Client::new(&settings.keyring);
+    let pods_changed = watch::Sender::new(());
+    let (pods, planner, (), statuses) = tokio::join!(
+        watch_pods(&client, notices.clone(), pods_changed.clone()),
+        Planner::start(&client, &settings, fetchers.public_keys(), notices.clone()),
+        watch_routers(&client, notices.clone()),
+        status::Writer::start(&client, &term),
+    );
+    let kit = Kit { client, term, pods, pods_changed, fetchers, notices, copies_asked_for: Arc::default() };
+    let (pools, deployments) = tokio::join!(Pools::adopt(kit.clone()), Deployments::adopt(kit.clone()));
+    let cluster = Arc::new(Cluster { kit: kit.clone(), planner, pools, deployments });
+    let first = catalog.borrow().clone();
+    cluster.planner.load_values(&first).await;
+    cluster.pools.want(cluster.planner.pools(&first));
+    on_ready();
+
+    let handle = executor.handle();
+    let (mut census, serving, published) = (handle.census.clone(), catalog.clone(), catalog.clone());
+    let tidy = async {
+        // The first census may be empty, and so no change. Until it is taken, nothing is known to be unneeded.
+        timeout(TIDY_INTERVAL, census.changed()).await.ok();
+        loop {
+            let (snapshot, counted) = (catalog.borrow_and_update().clone(), census.borrow_and_update().clone());
+            cluster.pools.want(cluster.planner.pools(&snapshot));
+            cluster.deployments.tidy(&counted, &snapshot, &cluster.planner).await;
+            statuses.write_all(&snapshot, &counted, &cluster).await;
+            sleep(TIDY_PAUSE).await;
+            tokio::select! {
+                Ok(()) = catalog.changed() => {}
+                Ok(()) = census.changed() => {}
+                () = statuses.changed() => {}
+                () = sleep(TIDY_INTERVAL) => {}
+            }
+        }
+    };
+    tokio::join!(
+        executor.run(cluster.clone(), serving, noticed),
+        cluster.pools.maintain(),
+        status::write_reports(&kit, handle.reports),
+        ingress::publish(&kit, published, settings.publish_routes),
+        tidy,
+    );
+}
+
+impl Backend for Cluster {
+    type Plan = Arc<Plan>;
+
+    fn plan(&self, function: &ServedFunction) -> Result<Planned<Arc<Plan>>, Failure> {
+        let plan = self.planner.plan(function)?;
+        Ok(Planned { inputs: plan.inputs.clone(), sharing: plan.sharing, plan: Arc::new(plan) })
+    }
+
+    async fn start(&self, plan: Arc<Plan>, size: u32) -> Result<Instance, Failure> {
+        if plan.is_pooled() { self.pools.start(&plan).await } else { self.deployments.start(&plan, size).await }
+    }
+
+    async fn check(&self, instance: &Instance) -> bool {
+        let Some(pod) = self.kit.pods.get(&instance.target.namespace, &instance.name) else { return false };
+        if labels::is_pooled(&pod) {
+            listens(instance).await
+        } else {
+            self.deployments.answers(&pod, instance).await == Ok(true)
+        }
+    }
+
+    fn stop(&self, instance: &Instance) {
+        match self.kit.pods.get(&instance.target.namespace, &instance.name) {
+            Some(pod) if labels::is_pooled(&pod) => self.pools.release(&pod, instance),
+            // Otherwise its Deployment decides. A crashed pod is quicker replaced than restarted.
+            Some(pod) if pod.terminating || pod.has_ended() || pod.restarts > 0 => self.pools.doom(&pod),
+            _ => {}
+        }
+    }
+
+    fn rest(&self, plan: &Arc<Plan>) {
+        self.deployments.rest(plan);
+    }
+}
+
+async fn listens(instance: &Instance) -> bool {
+    matches!(timeout(CHECK_TIMEOUT, TcpStream::connect(instance.address)).await, Ok(Ok(_)))
+}
+
+async fn watch_pods(client: &Client, notices: Notices, changed: watch::Sender<()>) -> Cache<Pod, PodView> {
+    let events = Events::new(client.clone(), "meitner-executor");
+    let observer = move |key: &(String, String), old: Option<&PodView>, new: Option<&PodView>| {
+        changed.send_replace(());
+        let (namespace, name) = key.clone();
+        let notice = match (old, new) {
+            (_, None) => Some(Notice::Died { namespace, name, cause: "its pod was deleted".into() }),
+            (Some(old), Some(new)) if (new.has_ended() && !old.has_ended()) || new.restarts > old.restarts => {
+                if let (Some(trouble), Some(function), false) =
+                    (&new.trouble, labels::function_of(new), new.terminating)
+                {
+                    events.warning(function, "InstanceDied", &format!("pod {name}: {}", trouble.message()));
+                }
+                let cause = match &new.trouble {
+                    Some(Trouble::Ended { cause, .. }) => cause.clone(),
+                    _ => "its container restarted".into(),
+                };
+                Some(Notice::Died { namespace, name, cause })
+            }
+            (_, Some(new)) if new.terminating => Some(Notice::Leaving { namespace, name }),
+            (Some(old), Some(new)) if old.ready != new.ready && !labels::is_pooled(new) => {
+                if new.ready {
+                    labels::instance_of(new).map(Notice::Found)
+                } else {
+                    Some(Notice::Leaving { namespace, name })
+                }
+            }
+            _ => None,
+        };
+        notice.and_then(|notice| notices.send(notice).ok());
+    };
+    Cache::start(Api::all(client.clone()), labels::OURS, PodView::of, observer).await
+}
+
+async fn watch_routers(client: &Client, notices: Notices) {
+    let changed = watch::Sender::new(());
+    let mut changes = changed.subscribe();
+    let api = Api::<Pod>::default_namespaced(client.clone());
+    let pods = Cache::start(api, "svc=router", PodView::of, move |_, _, _| changed.send_replace(())).await;
+    let tell = move || {
+        let all = pods.all();
+        let names =
+            |keep: fn(&PodView) -> bool| all.iter().filter(|pod| keep(pod)).map(|pod| pod.name.clone()).collect();
+        let (alive, ready) = (names(|pod| !pod.has_ended()), names(|pod| pod.ready && !pod.terminating));
+        notices.send(Notice::Routers { alive, ready }).is_ok()
+    };
+    tell();
+    tokio::spawn(async move { while changes.changed().await.is_ok() && tell() {} });
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

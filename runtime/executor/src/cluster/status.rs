@@ -1,0 +1,280 @@
+//! Writes what the executor knows where `kubectl` shows it. No request waits for any of this.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use meitner_catalog::{Catalog, ServedFunction};
+use meitner_cluster::{Cache, Key, PodView, Term};
+use meitner_crds::condition::{self, Condition, READY, Statement};
+use meitner_crds::{
+    Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, Release, TriggerStatus, names,
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::kit::{Kit, Namespaced};
+use super::{Cluster, ingress, labels};
+use crate::{Census, FunctionCensus, Reports};
+
+const PARALLEL_WRITES: usize = 4;
+/// What is left is written in the next pass, so that a large deploy does not hold up the rest of the tidying.
+const WRITES_PER_PASS: usize = 200;
+const PASS_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// An object, less its spec.
+#[derive(PartialEq)]
+struct Stated<S> {
+    key: Key,
+    uid: String,
+    generation: Option<i64>,
+    status: S,
+}
+
+pub struct Writer {
+    client: Client,
+    term: Term,
+    functions: Cache<Function, Stated<FunctionStatus>>,
+    triggers: Cache<HTTPTrigger, Stated<TriggerStatus>>,
+    environments: Cache<Environment, Stated<EnvironmentStatus>>,
+    changed: Arc<Notify>,
+}
+
+impl<S: Default> Stated<S> {
+    fn new(metadata: kube::api::ObjectMeta, status: Option<S>) -> Self {
+        let key = (metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
+        Self {
+            key,
+            uid: metadata.uid.unwrap_or_default(),
+            generation: metadata.generation,
+            status: status.unwrap_or_default(),
+        }
+    }
+}
+
+impl Writer {
+    pub async fn start(client: &Client, term: &Term) -> Self {
+        fn wake<T>(changed: &Arc<Notify>) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
+            let changed = changed.clone();
+            move |_, _, _| changed.notify_one()
+        }
+        let changed = Arc::new(Notify::new());
+        let (functions, triggers, environments) = tokio::join!(
+            Cache::start(
+                Api::all(client.clone()),
+                "",
+                |it: Function| Stated::new(it.metadata, it.status),
+                wake(&changed)
+            ),
+            Cache::start(
+                Api::all(client.clone()),
+                "",
+                |it: HTTPTrigger| Stated::new(it.metadata, it.status),
+                wake(&changed)
+            ),
+            Cache::start(
+                Api::all(client.clone()),
+                "",
+                |it: Environment| Stated::new(it.metadata, it.status),
+                wake(&changed)
+            ),
+        );
+        Self { client: client.clone(), term: term.clone(), functions, triggers, environments, changed }
+    }
+
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    pub async fn write_all(&self, catalog: &Catalog, census: &Census, cluster: &Cluster) {
+        if !self.term.is_current() {
+            return;
+        }
+        let now = Timestamp::now();
+        let mut writes: Vec<_> =
+            cluster.kit.pods.all().into_iter().filter_map(|pod| self.label(pod, cluster)).collect();
+        for object in self.functions.all() {
+            let Some(served) = catalog.functions.get(&object.key) else { continue };
+            let Some(counted) = census.functions.get(&served.target) else { continue };
+            writes.extend(self.write(&self.functions, &object, function_status(&object, served, counted, now)));
+        }
+        for (key, verdict) in catalog.routes() {
+            let Some(object) = self.triggers.get(&key.0, &key.1) else { continue };
+            let (holds, reason, message) = match verdict {
+                Ok(served) => match served.shadowed {
+                    Some(conflict) => (false, "RouteConflict", conflict),
+                    None => (
+                        true,
+                        "Admitted",
+                        format!("{}{}", served.route, ingress::remarks(&served.trigger.trigger.spec)),
+                    ),
+                },
+                Err(refusal) => (false, refusal.reason, refusal.message),
+            };
+            let conditions = conditions(
+                &object,
+                &object.status.conditions,
+                &[READY, "RouteAdmitted"],
+                (holds, reason, &message),
+                now,
+            );
+            writes.extend(self.write(
+                &self.triggers,
+                &object,
+                TriggerStatus { observed_generation: object.generation, conditions },
+            ));
+        }
+        for object in self.environments.all() {
+            let pool = cluster.planner.pool_of(catalog, &object.key.0, &object.key.1);
+            let failure = pool.map_or_else(Some, |pods| cluster.pools.obstacle(&pods));
+            let verdict =
+                failure.as_ref().map_or((true, "Available", ""), |failure| (false, "PoolFailed", &failure.message));
+            let conditions = conditions(&object, &object.status.conditions, &[READY], verdict, now);
+            writes.extend(self.write(
+                &self.environments,
+                &object,
+                EnvironmentStatus { observed_generation: object.generation, conditions },
+            ));
+        }
+        let pass = stream::iter(writes).take(WRITES_PER_PASS).for_each_concurrent(PARALLEL_WRITES, |write| write);
+        timeout(PASS_TIMEOUT, pass).await.ok();
+    }
+
+    fn write<'a, K, S>(
+        &'a self,
+        cache: &'a Cache<K, Stated<S>>,
+        object: &Stated<S>,
+        status: S,
+    ) -> Option<BoxFuture<'a, ()>>
+    where
+        K: Namespaced + Send + 'static,
+        S: Serialize + PartialEq + Send + Sync + 'static,
+    {
+        let (key, status) = (status != object.status).then(|| (object.key.clone(), json!(status)))?;
+        Some(async move { put_status(&self.client, &key, "/status", status).await.into_iter().for_each(|it| cache.put(it)) }.boxed())
+    }
+
+    /// Fission's tools find a function's pods by these.
+    fn label<'a>(&'a self, pod: Arc<PodView>, cluster: &'a Cluster) -> Option<BoxFuture<'a, ()>> {
+        let (mut wanted, mut annotations) = (HashMap::new(), HashMap::new());
+        let mut function = pod.labels.get(labels::FUNCTION_NAME).cloned();
+        if let Some((instance, archive_id)) = cluster.pools.holding(&pod) {
+            annotations.extend(labels::identity(&instance.target, &instance.inputs));
+            annotations.extend(archive_id.map(|id| (names::ARCHIVE.to_owned(), id)));
+            wanted.extend([(labels::FREE, "false".to_owned()), ("functionNamespace", pod.namespace.clone())]);
+            wanted.insert(labels::FUNCTION_NAME, function.insert(instance.target.name).clone());
+        }
+        wanted.extend(
+            function
+                .and_then(|name| self.functions.get(&pod.namespace, &name))
+                .map(|it| (labels::FUNCTION_UID, it.uid.clone())),
+        );
+        wanted.extend(
+            self.environments
+                .get(&pod.namespace, pod.label("environmentName"))
+                .map(|it| ("environmentUid", it.uid.clone())),
+        );
+        if pod.terminating || wanted.iter().all(|(key, value)| pod.label(key) == value) {
+            return None;
+        }
+        let patch = Patch::Merge(json!({"metadata": {"labels": wanted, "annotations": annotations}}));
+        let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
+        Some(
+            async move {
+                api.patch(&pod.name, &PatchParams::default(), &patch)
+                    .await
+                    .into_iter()
+                    .for_each(|it| cluster.kit.pods.put(it))
+            }
+            .boxed(),
+        )
+    }
+}
+
+fn function_status(
+    object: &Stated<FunctionStatus>,
+    served: &ServedFunction,
+    counted: &FunctionCensus,
+    now: Timestamp,
+) -> FunctionStatus {
+    let old = &object.status;
+    let revision = counted
+        .inputs
+        .as_ref()
+        .map_or_else(|| old.revision.clone(), |inputs| format!("{:.10}{inputs:.10}", served.target.revision));
+    let verdict = match &counted.failure {
+        Some(failure) if counted.inputs.is_none() => (false, "Unresolved", failure.message.as_str()),
+        Some(failure) => (false, "StartFailed", failure.message.as_str()),
+        None => (true, "Available", ""),
+    };
+    FunctionStatus {
+        observed_generation: object.generation,
+        active_pods: counted.instances.len() as u32,
+        last_deployment: if revision == old.revision {
+            old.last_deployment.clone()
+        } else {
+            Some(condition::time(now))
+        },
+        revision,
+        ignored_fields: served.function.spec.ignored_fields().into_iter().map(str::to_owned).collect(),
+        conditions: conditions(object, &old.conditions, &[READY], verdict, now),
+    }
+}
+
+fn conditions<S>(
+    object: &Stated<S>,
+    old: &[Condition],
+    kinds: &[&str],
+    (holds, reason, message): (bool, &str, &str),
+    now: Timestamp,
+) -> Vec<Condition> {
+    let mut conditions = old.to_vec();
+    for kind in kinds {
+        condition::set(
+            &mut conditions,
+            Statement { kind, holds: Some(holds), reason, message },
+            object.generation,
+            now,
+        );
+    }
+    conditions
+}
+
+/// The reconciler switches on these, so they do not wait for the other statuses. Never returns.
+pub async fn write_reports(kit: &Kit, mut reports: watch::Receiver<Reports>) {
+    let mut written = Reports::new();
+    loop {
+        let mut current = reports.borrow_and_update().clone();
+        current.values_mut().for_each(|report| report.message = condition::shorten(&report.message, 8192));
+        written.retain(|id, _| current.contains_key(id));
+        for (id, report) in current.into_iter().filter(|_| kit.term.is_current()) {
+            let key = (id.namespace.clone(), id.name.clone());
+            if written.get(&id) != Some(&report)
+                && put_status::<Release>(&kit.client, &key, "/status/runtime", json!(report)).await.is_some()
+            {
+                written.insert(id, report);
+            }
+        }
+        timeout(Duration::from_secs(1), reports.changed()).await.ok();
+    }
+}
+
+async fn put_status<K: Namespaced>(client: &Client, (namespace, name): &Key, path: &str, value: Value) -> Option<K> {
+    let patch = Patch::<()>::Json(serde_json::from_value(json!([{"op": "add", "path": path, "value": value}])).ok()?);
+    let api = Api::<K>::namespaced(client.clone(), namespace);
+    match timeout(PASS_TIMEOUT, api.patch_status(name, &PatchParams::default(), &patch)).await.ok()? {
+        Err(kube::Error::Api(status)) if status.is_not_found() => None,
+        result => result
+            .inspect_err(|error| warn!(kind = %K::kind(&()), namespace, name, %error, "cannot write the status"))
+            .ok(),
+    }
+}

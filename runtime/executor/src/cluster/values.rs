@@ -1,0 +1,146 @@
+//! The contents of the Secrets and ConfigMaps that functions name. Of all others, only the metadata is watched.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::PartialObjectMeta;
+use kube::{Api, Client, Resource};
+use meitner_cluster::{Cache, Key};
+use meitner_crds::{names, owner};
+use meitner_wire::claim::Blob;
+use meitner_wire::digest::sha256_of_json;
+use serde::de::DeserializeOwned;
+use tokio::time::{sleep, timeout};
+
+use super::lock;
+use crate::{Failure, Notice, Notices};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, PartialEq)]
+pub struct Contents {
+    pub files: BTreeMap<String, Blob>,
+    pub digest: String,
+    /// A Kubernetes token, or the platform's own key.
+    pub is_forbidden: bool,
+}
+
+/// `None` if there is no such object.
+pub type Lookup = Result<Option<Arc<Contents>>, Failure>;
+
+pub trait HasContents:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+    fn contents(self) -> Contents;
+}
+
+impl HasContents for Secret {
+    fn contents(self) -> Contents {
+        let is_forbidden = self.type_.as_deref() == Some("kubernetes.io/service-account-token")
+            || self.metadata.name.as_deref() == Some(names::INTERNAL_AUTH_SECRET);
+        let files = self.data.into_iter().flatten().map(|(key, value)| (key, Blob(value.0))).collect();
+        // The digest ends up on pods. With the UID in it, a reader of pods cannot test guesses of the value.
+        Contents { digest: sha256_of_json(&(&self.metadata.uid, &files)), files, is_forbidden }
+    }
+}
+
+impl HasContents for ConfigMap {
+    fn contents(self) -> Contents {
+        let text = self.data.into_iter().flatten().map(|(key, value)| (key, Blob::from(value)));
+        let files =
+            text.chain(self.binary_data.into_iter().flatten().map(|(key, value)| (key, Blob(value.0)))).collect();
+        Contents { digest: sha256_of_json(&files), files, is_forbidden: false }
+    }
+}
+
+#[derive(PartialEq)]
+struct Listed {
+    version: Option<String>,
+    is_detached: bool,
+}
+
+#[derive(Default)]
+struct Read {
+    version: Option<String>,
+    contents: Option<Arc<Contents>>,
+    is_reading: bool,
+}
+
+#[derive(Clone)]
+pub struct Values<K> {
+    client: Client,
+    listed: Cache<PartialObjectMeta<K>, Listed>,
+    /// Has an entry for each object that was ever asked for.
+    read: Arc<Mutex<HashMap<Key, Read>>>,
+    notices: Notices,
+}
+
+impl<K: HasContents> Values<K> {
+    pub async fn start(client: &Client, notices: Notices) -> Self {
+        let read = Arc::new(Mutex::new(HashMap::<Key, Read>::new()));
+        let view = |object: PartialObjectMeta<K>| Listed {
+            is_detached: owner::is_detached(&object.metadata),
+            version: object.metadata.resource_version,
+        };
+        let (asked, tell) = (read.clone(), notices.clone());
+        let observer = move |key: &Key, old: Option<&Listed>, new: Option<&Listed>| {
+            let is_detached = [old, new].into_iter().flatten().any(|listed| listed.is_detached);
+            let mut asked = lock(&asked);
+            if asked.contains_key(key) || is_detached {
+                tell.send(Notice::Inputs).ok();
+            }
+            if new.is_none() {
+                asked.remove(key);
+            }
+        };
+        let listed = Cache::start(Api::all(client.clone()), "", view, observer).await;
+        Self { client: client.clone(), listed, read, notices }
+    }
+
+    pub fn is_detached(&self, namespace: &str, name: &str) -> bool {
+        self.listed.get(namespace, name).is_some_and(|listed| listed.is_detached)
+    }
+
+    /// While a newer version is being read, this is the last one.
+    pub fn get(&self, namespace: &str, name: &str) -> Lookup {
+        let key = (namespace.to_owned(), name.to_owned());
+        let mut all = lock(&self.read);
+        let read = all.entry(key.clone()).or_default();
+        let Some(listed) = self.listed.get(namespace, name) else { return Ok(None) };
+        if read.version != listed.version && !std::mem::replace(&mut read.is_reading, true) {
+            tokio::spawn(self.clone().fetch(key, listed.version.clone()));
+        }
+        match &read.contents {
+            None => Err(Failure::unavailable(format!("{} {name} is being read", K::kind(&())))),
+            Some(contents) if contents.is_forbidden => Err(Failure::broken(format!(
+                "Secret {name} holds a Kubernetes token or the platform's key, which functions do not get"
+            ))),
+            Some(contents) => Ok(Some(contents.clone())),
+        }
+    }
+
+    pub fn is_reading(&self) -> bool {
+        lock(&self.read).values().any(|read| read.is_reading)
+    }
+
+    async fn fetch(self, key: Key, version: Option<String>) {
+        let object = timeout(READ_TIMEOUT, Api::<K>::namespaced(self.client.clone(), &key.0).get(&key.1)).await;
+        let contents = object.ok().and_then(Result::ok).map(|object| Arc::new(object.contents()));
+        if contents.is_none() {
+            tracing::warn!(kind = %K::kind(&()), namespace = key.0, name = key.1, "cannot read it");
+            sleep(RETRY_DELAY).await;
+        }
+        if let Some(read) = lock(&self.read).get_mut(&key) {
+            read.is_reading = false;
+            if contents.is_some() {
+                (read.version, read.contents) = (version, contents);
+            }
+        }
+        self.notices.send(Notice::Inputs).ok();
+    }
+}

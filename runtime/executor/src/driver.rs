@@ -1,0 +1,244 @@
+//! Feeds the ledger, and carries out what it decides.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use meitner_catalog::{Catalog, LoadedRelease};
+use meitner_wire::link::{Channel, Refusal, Target, ToExecutor, ToRouter};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tracing::{info, warn};
+
+use crate::group::{Action, Policy};
+use crate::ledger::Ledger;
+use crate::{Backend, Census, Failure, Instance, Notice, Reports};
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+const PRESSED_INTERVAL: Duration = Duration::from_millis(10);
+
+type PerFunction = Family<[(&'static str, String); 2], Counter>;
+
+/// The parts of an executor that exist before it leads.
+pub struct Executor {
+    handle: Handle,
+    inbox: UnboundedReceiver<Heard>,
+    census: watch::Sender<Arc<Census>>,
+    reports: watch::Sender<Reports>,
+    cold_starts: PerFunction,
+    cold_start_errors: PerFunction,
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    inbox: UnboundedSender<Heard>,
+    pub census: watch::Receiver<Arc<Census>>,
+    pub reports: watch::Receiver<Reports>,
+}
+
+/// `None` is the end of the connection that `reply` belongs to.
+struct Heard {
+    router: Arc<str>,
+    reply: UnboundedSender<ToRouter>,
+    message: Option<ToExecutor>,
+}
+
+enum Done {
+    Start(Target, Result<Instance, Failure>),
+    Check(Instance, bool),
+}
+
+struct Driver<B: Backend> {
+    executor: Executor,
+    backend: Arc<B>,
+    ledger: Ledger,
+    plans: HashMap<Target, (String, B::Plan)>,
+    routers: HashMap<String, UnboundedSender<ToRouter>>,
+    work: JoinSet<Done>,
+}
+
+impl Handle {
+    /// Serves one router until the channel closes.
+    pub async fn converse(&self, Channel { sender: reply, mut receiver }: Channel<ToRouter, ToExecutor>) {
+        let mut message = receiver.recv().await;
+        let Some(ToExecutor::Hello { router, .. }) = &message else { return };
+        let router = Arc::<str>::from(router.as_str());
+        loop {
+            let is_last = message.is_none();
+            if self.inbox.send(Heard { router: router.clone(), reply: reply.clone(), message }).is_err() || is_last {
+                return;
+            }
+            message = receiver.recv().await;
+        }
+    }
+}
+
+impl Executor {
+    pub fn new(registry: &mut Registry) -> Self {
+        let (sender, inbox) = unbounded_channel();
+        let (census, reports) = (watch::Sender::default(), watch::Sender::default());
+        let (cold_starts, cold_start_errors) = <(PerFunction, PerFunction)>::default();
+        registry.register("fission_function_cold_starts", "Instances started", cold_starts.clone());
+        registry.register(
+            "fission_function_cold_start_errors",
+            "Instances that failed to start",
+            cold_start_errors.clone(),
+        );
+        let handle = Handle { inbox: sender, census: census.subscribe(), reports: reports.subscribe() };
+        Self { handle, inbox, census, reports, cold_starts, cold_start_errors }
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Runs until dropped. Notices that are waiting already count before any router is heard.
+    pub async fn run<B: Backend>(
+        self,
+        backend: Arc<B>,
+        mut catalog: watch::Receiver<Arc<Catalog>>,
+        mut notices: UnboundedReceiver<Notice>,
+    ) {
+        let (plans, routers, work) = Default::default();
+        let mut driver = Driver { executor: self, backend, ledger: Ledger::new(Instant::now()), plans, routers, work };
+        let mut sweeps = interval(SWEEP_INTERVAL);
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut noticed, mut heard) = (Vec::new(), Vec::new());
+        catalog.mark_changed();
+        loop {
+            let mut is_news = true;
+            tokio::select! {
+                biased;
+                Ok(()) = catalog.changed() => driver.plan(catalog.borrow_and_update().clone()),
+                1.. = notices.recv_many(&mut noticed, 4096) => {
+                    if noticed.iter().any(|notice| matches!(notice, Notice::Inputs)) {
+                        driver.plan(catalog.borrow_and_update().clone());
+                    }
+                    noticed.drain(..).for_each(|notice| driver.ledger.notice(notice, Instant::now()));
+                }
+                Some(Ok(done)) = driver.work.join_next() => driver.finish(done),
+                _ = sweeps.tick() => driver.sweep(),
+                1.. = driver.executor.inbox.recv_many(&mut heard, 256) => {
+                    heard.drain(..).for_each(|heard| driver.hear(heard));
+                    is_news = false;
+                }
+                () = sleep(PRESSED_INTERVAL), if driver.ledger.is_pressed() => is_news = false,
+            }
+            driver.ledger.step(Instant::now());
+            driver.act();
+            driver.publish(is_news);
+        }
+    }
+}
+
+impl<B: Backend> Driver<B> {
+    fn plan(&mut self, catalog: Arc<Catalog>) {
+        let warming = catalog.warming.iter().flat_map(LoadedRelease::functions);
+        let functions = catalog.functions.values().map(|served| (**served).clone()).chain(warming);
+        let functions: HashMap<_, _> = functions.map(|served| (served.target.clone(), served)).collect();
+        let planned = functions.into_iter().map(|(target, served)| match self.backend.plan(&served) {
+            Ok(planned) => {
+                self.plans.insert(target.clone(), (planned.inputs.clone(), planned.plan));
+                (target, Some(Policy::of(&served.function.spec, planned.sharing)), Ok(planned.inputs))
+            }
+            Err(failure) => {
+                let last = self.plans.get(&target).filter(|_| failure.why == Refusal::Unavailable);
+                (target, None, last.map(|(inputs, _)| inputs.clone()).ok_or(failure))
+            }
+        });
+        let planned = planned.collect();
+        self.ledger.follow(catalog, planned, Instant::now());
+    }
+
+    fn hear(&mut self, Heard { router, reply, message }: Heard) {
+        if matches!(message, Some(ToExecutor::Hello { .. })) {
+            info!(%router, "a router connected");
+            self.routers.insert(router.to_string(), reply.clone());
+        }
+        if !self.routers.get(&*router).is_some_and(|current| current.same_channel(&reply)) {
+            return;
+        }
+        match message {
+            Some(message) => self.ledger.hear(&router, message, Instant::now(), SystemTime::now()),
+            None => {
+                info!(%router, "a router disconnected");
+                self.routers.remove(&*router);
+                self.ledger.disconnected(&router, Instant::now());
+            }
+        }
+    }
+
+    fn finish(&mut self, done: Done) {
+        match done {
+            Done::Start(target, result) => {
+                let counters = match &result {
+                    Ok(instance) => {
+                        info!(%target, instance = instance.name, "started an instance");
+                        &self.executor.cold_starts
+                    }
+                    Err(failure) => {
+                        warn!(%target, %failure, "cannot start an instance");
+                        &self.executor.cold_start_errors
+                    }
+                };
+                counters.get_or_create(&labels(&target)).inc();
+                self.ledger.started(&target, result, Instant::now());
+            }
+            Done::Check(instance, answers) => self.ledger.checked(&instance, answers, Instant::now()),
+        }
+    }
+
+    fn sweep(&mut self) {
+        self.ledger.sweep(Instant::now());
+        let forgotten: Vec<_> = self.plans.extract_if(|target, _| !self.ledger.knows(target)).collect();
+        for (target, _) in forgotten {
+            if !self.plans.keys().any(|other| (&other.namespace, &other.name) == (&target.namespace, &target.name)) {
+                self.executor.cold_starts.remove(&labels(&target));
+                self.executor.cold_start_errors.remove(&labels(&target));
+            }
+        }
+    }
+
+    fn act(&mut self) {
+        for action in std::mem::take(&mut self.ledger.actions) {
+            let backend = self.backend.clone();
+            let plan = |target| self.plans.get(target).map(|(_, plan)| plan.clone());
+            match action {
+                Action::Send(router, message) => _ = self.routers.get(&router).and_then(|router| router.send(message).ok()),
+                Action::Start { target, size } => {
+                    let plan = plan(&target).expect("a group has inputs only while its plan is kept");
+                    self.work.spawn(async move { Done::Start(target, backend.start(plan, size).await) });
+                }
+                Action::Check(instance) => {
+                    self.work.spawn(async move {
+                        let answers = backend.check(&instance).await;
+                        Done::Check(instance, answers)
+                    });
+                }
+                Action::Stop(instance) => backend.stop(&instance),
+                Action::Rest(target) => plan(&target).iter().for_each(|plan| backend.rest(plan)),
+            }
+        }
+    }
+
+    /// A census costs as much as there are functions, so routers' messages alone do not make one.
+    fn publish(&self, with_census: bool) {
+        if *self.executor.reports.borrow() != self.ledger.reports {
+            self.executor.reports.send_replace(self.ledger.reports.clone());
+        }
+        if let Some(census) =
+            with_census.then(|| self.ledger.census()).filter(|new| **self.executor.census.borrow() != *new)
+        {
+            self.executor.census.send_replace(Arc::new(census));
+        }
+    }
+}
+
+fn labels(target: &Target) -> [(&'static str, String); 2] {
+    [("function_namespace", target.namespace.clone()), ("function_name", target.name.clone())]
+}

@@ -1,0 +1,114 @@
+//! When instances start, and when they stop.
+
+use std::time::{Duration, Instant};
+
+use meitner_wire::link::{Refusal, ToRouter};
+
+use super::{Action, Group, State};
+use crate::Failure;
+use crate::backend::Sharing;
+
+/// A slot that frees up within this time is quicker than a new instance.
+const QUEUE_PATIENCE: Duration = Duration::from_millis(30);
+/// For a router that has not switched yet, and for a rollback that follows at once.
+const DEPARTURE_GRACE: Duration = Duration::from_secs(5);
+/// Once a replacement has served for this long, what is out of date goes, whether or not all of it is replaced.
+const REPLACEMENT_LIMIT: Duration = Duration::from_secs(30);
+/// A router can hear of a function before this process hears of all its parts.
+const CACHE_LAG: Duration = Duration::from_secs(3);
+
+impl Group {
+    pub(super) fn choose_what_drains(&mut self, now: Instant) {
+        let is_replaced = self.ready().any(|member| !self.is_stale(member) && now - member.joined > REPLACEMENT_LIMIT);
+        let is_gone = self.departed.is_some_and(|since| now - since > DEPARTURE_GRACE) && !self.has_demand();
+        let idle = if self.expendable { Duration::ZERO } else { self.policy.idle };
+        let mut surplus = self.ready().count().saturating_sub(self.floor().max(self.policy.retain) as usize);
+        let is_quiet = !self.has_demand() && self.active.is_none_or(|active| now - active >= idle);
+        for index in
+            (0..self.members.len()).rev().filter(|at| self.members[*at].state == State::Ready).collect::<Vec<_>>()
+        {
+            let member = &self.members[index];
+            let is_idle = match self.policy.sharing {
+                Sharing::Scaled => is_quiet && self.floor() == 0,
+                Sharing::Slots | Sharing::One => surplus > 0 && !self.has_demand() && now - member.used >= idle,
+            };
+            // Routers give back what they hold of a departed target by themselves, each when it switches.
+            if (is_replaced && self.is_stale(member)) || (is_gone && member.holders.is_empty()) {
+                self.members[index].state = State::Draining;
+            } else if is_idle && self.departed.is_none() {
+                self.members[index].state = State::Idle;
+                surplus = surplus.saturating_sub(1);
+            }
+        }
+    }
+
+    pub(super) fn grow(&mut self, now: Instant, actions: &mut Vec<Action>) {
+        let obstacle = match (&self.inputs, &self.setback) {
+            (Err((since, failure)), _) if failure.why == Refusal::Unavailable && now - *since < CACHE_LAG => return,
+            (Err((_, failure)), _) => Some(failure.clone()),
+            (_, Some(setback)) => (now < setback.retry_at).then(|| setback.failure.clone()),
+            _ => None,
+        };
+        self.rest_if_quiet(now, actions);
+        if let Some(failure) = obstacle {
+            return self.refuse(&failure, actions);
+        }
+        let stale = self.ready().filter(|member| self.is_stale(member)).count() as u32;
+        let size = self.floor().max(stale + self.fresh()).max(1);
+        let replacements = if self.departed.is_none() { stale } else { 0 };
+        let checking = self.members.iter().filter(|member| member.state == State::Checking).count() as u32;
+        let unasked = self.floor().saturating_sub(self.fresh()).max(replacements);
+        let wanted = match self.policy.sharing {
+            Sharing::Slots => unasked.max(self.for_waiting_requests(now)),
+            Sharing::One | Sharing::Scaled => u32::from(self.fresh() == 0 && (unasked > 0 || self.has_demand())),
+        };
+        for _ in self.starting + checking..wanted {
+            self.starting += 1;
+            self.active = Some(now);
+            actions.push(Action::Start { target: self.target.clone(), size });
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.members.len() as u32 >= self.policy.most
+    }
+
+    /// The number starts at one and doubles, so a burst of short requests is served by the first few instances.
+    fn for_waiting_requests(&self, now: Instant) -> u32 {
+        let wanting = self.wanting();
+        let Some(since) = wanting.iter().map(|(router, _)| self.demands[router].since).min() else { return 0 };
+        let ready = self.ready().count() as u32;
+        if ready > 0 && now - since < QUEUE_PATIENCE && !self.policy.once {
+            return 0;
+        }
+        let missing = wanting.iter().map(|(_, want)| want).sum::<u32>().saturating_sub(self.coming_back(now));
+        let pace = if self.policy.once { u32::MAX } else { ready.max(1) + (now - since).as_secs() as u32 };
+        let room = self.policy.most.saturating_sub(self.members.len() as u32);
+        missing.div_ceil(self.policy.slots).min(pace).min(room)
+    }
+
+    fn refuse(&mut self, failure: &Failure, actions: &mut Vec<Action>) {
+        if self.starting > 0 || self.members.iter().any(|member| matches!(member.state, State::Ready | State::Checking))
+        {
+            return;
+        }
+        for router in std::mem::take(&mut self.demands).into_keys() {
+            let Failure { why, message } = failure.clone();
+            actions.push(Action::Send(router, ToRouter::Refuse { target: self.target.clone(), why, message }));
+        }
+    }
+
+    fn rest_if_quiet(&mut self, now: Instant, actions: &mut Vec<Action>) {
+        let is_drained = self.members.is_empty() || self.policy.least > 0;
+        let is_quiet = self.active.is_some_and(|active| self.expendable || now - active >= self.policy.idle);
+        let is_needed = self.warm > 0 || self.starting > 0 || self.has_demand();
+        if self.policy.sharing == Sharing::Scaled && is_quiet && is_drained && !is_needed {
+            self.active = None;
+            actions.push(Action::Rest(self.target.clone()));
+        }
+    }
+
+    fn floor(&self) -> u32 {
+        if self.departed.is_some() { 0 } else { self.warm.max(self.policy.least) }
+    }
+}
