@@ -1,1 +1,35 @@
-//! The build manager: source Packages in, deployment archives out.
+//! The build manager: gives each Package that has a source its deployment, in a fresh pod.
+//!
+//! ```text
+//! Package ─► order (what to build, and its key) ─► one job for each key ─► pod ─► Package
+//! ```
+//!
+//! All that it knows is in Packages and pods, so a new leader takes up a build where it stands.
+
+mod job;
+mod lost;
+mod manager;
+mod order;
+mod pod;
+mod status;
+
+use std::time::Duration;
+
+use meitner_cluster::podspec::Fetcher;
+use meitner_wire::auth::Keyring;
+
+pub use crate::manager::run;
+
+pub struct Settings {
+    pub fetcher: Fetcher,
+    pub keyring: Keyring,
+    pub storage: meitner_storage_client::Client,
+    pub storage_url: String,
+    /// How many builds run at once.
+    pub parallel: usize,
+    pub timeout: Duration,
+    /// The builder container's requests and limits, unless its Environment or Repository has others.
+    pub resources: serde_json::Value,
+    /// How often to look for archives that the store has lost.
+    pub audit_interval: Duration,
+}

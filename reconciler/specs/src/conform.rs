@@ -34,7 +34,9 @@ impl Walk<'_> {
         match (schema["type"].as_str(), value) {
             (_, Value::Null) => (self.nulls == Nulls::Keep).then_some(Value::Null),
             (Some("object"), Value::Object(fields)) => Some(self.object(fields, schema, at).into()),
-            (Some("object"), Value::String(name)) if at.eq_ignore_ascii_case("/spec/environment") => Some(json!({"name": name})),
+            (Some("object"), Value::String(name)) if at.eq_ignore_ascii_case("/spec/environment") => {
+                Some(json!({"name": name}))
+            }
             (Some("array"), Value::Array(items)) => Some(self.array(items, &schema["items"], at)),
             (Some("string"), Value::String(text)) => self.choice(text, schema, at),
             (Some("string"), value @ (Value::Number(_) | Value::Bool(_))) => {

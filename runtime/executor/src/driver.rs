@@ -209,7 +209,9 @@ impl<B: Backend> Driver<B> {
             let backend = self.backend.clone();
             let plan = |target| self.plans.get(target).map(|(_, plan)| plan.clone());
             match action {
-                Action::Send(router, message) => _ = self.routers.get(&router).and_then(|router| router.send(message).ok()),
+                Action::Send(router, message) => {
+                    _ = self.routers.get(&router).and_then(|router| router.send(message).ok())
+                }
                 Action::Start { target, size } => {
                     let plan = plan(&target).expect("a group has inputs only while its plan is kept");
                     self.work.spawn(async move { Done::Start(target, backend.start(plan, size).await) });

@@ -304,19 +304,18 @@ impl Planner {
         environment: &Environment,
     ) -> Result<(Payload, Option<String>), Failure> {
         let (function, namespace) = (&*served.function, &served.target.namespace);
-        let in_directories =
-            |references: &[MountReference], kind, get: &dyn Fn(&str) -> Lookup| {
-                // Every one is asked for before any fails, so that all are read at once.
-                let found: Vec<_> = references.iter().map(|it| (it, get(&it.name))).collect();
-                let mut placed = Vec::new();
-                for (reference, contents) in found {
-                    let contents = contents?.ok_or_else(|| missing(kind, namespace, &reference.name))?;
-                    placed.extend(
-                        directories(function, reference).into_iter().map(|directory| (directory, contents.clone())),
-                    );
-                }
-                Ok::<_, Failure>(placed)
-            };
+        let in_directories = |references: &[MountReference], kind, get: &dyn Fn(&str) -> Lookup| {
+            // Every one is asked for before any fails, so that all are read at once.
+            let found: Vec<_> = references.iter().map(|it| (it, get(&it.name))).collect();
+            let mut placed = Vec::new();
+            for (reference, contents) in found {
+                let contents = contents?.ok_or_else(|| missing(kind, namespace, &reference.name))?;
+                placed.extend(
+                    directories(function, reference).into_iter().map(|directory| (directory, contents.clone())),
+                );
+            }
+            Ok::<_, Failure>(placed)
+        };
         let secrets = in_directories(&function.spec.secrets, "Secret", &|name| self.secrets.get(namespace, name));
         let configs = in_directories(&function.spec.configmaps, "ConfigMap", &|name| match self
             .own_config(served.release.as_deref(), name)

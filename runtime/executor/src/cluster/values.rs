@@ -9,8 +9,8 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PartialObjectMeta;
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Cache, Key};
-use meitner_crds::{names, owner};
+use meitner_cluster::{Cache, Key, admit_secret};
+use meitner_crds::owner;
 use meitner_wire::claim::Blob;
 use meitner_wire::digest::sha256_of_json;
 use serde::de::DeserializeOwned;
@@ -26,8 +26,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub struct Contents {
     pub files: BTreeMap<String, Blob>,
     pub digest: String,
-    /// A Kubernetes token, or the platform's own key.
-    pub is_forbidden: bool,
+    /// Why no function may have it.
+    refusal: Option<String>,
 }
 
 /// `None` if there is no such object.
@@ -41,11 +41,10 @@ pub trait HasContents:
 
 impl HasContents for Secret {
     fn contents(self) -> Contents {
-        let is_forbidden = self.type_.as_deref() == Some("kubernetes.io/service-account-token")
-            || self.metadata.name.as_deref() == Some(names::INTERNAL_AUTH_SECRET);
+        let refusal = admit_secret(&self).err();
         let files = self.data.into_iter().flatten().map(|(key, value)| (key, Blob(value.0))).collect();
         // The digest ends up on pods. With the UID in it, a reader of pods cannot test guesses of the value.
-        Contents { digest: sha256_of_json(&(&self.metadata.uid, &files)), files, is_forbidden }
+        Contents { digest: sha256_of_json(&(&self.metadata.uid, &files)), files, refusal }
     }
 }
 
@@ -54,7 +53,7 @@ impl HasContents for ConfigMap {
         let text = self.data.into_iter().flatten().map(|(key, value)| (key, Blob::from(value)));
         let files =
             text.chain(self.binary_data.into_iter().flatten().map(|(key, value)| (key, Blob(value.0)))).collect();
-        Contents { digest: sha256_of_json(&files), files, is_forbidden: false }
+        Contents { digest: sha256_of_json(&files), files, refusal: None }
     }
 }
 
@@ -117,10 +116,9 @@ impl<K: HasContents> Values<K> {
         }
         match &read.contents {
             None => Err(Failure::unavailable(format!("{} {name} is being read", K::kind(&())))),
-            Some(contents) if contents.is_forbidden => Err(Failure::broken(format!(
-                "Secret {name} holds a Kubernetes token or the platform's key, which functions do not get"
-            ))),
-            Some(contents) => Ok(Some(contents.clone())),
+            Some(contents) => {
+                contents.refusal.as_ref().map_or(Ok(Some(contents.clone())), |why| Err(Failure::broken(why)))
+            }
         }
     }
 

@@ -1,0 +1,219 @@
+//! Starts and cancels jobs, and writes their results into Packages.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::{Api, Client};
+use meitner_cluster::{Cache, Key, PodView, Term};
+use meitner_crds::{Archive, BuildRecord, BuildState, Environment, Package, PackageStatus};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use crate::job::{Job, Progress, Site};
+use crate::order::{Item, Need, Order};
+use crate::{Settings, lost, pod, status};
+
+const PASS_TIMEOUT: Duration = Duration::from_secs(30);
+const PARALLEL_WRITES: usize = 8;
+
+pub(crate) struct Manager {
+    pub site: Arc<Site>,
+    pub term: Term,
+    pub packages: Cache<Package, Item>,
+    environments: Cache<Environment>,
+    changed: watch::Sender<()>,
+}
+
+struct Running {
+    tenant: (String, Option<String>),
+    progress: watch::Receiver<Progress>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// By namespace and key.
+type Jobs = HashMap<Key, Running>;
+
+/// Runs until dropped. Builds that are under way then go on in their pods, for the next leader.
+pub async fn run(client: Client, term: Term, settings: Settings) {
+    fn wake<T>(changed: &watch::Sender<()>) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
+        let changed = changed.clone();
+        move |_, _, _| changed.send_replace(())
+    }
+    let (changed, mut changes) = watch::channel(());
+    let spec_only = |it: Environment| Environment {
+        metadata: ObjectMeta { name: it.metadata.name, ..ObjectMeta::default() },
+        status: None,
+        ..it
+    };
+    let (packages, environments, pods) = tokio::join!(
+        Cache::start(Api::all(client.clone()), "", Item::of, wake(&changed)),
+        Cache::start(Api::all(client.clone()), "", spec_only, wake(&changed)),
+        Cache::start(Api::<Pod>::all(client.clone()), pod::OURS, PodView::of, |_, _, _| {}),
+    );
+    let site = Arc::new(Site { fetchers: meitner_fetcher::Client::new(&settings.keyring), client, settings, pods });
+    let manager = Manager { site, term, packages, environments, changed };
+    let passes = async {
+        let mut jobs = Jobs::new();
+        loop {
+            changes.mark_unchanged();
+            if manager.term.is_current() {
+                timeout(PASS_TIMEOUT, manager.pass(&mut jobs)).await.ok();
+            }
+            timeout(Duration::from_secs(5), changes.changed()).await.ok();
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::join!(passes, lost::audit_forever(&manager));
+}
+
+impl Manager {
+    async fn pass(&self, jobs: &mut Jobs) {
+        let items = self.packages.all();
+        let mut writes = Vec::new();
+        let mut orders: BTreeMap<Key, (Order, Vec<&Item>)> = BTreeMap::new();
+        for item in items.iter().filter(|item| item.package.metadata.deletion_timestamp.is_none()) {
+            match item.need(self.environments.get(item.namespace(), &item.package.spec.environment.name).as_deref()) {
+                Need::Nothing => {}
+                Need::Note { key, state } => writes.push((&**item, None, status::settled(item, &key, state, ""))),
+                Need::Refuse { key, why } => {
+                    writes.push((item, None, status::settled(item, &key, BuildState::Failed, &why)))
+                }
+                Need::Build { order, reuse } => {
+                    let mut neighbours = items.iter().filter(|other| reuse && other.namespace() == item.namespace());
+                    match neighbours.find_map(|other| Some((other, other.result_for(&order.key)?.clone()))) {
+                        Some((other, archive)) => writes.push((
+                            item,
+                            Some(archive),
+                            PackageStatus { conditions: item.status().conditions, ..other.status() },
+                        )),
+                        None => orders
+                            .entry((order.namespace.clone(), order.key.clone()))
+                            .or_insert((*order, Vec::new()))
+                            .1
+                            .push(item),
+                    }
+                }
+            }
+        }
+        // A result is kept until every Package has it. One that asks again after that gets a new build.
+        jobs.retain(|key, job| orders.get(key).is_some_and(|(_, items)| !job.is_delivered_to(items)));
+        self.delete_spare_pods(jobs, &orders).await;
+        self.start_jobs(jobs, &orders);
+        for (key, (_, waiting)) in &orders {
+            let progress = jobs.get(key).map(|job| job.progress.borrow().clone());
+            let output = progress.as_ref().and_then(|progress| progress.outcome.clone()?.ok());
+            let archive = output.map(|output| Archive::stored(output.url, output.sha256));
+            let status = |item| {
+                progress.as_ref().map_or_else(|| status::queued(item), |progress| status::of_build(item, progress))
+            };
+            writes.extend(waiting.iter().map(|item| (*item, archive.clone(), status(item))));
+        }
+        stream::iter(writes)
+            .for_each_concurrent(PARALLEL_WRITES, |(item, archive, status)| self.write(item, archive, status))
+            .await;
+    }
+
+    /// The next free place goes to the tenant with the fewest builds running.
+    fn start_jobs(&self, jobs: &mut Jobs, orders: &BTreeMap<Key, (Order, Vec<&Item>)>) {
+        loop {
+            let running: Vec<_> =
+                jobs.values().filter(|job| job.progress.borrow().outcome.is_none()).map(|job| &job.tenant).collect();
+            let next = orders.iter().filter(|(key, _)| !jobs.contains_key(key)).min_by_key(|(_, (order, items))| {
+                let load = running
+                    .iter()
+                    .filter(|tenant| (&tenant.0, &tenant.1) == (&order.namespace, &order.repository))
+                    .count();
+                (items[0].state != BuildState::Running, load, items[0].package.metadata.creation_timestamp.clone())
+            });
+            let Some((key, (order, _))) = next.filter(|_| running.len() < self.site.settings.parallel) else { return };
+            info!(namespace = order.namespace, package = order.package, "building");
+            let record = BuildRecord { key: order.key.clone(), ..BuildRecord::default() };
+            let (progress, receiver) =
+                watch::channel(Progress { message: "starting a pod".into(), record, ..Progress::default() });
+            let job = Job { site: self.site.clone(), order: order.clone(), progress, changed: self.changed.clone() };
+            let tenant = (order.namespace.clone(), order.repository.clone());
+            jobs.insert(
+                key.clone(),
+                Running { tenant, progress: receiver, _task: AbortOnDropHandle::new(tokio::spawn(job.run())) },
+            );
+        }
+    }
+
+    /// A pod stays while its job uses it, or while a Package says that it runs there.
+    async fn delete_spare_pods(&self, jobs: &Jobs, orders: &BTreeMap<Key, (Order, Vec<&Item>)>) {
+        for pod in self.site.pods.all().iter().filter(|pod| !pod.terminating) {
+            let key = (pod.namespace.clone(), pod.label(pod::KEY).to_owned());
+            let is_used = match jobs.get(&key) {
+                Some(job) => ["", &pod.uid].contains(&job.progress.borrow().record.pod_uid.as_str()),
+                None => orders
+                    .get(&key)
+                    .is_some_and(|(_, items)| items.iter().any(|item| item.state == BuildState::Running)),
+            };
+            if !is_used {
+                let api = Api::<Pod>::namespaced(self.site.client.clone(), &pod.namespace);
+                match meitner_cluster::delete(&api, &pod.name, Some(&pod.uid), None).await {
+                    Ok(()) => self.site.pods.forget(&pod.namespace, &pod.name),
+                    Err(error) => warn!(pod = pod.name, %error, "cannot delete the build's pod"),
+                }
+            }
+        }
+    }
+
+    /// The deployment comes first, so that a status never promises what the spec lacks.
+    pub async fn write(&self, item: &Item, deployment: Option<Archive>, status: PackageStatus) {
+        let api = Api::<Package>::namespaced(self.site.client.clone(), item.namespace());
+        let options = PatchParams::default();
+        let written = async {
+            let mut item = item.clone();
+            if let Some(archive) = deployment.filter(|archive| *archive != item.package.spec.deployment) {
+                let package =
+                    api.patch(item.name(), &options, &replace(&item, "/spec/deployment", json!(archive))).await?;
+                item = Item::of(package.clone());
+                self.packages.put(package);
+            }
+            if let Some(status) = status::news(&item, status, Timestamp::now()) {
+                self.packages
+                    .put(api.patch_status(item.name(), &options, &replace(&item, "/status", json!(status))).await?);
+            }
+            Ok(())
+        };
+        match written.await {
+            Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {}
+            Err(error) => {
+                warn!(namespace = item.namespace(), package = item.name(), %error, "cannot write the Package")
+            }
+            Ok(()) => {}
+        }
+    }
+}
+
+impl Running {
+    fn is_delivered_to(&self, waiting: &[&Item]) -> bool {
+        let progress = self.progress.borrow();
+        let has_it = |item: &&Item| {
+            let status = item.status();
+            item.state != BuildState::Running
+                && status.content_hash == progress.record.key
+                && status.build.as_ref() == Some(&progress.record)
+        };
+        progress.outcome.is_some() && waiting.iter().all(has_it)
+    }
+}
+
+/// Fails with a conflict if the Package has changed since it was read.
+fn replace(item: &Item, path: &str, value: Value) -> Patch<()> {
+    let version =
+        json!({"op": "replace", "path": "/metadata/resourceVersion", "value": item.package.metadata.resource_version});
+    Patch::Json(
+        serde_json::from_value(json!([version, {"op": "add", "path": path, "value": value}]))
+            .expect("these are operations"),
+    )
+}

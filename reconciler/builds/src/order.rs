@@ -1,0 +1,199 @@
+//! What a Package needs. No I/O.
+
+use meitner_crds::validate::Validate;
+use meitner_crds::{Archive, BuildState, Builder, Environment, Package, PackageStatus, Pinned, names, owner};
+use meitner_wire::digest::sha256_of_json;
+use meitner_wire::fetcher::DEFAULT_BUILD_COMMAND;
+
+/// A Package, less the bytes of its literals.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Item {
+    pub package: Package,
+    pub state: BuildState,
+    source_digest: Option<String>,
+    pub has_deployment: bool,
+    invalid: Option<String>,
+}
+
+/// One build. Equal keys in one namespace give equal results.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Order {
+    pub namespace: String,
+    pub key: String,
+    /// One of the Packages that wait for it.
+    pub package: String,
+    /// Whose grants apply.
+    pub repository: Option<String>,
+    pub environment: String,
+    pub builder: Builder,
+    pub command: String,
+    pub keep_archive: bool,
+    pub pull_secret: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Need {
+    Nothing,
+    /// It came with its deployment. The key is noted, so that a change of its source is seen.
+    Note {
+        key: String,
+        state: BuildState,
+    },
+    Refuse {
+        key: String,
+        why: String,
+    },
+    /// With `reuse`, another Package's result for the same key will do.
+    Build {
+        order: Box<Order>,
+        reuse: bool,
+    },
+}
+
+impl Item {
+    pub fn of(mut package: Package) -> Self {
+        let (state, has_deployment) = (package.build_state(), !package.spec.deployment.is_empty());
+        let invalid = package.validate().err();
+        let source = &package.spec.source;
+        // What an address with no checksum serves is not known to be equal to anything.
+        let is_unknown = source.literal.0.is_empty() && source.checksum.sum.is_empty();
+        let identity =
+            (&source.literal, &source.url, &source.checksum.sum, is_unknown.then_some(&package.metadata.uid));
+        let source_digest = (!source.is_empty()).then(|| sha256_of_json(&identity));
+        (package.spec.source.literal, package.spec.deployment.literal) = Default::default();
+        package.metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| key == names::REBUILD));
+        Self { package, state, source_digest, has_deployment, invalid }
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.package.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.package.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn status(&self) -> PackageStatus {
+        self.package.status.clone().unwrap_or_default()
+    }
+
+    pub fn has_source(&self) -> bool {
+        self.source_digest.is_some()
+    }
+
+    /// What a build with this key gave.
+    pub fn result_for(&self, key: &str) -> Option<&Archive> {
+        let is_it = self.state == BuildState::Succeeded && self.package.status.as_ref()?.content_hash == key;
+        Some(&self.package.spec.deployment).filter(|archive| is_it && !archive.url.is_empty())
+    }
+
+    pub fn need(&self, environment: Option<&Environment>) -> Need {
+        let (stated, built) = self
+            .package
+            .status
+            .as_ref()
+            .map_or((BuildState::Unset, ""), |it| (it.buildstatus, it.content_hash.as_str()));
+        let order = self.order(environment);
+        let key = order.as_ref().map_or_else(sha256_of_json, |order| order.key.clone());
+        let is_asked = matches!(self.state, BuildState::Pending | BuildState::Running);
+        // Replacing a Package's spec drops its deployment and leaves its status.
+        let is_wiped = !self.has_deployment && self.state != BuildState::Failed;
+        let is_changed = !built.is_empty() && built != key;
+        match order {
+            _ if self.has_deployment && !self.has_source() && stated == BuildState::None => Need::Nothing,
+            _ if self.has_deployment && !self.has_source() => Need::Note { key, state: BuildState::None },
+            Ok(order) if is_asked || is_wiped || is_changed => Need::Build { order: order.into(), reuse: built != key },
+            // An Environment that is gone for a moment does not spoil what it built.
+            Err(why) if is_asked || !self.has_deployment => Need::Refuse { key, why },
+            Ok(_) if built.is_empty() => Need::Note { key, state: self.state },
+            _ => Need::Nothing,
+        }
+    }
+
+    fn order(&self, environment: Option<&Environment>) -> Result<Order, String> {
+        let (metadata, spec) = (&self.package.metadata, &self.package.spec);
+        let source = self.source_digest.as_ref().ok_or("the Package has neither a source nor a deployment")?;
+        self.invalid.clone().map_or(Ok(()), Err)?;
+        let name = &spec.environment.name;
+        let (builder, keep_archive, pull_secret) = match (&spec.pinned, environment) {
+            (Some(Pinned { builder: Some(builder), keeparchive, imagepullsecret, .. }), _) => {
+                (builder, *keeparchive, imagepullsecret)
+            }
+            (_, None) => return Err(format!("there is no Environment {name} in namespace {}", self.namespace())),
+            (_, Some(environment)) => {
+                environment.validate().map_err(|why| format!("Environment {name}: {why}"))?;
+                (&environment.spec.builder, environment.spec.keeparchive, &environment.spec.imagepullsecret)
+            }
+        };
+        if builder.image.is_empty() {
+            return Err(format!("Environment {name} has no builder; set its spec.builder.image"));
+        }
+        let command = [&spec.buildcmd, &builder.command]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .map_or(DEFAULT_BUILD_COMMAND, String::as_str);
+        let pinned = spec.pinned.as_ref().map(|pinned| &pinned.key);
+        let repository = owner::label(metadata, names::REPOSITORY).filter(|_| pinned.is_some()).map(str::to_owned);
+        let again = owner::annotation(metadata, names::REBUILD);
+        Ok(Order {
+            namespace: self.namespace().to_owned(),
+            key: sha256_of_json(&(source, builder, command, keep_archive, pinned, &repository, again))[..40].to_owned(),
+            package: self.name().to_owned(),
+            repository,
+            environment: name.clone(),
+            builder: builder.clone(),
+            command: command.to_owned(),
+            keep_archive,
+            pull_secret: pull_secret.clone(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn need(name: &str, mut spec: Value, status: Value, image: &str) -> Need {
+        spec["environment"] = json!({"name": "e"});
+        let package = json!({"metadata": {"name": name, "namespace": "n"}, "spec": spec, "status": status});
+        let environment =
+            json!({"metadata": {"name": "e"}, "spec": {"runtime": {"image": "r"}, "builder": {"image": image}}});
+        Item::of(serde_json::from_value(package).unwrap()).need(Some(&serde_json::from_value(environment).unwrap()))
+    }
+
+    fn key(name: &str, source: &str) -> String {
+        match need(name, json!({"source": {"literal": source}}), json!({}), "b") {
+            Need::Build { order, .. } => order.key,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn after_a_build(spec: Value, state: &str) -> Need {
+        need("p", spec, json!({"buildstatus": state, "contentHash": key("p", "YQ==")}), "b")
+    }
+
+    #[test]
+    fn equal_sources_share_a_key_whatever_their_names() {
+        assert_eq!(key("one", "YQ=="), key("two", "YQ=="));
+        assert_ne!(key("one", "YQ=="), key("one", "Yg=="));
+    }
+
+    #[test]
+    fn a_finished_build_is_repeated_only_for_a_reason() {
+        let spec = |source| json!({"source": {"literal": source}, "deployment": {"url": "http://store/a"}});
+        let unbuilt = json!({"source": {"literal": "YQ=="}});
+        assert_eq!(after_a_build(spec("YQ=="), "succeeded"), Need::Nothing);
+        assert_eq!(after_a_build(unbuilt.clone(), "failed"), Need::Nothing);
+        assert!(matches!(after_a_build(spec("Yg=="), "succeeded"), Need::Build { reuse: true, .. }));
+        assert!(matches!(after_a_build(spec("YQ=="), "pending"), Need::Build { reuse: false, .. }));
+        assert!(matches!(after_a_build(unbuilt, "succeeded"), Need::Build { .. }));
+    }
+
+    #[test]
+    fn a_missing_builder_is_named() {
+        let need = need("p", json!({"source": {"literal": "YQ=="}}), json!({}), "");
+        assert!(matches!(need, Need::Refuse { why, .. } if why.contains("spec.builder.image")));
+    }
+}

@@ -1,0 +1,78 @@
+//! The pod of one build. No I/O.
+
+use std::time::Duration;
+
+use meitner_cluster::podspec::{self, merge, merge_container, merge_pod};
+use meitner_crds::BuildGrants;
+use meitner_wire::claim::PublicKey;
+use meitner_wire::fetcher::{BUILDER_PORT, CODE_DIR, Flags, SECRETS_DIR};
+use serde_json::{Value, json};
+
+use crate::Settings;
+use crate::order::Order;
+
+pub(crate) const OURS: &str = "meitner.dev/managed-by=builds";
+/// Label: the build's key.
+pub(crate) const KEY: &str = "meitner.dev/build";
+pub(crate) const BUILDER: &str = "builder";
+/// For scheduling and pulling, and then again for storing the output.
+pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(600);
+
+const PROGRAM: &str = "/meitner/meitner-fetcher";
+const CACHE_VARIABLES: [(&str, &str); 4] = [
+    ("XDG_CACHE_HOME", "/cache"),
+    ("NPM_CONFIG_CACHE", "/cache/npm"),
+    ("PIP_CACHE_DIR", "/cache/pip"),
+    ("GOMODCACHE", "/cache/go"),
+];
+
+pub(crate) fn manifest(
+    order: &Order,
+    grants: &BuildGrants,
+    timeout: Duration,
+    settings: &Settings,
+    trusted: Vec<PublicKey>,
+) -> Value {
+    let mut pod = podspec::base(BUILDER, &order.builder.image);
+    merge_container(&mut pod, &json!({"resources": settings.resources}));
+    merge(&mut pod, &podspec::pull_secrets([order.pull_secret.as_str()]));
+    merge_container(&mut pod, &json!(order.builder.container));
+    merge_pod(&mut pod, &order.builder.podspec, &[&order.environment]);
+    merge_container(&mut pod, &json!({"resources": grants.resources}));
+    if !grants.cache_claim.is_empty() {
+        let env = CACHE_VARIABLES.map(|(name, value)| json!({"name": name, "value": value}));
+        merge(
+            &mut pod,
+            &json!({"volumes": [{"name": "meitner-cache", "persistentVolumeClaim": {"claimName": grants.cache_claim}}]}),
+        );
+        merge_container(
+            &mut pod,
+            &json!({"env": env, "volumeMounts": [{"name": "meitner-cache", "mountPath": "/cache"}]}),
+        );
+    }
+
+    let tools = json!({"name": "meitner-tools", "mountPath": "/meitner"});
+    let mounts =
+        json!([tools, {"name": "packages", "mountPath": "/packages"}, {"name": "secrets", "mountPath": SECRETS_DIR}]);
+    merge_container(&mut pod, &json!({"command": [PROGRAM], "args": ["builder", "/packages"], "volumeMounts": mounts}));
+    let ours = json!({
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 1,
+        // Ends the pod even if no manager is left to.
+        "activeDeadlineSeconds": (timeout + 2 * START_TIMEOUT).as_secs(),
+        "initContainers": [settings.fetcher.container("meitner-install", &["install".into(), PROGRAM.into()], json!([tools]))],
+        "volumes": [
+            {"name": "meitner-tools", "emptyDir": {}},
+            {"name": "meitner-scratch", "emptyDir": {}},
+            {"name": "packages", "emptyDir": {}},
+            {"name": "secrets", "emptyDir": {"medium": "Memory"}},
+        ],
+    });
+    merge(&mut pod, &ours);
+    let flags = Flags { trusted, runtime_port: BUILDER_PORT, ..Flags::default() };
+    settings.fetcher.add_to(&mut pod, &flags, json!([{"name": "meitner-scratch", "mountPath": CODE_DIR}]));
+
+    let labels = json!({"meitner.dev/managed-by": "builds", KEY: order.key, "envName": order.environment, "envNamespace": order.namespace});
+    let stem = format!("{:.40}", order.package);
+    json!({"metadata": {"generateName": format!("build-{}-", stem.trim_end_matches(['.', '-'])), "labels": labels}, "spec": pod})
+}
