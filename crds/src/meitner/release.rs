@@ -1,3 +1,5 @@
+use std::borrow::Borrow;
+
 use k8s_openapi::ByteString;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -129,6 +131,20 @@ string_enum! {
 impl Release {
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn has_been_live(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.live_since.is_some())
+    }
+
+    /// What a rollback from `live` goes back to: the last other Release that served and was not rolled back itself.
+    pub fn previous<'a, R: Borrow<Self>>(releases: &'a [R], live: &str) -> Option<&'a R> {
+        let candidates = releases.iter().filter_map(|it| {
+            let release: &Self = it.borrow();
+            let status = release.status.as_ref().filter(|status| status.rolled_back.is_none())?;
+            (release.metadata.name.as_deref() != Some(live)).then_some((status.live_since.as_ref()?.0, it))
+        });
+        candidates.max_by_key(|(since, _)| *since).map(|(_, release)| release)
     }
 
     /// The executor's report on the present activation.

@@ -1,0 +1,179 @@
+//! Every decision of the reconciler, as functions of one [`World`]. No I/O.
+
+pub mod admit;
+pub mod objects;
+pub mod retention;
+pub mod rollback;
+pub mod rollout;
+pub mod status;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use meitner_crds::condition::{self, Condition, READY, RECONCILING, STALLED, Statement};
+use meitner_crds::{Bundle, Phase, Release, Repository, RepositoryStatus};
+use meitner_specs::Options;
+use meitner_wire::digest::sha256_of_json;
+
+use crate::plain::{PackageView, Plain};
+
+/// One Repository, and all that bears on it.
+#[derive(Clone)]
+pub struct World {
+    pub repository: Arc<Repository>,
+    pub now: Timestamp,
+    /// The last fetch under the present spec.
+    pub fetch: Option<Result<Fetch, Trouble>>,
+    /// Oldest first.
+    pub releases: Vec<Arc<Release>>,
+    /// By Release name.
+    pub shelf: HashMap<String, Shelved>,
+    pub packages: BTreeMap<String, Arc<PackageView>>,
+    /// By kind, then name: every object in the namespace, whoever owns it.
+    pub objects: BTreeMap<&'static str, BTreeMap<String, Arc<Plain>>>,
+    /// What keeps a job or a write from succeeding.
+    pub setback: Option<Trouble>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fetch {
+    pub commit: String,
+    pub sync: String,
+    pub by_webhook: bool,
+}
+
+/// What is known of a Release's stored resources.
+#[derive(Clone)]
+pub enum Shelved {
+    Loaded {
+        bundle: Arc<Bundle>,
+        /// Whether the API server has vetted its objects, and its Packages were made, in this attempt.
+        is_prepared: bool,
+    },
+    /// Enough of a Release that is only kept.
+    Packages(Arc<[String]>),
+    Lost(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trouble {
+    pub reason: &'static str,
+    pub message: String,
+    pub is_transient: bool,
+}
+
+/// The three conditions of kstatus, as one statement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Health {
+    Ready,
+    Reconciling,
+    Stalled,
+    /// None of the three: it has had its day.
+    Retired,
+}
+
+impl Trouble {
+    pub fn transient(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), is_transient: true }
+    }
+
+    pub fn permanent(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), is_transient: false }
+    }
+}
+
+impl Health {
+    pub fn state(
+        self,
+        conditions: &mut Vec<Condition>,
+        reason: &str,
+        message: &str,
+        generation: Option<i64>,
+        now: Timestamp,
+    ) {
+        let say = |kind, holds| Statement { kind, holds: Some(holds), reason, message };
+        condition::set(conditions, say(READY, self == Self::Ready), generation, now);
+        for (kind, health) in [(RECONCILING, Self::Reconciling), (STALLED, Self::Stalled)] {
+            if self == health {
+                // A failure's details are long, and once is enough.
+                let message = message.lines().next().unwrap_or_default();
+                condition::set(conditions, Statement { message, ..say(kind, true) }, generation, now);
+            } else {
+                condition::remove(conditions, kind);
+            }
+        }
+    }
+}
+
+/// How the reconciler reads a Repository's commits.
+pub fn options(repository: &Repository) -> Options {
+    let (spec, grants) = (&repository.spec, &repository.spec.builds);
+    let granted = (&grants.secrets, &grants.env, &grants.ca_secret_ref);
+    let has_grants = !grants.secrets.is_empty() || !grants.env.is_empty() || grants.ca_secret_ref.is_some();
+    Options {
+        repository: repository.name_any(),
+        namespace: repository.namespace().unwrap_or_default(),
+        path: spec.specs_path().to_owned(),
+        overlay: Some(spec.overlay.clone()).filter(|overlay| !overlay.is_empty()),
+        build_context: if has_grants { sha256_of_json(&granted) } else { String::new() },
+    }
+}
+
+impl World {
+    pub fn status(&self) -> RepositoryStatus {
+        self.repository.status.clone().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.repository.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// A digest of what decides how a commit is read and admitted.
+    pub fn settings(&self) -> String {
+        let Options { path, overlay, build_context, .. } = options(&self.repository);
+        sha256_of_json(&(path, overlay, build_context, &self.repository.spec.hosts))[..20].to_owned()
+    }
+
+    pub fn release(&self, name: &str) -> Option<&Arc<Release>> {
+        self.releases.iter().find(|release| release.metadata.name.as_deref() == Some(name))
+    }
+
+    /// The Release that the pointer names.
+    pub fn live(&self) -> Option<&Arc<Release>> {
+        self.release(&self.repository.status.as_ref()?.live_release)
+    }
+
+    pub fn is_live(&self, release: &Release) -> bool {
+        self.live().is_some_and(|live| live.metadata.name == release.metadata.name)
+    }
+
+    /// The live Release, once every router has it.
+    pub fn served(&self) -> Option<&Arc<Release>> {
+        self.live().filter(|live| live.phase() == Phase::Live && live.report().is_some_and(|report| report.served))
+    }
+
+    pub fn bundle(&self, release: &Release) -> Option<&Arc<Bundle>> {
+        match self.shelf.get(&release.name_any())? {
+            Shelved::Loaded { bundle, .. } => Some(bundle),
+            Shelved::Packages(_) | Shelved::Lost(_) => None,
+        }
+    }
+
+    /// The commit to deploy. While Git is down, or before the first fetch of a new leader, it is the last one known.
+    pub fn commit(&self) -> Option<&str> {
+        let status = self.repository.status.as_ref();
+        let known = status.filter(|status| status.observed_generation == self.repository.metadata.generation);
+        match &self.fetch {
+            Some(Ok(fetch)) => Some(&fetch.commit),
+            _ => known.map(|status| status.fetched_commit.as_str()).filter(|commit| !commit.is_empty()),
+        }
+    }
+}
+
+pub fn short(commit: &str) -> &str {
+    commit.get(..7).unwrap_or(commit)
+}

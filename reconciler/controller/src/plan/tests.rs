@@ -1,0 +1,267 @@
+use meitner_crds::{Contents, ReleaseSpec, ReleaseStatus, RuntimeReport, Warmup, names};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use super::admit::Neighbours;
+use super::objects::Write;
+use super::rollout::{Job, Step};
+use super::*;
+use crate::plain::{Claims, KINDS};
+
+/// A cluster in which every write, build and load succeeds at once.
+struct Bench {
+    world: World,
+    commits: HashMap<String, Bundle>,
+    rivals: Vec<(String, String, Claims)>,
+    switches: Vec<String>,
+}
+
+fn bundle(functions: &[impl AsRef<str>]) -> Bundle {
+    let each = |make: fn(&str) -> Value| Value::from_iter(functions.iter().map(|name| make(name.as_ref())));
+    let mut bundle: Bundle = serde_json::from_value(json!({
+        "functions": each(|name| json!({"metadata": {"name": name}, "spec": {"package": {"packageref": {"name": name}}}})),
+        "httpTriggers": each(|name| json!({"metadata": {"name": name}, "spec": {"relativeurl": format!("/{name}"), "method": "GET"}})),
+        "packages": each(|name| json!(name)),
+    }))
+    .unwrap();
+    bundle.sort();
+    bundle
+}
+
+impl Bench {
+    fn new() -> Self {
+        let repository = json!({"metadata": {"name": "shop", "namespace": "n", "uid": "u", "generation": 1}, "spec": {}, "status": {}});
+        let (fetch, releases, shelf, packages, setback) = Default::default();
+        let (repository, objects) =
+            (Arc::new(serde_json::from_value(repository).unwrap()), KINDS.map(|kind| (kind, BTreeMap::new())).into());
+        let world =
+            World { repository, now: Timestamp::UNIX_EPOCH, fetch, releases, shelf, packages, objects, setback };
+        Self { world, commits: HashMap::new(), rivals: Vec::new(), switches: Vec::new() }
+    }
+
+    fn push(&mut self, commit: &str, functions: &[impl AsRef<str>]) -> &mut Self {
+        self.commits.insert(commit.into(), bundle(functions));
+        self.world.fetch = Some(Ok(Fetch { commit: commit.into(), sync: String::new(), by_webhook: false }));
+        self.settle()
+    }
+
+    fn annotate(&mut self, key: &str, value: Option<&str>) -> &mut Self {
+        let annotations = Arc::make_mut(&mut self.world.repository).annotations_mut();
+        annotations.remove(key);
+        annotations.extend(value.map(|value| (key.into(), value.into())));
+        self
+    }
+
+    fn status(&mut self) -> &mut RepositoryStatus {
+        Arc::make_mut(&mut self.world.repository).status.as_mut().unwrap()
+    }
+
+    fn next(&self) -> Option<Step> {
+        rollout::next(&self.world, &|| Neighbours {
+            repositories: vec![self.world.repository.clone()],
+            triggers: self.rivals.clone(),
+        })
+    }
+
+    fn settle(&mut self) -> &mut Self {
+        for _ in 0..50 {
+            let Some(step) = self.next() else {
+                self.apply_objects();
+                self.clean_up();
+                if let Some(status) = status::of_repository(&self.world, &objects::Plan::default()) {
+                    *self.status() = status;
+                }
+                return self;
+            };
+            self.take(step);
+        }
+        panic!("it does not settle: {:?}", self.next());
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Hold(rollback) => self.status().rollback = rollback,
+            Step::Annotate(request) => {
+                _ = self.annotate(names::ROLLBACK, request.map(|it| json!(it).to_string()).as_deref())
+            }
+            Step::Load(release) => self.shelve(&release, false),
+            Step::Switch(release) => {
+                self.switches.push(release.spec.commit.clone());
+                self.status().live_release = release.name_any();
+            }
+            Step::Update(release, mut status) => {
+                let (activation, served) = (status.activation, status.phase == Phase::Live);
+                status.runtime =
+                    Some(RuntimeReport { activation, warmup: Warmup::Loaded, served, ..RuntimeReport::default() });
+                *self.release(&release.name_any()) = *status;
+            }
+            Step::Run(Job::Read { commit, settings, .. }) => {
+                let sequence = self.world.releases.last().map_or(1, |last| last.spec.sequence + 1);
+                let spec = ReleaseSpec {
+                    sequence,
+                    commit,
+                    settings,
+                    contents: Some(Contents::default()),
+                    ..ReleaseSpec::default()
+                };
+                self.world.releases.push(Arc::new(Release::new(&format!("shop-{sequence}"), spec)));
+            }
+            Step::Run(Job::Prepare(name) | Job::Supply(name)) => {
+                let release = self.world.release(&name).unwrap().clone();
+                self.shelve(&release, true);
+                for name in &self.commits[&release.spec.commit].packages {
+                    let package = json!({"metadata": {"name": name}, "spec": {"deployment": {"url": "x"}}});
+                    self.world
+                        .packages
+                        .insert(name.clone(), Arc::new(PackageView::of(serde_json::from_value(package).unwrap())));
+                }
+            }
+        }
+    }
+
+    fn release(&mut self, name: &str) -> &mut ReleaseStatus {
+        Arc::make_mut(self.world.releases.iter_mut().find(|it| it.name_any() == name).unwrap())
+            .status
+            .get_or_insert_default()
+    }
+
+    fn shelve(&mut self, release: &Release, is_prepared: bool) {
+        let bundle = Arc::new(self.commits[&release.spec.commit].clone());
+        self.world.shelf.insert(release.name_any(), Shelved::Loaded { bundle, is_prepared });
+    }
+
+    fn put(&mut self, kind: &'static str, object: Value) {
+        let object = Plain::of(serde_json::from_value(object).unwrap());
+        self.world.objects.get_mut(kind).unwrap().insert(object.name().to_owned(), Arc::new(object));
+    }
+
+    fn apply_objects(&mut self) -> usize {
+        let Some(live) = self.world.served() else { return 0 };
+        let desired = objects::desired(&self.world.repository, self.world.bundle(live).unwrap());
+        let writes = objects::plan(&self.world, &desired, false).writes;
+        for write in &writes {
+            match write {
+                Write::Apply { index, .. } => self.put(desired[*index].kind, desired[*index].manifest.clone()),
+                Write::Prune { kind, name, .. } => _ = self.world.objects.get_mut(kind).unwrap().remove(name),
+            }
+        }
+        writes.len()
+    }
+
+    fn clean_up(&mut self) {
+        let releases: Vec<_> = retention::surplus_releases(&self.world).into_iter().cloned().collect();
+        self.world.releases.retain(|release| !releases.contains(release));
+        let packages: Vec<_> = retention::surplus_packages(&self.world).into_iter().cloned().collect();
+        self.world.packages.retain(|_, package| !packages.contains(package));
+    }
+
+    fn ready(&self) -> (String, String) {
+        let ready = condition::find(&self.world.repository.status.as_ref().unwrap().conditions, READY).unwrap();
+        (ready.reason.clone(), ready.message.clone())
+    }
+}
+
+#[test]
+fn a_rollback_holds_until_the_next_commit_and_needs_no_git() {
+    let mut bench = Bench::new();
+    bench.push("one", &["a"]).push("two", &["a", "b"]).world.fetch =
+        Some(Err(Trouble::transient("GitUnreachable", "down")));
+    assert_eq!(bench.annotate(names::ROLLBACK, Some("")).settle().ready().0, "RolledBack");
+    bench.push("two", &["a", "b"]).push("three", &["a"]);
+    assert_eq!(bench.switches, ["one", "two", "one", "three"]);
+}
+
+#[test]
+fn a_pinned_rollback_outlasts_new_commits() {
+    let mut bench = Bench::new();
+    bench
+        .push("one", &["a"])
+        .push("two", &["a"])
+        .annotate(names::ROLLBACK, Some(r#"{"pin": true}"#))
+        .settle()
+        .push("three", &["a"]);
+    assert_eq!(bench.switches, ["one", "two", "one"]);
+    assert_eq!(bench.annotate(names::ROLLBACK, None).settle().switches.last().unwrap(), "three");
+}
+
+#[test]
+fn a_second_rollback_goes_further_back_and_not_forward() {
+    let mut bench = Bench::new();
+    bench.push("one", &["a"]).push("two", &["a"]).push("three", &["a"]).annotate(names::ROLLBACK, Some("")).settle();
+    assert_eq!(bench.world.previous().unwrap().spec.commit, "one");
+}
+
+#[test]
+fn too_many_errors_roll_back_by_themselves() {
+    let mut bench = Bench::new();
+    Arc::make_mut(&mut bench.world.repository).spec.auto_rollback = Some(Default::default());
+    let report = bench.push("one", &["a"]).push("two", &["a"]).release("shop-2").runtime.as_mut().unwrap();
+    (report.requests, report.errors) = (100, 11);
+    assert!(bench.settle().ready().1.contains("11 of 100"));
+    assert_eq!(bench.switches, ["one", "two", "one"]);
+}
+
+#[test]
+fn a_large_deletion_waits_for_approval_of_that_commit() {
+    let mut bench = Bench::new();
+    let ten: Vec<_> = (0..10).map(|n| format!("f{n}")).collect();
+    assert_eq!(bench.push("aaaaaaa1", &ten).push("bbbbbbb2", &ten[..4]).ready().0, "AwaitingApproval");
+    assert_eq!(bench.annotate(names::APPROVE, Some("aaaaaaa")).settle().ready().0, "AwaitingApproval");
+    assert_eq!(bench.annotate(names::APPROVE, Some("bbbbbbb")).settle().ready().0, "Serving");
+}
+
+#[test]
+fn a_route_conflict_names_both_sides_and_ends_with_the_rival() {
+    let mut bench = Bench::new();
+    bench.rivals.push(("other".into(), "theirs".into(), Claims::of(&bundle(&["a"]).http_triggers[0].spec).unwrap()));
+    assert!(
+        bench.push("one", &["a"]).ready().1.contains("n/a claims GET /a, which belongs to HTTPTrigger other/theirs")
+    );
+    bench.rivals.clear();
+    assert_eq!(bench.settle().switches, ["one"]);
+}
+
+#[test]
+fn anothers_object_is_neither_taken_nor_pruned() {
+    let mut bench = Bench::new();
+    bench.put("Function", json!({"metadata": {"name": "theirs", "labels": {names::REPOSITORY: "shop"}, "annotations": {names::OWNER: "u/a"}}}));
+    assert!(bench.push("one", &["a"]).world.objects["Function"].contains_key("theirs"));
+    bench.put("Function", json!({"metadata": {"name": "b"}}));
+    assert_eq!(bench.push("two", &["a", "b"]).ready().0, "OwnershipConflict");
+}
+
+#[test]
+fn a_failed_fetch_changes_nothing() {
+    let mut bench = Bench::new();
+    bench.push("one", &["a"]).world.fetch = Some(Err(Trouble::transient("GitUnreachable", "down")));
+    assert_eq!(bench.settle().ready(), ("GitUnreachable".into(), "down (shop-1 at one is serving)".into()));
+    assert_eq!((bench.world.objects["Function"].len(), bench.world.packages.len()), (1, 1));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_second_plan_is_empty(history in prop::collection::vec((prop::collection::btree_set("[a-f]", 1..5), 0..4_u8), 1..16)) {
+        let mut bench = Bench::new();
+        for (number, (functions, event)) in history.into_iter().enumerate() {
+            bench.push(&number.to_string(), &Vec::from_iter(functions));
+            match event {
+                0 if bench.world.previous().is_some() => _ = bench.annotate(names::ROLLBACK, Some("")),
+                1 => bench.world.packages.clear(),
+                2 => bench.world.objects.values_mut().for_each(BTreeMap::clear),
+                _ => {}
+            }
+            bench.settle();
+            prop_assert_eq!(bench.next(), None);
+            prop_assert_eq!(bench.apply_objects(), 0);
+            prop_assert_eq!(status::of_repository(&bench.world, &objects::Plan::default()), None);
+            let live = bench.world.bundle(bench.world.served().unwrap()).unwrap();
+            prop_assert!(live.packages.iter().eq(bench.world.objects["Function"].keys()));
+            prop_assert!(live.packages.iter().all(|name| bench.world.packages.contains_key(name)));
+            prop_assert!(bench.world.releases.len() <= 10);
+            prop_assert_eq!(bench.world.releases.iter().filter(|it| it.phase() == Phase::Live).count(), 1);
+        }
+    }
+}

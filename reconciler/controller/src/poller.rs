@@ -1,0 +1,110 @@
+//! Fetches one Repository: at its interval, and when poked.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use meitner_crds::{GitReference, Repository, duration, names, owner};
+use meitner_git::{Commit, Credentials, Mirror, Policy, Reference, Signers};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::plan::Trouble;
+use crate::site::{Site, secret_data};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
+/// However often it is poked.
+const LEAST_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(crate) struct Poke {
+    notify: Notify,
+    by_webhook: AtomicBool,
+}
+
+impl Poke {
+    pub fn webhook(&self) {
+        self.by_webhook.store(true, Ordering::Relaxed);
+        self.notify.notify_one();
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Fetched {
+    pub commit: Commit,
+    /// The value of the sync annotation when the fetch began.
+    pub sync: String,
+    pub by_webhook: bool,
+    pub mirror: Mirror,
+    pub credentials: Credentials,
+}
+
+pub(crate) type Outcome = Option<Result<Arc<Fetched>, Trouble>>;
+
+/// Runs until dropped, which it is when the Repository's spec or sync annotation changes.
+pub(crate) async fn poll(
+    site: Arc<Site>,
+    repository: Arc<Repository>,
+    poke: Arc<Poke>,
+    outcome: watch::Sender<Outcome>,
+) {
+    let interval = repository.spec.interval.as_deref().and_then(|text| duration::parse(text).ok());
+    let interval = interval.unwrap_or(DEFAULT_INTERVAL).max(Duration::from_secs(1));
+    let mut failures = 0;
+    loop {
+        let fetched = fetch(&site, &repository, poke.by_webhook.swap(false, Ordering::Relaxed)).await;
+        failures = if fetched.is_ok() { 0 } else { failures + 1 };
+        outcome.send_replace(Some(fetched.map(Arc::new)));
+        let pause = if failures == 0 { interval } else { interval.min(Duration::from_secs(1 << failures.min(9))) };
+        sleep(LEAST_PAUSE).await;
+        timeout(pause - LEAST_PAUSE, poke.notify.notified()).await.ok();
+    }
+}
+
+pub(crate) async fn open(site: &Site, repository: &Repository) -> Result<(Mirror, Credentials), Trouble> {
+    let mirror =
+        Mirror::open(site.git_cache(&repository.uid().unwrap_or_default()), &repository.spec.url, Policy::cluster())?;
+    let Some(secret) = &repository.spec.secret_ref else { return Ok((mirror, Credentials::default())) };
+    Ok((mirror, Credentials::from_secret(read(site, repository, &secret.name).await?)?))
+}
+
+async fn fetch(site: &Site, repository: &Repository, by_webhook: bool) -> Result<Fetched, Trouble> {
+    let (mirror, credentials) = open(site, repository).await?;
+    let mut signers = None;
+    if let Some(secret) = &repository.spec.signers_ref {
+        let lists = Vec::from_iter(read(site, repository, &secret.name).await?.into_values());
+        signers = Some(Signers::parse(&String::from_utf8_lossy(&lists.join(&b'\n')))?);
+    }
+    let reference = reference(&repository.spec.reference);
+    let sync = owner::annotation(&repository.metadata, names::SYNC).unwrap_or_default().to_owned();
+    crate::jobs::blocking(move || {
+        let commit = mirror.fetch(&reference, &credentials)?;
+        signers.map(|signers| mirror.verify(&commit.id, &signers, Timestamp::now())).transpose()?;
+        Ok(Fetched { commit, sync, by_webhook, mirror, credentials })
+    })
+    .await
+}
+
+async fn read(
+    site: &Site,
+    repository: &Repository,
+    secret: &str,
+) -> Result<std::collections::BTreeMap<String, Vec<u8>>, Trouble> {
+    let data = secret_data(&site.client, &repository.namespace().unwrap_or_default(), secret).await;
+    data.map_err(|message| Trouble::transient("SecretUnavailable", message))
+}
+
+fn reference(GitReference { branch, tag, semver, commit }: &GitReference) -> Reference {
+    let choices = [Reference::Branch, Reference::Tag, Reference::Semver, Reference::Commit]
+        .into_iter()
+        .zip([branch, tag, semver, commit]);
+    choices.filter(|(_, text)| !text.is_empty()).map(|(make, text)| make(text.clone())).next().unwrap_or_default()
+}
+
+impl From<meitner_git::Error> for Trouble {
+    fn from(error: meitner_git::Error) -> Self {
+        Self { reason: error.reason(), message: error.to_string(), is_transient: error.is_transient() }
+    }
+}

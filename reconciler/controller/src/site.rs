@@ -1,0 +1,87 @@
+//! What all workers share: the clients and the caches.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::DynamicObject;
+use kube::{Api, Client, Resource};
+use meitner_cluster::{Cache, Events, Term, describe};
+use meitner_crds::{Bundle, Package, Release, Repository, names};
+
+use crate::plain::{KINDS, PackageView, Plain, resource};
+use crate::{Reconciler, Settings, lock};
+
+pub(crate) struct Site {
+    pub client: Client,
+    pub term: Term,
+    pub events: Events,
+    pub settings: Settings,
+    pub repositories: Cache<Repository>,
+    pub releases: Cache<Release>,
+    pub packages: Cache<Package, PackageView>,
+    /// By kind.
+    pub objects: BTreeMap<&'static str, Cache<DynamicObject, Plain>>,
+    /// By Repository UID. Its plain objects lag a switch, and its routes are taken from the switch on.
+    pub live: Mutex<HashMap<String, Arc<Bundle>>>,
+    /// Held from the last check of a Release's routes until it is in `live`.
+    pub switching: tokio::sync::Mutex<()>,
+}
+
+impl Site {
+    pub async fn start(reconciler: &Reconciler, term: Term, settings: Settings) -> Self {
+        let (client, wakers) = (&reconciler.client, &reconciler.wakers);
+        let objects = KINDS.map(|kind| async move {
+            (kind, Cache::start(Api::all_with(client.clone(), &resource(kind)), "", Plain::of, wakers.observer()).await)
+        });
+        let (releases, packages, objects) = tokio::join!(
+            Cache::start(Api::all(client.clone()), "", std::convert::identity, wakers.observer()),
+            Cache::start(Api::all(client.clone()), names::REPOSITORY, PackageView::of, wakers.observer()),
+            futures::future::join_all(objects),
+        );
+        Self {
+            client: client.clone(),
+            term,
+            events: Events::new(client.clone(), "meitner-reconciler"),
+            settings,
+            repositories: reconciler.repositories.clone(),
+            releases,
+            packages,
+            objects: objects.into_iter().collect(),
+            live: Mutex::default(),
+            switching: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    pub fn plain_api(&self, namespace: &str, kind: &str) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), namespace, &resource(kind))
+    }
+
+    /// A directory for each Repository, as whoever can use one can read all that is in it.
+    pub fn git_cache(&self, repository_uid: &str) -> PathBuf {
+        self.settings.git_cache.join(repository_uid)
+    }
+
+    pub fn forget(&self, repository_uid: &str) {
+        lock(&self.live).remove(repository_uid);
+        let directory = self.git_cache(repository_uid);
+        tokio::spawn(async move { tokio::fs::remove_dir_all(directory).await.ok() });
+    }
+}
+
+pub(crate) async fn secret_data(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+) -> Result<BTreeMap<String, Vec<u8>>, String> {
+    let secret = Api::<Secret>::namespaced(client.clone(), namespace).get(name).await;
+    let secret = secret.map_err(|error| format!("cannot read Secret {name}: {}", describe(&error)))?;
+    meitner_cluster::admit_secret(&secret)?;
+    Ok(secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect())
+}

@@ -1,0 +1,137 @@
+//! Writing the live Release's plain objects.
+
+use futures::{StreamExt, stream};
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::{Resource, ResourceExt};
+use meitner_crds::{DeletionPolicy, Package};
+use serde_json::{Value, json};
+
+use super::{Stop, Worker, stop};
+use crate::jobs::FIELD_MANAGER;
+use crate::plain::{BODY_FIELDS, body};
+use crate::plan::World;
+use crate::plan::objects::{self, Desired, Plan, Write, owner_references};
+
+const PARALLEL_WRITES: usize = 8;
+/// A rollback must not wait for thousands of writes.
+const WRITES_PER_PASS: usize = 100;
+
+/// The objects of one Release, under one deletion policy.
+pub(super) struct Applied {
+    of: (Option<String>, DeletionPolicy),
+    desired: Vec<Desired>,
+    was_whole: bool,
+}
+
+impl Worker {
+    /// Empty until every router serves the Release: one that lags would lose the objects that are being adopted.
+    pub(super) fn object_plan(&mut self, world: &World) -> Plan {
+        let Some((release, bundle)) = world.served().and_then(|live| Some((live, world.bundle(live)?))) else {
+            return Plan { writes: Vec::new(), detached: world.status().detached };
+        };
+        let of = (release.uid(), world.repository.spec.deletion_policy);
+        self.applied.take_if(|applied| applied.of != of);
+        let applied = self.applied.get_or_insert_with(|| Applied {
+            of,
+            desired: objects::desired(&world.repository, bundle),
+            was_whole: false,
+        });
+        let mut plan = objects::plan(world, &applied.desired, applied.was_whole);
+        applied.was_whole |= plan.writes.is_empty();
+        if world.repository.spec.suspend && (applied.was_whole || world.status().rollback.is_none()) {
+            plan.writes.clear();
+        }
+        plan
+    }
+
+    pub(super) async fn apply_objects(&mut self) -> Result<(), Stop> {
+        let world = self.look()?;
+        let writes = self.object_plan(&world).writes;
+        if writes.len() > WRITES_PER_PASS {
+            self.wake.notify_one();
+        }
+        // Whatever is pruned may be the only thing that works until its successor is applied.
+        let prunes = writes.iter().all(|write| matches!(write, Write::Prune { .. }));
+        let batch =
+            writes.into_iter().filter(|write| prunes || matches!(write, Write::Apply { .. })).take(WRITES_PER_PASS);
+        let this = &*self;
+        let results: Vec<_> = stream::iter(Vec::from_iter(batch))
+            .map(|write| this.write(write))
+            .buffered(PARALLEL_WRITES)
+            .collect()
+            .await;
+        for result in results {
+            if let (Some((index, stored)), Some(applied)) = (result?, &mut self.applied) {
+                applied.desired[index].body = stored;
+            }
+        }
+        self.follow_deletion_policy(&world).await
+    }
+
+    /// Returns what the API server made of an applied object.
+    async fn write(&self, write: Write) -> Result<Option<(usize, Value)>, Stop> {
+        let (index, drifted) = match write {
+            Write::Apply { index, drifted } => (index, drifted),
+            Write::Prune { kind, name, uid } => {
+                let deleted =
+                    meitner_cluster::delete(&self.site.plain_api(&self.namespace, kind), &name, uid.as_deref(), None)
+                        .await;
+                deleted.map_err(stop(&format!("the deletion of {kind} {name}")))?;
+                self.site.objects[kind].forget(&self.namespace, &name);
+                self.site.events.normal(
+                    self.repository.object_ref(&()),
+                    "Pruned",
+                    &format!("deleted {kind} {name}, which the commit does not have"),
+                );
+                return Ok(None);
+            }
+        };
+        let desired = &self.applied.as_ref().ok_or(Stop::Conflict)?.desired[index];
+        let what = format!("{} {}", desired.kind, desired.name);
+        let object = self.apply(desired).await.map_err(stop(&what))?;
+        let stored = body(&object.data);
+        self.site.objects[desired.kind].put(object);
+        if drifted {
+            self.site.events.warning(
+                self.repository.object_ref(&()),
+                "Healed",
+                &format!("{what} was edited or deleted, and is back as Git has it"),
+            );
+        }
+        Ok(Some((index, stored)))
+    }
+
+    async fn apply(&self, desired: &Desired) -> kube::Result<DynamicObject> {
+        let (api, name) = (self.site.plain_api(&self.namespace, desired.kind), &desired.name);
+        let (options, manifest) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(&desired.manifest));
+        let object = match api.patch(name, &options, &manifest).await {
+            Err(kube::Error::Api(status)) if status.message.contains("when `immutable` is set") => {
+                meitner_cluster::delete(&api, name, None, None).await?;
+                api.patch(name, &options, &manifest).await?
+            }
+            applied => applied?,
+        };
+        if body(&object.data) == desired.body {
+            return Ok(object);
+        }
+        // An apply leaves alone the fields that someone else has added.
+        let operations =
+            BODY_FIELDS.iter().filter_map(|field| match (desired.manifest.get(field), object.data.get(field)) {
+                (Some(value), _) => Some(json!({"op": "add", "path": format!("/{field}"), "value": value})),
+                (None, present) => present.map(|_| json!({"op": "remove", "path": format!("/{field}")})),
+            });
+        let patch = serde_json::from_value(operations.collect()).map_err(kube::Error::SerdeError)?;
+        api.patch(name, &PatchParams::default(), &Patch::<()>::Json(patch)).await
+    }
+
+    async fn follow_deletion_policy(&self, world: &World) -> Result<(), Stop> {
+        let references = owner_references(&world.repository);
+        for package in world.packages.values().filter(|package| package.metadata.owner_references != references) {
+            let patch = Patch::Merge(json!({"metadata": {"ownerReferences": references}}));
+            let written =
+                self.site.api::<Package>(&self.namespace).patch(package.name(), &PatchParams::default(), &patch).await;
+            self.site.packages.put(written.map_err(stop("a Package's owner"))?);
+        }
+        Ok(())
+    }
+}
