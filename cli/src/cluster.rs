@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
-use meitner_crds::Repository;
+use meitner_crds::{Release, Repository, names};
 
 #[derive(clap::Args)]
 #[group(id = "cluster")]
@@ -21,6 +21,24 @@ pub struct Args {
     /// Default: the context's.
     #[arg(short, long)]
     namespace: Option<String>,
+}
+
+/// A cluster, and a Repository in it.
+#[derive(clap::Args)]
+pub struct Target {
+    /// Default: the namespace's only one.
+    #[arg(long, value_name = "NAME")]
+    repository: Option<String>,
+    #[command(flatten)]
+    cluster: Args,
+}
+
+impl Target {
+    pub async fn find(&self) -> anyhow::Result<(Client, Repository)> {
+        let client = self.cluster.connect().await?;
+        let repository = repository(&client, self.repository.as_deref()).await?;
+        Ok((client, repository))
+    }
 }
 
 impl Args {
@@ -52,4 +70,13 @@ pub async fn repository(client: &Client, name: Option<&str>) -> anyhow::Result<R
         bail!("namespace {namespace} has several Repositories; choose with --repository: {}", names.join(", "));
     }
     all.pop().with_context(|| format!("namespace {namespace} has no Repository; choose another with --namespace"))
+}
+
+/// Oldest first.
+pub async fn releases(client: &Client, repository: &Repository) -> anyhow::Result<Vec<Release>> {
+    let ours = ListParams::default().labels(&format!("{}={}", names::REPOSITORY, repository.name_any()));
+    let mut releases =
+        Api::<Release>::default_namespaced(client.clone()).list(&ours).await.context("cannot list Releases")?.items;
+    releases.sort_by_key(|release| release.spec.sequence);
+    Ok(releases)
 }

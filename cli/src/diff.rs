@@ -1,8 +1,64 @@
 //! `meitner diff`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::process::ExitCode;
+use std::sync::Arc;
 
-pub async fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not available in this build")
+use anyhow::Context;
+use kube::Api;
+use meitner_crds::stored::load_bundle;
+use meitner_crds::{Bundle, Release};
+use meitner_git::{Credentials, Mirror, Policy, Revision};
+use meitner_specs::{Options, changes};
+use similar::TextDiff;
+
+use crate::render::yaml;
+use crate::{cluster, print, specs};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    specs: specs::Args,
+    /// Compare with this commit of DIR's repository, and not with the cluster's live Release.
+    #[arg(long, value_name = "REVISION")]
+    against: Option<String>,
+    #[command(flatten)]
+    target: cluster::Target,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (before, options) = match &args.against {
+        Some(revision) => (of_commit(&args.specs, revision)?, Options::default()),
+        None => of_cluster(&args.target).await?,
+    };
+    let changes = changes(&before, &specs::accept(args.specs.read(options)?)?.bundle);
+    for change in &changes {
+        let [before, after] = [&change.before, &change.after].map(|side| side.as_ref().map_or(Ok(String::new()), yaml));
+        print::line(format!("{change}\n{}", TextDiff::from_lines(&before?, &after?).unified_diff()));
+    }
+    if changes.is_empty() {
+        print::line("no changes");
+    }
+    Ok(ExitCode::from(u8::from(!changes.is_empty())))
+}
+
+fn of_commit(specs: &specs::Args, revision: &str) -> anyhow::Result<Bundle> {
+    let found = Revision::find(&specs.directory, revision)?;
+    let mut options = specs.layout.over(Options::default());
+    let below = specs.directory.canonicalize()?.strip_prefix(found.root.canonicalize()?)?.join(&options.path);
+    options.path = below.to_string_lossy().into_owned();
+    let mirror = Mirror::open(specs::git_cache(), &found.root.to_string_lossy(), Policy::workstation())?;
+    let rendered = specs::read(Arc::new(mirror.tree(&found.commit, &Credentials::of_user())?), &options);
+    Ok(rendered.with_context(|| format!("the specs of {revision} have errors"))?.bundle)
+}
+
+async fn of_cluster(target: &cluster::Target) -> anyhow::Result<(Bundle, Options)> {
+    let (client, repository) = target.find().await?;
+    let bundle = match repository.status.as_ref().map(|status| status.live_release.as_str()) {
+        None | Some("") => Bundle::default(),
+        Some(name) => {
+            let release = Api::<Release>::default_namespaced(client.clone()).get(name).await?;
+            load_bundle(&client, &release).await.with_context(|| format!("cannot read Release {name}"))?
+        }
+    };
+    Ok((bundle, meitner_reconciler::options(&repository)))
 }

@@ -5,13 +5,20 @@ mod cluster;
 mod dev;
 mod diff;
 mod init;
+mod print;
 mod rebuild;
+mod releases;
 mod render;
+mod rollback;
 mod serve;
+mod specs;
+mod wait;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 /// Functions on Kubernetes, deployed by git push.
 #[derive(Parser)]
@@ -27,16 +34,26 @@ enum Command {
     Init(init::Args),
     /// Serve a directory or a Git repository with no cluster.
     Dev(dev::Args),
-    /// Validate specs offline.
+    /// Validate specs offline. Exits with 1 if there are errors.
     Check(check::Args),
     /// Print the objects that a push would apply.
     Render(render::Args),
-    /// Show what a push would change.
+    /// Show what a push would change. Exits with 1 if anything would, and with 2 on an error.
     Diff(diff::Args),
+    /// List a Repository's Releases.
+    Releases(releases::Args),
+    /// Wait until a commit is live. Exits with 1 if it fails, and with 2 if time runs out.
+    Wait(wait::Args),
+    /// Go back to an earlier Release. Needs neither Git nor a build.
+    Rollback(rollback::Args),
+    /// End a rollback or a suspension, and follow Git again.
+    Resume(rollback::ResumeArgs),
     /// Build a Package again.
     Rebuild(rebuild::Args),
     /// Run one of the platform's components, as the chart does.
     Serve(serve::Args),
+    #[command(hide = true, name = meitner_local::BINARY_SUBCOMMAND)]
+    EnvBinary,
 }
 
 fn main() -> ExitCode {
@@ -44,13 +61,11 @@ fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     #[expect(deprecated, reason = "kube uses ring, and aws-lc would be a second cryptography library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    match run(cli.command) {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    let on_error = if matches!(cli.command, Command::Diff(_)) { 2 } else { 1 };
+    run(cli.command).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(on_error)
+    })
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -60,15 +75,34 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check(args) => check::run(args),
         Command::Render(args) => render::run(args),
         Command::Diff(args) => block_on(diff::run(args)),
+        Command::Releases(args) => block_on(releases::run(args)),
+        Command::Wait(args) => block_on(wait::run(args)),
+        Command::Rollback(args) => block_on(rollback::run(args)),
+        Command::Resume(args) => block_on(rollback::resume(args)),
         Command::Rebuild(args) => block_on(rebuild::run(args)),
         Command::Serve(args) => block_on(serve::run(args)),
+        Command::EnvBinary => block_on(async { Ok(meitner_env_binary::main().await) }),
     }
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command);
-    // A fetch cannot be interrupted, and must not hold up the exit.
-    runtime.shutdown_background();
+    // Tasks are dropped, which ends their processes. A fetch cannot be interrupted, and must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     result
+}
+
+fn on_termination() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let guard = shutdown.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drop(guard);
+    });
+    Ok(shutdown)
 }

@@ -1,8 +1,102 @@
-//! `meitner dev`.
+//! `meitner dev`: the cluster's reader, router and executor in one process, with child processes for pods.
+
+mod deploy;
+mod source;
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use meitner_executor::{Executor, Notice};
+use meitner_git::user_cache;
+use meitner_local::{Output, Processes, Toolchains, Workshop};
+use meitner_router::{Port, Router};
+use meitner_specs::Options;
+use meitner_wire::digest::sha256;
+use meitner_wire::link::Channel;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+
+use self::deploy::Deployer;
+use self::source::Source;
+use crate::{print, specs};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A directory, whose files are followed as they are saved; or a Git URL or bare repository, whose default branch is.
+    #[arg(default_value = ".")]
+    source: String,
+    #[command(flatten)]
+    layout: specs::Layout,
+    #[arg(long, default_value = "127.0.0.1:8888", value_name = "ADDR")]
+    listen: SocketAddr,
+    /// Where builds are kept. Default: under ~/.cache/meitner.
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+}
 
-pub async fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not available in this build")
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let shutdown = crate::on_termination()?;
+    let source = Source::open(&args.source)?;
+    let listener = TcpListener::bind(args.listen).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {}; choose another address with --listen", args.listen))?;
+    let state = args.state.unwrap_or_else(|| user_cache().join("dev").join(&sha256(source.to_string())[..16]));
+    let (state, _lock) = claim(&state)
+        .with_context(|| format!("cannot use {}; choose another directory with --state", state.display()))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    print::line(format!("Following {source}, at {url}"));
+
+    let output: Output = Arc::new(|name, line| print::line(format!("{name} | {line}")));
+    let (notices, noticed) = mpsc::unbounded_channel();
+    let settings = meitner_router::Settings { detailed_errors: true, ..Default::default() };
+    notices.send(Notice::Routers { alive: [settings.name.clone()].into(), ready: [settings.name.clone()].into() })?;
+    let workshop = Workshop::open(&state, output.clone())?;
+    let processes = Arc::new(Processes::new(workshop.scratch(), notices, output.clone()));
+    let (catalog, mut registry) = (watch::Sender::default(), Registry::default());
+    let (router, executor) =
+        (Router::start(settings, catalog.subscribe(), &mut registry), Executor::new(&mut registry));
+    let (handle, (routers_end, executors_end)) = (executor.handle(), Channel::pair());
+    let executing = executor.run(processes.clone(), catalog.subscribe(), noticed);
+    let deployer = Deployer {
+        options: args.layout.over(Options::default()),
+        toolchains: Toolchains::new(user_cache().join("environments"), output),
+        reports: handle.reports.clone(),
+        sequence: 0,
+        workshop,
+        processes,
+        catalog,
+        url,
+    };
+    let everything = async {
+        tokio::join!(
+            executing,
+            handle.converse(executors_end),
+            router.converse(routers_end),
+            router.serve(listener, Port::Public, shutdown.clone()),
+            deployer.follow(source.follow()),
+        )
+    };
+    shutdown.run_until_cancelled(everything).await;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The directory is this process's until the file is dropped.
+fn claim(state: &Path) -> anyhow::Result<(PathBuf, File)> {
+    let mark = state.join("meitner.lock");
+    // Parts of it are emptied at each start.
+    anyhow::ensure!(
+        mark.exists() || fs::read_dir(state).map_or(true, |mut entries| entries.next().is_none()),
+        "it holds other files"
+    );
+    fs::create_dir_all(state)?;
+    let lock = File::create(mark)?;
+    lock.try_lock().map_err(|_| anyhow!("another `meitner dev` is using it"))?;
+    // It may be inside the directory that is being followed.
+    fs::write(state.join(".gitignore"), "*\n")?;
+    Ok((state.canonicalize()?, lock))
 }

@@ -1,8 +1,42 @@
 //! `meitner serve executor`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::sync::{Arc, OnceLock};
 
-pub async fn run(_: Args, _: tokio_util::sync::CancellationToken) -> anyhow::Result<()> {
-    anyhow::bail!("not available in this build")
+use kube::Client;
+use meitner_executor::{Executor, cluster};
+use meitner_wire::auth::Keyring;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use super::platform::{Pod, Workloads, listen};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pod: Pod,
+    #[command(flatten)]
+    workloads: Workloads,
+    /// Where routers connect.
+    #[arg(long, default_value_t = 8888)]
+    port: u16,
+    /// Make the Ingresses and HTTPRoutes that triggers ask for.
+    #[arg(long)]
+    publish_routes: bool,
+}
+
+pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let (keyring, client) = (Keyring::from_env()?, Client::try_default().await?);
+    let (fetcher, storage) = (args.workloads.fetcher(), args.workloads.storage(&keyring)?);
+    let settings =
+        cluster::Settings { fetcher, storage, keyring: keyring.clone(), publish_routes: args.publish_routes };
+    let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone())).await else {
+        return Ok(());
+    };
+    let (mut registry, leader) = (Registry::default(), Arc::new(OnceLock::new()));
+    let executor = Executor::new(&mut registry);
+    tokio::spawn(cluster::serve_link(listen(args.port).await?, keyring, leader.clone()));
+    args.pod.serve_metrics(registry).await?;
+    let handle = executor.handle();
+    let work = |term| cluster::run(executor, client.clone(), term, settings, catalog, || _ = leader.set(handle));
+    args.pod.lead(&client, "meitner-executor", &shutdown, work).await
 }

@@ -1,7 +1,7 @@
 //! `meitner serve`: the components that run in a cluster.
 
-mod builds;
 mod executor;
+mod platform;
 mod reconciler;
 mod router;
 mod storagesvc;
@@ -9,8 +9,6 @@ mod storagesvc;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 #[derive(clap::Args)]
@@ -33,7 +31,13 @@ enum Component {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_logging();
-    let shutdown = on_termination()?;
+    // A component with one of its tasks dead could pass its probes and do nothing.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+    let shutdown = crate::on_termination()?;
     match args.component {
         Component::Reconciler(args) => reconciler::run(*args, shutdown).await,
         Component::Router(args) => router::run(*args, shutdown).await,
@@ -52,18 +56,4 @@ fn start_logging() {
     } else {
         logs.json().flatten_event(true).with_span_list(false).init()
     }
-}
-
-fn on_termination() -> std::io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let shutdown = CancellationToken::new();
-    let guard = shutdown.clone().drop_guard();
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        drop(guard);
-    });
-    Ok(shutdown)
 }

@@ -1,8 +1,65 @@
 //! `meitner serve reconciler`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
 
-pub async fn run(_: Args, _: tokio_util::sync::CancellationToken) -> anyhow::Result<()> {
-    anyhow::bail!("not available in this build")
+use kube::Client;
+use meitner_cluster::Term;
+use meitner_crds::duration;
+use meitner_reconciler::Reconciler;
+use meitner_wire::auth::Keyring;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use super::platform::{Pod, Workloads, json, listen};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pod: Pod,
+    #[command(flatten)]
+    workloads: Workloads,
+    /// Where webhooks arrive.
+    #[arg(long, default_value_t = 8888)]
+    port: u16,
+    #[arg(long, default_value = "/cache/git", value_name = "DIR")]
+    git_cache: PathBuf,
+    #[arg(long, default_value = "4")]
+    parallel_builds: NonZeroUsize,
+    #[arg(long, default_value = "20m", value_parser = duration::parse)]
+    build_timeout: Duration,
+    /// A builder's requests and limits, as JSON.
+    #[arg(long, default_value = "{}", value_parser = json)]
+    build_resources: serde_json::Value,
+    /// How often to look for archives that the store has lost.
+    #[arg(long, default_value = "1m", value_parser = duration::parse)]
+    audit_interval: Duration,
+}
+
+pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let (keyring, client) = (Keyring::from_env()?, Client::try_default().await?);
+    let storage = args.workloads.storage(&keyring)?;
+    let builds = meitner_builds::Settings {
+        fetcher: args.workloads.fetcher(),
+        keyring,
+        storage: storage.clone(),
+        storage_url: args.workloads.storage_url,
+        parallel: args.parallel_builds.get(),
+        timeout: args.build_timeout,
+        resources: args.build_resources,
+        audit_interval: args.audit_interval,
+    };
+    let Some(reconciler) = shutdown.run_until_cancelled(Reconciler::start(client.clone())).await else { return Ok(()) };
+    tokio::spawn(meitner_storagesvc::serve_http(
+        listen(args.port).await?,
+        reconciler.clone().hooks(),
+        shutdown.clone(),
+    ));
+    args.pod.serve_metrics(Registry::default()).await?;
+    let settings = meitner_reconciler::Settings { storage, git_cache: args.git_cache };
+    let work = async |term: Term| {
+        tokio::join!(reconciler.lead(term.clone(), settings), meitner_builds::run(client.clone(), term, builds))
+    };
+    args.pod.lead(&client, "meitner-reconciler", &shutdown, work).await
 }

@@ -1,8 +1,95 @@
 //! `meitner serve router`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::time::Duration;
 
-pub async fn run(_: Args, _: tokio_util::sync::CancellationToken) -> anyhow::Result<()> {
-    anyhow::bail!("not available in this build")
+use anyhow::Context;
+use kube::Client;
+use meitner_crds::duration;
+use meitner_router::{Login, Port, Router, Settings};
+use meitner_wire::auth::Keyring;
+use prometheus_client::registry::Registry;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::platform::{Pod, listen};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pod: Pod,
+    #[arg(long, default_value_t = 8888)]
+    port: u16,
+    #[arg(long, default_value_t = 8889)]
+    internal_port: u16,
+    #[arg(long, default_value = "executor:80", value_name = "HOST:PORT")]
+    executor: String,
+    /// How many requests may wait for one function.
+    #[arg(long, default_value_t = Settings::default().queue_depth)]
+    queue_depth: usize,
+    /// How long a client may stay silent, or leave an answer unread.
+    #[arg(long, default_value = "75s", value_parser = duration::parse)]
+    client_timeout: Duration,
+    /// Match paths as they were sent, not decoded.
+    #[arg(long, env = "USE_ENCODED_PATH")]
+    use_encoded_path: bool,
+    /// Need a token from /auth/login. AUTH_USERNAME, AUTH_PASSWORD and JWT_SIGNING_KEY must be set.
+    #[arg(long)]
+    authentication: bool,
+    #[arg(long, default_value = "fission")]
+    jwt_issuer: String,
+    #[arg(long, default_value = "120s", value_parser = duration::parse)]
+    jwt_lifetime: Duration,
+    /// How long to go on accepting after SIGTERM, while load balancers learn of it.
+    #[arg(long, default_value = "5s", value_parser = duration::parse)]
+    drain_delay: Duration,
+    /// How long requests may then take to end.
+    #[arg(long, default_value = "80s", value_parser = duration::parse)]
+    drain_timeout: Duration,
+}
+
+pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let keyring = Keyring::from_env()?;
+    let settings = Settings {
+        name: args.pod.pod_name.clone(),
+        keyring: Some(keyring.clone()),
+        login: args.authentication.then(|| login(&args)).transpose()?,
+        encoded_paths: args.use_encoded_path,
+        detailed_errors: false,
+        queue_depth: args.queue_depth,
+        client_timeout: args.client_timeout,
+    };
+    let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(Client::try_default().await?)).await else {
+        return Ok(());
+    };
+    let mut registry = Registry::default();
+    let router = Router::start(settings, catalog, &mut registry);
+    args.pod.serve_metrics(registry).await?;
+
+    let (linked, stop) = (router.clone(), CancellationToken::new());
+    tokio::spawn(async move { linked.follow_executor(&args.executor, &keyring).await });
+    for (number, port) in [(args.port, Port::Public), (args.internal_port, Port::Internal)] {
+        let (router, listener, stop) = (router.clone(), listen(number).await?, stop.clone());
+        tokio::spawn(async move { router.serve(listener, port, stop).await });
+    }
+    tracing::info!(port = args.port, "serving");
+    shutdown.cancelled().await;
+    router.begin_draining();
+    sleep(args.drain_delay).await;
+    stop.cancel();
+    if timeout(args.drain_timeout, router.drained()).await.is_err() {
+        tracing::warn!("closing connections that are still in use");
+    }
+    Ok(())
+}
+
+fn login(args: &Args) -> anyhow::Result<Login> {
+    let variable = |name| {
+        std::env::var(name)
+            .ok()
+            .filter(|value| !value.is_empty())
+            .with_context(|| format!("--authentication needs {name}"))
+    };
+    let (username, password, key) =
+        (variable("AUTH_USERNAME")?, variable("AUTH_PASSWORD")?, variable("JWT_SIGNING_KEY")?);
+    Ok(Login::new(&username, &password, key.as_bytes(), args.jwt_issuer.clone(), args.jwt_lifetime))
 }

@@ -1,8 +1,101 @@
-//! `meitner serve storagesvc`.
+//! `meitner serve storagesvc`. Its variables are Fission's.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ArgAction;
+use meitner_crds::duration;
+use meitner_storagesvc::{PruneSettings, S3Settings, Settings, Store};
+use meitner_wire::auth::Keyring;
+use tokio_util::sync::CancellationToken;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[arg(long, default_value = "0.0.0.0:8000", value_name = "ADDR")]
+    listen: SocketAddr,
+    #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDR")]
+    metrics_listen: SocketAddr,
+    #[arg(long, default_value = "local", value_parser = ["local", "s3"])]
+    storage_type: String,
+    /// The volume, for `local`.
+    #[arg(long, default_value = "/fission", value_name = "DIR")]
+    directory: PathBuf,
+    /// The directory on the volume that holds the archives.
+    #[arg(long, env = "SUBDIR", default_value = "fission-functions")]
+    sub_dir: String,
+    #[arg(long, env = "STORAGE_MAX_ARCHIVE_SIZE_MIB", default_value_t = 2048)]
+    max_archive_size_mib: u32,
+    #[arg(long, env = "PRUNE_ENABLED", default_value_t = true, action = ArgAction::Set)]
+    prune: bool,
+    /// Minutes, or a duration such as 90s.
+    #[arg(long, env = "PRUNE_INTERVAL", default_value = "60", value_parser = minutes)]
+    prune_interval: Duration,
+    /// How long after its upload an archive is spared.
+    #[arg(long, env = "PRUNE_GRACE", default_value = "1m", value_parser = duration::parse)]
+    prune_grace: Duration,
+    /// Log what would be deleted, and delete nothing.
+    #[arg(long, env = "PRUNE_DRY_RUN")]
+    prune_dry_run: bool,
+    #[command(flatten)]
+    s3: S3,
+}
 
-pub async fn run(_: Args, _: tokio_util::sync::CancellationToken) -> anyhow::Result<()> {
-    anyhow::bail!("not available in this build")
+/// The secret key is read from STORAGE_S3_SECRET_ACCESS_KEY, and the standard AWS variables count too.
+#[derive(clap::Args)]
+#[command(next_help_heading = "S3")]
+struct S3 {
+    #[arg(long, env = "STORAGE_S3_ENDPOINT", default_value = "")]
+    s3_endpoint: String,
+    #[arg(long, env = "STORAGE_S3_BUCKET_NAME", default_value = "")]
+    s3_bucket: String,
+    #[arg(long, env = "STORAGE_S3_SUB_DIR", default_value = "")]
+    s3_sub_dir: String,
+    #[arg(long, env = "STORAGE_S3_REGION", default_value = "")]
+    s3_region: String,
+    #[arg(long, env = "STORAGE_S3_ACCESS_KEY_ID", default_value = "", hide_env_values = true)]
+    s3_access_key_id: String,
+    /// With no other credentials, ask the node's metadata service.
+    #[arg(long, env = "STORAGE_S3_INSTANCE_ROLE")]
+    s3_instance_role: bool,
+    /// Authorities to trust besides the system's, in PEM.
+    #[arg(long, env = "STORAGE_S3_CA_FILE", value_name = "FILE")]
+    s3_ca_file: Option<PathBuf>,
+}
+
+pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let store = match args.storage_type.as_str() {
+        "s3" => Store::s3(S3Settings {
+            endpoint: args.s3.s3_endpoint,
+            bucket: args.s3.s3_bucket,
+            sub_dir: args.s3.s3_sub_dir,
+            region: args.s3.s3_region,
+            access_key_id: args.s3.s3_access_key_id,
+            secret_access_key: std::env::var("STORAGE_S3_SECRET_ACCESS_KEY").unwrap_or_default(),
+            instance_role: args.s3.s3_instance_role,
+            ca_file: args.s3.s3_ca_file,
+        }),
+        _ => Store::directory(&args.directory.join(args.sub_dir)),
+    }?;
+    let cluster = if args.prune { Some(kube::Client::try_default().await?) } else { None };
+    let settings = Settings {
+        listen: args.listen,
+        metrics_listen: args.metrics_listen,
+        keyring: Keyring::from_env().ok(),
+        max_archive_mib: args.max_archive_size_mib,
+        prune: cluster.map(|cluster| PruneSettings {
+            cluster,
+            interval: args.prune_interval,
+            grace: args.prune_grace,
+            dry_run: args.prune_dry_run,
+        }),
+    };
+    Ok(meitner_storagesvc::serve(store, settings, shutdown).await?)
+}
+
+fn minutes(text: &str) -> anyhow::Result<Duration> {
+    let interval =
+        text.parse::<u32>().map_or_else(|_| duration::parse(text), |minutes| Ok(minutes * Duration::from_secs(60)))?;
+    anyhow::ensure!(!interval.is_zero(), "it cannot be zero");
+    Ok(interval)
 }

@@ -1,4 +1,5 @@
 use kube::CustomResource;
+use meitner_wire::fetcher::DEFAULT_BUILD_COMMAND;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +101,13 @@ pub struct Builder {
     /// Merged over the build pod's spec.
     #[serde(skip_serializing_if = "is_default")]
     pub podspec: Raw,
+}
+
+impl Builder {
+    /// The command for a Package with this `buildcmd`.
+    pub fn command_for<'a>(&'a self, buildcmd: &'a str) -> &'a str {
+        [buildcmd, &self.command].into_iter().find(|command| !command.is_empty()).unwrap_or(DEFAULT_BUILD_COMMAND)
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -3,7 +3,6 @@
 use meitner_crds::validate::Validate;
 use meitner_crds::{Archive, BuildState, Builder, Environment, Package, PackageStatus, Pinned, names, owner};
 use meitner_wire::digest::sha256_of_json;
-use meitner_wire::fetcher::DEFAULT_BUILD_COMMAND;
 
 /// A Package, less the bytes of its literals.
 #[derive(Clone, Debug, PartialEq)]
@@ -128,10 +127,7 @@ impl Item {
         if builder.image.is_empty() {
             return Err(format!("Environment {name} has no builder; set its spec.builder.image"));
         }
-        let command = [&spec.buildcmd, &builder.command]
-            .into_iter()
-            .find(|it| !it.is_empty())
-            .map_or(DEFAULT_BUILD_COMMAND, String::as_str);
+        let command = builder.command_for(&spec.buildcmd);
         let pinned = spec.pinned.as_ref().map(|pinned| &pinned.key);
         let repository = owner::label(metadata, names::REPOSITORY).filter(|_| pinned.is_some()).map(str::to_owned);
         let again = owner::annotation(metadata, names::REBUILD);

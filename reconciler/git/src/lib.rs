@@ -4,6 +4,7 @@
 //! slow one delays no other.
 
 mod address;
+mod checkout;
 mod credentials;
 mod error;
 mod gitmodules;
@@ -21,6 +22,7 @@ mod transport;
 mod tree;
 pub mod webhook;
 
+pub use checkout::{Revision, init_unless_inside_one};
 pub use credentials::Credentials;
 pub use error::Error;
 pub use mirror::{Commit, GitSources, Mirror, user_cache};

@@ -9,13 +9,12 @@ use std::time::Duration;
 
 use meitner_wire::claim::{Archive, Location};
 use meitner_wire::fetcher::{DEFAULT_BUILD_COMMAND, Failure, shell_syntax};
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
-use crate::{blocking, cannot, pack, place};
+use crate::{ProcessGroup, blocking, cannot, pack, place};
 
 /// A daemon that left the process group can hold the pipe open for ever.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -93,7 +92,7 @@ impl Build<'_> {
             .process_group(0)
             .spawn()
             .map_err(|error| not_started(words[0], &program, &error))?;
-        let group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let group = ProcessGroup::of(&child);
 
         let forward = async {
             let mut buffer = vec![0; 16 << 10];
@@ -139,17 +138,6 @@ fn not_started(word: &str, program: &Path, error: &io::Error) -> Failure {
     };
     Failure::code(format!("the build command `{word}` {cause}"))
 }
-
-struct ProcessGroup(Option<Pid>);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            kill_process_group(leader, Signal::KILL).ok();
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use meitner_wire::fetcher::Fault;

@@ -8,6 +8,7 @@ pub mod builder;
 mod client;
 mod download;
 mod frames;
+mod group;
 mod http;
 mod log;
 mod pack;
@@ -24,6 +25,7 @@ use meitner_wire::fetcher::Failure;
 
 pub use crate::build::{Build, split_command};
 pub use crate::client::{Client, PodAddress};
+pub use crate::group::ProcessGroup;
 pub use crate::pack::pack;
 pub use crate::place::{place, write_files};
 pub use crate::runtime::load;

@@ -18,5 +18,6 @@ mod store;
 
 pub use meitner_storage_client::{ArchiveId, archive_id};
 
+pub use crate::listener::serve as serve_http;
 pub use crate::service::{PruneSettings, ServeError, Settings, serve};
 pub use crate::store::{Archive, Entry, S3Settings, Store, StoreError};

@@ -19,7 +19,7 @@ const MAX_BUFFER_BYTES: usize = 256 * 1024;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// Returns after `shutdown`, once the requests in progress have been answered.
-pub(crate) async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
+pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
     let accept = || async { (places.clone().acquire_owned().await, listener.accept().await) };
     while let Some((place, accepted)) = shutdown.run_until_cancelled(accept()).await {

@@ -1,0 +1,187 @@
+//! Takes one version of the files to live: read, build, prove, switch.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, anyhow, bail};
+use meitner_catalog::{Catalog, LoadedRelease};
+use meitner_crds::{Bundle, ExecutorType, Function, Release, ReleaseSpec, ReleaseStatus, RuntimeReport, Warmup};
+use meitner_executor::Reports;
+use meitner_local::{Order, Processes, Toolchain, Toolchains, Workshop, remarks};
+use meitner_specs::{Options, PlannedPackage, Rendered, changes};
+use meitner_wire::claim::{Archive, Blob, Location};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+
+use super::source::Version;
+use crate::{print, specs};
+
+pub struct Deployer {
+    pub options: Options,
+    pub toolchains: Toolchains,
+    pub workshop: Workshop,
+    pub processes: Arc<Processes>,
+    pub catalog: watch::Sender<Arc<Catalog>>,
+    pub reports: watch::Receiver<Reports>,
+    pub url: String,
+    pub sequence: u32,
+}
+
+impl Deployer {
+    /// A newer version cancels the work on an older one.
+    pub async fn follow(mut self, mut versions: watch::Receiver<Option<Version>>) {
+        loop {
+            let version = versions.borrow_and_update().clone();
+            let work = async {
+                if let Some(version) = version
+                    && let Err(error) = self.deploy(version).await
+                {
+                    let still =
+                        self.live().map(|live| format!("\n{} is still serving.", live.id.name)).unwrap_or_default();
+                    print::line(format!("Failed: {error:#}{still}"));
+                    self.publish(self.live(), None);
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                Ok(()) = versions.changed() => {}
+                () = work => {}
+            }
+        }
+    }
+
+    async fn deploy(&mut self, version: Version) -> anyhow::Result<()> {
+        let (began, options, commit) = (Instant::now(), self.options.clone(), version.id.clone());
+        print::line(format!("Reading {}", version.title));
+        let verdict = spawn_blocking(move || version.read(&options)).await?;
+        specs::problems(&verdict).into_iter().for_each(|problem| print::line(format!("{problem}\n")));
+        let Rendered { bundle, packages, .. } = verdict.map_err(|problems| anyhow!(problems.summary()))?;
+
+        let mut runnable = Bundle { functions: Vec::new(), ..bundle.clone() };
+        for function in &bundle.functions {
+            let name = function.metadata.name.as_deref().unwrap_or_default();
+            let supply = match self.toolchain(function, &bundle).await {
+                Ok(toolchain) => {
+                    let planned = packages
+                        .iter()
+                        .find(|it| it.name() == function.spec.package.packageref.name)
+                        .context("it has no Package")?;
+                    let archive = self
+                        .archive(planned, name, &toolchain)
+                        .await
+                        .with_context(|| format!("Function {name} does not build"))?;
+                    remarks(function, &bundle)
+                        .iter()
+                        .for_each(|remark| print::line(format!("Note on {name}: {remark}")));
+                    runnable.functions.push(function.clone());
+                    Ok((toolchain, archive))
+                }
+                Err(why) => {
+                    print::line(format!("Cannot run {name}: {why}"));
+                    Err(why)
+                }
+            };
+            self.processes.supply(bundle.revision(function), supply);
+        }
+
+        self.sequence += 1;
+        let spec = ReleaseSpec { commit, sequence: self.sequence, ..ReleaseSpec::default() };
+        let mut release = Release::new(&format!("{}-{}", self.options.repository, self.sequence), spec);
+        release.metadata.namespace = Some(self.options.namespace.clone());
+        release.status = Some(ReleaseStatus { activation: 1, ..ReleaseStatus::default() });
+        let (before, warming) = (self.live(), Arc::new(LoadedRelease::new(release.clone(), runnable)));
+        self.publish(before.clone(), Some(warming.clone()));
+        let report = self.report(&warming, |report| report.warmup != Warmup::Loading).await?;
+        if report.warmup == Warmup::Failed {
+            bail!(report.message);
+        }
+        let live = Arc::new(LoadedRelease::new(release, bundle));
+        self.publish(Some(live.clone()), None);
+        self.report(&live, |report| report.served).await?;
+        print::line(format!("Live: {}, after {:.1} s", live.id.name, began.elapsed().as_secs_f32()));
+        self.summarize(before.map(|it| it.bundle.clone()).as_deref(), &live.bundle);
+        self.workshop.tidy(&HashSet::from_iter(live.bundle.packages.iter().cloned()));
+        Ok(())
+    }
+
+    async fn toolchain(&mut self, function: &Function, bundle: &Bundle) -> Result<Arc<Toolchain>, String> {
+        if function.spec.executor() == ExecutorType::Container {
+            return Err("a container function needs a cluster".into());
+        }
+        let name = &function.spec.environment.name;
+        let environment = bundle.environment(name).ok_or_else(|| format!("Environment {name} is not in the specs"))?;
+        self.toolchains.for_image(environment.spec.runtime_image().unwrap_or_default()).await
+    }
+
+    async fn archive(
+        &self,
+        planned: &PlannedPackage,
+        function: &str,
+        toolchain: &Toolchain,
+    ) -> anyhow::Result<PathBuf> {
+        if let Some(archive) = self.workshop.result(planned.name()) {
+            return Ok(archive);
+        }
+        let (spec, file) = (planned.package(None).spec, tempfile::NamedTempFile::new_in(self.workshop.scratch())?);
+        let given = if planned.needs_build { spec.source } else { spec.deployment };
+        let location = match planned.local.clone() {
+            Some(local) => {
+                let out = file.reopen()?;
+                spawn_blocking(move || local.write(out)).await??;
+                Location::File(file.path().to_owned())
+            }
+            None if given.url.is_empty() => Location::Literal(Blob(given.literal.0)),
+            None => Location::Url(given.url),
+        };
+        let pinned = spec.pinned.unwrap_or_default();
+        let command = pinned.builder.unwrap_or_default().command_for(&spec.buildcmd).to_owned();
+        if planned.needs_build {
+            print::line(format!("Building {function}"));
+        }
+        let order = Order {
+            package: planned.name(),
+            label: &format!("{function} (build)"),
+            source: Archive { location, sha256: Some(given.checksum.sum).filter(|sum| !sum.is_empty()) },
+            build: planned.needs_build.then_some((&command, toolchain)),
+            keep_archive: pinned.keeparchive,
+        };
+        self.workshop.make(order).await.map_err(|why| anyhow!(why))
+    }
+
+    fn summarize(&self, before: Option<&Bundle>, after: &Bundle) {
+        let changes = before.map(|before| changes(before, after)).unwrap_or_default();
+        changes.iter().for_each(|change| print::line(format!("  {change}")));
+        if before.is_none_or(|before| before.http_triggers != after.http_triggers) {
+            print::table(after.http_triggers.iter().filter_map(|trigger| {
+                let route = trigger.spec.route().ok()?.to_string();
+                let (methods, place) = route.split_once(' ')?;
+                let (host, path) = place.split_at(place.find('/')?);
+                let note = if host.is_empty() { String::new() } else { format!("with Host: {host}") };
+                Some([
+                    format!("  {methods}"),
+                    format!("{}{path}", self.url),
+                    trigger.spec.functionref.names().join(", "),
+                    note,
+                ])
+            }));
+        }
+    }
+
+    async fn report(
+        &mut self,
+        release: &LoadedRelease,
+        is_final: impl Fn(&RuntimeReport) -> bool,
+    ) -> anyhow::Result<RuntimeReport> {
+        Ok(self.reports.wait_for(|reports| reports.get(&release.id).is_some_and(&is_final)).await?[&release.id].clone())
+    }
+
+    fn live(&self) -> Option<Arc<LoadedRelease>> {
+        self.catalog.borrow().live.first().cloned()
+    }
+
+    fn publish(&self, live: Option<Arc<LoadedRelease>>, warming: Option<Arc<LoadedRelease>>) {
+        self.catalog.send_replace(Arc::new(Catalog::of_releases(Vec::from_iter(live), Vec::from_iter(warming))));
+    }
+}

@@ -1,1 +1,0 @@
-//! The build manager, which runs in the leading reconciler.

@@ -1,0 +1,12 @@
+//! The files of the Node and Python environments, by name.
+
+pub type Files = &'static [(&'static str, &'static str)];
+
+macro_rules! files {
+    ($directory:literal: $($name:literal),*) => { &[$(($name, include_str!(concat!($directory, "/", $name)))),*] };
+}
+
+pub const NODE: Files =
+    files!("node": "build", "invoke.js", "load.js", "package-lock.json", "package.json", "server.js");
+pub const PYTHON: Files =
+    files!("python": "build", "meitner_dispatch.py", "meitner_loader.py", "requirements.txt", "server.py");
