@@ -1,4 +1,4 @@
-# The platform image. Build it with `tests/images/build`; see docs/install.md.
+# The platform image; docs/install.md says how to build it.
 image:
   repository: meitner.local/meitner
   tag: dev
@@ -37,3 +37,97 @@ podSecurityContext:
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile:
     type: RuntimeDefault
+
+router:
+  replicas: 2
+  service:
+    type: ClusterIP
+    annotations: {}
+  # How many requests may wait for one function, in each router.
+  queueDepth: 1000
+  # How long a client may stay silent, or leave an answer unread.
+  clientTimeout: 75s
+  # How long a stopping router lets its requests run.
+  drainSeconds: 80
+  # Match paths as they were sent, not decoded.
+  useEncodedPath: false
+  # Make the Ingresses and HTTPRoutes that triggers ask for.
+  publishRoutes: true
+  resources:
+    requests: {cpu: 100m, memory: 32Mi}
+
+# With this on, public routes need a token from POST /auth/login.
+authentication:
+  enabled: false
+  # A Secret with the keys username, password and jwtSigningKey.
+  secretName: router
+  jwtIssuer: fission
+  jwtExpiryTime: 120
+
+executor:
+  # One leads; any others stand by.
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
+
+reconciler:
+  # One leads; any others stand by, and take webhooks too.
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+
+# The sidecar of function and build pods.
+fetcher:
+  resources:
+    requests: {cpu: 10m, memory: 8Mi}
+    limits: {memory: 128Mi}
+
+builds:
+  parallel: 4
+  timeoutSeconds: 1200
+  # How often to look for archives that the store has lost.
+  auditInterval: 1m
+  # An Environment or a Repository may set others.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 4Gi, ephemeral-storage: 16Gi}
+
+storagesvc:
+  # More than one needs S3.
+  replicas: 1
+  maxArchiveSizeMib: 2048
+  archivePruner:
+    enabled: true
+    # Minutes, or a duration such as 90s.
+    interval: 60
+    # How long after its upload an archive is spared.
+    grace: 1m
+    dryRun: false
+  # For a cloud's workload identity.
+  serviceAccountAnnotations: {}
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+
+persistence:
+  # Off, archives last as long as the pod; those that come from Git or from a source are then made again.
+  enabled: true
+  # local or s3
+  storageType: local
+  accessMode: ReadWriteOnce
+  size: 8Gi
+  storageClass: ""
+  existingClaim: ""
+  s3:
+    bucketName: ""
+    subDir: ""
+    region: ""
+    endPoint: ""
+    # With no keys here or in existingSecret, the service account's web identity is used.
+    accessKeyId: ""
+    secretAccessKey: ""
+    # A Secret with the keys accessKeyId and secretAccessKey.
+    existingSecret: ""
+    # A Secret whose ca.crt signed the endpoint's certificate.
+    caSecret: ""
+    # With no other credentials, ask the node's metadata service.
+    instanceRole: false

@@ -41,3 +41,14 @@ need_python_tools() {
     local inputs=("$ROOT/tests/requirements.txt" "$ROOT/runtime/environments/python/requirements.txt")
     once "$TOOLS/python.stamp" "$(fingerprint "${inputs[@]}")" install_python_tools
 }
+
+install_node_modules() {
+    say "Installing the Node environment's modules in $TOOLS/node"
+    mkdir -p "$TOOLS/node"
+    cp "$ROOT"/runtime/environments/node/package{,-lock}.json "$TOOLS/node"
+    (cd "$TOOLS/node" && npm ci --omit=dev --no-audit --no-fund --no-update-notifier >&2)
+}
+
+need_node_modules() {
+    once "$TOOLS/node.stamp" "$(fingerprint "$ROOT/runtime/environments/node/package-lock.json")" install_node_modules
+}

@@ -73,3 +73,76 @@ meitner.dev/internal-auth: {{ list .Values.internalAuth.secret .Values.internalA
 {{ toYaml . }}
 {{- end }}
 {{- end }}
+
+{{/* The flags of the components that make pods. */}}
+{{- define "meitner.workloadFlags" -}}
+- --fetcher-image={{ include "meitner.image" . }}
+- --fetcher-pull-policy={{ .Values.image.pullPolicy }}
+{{- range .Values.imagePullSecrets }}
+- --fetcher-pull-secret={{ .name }}
+{{- end }}
+- {{ printf "--fetcher-resources=%s" (toJson .Values.fetcher.resources) | quote }}
+- --storage-url=http://storagesvc.{{ .Release.Namespace }}
+{{- end }}
+
+{{/* The probes of a component that opens its metrics port once it has read the cluster. */}}
+{{- define "meitner.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 1
+  failureThreshold: 600
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end }}
+
+{{/* A Deployment's head, down to its pod's containers. Takes root, name, replicas and, optionally, application. */}}
+{{- define "meitner.deployment" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "meitner.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .replicas }}
+  selector:
+    matchLabels: {svc: {{ .name }}}
+  strategy:
+    {{- .strategy | default (dict "rollingUpdate" (dict "maxUnavailable" 0)) | toYaml | nindent 4 }}
+  template:
+    metadata:
+      labels:
+        {{- include "meitner.componentLabels" . | nindent 8 }}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
+        {{- include "meitner.podAnnotations" .root | nindent 8 }}
+        {{- with .annotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: meitner-{{ .name }}
+      {{- include "meitner.podSpec" .root | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {svc: {{ .name }}}
+{{- end }}
+
+{{/* `svc` and `application` are the labels by which the fission CLI finds a component. */}}
+{{- define "meitner.componentLabels" -}}
+svc: {{ .name }}
+{{- with .application }}
+application: {{ . }}
+{{- end }}
+{{ include "meitner.labels" .root }}
+{{- end }}
+
+{{- define "meitner.metadata" -}}
+name: {{ .name }}
+namespace: {{ .root.Release.Namespace }}
+labels:
+  {{- include "meitner.componentLabels" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,50 @@
+# Every image, by target: meitner, env-node, env-python, env-binary, builder-node, builder-python, builder-binary.
+#   docker build -f Containerfile --target meitner -t REGISTRY/meitner:TAG .
+
+FROM rust:1.95-bookworm AS compiled
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --release -p meitner -p meitner-env-binary \
+    && cargo rustc --locked -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static
+
+FROM debian:bookworm-slim AS base
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libssl3 && rm -rf /var/lib/apt/lists/*
+ENV HOME=/tmp
+USER 10001:10001
+
+FROM base AS env-binary
+COPY --from=compiled /src/target/release/meitner-env-binary /usr/local/bin/
+ENTRYPOINT ["meitner-env-binary"]
+
+FROM base AS builder-binary
+COPY runtime/environments/binary/build /usr/local/bin/
+
+FROM node:22-bookworm-slim AS env-node
+WORKDIR /app
+COPY runtime/environments/node/*.js runtime/environments/node/package*.json ./
+RUN npm ci --omit=dev && npm cache clean --force
+ENV HOME=/tmp
+USER 10001:10001
+ENTRYPOINT ["node", "/app/server.js"]
+
+FROM node:22-bookworm AS builder-node
+COPY runtime/environments/node/build /usr/local/bin/
+ENV HOME=/tmp
+USER 10001:10001
+
+FROM python:3.13-slim-bookworm AS env-python
+WORKDIR /app
+COPY runtime/environments/python/*.py runtime/environments/python/requirements.txt ./
+RUN pip install --no-cache-dir --target vendor --requirement requirements.txt
+ENV HOME=/tmp
+USER 10001:10001
+ENTRYPOINT ["python3", "/app/server.py"]
+
+FROM python:3.13-bookworm AS builder-python
+COPY runtime/environments/python/build /usr/local/bin/
+ENV HOME=/tmp
+USER 10001:10001
+
+FROM base AS meitner
+COPY --from=compiled /src/target/release/meitner /src/target/sidecar/meitner-fetcher /usr/local/bin/
+ENTRYPOINT ["meitner"]

@@ -1,0 +1,57 @@
+# What each component may do: `cluster` in every namespace, `own` only in Meitner's.
+router:
+  cluster:
+    - &read-releases {apiGroups: [meitner.dev], resources: [repositories, releases], verbs: [get, list, watch]}
+    - &read-parts {apiGroups: [meitner.dev], resources: [releaseparts], verbs: [get]}
+    - {apiGroups: [fission.io], resources: [functions, httptriggers], verbs: [list, watch]}
+
+executor:
+  cluster:
+    - *read-releases
+    - *read-parts
+    - {apiGroups: [meitner.dev], resources: [releases/status], verbs: [patch]}
+    - {apiGroups: [fission.io], resources: [functions, httptriggers, environments, packages], verbs: [list, watch]}
+    - {apiGroups: [fission.io], resources: [functions/status, httptriggers/status, environments/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
+    - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, delete]}
+    - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, create, patch, delete]}
+    - {apiGroups: [""], resources: [services], verbs: [create, patch]}
+    - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [create, patch]}
+    - &events {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  own:
+    - &create-leases {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [meitner-executor], verbs: [get, update]}
+    - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, create, patch, delete]}
+    - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [list, create, patch, delete]}
+
+reconciler:
+  cluster:
+    - {apiGroups: [meitner.dev], resources: [repositories], verbs: [get, list, watch, patch]}
+    - {apiGroups: [meitner.dev], resources: [repositories/status, releases/status], verbs: [update]}
+    - {apiGroups: [meitner.dev], resources: [releases], verbs: [list, watch, create, delete]}
+    - {apiGroups: [meitner.dev], resources: [releaseparts], verbs: [get, list, create, patch, delete]}
+    - apiGroups: [fission.io]
+      resources:
+        - environments
+        - functions
+        - httptriggers
+        - timetriggers
+        - messagequeuetriggers
+        - kuberneteswatchtriggers
+        - canaryconfigs
+      verbs: [list, watch, create, patch, delete]
+    - {apiGroups: [fission.io], resources: [packages], verbs: [get, list, watch, create, patch, delete]}
+    - {apiGroups: [fission.io], resources: [packages/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+    - {apiGroups: [""], resources: [secrets], verbs: [get]}
+    - *events
+  own:
+    - *create-leases
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [meitner-reconciler], verbs: [get, update]}
+
+storagesvc:
+  cluster:
+    - {apiGroups: [fission.io], resources: [packages], verbs: [list]}
+    - {apiGroups: [""], resources: [pods], verbs: [list]}

@@ -1,0 +1,28 @@
+{{- $executor := dict "root" . "name" "executor" "replicas" .Values.executor.replicas }}
+{{- include "meitner.deployment" $executor }}
+      containers:
+        - name: executor
+          {{- include "meitner.container" . | nindent 10 }}
+          args:
+            - serve
+            - executor
+            {{- include "meitner.workloadFlags" . | nindent 12 }}
+            {{- if .Values.router.publishRoutes }}
+            - --publish-routes
+            {{- end }}
+          env:
+            {{- include "meitner.env" . | nindent 12 }}
+          ports:
+            - {name: link, containerPort: 8888}
+            - {name: metrics, containerPort: 8080}
+          {{- include "meitner.probes" . | nindent 10 }}
+          resources: {{- toYaml .Values.executor.resources | nindent 12 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "meitner.metadata" $executor | nindent 2 }}
+spec:
+  selector: {svc: executor}
+  ports:
+    - {name: link, port: 80, targetPort: 8888}

@@ -1,0 +1,34 @@
+{{- $reconciler := dict "root" . "name" "reconciler" "replicas" .Values.reconciler.replicas }}
+{{- include "meitner.deployment" $reconciler }}
+      containers:
+        - name: reconciler
+          {{- include "meitner.container" . | nindent 10 }}
+          args:
+            - serve
+            - reconciler
+            {{- include "meitner.workloadFlags" . | nindent 12 }}
+            - --parallel-builds={{ int .Values.builds.parallel }}
+            - --build-timeout={{ int .Values.builds.timeoutSeconds }}s
+            - {{ printf "--build-resources=%s" (toJson .Values.builds.resources) | quote }}
+            - --audit-interval={{ .Values.builds.auditInterval }}
+          env:
+            {{- include "meitner.env" . | nindent 12 }}
+            - {name: TMPDIR, value: /cache}
+          ports:
+            - {name: http, containerPort: 8888}
+            - {name: metrics, containerPort: 8080}
+          {{- include "meitner.probes" . | nindent 10 }}
+          resources: {{- toYaml .Values.reconciler.resources | nindent 12 }}
+          volumeMounts:
+            - {name: cache, mountPath: /cache}
+      volumes:
+        - {name: cache, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "meitner.metadata" $reconciler | nindent 2 }}
+spec:
+  selector: {svc: reconciler}
+  ports:
+    - {name: http, port: 80, targetPort: 8888}

@@ -1,0 +1,71 @@
+{{- $router := dict "root" . "name" "router" "application" "fission-router" "replicas" .Values.router.replicas }}
+{{- include "meitner.deployment" $router }}
+      terminationGracePeriodSeconds: {{ add .Values.router.drainSeconds 10 }}
+      containers:
+        - name: router
+          {{- include "meitner.container" . | nindent 10 }}
+          args:
+            - serve
+            - router
+            - --queue-depth={{ int .Values.router.queueDepth }}
+            - --client-timeout={{ .Values.router.clientTimeout }}
+            - --drain-timeout={{ int .Values.router.drainSeconds }}s
+            {{- if .Values.router.useEncodedPath }}
+            - --use-encoded-path
+            {{- end }}
+            {{- if .Values.authentication.enabled }}
+            - --authentication
+            - {{ printf "--jwt-issuer=%s" .Values.authentication.jwtIssuer | quote }}
+            - --jwt-lifetime={{ int .Values.authentication.jwtExpiryTime }}s
+            {{- end }}
+          env:
+            {{- include "meitner.env" . | nindent 12 }}
+            {{- if .Values.authentication.enabled }}
+            {{- range $name, $key := dict "AUTH_USERNAME" "username" "AUTH_PASSWORD" "password" "JWT_SIGNING_KEY" "jwtSigningKey" }}
+            - name: {{ $name }}
+              valueFrom:
+                secretKeyRef: {name: {{ $.Values.authentication.secretName | quote }}, key: {{ $key }}}
+            {{- end }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8888}
+            - {name: internal, containerPort: 8889}
+            - {name: metrics, containerPort: 8080}
+          {{- include "meitner.probes" . | nindent 10 }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.router.resources | nindent 12 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "meitner.metadata" $router | nindent 2 }}
+  annotations: {{- toYaml .Values.router.service.annotations | nindent 4 }}
+spec:
+  type: {{ .Values.router.service.type }}
+  selector: {svc: router}
+  ports:
+    - {name: http, port: 80, targetPort: 8888}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "meitner.metadata" (dict "root" . "name" "router-internal") | nindent 2 }}
+spec:
+  selector: {svc: router}
+  ports:
+    - {name: internal, port: 8889, targetPort: 8889}
+{{- if gt (int .Values.router.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "meitner.metadata" $router | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {svc: router}
+{{- end }}

@@ -1,0 +1,10 @@
+# The test cluster is one small node, and tests should not wait a minute for a lost archive to be noticed.
+builds:
+  auditInterval: 10s
+  resources:
+    requests: {cpu: 1m, memory: 16Mi}
+fetcher:
+  resources:
+    requests: {cpu: 1m}
+router:
+  drainSeconds: 20
