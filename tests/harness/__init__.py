@@ -4,7 +4,7 @@ from harness import manifests
 from harness.dev import Dev
 from harness.git import Executable, Files, GitRepo, read_files, write_files
 from harness.gitea import Gitea, GiteaRepo
-from harness.http import Endpoint, Response, request
+from harness.http import Endpoint, Response, in_parallel, request
 from harness.kube import PLATFORM, Kubectl, condition
 from harness.load import Load
 from harness.process import EXAMPLES, ROOT, Background, CommandFailed, binary, free_port, meitner, run, unique
@@ -33,6 +33,7 @@ __all__ = [
     "consistently",
     "eventually",
     "free_port",
+    "in_parallel",
     "manifests",
     "meitner",
     "read_files",

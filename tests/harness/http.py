@@ -1,7 +1,8 @@
 """A plain HTTP client: no proxy, no redirects, no retries, and the path sent as it is written."""
 
 import json as jsonlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from email.message import Message
 from http.client import HTTPConnection
@@ -67,6 +68,11 @@ class Endpoint:
         response = self.get(path, **options)
         assert response.status == 200, f"GET {path}: {response}"
         return response.text.strip()
+
+
+def in_parallel(count: int, call: Callable[[], Response]) -> list[Response]:
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda _: call(), range(count)))
 
 
 def request(method: str, url: str, **options: Any) -> Response:

@@ -76,6 +76,17 @@ class Kubectl:
         pods = [pod for pod in self.items("pods", selector) if "deletionTimestamp" not in pod["metadata"]]
         return [pod for pod in pods if condition(pod).get("status") == "True"]
 
+    def pods_of(self, function: str) -> list[str]:
+        """The names of the running pods that are labelled as the function's."""
+        return sorted(pod["metadata"]["name"] for pod in self.ready_pods(f"functionName={function}"))
+
+    def events(self, reason: str) -> list[str]:
+        return [event["message"] for event in self.items("events") if event.get("reason") == reason]
+
+    def versions(self, kinds: str) -> dict[str, str]:
+        """Changes whenever any object of those kinds is written."""
+        return {f"{it['kind']}/{it['metadata']['name']}": it["metadata"]["resourceVersion"] for it in self.items(kinds)}
+
     def scale(self, deployment: str, replicas: int) -> None:
         """Scales one of the platform's components, and waits until exactly that many pods exist and are ready."""
         self("scale", f"deployment/{deployment}", f"--replicas={replicas}")

@@ -1,6 +1,10 @@
 """Small Fission objects for fixtures. Keyword arguments are fields of the spec."""
 
+import base64
+import io
 import os
+import zipfile
+from collections.abc import Mapping
 from typing import Any
 
 Object = dict[str, Any]
@@ -44,3 +48,52 @@ def shell_function(name: str, script: str, host: str | None = None, **spec: Any)
         f"specs/{name}.yaml": [function(name, **spec), route(name, **({"host": host} if host else {}))],
         f"functions/{name}/run.sh": script + "\n",
     }
+
+
+def built_function(name: str, script: str, host: str | None = None, **spec: Any) -> dict[str, Any]:
+    """The files of a shell function at /<name>, whose build runs `script` and must leave a run.sh."""
+    return {
+        "specs/env-built.yaml": environment("binary", "built", builder=True),
+        f"specs/{name}.yaml": [function(name, "built", **spec), route(name, **({"host": host} if host else {}))],
+        f"functions/{name}/build.sh": f"#!/bin/sh\nset -e\n{script}\n",
+    }
+
+
+def plain_function(name: str, code: str, host: str, environment: str = "binary", **spec: Any) -> list[Object]:
+    """A Package, a Function and a route at /<name>, to apply with kubectl. The code is one file."""
+    reference = {"name": environment}
+    return [
+        fission("Package", name, environment=reference, deployment=literal(code)),
+        fission("Function", name, environment=reference, package={"packageref": {"name": name}}, **spec),
+        route(name, host=host),
+    ]
+
+
+def literal(content: str | bytes) -> Object:
+    return {"literal": base64.b64encode(content.encode() if isinstance(content, str) else content).decode()}
+
+
+def zipped(files: Mapping[str, str | bytes]) -> bytes:
+    """Equal files give equal bytes, and all are executable."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        for name, content in files.items():
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o100755 << 16
+            writer.writestr(entry, content)
+    return archive.getvalue()
+
+
+def config_map(name: str, **data: str) -> Object:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def executor(kind: str, **strategy: Any) -> Object:
+    """The fields of a Function's spec that choose its executor."""
+    return {"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": kind, **strategy}}}
+
+
+def source(name: str, script: str, word: str = "", environment: str = "binary", **spec: Any) -> Object:
+    """A Package whose source is a build.sh and a file `word`."""
+    files = {"build.sh": f"#!/bin/sh\n{script}\n", "word": word}
+    return fission("Package", name, environment={"name": environment}, source=literal(zipped(files)), **spec)

@@ -9,7 +9,7 @@ from harness.gitea import Gitea
 from harness.http import Endpoint
 from harness.kube import PLATFORM, Kubectl, condition
 from harness.manifests import Object
-from harness.process import meitner
+from harness.process import meitner, unique
 from harness.wait import DEADLINE, eventually
 
 
@@ -99,6 +99,30 @@ class Project:
             return repository
 
         return eventually(ready, what=f"the Repository to be Ready at {commit}")
+
+    def wait_reason(self, reason: str) -> str:
+        """Waits until the Repository's Ready condition has that reason, and returns its message."""
+        __tracebackhide__ = True
+
+        def message() -> str:
+            ready = condition(self.repository())
+            assert ready["reason"] == reason, ready
+            return str(ready["message"])
+
+        return eventually(message, what=f"the Repository's reason to be {reason}")
+
+    def failure(self, commit: str) -> str:
+        """Waits until the commit's Release has failed, and returns why."""
+        __tracebackhide__ = True
+        release = self.wait_phase(commit, "Failed", "Live")
+        assert release["status"]["phase"] == "Failed", release["status"]
+        return str(condition(release)["message"])
+
+    def sync(self) -> None:
+        """Has the commit fetched and read again, and waits until it has been."""
+        token = unique("sync")
+        self.kube("annotate", "--overwrite", "repo", self.name, f"meitner.dev/sync={token}")
+        eventually(lambda: self.repository()["status"]["lastHandledSync"] == token)
 
     def meitner(self, *arguments: object, **options: Any) -> Any:
         """Runs a cluster command of the CLI in this namespace."""

@@ -52,3 +52,14 @@ install_node_modules() {
 need_node_modules() {
     once "$TOOLS/node.stamp" "$(fingerprint "$ROOT/runtime/environments/node/package-lock.json")" install_node_modules
 }
+
+install_node_linters() {
+    say "Installing ESLint and TypeScript in $TOOLS/node-lint"
+    mkdir -p "$TOOLS/node-lint"
+    cp "$ROOT"/tests/lint/* "$TOOLS/node-lint"
+    (cd "$TOOLS/node-lint" && npm install --no-audit --no-fund --no-update-notifier >&2)
+}
+
+need_node_linters() {
+    once "$TOOLS/node-lint.stamp" "$(fingerprint "$ROOT"/tests/lint/*)" install_node_linters
+}

@@ -8,3 +8,4 @@ fetcher:
     requests: {cpu: 1m}
 router:
   drainSeconds: 20
+  queueDepth: 200

@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from harness import PLATFORM, Dev, Gitea, GitRepo, Kubectl, Project, diagnostics
+from harness import PLATFORM, Dev, Endpoint, Gitea, GitRepo, Kubectl, Project, diagnostics
 
 open_namespaces = []
 
@@ -65,6 +65,12 @@ def kube():
     """kubectl in a fresh namespace."""
     with fresh_namespace() as kube:
         yield kube
+
+
+@pytest.fixture
+def site(kube, router):
+    """The routers' Service, called with a host that only the `kube` namespace's routes claim."""
+    return Endpoint(router.url, f"{kube.namespace}.test")
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,11 @@
+"""What examples-repo must answer, wherever it runs."""
+
+from harness.http import Endpoint
+
+
+def check_examples(http: Endpoint) -> None:
+    assert http.text("/hello") == "Hello, world!"
+    assert http.text("/greet/Ada") == "Hello, Ada!"
+    assert http.post("/words", "The cat and the Cat").json() == {"cat": 2}
+    assert http.get("/primes/100000").json() == {"n": 100000, "prime": 1299709}
+    assert http.get("/primes/first").status == 404
