@@ -5,6 +5,7 @@
 #[macro_use]
 mod string_enum;
 
+mod base64;
 pub mod bundle;
 pub mod condition;
 pub mod definitions;

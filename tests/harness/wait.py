@@ -1,6 +1,7 @@
 """Waiting on conditions, so that no test depends on the machine's speed."""
 
 import inspect
+import os
 import time
 from collections.abc import Callable
 from http.client import HTTPException
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-DEADLINE = 180.0
+DEADLINE = float(os.environ.get("MEITNER_TEST_DEADLINE", 180))
 NOT_YET = (AssertionError, OSError, HTTPException, LookupError)
 
 

@@ -57,7 +57,8 @@ pub struct Archive {
     pub kind: String,
     /// The archive's bytes, under 256 KiB.
     #[serde(skip_serializing_if = "is_default")]
-    #[schemars(with = "String", extend("format" = "byte"))]
+    #[serde(deserialize_with = "crate::base64::deserialize")]
+    #[schemars(with = "String", pattern(crate::base64::PATTERN))]
     pub literal: ByteString,
     /// Where to download the archive.
     #[serde(skip_serializing_if = "is_default")]

@@ -160,6 +160,7 @@ impl Release {
 #[kube(derive = "PartialEq", doc = "A piece of a Release's compressed resources.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleasePartSpec {
-    #[schemars(with = "String", extend("format" = "byte"))]
+    #[serde(deserialize_with = "crate::base64::deserialize")]
+    #[schemars(with = "String", pattern(crate::base64::PATTERN))]
     pub data: ByteString,
 }

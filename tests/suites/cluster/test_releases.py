@@ -16,7 +16,7 @@ def version(word, host):
     return {
         **shell_function("code", f"echo {word}", host),
         **shell_function("variable", "echo $WORD", host),
-        **shell_function("config", "cat /configs/*/words/word", host, configmaps=[{"name": "words"}]),
+        **shell_function("config", "cat /configs/default/words/word", host, configmaps=[{"name": "words"}]),
         "specs/env-binary.yaml": environment(runtime=runtime),
         "specs/words.yaml": config_map("words", word=word),
     }
@@ -169,7 +169,7 @@ def test_verify_decides_which_functions_are_proven(project, verify, phase):
 
 
 def test_a_release_waits_for_a_secret_that_is_not_there_yet(project):
-    commit = project.push(shell_function("a", "cat /secrets/*/late/key", project.host, secrets=[{"name": "late"}]))
+    commit = project.push(shell_function("a", "cat /secrets/default/late/key", project.host, secrets=[{"name": "late"}]))
     eventually(lambda: "no Secret late" in condition(project.repository())["message"])
     project.kube.secret("late", key="here")
     project.wait_live(commit)

@@ -51,7 +51,7 @@ spec:
                     type: object
                   literal:
                     description: The archive's bytes, under 256 KiB.
-                    format: byte
+                    pattern: ^[A-Za-z0-9+/\s]*[=\s]*$
                     type: string
                   oci:
                     description: "Fission's OCI delivery: accepted, not acted on."
@@ -120,7 +120,7 @@ spec:
                     type: object
                   literal:
                     description: The archive's bytes, under 256 KiB.
-                    format: byte
+                    pattern: ^[A-Za-z0-9+/\s]*[=\s]*$
                     type: string
                   oci:
                     description: "Fission's OCI delivery: accepted, not acted on."

@@ -24,7 +24,7 @@ spec:
             description: A piece of a Release's compressed resources. Immutable.
             properties:
               data:
-                format: byte
+                pattern: ^[A-Za-z0-9+/\s]*[=\s]*$
                 type: string
             type: object
             x-kubernetes-validations:
