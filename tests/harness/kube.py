@@ -5,7 +5,9 @@ import json
 import os
 import re
 import subprocess
+from functools import cache
 from typing import Any
+from urllib.parse import quote
 
 from harness.http import Endpoint
 from harness.manifests import Object
@@ -23,6 +25,34 @@ def select_cluster() -> None:
     if not kubeconfig:
         raise RuntimeError("no cluster: run this under `tests/cluster run`, or set MEITNER_TEST_KUBECONFIG")
     os.environ["KUBECONFIG"] = kubeconfig
+
+
+@cache
+def _api() -> Endpoint:
+    """Tests read in loops, and starting kubectl for each read would take most of a small machine."""
+    proxy = Background("kubectl", "proxy", "--port=0")
+    atexit.register(proxy.stop)
+    return Endpoint("http://" + eventually(lambda: re.search(r"127\.0\.0\.1:\d+", proxy.output))[0])
+
+
+@cache
+def _resources(kind: str) -> list[tuple[str, Object]]:
+    """What kubectl would take a name, a short name or a category for."""
+    groups = _api().get("/apis").json()["groups"]
+    found = []
+    for group, base in [("", "/api/v1"), *((it["name"], f"/apis/{it['preferredVersion']['groupVersion']}") for it in groups)]:
+        for it in _api().get(base).json()["resources"]:
+            names = [it["name"], it["singularName"], f"{it['name']}.{group}", *it.get("shortNames", [])]
+            if kind in names:
+                return [(base, it)]
+            found += [(base, it)] if kind in it.get("categories", []) else []
+    if not found:
+        raise LookupError(f"the cluster has no kind {kind}")
+    return found
+
+
+def _collections(kind: str, namespace: str) -> list[str]:
+    return [f"{base}{f'/namespaces/{namespace}' * it['namespaced']}/{it['name']}" for base, it in _resources(kind)]
 
 
 def condition(resource: Object, kind: str = "Ready") -> Object:
@@ -57,10 +87,15 @@ class Kubectl:
 
     def get(self, kind: str, name: str) -> Object:
         """The object, or an empty dictionary if there is none."""
-        return dict(json.loads(self("get", kind, name, "--ignore-not-found", "-o", "json") or "{}"))
+        [path] = _collections(kind, self.namespace)
+        response = _api().get(f"{path}/{name}")
+        assert response.status in (200, 404), response
+        return dict(response.json()) if response.status == 200 else {}
 
-    def items(self, kind: str, selector: str = "") -> list[Object]:
-        return list(json.loads(self("get", kind, "--selector", selector, "-o", "json"))["items"])
+    def items(self, kinds: str, selector: str = "") -> list[Object]:
+        paths = [path for kind in kinds.split(",") for path in _collections(kind, self.namespace)]
+        listings = [json.loads(_api().text(f"{path}?labelSelector={quote(selector)}")) for path in paths]
+        return [{"kind": it["kind"].removesuffix("List"), **item} for it in listings for item in it["items"]]
 
     def apply(self, *objects: Object) -> None:
         manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})

@@ -49,7 +49,7 @@ struct Heard {
 }
 
 enum Done {
-    Start(Target, Result<Instance, Failure>),
+    Start(Target, String, Result<Instance, Failure>),
     Check(Instance, bool),
 }
 
@@ -175,7 +175,7 @@ impl<B: Backend> Driver<B> {
 
     fn finish(&mut self, done: Done) {
         match done {
-            Done::Start(target, result) => {
+            Done::Start(target, inputs, result) => {
                 let counters = match &result {
                     Ok(instance) => {
                         info!(%target, instance = instance.name, "started an instance");
@@ -187,7 +187,7 @@ impl<B: Backend> Driver<B> {
                     }
                 };
                 counters.get_or_create(&labels(&target)).inc();
-                self.ledger.started(&target, result, Instant::now());
+                self.ledger.started(&target, &inputs, result, Instant::now());
             }
             Done::Check(instance, answers) => self.ledger.checked(&instance, answers, Instant::now()),
         }
@@ -207,14 +207,14 @@ impl<B: Backend> Driver<B> {
     fn act(&mut self) {
         for action in std::mem::take(&mut self.ledger.actions) {
             let backend = self.backend.clone();
-            let plan = |target| self.plans.get(target).map(|(_, plan)| plan.clone());
+            let plan = |target| self.plans.get(target).cloned();
             match action {
                 Action::Send(router, message) => {
                     _ = self.routers.get(&router).and_then(|router| router.send(message).ok())
                 }
                 Action::Start { target, size } => {
-                    let plan = plan(&target).expect("a group has inputs only while its plan is kept");
-                    self.work.spawn(async move { Done::Start(target, backend.start(plan, size).await) });
+                    let (inputs, plan) = plan(&target).expect("a group has inputs only while its plan is kept");
+                    self.work.spawn(async move { Done::Start(target, inputs, backend.start(plan, size).await) });
                 }
                 Action::Check(instance) => {
                     self.work.spawn(async move {
@@ -223,7 +223,7 @@ impl<B: Backend> Driver<B> {
                     });
                 }
                 Action::Stop(instance) => backend.stop(&instance),
-                Action::Rest(target) => plan(&target).iter().for_each(|plan| backend.rest(plan)),
+                Action::Rest(target) => plan(&target).iter().for_each(|(_, plan)| backend.rest(plan)),
             }
         }
     }

@@ -177,9 +177,9 @@ impl Ledger {
         }
     }
 
-    pub fn started(&mut self, target: &Target, result: Result<Instance, Failure>, now: Instant) {
+    pub fn started(&mut self, target: &Target, inputs: &str, result: Result<Instance, Failure>, now: Instant) {
         self.targets.extend(result.iter().map(|instance| (instance.id(), target.clone())));
-        self.group(target, now).started(result, now);
+        self.group(target, now).started(inputs, result, now);
     }
 
     pub fn checked(&mut self, instance: &Instance, answers: bool, now: Instant) {

@@ -105,7 +105,7 @@ def test_grants_reach_the_build_and_secrets_are_masked(project):
     kube.apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "cache"}, "spec": claim})
     grants = {"secrets": [{"name": "registry"}], "env": {"HTTPS_PROXY": "proxy"}, "caSecretRef": {"name": "authority"}}
     project.spec["builds"] = {**grants, "cacheClaim": "cache", "timeout": "5s"}
-    script = 'echo "token $TOKEN"; echo {} >> $XDG_CACHE_HOME/seen; echo echo ${{#TOKEN}} $HTTPS_PROXY $(cat $SSL_CERT_FILE /cache/seen) > run.sh'
+    script = 'echo "token $TOKEN"; echo {} >> $XDG_CACHE_HOME/seen; echo echo ${{#TOKEN}} $HTTPS_PROXY $(cat $SSL_CERT_FILE) $(cat /cache/seen) > run.sh'
     for number in [1, 2]:
         project.deploy(built_function("a", script.format(number), project.host))
     assert project.router.text("/a") == "17 proxy a certificate 1 2"

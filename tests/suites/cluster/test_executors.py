@@ -4,6 +4,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
+from select import select
 from urllib.parse import urlsplit
 
 import pytest
@@ -77,8 +78,10 @@ def test_a_burst_queues_and_reuses_pods_and_overflow_is_refused_at_once(kube, si
     waiting = [socket.create_connection((address.hostname, address.port)) for _ in range(220)]
     for connection in waiting:
         connection.sendall(f"GET /one?sleep=50 HTTP/1.1\r\nHost: {site.host}\r\n\r\n".encode())
-    refused = eventually(lambda: Endpoint(routers[0].url, site.host).get("/one", timeout=2))
-    assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+    eventually(lambda: len(select(waiting, [], [], 0)[0]) >= 19)
+    refused = [connection.recv(4096).lower() for connection in select(waiting, [], [], 0)[0]]
+    assert len(refused) <= 20
+    assert all(head.startswith(b"http/1.1 429") and b"retry-after: 1" in head for head in refused)
     for connection in waiting:
         connection.close()
 

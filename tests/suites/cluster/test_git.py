@@ -26,7 +26,8 @@ def test_branches_tags_ranges_commits_and_force_pushes(project):
     project.connect(ref={"branch": "stabel"})
     assert "stable" in project.wait_reason("GitNotFound")
 
-    project.connect(ref={})
+    del project.spec["ref"]
+    project.connect()
     project.repo.git("reset", "--hard", commits[0])
     project.deploy({"functions/a/run.sh": "echo rewritten"})
     assert project.router.text("/a") == "rewritten"

@@ -1,7 +1,5 @@
 """Drift, pruning, conflicts, and what a repository may not do."""
 
-import pytest
-
 from harness import Endpoint, condition, consistently, eventually
 from harness.manifests import config_map, environment, function, plain_function, route, shell_function
 
@@ -128,8 +126,8 @@ def test_push_access_is_not_cluster_access(project, kube):
     assert "holds a Kubernetes token" in project.failure(project.push({"specs/a.yaml": specs}))
 
 
-@pytest.mark.parametrize("overlay", ["staging"])
-def test_an_overlay_gives_a_stage_its_own_settings(project, router, overlay):
+def test_an_overlay_gives_a_stage_its_own_settings(project, router):
+    overlay = "staging"
     host = f"{overlay}.{project.host}"
     patch = {"target": {"kind": "HTTPTrigger", "name": "a"}, "patch": [{"op": "replace", "path": "/spec/host", "value": host}]}
     project.spec["overlay"] = overlay

@@ -60,7 +60,7 @@ def test_signatures_rotation_and_namespaces(start):
     assert store.call("GET", ours, age=120).status == store.http.get(PATH).status == 401
     assert [store.call("GET", ours, namespace=name).status for name in ["one", "two"]] == [200, 404]
     assert [store.call("GET", namespace=name).json() for name in ["one", "two"]] == [[ours], []]
-    assert store.call("DELETE", ours, namespace="two").status == 400
+    assert store.call("DELETE", ours, namespace="two").status == 404
 
 
 def test_a_failed_upload_leaves_nothing_and_an_acknowledged_one_survives_a_kill(start):

@@ -74,6 +74,9 @@ impl Deployments {
         let deadline = Instant::now() + plan.function.function.spec.start_timeout();
         self.settle(plan, &self.ask(plan, Some(size))).await?;
         loop {
+            if self.known.get(&plan.pods.namespace, &plan.pods.stem).is_none() {
+                return Err(Failure::unavailable(format!("Deployment {} was deleted", plan.pods.stem)));
+            }
             let mut pods = self.kit.pods.in_namespace(&plan.pods.namespace);
             pods.retain(|pod| pod.label(labels::DEPLOYMENT) == plan.pods.stem && !pod.terminating);
             let mut failures = Vec::new();

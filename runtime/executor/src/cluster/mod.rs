@@ -120,11 +120,14 @@ impl Backend for Cluster {
 
     async fn check(&self, instance: &Instance) -> bool {
         let Some(pod) = self.kit.pods.get(&instance.target.namespace, &instance.name) else { return false };
-        if labels::is_pooled(&pod) {
-            listens(instance).await
-        } else {
-            self.deployments.answers(&pod, instance).await == Ok(true)
+        if !labels::is_pooled(&pod) {
+            return self.deployments.answers(&pod, instance).await == Ok(true);
         }
+        let answers = listens(instance).await;
+        if !answers {
+            self.pools.suspect(&pod);
+        }
+        answers
     }
 
     fn stop(&self, instance: &Instance) {

@@ -43,6 +43,8 @@ struct State {
     doomed: HashSet<String>,
     /// Those among them that the API server has been told of.
     deleted: HashSet<String>,
+    /// By UID: pods that seem dead, and until when they are left for the kubelet to say why.
+    suspects: HashMap<String, Instant>,
 }
 
 struct Pool {
@@ -130,6 +132,10 @@ impl Pools {
             _ => _ = state.doomed.insert(pod.uid.clone()),
         }
         self.kit.pods_changed.send_replace(());
+    }
+
+    pub fn suspect(&self, pod: &PodView) {
+        lock(&self.state).suspects.insert(pod.uid.clone(), Instant::now() + CAUSE_WAIT);
     }
 
     pub fn doom(&self, pod: &PodView) {
@@ -327,7 +333,9 @@ impl State {
             );
         }
         self.doomed.extend(surplus);
-        let delete = present.iter().filter(|pod| self.doomed.contains(&pod.uid) && !self.deleted.contains(&pod.uid));
+        self.suspects.retain(|_, until| now < *until);
+        let present = present.iter().filter(|pod| pod.has_ended() || !self.suspects.contains_key(&pod.uid));
+        let delete = present.filter(|pod| self.doomed.contains(&pod.uid) && !self.deleted.contains(&pod.uid));
         (create, delete.cloned().collect())
     }
 }

@@ -155,7 +155,8 @@ impl Group {
 
     pub fn set_inputs(&mut self, inputs: Result<String, Failure>, now: Instant) {
         if self.inputs.as_ref().ok() != inputs.as_ref().ok() {
-            self.setback = None;
+            // Starts that are under way will give outdated instances, so they do not count as replacements.
+            (self.setback, self.starting) = (None, 0);
         }
         let since = self.inputs.as_ref().err().map_or(now, |(since, _)| *since);
         self.inputs = inputs.map_err(|failure| (since, failure));
@@ -250,15 +251,16 @@ impl Group {
         }
     }
 
-    pub fn started(&mut self, result: Result<Instance, Failure>, now: Instant) {
-        self.starting = self.starting.saturating_sub(1);
+    pub fn started(&mut self, inputs: &str, result: Result<Instance, Failure>, now: Instant) {
+        let is_current = self.inputs.as_ref().is_ok_and(|current| current == inputs);
+        self.starting = self.starting.saturating_sub(is_current.into());
         match result {
             Ok(instance) => {
                 let id = instance.id();
-                self.setback = None;
                 self.join(instance, State::Checking, now);
                 self.checked(id);
             }
+            Err(_) if !is_current => {}
             Err(failure) => {
                 let count = self.setback.as_ref().map_or(0, |setback| setback.count + 1);
                 let retry_at = now + Duration::from_secs((1 << count.min(5)).min(30));

@@ -78,7 +78,7 @@ impl Bench {
                 target,
                 inputs,
             };
-            self.group.started(Ok(instance), self.now);
+            self.group.started(&instance.inputs.clone(), Ok(instance), self.now);
         }
         self.after(Duration::ZERO)
     }
@@ -172,10 +172,19 @@ fn an_outdated_instance_serves_until_its_replacement_does() {
 }
 
 #[test]
+fn a_start_that_hangs_on_old_inputs_holds_up_nothing() {
+    let mut bench = Bench::new(serde_json::json!({}), Sharing::Scaled);
+    bench.demand("a", 1).group.set_inputs(Ok("two".into()), Instant::now());
+    assert_eq!(bench.after(SECOND).starting, 2);
+    bench.group.started("one", Err(Failure::timed_out("late")), bench.now);
+    assert!(bench.group.setback.is_none());
+}
+
+#[test]
 fn a_failed_start_refuses_the_waiting_requests_and_is_not_repeated_at_once() {
     let mut bench = pooled(serde_json::json!({}));
     bench.demand("a", 3).starting = 0;
-    bench.group.started(Err(Failure { why: Refusal::Broken, message: "syntax".into() }), bench.now);
+    bench.group.started("one", Err(Failure { why: Refusal::Broken, message: "syntax".into() }), bench.now);
     assert_eq!(bench.after(Duration::ZERO).demand("a", 1).refused, ["syntax", "syntax"]);
     assert_eq!(bench.starting, 0);
     assert_eq!(bench.after(2 * SECOND).demand("a", 1).starting, 1);
