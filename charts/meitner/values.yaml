@@ -51,6 +51,9 @@ router:
   drainSeconds: 80
   # Match paths as they were sent, not decoded.
   useEncodedPath: false
+  # Let a port-forward call any function by name, as `fission function test` does. Turn it off if a
+  # sidecar passes outside requests to the router from 127.0.0.1 with no X-Forwarded-For.
+  portForwardCalls: true
   # Make the Ingresses and HTTPRoutes that triggers ask for.
   publishRoutes: true
   resources:

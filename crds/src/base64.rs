@@ -9,8 +9,9 @@ use serde::{Deserialize, Deserializer};
 /// In place of `format: byte`, which Kubernetes' validation rules decode with the wrong alphabet.
 pub(crate) const PATTERN: &str = r"^[A-Za-z0-9+/\s]*[=\s]*$";
 
-const LENIENT: GeneralPurposeConfig =
-    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true).with_decode_padding_mode(DecodePaddingMode::Indifferent);
+const LENIENT: GeneralPurposeConfig = GeneralPurposeConfig::new()
+    .with_decode_allow_trailing_bits(true)
+    .with_decode_padding_mode(DecodePaddingMode::Indifferent);
 
 /// Takes all that [`PATTERN`] does, so that one odd object cannot fail every listing of its kind.
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteString, D::Error> {

@@ -40,7 +40,10 @@ def _resources(kind: str) -> list[tuple[str, Object]]:
     """What kubectl would take a name, a short name or a category for."""
     groups = _api().get("/apis").json()["groups"]
     found = []
-    for group, base in [("", "/api/v1"), *((it["name"], f"/apis/{it['preferredVersion']['groupVersion']}") for it in groups)]:
+    for group, base in [
+        ("", "/api/v1"),
+        *((it["name"], f"/apis/{it['preferredVersion']['groupVersion']}") for it in groups),
+    ]:
         for it in _api().get(base).json()["resources"]:
             names = [it["name"], it["singularName"], f"{it['name']}.{group}", *it.get("shortNames", [])]
             if kind in names:
@@ -131,14 +134,14 @@ class Kubectl:
     def service(self, name: str, port: int = 80) -> Endpoint:
         if ON_NODE:
             return Endpoint(f"http://{self.get('service', name)['spec']['clusterIP']}:{port}")
-        return self._forward(f"service/{name}", port)
+        return self.forward(f"service/{name}", port)
 
     def pod(self, pod: Object, port: int) -> Endpoint:
         if ON_NODE:
             return Endpoint(f"http://{pod['status']['podIP']}:{port}")
-        return self._forward(f"pod/{pod['metadata']['name']}", port)
+        return self.forward(f"pod/{pod['metadata']['name']}", port)
 
-    def _forward(self, target: str, port: int) -> Endpoint:
+    def forward(self, target: str, port: int) -> Endpoint:
         if (target, port) not in self._forwards:
             forward = Background("kubectl", "--namespace", self.namespace, "port-forward", target, f":{port}")
             atexit.register(forward.stop)

@@ -30,9 +30,13 @@ class Storage(Background):
         eventually(lambda: self.http.text("/readyz"), 60)
         return self
 
-    def call(self, method: str, id: str = "", headers: Mapping[str, str] | None = None, key: bytes = KEY, **how: Any) -> Response:
+    def call(
+        self, method: str, id: str = "", headers: Mapping[str, str] | None = None, key: bytes = KEY, **how: Any
+    ) -> Response:
         target = f"{PATH}?id={quote(id, safe='')}" if id else PATH
-        return self.http.request(method, target, headers={**sign(key, "storagesvc", method, target, **how), **(headers or {})})
+        return self.http.request(
+            method, target, headers={**sign(key, "storagesvc", method, target, **how), **(headers or {})}
+        )
 
     def upload(self, content: bytes, times: int = 1, size: int | None = None, namespace: str = "") -> Response:
         """Uploads `content`, repeated."""
@@ -74,8 +78,14 @@ class Minio(Background):
     def add_object_only_user(self, name: str, bucket: str) -> None:
         """A user whose password is its name, and who can neither make nor inspect buckets."""
         actions = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:ListBucket", "s3:AbortMultipartUpload"]
-        statement = {"Effect": "Allow", "Action": actions, "Resource": [f"arn:aws:s3:::{bucket}", f"arn:aws:s3:::{bucket}/*"]}
-        (policy := self._directory / "policy.json").write_text(json.dumps({"Version": "2012-10-17", "Statement": [statement]}))
+        statement = {
+            "Effect": "Allow",
+            "Action": actions,
+            "Resource": [f"arn:aws:s3:::{bucket}", f"arn:aws:s3:::{bucket}/*"],
+        }
+        (policy := self._directory / "policy.json").write_text(
+            json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+        )
         self.mc("admin", "user", "add", "s3", name, name)
         self.mc("admin", "policy", "create", "s3", name, policy)
         self.mc("admin", "policy", "attach", "s3", name, "--user", name)

@@ -24,7 +24,9 @@ class TlsProxy:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(directory / "tls.crt", directory / "tls.key")
         self._loop = asyncio.new_event_loop()
-        self._server = self._loop.run_until_complete(asyncio.start_server(self._relay, self._behind.hostname, 0, ssl=context))
+        self._server = self._loop.run_until_complete(
+            asyncio.start_server(self._relay, self._behind.hostname, 0, ssl=context)
+        )
         self.url = "https://{}:{}".format(*self._server.sockets[0].getsockname())
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

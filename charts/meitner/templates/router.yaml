@@ -10,6 +10,9 @@
             - --queue-depth={{ int .Values.router.queueDepth }}
             - --client-timeout={{ .Values.router.clientTimeout }}
             - --drain-timeout={{ int .Values.router.drainSeconds }}s
+            {{- if .Values.router.portForwardCalls }}
+            - --port-forward-calls
+            {{- end }}
             {{- if .Values.router.useEncodedPath }}
             - --use-encoded-path
             {{- end }}

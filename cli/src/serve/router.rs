@@ -32,6 +32,9 @@ pub struct Args {
     /// Match paths as they were sent, not decoded.
     #[arg(long, env = "USE_ENCODED_PATH")]
     use_encoded_path: bool,
+    /// Let a port-forward call any function by name, as `fission function test` does.
+    #[arg(long)]
+    port_forward_calls: bool,
     /// Need a token from /auth/login. AUTH_USERNAME, AUTH_PASSWORD and JWT_SIGNING_KEY must be set.
     #[arg(long)]
     authentication: bool,
@@ -54,6 +57,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         keyring: Some(keyring.clone()),
         login: args.authentication.then(|| login(&args)).transpose()?,
         encoded_paths: args.use_encoded_path,
+        port_forward_calls: args.port_forward_calls,
         detailed_errors: false,
         queue_depth: args.queue_depth,
         client_timeout: args.client_timeout,

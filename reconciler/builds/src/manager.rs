@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::job::{Job, Progress, Site};
-use crate::order::{Item, Need, Order};
+use crate::order::{Item, Need, Order, Tenant, next_to_start};
 use crate::{Settings, lost, pod, status};
 
 const PASS_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,7 +33,7 @@ pub(crate) struct Manager {
 }
 
 struct Running {
-    tenant: (String, Option<String>),
+    tenant: Tenant,
     progress: watch::Receiver<Progress>,
     _task: AbortOnDropHandle<()>,
 }
@@ -121,25 +121,23 @@ impl Manager {
             .await;
     }
 
-    /// The next free place goes to the tenant with the fewest builds running.
     fn start_jobs(&self, jobs: &mut Jobs, orders: &BTreeMap<Key, (Order, Vec<&Item>)>) {
         loop {
             let running: Vec<_> =
                 jobs.values().filter(|job| job.progress.borrow().outcome.is_none()).map(|job| &job.tenant).collect();
-            let next = orders.iter().filter(|(key, _)| !jobs.contains_key(key)).min_by_key(|(_, (order, items))| {
-                let load = running
-                    .iter()
-                    .filter(|tenant| (&tenant.0, &tenant.1) == (&order.namespace, &order.repository))
-                    .count();
-                (items[0].state != BuildState::Running, load, items[0].package.metadata.creation_timestamp.clone())
-            });
-            let Some((key, (order, _))) = next.filter(|_| running.len() < self.site.settings.parallel) else { return };
+            let waiting =
+                orders.iter().filter(|(key, _)| !jobs.contains_key(key)).map(|(_, (order, items))| (order, items[0]));
+            let Some(order) = next_to_start(&running, waiting).filter(|_| running.len() < self.site.settings.parallel)
+            else {
+                return;
+            };
+            let key = &(order.namespace.clone(), order.key.clone());
             info!(namespace = order.namespace, package = order.package, "building");
             let record = BuildRecord { key: order.key.clone(), ..BuildRecord::default() };
             let (progress, receiver) =
                 watch::channel(Progress { message: "starting a pod".into(), record, ..Progress::default() });
             let job = Job { site: self.site.clone(), order: order.clone(), progress, changed: self.changed.clone() };
-            let tenant = (order.namespace.clone(), order.repository.clone());
+            let tenant = order.tenant();
             jobs.insert(
                 key.clone(),
                 Running { tenant, progress: receiver, _task: AbortOnDropHandle::new(tokio::spawn(job.run())) },

@@ -49,6 +49,27 @@ pub(crate) enum Need {
     },
 }
 
+/// A namespace, and a Repository in it.
+pub(crate) type Tenant = (String, Option<String>);
+
+impl Order {
+    pub fn tenant(&self) -> Tenant {
+        (self.namespace.clone(), self.repository.clone())
+    }
+}
+
+/// A build that an earlier leader began; else the oldest of the tenant with the fewest running.
+pub(crate) fn next_to_start<'a>(
+    running: &[&Tenant],
+    waiting: impl Iterator<Item = (&'a Order, &'a Item)>,
+) -> Option<&'a Order> {
+    let rank = |(order, item): &(&Order, &Item)| {
+        let load = running.iter().filter(|tenant| ***tenant == order.tenant()).count();
+        (item.state != BuildState::Running, load, item.package.metadata.creation_timestamp.clone())
+    };
+    waiting.min_by_key(rank).map(|(order, _)| order)
+}
+
 impl Item {
     pub fn of(mut package: Package) -> Self {
         let (state, has_deployment) = (package.build_state(), !package.spec.deployment.is_empty());
@@ -185,6 +206,21 @@ mod tests {
         assert!(matches!(after_a_build(spec("Yg=="), "succeeded"), Need::Build { reuse: true, .. }));
         assert!(matches!(after_a_build(spec("YQ=="), "pending"), Need::Build { reuse: false, .. }));
         assert!(matches!(after_a_build(unbuilt, "succeeded"), Need::Build { .. }));
+    }
+
+    #[test]
+    fn a_repository_with_a_long_queue_does_not_keep_another_waiting() {
+        let queue = ["busy", "busy", "busy", "quiet"].map(|repository| {
+            let spec = json!({"source": {"literal": "YQ=="}, "pinned": {"builder": {"image": "b"}}, "environment": {"name": "e"}});
+            let metadata = json!({"name": "p", "namespace": "n", "labels": {names::REPOSITORY: repository}});
+            let item = Item::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap());
+            (item.order(None).unwrap(), item)
+        });
+        let next = |running: &[&Tenant]| {
+            next_to_start(running, queue.iter().map(|(order, item)| (order, item))).unwrap().tenant()
+        };
+        let first = next(&[]);
+        assert_eq!([&first.1, &next(&[&first]).1].map(Option::as_deref), [Some("busy"), Some("quiet")]);
     }
 
     #[test]

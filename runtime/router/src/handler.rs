@@ -28,6 +28,7 @@ use crate::{Router, cors, guard, headers};
 pub(crate) const MAX_SIGNED_BYTES: usize = 64 << 20;
 /// A body up to this size is read before it takes a slot, and can be sent again.
 const SMALL_BODY_BYTES: u64 = 16 << 10;
+const BY_NAME: &str = "/fission-function/";
 const MAX_LOGIN_BYTES: usize = 4096;
 const MAX_UNREACHABLE: u32 = 10;
 
@@ -36,6 +37,8 @@ struct Call<'a> {
     head: Parts,
     peer: &'a Peer,
     id: HeaderValue,
+    /// Whether the path names a function, and not a route.
+    by_name: bool,
     route: Option<Arc<Route>>,
     destination: Option<Destination>,
 }
@@ -45,12 +48,14 @@ impl Router {
         let (head, body) = request.into_parts();
         let started = Instant::now();
         let _in_flight = self.metrics.in_flight();
-        let mut call = Call { id: headers::request_id(&head.headers), head, peer, route: None, destination: None };
+        let by_name = peer.port == Port::Internal || self.is_port_forwarded(&head, peer);
+        let mut call =
+            Call { by_name, id: headers::request_id(&head.headers), head, peer, route: None, destination: None };
         let answer = match peer.port {
             Port::Public => self.public(&mut call, body).await,
             Port::Internal => Box::pin(self.internal(&mut call, body)).await,
         };
-        let detailed = self.settings.detailed_errors || peer.port == Port::Internal;
+        let detailed = self.settings.detailed_errors || call.by_name;
         let mut response = answer.unwrap_or_else(|error| error.response(&call.id, detailed));
         self.metrics.answered(response.status());
         let backend = call.destination.as_ref().map(|destination| &destination.backend);
@@ -171,10 +176,18 @@ impl Router {
         }
     }
 
+    /// Only `kubectl port-forward` and its like reach a pod's loopback, and Kubernetes has authorized those.
+    fn is_port_forwarded(&self, head: &Parts, peer: &Peer) -> bool {
+        self.settings.port_forward_calls
+            && head.uri.path().starts_with(BY_NAME)
+            && (peer.address == "127.0.0.1" || peer.address == "::1")
+            && !["forwarded", "x-forwarded-for", "via"].into_iter().any(|name| head.headers.contains_key(name))
+    }
+
     /// Decides which function the call goes to.
     fn aim(&self, call: &mut Call<'_>) -> Result<(), Error> {
         (call.route, call.destination) = (None, None);
-        if call.peer.port == Port::Internal {
+        if call.by_name {
             call.destination = Some(self.find_function(call.head.uri.path())?.0);
             return Ok(());
         }
@@ -195,7 +208,7 @@ impl Router {
         let split = |text: &'p str| {
             Some(text.strip_prefix('/')?).map(|text| text.split_at(text.find('/').unwrap_or(text.len())))
         };
-        let (first, rest) = path.strip_prefix("/fission-function").and_then(split).ok_or(Error::NoRoute)?;
+        let (first, rest) = path.strip_prefix(BY_NAME.trim_end_matches('/')).and_then(split).ok_or(Error::NoRoute)?;
         let table = self.table.load();
         let qualified = split(rest).and_then(|(name, rest)| Some((table.function(first, name)?.clone(), rest)));
         qualified.or_else(|| Some((table.function("default", first)?.clone(), rest))).ok_or(Error::NoRoute)

@@ -52,6 +52,8 @@ pub struct Settings {
     pub login: Option<Login>,
     /// Match the path as it was sent, not decoded.
     pub encoded_paths: bool,
+    /// Let a port-forward to the public port call any function by name, as `fission function test` does.
+    pub port_forward_calls: bool,
     /// Show clients why a function does not load, which can quote its code.
     pub detailed_errors: bool,
     /// How many requests may wait for one function. Ten times as many may wait in all.
@@ -67,6 +69,7 @@ impl Default for Settings {
             keyring: None,
             login: None,
             encoded_paths: false,
+            port_forward_calls: false,
             detailed_errors: false,
             queue_depth: 1000,
             // Above the 60 s for which common proxies keep an idle connection, so that they close it and not we.

@@ -9,7 +9,7 @@ from harness.manifests import built_function, environment, image, plain_function
 from harness.signing import platform_key, sign
 
 BUILD_PODS = "meitner.dev/managed-by=builds"
-UNIQUE = "echo \"echo $(cat word) $(cat /proc/sys/kernel/random/uuid)\" > run.sh; rm word build.sh"
+UNIQUE = 'echo "echo $(cat word) $(cat /proc/sys/kernel/random/uuid)" > run.sh; rm word build.sh'
 
 
 def status(kube, name):
@@ -21,7 +21,13 @@ def finished(kube, name):
 
 
 def builds_run(kube):
-    return len({event["involvedObject"]["name"] for event in kube.items("events") if event["involvedObject"]["name"].startswith("build-")})
+    return len(
+        {
+            event["involvedObject"]["name"]
+            for event in kube.items("events")
+            if event["involvedObject"]["name"].startswith("build-")
+        }
+    )
 
 
 def download(platform, url):
@@ -63,7 +69,11 @@ def test_each_mistake_fails_at_once_and_says_just_that(kube):
         "wrote nothing to $DEPLOY_PKG": source("silent", ":", buildcmd="./build.sh"),
         "exited with status 4": source("error", "echo 'line 3: no such type' >&2; exit 4"),
     }
-    environments = [environment(builder=True, poolsize=0), environment(name="plain", poolsize=0), environment(name="never", poolsize=0)]
+    environments = [
+        environment(builder=True, poolsize=0),
+        environment(name="plain", poolsize=0),
+        environment(name="never", poolsize=0),
+    ]
     environments[2]["spec"]["builder"] = never
     kube.apply(*environments, *cases.values())
     for words, package in cases.items():
@@ -91,7 +101,10 @@ def test_a_killed_builder_is_replaced_and_its_log_streams(kube):
     kube.apply(environment(builder=True, poolsize=0), source("a", "echo begun; sleep 8"))
     eventually(lambda: "begun" in status(kube, "a")["buildlog"])
     [pod] = kube.items("pods", BUILD_PODS)
-    assert (pod["spec"]["containers"][0]["resources"]["limits"]["memory"], status(kube, "a")["buildstatus"]) == ("4Gi", "running")
+    assert (pod["spec"]["containers"][0]["resources"]["limits"]["memory"], status(kube, "a")["buildstatus"]) == (
+        "4Gi",
+        "running",
+    )
     kube("delete", "pod", pod["metadata"]["name"], "--wait=false")
     done = finished(kube, "a")
     assert (done["buildstatus"], done["build"]["retries"]) == ("succeeded", 1)
@@ -105,7 +118,11 @@ def test_grants_reach_the_build_and_secrets_are_masked(project):
     kube.apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "cache"}, "spec": claim})
     grants = {"secrets": [{"name": "registry"}], "env": {"HTTPS_PROXY": "proxy"}, "caSecretRef": {"name": "authority"}}
     project.spec["builds"] = {**grants, "cacheClaim": "cache", "timeout": "5s"}
-    script = 'echo "token $TOKEN"; echo {} >> $XDG_CACHE_HOME/seen; echo echo ${{#TOKEN}} $HTTPS_PROXY $(cat $SSL_CERT_FILE) $(cat /cache/seen) > run.sh'
+    script = """
+        echo "token $TOKEN"
+        echo {} >> $XDG_CACHE_HOME/seen
+        echo echo ${{#TOKEN}} $HTTPS_PROXY $(cat $SSL_CERT_FILE) $(cat /cache/seen) > run.sh
+    """
     for number in [1, 2]:
         project.deploy(built_function("a", script.format(number), project.host))
     assert project.router.text("/a") == "17 proxy a certificate 1 2"

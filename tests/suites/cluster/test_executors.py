@@ -1,5 +1,6 @@
 """poolmgr, newdeploy and container functions, for objects made with kubectl."""
 
+import hashlib
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,8 @@ from urllib.parse import urlsplit
 import pytest
 from websockets.sync.client import connect
 
-from harness import Endpoint, Load, condition, eventually, in_parallel
-from harness.manifests import config_map, environment, executor, fission, image, literal, plain_function, route
+from harness import Endpoint, GitRepo, Load, condition, eventually, in_parallel
+from harness.manifests import config_map, environment, executor, fission, image, literal, plain_function, route, zipped
 
 COUNTING = """
 let running = 0, most = 0, calls = 0;
@@ -38,7 +39,12 @@ def counting(name, kind, host, strategy=None, **spec):
     spec |= executor(kind, **({} if kind == "poolmgr" else {"MaxScale": 1, **(strategy or {})}))
     if kind != "container":
         return [environment("node"), *plain_function(name, COUNTING, host, "node", **spec)]
-    container = {"name": "own", "image": image("env-node"), "command": ["node", "-e", SERVER], "ports": [{"containerPort": 9000}]}
+    container = {
+        "name": "own",
+        "image": image("env-node"),
+        "command": ["node", "-e", SERVER],
+        "ports": [{"containerPort": 9000}],
+    }
     return [fission("Function", name, podspec={"containers": [container]}, **spec), route(name, host=host)]
 
 
@@ -121,7 +127,11 @@ def test_a_changed_secret_config_package_or_environment_is_served_with_no_failed
     script = f"echo {{}} $(cat /secrets/{kube.namespace}/s/key) $(cat /configs/here/key) $WORD"
     files = {"secrets": [{"name": "s"}], "configmaps": [{"name": "c", "mountPath": "here"}]}
     kube.secret("s", key="1")
-    kube.apply(environment(), config_map("c", key="1"), *plain_function("a", script.format(1), site.host, **files, **executor(kind, MaxScale=1)))
+    kube.apply(
+        environment(),
+        config_map("c", key="1"),
+        *plain_function("a", script.format(1), site.host, **files, **executor(kind, MaxScale=1)),
+    )
     admitted(kube)
     runtime = {"container": {"env": [{"name": "WORD", "value": "2"}]}}
     changes = {
@@ -170,14 +180,22 @@ def test_an_infinite_environment_loads_every_function_into_one_pod(kube, site):
 
 def test_newdeploy_makes_a_deployment_a_service_and_an_autoscaler(kube, site):
     strategy = {"MinScale": 2, "MaxScale": 3, "TargetCPUPercent": 60}
-    objects = counting("a", "newdeploy", site.host, strategy, idletimeout=1, resources={"limits": {"memory": "200Mi", "cpu": "0"}})
+    objects = counting(
+        "a", "newdeploy", site.host, strategy, idletimeout=1, resources={"limits": {"memory": "200Mi", "cpu": "0"}}
+    )
     objects[0]["spec"]["resources"] = {"limits": {"memory": "100Mi", "cpu": "1"}, "requests": {"cpu": "1m"}}
-    objects[0]["spec"]["runtime"]["podspec"] = {"tolerations": [{"key": "a", "operator": "Exists"}], "nodeSelector": {"kubernetes.io/os": "linux"}}
+    objects[0]["spec"]["runtime"]["podspec"] = {
+        "tolerations": [{"key": "a", "operator": "Exists"}],
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+    }
     kube.apply(*objects)
     eventually(lambda: kube.get("function", "a")["status"]["activePods"] == 2)
     [deployment], [service], [autoscaler] = (kube.items(kind) for kind in ["deployments", "services", "hpa"])
     pod = deployment["spec"]["template"]["spec"]
-    assert (pod["containers"][0]["name"], pod["containers"][0]["resources"]["limits"]) == ("node", {"memory": "200Mi", "cpu": "1"})
+    assert (pod["containers"][0]["name"], pod["containers"][0]["resources"]["limits"]) == (
+        "node",
+        {"memory": "200Mi", "cpu": "1"},
+    )
     assert (pod["tolerations"][0]["key"], pod["nodeSelector"]) == ("a", {"kubernetes.io/os": "linux"})
     assert "-specialize-on-startup" in pod["containers"][1]["args"]
     assert (autoscaler["spec"]["minReplicas"], autoscaler["spec"]["maxReplicas"]) == (2, 3)
@@ -197,7 +215,9 @@ def test_newdeploy_makes_a_deployment_a_service_and_an_autoscaler(kube, site):
 
 def test_a_websocket_outlives_timeouts_and_a_deploy(kube, site):
     code = "module.exports = (socket) => socket.on('message', (text) => socket.send(`%s ${text}`));"
-    kube.apply(environment("node"), *plain_function("a", code % "old", site.host, "node", idletimeout=1, functionTimeout=1))
+    kube.apply(
+        environment("node"), *plain_function("a", code % "old", site.host, "node", idletimeout=1, functionTimeout=1)
+    )
     admitted(kube)
 
     def open_socket():
@@ -233,6 +253,25 @@ def test_what_cannot_run_says_why(kube, site):
         *plain_function("greedy", ":", site.host, podspec=privileged, **executor("newdeploy", MaxScale=1)),
     )
     eventually(lambda: all(condition(found) for found in kube.items("httptriggers")))
-    for name, status, words in [("damaged", 502, "SHA-256"), ("lonely", 503, "no Environment absent"), ("greedy", 502, "privileged")]:
+    for name, status, words in [
+        ("damaged", 502, "SHA-256"),
+        ("lonely", 503, "no Environment absent"),
+        ("greedy", 502, "privileged"),
+    ]:
         assert site.get(f"/{name}").status == status
         eventually(lambda name=name, words=words: words in condition(kube.get("function", name))["message"])
+
+
+def test_an_archive_comes_from_any_url(kube, site, gitea, tmp_path):
+    remote, archive = (
+        gitea.create_repo(kube.namespace),
+        zipped({"run.sh": "./helper", "helper": "#!/bin/sh\necho fetched"}),
+    )
+    GitRepo(tmp_path, remote.push_url).push({"code.zip": archive})
+    package, function, trigger = plain_function("a", "", site.host)
+    url, checksum = remote.url.replace(".git", "/raw/branch/main/code.zip"), hashlib.sha256(archive).hexdigest()
+    package["spec"]["deployment"] = {"url": url, "checksum": {"type": "sha256", "sum": checksum}}
+    function["spec"]["package"]["functionName"] = "run.sh"
+    kube.apply(environment(), package, function, trigger)
+    admitted(kube)
+    assert site.text("/a") == "fetched"

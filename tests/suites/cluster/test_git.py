@@ -19,7 +19,12 @@ def test_branches_tags_ranges_commits_and_force_pushes(project):
         commits.append(project.repo.push({"functions/a/run.sh": f"echo {number}"}))
         project.repo.git("tag", "-a", "-m", tag, tag)
     project.repo.git("push", "origin", "--tags", f"{commits[1]}:refs/heads/stable")
-    for ref, number in [({"semver": "<2"}, 2), ({"branch": "stable"}, 1), ({"commit": commits[0]}, 0), ({"tag": "v2.0.0"}, 3)]:
+    for ref, number in [
+        ({"semver": "<2"}, 2),
+        ({"branch": "stable"}, 1),
+        ({"commit": commits[0]}, 0),
+        ({"tag": "v2.0.0"}, 3),
+    ]:
         project.connect(ref=ref)
         project.wait_live(commits[number])
         assert project.router.text("/a") == str(number)
@@ -103,7 +108,9 @@ def test_submodules_and_other_repositories_are_pinned_and_lfs_pointers_refused(p
     project.repo.git("submodule", "add", "-q", remote.url, "functions/inner")
     package = {"type": "git", "url": remote.url, "ref": "main", "subpath": "/", "functionName": "run.sh"}
     routes = [route(name, host=project.host) for name in ["inner", "outer"]]
-    commit = project.deploy({"specs/a.yaml": [environment(), function("inner"), function("outer", package=package), *routes]})
+    commit = project.deploy(
+        {"specs/a.yaml": [environment(), function("inner"), function("outer", package=package), *routes]}
+    )
     assert project.release(commit)["spec"]["sources"] == [{"url": remote.url, "ref": "main", "commit": pinned}]
 
     library.push({"run.sh": "echo two"})

@@ -13,7 +13,6 @@ from harness.manifests import built_function, environment, executor, shell_funct
 pytestmark = pytest.mark.disruptive
 
 
-
 @contextmanager
 def scaled(platform, **replicas):
     before = {name: platform.get("deployment", name)["spec"]["replicas"] for name in replicas}
@@ -29,7 +28,15 @@ def scaled(platform, **replicas):
 @contextmanager
 def upgraded(*settings):
     helm = ["helm", "--namespace", PLATFORM]
-    run(*helm, "upgrade", "meitner", ROOT / "charts/meitner", "--reuse-values", "--wait", *(f"--set={it}" for it in settings))
+    run(
+        *helm,
+        "upgrade",
+        "meitner",
+        ROOT / "charts/meitner",
+        "--reuse-values",
+        "--wait",
+        *(f"--set={it}" for it in settings),
+    )
     try:
         yield
     finally:
@@ -42,7 +49,9 @@ def frozen(program, variable=""):
 
     def is_it(path):
         try:
-            return (path / "comm").read_text().strip() == program and variable.encode() in (path / "environ").read_bytes()
+            return (path / "comm").read_text().strip() == program and variable.encode() in (
+                path / "environ"
+            ).read_bytes()
         except OSError:
             return False
 
@@ -84,7 +93,9 @@ def test_warm_functions_answer_on_every_router_with_no_control_plane(warm, platf
     endpoints = [Endpoint(router.url, warm.host) for router in routers]
     pods = [endpoints[0].text(path) for path in ["/pooled", "/deployed"]]
     with scaled(platform, executor=0, reconciler=0, storagesvc=0), frozen("kube-apiserver"):
-        consistently(lambda: all([endpoint.text(path) for path in ["/pooled", "/deployed"]] == pods for endpoint in endpoints), 5)
+        consistently(
+            lambda: all([endpoint.text(path) for path in ["/pooled", "/deployed"]] == pods for endpoint in endpoints), 5
+        )
     warm.deploy(shell_function("new", "echo new", warm.host))
     assert [endpoints[1].text(path) for path in ["/pooled", "/deployed"]] == pods
 
@@ -96,8 +107,10 @@ def test_a_frozen_leader_is_replaced_and_cannot_switch_when_it_wakes(project, pl
     project.deploy(built_function("a", "echo 'echo one' > run.sh", project.host))
     with scaled(platform, reconciler=2):
         first = leader()
-        project.push({"functions/a/build.sh": "#!/bin/sh\necho begun; sleep 5; echo \"echo two $(hostname)\" > run.sh"})
-        eventually(lambda: any("begun" in it.get("status", {}).get("buildlog", "") for it in project.kube.items("packages")))
+        project.push({"functions/a/build.sh": '#!/bin/sh\necho begun; sleep 5; echo "echo two $(hostname)" > run.sh'})
+        eventually(
+            lambda: any("begun" in it.get("status", {}).get("buildlog", "") for it in project.kube.items("packages"))
+        )
         [builder] = project.kube.items("pods", "meitner.dev/managed-by=builds")
         with frozen("meitner", f"POD_NAME={first}\0"):
             eventually(lambda: project.router.text("/a") == f"two {builder['metadata']['name']}")
@@ -126,7 +139,10 @@ def test_a_login_a_client_timeout_and_one_build_at_a_time(project, kube, platfor
         slow.sock.sendall(b"GET /a HTTP/1.1\r\nHost:")
         assert slow.sock.recv(1) == b""
 
-        kube.apply(environment(builder=True, poolsize=0), *(source(f"p{number}", "sleep 1", str(number)) for number in range(3)))
+        kube.apply(
+            environment(builder=True, poolsize=0),
+            *(source(f"p{number}", "sleep 1", str(number)) for number in range(3)),
+        )
         most = 0
         while any(it.get("status", {}).get("buildstatus") != "succeeded" for it in kube.items("packages")):
             most = max(most, len(kube.ready_pods("meitner.dev/managed-by=builds")))

@@ -9,7 +9,12 @@ def test_edited_and_deleted_objects_are_healed_and_never_served(project):
     project.deploy({**shell_function("a", "echo a", project.host), "specs/c.yaml": config_map("c", key="git")})
     kube.patch("httptrigger", "a", {"spec": {"relativeurl": "/edited", "keepPrefix": True}})
     kube.patch("configmap", "c", {"data": {"key": "edited", "extra": "added"}})
-    kube("delete", "function/a", "environment/binary", *(f"package/{it['metadata']['name']}" for it in kube.items("packages")))
+    kube(
+        "delete",
+        "function/a",
+        "environment/binary",
+        *(f"package/{it['metadata']['name']}" for it in kube.items("packages")),
+    )
     assert project.router.text("/a") == "a"
     eventually(lambda: kube.get("httptrigger", "a")["spec"] == route("a", host=project.host)["spec"])
     eventually(lambda: kube.get("configmap", "c")["data"] == {"key": "git"})
@@ -106,7 +111,11 @@ def test_deleting_the_repository_orphans_or_deletes(project):
 
 
 def test_push_access_is_not_cluster_access(project, kube):
-    elsewhere = [environment(), function("a", secrets=[{"namespace": "default", "name": "mine"}]), route("a", host=project.host)]
+    elsewhere = [
+        environment(),
+        function("a", secrets=[{"namespace": "default", "name": "mine"}]),
+        route("a", host=project.host),
+    ]
     for found in elsewhere:
         found["metadata"]["namespace"] = kube.namespace
     binding = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "x"}}
@@ -118,10 +127,14 @@ def test_push_access_is_not_cluster_access(project, kube):
     assert "RoleBinding" in project.release(commit)["status"]["warnings"][0]
 
     runtime = {**environment()["spec"]["runtime"], "podspec": {"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}}
-    assert "hostPath is not allowed" in project.failure(project.push({"specs/a.yaml": [environment(runtime=runtime), *elsewhere[1:]]}))
+    assert "hostPath is not allowed" in project.failure(
+        project.push({"specs/a.yaml": [environment(runtime=runtime), *elsewhere[1:]]})
+    )
 
     token = {"name": "token", "annotations": {"kubernetes.io/service-account.name": "default"}}
-    project.kube.apply({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token", "metadata": token})
+    project.kube.apply(
+        {"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token", "metadata": token}
+    )
     specs = [environment(), function("a", secrets=[{"name": "token"}])]
     assert "holds a Kubernetes token" in project.failure(project.push({"specs/a.yaml": specs}))
 
@@ -129,7 +142,10 @@ def test_push_access_is_not_cluster_access(project, kube):
 def test_an_overlay_gives_a_stage_its_own_settings(project, router):
     overlay = "staging"
     host = f"{overlay}.{project.host}"
-    patch = {"target": {"kind": "HTTPTrigger", "name": "a"}, "patch": [{"op": "replace", "path": "/spec/host", "value": host}]}
+    patch = {
+        "target": {"kind": "HTTPTrigger", "name": "a"},
+        "patch": [{"op": "replace", "path": "/spec/host", "value": host}],
+    }
     project.spec["overlay"] = overlay
     project.deploy({**shell_function("a", "echo a", project.host), f"overlays/{overlay}/host.yaml": patch})
     assert (Endpoint(router.url, host).text("/a"), project.router.get("/a").status) == ("a", 404)

@@ -42,8 +42,10 @@ def test_a_commit_switches_at_once_on_every_router(project, routers):
 def test_work_follows_the_change(project):
     kube, host = project.kube, project.host
     many = {"specs/many.yaml": [route("same", f"/{n}", f"route-{n}", host=host) for n in range(200)]}
-    source = "echo \"echo {} $(cat /proc/sys/kernel/random/uuid)\" > run.sh"
-    project.deploy({**shell_function("same", "hostname", host), **built_function("built", source.format(1), host), **many})
+    source = 'echo "echo {} $(cat /proc/sys/kernel/random/uuid)" > run.sh'
+    project.deploy(
+        {**shell_function("same", "hostname", host), **built_function("built", source.format(1), host), **many}
+    )
     pod, first_build = project.router.text("/same"), project.router.text("/built")
     eventually(lambda: all(condition(trigger) for trigger in kube.items("httptriggers")))
     eventually(lambda: kube.get("function", "same")["status"]["activePods"] == 1)
@@ -66,7 +68,9 @@ def test_a_commit_that_cannot_serve_says_why_and_changes_nothing(project):
     good = "module.exports = async () => ({status: 200, body: 'good'});"
     specs = [environment("node"), function("a", "node", "index"), route("a", host=project.host)]
     project.deploy({"specs/a.yaml": specs, "functions/a/index.js": good})
-    no_image = environment("node", runtime={"image": "meitner.local/absent:1", "container": {"imagePullPolicy": "Never"}})
+    no_image = environment(
+        "node", runtime={"image": "meitner.local/absent:1", "container": {"imagePullPolicy": "Never"}}
+    )
     bad_label = route("a", host=project.host)
     bad_label["metadata"]["annotations"] = {"big": "x" * 300_000}
     cases = [
@@ -91,7 +95,9 @@ def test_a_newer_commit_cancels_a_build_while_cold_starts_go_on(project):
     kube, host = project.kube, project.host
     project.deploy(built_function("a", "echo 'echo one' > run.sh", host, idletimeout=1))
     slow = project.push({"functions/a/build.sh": "#!/bin/sh\necho begun; sleep 600"})
-    eventually(lambda: any("begun" in package.get("status", {}).get("buildlog", "") for package in kube.items("packages")))
+    eventually(
+        lambda: any("begun" in package.get("status", {}).get("buildlog", "") for package in kube.items("packages"))
+    )
     eventually(lambda: not kube.pods_of("a"))
     assert project.router.text("/a") == "one"
     project.deploy({"functions/a/build.sh": "#!/bin/sh\necho 'echo three' > run.sh"})
@@ -164,12 +170,16 @@ def test_ten_releases_are_kept_with_what_they_need(project):
 @pytest.mark.parametrize(("verify", "phase"), [("All", "Failed"), ("Busy", "Live")])
 def test_verify_decides_which_functions_are_proven(project, verify, phase):
     project.spec["verify"] = verify
-    commit = project.push({**shell_function("a", "echo a", project.host), **shell_function("b", "if then", project.host)})
+    commit = project.push(
+        {**shell_function("a", "echo a", project.host), **shell_function("b", "if then", project.host)}
+    )
     assert project.wait_phase(commit, "Live", "Failed")["status"]["phase"] == phase
 
 
 def test_a_release_waits_for_a_secret_that_is_not_there_yet(project):
-    commit = project.push(shell_function("a", "cat /secrets/default/late/key", project.host, secrets=[{"name": "late"}]))
+    commit = project.push(
+        shell_function("a", "cat /secrets/default/late/key", project.host, secrets=[{"name": "late"}])
+    )
     eventually(lambda: "no Secret late" in condition(project.repository())["message"])
     project.kube.secret("late", key="here")
     project.wait_live(commit)

@@ -33,7 +33,8 @@ module.exports = async ({request, response}) => {
   }
   let bytes = 0;
   if (!request.readableEnded) for await (const chunk of request) bytes += chunk.length;
-  return {status: Number(query.status ?? 200), body: {url, method, headers, calls, bytes}, headers: {"X-Meitner-Commit": "forged"}};
+  const body = {url, method, headers, calls, bytes};
+  return {status: Number(query.status ?? 200), body, headers: {"X-Meitner-Commit": "forged"}};
 };
 """
 
@@ -41,7 +42,12 @@ module.exports = async ({request, response}) => {
 @pytest.fixture(scope="module")
 def site(module_kube, router):
     host = f"{module_kube.namespace}.test"
-    cors = {"allowOrigins": ["https://app.test"], "allowHeaders": ["X-Token"], "allowCredentials": True, "maxAge": "10m"}
+    cors = {
+        "allowOrigins": ["https://app.test"],
+        "allowHeaders": ["X-Token"],
+        "allowCredentials": True,
+        "maxAge": "10m",
+    }
     weights = {"type": "function-weights", "functionweights": {"echo": 1, "other": 3, "short": 0}}
     module_kube.apply(
         environment("node"),
@@ -104,8 +110,13 @@ def test_what_matches_nothing(site, module_kube):
 
 
 def test_fissions_headers_are_added_and_cannot_be_forged(site, module_kube):
-    forged = dict.fromkeys(["X-Fission-Params-Admin", "X_Fission_Params_Name", "X-Meitner-Commit", "X-Fission-Function-Name"], "forged")
-    response = site.get("/users/a%20b%0D%0A/files/x/y?q", headers={**forged, "X-Fission-Request-ID": "mine", "X-Forwarded-For": "192.0.2.1"})
+    forged = dict.fromkeys(
+        ["X-Fission-Params-Admin", "X_Fission_Params_Name", "X-Meitner-Commit", "X-Fission-Function-Name"], "forged"
+    )
+    response = site.get(
+        "/users/a%20b%0D%0A/files/x/y?q",
+        headers={**forged, "X-Fission-Request-ID": "mine", "X-Forwarded-For": "192.0.2.1"},
+    )
     headers = response.json()["headers"]
     assert "forged" not in json.dumps(headers) + str(response.headers)
     assert (headers["x-fission-params-name"], headers["x-fission-params-path"]) == ("a b%0D%0A", "x/y")
@@ -117,7 +128,9 @@ def test_fissions_headers_are_added_and_cannot_be_forged(site, module_kube):
     assert (response.headers["X-Content-Type-Options"], response.headers["Vary"]) == ("nosniff", "Origin")
 
 
-@pytest.mark.parametrize("path", ["/specialize", "/v2/specialize", "/V2//Specialize/", "/v2%2fspecialize", "/a/../%73pecialize"])
+@pytest.mark.parametrize(
+    "path", ["/specialize", "/v2/specialize", "/V2//Specialize/", "/v2%2fspecialize", "/a/../%73pecialize"]
+)
 def test_the_loading_paths_are_out_of_reach(site, path):
     assert site.post(f"/api{path}").json()["message"] == "this path is reserved for loading functions"
 
@@ -130,9 +143,17 @@ def test_weights_share_the_requests(site):
 
 def test_errors_have_their_own_status(site, module_kube):
     assert site.get("/echo?status=503").json()["url"] == "/?status=503"
-    for path, status, component in [("/short?sleep=5", 504, "timeout"), ("/echo?hangup=1", 502, "function"), ("/broken", 502, "executor")]:
+    for path, status, component in [
+        ("/short?sleep=5", 504, "timeout"),
+        ("/echo?hangup=1", 502, "function"),
+        ("/broken", 502, "executor"),
+    ]:
         response = site.get(path)
-        assert (response.status, response.headers["X-Fission-Component"], response.json()["component"]) == (status, component, component)
+        assert (response.status, response.headers["X-Fission-Component"], response.json()["component"]) == (
+            status,
+            component,
+            component,
+        )
         assert response.json()["requestId"] == response.headers["X-Fission-Request-ID"]
         assert "private" not in response.text
     eventually(lambda: "SyntaxError" in condition(module_kube.get("function", "broken"))["message"])
@@ -149,11 +170,16 @@ def test_a_request_runs_once_even_when_connections_close_under_it(site, routers)
 def test_cors(site):
     asking = {"Origin": "https://app.test", "Access-Control-Request-Method": "POST"}
     preflight = site.request("OPTIONS", "/cors", headers=asking)
-    allowed = [preflight.headers[f"Access-Control-{name}"] for name in ["Allow-Origin", "Allow-Methods", "Allow-Headers", "Max-Age"]]
+    allowed = [
+        preflight.headers[f"Access-Control-{name}"]
+        for name in ["Allow-Origin", "Allow-Methods", "Allow-Headers", "Max-Age"]
+    ]
     assert (preflight.status, allowed) == (204, ["https://app.test", "GET, POST", "X-Token", "600"])
     assert site.request("OPTIONS", "/cors", headers={**asking, "Origin": "https://other.test"}).status == 403
     assert site.request("OPTIONS", "/echo", headers=asking).status == 405
-    assert site.get("/cors", headers={"Origin": "https://app.test"}).headers["Access-Control-Allow-Credentials"] == "true"
+    assert (
+        site.get("/cors", headers={"Origin": "https://app.test"}).headers["Access-Control-Allow-Credentials"] == "true"
+    )
     assert "Access-Control-Allow-Origin" not in site.get("/cors", headers={"Origin": "https://other.test"}).headers
 
 
@@ -174,7 +200,9 @@ def test_large_bodies_stream_in_bounded_memory(site, platform):
         return int(status.split()[1]) / 1024
 
     before = peak_mib()
-    connection.request("POST", "/echo", (bytes(1 << 20) for _ in range(256)), {"Host": site.host, "Content-Type": "x/y"})
+    connection.request(
+        "POST", "/echo", (bytes(1 << 20) for _ in range(256)), {"Host": site.host, "Content-Type": "x/y"}
+    )
     assert json.load(connection.getresponse())["bytes"] == 256 << 20
     connection.request("GET", "/echo?mebibytes=256", headers={"Host": site.host})
     response = connection.getresponse()
@@ -185,7 +213,8 @@ def test_large_bodies_stream_in_bounded_memory(site, platform):
 def test_http2_without_tls(site):
     script = """
       const session = require("http2").connect(process.argv[1]);
-      const stream = session.request({":path": "/api/a", ":method": "POST", ":authority": process.argv[2], cookie: ["a=1", "b=2"]});
+      const head = {":path": "/api/a", ":method": "POST", ":authority": process.argv[2], cookie: ["a=1", "b=2"]};
+      const stream = session.request(head);
       stream.on("end", () => session.close()).end("body").pipe(process.stdout);
     """
     seen = json.loads(run("node", "-e", script, site.url, site.host).stdout)
@@ -207,6 +236,12 @@ def test_the_internal_routes_need_a_signature(site, platform, module_kube):
     assert internal.post(path, "other", headers=headers).status == internal.get(path).status == 401
     assert internal.get(path, headers=sign(key, "storagesvc", "GET", path)).status == 401
     assert platform.service("executor").get("/v1/link").status == 401
+
+
+def test_only_a_port_forward_calls_functions_by_name_on_the_public_port(site, platform, module_kube):
+    path, forwarded = f"/fission-function/{module_kube.namespace}/echo", platform.forward("service/router", 80)
+    assert forwarded.get(path).status == 200
+    assert forwarded.get(path, headers={"X-Forwarded-For": "192.0.2.1"}).status == site.get(path).status == 404
 
 
 def test_metrics_count_calls_by_route(site, platform, module_kube):
@@ -238,8 +273,22 @@ def test_a_trigger_can_ask_for_a_gateway_route(site, platform, module_kube):
     spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
     metadata = {"name": f"httproutes.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}}
     if not platform.get("crd", metadata["name"]):
-        platform.apply({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
+        platform.apply(
+            {
+                "apiVersion": "apiextensions.k8s.io/v1",
+                "kind": "CustomResourceDefinition",
+                "metadata": metadata,
+                "spec": spec,
+            }
+        )
     config = {"provider": "gateway", "hostnames": [site.host], "gateway": {"parentRefs": [{"name": "edge"}]}}
     module_kube.apply(route("echo", "/items/{id}", name, host=site.host, routeConfig=config))
-    rule = {"matches": [{"path": {"type": "PathPrefix", "value": "/items/"}}], "backendRefs": [{"name": "router", "port": 80}]}
-    assert eventually(lambda: platform.get("httproute", name))["spec"] == {"parentRefs": [{"name": "edge"}], "hostnames": [site.host], "rules": [rule]}
+    rule = {
+        "matches": [{"path": {"type": "PathPrefix", "value": "/items/"}}],
+        "backendRefs": [{"name": "router", "port": 80}],
+    }
+    assert eventually(lambda: platform.get("httproute", name))["spec"] == {
+        "parentRefs": [{"name": "edge"}],
+        "hostnames": [site.host],
+        "rules": [rule],
+    }

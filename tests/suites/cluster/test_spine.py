@@ -37,7 +37,9 @@ def managers(kube, name):
 
 
 def test_each_component_has_only_its_own_rights(platform):
-    accounts = {pod["metadata"]["labels"]["svc"]: pod["spec"]["serviceAccountName"] for pod in platform.items("pods", "svc")}
+    accounts = {
+        pod["metadata"]["labels"]["svc"]: pod["spec"]["serviceAccountName"] for pod in platform.items("pods", "svc")
+    }
     assert len(set(accounts.values())) == 4
 
     def who_may(*action):

@@ -37,7 +37,9 @@ def start(request, tmp_path):
     else:
         flag, settings = f"--directory={tmp_path}", {}
     with ExitStack() as running:
-        yield lambda prune=False, **env: running.enter_context(Storage(flag, env={**settings, **env}, prune=prune)).ready()
+        yield lambda prune=False, **env: running.enter_context(
+            Storage(flag, env={**settings, **env}, prune=prune)
+        ).ready()
 
 
 def test_fissions_api_with_ranges(start):
@@ -49,7 +51,14 @@ def test_fissions_api_with_ranges(start):
     part = store.call("GET", stored, {"Range": "bytes=2-4"})
     assert (part.status, part.body, part.headers["Content-Range"]) == (206, b"234", "bytes 2-4/10")
     assert store.call("HEAD", stored).headers["X-Fission-Storagetype"] in ("local", "s3")
-    calls = [("DELETE", stored), ("DELETE", stored), ("GET", stored), ("HEAD", stored), ("HEAD", ""), ("GET", "../../etc/passwd")]
+    calls = [
+        ("DELETE", stored),
+        ("DELETE", stored),
+        ("GET", stored),
+        ("HEAD", stored),
+        ("HEAD", ""),
+        ("GET", "../../etc/passwd"),
+    ]
     assert [store.call(*call).status for call in calls] == [200, 400, 404, 404, 400, 404]
 
 
@@ -72,7 +81,9 @@ def test_a_failed_upload_leaves_nothing_and_an_acknowledged_one_survives_a_kill(
     def begin_upload():
         headers = {**sign(KEY, "storagesvc", "POST", PATH), "X-File-Size": "900000", "Content-Length": "900100"}
         connection = store.http.connect()
-        connection.request("POST", PATH, FORM_HEAD + bytes(500_000), {**headers, "Content-Type": "multipart/form-data; boundary=edge"})
+        connection.request(
+            "POST", PATH, FORM_HEAD + bytes(500_000), {**headers, "Content-Type": "multipart/form-data; boundary=edge"}
+        )
         return connection
 
     begin_upload().close()
@@ -142,9 +153,16 @@ def test_a_web_identity_takes_the_place_of_keys(minio, tmp_path):
         """AWS's AssumeRoleWithWebIdentity, from its documentation."""
 
         def do_POST(self):
-            asked = parse_qs(urlsplit(self.path).query + "&" + self.rfile.read(int(self.headers["Content-Length"] or 0)).decode())
+            asked = parse_qs(
+                urlsplit(self.path).query + "&" + self.rfile.read(int(self.headers["Content-Length"] or 0)).decode()
+            )
             assert asked["WebIdentityToken"] == ["the-token"]
-            fields = {"AccessKeyId": "root", "SecretAccessKey": "root-password", "SessionToken": "", "Expiration": "2999-01-01T00:00:00Z"}
+            fields = {
+                "AccessKeyId": "root",
+                "SecretAccessKey": "root-password",
+                "SessionToken": "",
+                "Expiration": "2999-01-01T00:00:00Z",
+            }
             body = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
             for element in ["Credentials", "AssumeRoleWithWebIdentityResult", "AssumeRoleWithWebIdentityResponse"]:
                 body = f"<{element}>{body}</{element}>"
@@ -153,7 +171,10 @@ def test_a_web_identity_takes_the_place_of_keys(minio, tmp_path):
             self.end_headers()
             self.wfile.write(body.encode())
 
-    with HTTPServer(("127.0.0.1", 0), Exchange) as exchange, TlsProxy(f"http://127.0.0.1:{exchange.server_port}", tmp_path) as proxy:
+    with (
+        HTTPServer(("127.0.0.1", 0), Exchange) as exchange,
+        TlsProxy(f"http://127.0.0.1:{exchange.server_port}", tmp_path) as proxy,
+    ):
         threading.Thread(target=exchange.serve_forever, daemon=True).start()
         env = {
             **minio.settings(unique("bucket"), "", ""),

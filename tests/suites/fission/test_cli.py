@@ -25,7 +25,13 @@ def fission(request, kube, tmp_path):
 
 
 def make_environment(fission, options=""):
-    fission(f"env create --name node --image {image('env-node')} --builder {image('builder-node')} --buildcmd build --poolsize 1 {options}")
+    images = f"--image {image('env-node')} --builder {image('builder-node')}"
+    fission(f"env create --name node {images} --buildcmd build --poolsize 1 {options}")
+
+
+def settled(kube):
+    """The CLI does not try an update again if the Function's status was written meanwhile."""
+    eventually(lambda: kube.get("function", "a")["status"]["activePods"] == 1)
 
 
 def test_env_fn_and_route(fission, kube, site, tmp_path):
@@ -39,8 +45,11 @@ def test_env_fn_and_route(fission, kube, site, tmp_path):
     assert "one" in fission("fn test --name a")
     assert "two" in fission("fn test --name b")
     for name, word, other in [("a", "one", "two"), ("b", "two", "one")]:
-        assert other not in eventually(lambda name=name, word=word: f"printed by {word}" in (log := fission(f"fn logs --name {name}")) and log)
+        assert other not in eventually(
+            lambda name=name, word=word: f"printed by {word}" in (log := fission(f"fn logs --name {name}")) and log
+        )
     assert kube.pods_of("a")[0] in fission("fn pods --name a")
+    settled(kube)
     fission("fn update --name a --code two.js")
     eventually(lambda: site.text(f"/{kube.namespace}") == "two")
     assert kube.namespace in fission("route list")
@@ -51,12 +60,20 @@ def test_env_fn_and_route(fission, kube, site, tmp_path):
 
 def test_pkg_with_a_large_source(fission, kube, tmp_path):
     for word in ["one", "two"]:
-        write_files(tmp_path, {f"{word}.zip": zipped({"index.js": CODE.format(word), "package.json": "{}", "noise": os.urandom(300_000)})})
+        write_files(
+            tmp_path,
+            {
+                f"{word}.zip": zipped(
+                    {"index.js": CODE.format(word), "package.json": "{}", "noise": os.urandom(300_000)}
+                )
+            },
+        )
     make_environment(fission)
     fission("pkg create --name p --env node --src one.zip")
     eventually(lambda: "succeeded" in fission("pkg info --name p"))
     fission("fn create --name a --env node --pkg p --entrypoint index")
     eventually(lambda: "one" in fission("fn test --name a"))
+    settled(kube)
     fission("pkg update --name p --src two.zip")
     eventually(lambda: "two" in fission("fn test --name a"))
     assert "succeeded" in fission("pkg list")

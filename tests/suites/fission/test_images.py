@@ -13,20 +13,34 @@ public class Hello implements io.fission.Function {
     }
 }
 """
+JAVA_BUILD = """
+set -e
+jar xf /app.jar BOOT-INF/lib
+javac -cp 'BOOT-INF/lib/*' Hello.java
+jar cf $DEPLOY_PKG Hello.class
+"""
 GO = """
 package main
 import "net/http"
-func Handler(w http.ResponseWriter, r *http.Request) { w.Write([]byte("hello " + r.Header.Get("X-Fission-Params-Name"))) }
+func Handler(w http.ResponseWriter, r *http.Request) {
+    w.Write([]byte("hello " + r.Header.Get("X-Fission-Params-Name")))
+}
 """
-JAVA_BUILD = "#!/bin/sh -e\njar xf /app.jar BOOT-INF/lib\njavac -cp 'BOOT-INF/lib/*' Hello.java\njar cf $DEPLOY_PKG Hello.class\n"
+NODE = "module.exports = async ({request}) => ({status: 200, body: `hello ${request.get('X-Fission-Params-Name')}`});"
+PYTHON = "from flask import request\ndef main(): return 'hello ' + request.headers['X-Fission-Params-Name']"
+SHELL = r"echo hello $(tr '\0' '\n' </proc/$$/environ | sed -n 's/^HTTP_X.FISSION.PARAMS.NAME=//p')"
+RUBY = """def handler(context) = "hello #{context.request.headers['X-Fission-Params-Name']}" """
+PHP = """<?php function handler($context) {
+    $context['response']->getBody()->write('hello ' . $context['request']->getHeaderLine('X-Fission-Params-Name'));
+}"""
 
 # The entry point, and the files.
 FUNCTIONS = {
-    "node": ("hello", {"hello.js": "module.exports = async ({request}) => ({status: 200, body: `hello ${request.get('X-Fission-Params-Name')}`});"}),
-    "python": ("hello.main", {"hello.py": "from flask import request\ndef main(): return 'hello ' + request.headers['X-Fission-Params-Name']"}),
-    "binary": ("hello.sh", {"hello.sh": "echo hello $(tr '\\0' '\\n' </proc/$$/environ | sed -n 's/^HTTP_X.FISSION.PARAMS.NAME=//p')"}),
-    "ruby": ("handler", {"hello.rb": "def handler(context) = \"hello #{context.request.headers['X-Fission-Params-Name']}\""}),
-    "php": ("hello.php::handler", {"hello.php": "<?php function handler($c) { $c['response']->getBody()->write('hello ' . $c['request']->getHeaderLine('X-Fission-Params-Name')); }"}),
+    "node": ("hello", {"hello.js": NODE}),
+    "python": ("hello.main", {"hello.py": PYTHON}),
+    "binary": ("hello.sh", {"hello.sh": SHELL}),
+    "ruby": ("handler", {"hello.rb": RUBY}),
+    "php": ("hello.php::handler", {"hello.php": PHP}),
     "go": ("Handler", {}),
     "jvm": ("Hello", {"Hello.java": JAVA, "build.sh": JAVA_BUILD}),
 }

@@ -36,7 +36,9 @@ def test_the_examples_are_clean(arguments):
 
 def test_check_reports_every_mistake_with_its_place(tmp_path):
     files = shell_function("hello", "echo hi")
-    files["specs/a.yaml"] = "kind: HTTPTrigger\nmetadata: {name: a}\nspec:\n  relativeurl: /a\n  functionref: {name: helo}\n"
+    files["specs/a.yaml"] = (
+        "kind: HTTPTrigger\nmetadata: {name: a}\nspec:\n  relativeurl: /a\n  functionref: {name: helo}\n"
+    )
     files["specs/b.yaml"] = "kind: Environment\nmetadata: {name: b}\nspec:\n  poolsize: many\n  colour: red\n"
     done = meitner("check", write_files(tmp_path, files), check=False)
     assert done.returncode == 1

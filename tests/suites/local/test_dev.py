@@ -27,7 +27,12 @@ def test_it_serves_the_examples_and_reuses_its_builds(dev):
     first = dev(EXAMPLES)
     first.wait_output("Live: ")
     check_examples(first.http)
-    for expected in ["/greet/{name}", "Building primes", "words (build) | prepared 5 stop words", "greet | greeting Ada"]:
+    for expected in [
+        "/greet/{name}",
+        "Building primes",
+        "words (build) | prepared 5 stop words",
+        "greet | greeting Ada",
+    ]:
         first.wait_output(expected)
     assert first.stop() == 0
 
@@ -56,7 +61,9 @@ def test_it_waits_for_the_first_push(dev, repo):
 
 
 def test_it_follows_saved_files_less_those_that_git_ignores(dev, tmp_path):
-    root = write_files(tmp_path / "app", {**shell_function("a", "ls"), ".gitignore": "*.log\n", "functions/a/x.log": ""})
+    root = write_files(
+        tmp_path / "app", {**shell_function("a", "ls"), ".gitignore": "*.log\n", "functions/a/x.log": ""}
+    )
     server = dev(root, state=root / "state")
     assert server.wait_answer("/a") == "run.sh"
     write_files(root, {"functions/a/new.txt": ""})
@@ -104,7 +111,10 @@ def test_a_missing_interpreter_is_named_and_the_rest_runs(dev, tmp_path):
 def test_it_leaves_no_process_behind(dev, tmp_path, how):
     marker = unique("marker")
     script = 'require("child_process").spawn("sleep", ["600"]); module.exports = async () => ({status: 200});'
-    files = {"specs/n.yaml": [environment("node"), function("n", "node", "index"), route("n")], "functions/n/index.js": script}
+    files = {
+        "specs/n.yaml": [environment("node"), function("n", "node", "index"), route("n")],
+        "functions/n/index.js": script,
+    }
     root = write_files(tmp_path / "app", files)
     server = dev(root, env={"MARKER": marker})
     server.wait_answer("/n")

@@ -6,7 +6,7 @@ from harness import Dev, write_files
 from harness.manifests import environment, function, route, zipped
 
 NODE = {
-    "promise": "module.exports = async ({request}) => ({status: 201, body: {got: request.body.a, q: request.query.q}});",
+    "promise": "module.exports = async ({request: it}) => ({status: 201, body: {got: it.body.a, q: it.query.q}});",
     "callback": "module.exports = (context, done) => done(202, 'called', {'X-Own': 'yes'});",
     "express": "module.exports = async ({response}) => { response.status(203).json({own: true}); return {}; };",
     "throws": "module.exports = async () => { throw new Error('private'); };",
@@ -40,12 +40,19 @@ def server(tmp_path_factory):
             *(environment(language, f"{language}-v1", version=1) for language in languages),
             *(environment(language, f"{language}-built", builder=True) for language in ["node", "python"]),
         ],
-        **served("esm", "node", "code.named", {"code.mjs": "export const named = async () => ({status: 200, body: 'esm'});"}),
+        **served(
+            "esm", "node", "code.named", {"code.mjs": "export const named = async () => ({status: 200, body: 'esm'});"}
+        ),
         **served("flask", "python", "app.handler", {"app.py": PYTHON}),
         **served("cgi", "binary", "run.sh", {"run.sh": 'echo "$REQUEST_METHOD $REQUEST_URI $CONTENT_LENGTH $(cat)"'}),
         **served("exits", "binary", "run.sh", {"run.sh": "exit 3"}),
         **served("variable", "binary", "run.sh", {"run.sh": "echo $WORD"}, env=[{"name": "WORD", "value": "own"}]),
-        **served("node-v1", "node-v1", "", {"a.js": "require('express'); module.exports = async () => ({status: 200, body: 'v1'});"}),
+        **served(
+            "node-v1",
+            "node-v1",
+            "",
+            {"a.js": "require('express'); module.exports = async () => ({status: 200, body: 'v1'});"},
+        ),
         **served("python-v1", "python-v1", "", {"a.py": "def main(): return 'v1'"}),
         **served("binary-v1", "binary-v1", "", {"a.sh": "echo v1"}),
         **served(
