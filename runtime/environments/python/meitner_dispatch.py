@@ -41,7 +41,7 @@ class Server:
             # Only the router calls, and functions read its X-Forwarded-* headers.
             clear_untrusted_proxy_headers=False,
         )
-        self.port = int(self._waitress.effective_port)
+        self.port = int(self._waitress.effective_port)  # type: ignore[union-attr]
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._drain)
 

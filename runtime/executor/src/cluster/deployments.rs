@@ -113,7 +113,7 @@ impl Deployments {
         match state.ok().and_then(|mut state| state.holds.pop()).map(|held| held.phase) {
             Some(Phase::Done) => Ok(listens(instance).await),
             Some(Phase::Failed(failure)) if matches!(failure.fault, Fault::Code | Fault::LostArchive) => {
-                Err(failure.into())
+                Err(self.kit.explain(pod, failure).await.into())
             }
             _ => Ok(false),
         }

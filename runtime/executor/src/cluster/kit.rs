@@ -7,21 +7,26 @@ use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{LogParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource};
 use meitner_cluster::{Cache, Key, PodView, Term, describe, key_of};
+use meitner_wire::fetcher::{self, Fault};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::lock;
 use super::plan::Pods;
+use super::{labels, lock};
 use crate::{Failure, Notices};
 
 pub const FIELD_MANAGER: &str = "meitner-executor";
 /// A copy is spared for this long after it was asked for, in which its pod comes to name it.
 const COPY_GRACE: Duration = Duration::from_secs(60);
+
+/// A failure in fewer bytes than this holds little more than our own words.
+const TERSE_BYTES: usize = 100;
+const LOG_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub trait Namespaced:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
@@ -64,6 +69,19 @@ impl Kit {
             }
         }
         Ok(())
+    }
+
+    /// Some runtimes refuse code with no word of why, and print the cause instead.
+    pub async fn explain(&self, pod: &PodView, mut failure: fetcher::Failure) -> fetcher::Failure {
+        if failure.fault == Fault::Code && failure.message.len() < TERSE_BYTES {
+            let container = Some(pod.annotation(labels::MAIN_CONTAINER).to_owned());
+            let options =
+                LogParams { container, tail_lines: Some(20), limit_bytes: Some(4096), ..LogParams::default() };
+            let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
+            let log = timeout(LOG_TIMEOUT, api.logs(&pod.name, &options)).await.ok().and_then(Result::ok);
+            failure.message = format!("{failure}\n{}", log.unwrap_or_default()).trim_end().to_owned();
+        }
+        failure
     }
 
     pub fn has_just_made(&self, copy: &Key) -> bool {

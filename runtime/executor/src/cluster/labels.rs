@@ -24,6 +24,7 @@ pub const FUNCTION_UID: &str = "functionUid";
 pub const REVISION: &str = "meitner.dev/revision";
 pub const INPUTS: &str = "meitner.dev/inputs";
 pub const PORT: &str = "meitner.dev/port";
+pub const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Annotation: `true` on a pod that loads any number of functions.
 pub const SHARED: &str = "meitner.dev/shared";
 /// Annotation: the digest of a Deployment as the executor wrote it.

@@ -112,7 +112,7 @@ impl Pools {
                     failure.message = timeout(CAUSE_WAIT, self.end_of(&pod)).await.unwrap_or(failure.message)
                 }
                 Fault::Platform => failures += 1,
-                _ => {}
+                _ => failure = self.kit.explain(&pod, failure).await,
             }
             if failure.fault == Fault::Taken {
                 self.adopt_pod(pod).await;

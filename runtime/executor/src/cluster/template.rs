@@ -50,10 +50,7 @@ impl Template {
         spec["terminationGracePeriodSeconds"] = json!(grace.saturating_add(EXIT_SECONDS));
         // Routers let go of a terminating pod, and its requests end meanwhile. It is then deleted without more waiting.
         spec["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": grace}}});
-        let annotations = [
-            (labels::PORT.into(), port.to_string()),
-            ("kubectl.kubernetes.io/default-container".into(), container.into()),
-        ];
+        let annotations = [(labels::PORT.into(), port.to_string()), (labels::MAIN_CONTAINER.into(), container.into())];
         Self { labels: [(labels::MANAGED_BY.into(), "executor".into())].into(), annotations: annotations.into(), spec }
     }
 
