@@ -4,8 +4,8 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    CanaryConfig, Environment, Function, HTTPTrigger, KubernetesWatchTrigger, MessageQueueTrigger, Package, Release,
-    ReleasePart, Repository, TimeTrigger,
+    CanaryConfig, Environment, Function, HTTPTrigger, KubernetesWatchTrigger, MessageQueueTrigger, Package, Preview,
+    Release, ReleasePart, Repository, TimeTrigger,
 };
 
 const IMMUTABLE: (&str, &str) = ("self == oldSelf", "the spec is immutable");
@@ -47,6 +47,7 @@ pub fn all() -> Vec<Value> {
             .text("Live", ".status.liveRelease")
             .ready()
             .explained(),
+        Definition::of::<Preview>().text("URL", ".status.url").text("Title", ".spec.title").ready().explained(),
         Definition::of::<Release>()
             .rule(IMMUTABLE)
             .text("Phase", ".status.phase")

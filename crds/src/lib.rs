@@ -16,6 +16,7 @@ pub mod names;
 pub mod owner;
 mod raw;
 pub mod route;
+mod sandbox;
 pub mod stored;
 pub mod validate;
 

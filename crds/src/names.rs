@@ -17,13 +17,17 @@ pub const ARCHIVE: &str = "meitner.dev/archive";
 
 /// Annotation on a Repository: a [`crate::RollbackRequest`].
 pub const ROLLBACK: &str = "meitner.dev/rollback";
-/// Annotation on a Repository: the commit whose large deletion may go ahead.
+/// Annotation on a Repository: the commit whose large deletion may go ahead. On a Preview: the fork's commit that may run.
 pub const APPROVE: &str = "meitner.dev/approve";
 /// Annotation on a Repository: a new value fetches at once and tries a failed commit again.
 pub const SYNC: &str = "meitner.dev/sync";
 
 /// Annotation on a Repository: how a standby reconciler passes a webhook on to the leader.
 pub const WEBHOOK: &str = "meitner.dev/webhook";
+/// Annotation on a Namespace: the Repository, as `namespace/name`, whose previews run there.
+pub const PREVIEWS_OF: &str = "meitner.dev/previews-of";
+/// Label on every pod of a preview namespace: its preview's subject, or nothing while it waits in a pool.
+pub const SANDBOX: &str = "meitner.dev/sandbox";
 /// Annotation on a Package: a new value builds it again.
 pub const REBUILD: &str = "meitner.dev/rebuild";
 

@@ -40,7 +40,7 @@ class Gitea:
 
     def create_repo(self, name: str, private: bool = False) -> GiteaRepo:
         self.api("POST", "/user/repos", {"name": name, "private": private, "default_branch": "main"})
-        scopes = ["write:repository", "write:issue"]
+        scopes = ["write:repository", "write:issue", "read:user"]
         token = self.api("POST", f"/users/{self.user}/tokens", {"name": name, "scopes": scopes})["sha1"]
         return GiteaRepo(self.user, name, f"{self.url}/{self.user}/{name}.git", token, secrets.token_hex(16))
 

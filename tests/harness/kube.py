@@ -78,7 +78,8 @@ class Kubectl:
         return kube
 
     def delete_namespace(self) -> None:
-        self.run("delete", "namespace", self.namespace, "--wait=false", check=False)
+        previews = f"{self.namespace}-app-preview"
+        self.run("delete", "namespace", self.namespace, previews, "--wait=false", "--ignore-not-found", check=False)
 
     def run(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
         __tracebackhide__ = True

@@ -84,7 +84,7 @@ def zipped(files: Mapping[str, str | bytes]) -> bytes:
     return archive.getvalue()
 
 
-def config_map(name: str, **data: str) -> Object:
+def config_map(name: str, /, **data: str) -> Object:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
 
 

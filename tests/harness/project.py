@@ -100,6 +100,25 @@ class Project:
 
         return eventually(ready, what=f"the Repository to be Ready at {commit}")
 
+    def push_branch(self, branch: str, files: Files) -> str:
+        """Adds a commit to the branch, which starts at main if it is new."""
+        is_new = not self.repo.git("branch", "--list", branch)
+        self.repo.git("checkout", "-q", *(["-b"] if is_new else []), branch)
+        commit = self.repo.push(files)
+        self.repo.git("checkout", "-q", "main")
+        return commit
+
+    def preview(self, name: str, commit: str) -> Endpoint:
+        """Waits until the Preview serves the commit, and returns the routers' Service with its host."""
+        __tracebackhide__ = True
+
+        def url() -> str:
+            status = self.kube.get("preview", f"{self.name}-{name}")["status"]
+            assert status.get("liveCommit") == commit, status
+            return str(status["url"])
+
+        return Endpoint(self.router.url, eventually(url, 2 * DEADLINE, f"{name} to serve {commit}").split("//")[1])
+
     def wait_reason(self, reason: str) -> str:
         """Waits until the Repository's Ready condition has that reason, and returns its message."""
         __tracebackhide__ = True

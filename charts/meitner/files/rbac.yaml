@@ -1,9 +1,10 @@
 # What each component may do: `cluster` in every namespace, `own` only in Meitner's.
 router:
   cluster:
-    - &read-releases {apiGroups: [meitner.dev], resources: [repositories, releases], verbs: [get, list, watch]}
+    - &read-releases {apiGroups: [meitner.dev], resources: [repositories, previews, releases], verbs: [get, list, watch]}
     - &read-parts {apiGroups: [meitner.dev], resources: [releaseparts], verbs: [get]}
     - {apiGroups: [fission.io], resources: [functions, httptriggers], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 
 executor:
   cluster:
@@ -29,7 +30,10 @@ executor:
 reconciler:
   cluster:
     - {apiGroups: [meitner.dev], resources: [repositories], verbs: [get, list, watch, patch]}
-    - {apiGroups: [meitner.dev], resources: [repositories/status, releases/status], verbs: [update]}
+    - {apiGroups: [meitner.dev], resources: [repositories/status, previews/status, releases/status], verbs: [update]}
+    - {apiGroups: [meitner.dev], resources: [previews], verbs: [list, watch, create, update, delete]}
+    - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [meitner-previews], verbs: [create, patch]}
     - {apiGroups: [meitner.dev], resources: [releases], verbs: [list, watch, create, delete]}
     - {apiGroups: [meitner.dev], resources: [releaseparts], verbs: [get, list, create, patch, delete]}
     - apiGroups: [fission.io]

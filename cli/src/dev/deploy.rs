@@ -1,13 +1,15 @@
 //! Takes one version of the files to live: read, build, prove, switch.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, anyhow, bail};
-use meitner_catalog::{Catalog, LoadedRelease};
-use meitner_crds::{Bundle, ExecutorType, Function, Release, ReleaseSpec, ReleaseStatus, RuntimeReport, Warmup};
+use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
+use meitner_crds::{
+    Bundle, ExecutorType, Function, Release, ReleaseSpec, ReleaseStatus, RuntimeReport, Sandbox, Warmup, dns_label,
+};
 use meitner_executor::Reports;
 use meitner_local::{Order, Processes, Toolchain, Toolchains, Workshop, remarks};
 use meitner_specs::{Options, PlannedPackage, Rendered, changes};
@@ -15,7 +17,7 @@ use meitner_wire::claim::{Archive, Blob, Location};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use super::source::Version;
+use super::source::{Version, Versions};
 use crate::{print, specs};
 
 pub struct Deployer {
@@ -27,40 +29,65 @@ pub struct Deployer {
     pub reports: watch::Receiver<Reports>,
     pub url: String,
     pub sequence: u32,
+    /// By branch, as in [`Versions`].
+    pub live: BTreeMap<Option<String>, Arc<LoadedRelease>>,
 }
 
 impl Deployer {
     /// A newer version cancels the work on an older one.
-    pub async fn follow(mut self, mut versions: watch::Receiver<Option<Version>>) {
+    pub async fn follow(mut self, mut changes: watch::Receiver<Versions>) {
+        let mut tried = BTreeMap::new();
         loop {
-            let version = versions.borrow_and_update().clone();
+            let versions = changes.borrow_and_update().clone();
+            self.live.retain(|branch, _| versions.contains_key(branch));
+            tried.retain(|branch, _| versions.contains_key(branch));
+            self.publish(None);
             let work = async {
-                if let Some(version) = version
-                    && let Err(error) = self.deploy(version).await
-                {
-                    let still =
-                        self.live().map(|live| format!("\n{} is still serving.", live.id.name)).unwrap_or_default();
-                    print::line(format!("Failed: {error:#}{still}"));
-                    self.publish(self.live(), None);
+                for (branch, version) in versions {
+                    let id = version.id.clone();
+                    if tried.get(&branch) != Some(&id)
+                        && let Err(error) = self.deploy(&branch, version).await
+                    {
+                        let still = self.live.get(&branch).map(|live| format!("\n{} is still serving.", live.id.name));
+                        print::line(format!("Failed: {error:#}{}", still.unwrap_or_default()));
+                        self.publish(None);
+                    }
+                    tried.insert(branch, id);
                 }
                 std::future::pending().await
             };
             tokio::select! {
-                Ok(()) = versions.changed() => {}
+                Ok(()) = changes.changed() => {}
                 () = work => {}
             }
         }
     }
 
-    async fn deploy(&mut self, version: Version) -> anyhow::Result<()> {
+    async fn deploy(&mut self, branch: &Option<String>, version: Version) -> anyhow::Result<()> {
         let (began, options, commit) = (Instant::now(), self.options.clone(), version.id.clone());
+        let label = branch.as_deref().map(|branch| dns_label(branch, 63));
+        let sandbox = label.as_ref().map(|_| Sandbox { namespace: options.namespace.clone(), fork: false });
         print::line(format!("Reading {}", version.title));
-        let verdict = spawn_blocking(move || version.read(&options)).await?;
+        let is_preview = sandbox.is_some();
+        let verdict = spawn_blocking(move || version.read(&options, is_preview)).await?;
         specs::problems(&verdict).into_iter().for_each(|problem| print::line(format!("{problem}\n")));
         let Rendered { bundle, packages, .. } = verdict.map_err(|problems| anyhow!(problems.summary()))?;
 
+        let bundle = sandbox.iter().fold(bundle, Bundle::into_preview);
+
+        self.sequence += 1;
+        let repository = label.clone().unwrap_or_else(|| self.options.repository.clone());
+        let name = format!("{repository}-{}", self.sequence);
+        let mut release = Release::new(&name, ReleaseSpec { repository, commit, sandbox, ..ReleaseSpec::default() });
+        release.metadata.namespace = Some(self.options.namespace.clone());
+        release.status = Some(ReleaseStatus { activation: 1, ..ReleaseStatus::default() });
+        let mut live = LoadedRelease::new(release.clone(), bundle.clone());
+        live.entrance.0 = label.map(|label| format!("{label}.localhost")).unwrap_or_default();
+        let live = Arc::new(live);
+
         let mut runnable = Bundle { functions: Vec::new(), ..bundle.clone() };
-        for function in &bundle.functions {
+        for ServedFunction { target, function, .. } in live.functions() {
+            let function = &*function;
             let name = function.metadata.name.as_deref().unwrap_or_default();
             let supply = match self.toolchain(function, &bundle).await {
                 Ok(toolchain) => {
@@ -83,26 +110,21 @@ impl Deployer {
                     Err(why)
                 }
             };
-            self.processes.supply(bundle.revision(function), supply);
+            self.processes.supply(target.revision, supply);
         }
 
-        self.sequence += 1;
-        let spec = ReleaseSpec { commit, sequence: self.sequence, ..ReleaseSpec::default() };
-        let mut release = Release::new(&format!("{}-{}", self.options.repository, self.sequence), spec);
-        release.metadata.namespace = Some(self.options.namespace.clone());
-        release.status = Some(ReleaseStatus { activation: 1, ..ReleaseStatus::default() });
-        let (before, warming) = (self.live(), Arc::new(LoadedRelease::new(release.clone(), runnable)));
-        self.publish(before.clone(), Some(warming.clone()));
+        let warming = Arc::new(LoadedRelease::new(release, runnable));
+        self.publish(Some(warming.clone()));
         let report = self.report(&warming, |report| report.warmup != Warmup::Loading).await?;
         if report.warmup == Warmup::Failed {
             bail!(report.message);
         }
-        let live = Arc::new(LoadedRelease::new(release, bundle));
-        self.publish(Some(live.clone()), None);
+        let before = self.live.insert(branch.clone(), live.clone());
+        self.publish(None);
         self.report(&live, |report| report.served).await?;
         print::line(format!("Live: {}, after {:.1} s", live.id.name, began.elapsed().as_secs_f32()));
-        self.summarize(before.map(|it| it.bundle.clone()).as_deref(), &live.bundle);
-        self.workshop.tidy(&HashSet::from_iter(live.bundle.packages.iter().cloned()));
+        self.summarize(before.map(|it| it.bundle.clone()).as_deref(), &live);
+        self.workshop.tidy(&self.live.values().flat_map(|live| live.bundle.packages.clone()).collect());
         Ok(())
     }
 
@@ -150,7 +172,13 @@ impl Deployer {
         self.workshop.make(order).await.map_err(|why| anyhow!(why))
     }
 
-    fn summarize(&self, before: Option<&Bundle>, after: &Bundle) {
+    fn summarize(&self, before: Option<&Bundle>, live: &LoadedRelease) {
+        let (after, own_host) = (&live.bundle, &live.entrance.0);
+        let url = if own_host.is_empty() {
+            self.url.clone()
+        } else {
+            format!("http://{own_host}:{}", self.url.rsplit(':').next().unwrap_or_default())
+        };
         let changes = before.map(|before| changes(before, after)).unwrap_or_default();
         changes.iter().for_each(|change| print::line(format!("  {change}")));
         if before.is_none_or(|before| before.http_triggers != after.http_triggers) {
@@ -161,7 +189,7 @@ impl Deployer {
                 let note = if host.is_empty() { String::new() } else { format!("with Host: {host}") };
                 Some([
                     format!("  {methods}"),
-                    format!("{}{path}", self.url),
+                    format!("{url}{path}"),
                     trigger.spec.functionref.names().join(", "),
                     note,
                 ])
@@ -177,11 +205,10 @@ impl Deployer {
         Ok(self.reports.wait_for(|reports| reports.get(&release.id).is_some_and(&is_final)).await?[&release.id].clone())
     }
 
-    fn live(&self) -> Option<Arc<LoadedRelease>> {
-        self.catalog.borrow().live.first().cloned()
-    }
-
-    fn publish(&self, live: Option<Arc<LoadedRelease>>, warming: Option<Arc<LoadedRelease>>) {
-        self.catalog.send_replace(Arc::new(Catalog::of_releases(Vec::from_iter(live), Vec::from_iter(warming))));
+    fn publish(&self, warming: Option<Arc<LoadedRelease>>) {
+        self.catalog.send_replace(Arc::new(Catalog::of_releases(
+            self.live.values().cloned().collect(),
+            Vec::from_iter(warming),
+        )));
     }
 }

@@ -34,6 +34,9 @@ pub struct Args {
     layout: specs::Layout,
     #[arg(long, default_value = "127.0.0.1:8888", value_name = "ADDR")]
     listen: SocketAddr,
+    /// With a Git repository, also serve each other branch, at BRANCH.localhost.
+    #[arg(long)]
+    previews: bool,
     /// Where builds are kept. Default: under ~/.cache/meitner.
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
@@ -42,6 +45,10 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shutdown = crate::on_termination()?;
     let source = Source::open(&args.source)?;
+    anyhow::ensure!(
+        !args.previews || matches!(source, Source::Git { .. }),
+        "--previews needs a Git URL or a bare repository"
+    );
     let listener = TcpListener::bind(args.listen).await;
     let listener =
         listener.with_context(|| format!("cannot listen on {}; choose another address with --listen", args.listen))?;
@@ -67,6 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         toolchains: Toolchains::new(user_cache().join("environments"), output),
         reports: handle.reports.clone(),
         sequence: 0,
+        live: Default::default(),
         workshop,
         processes,
         catalog,
@@ -78,7 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             handle.converse(executors_end),
             router.converse(routers_end),
             router.serve(listener, Port::Public, shutdown.clone()),
-            deployer.follow(source.follow()),
+            deployer.follow(source.follow(args.previews)),
         )
     };
     shutdown.run_until_cancelled(everything).await;

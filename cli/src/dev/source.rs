@@ -1,5 +1,6 @@
 //! Where `meitner dev` gets its files, and how it notices a change.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +19,9 @@ pub enum Source {
     Git { mirror: Box<Mirror>, is_local: bool },
 }
 
+/// By branch; `None` is the default one, or the directory.
+pub type Versions = BTreeMap<Option<String>, Version>;
+
 /// The files at one moment.
 #[derive(Clone)]
 pub struct Version {
@@ -30,7 +34,8 @@ pub struct Version {
 }
 
 impl Version {
-    pub fn read(self, options: &Options) -> Result<Rendered, Problems> {
+    pub fn read(self, options: &Options, is_preview: bool) -> Result<Rendered, Problems> {
+        let options = &if is_preview { options.for_preview(&*self.tree) } else { options.clone() };
         match self.mirror {
             Some(mirror) => render(self.tree, &mirror.sources(&Credentials::of_user()), options),
             None => specs::read(self.tree, options),
@@ -53,21 +58,22 @@ impl Source {
         }
     }
 
-    pub fn follow(mut self) -> watch::Receiver<Option<Version>> {
-        let (sender, versions) = watch::channel(None::<Version>);
+    pub fn follow(mut self, with_branches: bool) -> watch::Receiver<Versions> {
+        let (sender, versions) = watch::channel(Versions::new());
         let pause = Duration::from_millis(if matches!(self, Self::Git { is_local: false, .. }) { 2000 } else { 200 });
         std::thread::spawn(move || {
-            let (mut known, mut complaint) = (String::new(), None);
+            let mut complaint = None;
             while !sender.is_closed() {
-                let began = Instant::now();
-                let found = self.look(&known).map_err(|error| format!("Cannot read {self}: {error}"));
+                let (began, known) = (Instant::now(), sender.borrow().clone());
+                let found = self.look(&known, with_branches).map_err(|error| format!("Cannot read {self}: {error}"));
                 if let Some(new) = found.as_ref().err().filter(|new| complaint.as_ref() != Some(*new)) {
                     print::line(new);
                 }
                 complaint = found.as_ref().err().cloned();
-                if let Ok(Some(version)) = found {
-                    known.clone_from(&version.id);
-                    sender.send_replace(Some(version));
+                let ids =
+                    |all: &Versions| Vec::from_iter(all.iter().map(|(branch, it)| (branch.clone(), it.id.clone())));
+                if let Some(found) = found.ok().filter(|found| ids(found) != ids(&known)) {
+                    sender.send_replace(found);
                 }
                 // A huge directory is looked at less often, so that following it leaves the CPU to others.
                 std::thread::sleep((4 * began.elapsed()).clamp(pause, Duration::from_secs(5)));
@@ -76,30 +82,30 @@ impl Source {
         versions
     }
 
-    fn look(&mut self, known: &str) -> anyhow::Result<Option<Version>> {
+    fn look(&mut self, known: &Versions, with_branches: bool) -> anyhow::Result<Versions> {
         match self {
             Self::Directory(_, directory) => {
                 let (tree, mut digest) = (directory.scan()?, Sha256::new());
                 tree.entries().iter().for_each(|entry| digest.update(format!("{entry:?}").as_bytes()));
-                let id = digest.finish()[..40].to_owned();
-                Ok((id != known).then(|| Version {
-                    id,
-                    title: "the saved files".into(),
-                    tree: Arc::new(tree),
-                    mirror: None,
-                }))
+                let (id, title) = (digest.finish()[..40].to_owned(), "the saved files".into());
+                Ok([(None, Version { id, title, tree: Arc::new(tree), mirror: None })].into())
             }
             Self::Git { mirror, .. } => {
                 let credentials = Credentials::of_user();
-                let commit = mirror.fetch(&Reference::Head, &credentials)?;
-                let tree = (commit.id != known).then(|| mirror.tree(&commit.id, &credentials)).transpose()?;
-                let title = format!("{:.7} ({})", commit.id, commit.subject);
-                Ok(tree.map(|tree| Version {
-                    id: commit.id,
-                    title,
-                    tree: Arc::new(tree),
-                    mirror: Some(mirror.clone()),
-                }))
+                let others = if with_branches { mirror.other_branches(&credentials)? } else { BTreeMap::new() };
+                let references = others.into_iter().map(|(branch, commit)| (Some(branch), Reference::Commit(commit)));
+                let versions = references.chain([(None, Reference::Head)]).map(|(branch, reference)| {
+                    let commit = mirror.fetch(&reference, &credentials)?;
+                    if let Some(version) = known.get(&branch).filter(|version| version.id == commit.id) {
+                        return Ok((branch, version.clone()));
+                    }
+                    let (tree, title) = (
+                        Arc::new(mirror.tree(&commit.id, &credentials)?),
+                        format!("{:.7} ({})", commit.id, commit.subject),
+                    );
+                    Ok((branch, Version { id: commit.id, title, tree, mirror: Some(mirror.clone()) }))
+                });
+                versions.collect()
             }
         }
     }

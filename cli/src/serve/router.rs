@@ -1,13 +1,17 @@
 //! `meitner serve router`.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Context;
-use kube::Client;
-use meitner_crds::duration;
+use k8s_openapi::api::core::v1::Pod as Sandboxed;
+use kube::{Api, Client};
+use meitner_cluster::{Cache, Key, PodView};
+use meitner_crds::{duration, names};
 use meitner_router::{Login, Port, Router, Settings};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -62,11 +66,22 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         queue_depth: args.queue_depth,
         client_timeout: args.client_timeout,
     };
-    let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(Client::try_default().await?)).await else {
-        return Ok(());
-    };
+    let (client, (changed, mut changes)) = (Client::try_default().await?, watch::channel(()));
+    let sandboxed = Cache::start(Api::<Sandboxed>::all(client.clone()), names::SANDBOX, caller, move |_, _, _| {
+        changed.send_replace(())
+    });
+    let read = async { tokio::join!(meitner_catalog::watch(client), sandboxed) };
+    let Some((catalog, sandboxed)) = shutdown.run_until_cancelled(read).await else { return Ok(()) };
     let mut registry = Registry::default();
     let router = Router::start(settings, catalog, &mut registry);
+    let told = router.clone();
+    let tell = move || told.set_callers(sandboxed.all().iter().filter_map(|caller| (**caller).clone()).collect());
+    tell();
+    tokio::spawn(async move {
+        while changes.changed().await.is_ok() {
+            tell();
+        }
+    });
     args.pod.serve_metrics(registry).await?;
 
     let (linked, stop) = (router.clone(), CancellationToken::new());
@@ -84,6 +99,13 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         tracing::warn!("closing connections that are still in use");
     }
     Ok(())
+}
+
+/// A pod that has stopped has lost its address to another.
+fn caller(pod: Sandboxed) -> Option<(IpAddr, Key)> {
+    let has_stopped = matches!(pod.status.as_ref()?.phase.as_deref(), Some("Succeeded" | "Failed"));
+    let pod = PodView::of(pod);
+    Some((pod.ip.filter(|_| !has_stopped)?, (pod.namespace.clone(), pod.label(names::SANDBOX).to_owned())))
 }
 
 fn login(args: &Args) -> anyhow::Result<Login> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
 
 /// A registry that stumbles gets this long before a failed pull counts.
 const PULL_PATIENCE: SignedDuration = SignedDuration::from_secs(15);
@@ -26,6 +26,8 @@ pub struct PodView {
     /// By container.
     pub image_ids: BTreeMap<String, String>,
     pub trouble: Option<Trouble>,
+    /// How a container ended that has been restarted since. A quick restart never shows as trouble.
+    pub last_end: Option<Trouble>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +77,9 @@ impl PodView {
                 .map(|container| (container.name.clone(), container.image_id.clone()))
                 .collect(),
             trouble: trouble(&status),
+            last_end: containers
+                .iter()
+                .find_map(|it| Some(ended(&it.name, it.last_state.as_ref()?.terminated.as_ref()?))),
         }
     }
 
@@ -121,12 +126,7 @@ fn container_trouble(container: &ContainerStatus, may_end: bool) -> Option<Troub
         state.waiting.as_ref().and_then(|it| Some((it.reason.as_deref()?, it.message.as_deref().unwrap_or(""))));
     let crashed = container.last_state.as_ref().filter(|_| matches!(waiting, Some(("CrashLoopBackOff", _))));
     if let Some(end) = crashed.unwrap_or(state).terminated.as_ref().filter(|end| !may_end || end.exit_code != 0) {
-        let cause = match end.reason.as_deref() {
-            Some("OOMKilled") => format!("container {name} ran out of memory (OOMKilled)"),
-            _ => format!("container {name} exited with status {}", end.exit_code),
-        };
-        let log = end.message.as_deref().unwrap_or_default().trim().to_owned();
-        return Some(Trouble::Ended { container: name.clone(), cause, log });
+        return Some(ended(name, end));
     }
     let (reason, message) = waiting?;
     Some(match reason {
@@ -138,4 +138,13 @@ fn container_trouble(container: &ContainerStatus, may_end: bool) -> Option<Troub
         }
         _ => Trouble::Waiting(format!("container {name} is in {reason}")),
     })
+}
+
+fn ended(name: &str, end: &ContainerStateTerminated) -> Trouble {
+    let cause = match end.reason.as_deref() {
+        Some("OOMKilled") => format!("container {name} ran out of memory (OOMKilled)"),
+        _ => format!("container {name} exited with status {}", end.exit_code),
+    };
+    let log = end.message.as_deref().unwrap_or_default().trim().to_owned();
+    Trouble::Ended { container: name.to_owned(), cause, log }
 }

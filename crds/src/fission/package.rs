@@ -41,6 +41,9 @@ pub struct Pinned {
     /// The builder of the commit's Environment. Absent where the cluster's Environment builds it, or nothing does.
     #[serde(skip_serializing_if = "is_default")]
     pub builder: Option<Builder>,
+    /// The source is a fork's, so its build gets none of the Repository's grants.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fork: bool,
     /// That Environment's `keeparchive`.
     #[serde(skip_serializing_if = "is_default")]
     pub keeparchive: bool,

@@ -1,9 +1,11 @@
 //! Meitner's own kinds, in `meitner.dev/v1`.
 
+mod preview;
 mod release;
 mod repository;
 mod rollback;
 
+pub use preview::*;
 pub use release::*;
 pub use repository::*;
 pub use rollback::*;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Time};
-use crate::{RollbackRequest, is_default};
+use crate::{RollbackRequest, Sandbox, is_default};
 
 /// What one commit resolved to. Immutable.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -14,7 +14,7 @@ use crate::{RollbackRequest, is_default};
 #[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "What one commit resolved to.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleaseSpec {
-    /// The Repository, in the same namespace.
+    /// The Repository, in the same namespace; for a preview, with a dot and the preview's name after it.
     pub repository: String,
     /// Counts the Repository's Releases from 1.
     pub sequence: u32,
@@ -30,6 +30,9 @@ pub struct ReleaseSpec {
     /// The commits that sources from other repositories were pinned to.
     #[serde(skip_serializing_if = "is_default")]
     pub sources: Vec<PinnedSource>,
+    /// Set on a preview's Release.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sandbox: Option<Sandbox>,
     /// Where the resolved resources are. Absent if the specs could not be read.
     #[serde(skip_serializing_if = "is_default")]
     pub contents: Option<Contents>,
@@ -75,9 +78,15 @@ pub struct ReleaseStatus {
     /// Counts the times that the Release began warming, so that a report on an earlier time is not taken for this one.
     #[serde(skip_serializing_if = "is_default")]
     pub activation: u32,
-    /// What the commit changes against the Release that was live before it.
+    /// What the commit changes against what production served when it was read.
     #[serde(skip_serializing_if = "is_default")]
     pub changes: Vec<String>,
+    /// The functions that had to be built.
+    #[serde(skip_serializing_if = "is_default")]
+    pub new_builds: Vec<String>,
+    /// The functions whose build was done already.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reused_builds: Vec<String>,
     /// What the spec reader warned of.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Time};
-use crate::{Raw, RollbackStatus, duration, is_default};
+use crate::{Previews, Raw, RollbackStatus, duration, is_default};
 
 /// A Git repository of function specs, deployed into this namespace.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -54,9 +54,12 @@ pub struct RepositorySpec {
     /// Goes back by itself when a new Release answers with too many errors.
     #[serde(skip_serializing_if = "is_default")]
     pub auto_rollback: Option<AutoRollback>,
-    /// The forge that sends webhooks.
+    /// The forge that sends webhooks, lists pull requests and shows statuses.
     #[serde(skip_serializing_if = "is_default")]
     pub forge: Option<Forge>,
+    /// A URL for each pull request.
+    #[serde(skip_serializing_if = "is_default")]
+    pub previews: Previews,
     /// What an administrator grants to this repository's builds.
     #[serde(skip_serializing_if = "is_default")]
     pub builds: BuildGrants,
@@ -126,8 +129,11 @@ pub struct AutoRollback {
 pub struct Forge {
     /// Decides how a webhook's signature is checked.
     pub kind: ForgeKind,
-    /// The Secret with the key `webhookSecret`.
+    /// The Secret with `webhookSecret`; and for statuses and previews, `token` or a GitHub App's `appId` and `privateKey`.
     pub secret_ref: SecretReference,
+    /// The root of its API, where that does not follow from `url`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub api_url: String,
 }
 
 string_enum! {

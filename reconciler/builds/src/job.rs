@@ -76,7 +76,7 @@ impl Job {
 
     async fn attempt(&self, given_up: &mut Vec<String>) -> Result<BuildOutput, Failure> {
         let (order, settings) = (&self.order, &self.site.settings);
-        let grants = match &order.repository {
+        let grants = match order.repository.as_ref().filter(|_| order.is_trusted) {
             Some(name) => {
                 self.api::<Repository>().get_opt(name).await.map_err(api_failure)?.unwrap_or_default().spec.builds
             }

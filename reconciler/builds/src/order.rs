@@ -21,8 +21,9 @@ pub(crate) struct Order {
     pub key: String,
     /// One of the Packages that wait for it.
     pub package: String,
-    /// Whose grants apply.
     pub repository: Option<String>,
+    /// Whether the Repository's grants apply.
+    pub is_trusted: bool,
     pub environment: String,
     pub builder: Builder,
     pub command: String,
@@ -157,6 +158,7 @@ impl Item {
             key: sha256_of_json(&(source, builder, command, keep_archive, pinned, &repository, again))[..40].to_owned(),
             package: self.name().to_owned(),
             repository,
+            is_trusted: spec.pinned.as_ref().is_some_and(|pinned| !pinned.fork),
             environment: name.clone(),
             builder: builder.clone(),
             command: command.to_owned(),

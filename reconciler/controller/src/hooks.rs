@@ -46,7 +46,10 @@ impl Reconciler {
         })?;
         let secret = data.get("webhookSecret").map(Vec::as_slice).unwrap_or_default();
         let event = webhook::verify(scheme(forge.kind), &head.headers, &body, secret, Timestamp::now());
-        if event.map_err(|refusal| (StatusCode::UNAUTHORIZED, refusal.to_string()))? != Event::Push {
+        if !matches!(
+            event.map_err(|refusal| (StatusCode::UNAUTHORIZED, refusal.to_string()))?,
+            Event::Push | Event::PullRequest
+        ) {
             return Ok((StatusCode::OK, "nothing to do for this event".into()));
         }
         if lock(&self.pokes).get(&key).map(|poke| poke.webhook()).is_none() {

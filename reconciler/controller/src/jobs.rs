@@ -7,30 +7,25 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
 use meitner_cluster::describe;
 use meitner_crds::{Archive, Bundle, LITERAL_LIMIT, Package, PinnedSource, Release, Repository};
-use meitner_git::GitSources;
-use meitner_specs::{LocalArchive, PlannedPackage, Problems, Rendered, Source, Sources, TreeError, render};
+use meitner_git::{GitSources, Reference};
+use meitner_specs::{LocalArchive, PlannedPackage, Source, Sources, TreeError};
 
+use crate::plan::Trouble;
 use crate::plan::objects::{Desired, owner_references};
-use crate::plan::{Trouble, options};
 use crate::poller::{self, Fetched};
+use crate::reading::{Read, Reader, Rejection};
 use crate::site::Site;
 
 pub(crate) const FIELD_MANAGER: &str = "meitner";
 const PARALLEL_CALLS: usize = 8;
 
-/// `Err` inside is a commit with mistakes, which makes a failed Release.
-pub(crate) async fn read(
-    repository: Arc<Repository>,
-    fetched: Arc<Fetched>,
-) -> Result<Result<Rendered, Problems>, Trouble> {
+pub(crate) async fn read(reader: Reader, fetched: Arc<Fetched>) -> Result<Result<Read, Rejection>, Trouble> {
     blocking(move || {
-        let tree = fetched.mirror.tree(&fetched.commit.id, &fetched.credentials)?;
-        match render(Arc::new(tree), &fetched.mirror.sources(&fetched.credentials), &options(&repository)) {
-            Err(problems) if problems.is_transient() => {
-                Err(Trouble::transient("SourceUnavailable", problems.summary()))
-            }
-            verdict => Ok(verdict),
-        }
+        let credentials = reader.credentials(&fetched.credentials);
+        reader.read(
+            Arc::new(fetched.mirror.tree(&fetched.commit.id, &credentials)?),
+            &fetched.mirror.sources(&credentials),
+        )
     })
     .await
 }
@@ -54,7 +49,9 @@ pub(crate) async fn vet(site: &Site, namespace: &str, changed: Vec<Desired>) -> 
 
 pub(crate) struct Supply {
     pub site: Arc<Site>,
-    pub repository: Arc<Repository>,
+    pub reader: Reader,
+    /// The Repository, or what stands in for it in a preview.
+    pub subject: Arc<Repository>,
     pub release: Arc<Release>,
     pub bundle: Arc<Bundle>,
     /// From reading the commit, if that was a moment ago.
@@ -98,18 +95,15 @@ impl Supply {
     }
 
     async fn read_again(&self) -> Result<Vec<PlannedPackage>, Trouble> {
-        let (mirror, credentials) = poller::open(&self.site, &self.repository).await?;
-        let (release, options) = (self.release.clone(), options(&self.repository));
+        let (mirror, credentials) = poller::open(&self.site, &self.subject).await?;
+        let (release, reader) = (self.release.clone(), self.reader.clone());
         blocking(move || {
-            let tree = mirror.tree(&release.spec.commit, &credentials)?;
-            let sources = Pinned(mirror.sources(&credentials), &release.spec.sources);
-            let rendered = render(Arc::new(tree), &sources, &options);
-            let unreadable = |problems: Problems| Trouble {
-                reason: "PackagesLost",
-                message: problems.summary(),
-                is_transient: problems.is_transient(),
-            };
-            rendered.map(|rendered| rendered.packages).map_err(unreadable)
+            mirror.fetch(&Reference::Commit(release.spec.commit.clone()), &credentials)?;
+            let credentials = reader.credentials(&credentials);
+            let (tree, sources) = (mirror.tree(&release.spec.commit, &credentials)?, mirror.sources(&credentials));
+            let read = reader.read(Arc::new(tree), &Pinned(sources, &release.spec.sources))?;
+            read.map(|read| read.rendered.packages)
+                .map_err(|rejection| Trouble::permanent("PackagesLost", rejection.message))
         })
         .await
     }
@@ -120,7 +114,8 @@ impl Supply {
             None => None,
         };
         let mut package = planned.package(archive);
-        package.metadata.owner_references = owner_references(&self.repository);
+        package.metadata.owner_references = owner_references(&self.reader.repository);
+        package.spec.pinned.iter_mut().for_each(|pinned| pinned.fork = self.reader.is_fork() && planned.needs_build);
         let api = self.site.api::<Package>(namespace);
         let made = match api.create(&PostParams::default(), &package).await {
             // Either the cache lags, or someone took the label off.

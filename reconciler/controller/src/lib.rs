@@ -7,26 +7,32 @@
 //!           jobs: read a commit, supply Packages
 //! ```
 //!
-//! Each Repository has a poller and a worker of its own, so one that is slow or broken delays no other.
+//! Each Repository and each Preview has a poller and a worker of its own, so one that is slow or broken delays no
+//! other. Each Repository also has an envoy, which talks to its forge and makes its Previews.
 
+mod envoy;
+mod forge;
 mod hooks;
 mod jobs;
 mod plain;
 mod plan;
 mod poller;
+mod reading;
 mod site;
 mod worker;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use kube::{Api, Client, ResourceExt};
 use meitner_cluster::{Cache, Key, Term, key_of};
 use meitner_crds::Repository;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::envoy::Envoy;
 pub use crate::plan::options;
 use crate::poller::Poke;
 use crate::site::Site;
@@ -50,13 +56,32 @@ pub struct Reconciler {
 
 /// Wakes the workers of a namespace.
 #[derive(Clone, Default)]
-struct Wakers(Arc<Mutex<HashMap<Key, Arc<Notify>>>>);
+struct Wakers(Arc<Mutex<HashMap<String, Vec<Weak<Notify>>>>>);
 
 impl Wakers {
+    fn add(&self, namespace: &str) -> Arc<Notify> {
+        let (wake, mut all) = (Arc::default(), lock(&self.0));
+        all.retain(|_, wakers| {
+            wakers.retain(|waker| waker.strong_count() > 0);
+            !wakers.is_empty()
+        });
+        all.entry(namespace.to_owned()).or_default().push(Arc::downgrade(&wake));
+        wake
+    }
+
+    /// For the kinds that have workers.
+    fn and_leader<T>(&self, changed: &watch::Sender<()>) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
+        let (changed, wake) = (changed.clone(), self.observer());
+        move |key, old, new| {
+            changed.send_replace(());
+            wake(key, old, new);
+        }
+    }
+
     fn observer<T>(&self) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
         let this = self.clone();
         move |(namespace, _), _, _| {
-            lock(&this.0).iter().filter(|(key, _)| key.0 == *namespace).for_each(|(_, it)| it.notify_one())
+            lock(&this.0).get(namespace).into_iter().flatten().filter_map(Weak::upgrade).for_each(|it| it.notify_one())
         }
     }
 }
@@ -64,12 +89,8 @@ impl Wakers {
 impl Reconciler {
     pub async fn start(client: Client) -> Arc<Self> {
         let (changed, wakers) = (watch::Sender::new(()), Wakers::default());
-        let (tell, wake) = (changed.clone(), wakers.observer::<Repository>());
-        let observer = move |key: &Key, old: Option<&Repository>, new: Option<&Repository>| {
-            tell.send_replace(());
-            wake(key, old, new);
-        };
-        let repositories = Cache::start(Api::all(client.clone()), "", std::convert::identity, observer).await;
+        let repositories =
+            Cache::start(Api::all(client.clone()), "", std::convert::identity, wakers.and_leader(&changed)).await;
         Arc::new(Self { client, repositories, changed, wakers, pokes: Mutex::default() })
     }
 
@@ -77,25 +98,35 @@ impl Reconciler {
     pub async fn lead(&self, term: Term, settings: Settings) {
         let site = Arc::new(Site::start(self, term, settings).await);
         let mut changes = self.changed.subscribe();
-        let mut workers = HashMap::new();
+        // By UID; an envoy also by the generation that it serves.
+        let mut tasks: HashMap<(String, Option<i64>), AbortOnDropHandle<()>> = HashMap::new();
         loop {
             let mut present = self.repositories.all();
             present.retain(|repository| repository.metadata.deletion_timestamp.is_none());
-            for (uid, (key, _)) in
-                workers.extract_if(|uid: &String, _| present.iter().all(|it| it.metadata.uid.as_ref() != Some(uid)))
-            {
-                lock(&self.pokes).remove(&key);
-                lock(&self.wakers.0).remove(&key);
-                site.forget(&uid);
-            }
+            lock(&self.pokes).retain(|key, _| present.iter().any(|repository| key_of(&**repository) == *key));
+            let mut ended = std::mem::take(&mut tasks);
             for repository in present {
-                workers.entry(repository.uid().unwrap_or_default()).or_insert_with(|| {
-                    let (key, wake, poke) = (key_of(&*repository), Arc::<Notify>::default(), Arc::<Poke>::default());
-                    lock(&self.pokes).insert(key.clone(), poke.clone());
-                    lock(&self.wakers.0).insert(key.clone(), wake.clone());
-                    (key, AbortOnDropHandle::new(tokio::spawn(Worker::new(site.clone(), repository, wake, poke).run())))
+                let (key, uid) = (key_of(&*repository), repository.uid().unwrap_or_default());
+                let poke = lock(&self.pokes).entry(key.clone()).or_default().clone();
+                let mut keep = |id, start: &dyn Fn(Arc<Notify>) -> JoinHandle<()>| {
+                    let task =
+                        ended.remove(&id).unwrap_or_else(|| AbortOnDropHandle::new(start(self.wakers.add(&key.0))));
+                    tasks.insert(id, task);
+                };
+                let work = |preview, poke, wake| {
+                    tokio::spawn(Worker::new(site.clone(), repository.clone(), preview, wake, poke).run())
+                };
+                keep((uid.clone(), None), &|wake| work(None, poke.clone(), wake));
+                keep((uid, repository.metadata.generation), &|wake| {
+                    tokio::spawn(Envoy::run(site.clone(), repository.clone(), wake, poke.clone()))
                 });
+                for preview in site.previews_of(&repository) {
+                    keep((preview.uid().unwrap_or_default(), None), &|wake| {
+                        work(Some(preview.clone()), Arc::default(), wake)
+                    });
+                }
             }
+            ended.into_keys().filter(|(_, generation)| generation.is_none()).for_each(|(uid, _)| site.forget(&uid));
             changes.changed().await.ok();
         }
     }

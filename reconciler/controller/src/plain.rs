@@ -56,6 +56,7 @@ pub(crate) struct Claims {
 #[derive(Debug, PartialEq)]
 pub(crate) struct PackageView {
     pub metadata: ObjectMeta,
+    pub has_source: bool,
     pub is_built: bool,
     pub has_failed: bool,
     pub message: String,
@@ -105,6 +106,7 @@ impl PackageView {
         let metadata = ObjectMeta { resource_version: None, ..package.metadata };
         Self {
             metadata,
+            has_source: !package.spec.source.is_empty(),
             is_built,
             has_failed,
             message: status.message,

@@ -20,14 +20,17 @@ const LEAST_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Poke {
-    notify: Notify,
+    pub fetch: Notify,
+    /// For the envoy, to list pull requests or branches.
+    pub listing: Notify,
     by_webhook: AtomicBool,
 }
 
 impl Poke {
     pub fn webhook(&self) {
         self.by_webhook.store(true, Ordering::Relaxed);
-        self.notify.notify_one();
+        self.fetch.notify_one();
+        self.listing.notify_one();
     }
 }
 
@@ -50,8 +53,7 @@ pub(crate) async fn poll(
     poke: Arc<Poke>,
     outcome: watch::Sender<Outcome>,
 ) {
-    let interval = repository.spec.interval.as_deref().and_then(|text| duration::parse(text).ok());
-    let interval = interval.unwrap_or(DEFAULT_INTERVAL).max(Duration::from_secs(1));
+    let interval = interval(&repository);
     let mut failures = 0;
     loop {
         let fetched = fetch(&site, &repository, poke.by_webhook.swap(false, Ordering::Relaxed)).await;
@@ -59,18 +61,27 @@ pub(crate) async fn poll(
         outcome.send_replace(Some(fetched.map(Arc::new)));
         let pause = if failures == 0 { interval } else { interval.min(Duration::from_secs(1 << failures.min(9))) };
         sleep(LEAST_PAUSE).await;
-        timeout(pause - LEAST_PAUSE, poke.notify.notified()).await.ok();
+        timeout(pause - LEAST_PAUSE, poke.fetch.notified()).await.ok();
     }
 }
 
+pub(crate) fn interval(repository: &Repository) -> Duration {
+    let interval = repository.spec.interval.as_deref().and_then(|text| duration::parse(text).ok());
+    interval.unwrap_or(DEFAULT_INTERVAL).max(Duration::from_secs(1))
+}
+
 pub(crate) async fn open(site: &Site, repository: &Repository) -> Result<(Mirror, Credentials), Trouble> {
-    let mirror =
-        Mirror::open(site.git_cache(&repository.uid().unwrap_or_default()), &repository.spec.url, Policy::cluster())?;
+    // A preview shares its Repository's cache. A fork's does not: other private repositories may be in it.
+    let preview =
+        site.previews.get(&repository.namespace().unwrap_or_default(), &repository.name_any().replacen('.', "-", 1));
+    let preview = preview.filter(|it| it.metadata.uid == repository.metadata.uid && !it.spec.fork);
+    let cache = preview.and_then(|it| Some(it.owner_references().first()?.uid.clone())).or(repository.uid());
+    let mirror = Mirror::open(site.git_cache(&cache.unwrap_or_default()), &repository.spec.url, Policy::cluster())?;
     let Some(secret) = &repository.spec.secret_ref else { return Ok((mirror, Credentials::default())) };
     Ok((mirror, Credentials::from_secret(read(site, repository, &secret.name).await?)?))
 }
 
-async fn fetch(site: &Site, repository: &Repository, by_webhook: bool) -> Result<Fetched, Trouble> {
+pub(crate) async fn fetch(site: &Site, repository: &Repository, by_webhook: bool) -> Result<Fetched, Trouble> {
     let (mirror, credentials) = open(site, repository).await?;
     let mut signers = None;
     if let Some(secret) = &repository.spec.signers_ref {

@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::DynamicObject;
 use kube::{Api, Client, Resource};
 use meitner_cluster::{Cache, Events, Term, describe};
-use meitner_crds::{Bundle, Package, Release, Repository, names};
+use meitner_crds::{Bundle, Package, Preview, Release, Repository, names};
 
 use crate::plain::{KINDS, PackageView, Plain, resource};
 use crate::{Reconciler, Settings, lock};
@@ -20,12 +21,15 @@ pub(crate) struct Site {
     pub events: Events,
     pub settings: Settings,
     pub repositories: Cache<Repository>,
+    pub previews: Cache<Preview>,
     pub releases: Cache<Release>,
     pub packages: Cache<Package, PackageView>,
     /// By kind.
     pub objects: BTreeMap<&'static str, Cache<DynamicObject, Plain>>,
     /// By Repository UID. Its plain objects lag a switch, and its routes are taken from the switch on.
     pub live: Mutex<HashMap<String, Arc<Bundle>>>,
+    /// By Preview UID: the Packages that it needs. One that is not here has not been looked at yet.
+    pub previewed: Mutex<HashMap<String, Vec<String>>>,
     /// Held from the last check of a Release's routes until it is in `live`.
     pub switching: tokio::sync::Mutex<()>,
 }
@@ -36,7 +40,8 @@ impl Site {
         let objects = KINDS.map(|kind| async move {
             (kind, Cache::start(Api::all_with(client.clone(), &resource(kind)), "", Plain::of, wakers.observer()).await)
         });
-        let (releases, packages, objects) = tokio::join!(
+        let (previews, releases, packages, objects) = tokio::join!(
+            Cache::start(Api::all(client.clone()), "", std::convert::identity, wakers.and_leader(&reconciler.changed)),
             Cache::start(Api::all(client.clone()), "", std::convert::identity, wakers.observer()),
             Cache::start(Api::all(client.clone()), names::REPOSITORY, PackageView::of, wakers.observer()),
             futures::future::join_all(objects),
@@ -47,12 +52,21 @@ impl Site {
             events: Events::new(client.clone(), "meitner-reconciler"),
             settings,
             repositories: reconciler.repositories.clone(),
+            previews,
             releases,
             packages,
             objects: objects.into_iter().collect(),
             live: Mutex::default(),
+            previewed: Mutex::default(),
             switching: tokio::sync::Mutex::default(),
         }
+    }
+
+    pub fn previews_of(&self, repository: &Repository) -> Vec<Arc<Preview>> {
+        let mut previews = self.previews.in_namespace(repository.metadata.namespace.as_deref().unwrap_or_default());
+        let is_its = |owner: &OwnerReference| Some(&owner.uid) == repository.metadata.uid.as_ref();
+        previews.retain(|preview| preview.metadata.owner_references.iter().flatten().any(is_its));
+        previews
     }
 
     pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
@@ -70,6 +84,7 @@ impl Site {
 
     pub fn forget(&self, repository_uid: &str) {
         lock(&self.live).remove(repository_uid);
+        lock(&self.previewed).remove(repository_uid);
         let directory = self.git_cache(repository_uid);
         tokio::spawn(async move { tokio::fs::remove_dir_all(directory).await.ok() });
     }

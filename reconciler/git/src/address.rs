@@ -27,6 +27,16 @@ pub(crate) struct SshAddress {
     pub path: String,
 }
 
+/// Where a forge would show the repository at `url`: its origin, and its path with no `.git`.
+pub fn web_address(url: &str) -> Result<(String, String), Error> {
+    let (origin, path) = match Address::parse(url)? {
+        Address::Http(url) => (url.origin().ascii_serialization(), url.path().to_owned()),
+        Address::Ssh(ssh) => (format!("https://{}", ssh.host), ssh.path),
+        Address::Local(_) => return Err(Error::InvalidUrl("a path has no forge".into())),
+    };
+    Ok((origin, path.trim_matches('/').trim_end_matches(".git").to_owned()))
+}
+
 impl Address {
     /// Errors never quote `text`: a URL that does not parse may still hold a token.
     pub fn parse(text: &str) -> Result<Self, Error> {

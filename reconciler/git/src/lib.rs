@@ -22,6 +22,7 @@ mod transport;
 mod tree;
 pub mod webhook;
 
+pub use address::web_address;
 pub use checkout::{Revision, init_unless_inside_one};
 pub use credentials::Credentials;
 pub use error::Error;
@@ -29,4 +30,5 @@ pub use mirror::{Commit, GitSources, Mirror, user_cache};
 pub use policy::Policy;
 pub use reference::Reference;
 pub use signers::Signers;
+pub use transport::http::http_client;
 pub use tree::GitTree;

@@ -1,5 +1,6 @@
 //! A repository as its callers see it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -58,6 +59,11 @@ impl Mirror {
                 reference: selected.name.clone(),
             })
         })
+    }
+
+    /// The commit of each branch but the default one, by name.
+    pub fn other_branches(&self, credentials: &Credentials) -> Result<BTreeMap<String, String>, Error> {
+        Ok(self.remote(credentials)?.advertised()?.other_branches())
     }
 
     /// The files of a commit. The credentials serve for submodules, and if the cache has lost the commit.

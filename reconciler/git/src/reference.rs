@@ -54,6 +54,15 @@ impl Advertised {
         self.commits.keys().filter_map(move |name| name.strip_prefix(prefix))
     }
 
+    /// By name, less the default branch: each one's commit.
+    pub fn other_branches(&self) -> BTreeMap<String, String> {
+        let default = Reference::Head.select(self).ok().flatten().and_then(|head| head.name);
+        let others = self.commits.iter().filter(|(name, _)| Some(*name) != default.as_ref());
+        others
+            .filter_map(|(name, commit)| Some((name.strip_prefix("refs/heads/")?.to_owned(), commit.to_string())))
+            .collect()
+    }
+
     pub fn branches_and_tags(&self) -> Vec<String> {
         let wanted = |name: &&String| name.starts_with("refs/heads/") || name.starts_with("refs/tags/");
         self.commits.keys().filter(wanted).cloned().collect()

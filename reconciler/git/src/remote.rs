@@ -112,6 +112,15 @@ impl Remote {
         }
     }
 
+    pub fn advertised(&self) -> Result<Advertised, Error> {
+        match &self.address {
+            Address::Local(path) => Ok(self.open_local(path)?.1),
+            _ => transport::connect(self, Instant::now() + self.policy().fetch_timeout, |url| {
+                self.list(&mut git2::Remote::create_detached(url)?)
+            }),
+        }
+    }
+
     fn obtain(&self, store: &Store, reference: &Reference, deadline: Instant) -> Result<Selected, Error> {
         let pinned = reference.pinned()?;
         let repository = store.open_or_create()?;
@@ -198,15 +207,7 @@ impl Remote {
     /// libgit2 cannot fetch shallowly from a path, so this copies the commit's own objects.
     fn copy(&self, path: &Path, cache: &Repository, reference: &Reference) -> Result<(Selected, bool), Error> {
         let unreadable = |error: git2::Error| self.not_a_repository(&error);
-        let source = Repository::open(path).map_err(unreadable)?;
-        let mut advertised = Advertised::default();
-        let head = source.find_reference("HEAD").map_err(unreadable)?;
-        advertised.default_branch = head.symbolic_target().ok().flatten().map(str::to_owned);
-        for found in source.references().map_err(unreadable)?.flatten().chain([head]) {
-            if let (Ok(name), Ok(commit)) = (found.name(), found.peel_to_commit()) {
-                advertised.insert(name, commit.id());
-            }
-        }
+        let (source, advertised) = self.open_local(path)?;
         let selected = self.choose(&advertised, reference)?;
         if store::holds(cache, selected.commit)? {
             return Ok((selected, false));
@@ -222,6 +223,20 @@ impl Remote {
         objects.reverse();
         self.copy_objects(&source.odb().map_err(unreadable)?, &cache.odb()?, &objects)?;
         Ok((selected, true))
+    }
+
+    fn open_local(&self, path: &Path) -> Result<(Repository, Advertised), Error> {
+        let unreadable = |error: git2::Error| self.not_a_repository(&error);
+        let source = Repository::open(path).map_err(unreadable)?;
+        let mut advertised = Advertised::default();
+        let head = source.find_reference("HEAD").map_err(unreadable)?;
+        advertised.default_branch = head.symbolic_target().ok().flatten().map(str::to_owned);
+        for found in source.references().map_err(unreadable)?.flatten().chain([head]).collect::<Vec<_>>() {
+            if let (Ok(name), Ok(commit)) = (found.name(), found.peel_to_commit()) {
+                advertised.insert(name, commit.id());
+            }
+        }
+        Ok((source, advertised))
     }
 
     fn copy_objects(&self, from: &Odb<'_>, to: &Odb<'_>, objects: &[Oid]) -> Result<(), Error> {

@@ -25,6 +25,7 @@ mod tests;
 mod tree;
 mod yaml;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use meitner_crds::Bundle;
@@ -55,6 +56,15 @@ impl Default for Options {
     fn default() -> Self {
         let (repository, namespace, path) = ("local".into(), "default".into(), "specs".into());
         Self { repository, namespace, path, overlay: None, build_context: String::new() }
+    }
+}
+
+impl Options {
+    /// A preview gets the overlay `preview` where the tree has one, and never production's.
+    pub fn for_preview(&self, tree: &dyn Tree) -> Self {
+        let overlay = Path::new(self.path.trim_start_matches("./")).with_file_name("overlays/preview");
+        let exists = tree.entries().iter().any(|entry| Path::new(&entry.path).starts_with(&overlay));
+        Self { overlay: exists.then(|| "preview".to_owned()), ..self.clone() }
     }
 }
 

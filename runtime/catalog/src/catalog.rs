@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
-use meitner_crds::{Bundle, Function, HTTPTrigger, owner};
+use meitner_crds::{Bundle, Function, HTTPTrigger, Previews, owner};
 use meitner_wire::digest::sha256;
 use meitner_wire::link::Target;
 
@@ -26,6 +26,11 @@ pub struct Catalog {
     pub functions: BTreeMap<Key, Arc<ServedFunction>>,
     /// A trigger's functions are those of this snapshot in its namespace.
     pub http_triggers: BTreeMap<Key, Arc<ServedTrigger>>,
+    /// Each preview is a catalog of its own, under its namespace and its subject.
+    pub previews: BTreeMap<Key, Catalog>,
+    /// By Repository, for those that have previews on.
+    pub preview_settings: BTreeMap<Key, Previews>,
+    /// Those of previews too.
     pub live: Vec<Arc<LoadedRelease>>,
     /// Releases that wait to be proven. One moves from here to `live` between two snapshots.
     pub warming: Vec<Arc<LoadedRelease>>,
@@ -50,14 +55,30 @@ pub struct ServedTrigger {
 
 impl Catalog {
     pub fn of_releases(live: Vec<Arc<LoadedRelease>>, warming: Vec<Arc<LoadedRelease>>) -> Self {
+        let previews = live.iter().filter_map(|release| {
+            Some((
+                (release.sandbox()?.namespace.clone(), release.release.spec.repository.clone()),
+                Self::serving(vec![release.clone()]),
+            ))
+        });
+        let production = Self::serving(live.iter().filter(|release| release.sandbox().is_none()).cloned().collect());
+        Self { previews: previews.collect(), live, warming, ..production }
+    }
+
+    fn serving(live: Vec<Arc<LoadedRelease>>) -> Self {
         let functions = live.iter().flat_map(LoadedRelease::functions);
         let triggers = live.iter().flat_map(LoadedRelease::http_triggers);
         Self {
             functions: functions.map(|served| (key_of(&*served.function), Arc::new(served))).collect(),
             http_triggers: triggers.map(|served| (key_of(&*served.trigger), Arc::new(served))).collect(),
             live,
-            warming,
+            ..Self::default()
         }
+    }
+
+    /// Production's, and those of every preview.
+    pub fn all_functions(&self) -> impl Iterator<Item = &Arc<ServedFunction>> {
+        self.functions.values().chain(self.previews.values().flat_map(|preview| preview.functions.values()))
     }
 
     pub fn function(&self, namespace: &str, name: &str) -> Option<&Arc<ServedFunction>> {

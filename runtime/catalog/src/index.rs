@@ -6,13 +6,15 @@ use std::sync::Arc;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
-use meitner_crds::{Bundle, Function, HTTPTrigger, Phase, Release, Repository, owner};
+use meitner_crds::{Bundle, Function, HTTPTrigger, Phase, Preview, Release, Repository, owner};
 
 use crate::catalog::{created, key_of};
 use crate::{Catalog, Key, LoadedRelease};
 
+#[expect(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]
 pub(crate) enum Input {
     Repository(Event<Repository>),
+    Preview(Event<Preview>),
     Release(Event<Release>),
     Function(Event<Function>),
     HttpTrigger(Event<HTTPTrigger>),
@@ -24,6 +26,7 @@ pub(crate) enum Input {
 #[derive(Default)]
 pub(crate) struct Index {
     repositories: Listing<Repository>,
+    previews: Listing<Preview>,
     releases: Listing<Release>,
     functions: Listing<Function>,
     http_triggers: Listing<HTTPTrigger>,
@@ -43,7 +46,15 @@ impl Index {
         };
         self.changed |= match input {
             Input::Repository(event) => self.repositories.apply(event, |repository| {
-                Some((repository.metadata.uid.clone(), repository.spec.verify, pointer(repository)))
+                Some((
+                    repository.metadata.uid.clone(),
+                    repository.spec.verify,
+                    repository.spec.previews.clone(),
+                    pointer(repository),
+                ))
+            }),
+            Input::Preview(event) => self.previews.apply(event, |preview| {
+                Some((preview.metadata.uid.clone(), entrance(preview), pointer(&preview.as_repository())))
             }),
             Input::Release(event) => self.releases.apply(event, |release| {
                 let status = release.status.as_ref().filter(|status| status.activation > 0)?;
@@ -85,6 +96,9 @@ impl Index {
             self.serving.values().filter_map(|key| self.release(key)).collect(),
             self.warming().filter(|key| !self.is_serving(key)).filter_map(|key| self.release(key)).collect(),
         );
+        let with_previews = self.repositories.objects.iter().filter(|(_, repository)| repository.spec.previews.enabled);
+        catalog.preview_settings =
+            with_previews.map(|(key, repository)| (key.clone(), repository.spec.previews.clone())).collect();
         let owners = self.owners();
         let is_plain = |object: &ObjectMeta| {
             owner::is_detached(object) || owner::repository_uid(object).is_none_or(|uid| !owners.contains(uid))
@@ -99,15 +113,21 @@ impl Index {
     }
 
     fn has_everything(&self) -> bool {
-        let mut pointers = self.repositories.objects.values().filter_map(|repository| pointer(repository));
-        [self.repositories.listed, self.releases.listed, self.functions.listed, self.http_triggers.listed] == [true; 4]
+        let mut pointers = self.subjects().filter_map(|subject| pointer(&subject));
+        [
+            self.repositories.listed,
+            self.previews.listed,
+            self.releases.listed,
+            self.functions.listed,
+            self.http_triggers.listed,
+        ] == [true; 5]
             && pointers.all(|key| self.is_loaded(&key) || self.lost.contains(&key))
     }
 
     fn follow_pointers(&mut self) {
-        let next = self.repositories.objects.values().filter_map(|repository| {
+        let next = self.subjects().filter_map(|repository| {
             let uid = repository.metadata.uid.clone()?;
-            let key = pointer(repository).filter(|key| self.is_loaded(key));
+            let key = pointer(&repository).filter(|key| self.is_loaded(key));
             Some((uid.clone(), key.or_else(|| self.serving.get(&uid).cloned())?))
         });
         self.serving = next.collect();
@@ -128,12 +148,18 @@ impl Index {
         owners.collect()
     }
 
+    /// Everything that has a pointer.
+    fn subjects(&self) -> impl Iterator<Item = Arc<Repository>> {
+        let previews = self.previews.objects.values().map(|preview| Arc::new(preview.as_repository()));
+        self.repositories.objects.values().cloned().chain(previews)
+    }
+
     fn warming(&self) -> impl Iterator<Item = &Key> {
         self.releases.objects.iter().filter(|(_, release)| release.phase() == Phase::Warming).map(|(key, _)| key)
     }
 
     fn wanted(&self) -> BTreeSet<Key> {
-        let pointers = self.repositories.objects.values().filter_map(|repository| pointer(repository));
+        let pointers = self.subjects().filter_map(|subject| pointer(&subject));
         pointers.chain(self.warming().cloned()).collect()
     }
 
@@ -158,11 +184,19 @@ impl Index {
                 loaded.release = listed.clone();
             }
         }
-        let repository = self.repositories.objects.get(&(key.0.clone(), loaded.release.spec.repository.clone()))?;
+        let subject = loaded.release.spec.repository.clone();
+        if loaded.sandbox().is_some() {
+            loaded.entrance = entrance(self.previews.objects.get(&(key.0.clone(), subject.replacen('.', "-", 1)))?);
+        }
+        let repository = self.repositories.objects.get(&(key.0.clone(), subject.split('.').next()?.to_owned()))?;
         loaded.verify = repository.spec.verify;
         loaded.created = created(&**repository);
         Some(Arc::new(loaded))
     }
+}
+
+fn entrance(preview: &Preview) -> (String, String) {
+    (preview.spec.host.clone(), preview.spec.token_sha256.clone())
 }
 
 fn pointer(repository: &Repository) -> Option<Key> {

@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use meitner_crds::{Bundle, Function, HTTPTrigger, Release, Verify};
+use meitner_crds::{Bundle, Function, HTTPTrigger, Release, Sandbox, Verify};
+use meitner_wire::digest::sha256;
 use meitner_wire::link::{ReleaseId, Target};
 
 use crate::{ServedFunction, ServedTrigger};
@@ -16,6 +17,8 @@ pub struct LoadedRelease {
     pub bundle: Arc<Bundle>,
     /// The Repository's setting.
     pub verify: Verify,
+    /// A preview's host, and the digest of its token.
+    pub entrance: (String, String),
     /// When the Repository was made. Its routes count as that old, so that no deploy changes their precedence.
     pub(crate) created: Timestamp,
     functions: Arc<[(Target, Arc<Function>)]>,
@@ -27,7 +30,14 @@ impl LoadedRelease {
         let release = release.into();
         let id = ReleaseId { namespace: release.namespace().unwrap_or_default(), name: release.name_any() };
         let with_target = |function: &Function| {
-            let (namespace, revision) = (id.namespace.clone(), bundle.revision(function));
+            let (namespace, revision) = match &release.spec.sandbox {
+                None => (id.namespace.clone(), bundle.revision(function)),
+                // Routers know a preview by its pods, so no two share one.
+                Some(sandbox) => (
+                    sandbox.namespace.clone(),
+                    sha256(bundle.revision(function) + &release.spec.repository)[..20].to_owned(),
+                ),
+            };
             (Target { namespace, name: function.name_any(), revision }, Arc::new(function.clone()))
         };
         Self {
@@ -37,8 +47,13 @@ impl LoadedRelease {
             release,
             bundle: Arc::new(bundle),
             verify: Verify::All,
+            entrance: Default::default(),
             created: Timestamp::UNIX_EPOCH,
         }
+    }
+
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        self.release.spec.sandbox.as_ref()
     }
 
     pub fn commit(&self) -> &str {

@@ -37,6 +37,7 @@ pub async fn watch(client: Client) -> watch::Receiver<Arc<Catalog>> {
 async fn follow(client: Client, sender: watch::Sender<Arc<Catalog>>) {
     let mut events = select_all([
         events(&client, Input::Repository),
+        events(&client, Input::Preview),
         events(&client, Input::Release),
         events(&client, Input::Function),
         events(&client, Input::HttpTrigger),

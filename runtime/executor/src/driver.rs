@@ -139,7 +139,7 @@ impl Executor {
 impl<B: Backend> Driver<B> {
     fn plan(&mut self, catalog: Arc<Catalog>) {
         let warming = catalog.warming.iter().flat_map(LoadedRelease::functions);
-        let functions = catalog.functions.values().map(|served| (**served).clone()).chain(warming);
+        let functions = catalog.all_functions().map(|served| (**served).clone()).chain(warming);
         let functions: HashMap<_, _> = functions.map(|served| (served.target.clone(), served)).collect();
         let planned = functions.into_iter().map(|(target, served)| match self.backend.plan(&served) {
             Ok(planned) => {

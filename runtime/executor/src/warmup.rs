@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use meitner_catalog::{Catalog, LoadedRelease};
+use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_crds::{Verify, Warmup as Verdict};
 use meitner_wire::link::{Refusal, Target};
 
@@ -40,15 +40,20 @@ impl Warmup {
         groups: &BTreeMap<Target, Group>,
         now: Instant,
     ) -> Self {
-        let serving = catalog.functions.values().filter(|live| live.target.namespace == release.id.namespace);
-        let mut proven: HashSet<_> = serving.map(|live| live.target.revision.clone()).collect();
+        let subject =
+            release.sandbox().map(|sandbox| (sandbox.namespace.clone(), release.release.spec.repository.clone()));
+        let before = subject.as_ref().map_or(Some(catalog), |key| catalog.previews.get(key));
+        let serving = before.iter().flat_map(|before| before.functions.values());
+        let mut proven: HashSet<_> =
+            serving.map(|live| (live.target.namespace.clone(), live.target.revision.clone())).collect();
         let mut environments = HashSet::new();
         let mut changed: Vec<_> = release
             .functions()
             .filter_map(|new| {
-                let old = catalog.function(&new.target.namespace, &new.target.name).map(|old| &old.target);
+                let old =
+                    before.and_then(|it| it.function(&new.target.namespace, &new.target.name)).map(|old| &old.target);
                 let busy = old.and_then(|old| groups.get(old)).map_or(0, |group| group.busy(now, LATELY));
-                (old != Some(&new.target)).then_some((busy, new))
+                (old != Some(&new.target) && !is_as_in_production(&new, release, catalog)).then_some((busy, new))
             })
             .collect();
         changed.sort_by_key(|(busy, _)| std::cmp::Reverse(*busy));
@@ -57,8 +62,9 @@ impl Warmup {
             let spec = &new.function.spec;
             let is_first_of_environment = environments.insert(spec.environment.name.clone());
             let needs_proof = release.verify == Verify::All || is_first_of_environment;
-            if (needs_proof && proven.insert(new.target.revision.clone())) || busy > 0 {
-                let (size, keep) = (busy.clamp(1, spec.max_pods()), busy > 0 || tasks.len() < BREADTH);
+            if (needs_proof && proven.insert((new.target.namespace.clone(), new.target.revision.clone()))) || busy > 0 {
+                let (size, keep) =
+                    (busy.clamp(1, spec.max_pods()), busy > 0 || (subject.is_none() && tasks.len() < BREADTH));
                 tasks.push(Task {
                     target: new.target,
                     size,
@@ -108,6 +114,17 @@ impl Warmup {
             groups.entry(task.target.clone()).and_modify(|group| group.warm = 0);
         }
     }
+}
+
+/// A preview need not prove the code that production runs in the same environment.
+fn is_as_in_production(function: &ServedFunction, release: &LoadedRelease, catalog: &Catalog) -> bool {
+    let essence = |served: &ServedFunction| {
+        let spec = &served.function.spec;
+        let environment = served.release.as_ref()?.bundle.environment(&spec.environment.name);
+        Some((spec.package.clone(), spec.podspec.clone(), environment.map(|it| it.spec.runtime.clone())))
+    };
+    let production = release.sandbox().and_then(|_| catalog.function(&release.id.namespace, &function.target.name));
+    production.is_some_and(|production| essence(production) == essence(function))
 }
 
 impl Task {

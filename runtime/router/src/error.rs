@@ -22,6 +22,8 @@ pub(crate) enum Error {
     BadRequest(&'static str),
     #[error("{0}")]
     Unauthorized(&'static str),
+    #[error("this preview needs its token, in X-Meitner-Token or as a password")]
+    PreviewToken,
     #[error("this origin is not allowed")]
     Origin,
     #[error("the body is over {0} bytes")]
@@ -51,7 +53,7 @@ impl Error {
             Self::NoRoute | Self::Reserved => (Status::NOT_FOUND, "router", "not_found"),
             Self::Method(_) => (Status::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
             Self::BadRequest(_) => (Status::BAD_REQUEST, "router", "bad_request"),
-            Self::Unauthorized(_) => (Status::UNAUTHORIZED, "router", "unauthorized"),
+            Self::Unauthorized(_) | Self::PreviewToken => (Status::UNAUTHORIZED, "router", "unauthorized"),
             Self::Origin => (Status::FORBIDDEN, "router", "origin_not_allowed"),
             Self::TooLarge(_) => (Status::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
             Self::SlowClient => (Status::REQUEST_TIMEOUT, "router", "request_timeout"),
@@ -83,6 +85,9 @@ impl Error {
         headers.insert(headers::COMPONENT, HeaderValue::from_static(component));
         match (self, status) {
             (Self::Method(allowed), _) => headers.insert(ALLOW, headers::list(allowed.iter().map(Method::as_str))),
+            (Self::PreviewToken, _) => {
+                headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="preview""#))
+            }
             (Self::Unauthorized(_), _) => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
             (_, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) => {
                 headers.insert(RETRY_AFTER, 1.into())

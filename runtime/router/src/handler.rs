@@ -1,9 +1,10 @@
 //! One request, from its head to its answer.
 
 use std::borrow::Cow;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use http::header::{CONNECTION, HOST};
 use http::request::Parts;
@@ -11,12 +12,13 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
+use meitner_catalog::Key;
 use meitner_crds::route::RoutePath;
 use meitner_wire::auth::{Caller, Service, Signature};
 use meitner_wire::digest::sha256;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::body::Body;
 use crate::error::{Error, json_response};
@@ -30,6 +32,7 @@ pub(crate) const MAX_SIGNED_BYTES: usize = 64 << 20;
 const SMALL_BODY_BYTES: u64 = 16 << 10;
 const BY_NAME: &str = "/fission-function/";
 const MAX_LOGIN_BYTES: usize = 4096;
+const LABEL_WAIT: Duration = Duration::from_secs(2);
 const MAX_UNREACHABLE: u32 = 10;
 
 /// A request, and what is known of it so far.
@@ -39,6 +42,8 @@ struct Call<'a> {
     id: HeaderValue,
     /// Whether the path names a function, and not a route.
     by_name: bool,
+    /// The preview whose pod makes the call.
+    caller: Option<Key>,
     route: Option<Arc<Route>>,
     destination: Option<Destination>,
 }
@@ -49,8 +54,15 @@ impl Router {
         let started = Instant::now();
         let _in_flight = self.metrics.in_flight();
         let by_name = peer.port == Port::Internal || self.is_port_forwarded(&head, peer);
-        let mut call =
-            Call { by_name, id: headers::request_id(&head.headers), head, peer, route: None, destination: None };
+        let mut call = Call {
+            by_name,
+            id: headers::request_id(&head.headers),
+            head,
+            peer,
+            caller: None,
+            route: None,
+            destination: None,
+        };
         let answer = match peer.port {
             Port::Public => self.public(&mut call, body).await,
             Port::Internal => Box::pin(self.internal(&mut call, body)).await,
@@ -89,6 +101,9 @@ impl Router {
             }
             _ => {}
         }
+        if self.callers.load().contains_key(&call.peer.ip) {
+            call.caller = Some(Box::pin(self.preview_of(call.peer)).await);
+        }
         // A browser sends no token with a preflight.
         if let Some(asked) = cors::asked_method(&call.head)
             && let Ok(route) = self.find_route(call, Some(&asked))
@@ -105,6 +120,11 @@ impl Router {
                 return Ok(json_response(StatusCode::OK, &json!({"Build": {"Version": env!("CARGO_PKG_VERSION")}})));
             }
             _ => {}
+        }
+        if call.caller.is_none()
+            && let Some(preview) = self.table.load().previews.for_host(host(&call.head))?
+        {
+            preview.admit(&mut call.head.headers)?;
         }
         self.aim(call)?;
         let patience = self.settings.client_timeout;
@@ -180,7 +200,7 @@ impl Router {
     fn is_port_forwarded(&self, head: &Parts, peer: &Peer) -> bool {
         self.settings.port_forward_calls
             && head.uri.path().starts_with(BY_NAME)
-            && (peer.address == "127.0.0.1" || peer.address == "::1")
+            && (peer.ip == Ipv4Addr::LOCALHOST || peer.ip == Ipv6Addr::LOCALHOST)
             && !["forwarded", "x-forwarded-for", "via"].into_iter().any(|name| head.headers.contains_key(name))
     }
 
@@ -198,9 +218,25 @@ impl Router {
     }
 
     fn find_route(&self, call: &Call<'_>, asked: Option<&Method>) -> Result<Arc<Route>, Error> {
-        let header = || call.head.headers.get(HOST)?.to_str().ok();
-        let host = call.head.uri.authority().map(|authority| authority.as_str()).or_else(header).unwrap_or_default();
-        self.table.load().find(host, &self.path(call), &call.head.method, asked).cloned()
+        let (production, host) = (self.table.load(), host(&call.head));
+        let preview = match &call.caller {
+            Some(key) => Some(production.previews.by_key.get(key).ok_or(Error::NoRoute)?),
+            None => production.previews.for_host(host)?,
+        };
+        preview
+            .map_or(&**production, |preview| &preview.table)
+            .find(host, &self.path(call), &call.head.method, asked)
+            .cloned()
+    }
+
+    /// A pod's label is written before its code is loaded, but may reach this router a moment after its first call.
+    async fn preview_of(&self, peer: &Peer) -> Key {
+        let look = || self.callers.load().get(&peer.ip).cloned().filter(|(_, preview)| !preview.is_empty());
+        let deadline = Instant::now() + LABEL_WAIT;
+        while look().is_none() && Instant::now() < deadline {
+            sleep(Duration::from_millis(10)).await;
+        }
+        look().unwrap_or_default()
     }
 
     /// `/fission-function/<namespace>/<name>`, or just the name in `default`; and what follows.
@@ -237,6 +273,11 @@ impl Router {
         };
         Uri::builder().path_and_query(target).build().map_err(|_| Error::BadRequest("the path is not valid"))
     }
+}
+
+fn host(head: &Parts) -> &str {
+    let header = || head.headers.get(HOST)?.to_str().ok();
+    head.uri.authority().map(|authority| authority.as_str()).or_else(header).unwrap_or_default()
 }
 
 /// What is left of `path` once `count` decoded bytes are gone.

@@ -85,7 +85,7 @@ impl Leases {
 
     /// Lets go of what the catalog does not serve, and acknowledges what it does.
     pub fn keep_only(&self, catalog: &Catalog) {
-        let served: HashSet<_> = catalog.functions.values().map(|function| &function.target).collect();
+        let served: HashSet<_> = catalog.all_functions().map(|function| &function.target).collect();
         let releases: Vec<_> = catalog.live.iter().map(|release| release.id.clone()).collect();
         let mut state = lock(&self.state);
         state.targets.iter().for_each(|(target, slots)| slots.set_retired(!served.contains(target)));

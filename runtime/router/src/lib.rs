@@ -18,6 +18,7 @@ mod leases;
 mod link;
 mod matcher;
 mod metrics;
+mod previews;
 mod proxy;
 mod server;
 mod slots;
@@ -40,6 +41,7 @@ use tokio_util::task::TaskTracker;
 pub use crate::jwt::Login;
 use crate::leases::Leases;
 use crate::metrics::Metrics;
+pub use crate::previews::Callers;
 pub use crate::server::Port;
 use crate::table::Table;
 
@@ -81,6 +83,7 @@ impl Default for Settings {
 pub struct Router {
     settings: Settings,
     table: ArcSwap<Table>,
+    callers: ArcSwap<Callers>,
     leases: Leases,
     metrics: Metrics,
     /// Bytes of signed bodies, which must be held whole before they can be trusted.
@@ -95,6 +98,7 @@ impl Router {
         let router = Arc::new(Self {
             leases: Leases::new(settings.queue_depth),
             table: ArcSwap::default(),
+            callers: ArcSwap::default(),
             metrics: Metrics::new(registry),
             signed_bytes: Semaphore::new(2 * handler::MAX_SIGNED_BYTES),
             draining: AtomicBool::new(false),
@@ -113,6 +117,10 @@ impl Router {
             }
         });
         router
+    }
+
+    pub fn set_callers(&self, callers: Callers) {
+        self.callers.store(Arc::new(callers));
     }
 
     /// Talks to an executor until the channel closes.

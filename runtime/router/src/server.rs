@@ -1,6 +1,7 @@
 //! Accepts connections, and drains them at the end.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,6 +32,8 @@ pub enum Port {
 }
 
 pub(crate) struct Peer {
+    pub ip: IpAddr,
+    /// The same, as text.
     pub address: HeaderValue,
     pub port: Port,
 }
@@ -42,7 +45,8 @@ impl Router {
             match accepted {
                 Ok(_) if self.connections.len() >= MAX_CONNECTIONS => {}
                 Ok((stream, address)) => {
-                    let peer = Peer { address: headers::text(&address.ip().to_canonical().to_string()), port };
+                    let ip = address.ip().to_canonical();
+                    let peer = Peer { ip, address: headers::text(&ip.to_string()), port };
                     self.connections.spawn(self.clone().connection(stream, peer, stop.child_token()));
                 }
                 Err(error) => {

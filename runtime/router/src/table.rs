@@ -16,6 +16,7 @@ use crate::headers;
 use crate::leases::{Leases, Tally};
 use crate::matcher::{Matcher, segments};
 use crate::metrics::{Calls, Metrics};
+use crate::previews::{Preview, Previews};
 use crate::slots::Slots;
 
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub(crate) struct Table {
     routes: Vec<Arc<Route>>,
     hosts: HashMap<String, Matcher>,
     any_host: Matcher,
+    pub previews: Previews,
     /// For the internal port.
     functions: HashMap<Key, Destination>,
 }
@@ -101,6 +103,15 @@ impl Table {
             matcher.insert(table.routes.len(), path, expression);
             table.routes.push(Arc::new(route));
         }
+        for (key, catalog) in &catalog.previews {
+            let (host, token_sha256) = catalog.live[0].entrance.clone();
+            let previous = previous.previews.by_key.get(key).map_or(previous, |preview| &preview.table);
+            let preview = Arc::new(Preview { table: Self::new(catalog, previous, leases, metrics), token_sha256 });
+            table.previews.by_host.insert(host, preview.clone());
+            table.previews.by_key.insert(key.clone(), preview);
+        }
+        table.previews.domains =
+            catalog.preview_settings.values().map(|settings| settings.domain().to_owned()).collect();
         table
     }
 

@@ -148,3 +148,15 @@ def test_a_login_a_client_timeout_and_one_build_at_a_time(project, kube, platfor
             most = max(most, len(kube.ready_pods("meitner.dev/managed-by=builds")))
         assert most == 1
     settled(platform)
+
+
+def test_a_pull_request_that_closes_while_the_reconciler_is_down_loses_its_preview(project, platform, gitea):
+    project.spec["previews"] = {"enabled": True}
+    project.deploy(shell_function("a", "echo a", project.host))
+    commit, pulls = project.push_branch("idea", {}), f"/repos/{project.remote.owner}/{project.remote.name}/pulls"
+    eventually(lambda: gitea.api("POST", pulls, {"head": "idea", "base": "main", "title": "An idea"}))
+    preview = project.preview("pr-1", commit)
+    with scaled(platform, reconciler=0):
+        gitea.api("PATCH", f"{pulls}/1", {"state": "closed"})
+        assert preview.text("/a") == "a"
+    eventually(lambda: not project.kube.items("previews") and preview.get("/a").status == 404)

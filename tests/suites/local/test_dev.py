@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import EXAMPLES, Load, binary, eventually, run, unique, write_files
+from harness import EXAMPLES, Endpoint, Load, binary, eventually, run, unique, write_files
 from harness.examples import check_examples
 from harness.manifests import built_function, environment, function, route, shell_function
 
@@ -141,3 +141,15 @@ def test_a_state_directory_with_other_files_is_left_alone(dev, tmp_path):
     state = write_files(tmp_path / "mine", {"scratch/notes": "keep"})
     dev(EXAMPLES, state=state).wait_output("it holds other files")
     assert (state / "scratch/notes").exists()
+
+
+def test_previews_serve_each_other_branch_at_its_own_host(dev, repo):
+    repo.push({**shell_function("a", "echo main"), **shell_function("old", "echo old")})
+    repo.git("checkout", "-b", "idea")
+    repo.push({"functions/a/run.sh": "echo idea", "specs/old.yaml": None})
+    server = dev(repo.url, "--previews")
+    idea = Endpoint(server.http.url, "idea.localhost:8888")
+    eventually(lambda: idea.text("/a") == "idea")
+    assert (server.http.text("/a"), server.http.text("/old"), idea.get("/old").status) == ("main", "old", 404)
+    repo.git("push", "origin", "--delete", "idea")
+    eventually(lambda: idea.get("/a").text.strip() != "idea")

@@ -95,6 +95,9 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
+                  fork:
+                    description: The source is a fork's, so its build gets none of the Repository's grants.
+                    type: boolean
                   imagepullsecret:
                     description: That Environment's `imagepullsecret`.
                     type: string

@@ -56,8 +56,19 @@ spec:
                     type: array
                 type: object
               repository:
-                description: The Repository, in the same namespace.
+                description: >-
+                  The Repository, in the same namespace; for a preview, with a dot and the
+                  preview's name after it.
                 type: string
+              sandbox:
+                description: Set on a preview's Release.
+                properties:
+                  fork:
+                    type: boolean
+                  namespace:
+                    description: Where its functions run.
+                    type: string
+                type: object
               sequence:
                 description: Counts the Repository's Releases from 1.
                 format: int32
@@ -100,7 +111,7 @@ spec:
                 description: The end of the failed build's log.
                 type: string
               changes:
-                description: What the commit changes against the Release that was live before it.
+                description: What the commit changes against what production served when it was read.
                 items:
                   type: string
                 type: array
@@ -155,6 +166,11 @@ spec:
                 description: When it last went live.
                 format: date-time
                 type: string
+              newBuilds:
+                description: The functions that had to be built.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 format: int64
                 type: integer
@@ -168,6 +184,11 @@ spec:
                 - Cancelled
                 - ""
                 type: string
+              reusedBuilds:
+                description: The functions whose build was done already.
+                items:
+                  type: string
+                type: array
               rolledBack:
                 description: The rollback that took it out of service.
                 properties:

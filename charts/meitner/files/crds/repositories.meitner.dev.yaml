@@ -102,8 +102,11 @@ spec:
                 - ""
                 type: string
               forge:
-                description: The forge that sends webhooks.
+                description: The forge that sends webhooks, lists pull requests and shows statuses.
                 properties:
+                  apiUrl:
+                    description: The root of its API, where that does not follow from `url`.
+                    type: string
                   kind:
                     description: Decides how a webhook's signature is checked.
                     enum:
@@ -115,7 +118,9 @@ spec:
                     - ""
                     type: string
                   secretRef:
-                    description: The Secret with the key `webhookSecret`.
+                    description: >-
+                      The Secret with `webhookSecret`; and for statuses and previews, `token` or a
+                      GitHub App's `appId` and `privateKey`.
                     properties:
                       name:
                         type: string
@@ -142,6 +147,92 @@ spec:
               path:
                 description: "The specs directory. Default: `specs`."
                 type: string
+              previews:
+                description: A URL for each pull request.
+                properties:
+                  branches:
+                    description: >-
+                      Branches that match this get previews, in place of pull requests. `*` matches
+                      any text.
+                    type: string
+                  domain:
+                    description: "Each preview's host is `pr-<number>-<repository>-<namespace>.<domain>`. Default: localhost."
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?\.?)*$
+                    type: string
+                  drafts:
+                    description: Drafts get one too.
+                    type: boolean
+                  enabled:
+                    type: boolean
+                  forks:
+                    description: Forks get one too, for each commit that is approved.
+                    type: boolean
+                  labels:
+                    description: Only pull requests with one of these labels get a preview.
+                    items:
+                      type: string
+                    type: array
+                  max:
+                    description: "The most previews. Default: 50."
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    type: integer
+                  route:
+                    description: >-
+                      Makes an Ingress or an HTTPRoute for `*.<domain>`. `hostnames` and `path` are
+                      not used.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      gateway:
+                        properties:
+                          parentRefs:
+                            description: The Gateways that the HTTPRoute attaches to.
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                namespace:
+                                  type: string
+                                port:
+                                  format: int32
+                                  type: integer
+                                sectionName:
+                                  type: string
+                              type: object
+                            type: array
+                        type: object
+                      hostnames:
+                        items:
+                          type: string
+                        type: array
+                      path:
+                        type: string
+                      provider:
+                        description: "`ingress` or `gateway`."
+                        type: string
+                      tls:
+                        description: The Secret with an Ingress's certificate.
+                        type: string
+                    type: object
+                  tokenSecretRef:
+                    description: >-
+                      The Secret whose key `token` a request must bring, in `X-Meitner-Token` or as
+                      the password of basic auth.
+                    properties:
+                      name:
+                        type: string
+                    type: object
+                  ttl:
+                    description: >-
+                      A pull request or branch with no change for this long loses its preview, until
+                      the next.
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                type: object
               ref:
                 description: "What to deploy. Default: the remote's HEAD."
                 properties:

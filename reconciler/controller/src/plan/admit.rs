@@ -123,7 +123,7 @@ pub fn awaits_approval(world: &World, release: &Release, bundle: &Bundle) -> Opt
     let is_large = (removed > 0 && bundle.functions.is_empty()) || (before.len() >= 10 && 2 * removed > before.len());
     let approval = annotation(&world.repository.metadata, names::APPROVE).unwrap_or_default();
     let is_approved = approval.len() >= 7 && release.spec.commit.starts_with(approval);
-    (is_large && !is_approved && world.status().rollback.is_none()).then(|| {
+    (is_large && !world.is_preview && !is_approved && world.status().rollback.is_none()).then(|| {
         let (namespace, name) = (world.repository.namespace().unwrap_or_default(), world.repository.name_any());
         let command = format!(
             "kubectl -n {namespace} annotate --overwrite repo {name} {}={}",

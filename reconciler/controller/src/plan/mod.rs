@@ -1,7 +1,9 @@
 //! Every decision of the reconciler, as functions of one [`World`]. No I/O.
 
 pub mod admit;
+pub mod feedback;
 pub mod objects;
+pub mod previews;
 pub mod retention;
 pub mod rollback;
 pub mod rollout;
@@ -25,6 +27,8 @@ use crate::plain::{PackageView, Plain};
 #[derive(Clone)]
 pub struct World {
     pub repository: Arc<Repository>,
+    /// A preview claims nothing, and has no plain objects.
+    pub is_preview: bool,
     pub now: Timestamp,
     /// The last fetch under the present spec.
     pub fetch: Option<Result<Fetch, Trouble>>,
@@ -35,6 +39,8 @@ pub struct World {
     pub packages: BTreeMap<String, Arc<PackageView>>,
     /// By kind, then name: every object in the namespace, whoever owns it.
     pub objects: BTreeMap<&'static str, BTreeMap<String, Arc<Plain>>>,
+    /// The Packages that the Repository's previews need, unless that is not known yet.
+    pub previewed: Option<Vec<String>>,
     /// What keeps a job or a write from succeeding.
     pub setback: Option<Trouble>,
 }

@@ -34,7 +34,8 @@ pub fn surplus_packages(world: &World) -> Vec<&Arc<PackageView>> {
         Wanted::Nothing if world.repository.spec.suspend => None,
         Wanted::Nothing | Wanted::Unread => return Vec::new(),
     };
-    let (mut needed, mut kept) = (HashSet::new(), HashSet::new());
+    let Some(previewed) = world.previewed.as_ref().filter(|_| !world.is_preview) else { return Vec::new() };
+    let (mut needed, mut kept) = (HashSet::<&String>::from_iter(previewed), HashSet::new());
     for release in world.releases.iter().filter(|release| release.spec.contents.is_some()) {
         let names = match world.shelf.get(&release.name_any()) {
             Some(Shelved::Loaded { bundle, .. }) => &bundle.packages[..],

@@ -184,7 +184,7 @@ fn advance(world: &World, release: &Arc<Release>, neighbours: &dyn Fn() -> Neigh
         }
         Shelved::Lost(_) | Shelved::Packages(_) => return None,
     };
-    let conflict = || admit::conflict(world, bundle, &neighbours());
+    let conflict = || if world.is_preview { None } else { admit::conflict(world, bundle, &neighbours()) };
     match (release.phase(), release.report().map(|report| (report.warmup, &report.message))) {
         // What stood in its way is in the cluster, not in the commit, so it may go away.
         (Phase::Failed, _) if !admit::is_conflict(reason(release)) || conflict().is_some() => None,

@@ -35,8 +35,18 @@ impl Bench {
         let (fetch, releases, shelf, packages, setback) = Default::default();
         let (repository, objects) =
             (Arc::new(serde_json::from_value(repository).unwrap()), KINDS.map(|kind| (kind, BTreeMap::new())).into());
-        let world =
-            World { repository, now: Timestamp::UNIX_EPOCH, fetch, releases, shelf, packages, objects, setback };
+        let world = World {
+            repository,
+            is_preview: false,
+            previewed: Some(Vec::new()),
+            now: Timestamp::UNIX_EPOCH,
+            fetch,
+            releases,
+            shelf,
+            packages,
+            objects,
+            setback,
+        };
         Self { world, commits: HashMap::new(), rivals: Vec::new(), switches: Vec::new() }
     }
 

@@ -26,7 +26,9 @@ pub(super) struct Applied {
 impl Worker {
     /// Empty until every router serves the Release: one that lags would lose the objects that are being adopted.
     pub(super) fn object_plan(&mut self, world: &World) -> Plan {
-        let Some((release, bundle)) = world.served().and_then(|live| Some((live, world.bundle(live)?))) else {
+        let Some((release, bundle)) =
+            world.served().filter(|_| !world.is_preview).and_then(|live| Some((live, world.bundle(live)?)))
+        else {
             return Plan { writes: Vec::new(), detached: world.status().detached };
         };
         let of = (release.uid(), world.repository.spec.deletion_policy);

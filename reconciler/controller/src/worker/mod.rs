@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Resource, ResourceExt};
 use meitner_crds::condition::{self, READY, STALLED};
 use meitner_crds::owner::{annotation, label, repository_uid};
-use meitner_crds::{Repository, RepositoryStatus, RollbackRequest, names};
-use meitner_specs::{PlannedPackage, Problems, Rendered};
+use meitner_crds::{Preview, PreviewStatus, Repository, RepositoryStatus, RollbackRequest, names};
+use meitner_specs::PlannedPackage;
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -25,8 +26,9 @@ use crate::lock;
 use crate::plain::Claims;
 use crate::plan::admit::Neighbours;
 use crate::plan::rollout::{self, Job, Step};
-use crate::plan::{Fetch, Shelved, Trouble, World, status};
+use crate::plan::{Fetch, Shelved, Trouble, World, previews, status};
 use crate::poller::{self, Outcome, Poke};
+use crate::reading::{Read, Rejection};
 use crate::site::Site;
 
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -38,7 +40,10 @@ const STEPS_PER_PASS: usize = 200;
 
 pub(crate) struct Worker {
     site: Arc<Site>,
+    /// What is followed: the Repository, or what stands in for the preview.
     repository: Arc<Repository>,
+    owner: Arc<Repository>,
+    preview: Option<Arc<Preview>>,
     namespace: String,
     wake: Arc<Notify>,
     poke: Arc<Poke>,
@@ -61,7 +66,7 @@ struct Poller {
 }
 
 enum Done {
-    Read(Arc<poller::Fetched>, Box<Result<Rendered, Problems>>),
+    Read(Arc<poller::Fetched>, Box<Result<Read, Rejection>>),
     Supplied,
 }
 
@@ -85,10 +90,31 @@ fn stop(what: &str) -> impl Fn(kube::Error) -> Stop {
 }
 
 impl Worker {
-    pub fn new(site: Arc<Site>, repository: Arc<Repository>, wake: Arc<Notify>, poke: Arc<Poke>) -> Self {
+    pub fn new(
+        site: Arc<Site>,
+        repository: Arc<Repository>,
+        preview: Option<Arc<Preview>>,
+        wake: Arc<Notify>,
+        poke: Arc<Poke>,
+    ) -> Self {
         let namespace = repository.namespace().unwrap_or_default();
         let (poller, shelf, running, done, failed, planned, applied) = Default::default();
-        Self { site, repository, namespace, wake, poke, poller, shelf, running, done, failed, planned, applied }
+        Self {
+            site,
+            owner: repository.clone(),
+            repository,
+            preview,
+            namespace,
+            wake,
+            poke,
+            poller,
+            shelf,
+            running,
+            done,
+            failed,
+            planned,
+            applied,
+        }
     }
 
     pub async fn run(mut self) {
@@ -149,30 +175,48 @@ impl Worker {
                 Some(Step::Switch(release)) => self.switch(&release).await?,
             }
         }
+        self.reserve_packages();
         self.keep_running(job)?;
-        self.apply_objects().await?;
+        if self.preview.is_none() {
+            self.apply_objects().await?;
+        }
         self.report(None).await?;
         self.clean_up().await
     }
 
     /// Every write follows a look, so none is made once the Lease may be another's.
     fn look(&mut self) -> Result<World, Stop> {
-        let current = self.site.repositories.get(&self.namespace, &self.repository.name_any());
-        let current =
-            current.filter(|it| it.metadata.uid == self.repository.metadata.uid && self.site.term.is_current());
-        let before = std::mem::replace(&mut self.repository, current.ok_or(Stop::Conflict)?);
+        let owner = self.site.repositories.get(&self.namespace, &self.owner.name_any());
+        self.owner =
+            owner.filter(|it| it.uid() == self.owner.uid() && self.site.term.is_current()).ok_or(Stop::Conflict)?;
+        if let Some(preview) = &mut self.preview {
+            *preview = self
+                .site
+                .previews
+                .get(&self.namespace, &preview.name_any())
+                .filter(|it| it.uid() == preview.uid())
+                .ok_or(Stop::Conflict)?;
+        }
+        let subject =
+            self.preview.as_ref().map_or(self.owner.clone(), |preview| previews::subject(&self.owner, preview).into());
+        let before = std::mem::replace(&mut self.repository, subject);
         if annotation(&before.metadata, names::WEBHOOK) != annotation(&self.repository.metadata, names::WEBHOOK) {
             self.poke.webhook();
         }
         self.keep_polling();
-        let (site, name, uid) = (&self.site, self.repository.name_any(), self.repository.metadata.uid.as_ref());
+        let (site, name, uid) = (&self.site, self.owner.name_any(), self.repository.metadata.uid.as_ref());
         let mut releases = site.releases.in_namespace(&self.namespace);
         releases.retain(|release| release.owner_references().iter().any(|owner| Some(&owner.uid) == uid));
         releases.sort_by_key(|release| release.spec.sequence);
         self.shelf.retain(|name, _| releases.iter().any(|release| release.metadata.name.as_ref() == Some(name)));
         let packages = site.packages.in_namespace(&self.namespace).into_iter();
         let packages = packages.filter(|package| label(&package.metadata, names::REPOSITORY) == Some(&name));
-        let objects = site.objects.iter().map(|(kind, cache)| {
+        let reserved = |preview: &Arc<Preview>| lock(&site.previewed).get(&preview.uid()?).cloned();
+        let previewed = self
+            .preview
+            .is_none()
+            .then(|| site.previews_of(&self.owner).iter().map(reserved).collect::<Option<Vec<_>>>());
+        let objects = site.objects.iter().filter(|_| self.preview.is_none()).map(|(kind, cache)| {
             (
                 *kind,
                 cache
@@ -189,18 +233,34 @@ impl Worker {
         };
         let world = World {
             repository: self.repository.clone(),
+            is_preview: self.preview.is_some(),
+            previewed: previewed.flatten().map(|lists| lists.concat()),
             now: Timestamp::now(),
             fetch: self.fetched().map(|outcome| outcome.map(fetch)),
             releases,
             shelf: self.shelf.clone(),
             packages: packages.map(|package| (package.name().to_owned(), package)).collect(),
             objects: objects.collect(),
-            setback: self.failed.as_ref().map(|(_, trouble, _)| trouble.clone()),
+            setback: self
+                .preview
+                .as_deref()
+                .and_then(previews::awaits_approval)
+                .or(self.failed.as_ref().map(|(_, trouble, _)| trouble.clone())),
         };
-        if let Some(bundle) = world.live().and_then(|live| world.bundle(live)) {
+        if let Some(bundle) = world.live().and_then(|live| world.bundle(live)).filter(|_| !world.is_preview) {
             lock(&site.live).insert(world.uid().to_owned(), bundle.clone());
         }
         Ok(world)
+    }
+
+    /// Packages are the Repository's to delete, so it must know which a preview needs.
+    fn reserve_packages(&self) {
+        let Some(uid) = self.preview.as_ref().and_then(|preview| preview.uid()) else { return };
+        let loaded = self
+            .shelf
+            .values()
+            .filter_map(|it| if let Shelved::Loaded { bundle, .. } = it { Some(&bundle.packages) } else { None });
+        lock(&self.site.previewed).insert(uid, loaded.flatten().cloned().collect());
     }
 
     fn fetched(&self) -> Outcome {
@@ -247,19 +307,32 @@ impl Worker {
         let news = ready(&status).filter(|now| Some(now) != ready(&world.status()).as_ref());
         self.write_status(status).await?;
         match news {
-            Some((reason, message)) if is_good => {
-                self.site.events.normal(self.repository.object_ref(&()), &reason, &message)
-            }
-            Some((reason, message)) if is_bad => {
-                self.site.events.warning(self.repository.object_ref(&()), &reason, &message)
-            }
+            Some((reason, message)) if is_good => self.site.events.normal(self.object_ref(), &reason, &message),
+            Some((reason, message)) if is_bad => self.site.events.warning(self.object_ref(), &reason, &message),
             _ => {}
         }
         Ok(())
     }
 
-    /// A compare-and-swap on the Repository as it was last looked at.
+    fn object_ref(&self) -> ObjectReference {
+        self.preview.as_ref().map_or_else(|| self.owner.object_ref(&()), |preview| preview.object_ref(&()))
+    }
+
+    /// A compare-and-swap on the Repository or the Preview as it was last looked at.
     async fn write_status(&self, status: RepositoryStatus) -> Result<(), Stop> {
+        if let Some(preview) = &self.preview {
+            let preview = Preview {
+                status: Some(PreviewStatus::new(previews::url(&self.owner, preview), status)),
+                ..(**preview).clone()
+            };
+            let written = self
+                .site
+                .api::<Preview>(&self.namespace)
+                .replace_status(&preview.name_any(), &PostParams::default(), &preview)
+                .await;
+            self.site.previews.put(written.map_err(stop("the Preview's status"))?);
+            return Ok(());
+        }
         let repository = Repository { status: Some(status), ..(*self.repository).clone() };
         let api = self.site.api::<Repository>(&self.namespace);
         let written = api.replace_status(&repository.name_any(), &PostParams::default(), &repository).await;

@@ -10,19 +10,21 @@ use meitner_crds::bundle::{FORMAT, Packed};
 use meitner_crds::stored::{LoadError, load_bundle};
 use meitner_crds::{
     Contents, Package, Phase, Release, ReleasePart, ReleasePartSpec, ReleaseSpec, ReleaseStatus, RepositoryStatus,
-    names,
+    Sandbox, names,
 };
 use meitner_git::Commit;
-use meitner_specs::{Problem, Problems, Rendered, changes};
+use meitner_specs::{PlannedPackage, Problem, Rendered};
 use meitner_wire::digest::sha256;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Done, RETRY_DELAY, Stop, Worker, stop};
 use crate::jobs::{self, FIELD_MANAGER, Supply};
+use crate::lock;
 use crate::plan::objects::{self, Write};
 use crate::plan::rollout::{self, Job, Step, Wanted};
 use crate::plan::{Health, Shelved, Trouble, World, retention};
+use crate::reading::{Read, Reader, Rejection};
 
 /// Of changes, and of warnings, in a Release's status.
 const MAX_LISTED: usize = 50;
@@ -36,19 +38,19 @@ impl Worker {
         let Some(job) = job.filter(|_| self.running.is_none() && !is_resting) else { return Ok(()) };
         let world = self.look()?;
         let (site, repository, namespace) = (self.site.clone(), self.repository.clone(), self.namespace.clone());
+        let reader = self.reader();
         let task = match &job {
             Job::Read { commit, .. } => {
                 let fetched =
                     self.fetched().and_then(Result::ok).filter(|it| it.commit.id == *commit).ok_or(Stop::Conflict)?;
-                tokio::spawn(
-                    async move { Ok(Done::Read(fetched.clone(), jobs::read(repository, fetched).await?.into())) },
-                )
+                tokio::spawn(async move { Ok(Done::Read(fetched.clone(), jobs::read(reader, fetched).await?.into())) })
             }
             Job::Prepare(name) | Job::Supply(name) => {
                 let release = world.release(name).ok_or(Stop::Conflict)?.clone();
                 let bundle = world.bundle(&release).ok_or(Stop::Conflict)?.clone();
                 let is_first = matches!(job, Job::Prepare(_));
-                let desired = if is_first { objects::desired(&repository, &bundle) } else { Vec::new() };
+                let desired =
+                    if is_first && !world.is_preview { objects::desired(&repository, &bundle) } else { Vec::new() };
                 let changed =
                     objects::plan(&world, &desired, false).writes.into_iter().filter_map(|write| match write {
                         Write::Apply { index, .. } => Some(desired[index].clone()),
@@ -56,7 +58,7 @@ impl Worker {
                     });
                 let changed = changed.collect();
                 let planned = self.planned.take().filter(|(of, _)| of == name).map(|(_, planned)| planned);
-                let supply = Supply { site: site.clone(), repository, release, bundle, planned };
+                let supply = Supply { site: site.clone(), reader, subject: repository, release, bundle, planned };
                 tokio::spawn(async move {
                     tokio::try_join!(jobs::vet(&site, &namespace, changed), supply.run(is_first))?;
                     Ok(Done::Supplied)
@@ -65,6 +67,13 @@ impl Worker {
         };
         self.running = Some((job, AbortOnDropHandle::new(task)));
         Ok(())
+    }
+
+    fn reader(&self) -> Reader {
+        let sandbox =
+            self.preview.as_ref().map(|it| Sandbox { namespace: self.owner.preview_namespace(), fork: it.spec.fork });
+        let production = lock(&self.site.live).get(&self.owner.uid().unwrap_or_default()).cloned().unwrap_or_default();
+        Reader { repository: self.owner.clone(), sandbox, production }
     }
 
     pub(super) async fn conclude(
@@ -216,13 +225,11 @@ impl Worker {
         &mut self,
         world: &World,
         commit: &Commit,
-        verdict: Result<Rendered, Problems>,
+        verdict: Result<Read, Rejection>,
     ) -> Result<(), Stop> {
-        let read = verdict.map_err(|problems| {
-            (format!("{}\n\n{problems}", problems.summary()), problems.warnings().cloned().collect())
-        });
-        let read = read.and_then(|it| {
-            it.bundle.pack().map(|packed| (packed, it)).map_err(|error| (error.to_string(), Vec::new()))
+        let read = verdict.and_then(|read| match read.rendered.bundle.pack() {
+            Ok(packed) => Ok((packed, read)),
+            Err(error) => Err(Rejection { message: error.to_string(), warnings: read.rendered.warnings }),
         });
         let same = rollout::matching(world, &commit.id).filter(|release| release.phase() != Phase::Failed);
         if let (Ok((packed, _)), Some(contents)) = (&read, same.and_then(|release| release.spec.contents.as_ref()))
@@ -246,9 +253,10 @@ impl Worker {
             subject: commit.subject.clone(),
             author: commit.author.clone(),
             settings: world.settings(),
+            sandbox: self.reader().sandbox,
             ..ReleaseSpec::default()
         };
-        if let Ok((packed, rendered)) = &read {
+        if let Ok((packed, Read { rendered, .. })) = &read {
             (spec.contents, spec.sources) = (Some(self.store(packed).await?), rendered.bundle.sources.clone());
         }
         let release = Release { metadata: self.owned(format!("{}-{sequence}", spec.repository)), spec, status: None };
@@ -260,13 +268,22 @@ impl Worker {
             .map_err(stop("a Release"))?;
         self.site.releases.put(release.clone());
         let status = match read {
-            Err((message, warnings)) => ReleaseStatus {
+            Err(Rejection { message, warnings }) => ReleaseStatus {
                 warnings: listed(warnings.iter().map(Problem::summary)),
                 ..rollout::restate(world, &release, Phase::Failed, Health::Stalled, "InvalidSpecs", &message)
             },
-            Ok((_, Rendered { bundle, packages, warnings })) => {
-                let before = world.live().and_then(|live| world.bundle(live)).cloned().unwrap_or_default();
-                let changes = listed(changes(&before, &bundle).iter().map(ToString::to_string));
+            Ok((_, Read { rendered: Rendered { bundle, packages, warnings }, changes })) => {
+                let built: HashSet<_> =
+                    packages.iter().filter(|planned| planned.needs_build).map(PlannedPackage::name).collect();
+                let functions = bundle.functions.iter().map(|it| (it.name_any(), &it.spec.package.packageref.name));
+                let (reused, new): (Vec<_>, Vec<_>) = functions
+                    .filter(|(_, package)| {
+                        built.contains(package.as_str()) || world.packages.get(*package).is_some_and(|it| it.has_source)
+                    })
+                    .partition(|(_, package)| world.packages.get(*package).is_some_and(|it| it.is_built));
+                let [reused_builds, new_builds] =
+                    [reused, new].map(|all| listed(all.into_iter().map(|(function, _)| function)));
+                let changes = listed(changes.into_iter());
                 self.shelf.insert(release.name_any(), Shelved::Loaded { bundle: Arc::new(bundle), is_prepared: false });
                 self.planned = Some((release.name_any(), packages));
                 let status = rollout::restate(
@@ -277,7 +294,13 @@ impl Worker {
                     "Preparing",
                     "making its Packages",
                 );
-                ReleaseStatus { changes, warnings: listed(warnings.iter().map(Problem::summary)), ..status }
+                ReleaseStatus {
+                    changes,
+                    new_builds,
+                    reused_builds,
+                    warnings: listed(warnings.iter().map(Problem::summary)),
+                    ..status
+                }
             }
         };
         self.update(&release, status).await
@@ -317,7 +340,9 @@ impl Worker {
         ObjectMeta {
             name: Some(name),
             labels: Some([(names::REPOSITORY.into(), self.repository.name_any())].into()),
-            owner_references: Some(Vec::from_iter(self.repository.owner_ref(&()))),
+            owner_references: Some(Vec::from_iter(
+                self.preview.as_ref().map_or_else(|| self.owner.owner_ref(&()), |it| it.owner_ref(&())),
+            )),
             ..ObjectMeta::default()
         }
     }

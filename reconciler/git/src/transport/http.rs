@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use http::{HeaderValue, StatusCode};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Certificate, Client, RequestBuilder, Response};
 use tokio::runtime::Runtime;
 use url::{Host, Url};
 
@@ -39,31 +39,39 @@ struct Server {
     authorization: Option<HeaderValue>,
 }
 
+/// A client for the server at `url` that follows no redirect, and goes only where `policy` allows.
+pub fn http_client(policy: &Policy, url: &str, authorities: Option<&str>) -> Result<Client, Error> {
+    let url = Url::parse(url).map_err(|error| Error::InvalidUrl(error.to_string()))?;
+    client(policy, &url, Certificate::from_pem_bundle(authorities.unwrap_or_default().as_bytes()).unwrap_or_default())
+}
+
+fn client(policy: &Policy, base: &Url, authorities: Vec<Certificate>) -> Result<Client, Error> {
+    // The resolver below never sees a host that is written as an address.
+    match base.host() {
+        Some(Host::Ipv4(ip)) => policy.admit(&ip.to_string(), ip.into())?,
+        Some(Host::Ipv6(ip)) => policy.admit(&ip.to_string(), ip.into())?,
+        Some(Host::Domain(_)) | None => {}
+    }
+    // Fails only if the program has chosen a provider already.
+    #[expect(deprecated, reason = "kube uses ring, and aws-lc would be a second cryptography library")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = Client::builder()
+        .user_agent(USER_AGENT)
+        .redirect(reqwest::redirect::Policy::none())
+        .dns_resolver(Resolver(policy.clone()))
+        .read_timeout(policy.idle_timeout);
+    // Plain HTTP must work on a machine that has no trust roots.
+    let builder =
+        if base.scheme() == "https" { builder.tls_certs_merge(authorities) } else { builder.tls_certs_only([]) };
+    builder.build().map_err(|error| {
+        Error::InvalidCredentials(format!("the certificate authorities cannot be used: {}", root_cause(&error)))
+    })
+}
+
 impl Server {
     fn new(remote: &Remote, written: &Url, base: &Url) -> Result<Self, Error> {
         let base = without_login(base);
-        // The resolver below never sees a host that is written as an address.
-        match base.host() {
-            Some(Host::Ipv4(ip)) => remote.policy().admit(&ip.to_string(), ip.into())?,
-            Some(Host::Ipv6(ip)) => remote.policy().admit(&ip.to_string(), ip.into())?,
-            Some(Host::Domain(_)) | None => {}
-        }
-        // Fails only if the program has chosen a provider already.
-        #[expect(deprecated, reason = "kube uses ring, and aws-lc would be a second cryptography library")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let builder = Client::builder()
-            .user_agent(USER_AGENT)
-            .redirect(reqwest::redirect::Policy::none())
-            .dns_resolver(Resolver(remote.policy().clone()))
-            .read_timeout(remote.policy().idle_timeout);
-        // Plain HTTP must work on a machine that has no trust roots.
-        let builder = match base.scheme() {
-            "https" => builder.tls_certs_merge(remote.credentials().authorities()),
-            _ => builder.tls_certs_only([]),
-        };
-        let client = builder.build().map_err(|error| {
-            Error::InvalidCredentials(format!("the certificate authorities cannot be used: {}", root_cause(&error)))
-        })?;
+        let client = client(remote.policy(), &base, remote.credentials().authorities())?;
         let given = remote.owner().and_then(|owner| remote.credentials().authorization(owner, &base));
         Ok(Self { authorization: given.or_else(|| login_in_url(written, &base)), base, client })
     }

@@ -3,7 +3,7 @@
 //! libgit2's transports take trust roots, host-key types and timeouts from process-wide settings, and look up names
 //! and follow redirects out of our sight. Here all of these belong to one fetch.
 
-mod http;
+pub(crate) mod http;
 mod known_hosts;
 mod ssh;
 

@@ -34,6 +34,7 @@ fn listed() -> Index {
     index.apply(Input::Repository(Event::InitApply(repository("shop-1"))));
     index.apply(Input::Function(Event::InitApply(copy("a"))));
     index.apply(Input::Repository(Event::InitDone));
+    index.apply(Input::Preview(Event::InitDone));
     index.apply(Input::Release(Event::InitDone));
     index.apply(Input::Function(Event::InitDone));
     index.apply(Input::HttpTrigger(Event::InitDone));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use meitner_catalog::{Catalog, Key};
-use meitner_crds::HTTPTriggerSpec;
+use meitner_crds::{HTTPTriggerSpec, RouteConfig};
 use meitner_wire::digest::sha256_of_json;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -60,8 +60,20 @@ fn is_unsafe(annotation: &str) -> bool {
 /// By kind and name.
 fn wanted(catalog: &Catalog) -> BTreeMap<(&'static str, String), Value> {
     let mut all = BTreeMap::new();
-    for (key, served) in catalog.routes().into_iter().filter_map(|(key, verdict)| Some((key, verdict.ok()?))) {
-        let Some((kind, mut manifest)) = manifest(key, &served.trigger.trigger.spec) else { continue };
+    let triggers = catalog
+        .routes()
+        .into_iter()
+        .filter_map(|(key, verdict)| manifest(key, &verdict.ok()?.trigger.trigger.spec).map(|it| (key.clone(), it)));
+    let previews = catalog.preview_settings.iter().filter_map(|((namespace, name), settings)| {
+        let route = RouteConfig {
+            hostnames: vec![format!("*.{}", settings.domain())],
+            path: "/".into(),
+            ..settings.route.clone()?
+        };
+        let key = (namespace.clone(), format!("{namespace}-{name}-previews"));
+        manifest(&key, &HTTPTriggerSpec { route_config: Some(route), ..HTTPTriggerSpec::default() }).map(|it| (key, it))
+    });
+    for (key, (kind, mut manifest)) in previews.chain(triggers) {
         // The oldest trigger of a name keeps the plain name, as in Fission.
         let name =
             if all.contains_key(&(kind, key.1.clone())) { format!("{}.{}", key.1, key.0) } else { key.1.clone() };

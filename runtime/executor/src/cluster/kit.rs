@@ -84,6 +84,16 @@ impl Kit {
         failure
     }
 
+    /// Tells routers whose calls the pod's are, before it has any code.
+    pub async fn assign(&self, pod: &PodView, preview: &str) -> Result<(), Failure> {
+        let patch = Patch::Merge(json!({"metadata": {"labels": {meitner_crds::names::SANDBOX: preview}}}));
+        let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
+        api.patch(&pod.name, &PatchParams::default(), &patch)
+            .await
+            .map(drop)
+            .map_err(|error| refused("a label", &error))
+    }
+
     pub fn has_just_made(&self, copy: &Key) -> bool {
         let mut asked = lock(&self.copies_asked_for);
         asked.retain(|_, at| at.elapsed() < COPY_GRACE);

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ObjectMeta;
+use meitner_catalog::ServedFunction;
 use meitner_cluster::PodView;
 use meitner_wire::link::Target;
 
@@ -46,6 +47,14 @@ pub fn inherited(owner: &ObjectMeta) -> BTreeMap<String, String> {
         .filter(|(key, _)| !is_reserved(key))
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect()
+}
+
+pub fn preview_of(function: &ServedFunction) -> Option<&str> {
+    function
+        .release
+        .as_ref()
+        .filter(|release| release.sandbox().is_some())
+        .map(|it| it.release.spec.repository.as_str())
 }
 
 pub fn identity(target: &Target, inputs: &str) -> BTreeMap<String, String> {

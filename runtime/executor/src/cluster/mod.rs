@@ -156,12 +156,11 @@ async fn watch_pods(client: &Client, notices: Notices, changed: watch::Sender<()
         let notice = match (old, new) {
             (_, None) => Some(Notice::Died { namespace, name, cause: "its pod was deleted".into() }),
             (Some(old), Some(new)) if (new.has_ended() && !old.has_ended()) || new.restarts > old.restarts => {
-                if let (Some(trouble), Some(function), false) =
-                    (&new.trouble, labels::function_of(new), new.terminating)
-                {
+                let end = if new.has_ended() { &new.trouble } else { &new.last_end };
+                if let (Some(trouble), Some(function), false) = (end, labels::function_of(new), new.terminating) {
                     events.warning(function, "InstanceDied", &format!("pod {name}: {}", trouble.message()));
                 }
-                let cause = match &new.trouble {
+                let cause = match end {
                     Some(Trouble::Ended { cause, .. }) => cause.clone(),
                     _ => "its container restarted".into(),
                 };

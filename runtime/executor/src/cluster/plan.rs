@@ -147,7 +147,7 @@ impl Planner {
     /// Reads what the catalog's functions and environments name, so that the first plans are whole.
     pub async fn load_values(&self, catalog: &Catalog) {
         self.pools(catalog);
-        catalog.functions.values().for_each(|function| _ = self.plan(function));
+        catalog.all_functions().for_each(|function| _ = self.plan(function));
         let read = async {
             while self.secrets.is_reading() || self.configs.is_reading() {
                 sleep(Duration::from_millis(10)).await;
@@ -159,8 +159,11 @@ impl Planner {
     /// The pools that wait for functions, and their sizes. A Release's Environment and its plain copy give the same.
     pub fn pools(&self, catalog: &Catalog) -> Vec<(Arc<Pods>, u32)> {
         let mut pools = Vec::new();
-        let mut add = |environment: &Environment, release| {
-            pools.extend(self.pool(environment, release, None).map(|(pods, _)| (pods, environment.spec.pool_size())));
+        let mut add = |environment: &Environment, release: Option<&LoadedRelease>| {
+            let size = release
+                .filter(|it| it.sandbox().is_some())
+                .map_or(environment.spec.pool_size(), |it| preview_pool_size(environment, it, catalog));
+            pools.extend(self.pool(environment, release, None).map(|(pods, _)| (pods, size)));
         };
         let mut in_releases = Vec::new();
         for release in catalog.live.iter().chain(&catalog.warming) {
@@ -178,7 +181,8 @@ impl Planner {
     }
 
     pub fn pool_of(&self, catalog: &Catalog, namespace: &str, name: &str) -> Result<Arc<Pods>, Failure> {
-        let mut releases = catalog.live.iter().filter(|release| release.id.namespace == namespace);
+        let mut releases =
+            catalog.live.iter().filter(|release| release.id.namespace == namespace && release.sandbox().is_none());
         let release = releases.find(|release| release.bundle.environment(name).is_some()).map(|release| &**release);
         Ok(self.pool(&self.environment(release, namespace, name)?, release, None)?.0)
     }
@@ -292,10 +296,16 @@ impl Planner {
         namespace: &str,
         name: &str,
     ) -> Result<Environment, Failure> {
-        let plain = self.environments.get(namespace, name);
-        let detached = plain.as_deref().filter(|environment| owner::is_detached(&environment.metadata));
+        let (home, is_preview) = release.map_or((namespace, false), |it| (&it.id.namespace, it.sandbox().is_some()));
+        let plain = self.environments.get(home, name);
+        let detached = plain.as_deref().filter(|environment| !is_preview && owner::is_detached(&environment.metadata));
         let chosen = detached.or(release.and_then(|release| release.bundle.environment(name))).or(plain.as_deref());
-        chosen.cloned().ok_or_else(|| missing("Environment", namespace, name))
+        let mut environment = chosen.cloned().ok_or_else(|| missing("Environment", home, name))?;
+        if is_preview {
+            environment.metadata.namespace = Some(namespace.to_owned());
+            environment.spec.allowed_functions_per_container = FunctionsPerContainer::Single;
+        }
+        Ok(environment)
     }
 
     fn payload(
@@ -323,6 +333,8 @@ impl Planner {
             Some(own) => Ok(Some(Arc::new(own.clone().contents()))),
             None => self.configs.get(namespace, name),
         });
+        // A preview's Packages are production's, or are beside them.
+        let namespace = served.release.as_ref().map_or(namespace, |release| &release.id.namespace);
         let name = &function.spec.package.packageref.name;
         let code = self.packages.get(namespace, name).ok_or_else(|| missing("Package", namespace, name))?;
         let (archive, _) =
@@ -347,6 +359,12 @@ impl Planner {
     ) -> Result<Draft, Failure> {
         let mut used: Vec<_> =
             secret_names(&template.spec).into_iter().map(|name| self.secrets.get(namespace, name)).collect();
+        if let Some(sandbox) = release.and_then(LoadedRelease::sandbox) {
+            if sandbox.fork && !used.is_empty() {
+                return Err(Failure::broken("its pod's spec names a Secret, and a fork's preview gets none"));
+            }
+            template.labels.insert(names::SANDBOX.into(), String::new());
+        }
         let mut copies = BTreeMap::new();
         template.rename_config_maps(&mut |name| match self.own_config(release, name) {
             Some(own) => {
@@ -365,7 +383,10 @@ impl Planner {
     }
 
     fn own_config<'a>(&self, release: Option<&'a LoadedRelease>, name: &str) -> Option<&'a ConfigMap> {
-        release.filter(|release| !self.configs.is_detached(&release.id.namespace, name))?.bundle.config_map(name)
+        release
+            .filter(|it| it.sandbox().is_some() || !self.configs.is_detached(&it.id.namespace, name))?
+            .bundle
+            .config_map(name)
     }
 }
 
@@ -385,6 +406,13 @@ impl Code {
     }
 }
 
+/// Previews share one waiting pod for each of production's Environments. One that a pull request changes has none.
+fn preview_pool_size(environment: &Environment, preview: &LoadedRelease, catalog: &Catalog) -> u32 {
+    let production = catalog.live.iter().filter(|it| it.sandbox().is_none() && it.id.namespace == preview.id.namespace);
+    let mut namesakes = production.filter_map(|release| release.bundle.environment(&environment.name_any()));
+    environment.spec.pool_size().min(namesakes.any(|it| it.spec.runtime == environment.spec.runtime).into())
+}
+
 fn deployment_pods(served: &ServedFunction, inputs: &str, mut draft: Draft) -> Arc<Pods> {
     let (target, executor) = (&served.target, served.function.spec.executor().to_string());
     let name = format!("{executor}-{:.36}-{:.10}", target.name, short(&(target, inputs)));
@@ -394,6 +422,7 @@ fn deployment_pods(served: &ServedFunction, inputs: &str, mut draft: Draft) -> A
         ("functionNamespace".into(), target.namespace.clone()),
         (labels::DEPLOYMENT.into(), name.clone()),
     ]);
+    draft.template.labels.extend(labels::preview_of(served).map(|preview| (names::SANDBOX.into(), preview.into())));
     draft.template.annotations.extend(labels::identity(target, inputs));
     draft.template.spec["restartPolicy"] = json!("Always");
     finish(target.namespace.clone(), name, draft, false)

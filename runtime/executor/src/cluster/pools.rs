@@ -92,6 +92,9 @@ impl Pools {
         let mut failures = 0;
         loop {
             let (pod, address) = self.take(&plan.pods, deadline).await?;
+            if let Some(preview) = labels::preview_of(&plan.function) {
+                self.kit.assign(&pod, preview).await.inspect_err(|_| self.doom(&pod))?;
+            }
             let claimed = tokio::select! {
                 claimed = self.kit.fetchers.claim(&address, &claim) => claimed,
                 cause = self.end_of(&pod) => Err(meitner_wire::fetcher::Failure::code(cause)),

@@ -1,0 +1,83 @@
+//! What the forge is told: a status for each commit, and a comment for each pull request.
+
+use std::fmt::Write;
+
+use kube::ResourceExt;
+use meitner_crds::condition::{self, READY, STALLED, shorten};
+use meitner_crds::{Phase, Preview, Release};
+
+use super::short;
+use crate::forge::State;
+
+/// Keeps a comment far under GitHub's 65,536 characters.
+const MAX_BLOCK_BYTES: usize = 12_000;
+
+/// Success only once the routers serve it. The description changes with the state alone, so each is posted once.
+pub fn verdict(release: &Release) -> (State, String) {
+    let conditions = release.status.as_ref().map(|status| &status.conditions[..]).unwrap_or_default();
+    match release.phase() {
+        Phase::Failed => {
+            (State::Failure, condition::find(conditions, READY).map(|it| it.message.clone()).unwrap_or_default())
+        }
+        Phase::Cancelled => (State::Cancelled, "a newer commit took its place".into()),
+        phase if phase == Phase::Superseded || condition::is_true(conditions, READY) => {
+            (State::Success, format!("served as {}", release.name_any()))
+        }
+        _ => (State::Pending, "building and loading".into()),
+    }
+}
+
+/// `removed` has each route that the commit removes, with production's count of requests for it.
+pub fn comment(preview: &Preview, url: &str, release: Option<&Release>, removed: &[(String, u64)]) -> String {
+    let commit = short(&preview.spec.commit);
+    let Some(release) = release else {
+        let conditions = preview.status.as_ref().map(|status| &status.conditions[..]).unwrap_or_default();
+        let why = condition::find(conditions, STALLED).map(|stalled| block(&stalled.message)).unwrap_or_default();
+        return format!("**Preview** of {commit} is waiting.\n{why}");
+    };
+    let (status, (state, cause)) = (release.status.clone().unwrap_or_default(), verdict(release));
+    let mut text = match state {
+        State::Success => format!("**Preview** of {commit} is ready: {url}\n"),
+        State::Failure => format!(
+            "**Preview** of {commit} failed.\n{}",
+            block(format!("{cause}\n{}", tail(&status.build_log)).trim_end())
+        ),
+        State::Pending | State::Cancelled => format!("**Preview** of {commit} is on its way to {url}\n"),
+    };
+    let in_use: Vec<_> = removed
+        .iter()
+        .filter(|(_, count)| *count > 0)
+        .map(|(route, count)| format!("{route}: {count} requests"))
+        .collect();
+    let sections = [
+        ("**Removed, and in use in production** since its routers started", &in_use),
+        ("Changes against production", &status.changes),
+        ("Built for this commit", &status.new_builds),
+        ("Builds reused", &status.reused_builds),
+    ];
+    for (title, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+        write!(text, "\n{title}:\n{}", block(&lines.join("\n"))).ok();
+    }
+    text
+}
+
+fn tail(log: &str) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(30)..].join("\n")
+}
+
+/// Nothing in `text` can close the fence. The indent keeps GitLab from reading a line as a command.
+fn block(text: &str) -> String {
+    let text =
+        shorten(text, MAX_BLOCK_BYTES).replace(|character: char| character.is_control() && character != '\n', " ");
+    let fence = "`".repeat(text.split(|character| character != '`').map(str::len).fold(2, usize::max) + 1);
+    format!("{fence}text\n {}\n{fence}\n", text.replace('\n', "\n "))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_cannot_leave_its_block() {
+        assert_eq!(super::block("a\n```\n@all\r/merge"), "````text\n a\n ```\n @all /merge\n````\n");
+    }
+}
