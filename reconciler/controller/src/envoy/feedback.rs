@@ -40,6 +40,7 @@ impl Envoy {
             state: State::Cancelled,
             description: description(),
             url: None,
+            fork: None,
         }));
         for status in statuses {
             self.post(status).await?;
@@ -76,10 +77,12 @@ impl Envoy {
 
     fn statuses_of(&self, preview: Option<&Preview>) -> Vec<CommitStatus> {
         let subject = preview.map_or_else(|| self.repository.name_any(), ResourceExt::name_any);
+        let fork = preview.filter(|it| it.spec.fork).and_then(|it| it.spec.number);
         let statuses = self.releases_of(preview).into_iter().map(|(commit, release)| {
             let ((state, description), url) =
                 (feedback::verdict(&release), preview.map(|it| previews::url(&self.repository, it)));
-            CommitStatus { commit, context: format!("meitner/{}/{subject}", self.namespace), state, description, url }
+            let context = format!("meitner/{}/{subject}", self.namespace);
+            CommitStatus { commit, context, state, description, url, fork }
         });
         statuses.collect()
     }

@@ -51,6 +51,8 @@ pub(crate) struct CommitStatus {
     pub state: State,
     pub description: String,
     pub url: Option<String>,
+    /// The pull request's number, if the commit is a fork's.
+    pub fork: Option<u32>,
 }
 
 impl Forge {
@@ -126,6 +128,10 @@ impl Forge {
         );
         let mut body = json!({"state": state, name: status.context, "description": description});
         status.url.iter().for_each(|url| body["target_url"] = json!(url));
+        // GitLab refuses a status for a commit on none of the project's branches, unless it is given a ref.
+        if let Some(number) = status.fork.filter(|_| self.is_gitlab()) {
+            body["ref"] = json!(format!("refs/merge-requests/{number}/head"));
+        }
         match self.http.write(Method::POST, &format!("{}/statuses/{}", self.root, status.commit), &body).await {
             Err(Error::Refused(400, message)) if message.contains("Cannot transition") => Ok(()),
             result => result.map(drop),
