@@ -10,9 +10,11 @@ use kube::api::PostParams;
 use kube::{Api, Client, Resource};
 use meitner_cluster::{Cache, PodView, Trouble, describe};
 use meitner_crds::validate::secret_names;
-use meitner_crds::{BuildGrants, BuildRecord, Package, Repository, duration};
+use meitner_crds::{BuildGrants, BuildRecord, LITERAL_LIMIT, Package, Repository, duration};
 use meitner_fetcher::PodAddress;
+use meitner_storage_client::archive_id;
 use meitner_wire::claim::{Archive, Blob, BuildClaim, Claim, Location, Upload, Work};
+use meitner_wire::digest::sha256;
 use meitner_wire::fetcher::{BuildOutput, BuildProgress, Failure, Fault, Phase, SECRETS_DIR};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -44,7 +46,7 @@ pub(crate) struct Progress {
     pub record: BuildRecord,
     pub image_id: String,
     pub log: BuildProgress,
-    pub outcome: Option<Result<BuildOutput, String>>,
+    pub outcome: Option<Result<meitner_crds::Archive, String>>,
 }
 
 pub(crate) struct Job {
@@ -71,7 +73,25 @@ impl Job {
                 outcome => break outcome,
             }
         };
-        self.report(|progress| progress.outcome = Some(outcome.map_err(|failure| failure.message)));
+        let outcome = match outcome {
+            Ok(output) => {
+                Ok(self.inline(&output).await.unwrap_or(meitner_crds::Archive::stored(output.url, output.sha256)))
+            }
+            Err(failure) => Err(failure.message),
+        };
+        self.report(|progress| progress.outcome = Some(outcome));
+    }
+
+    /// A small output goes into the Package itself, so that starting it needs no storagesvc.
+    async fn inline(&self, output: &BuildOutput) -> Option<meitner_crds::Archive> {
+        let download = self.site.settings.storage.download(&archive_id(&output.url)?).await.ok();
+        let mut download =
+            download.filter(|it| it.size.is_some_and(|size| (1..LITERAL_LIMIT as u64).contains(&size)))?;
+        let mut bytes = Vec::new();
+        while let Some(chunk) = download.chunk().await.ok()? {
+            bytes.extend(chunk);
+        }
+        (sha256(&bytes) == output.sha256).then(|| meitner_crds::Archive::literal(bytes))
     }
 
     async fn attempt(&self, given_up: &mut Vec<String>) -> Result<BuildOutput, Failure> {

@@ -109,8 +109,7 @@ impl Manager {
         self.start_jobs(jobs, &orders);
         for (key, (_, waiting)) in &orders {
             let progress = jobs.get(key).map(|job| job.progress.borrow().clone());
-            let output = progress.as_ref().and_then(|progress| progress.outcome.clone()?.ok());
-            let archive = output.map(|output| Archive::stored(output.url, output.sha256));
+            let archive = progress.as_ref().and_then(|progress| progress.outcome.clone()?.ok());
             let status = |item| {
                 progress.as_ref().map_or_else(|| status::queued(item), |progress| status::of_build(item, progress))
             };

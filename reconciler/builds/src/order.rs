@@ -4,7 +4,7 @@ use meitner_crds::validate::Validate;
 use meitner_crds::{Archive, BuildState, Builder, Environment, Package, PackageStatus, Pinned, names, owner};
 use meitner_wire::digest::sha256_of_json;
 
-/// A Package, less the bytes of its literals.
+/// A Package, less the bytes of its source.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Item {
     pub package: Package,
@@ -81,7 +81,7 @@ impl Item {
         let identity =
             (&source.literal, &source.url, &source.checksum.sum, is_unknown.then_some(&package.metadata.uid));
         let source_digest = (!source.is_empty()).then(|| sha256_of_json(&identity));
-        (package.spec.source.literal, package.spec.deployment.literal) = Default::default();
+        package.spec.source.literal = Default::default();
         package.metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| key == names::REBUILD));
         Self { package, state, source_digest, has_deployment, invalid }
     }
@@ -105,7 +105,7 @@ impl Item {
     /// What a build with this key gave.
     pub fn result_for(&self, key: &str) -> Option<&Archive> {
         let is_it = self.state == BuildState::Succeeded && self.package.status.as_ref()?.content_hash == key;
-        Some(&self.package.spec.deployment).filter(|archive| is_it && !archive.url.is_empty())
+        Some(&self.package.spec.deployment).filter(|archive| is_it && !archive.is_empty())
     }
 
     pub fn need(&self, environment: Option<&Environment>) -> Need {

@@ -56,7 +56,9 @@ def test_a_changed_source_builds_once_with_its_status_untouched(kube, site):
 def test_fifty_equal_packages_are_one_build(kube):
     kube.apply(environment(builder=True, poolsize=0), *(source(f"p{number}", UNIQUE) for number in range(50)))
     eventually(lambda: all(package["status"]["buildstatus"] == "succeeded" for package in kube.items("packages")))
-    assert len({package["spec"]["deployment"]["url"] for package in kube.items("packages")}) == builds_run(kube) == 1
+    assert (
+        len({package["spec"]["deployment"]["literal"] for package in kube.items("packages")}) == builds_run(kube) == 1
+    )
 
 
 def test_each_mistake_fails_at_once_and_says_just_that(kube):

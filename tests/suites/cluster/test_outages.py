@@ -4,11 +4,13 @@ import os
 import signal
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from harness import PLATFORM, ROOT, Endpoint, Load, consistently, eventually, run, unique
 from harness.manifests import built_function, environment, executor, shell_function, source
+from harness.storage import Minio
 
 pytestmark = pytest.mark.disruptive
 
@@ -160,3 +162,24 @@ def test_a_pull_request_that_closes_while_the_reconciler_is_down_loses_its_previ
         gitea.api("PATCH", f"{pulls}/1", {"state": "closed"})
         assert preview.text("/a") == "a"
     eventually(lambda: not project.kube.items("previews") and preview.get("/a").status == 404)
+
+
+def test_the_chart_runs_two_stores_on_s3(project, platform, gitea, tmp_path):
+    with Minio(tmp_path, urlsplit(gitea.url).hostname) as minio:
+        s3 = {
+            "endPoint": minio.address,
+            "bucketName": "archives",
+            "accessKeyId": "root",
+            "secretAccessKey": "root-password",
+        }
+        with upgraded(
+            "persistence.storageType=s3",
+            "storagesvc.replicas=2",
+            *(f"persistence.s3.{key}={value}" for key, value in s3.items()),
+        ):
+            settled(platform)
+            script = "head -c 300000 /dev/urandom > noise; echo 'wc -c < noise' > run.sh"
+            project.deploy(built_function("a", script, project.host))
+            assert project.router.text("/a") == "300000"
+            assert f"_tenant_/{project.namespace}/" in minio.mc("find", "s3/archives", "--larger", "256KiB")
+    settled(platform)
