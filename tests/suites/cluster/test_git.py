@@ -62,7 +62,7 @@ def test_https_with_a_token_and_a_private_authority(project, gitea, tmp_path):
         project.wait_live(commit)
 
 
-def test_only_commits_signed_by_a_listed_key_deploy(project, tmp_path):
+def test_only_commits_signed_by_a_listed_key_deploy(project, gitea, tmp_path):
     (key, public), (stranger, _) = ssh_key(tmp_path), ssh_key(tmp_path)
     project.kube.secret("signers", allowed=public)
     project.spec["signersRef"] = {"name": "signers"}
@@ -74,6 +74,9 @@ def test_only_commits_signed_by_a_listed_key_deploy(project, tmp_path):
         commit = project.push({"functions/a/run.sh": "echo other"})
         eventually(lambda commit=commit: commit in project.wait_reason("SignatureRefused"))
     assert project.router.text("/a") == "signed"
+    statuses = f"/repos/{project.remote.owner}/{project.remote.name}/statuses/{commit}"
+    [status] = eventually(lambda: gitea.api("GET", statuses))
+    assert (status["status"], status["description"]) == ("failure", "this commit is not signed")
 
 
 def test_a_signed_webhook_deploys_and_an_unsigned_one_is_refused(project, platform):

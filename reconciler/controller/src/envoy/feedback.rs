@@ -78,10 +78,18 @@ impl Envoy {
     fn statuses_of(&self, preview: Option<&Preview>) -> Vec<CommitStatus> {
         let subject = preview.map_or_else(|| self.repository.name_any(), ResourceExt::name_any);
         let fork = preview.filter(|it| it.spec.fork).and_then(|it| it.spec.number);
-        let statuses = self.releases_of(preview).into_iter().map(|(commit, release)| {
-            let ((state, description), url) =
-                (feedback::verdict(&release), preview.map(|it| previews::url(&self.repository, it)));
+        let conditions = match preview {
+            Some(preview) => preview.status.clone().map(|status| status.conditions),
+            None => {
+                self.site.repositories.get(&self.namespace, &subject).and_then(|it| Some(it.status.clone()?.conditions))
+            }
+        };
+        let refused = feedback::refusal(&conditions.unwrap_or_default());
+        let mut verdicts = BTreeMap::from_iter(refused.map(|(commit, why)| (commit, (State::Failure, why))));
+        verdicts.extend(self.releases_of(preview).into_iter().map(|(commit, it)| (commit, feedback::verdict(&it))));
+        let statuses = verdicts.into_iter().map(|(commit, (state, description))| {
             let context = format!("meitner/{}/{subject}", self.namespace);
+            let url = preview.map(|it| previews::url(&self.repository, it));
             CommitStatus { commit, context, state, description, url, fork }
         });
         statuses.collect()

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use meitner_crds::condition::{self, READY, STALLED, shorten};
 use meitner_crds::{Phase, Preview, Release};
@@ -25,6 +26,13 @@ pub fn verdict(release: &Release) -> (State, String) {
         }
         _ => (State::Pending, "building and loading".into()),
     }
+}
+
+/// The commit that was refused for its signature, and why. It has no Release to speak for it.
+pub fn refusal(conditions: &[Condition]) -> Option<(String, String)> {
+    let refused = conditions.iter().find(|it| it.reason == "SignatureRefused")?;
+    let (commit, why) = refused.message.strip_prefix("commit ")?.split_once(' ')?;
+    Some((commit.to_owned(), format!("this commit {why}")))
 }
 
 /// `removed` has each route that the commit removes, with production's count of requests for it.
