@@ -2,9 +2,10 @@
 #   docker build -f Containerfile --target meitner -t REGISTRY/meitner:TAG .
 
 FROM rust:1.95-bookworm AS compiled
+RUN apt-get update && apt-get install -y --no-install-recommends cmake
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release -p meitner -p meitner-env-binary \
+RUN cargo build --locked --release -p meitner -p meitner-brokers -p meitner-env-binary \
     && cargo rustc --locked -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static
 
 FROM debian:bookworm-slim AS base
@@ -46,5 +47,5 @@ ENV HOME=/tmp
 USER 10001:10001
 
 FROM base AS meitner
-COPY --from=compiled /src/target/release/meitner /src/target/sidecar/meitner-fetcher /usr/local/bin/
+COPY --from=compiled /src/target/release/meitner /src/target/release/meitner-triggers /src/target/sidecar/meitner-fetcher /usr/local/bin/
 ENTRYPOINT ["meitner"]

@@ -79,6 +79,20 @@ reconciler:
   resources:
     requests: {cpu: 50m, memory: 64Mi}
 
+# Runs timers, message queues, Kubernetes watches and canaries.
+triggers:
+  # One leads; any others stand by.
+  replicas: 1
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+
+# For Kafka triggers that name no brokers, as those of `mqtkind: fission` do. Every namespace may use it.
+kafka:
+  # HOST:PORT, separated by commas.
+  brokers: ""
+  # A Secret in this namespace, with the keys that a trigger's own may have.
+  existingSecret: ""
+
 # The sidecar of function and build pods.
 fetcher:
   resources:

@@ -17,8 +17,7 @@ mod wait;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use meitner_component::block_on;
 
 /// Functions on Kubernetes, deployed by git push.
 #[derive(Parser)]
@@ -58,9 +57,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    // Fails only if a provider is installed already.
-    #[expect(deprecated, reason = "kube uses ring, and aws-lc would be a second cryptography library")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    meitner_component::choose_cryptography();
     let on_error = if matches!(cli.command, Command::Diff(_)) { 2 } else { 1 };
     run(cli.command).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -83,26 +80,4 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::EnvBinary => block_on(async { Ok(meitner_env_binary::main().await) }),
     }
-}
-
-fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(command);
-    // Tasks are dropped, which ends their processes. A fetch cannot be interrupted, and must not hold up the exit.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
-    result
-}
-
-fn on_termination() -> std::io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let shutdown = CancellationToken::new();
-    let guard = shutdown.clone().drop_guard();
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        drop(guard);
-    });
-    Ok(shutdown)
 }

@@ -8,6 +8,7 @@ use crate::{
     Release, ReleasePart, Repository, TimeTrigger,
 };
 
+const MESSAGE: &str = r#".status.conditions[?(@.type=="Ready")].message"#;
 const IMMUTABLE: (&str, &str) = ("self == oldSelf", "the spec is immutable");
 
 pub fn all() -> Vec<Value> {
@@ -33,13 +34,21 @@ pub fn all() -> Vec<Value> {
             .text("Prefix", ".spec.prefix")
             .text("Function", function)
             .ready(),
-        Definition::of::<TimeTrigger>().text("Schedule", ".spec.cron").text("Function", function),
+        Definition::of::<TimeTrigger>()
+            .text("Schedule", ".spec.cron")
+            .text("Function", function)
+            .text("Next", ".status.nextRun")
+            .runs(),
         Definition::of::<MessageQueueTrigger>()
             .text("Type", ".spec.messageQueueType")
             .text("Topic", ".spec.topic")
-            .text("Function", function),
-        Definition::of::<KubernetesWatchTrigger>().text("Type", ".spec.type").text("Function", function),
-        Definition::of::<CanaryConfig>().text("Trigger", ".spec.trigger").text("State", ".status.status"),
+            .text("Function", function)
+            .runs(),
+        Definition::of::<KubernetesWatchTrigger>().text("Type", ".spec.type").text("Function", function).runs(),
+        Definition::of::<CanaryConfig>()
+            .text("Trigger", ".spec.trigger")
+            .text("State", ".status.status")
+            .text("Status", MESSAGE),
         Definition::of::<Repository>()
             .rule(("has(self.url) && self.url != ''", "url is required"))
             .rule((one_reference, "ref takes one of branch, tag, semver and commit"))
@@ -109,10 +118,14 @@ impl Definition {
         self.text("Ready", r#".status.conditions[?(@.type=="Ready")].status"#)
     }
 
+    fn runs(self) -> Self {
+        self.column("Last run", "date", ".status.lastRun").ready().text("Status", MESSAGE)
+    }
+
     /// Shows the cause in listings, and keeps kstatus from reading a new object with no status as healthy.
     fn explained(mut self) -> Self {
         self.schema()["properties"]["status"]["default"] = json!({"observedGeneration": -1});
-        self.text("Status", r#".status.conditions[?(@.type=="Ready")].message"#)
+        self.text("Status", MESSAGE)
     }
 }
 

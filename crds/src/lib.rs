@@ -14,9 +14,11 @@ pub mod fission;
 pub mod meitner;
 pub mod names;
 pub mod owner;
+pub mod queue;
 mod raw;
 pub mod route;
 mod sandbox;
+pub mod schedule;
 pub mod stored;
 pub mod validate;
 

@@ -10,17 +10,22 @@ from urllib.parse import urlsplit
 from harness.process import run
 
 
+def certify(directory: Path, address: str) -> Path:
+    """Writes tls.crt and tls.key for an IP address, and returns the certificate of their authority."""
+    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
+    run(*new, "-subj", "/CN=authority", "-keyout", "ca.key", "-out", "ca.crt", cwd=directory)
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    name = ["-subj", "/CN=server", "-addext", f"subjectAltName=IP:{address}"]
+    run(*new, *signed, *name, "-keyout", "tls.key", "-out", "tls.crt", cwd=directory)
+    return directory / "ca.crt"
+
+
 class TlsProxy:
     """Listens on the same address as the server at `url`. `authority` is the certificate to trust."""
 
     def __init__(self, url: str, directory: Path) -> None:
         self._behind = urlsplit(url)
-        self.authority = directory / "ca.crt"
-        new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-        run(*new, "-subj", "/CN=authority", "-keyout", "ca.key", "-out", "ca.crt", cwd=directory)
-        signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
-        name = ["-subj", "/CN=server", "-addext", f"subjectAltName=IP:{self._behind.hostname}"]
-        run(*new, *signed, *name, "-keyout", "tls.key", "-out", "tls.crt", cwd=directory)
+        self.authority = certify(directory, str(self._behind.hostname))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(directory / "tls.crt", directory / "tls.key")
         self._loop = asyncio.new_event_loop()

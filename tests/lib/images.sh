@@ -70,6 +70,7 @@ fill() {
         busybox) echo '["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]' ;;
         meitner)
             add_program "$rootfs" "$3/meitner"
+            add_program "$rootfs" "$3/meitner-triggers"
             add_program "$rootfs" "$TARGET/sidecar/meitner-fetcher"
             cp -L --parents /etc/ssl/certs/ca-certificates.crt "$rootfs"
             echo '["meitner"]'
@@ -113,7 +114,7 @@ load_image() {
     say "Loading the image meitner.local/$1:dev"
     rootfs=$(mktemp -d)
     chmod 755 "$rootfs"
-    entry=$(shopt -s inherit_errexit && fill "$1" "$rootfs" "${2:-}")
+    entry=$(set -e; fill "$1" "$rootfs" "${2:-}")
     chmod -R a+rX "$rootfs"
     image "meitner.local/$1:dev" "$rootfs" \
         "{\"Entrypoint\": $entry, \"User\": \"10001:10001\", \"Env\": [\"$IMAGE_PATH\", \"HOME=/tmp\"]}"
@@ -124,7 +125,7 @@ load_image() {
 build_image() {
     local inputs=("$ROOT/tests/lib/images.sh")
     case $1 in
-        meitner) inputs+=("$2/meitner" "$TARGET/sidecar/meitner-fetcher") ;;
+        meitner) inputs+=("$2"/meitner{,-triggers} "$TARGET/sidecar/meitner-fetcher") ;;
         env-binary) inputs+=("$2/meitner-env-binary") ;;
         env-* | builder-*) mapfile -t -O 1 inputs < <(find "$ENVIRONMENTS/${1#*-}" -maxdepth 1 -type f | sort) ;;
     esac

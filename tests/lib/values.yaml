@@ -6,6 +6,9 @@ builds:
 fetcher:
   resources:
     requests: {cpu: 1m}
+kafka:
+  # Where the queue tests start one.
+  brokers: 10.244.0.1:9092
 router:
   drainSeconds: 20
   queueDepth: 200

@@ -3,7 +3,7 @@ router:
   cluster:
     - &read-releases {apiGroups: [meitner.dev], resources: [repositories, previews, releases], verbs: [get, list, watch]}
     - &read-parts {apiGroups: [meitner.dev], resources: [releaseparts], verbs: [get]}
-    - {apiGroups: [fission.io], resources: [functions, httptriggers], verbs: [list, watch]}
+    - &read-routes {apiGroups: [fission.io], resources: [functions, httptriggers, canaryconfigs], verbs: [list, watch]}
     - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 
 executor:
@@ -11,7 +11,8 @@ executor:
     - *read-releases
     - *read-parts
     - {apiGroups: [meitner.dev], resources: [releases/status], verbs: [patch]}
-    - {apiGroups: [fission.io], resources: [functions, httptriggers, environments, packages], verbs: [list, watch]}
+    - *read-routes
+    - {apiGroups: [fission.io], resources: [environments, packages], verbs: [list, watch]}
     - {apiGroups: [fission.io], resources: [functions/status, httptriggers/status, environments/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
     - {apiGroups: [""], resources: [pods/log], verbs: [get]}
@@ -55,6 +56,23 @@ reconciler:
   own:
     - *create-leases
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [meitner-reconciler], verbs: [get, update]}
+
+triggers:
+  cluster:
+    - *read-releases
+    - *read-parts
+    - *read-routes
+    - {apiGroups: [fission.io], resources: [timetriggers, messagequeuetriggers, kuberneteswatchtriggers], verbs: [list, watch]}
+    - apiGroups: [fission.io]
+      resources: [timetriggers/status, messagequeuetriggers/status, kuberneteswatchtriggers/status, canaryconfigs/status, httptriggers]
+      verbs: [patch]
+    - {apiGroups: [""], resources: [pods, services, replicationcontrollers], verbs: [list, watch]}
+    - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [secrets], verbs: [get]}
+    - *events
+  own:
+    - *create-leases
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [meitner-triggers], verbs: [get, update]}
 
 storagesvc:
   cluster:

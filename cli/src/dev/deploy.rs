@@ -181,6 +181,11 @@ impl Deployer {
         };
         let changes = before.map(|before| changes(before, after)).unwrap_or_default();
         changes.iter().for_each(|change| print::line(format!("  {change}")));
+        let needs_cluster =
+            |it: &Bundle| it.message_queue_triggers.len() + it.watch_triggers.len() + it.canary_configs.len();
+        if needs_cluster(after) > before.map_or(0, needs_cluster) {
+            print::line("Not run: queue triggers, watches and canaries need a cluster");
+        }
         if before.is_none_or(|before| before.http_triggers != after.http_triggers) {
             print::table(after.http_triggers.iter().filter_map(|trigger| {
                 let route = trigger.spec.route().ok()?.to_string();

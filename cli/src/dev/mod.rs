@@ -4,17 +4,20 @@ mod deploy;
 mod source;
 
 use std::fs::{self, File};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
+use meitner_cluster::{Key, RouterClient};
 use meitner_executor::{Executor, Notice};
 use meitner_git::user_cache;
 use meitner_local::{Output, Processes, Toolchains, Workshop};
 use meitner_router::{Port, Router};
 use meitner_specs::Options;
+use meitner_triggers::{Kit, run_timers};
+use meitner_wire::auth::Keyring;
 use meitner_wire::digest::sha256;
 use meitner_wire::link::Channel;
 use prometheus_client::registry::Registry;
@@ -43,7 +46,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let shutdown = crate::on_termination()?;
+    let shutdown = meitner_component::on_termination()?;
     let source = Source::open(&args.source)?;
     anyhow::ensure!(
         !args.previews || matches!(source, Source::Git { .. }),
@@ -60,7 +63,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let output: Output = Arc::new(|name, line| print::line(format!("{name} | {line}")));
     let (notices, noticed) = mpsc::unbounded_channel();
-    let settings = meitner_router::Settings { detailed_errors: true, ..Default::default() };
+    let keyring = Keyring::new(&rand::random::<[u8; 32]>(), None);
+    let settings =
+        meitner_router::Settings { detailed_errors: true, keyring: Some(keyring.clone()), ..Default::default() };
     notices.send(Notice::Routers { alive: [settings.name.clone()].into(), ready: [settings.name.clone()].into() })?;
     let workshop = Workshop::open(&state, output.clone())?;
     let processes = Arc::new(Processes::new(workshop.scratch(), notices, output.clone()));
@@ -69,6 +74,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         (Router::start(settings, catalog.subscribe(), &mut registry), Executor::new(&mut registry));
     let (handle, (routers_end, executors_end)) = (executor.handle(), Channel::pair());
     let executing = executor.run(processes.clone(), catalog.subscribe(), noticed);
+    let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let origin = format!("http://{}", internal.local_addr()?);
+    let complain = |kind: &str, (_, name): &Key, cause: &str| print::line(format!("{kind} {name}: {cause}"));
+    let timing = run_timers(Kit::new(RouterClient::new(keyring), origin, &mut registry, complain), catalog.subscribe());
     let deployer = Deployer {
         options: args.layout.over(Options::default()),
         toolchains: Toolchains::new(user_cache().join("environments"), output),
@@ -86,6 +95,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             handle.converse(executors_end),
             router.converse(routers_end),
             router.serve(listener, Port::Public, shutdown.clone()),
+            router.serve(internal, Port::Internal, shutdown.clone()),
+            timing,
             deployer.follow(source.follow(args.previews)),
         )
     };

@@ -3,12 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use kube::Client;
+use meitner_component::{Pod, listen};
 use meitner_executor::{Executor, cluster};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use super::platform::{Pod, Workloads, listen};
+use super::workloads::Workloads;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,6 +38,10 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     tokio::spawn(cluster::serve_link(listen(args.port).await?, keyring, leader.clone()));
     args.pod.serve_metrics(registry).await?;
     let handle = executor.handle();
-    let work = |term| cluster::run(executor, client.clone(), term, settings, catalog, || _ = leader.set(handle));
+    let work = |term| {
+        shutdown.run_until_cancelled(cluster::run(executor, client.clone(), term, settings, catalog, || {
+            _ = leader.set(handle)
+        }))
+    };
     args.pod.lead(&client, "meitner-executor", &shutdown, work).await
 }

@@ -1,15 +1,12 @@
 //! `meitner serve`: the components that run in a cluster.
 
 mod executor;
-mod platform;
 mod reconciler;
 mod router;
 mod storagesvc;
+mod workloads;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
-
-use tracing_subscriber::EnvFilter;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,14 +27,7 @@ enum Component {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    start_logging();
-    // A component with one of its tasks dead could pass its probes and do nothing.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(101);
-    }));
-    let shutdown = crate::on_termination()?;
+    let shutdown = meitner_component::become_server()?;
     match args.component {
         Component::Reconciler(args) => reconciler::run(*args, shutdown).await,
         Component::Router(args) => router::run(*args, shutdown).await,
@@ -45,15 +35,4 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Component::Storagesvc(args) => storagesvc::run(*args, shutdown).await,
     }?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Text for a person at a terminal, JSON for a log collector.
-fn start_logging() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    if std::io::stderr().is_terminal() {
-        logs.init()
-    } else {
-        logs.json().flatten_event(true).with_span_list(false).init()
-    }
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use kube::Client;
 use meitner_cluster::Term;
+use meitner_component::{Pod, listen, serve_http};
 use meitner_crds::duration;
 use meitner_reconciler::Reconciler;
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use super::platform::{Pod, Workloads, json, listen};
+use super::workloads::{Workloads, json};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,15 +52,11 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         audit_interval: args.audit_interval,
     };
     let Some(reconciler) = shutdown.run_until_cancelled(Reconciler::start(client.clone())).await else { return Ok(()) };
-    tokio::spawn(meitner_storagesvc::serve_http(
-        listen(args.port).await?,
-        reconciler.clone().hooks(),
-        shutdown.clone(),
-    ));
+    tokio::spawn(serve_http(listen(args.port).await?, reconciler.clone().hooks(), shutdown.clone()));
     args.pod.serve_metrics(Registry::default()).await?;
     let settings = meitner_reconciler::Settings { storage, git_cache: args.git_cache };
     let work = async |term: Term| {
         tokio::join!(reconciler.lead(term.clone(), settings), meitner_builds::run(client.clone(), term, builds))
     };
-    args.pod.lead(&client, "meitner-reconciler", &shutdown, work).await
+    args.pod.lead(&client, "meitner-reconciler", &shutdown, |term| shutdown.run_until_cancelled(work(term))).await
 }

@@ -7,6 +7,7 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod as Sandboxed;
 use kube::{Api, Client};
 use meitner_cluster::{Cache, Key, PodView};
+use meitner_component::{Pod, listen};
 use meitner_crds::{duration, names};
 use meitner_router::{Login, Port, Router, Settings};
 use meitner_wire::auth::Keyring;
@@ -14,8 +15,6 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-
-use super::platform::{Pod, listen};
 
 #[derive(clap::Args)]
 pub struct Args {

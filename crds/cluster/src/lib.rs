@@ -1,10 +1,11 @@
-//! What the reconciler, the build manager and the executor all need of Kubernetes.
+//! What Meitner's controllers all need of Kubernetes.
 
 mod cache;
 mod events;
 mod leader;
 mod pod;
 pub mod podspec;
+mod routers;
 mod secret;
 mod write;
 
@@ -12,5 +13,6 @@ pub use crate::cache::{Cache, Key, key_of};
 pub use crate::events::Events;
 pub use crate::leader::Term;
 pub use crate::pod::{PodView, Trouble};
-pub use crate::secret::admit_secret;
-pub use crate::write::{delete, describe};
+pub use crate::routers::{CallError, Counts, RouterClient, Routers, traffic_between};
+pub use crate::secret::{admit_secret, secret_data};
+pub use crate::write::{delete, describe, put_status};

@@ -1,7 +1,12 @@
 //! Which Secrets users' code may have.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
 use meitner_crds::names;
+
+use crate::describe;
 
 pub fn admit_secret(secret: &Secret) -> Result<(), String> {
     let name = secret.metadata.name.as_deref().unwrap_or_default();
@@ -11,4 +16,11 @@ pub fn admit_secret(secret: &Secret) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+pub async fn secret_data(client: &Client, namespace: &str, name: &str) -> Result<BTreeMap<String, Vec<u8>>, String> {
+    let secret = Api::<Secret>::namespaced(client.clone(), namespace).get(name).await;
+    let secret = secret.map_err(|error| format!("cannot read Secret {name}: {}", describe(&error)))?;
+    admit_secret(&secret)?;
+    Ok(secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect())
 }

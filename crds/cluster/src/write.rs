@@ -1,10 +1,18 @@
 //! Small helpers for writes.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
-use kube::Api;
-use kube::api::{DeleteParams, Preconditions};
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::Key;
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Deletes the object only if it is still the one with this UID. One that is gone or replaced is no error.
 pub async fn delete<K>(api: &Api<K>, name: &str, uid: Option<&str>, grace_seconds: Option<u32>) -> kube::Result<()>
@@ -19,6 +27,23 @@ where
     match api.delete(name, &options).await {
         Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => Ok(()),
         result => result.map(drop),
+    }
+}
+
+/// Replaces the status, or the part of it at `path`. `None` is a failure, which is logged unless the object is gone.
+pub async fn put_status<K>(client: &Client, (namespace, name): &Key, path: &str, value: Value) -> Option<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    let patch = Patch::<()>::Json(serde_json::from_value(json!([{"op": "add", "path": path, "value": value}])).ok()?);
+    let api = Api::<K>::namespaced(client.clone(), namespace);
+    match timeout(STATUS_TIMEOUT, api.patch_status(name, &PatchParams::default(), &patch)).await.ok()? {
+        Err(kube::Error::Api(status)) if status.is_not_found() => None,
+        result => result
+            .inspect_err(
+                |error| tracing::warn!(kind = %K::kind(&()), namespace, name, %error, "cannot write the status"),
+            )
+            .ok(),
     }
 }
 

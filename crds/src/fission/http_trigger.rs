@@ -49,6 +49,13 @@ pub struct HTTPTriggerSpec {
     pub invocation_mode: String,
 }
 
+impl HTTPTriggerSpec {
+    /// The path as it is written, by which metrics name the route.
+    pub fn pattern(&self) -> &str {
+        if self.prefix.is_empty() { &self.relativeurl } else { &self.prefix }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct IngressConfig {

@@ -1,11 +1,13 @@
 //! Fission's kinds, in `fission.io/v1`, with its field names. As in Go, an empty string or a zero means unset.
 
+mod canary;
 mod environment;
 mod function;
 mod http_trigger;
 mod package;
 mod triggers;
 
+pub use canary::*;
 pub use environment::*;
 pub use function::*;
 pub use http_trigger::*;

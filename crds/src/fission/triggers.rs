@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::condition::Condition;
+use crate::condition::{Condition, Time};
 use crate::{Raw, is_default};
 
 /// What a trigger calls, in its own namespace.
@@ -53,9 +53,31 @@ pub struct TriggerStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// What a trigger has done. It is written at most every few seconds.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RunStatus {
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// When the function was last called.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_run: Option<Time>,
+    /// A timer's next tick.
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_run: Option<Time>,
+    /// The latest failure, which later successes leave here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_error: String,
+    /// When that failure happened.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_error_time: Option<Time>,
+}
+
 /// Calls a function on a schedule.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[kube(group = "fission.io", version = "v1", kind = "TimeTrigger", namespaced, status = "TriggerStatus")]
+#[kube(group = "fission.io", version = "v1", kind = "TimeTrigger", namespaced, status = "RunStatus")]
 #[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "Calls a function on a schedule.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct TimeTriggerSpec {
@@ -73,16 +95,18 @@ pub struct TimeTriggerSpec {
 
 /// Calls a function for each message of a queue.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[kube(group = "fission.io", version = "v1", kind = "MessageQueueTrigger", namespaced, status = "TriggerStatus")]
+#[kube(group = "fission.io", version = "v1", kind = "MessageQueueTrigger", namespaced, status = "RunStatus")]
 #[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "Calls a function for each message.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct MessageQueueTriggerSpec {
     pub functionref: FunctionReference,
+    /// `kafka`, `nats-jetstream`, `rabbitmq` or `redis`.
     #[serde(skip_serializing_if = "is_default")]
     pub message_queue_type: String,
     /// `fission` or `keda`.
     #[serde(skip_serializing_if = "is_default")]
     pub mqtkind: String,
+    /// The topic, subject, queue or list to read.
     #[serde(skip_serializing_if = "is_default")]
     pub topic: String,
     /// Receives the function's answers.
@@ -91,16 +115,22 @@ pub struct MessageQueueTriggerSpec {
     /// Receives what failed.
     #[serde(skip_serializing_if = "is_default")]
     pub error_topic: String,
+    /// How often a failed call is repeated before the message goes to `errorTopic`.
     #[serde(skip_serializing_if = "is_default")]
     pub max_retries: i32,
+    /// The Content-Type of each call.
     #[serde(skip_serializing_if = "is_default")]
     pub content_type: String,
+    /// For KEDA's connectors: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub polling_interval: Option<i32>,
+    /// For KEDA's connectors: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub cooldown_period: Option<i32>,
+    /// For KEDA's connectors: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub min_replica_count: Option<i32>,
+    /// For KEDA's connectors: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub max_replica_count: Option<i32>,
     /// The broker's address and settings.
@@ -109,13 +139,14 @@ pub struct MessageQueueTriggerSpec {
     /// The Secret with the broker's credentials.
     #[serde(skip_serializing_if = "is_default")]
     pub secret: String,
+    /// For KEDA's connectors: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub podspec: Raw,
 }
 
 /// Calls a function when Kubernetes objects change.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[kube(group = "fission.io", version = "v1", kind = "KubernetesWatchTrigger", namespaced, status = "TriggerStatus")]
+#[kube(group = "fission.io", version = "v1", kind = "KubernetesWatchTrigger", namespaced, status = "RunStatus")]
 #[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "Calls a function when objects change.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubernetesWatchTriggerSpec {
@@ -125,46 +156,8 @@ pub struct KubernetesWatchTriggerSpec {
     /// `pod`, `service`, `replicationcontroller` or `job`.
     #[serde(rename = "type", skip_serializing_if = "is_default")]
     pub kind: String,
+    /// Only objects with all of these labels.
     #[serde(skip_serializing_if = "is_default")]
     pub labelselector: BTreeMap<String, String>,
     pub functionref: FunctionReference,
-}
-
-/// Shifts a route's weights from one function to another.
-#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[kube(group = "fission.io", version = "v1", kind = "CanaryConfig", namespaced, status = "CanaryStatus")]
-#[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "Shifts a route to a new function.")]
-#[serde(default, rename_all = "camelCase")]
-pub struct CanaryConfigSpec {
-    /// The HTTPTrigger whose weights move.
-    #[serde(skip_serializing_if = "is_default")]
-    pub trigger: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub newfunction: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub oldfunction: String,
-    /// The weight that each step moves.
-    #[serde(skip_serializing_if = "is_default")]
-    pub weightincrement: i32,
-    /// The time between steps, such as `2m`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub duration: String,
-    /// The percentage of errors above which the old function takes all requests again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub failurethreshold: i32,
-    /// Always `status-code`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub failure_type: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct CanaryStatus {
-    /// `pending`, `succeeded`, `failed` or `aborted`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub status: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub observed_generation: Option<i64>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub conditions: Vec<Condition>,
 }

@@ -1,5 +1,7 @@
 //! The rules of each kind.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
 use serde::Serialize;
@@ -8,6 +10,7 @@ use serde_json::json;
 use super::text::{is_data_key, is_dns_label, is_label_value, is_qualified_name, is_subdomain};
 use super::{Validate, Violations, escape, pod, secret_names};
 use crate::route::RoutePath;
+use crate::schedule::Schedule;
 use crate::{
     Archive, Builder, CanaryConfig, Environment, ExecutorType, Function, FunctionReference, HTTPTrigger,
     KubernetesWatchTrigger, MessageQueueTrigger, Package, ReferenceKind, TimeTrigger, duration, names,
@@ -232,6 +235,15 @@ impl Validate for TimeTrigger {
         function_reference(&self.spec.functionref, false, found);
         if self.spec.cron.is_empty() {
             found.add("/spec/cron", "the TimeTrigger has no schedule");
+        } else if let Err(error) = self.spec.cron.parse::<Schedule>() {
+            found.add("/spec/cron", error.to_string());
+        }
+        let (method, subpath) = (&self.spec.method, &self.spec.subpath);
+        if !method.is_empty() && !METHODS.contains(&method.to_uppercase().as_str()) {
+            found.add("/spec/method", format!("{method} is not an HTTP method"));
+        }
+        if format!("/{subpath}").parse::<http::uri::PathAndQuery>().is_err() {
+            found.add("/spec/subpath", format!("{subpath:?} is not a path")).hint("percent-encode spaces and the like");
         }
     }
 }
@@ -241,6 +253,17 @@ impl Validate for MessageQueueTrigger {
         metadata(&self.metadata, is_subdomain, found);
         function_reference(&self.spec.functionref, false, found);
         pod::pod_spec(&self.spec.podspec.0, "/spec/podspec", found);
+        if self.spec.topic.is_empty() {
+            found.add("/spec/topic", "the trigger names no topic");
+        }
+        for (field, topic) in [("respTopic", &self.spec.resp_topic), ("errorTopic", &self.spec.error_topic)] {
+            if !topic.is_empty() && *topic == self.spec.topic {
+                found.add(format!("/spec/{field}"), "the trigger would read what it writes, for ever");
+            }
+        }
+        if self.spec.secret == names::INTERNAL_AUTH_SECRET {
+            found.add("/spec/secret", PLATFORM_KEY);
+        }
     }
 }
 
@@ -251,6 +274,11 @@ impl Validate for KubernetesWatchTrigger {
         if !["pod", "service", "replicationcontroller", "job"].contains(&self.spec.kind.to_lowercase().as_str()) {
             found.add("/spec/type", "the type must be pod, service, replicationcontroller or job");
         }
+        let (own, watched) = (self.metadata.namespace.as_deref().unwrap_or_default(), &self.spec.namespace);
+        if !watched.is_empty() && watched != own {
+            found.add("/spec/namespace", format!("a trigger in {own} cannot watch {watched}"));
+        }
+        labels(&self.spec.labelselector, "/spec/labelselector", found);
     }
 }
 
@@ -259,6 +287,16 @@ impl Validate for CanaryConfig {
         metadata(&self.metadata, is_subdomain, found);
         if let (false, Err(error)) = (self.spec.duration.is_empty(), duration::parse(&self.spec.duration)) {
             found.add("/spec/duration", error.to_string());
+        }
+        if self.spec.newfunction == self.spec.oldfunction {
+            found.add("/spec/newfunction", "newfunction and oldfunction must name two functions");
+        }
+        for (field, value) in
+            [("weightincrement", self.spec.weightincrement), ("failurethreshold", self.spec.failurethreshold)]
+        {
+            if !(0..=100).contains(&value) {
+                found.add(format!("/spec/{field}"), format!("{field} must be between 0 and 100"));
+            }
         }
     }
 }
@@ -280,12 +318,14 @@ fn metadata(metadata: &ObjectMeta, is_valid_name: fn(&str) -> bool, found: &mut 
     if !is_valid_name(name) {
         found.add("/metadata/name", format!("{name:?} is not a valid name")).hint(NAME_HINT);
     }
-    for (key, value) in metadata.labels.iter().flatten() {
-        if !is_qualified_name(key) || !is_label_value(value) {
-            found.add(format!("/metadata/labels/{}", escape(key)), format!("{key}={value} is not a valid label"));
-        }
-    }
+    metadata.labels.iter().for_each(|all| labels(all, "/metadata/labels", found));
     for (key, _) in metadata.annotations.iter().flatten().filter(|(key, _)| !is_qualified_name(&key.to_lowercase())) {
         found.add(format!("/metadata/annotations/{}", escape(key)), format!("{key:?} is not a valid annotation"));
+    }
+}
+
+fn labels(labels: &BTreeMap<String, String>, at: &str, found: &mut Violations) {
+    for (key, value) in labels.iter().filter(|(key, value)| !is_qualified_name(key) || !is_label_value(value)) {
+        found.add(format!("{at}/{}", escape(key)), format!("{key}={value} is not a valid label"));
     }
 }

@@ -7,3 +7,4 @@ pub mod claim;
 pub mod digest;
 pub mod fetcher;
 pub mod link;
+pub mod traffic;

@@ -10,14 +10,13 @@ use axum::routing::post;
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use meitner_cluster::Key;
+use meitner_cluster::{Key, secret_data};
 use meitner_crds::{ForgeKind, Repository, names};
 use meitner_git::webhook::{self, Event, Forge};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::site::secret_data;
 use crate::{Reconciler, lock};
 
 /// GitHub sends none that is larger.

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use meitner_cluster::secret_data;
 use meitner_crds::{GitReference, Repository, duration, names, owner};
 use meitner_git::{Commit, Credentials, Mirror, Policy, Reference, Signers};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::plan::Trouble;
-use crate::site::{Site, secret_data};
+use crate::site::Site;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
 /// However often it is poked.

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::DynamicObject;
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Cache, Events, Term, describe};
+use meitner_cluster::{Cache, Events, Term};
 use meitner_crds::{Bundle, Package, Preview, Release, Repository, names};
 
 use crate::plain::{KINDS, PackageView, Plain, resource};
@@ -88,15 +87,4 @@ impl Site {
         let directory = self.git_cache(repository_uid);
         tokio::spawn(async move { tokio::fs::remove_dir_all(directory).await.ok() });
     }
-}
-
-pub(crate) async fn secret_data(
-    client: &Client,
-    namespace: &str,
-    name: &str,
-) -> Result<BTreeMap<String, Vec<u8>>, String> {
-    let secret = Api::<Secret>::namespaced(client.clone(), namespace).get(name).await;
-    let secret = secret.map_err(|error| format!("cannot read Secret {name}: {}", describe(&error)))?;
-    meitner_cluster::admit_secret(&secret)?;
-    Ok(secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect())
 }

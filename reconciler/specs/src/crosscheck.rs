@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use meitner_crds::bundle::config_map_names;
 use meitner_crds::validate::escape;
-use meitner_crds::{ExecutorType, FunctionReference, ReferenceKind};
+use meitner_crds::{ExecutorType, FunctionReference, ReferenceKind, queue};
 
 use crate::Problem;
 use crate::document::Document;
@@ -22,10 +22,29 @@ pub(crate) fn check(objects: &Objects<'_>, report: &mut Report) {
     for (document, reference) in http.chain(timers).chain(queues).chain(watches) {
         callees(objects, document, reference, report);
     }
-    for kind in [Kind::TimeTrigger, Kind::MessageQueueTrigger, Kind::WatchTrigger, Kind::CanaryConfig] {
-        for document in objects.all(kind) {
-            let message = format!("a {} is applied, but this version of Meitner does not run it", kind.name());
-            report.push(Problem::warning(message).at(document.at("/kind")));
+    for Object { object: trigger, document } in &objects.message_queue_triggers {
+        let kind = trigger.spec.message_queue_type.as_str();
+        if !queue::TYPES.contains(&kind) {
+            report.push(Problem::warning(queue::unsupported(kind)).at(document.at("/spec/messageQueueType")));
+        }
+    }
+    canaries(objects, report);
+}
+
+fn canaries(objects: &Objects<'_>, report: &mut Report) {
+    for Object { object: canary, document } in &objects.canary_configs {
+        let spec = &canary.spec;
+        let Some(trigger) = objects.http_triggers.iter().find(|trigger| trigger.document.name() == spec.trigger) else {
+            let message = format!("HTTPTrigger {:?} is not in the specs, so the cluster must have it", spec.trigger);
+            let problem = Problem::warning(message).at(document.at("/spec/trigger"));
+            report.push(problem.maybe_hint(objects.nearest(Kind::HttpTrigger, &spec.trigger)));
+            continue;
+        };
+        for (field, name) in [("/spec/newfunction", &spec.newfunction), ("/spec/oldfunction", &spec.oldfunction)] {
+            if !trigger.object.spec.functionref.functionweights.contains_key(name) {
+                let problem = Problem::warning(format!("HTTPTrigger {:?} gives {name:?} no weight", spec.trigger));
+                report.push(problem.at(document.at(field)).hint("list both functions in its functionweights"));
+            }
         }
     }
 }

@@ -1,7 +1,8 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
+use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use meitner_crds::{Bundle, Function, HTTPTrigger, Previews, owner};
 use meitner_wire::digest::sha256;
@@ -34,6 +35,8 @@ pub struct Catalog {
     pub live: Vec<Arc<LoadedRelease>>,
     /// Releases that wait to be proven. One moves from here to `live` between two snapshots.
     pub warming: Vec<Arc<LoadedRelease>>,
+    /// The UIDs of the Repositories whose objects are served from a Release, and not from their plain copies.
+    pub owners: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +52,8 @@ pub struct ServedTrigger {
     pub trigger: Arc<HTTPTrigger>,
     /// Its age, for precedence. All triggers of one Repository have the same.
     pub created: Timestamp,
+    /// They take the place of the trigger's own.
+    pub canary_weights: BTreeMap<String, i32>,
     /// Absent for a plain or detached trigger.
     pub release: Option<Arc<LoadedRelease>>,
 }
@@ -85,6 +90,11 @@ impl Catalog {
         self.functions.get(&(namespace.to_owned(), name.to_owned()))
     }
 
+    /// Whether the object is served as it stands.
+    pub fn is_plain(&self, object: &ObjectMeta) -> bool {
+        owner::is_detached(object) || owner::repository_uid(object).is_none_or(|uid| !self.owners.contains(uid))
+    }
+
     /// Adds a Function that is served as it stands. It displaces one from a Release only if it is detached.
     pub fn add_function(&mut self, function: impl Into<Arc<Function>>) {
         let function = function.into();
@@ -99,7 +109,12 @@ impl Catalog {
     /// Like [`Catalog::add_function`].
     pub fn add_http_trigger(&mut self, trigger: impl Into<Arc<HTTPTrigger>>) {
         let trigger = trigger.into();
-        let served = ServedTrigger { created: created(&*trigger), trigger: trigger.clone(), release: None };
+        let served = ServedTrigger {
+            created: created(&*trigger),
+            trigger: trigger.clone(),
+            canary_weights: BTreeMap::new(),
+            release: None,
+        };
         add(&mut self.http_triggers, &*trigger, served);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
-use meitner_crds::{Bundle, Function, HTTPTrigger, Phase, Preview, Release, Repository, owner};
+use meitner_crds::{Bundle, CanaryConfig, Function, HTTPTrigger, Phase, Preview, Release, Repository, owner};
 
 use crate::catalog::{created, key_of};
 use crate::{Catalog, Key, LoadedRelease};
@@ -18,6 +18,7 @@ pub(crate) enum Input {
     Release(Event<Release>),
     Function(Event<Function>),
     HttpTrigger(Event<HTTPTrigger>),
+    Canary(Event<CanaryConfig>),
     Loaded(Release, Bundle),
     /// The Release or its parts are gone or damaged.
     Lost(Key),
@@ -30,6 +31,7 @@ pub(crate) struct Index {
     releases: Listing<Release>,
     functions: Listing<Function>,
     http_triggers: Listing<HTTPTrigger>,
+    canaries: Listing<CanaryConfig>,
     loaded: BTreeMap<Key, LoadedRelease>,
     lost: BTreeSet<Key>,
     /// By Repository UID: the Release that serves. It lags the pointer until the new one has loaded.
@@ -68,6 +70,9 @@ impl Index {
                 let event = event.modify(|trigger| trigger.status = None);
                 self.http_triggers.apply(event, |trigger| visible(trigger.meta()).then(|| version(trigger.meta())))
             }
+            Input::Canary(event) => self.canaries.apply(event, |canary| {
+                canary.status.as_ref().map(|status| (canary.spec.clone(), status.trial.clone(), status.weights.clone()))
+            }),
             Input::Loaded(release, bundle) => {
                 self.lost.remove(&key_of(&release));
                 self.loaded.insert(key_of(&release), LoadedRelease::new(release, bundle));
@@ -99,16 +104,18 @@ impl Index {
         let with_previews = self.repositories.objects.iter().filter(|(_, repository)| repository.spec.previews.enabled);
         catalog.preview_settings =
             with_previews.map(|(key, repository)| (key.clone(), repository.spec.previews.clone())).collect();
-        let owners = self.owners();
-        let is_plain = |object: &ObjectMeta| {
-            owner::is_detached(object) || owner::repository_uid(object).is_none_or(|uid| !owners.contains(uid))
-        };
-        for function in self.functions.objects.values().filter(|function| is_plain(function.meta())) {
-            catalog.add_function(function.clone());
+        catalog.owners = self.owners();
+        for function in self.functions.objects.values() {
+            if catalog.is_plain(function.meta()) {
+                catalog.add_function(function.clone());
+            }
         }
-        for trigger in self.http_triggers.objects.values().filter(|trigger| is_plain(trigger.meta())) {
-            catalog.add_http_trigger(trigger.clone());
+        for trigger in self.http_triggers.objects.values() {
+            if catalog.is_plain(trigger.meta()) {
+                catalog.add_http_trigger(trigger.clone());
+            }
         }
+        self.canaries.objects.values().for_each(|canary| catalog.follow_canary(canary));
         Some(catalog)
     }
 
@@ -120,7 +127,8 @@ impl Index {
             self.releases.listed,
             self.functions.listed,
             self.http_triggers.listed,
-        ] == [true; 5]
+            self.canaries.listed,
+        ] == [true; 6]
             && pointers.all(|key| self.is_loaded(&key) || self.lost.contains(&key))
     }
 
@@ -139,11 +147,11 @@ impl Index {
 
     /// The Repositories whose plain copies are not served. Where the live Release is lost and no other is at hand,
     /// the copies are all that is left, and they serve until the reconciler has made a new one.
-    fn owners(&self) -> BTreeSet<&str> {
+    fn owners(&self) -> BTreeSet<String> {
         let owners = self.repositories.objects.values().filter_map(|repository| {
             let uid = repository.metadata.uid.as_deref()?;
             let lost = pointer(repository).is_some_and(|key| self.lost.contains(&key));
-            (self.serving.contains_key(uid) || !lost).then_some(uid)
+            (self.serving.contains_key(uid) || !lost).then(|| uid.to_owned())
         });
         owners.collect()
     }

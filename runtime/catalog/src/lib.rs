@@ -7,12 +7,14 @@
 //!
 //! A snapshot holds all of a commit or none of it, so whoever swaps snapshots switches a commit at once.
 
+mod canary;
 mod catalog;
 mod index;
 mod release;
 mod routes;
 mod watch;
 
+pub use canary::Trial;
 pub use catalog::{Catalog, Key, ServedFunction, ServedTrigger};
 pub use meitner_crds::stored::load_bundle;
 pub use release::LoadedRelease;

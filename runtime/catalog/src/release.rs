@@ -80,6 +80,7 @@ impl LoadedRelease {
         self.http_triggers.iter().cloned().map(|trigger| ServedTrigger {
             trigger,
             created: self.created,
+            canary_weights: Default::default(),
             release: Some(self.clone()),
         })
     }

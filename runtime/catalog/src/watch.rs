@@ -41,6 +41,7 @@ async fn follow(client: Client, sender: watch::Sender<Arc<Catalog>>) {
         events(&client, Input::Release),
         events(&client, Input::Function),
         events(&client, Input::HttpTrigger),
+        events(&client, Input::Canary),
     ])
     .ready_chunks(BATCH);
     let mut index = Index::default();

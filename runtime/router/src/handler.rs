@@ -16,6 +16,7 @@ use meitner_catalog::Key;
 use meitner_crds::route::RoutePath;
 use meitner_wire::auth::{Caller, Service, Signature};
 use meitner_wire::digest::sha256;
+use meitner_wire::traffic;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
@@ -150,6 +151,9 @@ impl Router {
         let caller = signature.verify(keyring, Service::RouterInternal, &call.head.method, target, &sha256(&body));
         if !matches!(caller, Ok(Caller::Platform)) {
             return Err(refused());
+        }
+        if let Some(namespace) = call.head.uri.path().strip_prefix(traffic::PATH) {
+            return Ok(json_response(StatusCode::OK, &json!(self.traffic(namespace))));
         }
         self.aim(call)?;
         self.forward(call, Body::whole(body)).await

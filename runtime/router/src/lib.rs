@@ -34,6 +34,7 @@ use arc_swap::ArcSwap;
 use meitner_catalog::Catalog;
 use meitner_wire::auth::Keyring;
 use meitner_wire::link::{Channel, ToExecutor, ToRouter};
+use meitner_wire::traffic::Traffic;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::TaskTracker;
@@ -121,6 +122,10 @@ impl Router {
 
     pub fn set_callers(&self, callers: Callers) {
         self.callers.store(Arc::new(callers));
+    }
+
+    pub fn traffic(&self, namespace: &str) -> Vec<Traffic> {
+        self.metrics.traffic(namespace)
     }
 
     /// Talks to an executor until the channel closes.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use meitner_wire::link::Target;
+use meitner_wire::traffic::Traffic;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -45,6 +46,7 @@ struct Series {
     calls: Counter,
     errors: Option<Counter>,
     seconds: Histogram,
+    total: Duration,
 }
 
 pub(crate) struct InFlight<'a>(&'a Gauge);
@@ -63,9 +65,7 @@ impl Metrics {
     }
 
     pub fn calls(&self, target: &Target, pattern: &str) -> Arc<Calls> {
-        // The encoder writes a label's value as it is.
-        let pattern = pattern.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let subject = [target.namespace.clone(), target.name.clone(), pattern];
+        let subject = [target.namespace.clone(), target.name.clone(), pattern.to_owned()];
         let mut known = lock(&self.known);
         if known.len() == known.capacity() {
             known.retain(|_, calls| calls.strong_count() > 0);
@@ -76,6 +76,13 @@ impl Metrics {
             known.insert(subject, Arc::downgrade(&calls));
             calls
         })
+    }
+
+    /// For each route that has had a call.
+    pub fn traffic(&self, namespace: &str) -> Vec<Traffic> {
+        let known = lock(&self.known);
+        let within = known.iter().filter(|(subject, _)| subject[0] == namespace).filter_map(|(_, it)| it.upgrade());
+        within.map(|calls| calls.traffic()).filter(|traffic| traffic.calls > 0).collect()
     }
 
     pub fn in_flight(&self) -> InFlight<'_> {
@@ -106,12 +113,25 @@ impl Calls {
                 calls: self.families.calls.get_or_create_owned(&labels),
                 errors: (status.as_u16() >= 400).then(|| self.families.errors.get_or_create_owned(&labels)),
                 seconds: self.families.seconds.get_or_create_owned(&labels),
+                total: Duration::ZERO,
             });
             all.len() - 1
         });
         all[at].calls.inc();
         all[at].errors.as_ref().map(Counter::inc);
         all[at].seconds.observe(elapsed.as_secs_f64());
+        all[at].total += elapsed;
+    }
+
+    fn traffic(&self) -> Traffic {
+        let ([_, function, path], all) = (self.subject.clone(), lock(&self.series));
+        Traffic {
+            path,
+            function,
+            calls: all.iter().map(|series| series.calls.get()).sum(),
+            errors: all.iter().flat_map(|series| &series.errors).map(Counter::get).sum(),
+            seconds: all.iter().map(|series| series.total.as_secs_f64()).sum(),
+        }
     }
 
     fn labels(&self, (method, status): (&str, StatusCode)) -> Labels {
@@ -120,7 +140,8 @@ impl Calls {
         [
             ("function_namespace", namespace),
             ("function_name", name),
-            ("path", path),
+            // The encoder writes a label's value as it is.
+            ("path", path.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")),
             ("method", method.into()),
             ("code", code),
         ]

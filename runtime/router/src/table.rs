@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Method};
 use meitner_catalog::{Catalog, Key, ServedFunction, ServedRoute};
 use meitner_crds::route::{Piece, RoutePath};
-use meitner_crds::{ExecutorType, FunctionSpec, ReferenceKind};
+use meitner_crds::{ExecutorType, FunctionSpec};
 use regex::Regex;
 
 use crate::cors::Cors;
@@ -153,14 +153,11 @@ impl Route {
     ) -> Self {
         let spec = &served.trigger.trigger.spec;
         let namespace = served.trigger.trigger.metadata.namespace.clone().unwrap_or_default();
-        let pattern = if spec.prefix.is_empty() { &spec.relativeurl } else { &spec.prefix };
+        let pattern = spec.pattern();
         let mut sum = 0;
-        let destinations = spec.functionref.names().into_iter().filter_map(|name| {
+        let destinations = served.trigger.weights().into_iter().filter_map(|(name, weight)| {
             let backend = functions.get(&(namespace.clone(), name.to_owned()))?.backend.clone();
-            sum += match spec.functionref.kind {
-                ReferenceKind::Name => 1,
-                ReferenceKind::Weights => u64::try_from(spec.functionref.functionweights[name]).unwrap_or(0),
-            };
+            sum += weight;
             Some((sum, Destination { calls: metrics.calls(backend.slots.target(), pattern), backend }))
         });
         let methods: Vec<_> = served.route.methods.iter().filter_map(|method| method.parse().ok()).collect();

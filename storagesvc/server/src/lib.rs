@@ -9,7 +9,6 @@
 //! [`Store`] and [`pruner::Pruner`] need no cluster, so `meitner dev` uses them too.
 
 mod api;
-mod listener;
 mod metrics;
 pub mod pruner;
 mod readiness;
@@ -18,6 +17,5 @@ mod store;
 
 pub use meitner_storage_client::{ArchiveId, archive_id};
 
-pub use crate::listener::serve as serve_http;
 pub use crate::service::{PruneSettings, ServeError, Settings, serve};
 pub use crate::store::{Archive, Entry, S3Settings, Store, StoreError};

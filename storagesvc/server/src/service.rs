@@ -3,13 +3,14 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use meitner_component::serve_http;
 use meitner_wire::auth::{Keyring, SECRET_VARIABLE};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::{Metrics, count_request};
 use crate::pruner::{ClusterRoots, Pruner};
-use crate::{Store, api, listener, readiness};
+use crate::{Store, api, readiness};
 
 pub struct Settings {
     pub listen: SocketAddr,
@@ -55,8 +56,8 @@ pub async fn serve(store: Store, settings: Settings, shutdown: CancellationToken
         }
     };
     tokio::join!(
-        listener::serve(api_socket, api, shutdown.clone()),
-        listener::serve(metrics_socket, metrics.clone().router().merge(probes), shutdown.clone()),
+        serve_http(api_socket, api, shutdown.clone()),
+        serve_http(metrics_socket, metrics.clone().router().merge(probes), shutdown.clone()),
         shutdown.run_until_cancelled(check_backend),
         shutdown.run_until_cancelled(prune),
     );

@@ -1,69 +1,16 @@
 """The platform stopped, replaced and frozen under load. These tests run alone."""
 
-import os
-import signal
-from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-from harness import PLATFORM, ROOT, Endpoint, Load, consistently, eventually, run, unique
+from harness import Endpoint, Load, consistently, eventually, unique
+from harness.installation import scaled, upgraded
 from harness.manifests import built_function, environment, executor, shell_function, source
+from harness.node import frozen
 from harness.storage import Minio
 
 pytestmark = pytest.mark.disruptive
-
-
-@contextmanager
-def scaled(platform, **replicas):
-    before = {name: platform.get("deployment", name)["spec"]["replicas"] for name in replicas}
-    try:
-        for name, count in replicas.items():
-            platform.scale(name, count)
-        yield
-    finally:
-        for name, count in before.items():
-            platform.scale(name, count)
-
-
-@contextmanager
-def upgraded(*settings):
-    helm = ["helm", "--namespace", PLATFORM]
-    run(
-        *helm,
-        "upgrade",
-        "meitner",
-        ROOT / "charts/meitner",
-        "--reuse-values",
-        "--wait",
-        *(f"--set={it}" for it in settings),
-    )
-    try:
-        yield
-    finally:
-        run(*helm, "rollback", "meitner", "--wait")
-
-
-@contextmanager
-def frozen(program, variable=""):
-    """Stops the one process on the node that runs the program, and has that among its variables."""
-
-    def is_it(path):
-        try:
-            return (path / "comm").read_text().strip() == program and variable.encode() in (
-                path / "environ"
-            ).read_bytes()
-        except OSError:
-            return False
-
-    assert "MEITNER_TEST_NODE_IP" in os.environ, "freezing a process needs `tests/cluster run`"
-    [pid] = [int(path.name) for path in Path("/proc").glob("[0-9]*") if is_it(path)]
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def settled(platform):

@@ -40,7 +40,7 @@ def test_each_component_has_only_its_own_rights(platform):
     accounts = {
         pod["metadata"]["labels"]["svc"]: pod["spec"]["serviceAccountName"] for pod in platform.items("pods", "svc")
     }
-    assert len(set(accounts.values())) == 4
+    assert len(set(accounts.values())) == 5
 
     def who_may(*action):
         def may(account):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import EXAMPLES, Endpoint, Load, binary, eventually, run, unique, write_files
+from harness import EXAMPLES, Endpoint, Load, binary, eventually, recorder, run, unique, write_files
 from harness.examples import check_examples
-from harness.manifests import built_function, environment, function, route, shell_function
+from harness.manifests import built_function, environment, fission, function, route, shell_function
 
 
 def processes_with(marker):
@@ -153,3 +153,10 @@ def test_previews_serve_each_other_branch_at_its_own_host(dev, repo):
     assert (server.http.text("/a"), server.http.text("/old"), idea.get("/old").status) == ("main", "old", 404)
     repo.git("push", "origin", "--delete", "idea")
     eventually(lambda: idea.get("/a").text.strip() != "idea")
+
+
+def test_timers_run_and_their_failures_are_printed(dev, tmp_path):
+    timer = fission("TimeTrigger", "tick", cron="@every 1s", subpath="/fail", functionref={"name": "recorder"})
+    running = dev(write_files(tmp_path / "site", {**recorder.files(), "specs/timer.yaml": timer}))
+    running.wait_output("TimeTrigger tick: the function answered 500")
+    eventually(lambda: len(recorder.ticks(running.http, "tick")) >= 2)

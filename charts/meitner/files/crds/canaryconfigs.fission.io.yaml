@@ -20,6 +20,9 @@ spec:
     - jsonPath: .status.status
       name: State
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -42,8 +45,10 @@ spec:
                 format: int32
                 type: integer
               newfunction:
+                description: The function that gains weight.
                 type: string
               oldfunction:
+                description: The function that loses it.
                 type: string
               trigger:
                 description: The HTTPTrigger whose weights move.
@@ -54,6 +59,7 @@ spec:
                 type: integer
             type: object
           status:
+            description: How far the canary has come.
             properties:
               conditions:
                 items:
@@ -108,6 +114,17 @@ spec:
               status:
                 description: "`pending`, `succeeded`, `failed` or `aborted`."
                 type: string
+              trial:
+                description: A digest of what is on trial. When that changes, the canary begins again.
+                type: string
+              weights:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: >-
+                  The two functions' weights. On a route from Git they take the place of the
+                  trigger's own.
+                type: object
             type: object
         required:
         - spec

@@ -20,6 +20,15 @@ spec:
     - jsonPath: .spec.functionref.name
       name: Function
       type: string
+    - jsonPath: .status.lastRun
+      name: Last run
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -59,6 +68,7 @@ spec:
               labelselector:
                 additionalProperties:
                   type: string
+                description: Only objects with all of these labels.
                 type: object
               namespace:
                 description: The trigger's own namespace.
@@ -68,6 +78,7 @@ spec:
                 type: string
             type: object
           status:
+            description: What a trigger has done. It is written at most every few seconds.
             properties:
               conditions:
                 items:
@@ -116,6 +127,21 @@ spec:
                   - type
                   type: object
                 type: array
+              lastError:
+                description: The latest failure, which later successes leave here.
+                type: string
+              lastErrorTime:
+                description: When that failure happened.
+                format: date-time
+                type: string
+              lastRun:
+                description: When the function was last called.
+                format: date-time
+                type: string
+              nextRun:
+                description: A timer's next tick.
+                format: date-time
+                type: string
               observedGeneration:
                 format: int64
                 type: integer

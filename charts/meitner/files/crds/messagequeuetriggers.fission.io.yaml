@@ -23,6 +23,15 @@ spec:
     - jsonPath: .spec.functionref.name
       name: Function
       type: string
+    - jsonPath: .status.lastRun
+      name: Last run
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -35,8 +44,10 @@ spec:
             description: Calls a function for each message of a queue.
             properties:
               contentType:
+                description: The Content-Type of each call.
                 type: string
               cooldownPeriod:
+                description: "For KEDA's connectors: accepted, not acted on."
                 format: int32
                 type: integer
               errorTopic:
@@ -68,12 +79,15 @@ spec:
                     type: string
                 type: object
               maxReplicaCount:
+                description: "For KEDA's connectors: accepted, not acted on."
                 format: int32
                 type: integer
               maxRetries:
+                description: How often a failed call is repeated before the message goes to `errorTopic`.
                 format: int32
                 type: integer
               messageQueueType:
+                description: "`kafka`, `nats-jetstream`, `rabbitmq` or `redis`."
                 type: string
               metadata:
                 additionalProperties:
@@ -81,15 +95,18 @@ spec:
                 description: The broker's address and settings.
                 type: object
               minReplicaCount:
+                description: "For KEDA's connectors: accepted, not acted on."
                 format: int32
                 type: integer
               mqtkind:
                 description: "`fission` or `keda`."
                 type: string
               podspec:
+                description: "For KEDA's connectors: accepted, not acted on."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               pollingInterval:
+                description: "For KEDA's connectors: accepted, not acted on."
                 format: int32
                 type: integer
               respTopic:
@@ -99,9 +116,11 @@ spec:
                 description: The Secret with the broker's credentials.
                 type: string
               topic:
+                description: The topic, subject, queue or list to read.
                 type: string
             type: object
           status:
+            description: What a trigger has done. It is written at most every few seconds.
             properties:
               conditions:
                 items:
@@ -150,6 +169,21 @@ spec:
                   - type
                   type: object
                 type: array
+              lastError:
+                description: The latest failure, which later successes leave here.
+                type: string
+              lastErrorTime:
+                description: When that failure happened.
+                format: date-time
+                type: string
+              lastRun:
+                description: When the function was last called.
+                format: date-time
+                type: string
+              nextRun:
+                description: A timer's next tick.
+                format: date-time
+                type: string
               observedGeneration:
                 format: int64
                 type: integer

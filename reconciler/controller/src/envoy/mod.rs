@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::{Resource, ResourceExt};
+use meitner_cluster::secret_data;
 use meitner_crds::{Preview, Repository};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::forge::{Error, Forge, State};
 use crate::poller::{self, Poke};
-use crate::site::{Site, secret_data};
+use crate::site::Site;
 
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 /// Lets a burst of changes become one post.

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
+use meitner_cluster::secret_data;
 use meitner_crds::{Preview, names};
 use meitner_git::Reference;
 use meitner_wire::digest::sha256;
@@ -15,7 +16,6 @@ use crate::forge::{Error, Proposal};
 use crate::jobs::{FIELD_MANAGER, blocking};
 use crate::plan::{Trouble, previews};
 use crate::poller;
-use crate::site::secret_data;
 
 const POLICY: &str = "meitner-previews";
 

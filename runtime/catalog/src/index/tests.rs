@@ -38,6 +38,7 @@ fn listed() -> Index {
     index.apply(Input::Release(Event::InitDone));
     index.apply(Input::Function(Event::InitDone));
     index.apply(Input::HttpTrigger(Event::InitDone));
+    index.apply(Input::Canary(Event::InitDone));
     index
 }
 

@@ -11,16 +11,15 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use meitner_catalog::{Catalog, ServedFunction};
-use meitner_cluster::{Cache, Key, PodView, Term};
+use meitner_cluster::{Cache, Key, PodView, Term, put_status};
 use meitner_crds::condition::{self, Condition, READY, Statement};
 use meitner_crds::{
     Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, Release, TriggerStatus, names,
 };
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
-use tracing::warn;
 
 use super::kit::{Kit, Namespaced};
 use super::{Cluster, ingress, labels};
@@ -265,16 +264,5 @@ pub async fn write_reports(kit: &Kit, mut reports: watch::Receiver<Reports>) {
             }
         }
         timeout(Duration::from_secs(1), reports.changed()).await.ok();
-    }
-}
-
-async fn put_status<K: Namespaced>(client: &Client, (namespace, name): &Key, path: &str, value: Value) -> Option<K> {
-    let patch = Patch::<()>::Json(serde_json::from_value(json!([{"op": "add", "path": path, "value": value}])).ok()?);
-    let api = Api::<K>::namespaced(client.clone(), namespace);
-    match timeout(PASS_TIMEOUT, api.patch_status(name, &PatchParams::default(), &patch)).await.ok()? {
-        Err(kube::Error::Api(status)) if status.is_not_found() => None,
-        result => result
-            .inspect_err(|error| warn!(kind = %K::kind(&()), namespace, name, %error, "cannot write the status"))
-            .ok(),
     }
 }

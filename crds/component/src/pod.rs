@@ -1,4 +1,4 @@
-//! What the components have in common: their pod, their probes, and leading.
+//! A component's own pod: its probes, and leading.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
@@ -7,9 +7,6 @@ use anyhow::{Context, bail};
 use axum::routing::get;
 use kube::Client;
 use meitner_cluster::Term;
-use meitner_cluster::podspec::Fetcher;
-use meitner_storage_client::Credentials;
-use meitner_wire::auth::Keyring;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -25,29 +22,6 @@ pub struct Pod {
     metrics_port: u16,
 }
 
-/// For the components that make pods.
-#[derive(clap::Args)]
-pub struct Workloads {
-    /// The image that holds meitner-fetcher.
-    #[arg(long)]
-    fetcher_image: String,
-    #[arg(long, default_value = "IfNotPresent")]
-    fetcher_pull_policy: String,
-    /// A Secret, in each function's namespace, with which to pull it.
-    #[arg(long, value_name = "NAME")]
-    fetcher_pull_secret: Vec<String>,
-    /// The fetcher's requests and limits, as JSON.
-    #[arg(long, default_value = "{}", value_parser = json)]
-    fetcher_resources: serde_json::Value,
-    /// storagesvc, as pods of any namespace reach it.
-    #[arg(long)]
-    pub storage_url: String,
-}
-
-pub fn json(text: &str) -> serde_json::Result<serde_json::Value> {
-    serde_json::from_str(text)
-}
-
 impl Pod {
     pub async fn serve_metrics(&self, registry: Registry) -> anyhow::Result<()> {
         let registry = Arc::new(registry);
@@ -57,15 +31,12 @@ impl Pod {
             ([("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
         };
         let routes = axum::Router::new().route("/metrics", get(metrics)).route("/healthz", get(|| async { "ok\n" }));
-        tokio::spawn(meitner_storagesvc::serve_http(
-            listen(self.metrics_port).await?,
-            routes,
-            CancellationToken::new(),
-        ));
+        tokio::spawn(crate::serve_http(listen(self.metrics_port).await?, routes, CancellationToken::new()));
         Ok(())
     }
 
-    /// Waits to lead, then does `work` until told to stop. A leader that is replaced exits, and comes back as a standby.
+    /// Waits to lead, then does `work`, which should end after `shutdown`. A leader that is replaced exits, and comes
+    /// back as a standby.
     pub async fn lead<F: Future>(
         &self,
         client: &Client,
@@ -78,27 +49,10 @@ impl Pod {
         };
         tokio::select! {
             _ = work(term.clone()) => {}
-            () = shutdown.cancelled() => {}
             () = term.lost() => bail!("another pod holds the Lease {lease} now"),
         }
         term.resign().await;
         Ok(())
-    }
-}
-
-impl Workloads {
-    pub fn fetcher(&self) -> Fetcher {
-        Fetcher {
-            image: self.fetcher_image.clone(),
-            pull_policy: self.fetcher_pull_policy.clone(),
-            pull_secrets: self.fetcher_pull_secret.clone(),
-            resources: self.fetcher_resources.clone(),
-        }
-    }
-
-    pub fn storage(&self, keyring: &Keyring) -> anyhow::Result<meitner_storage_client::Client> {
-        meitner_storage_client::Client::new(&self.storage_url, Credentials::Keys(keyring.clone()))
-            .context("--storage-url")
     }
 }
 

@@ -1,0 +1,9 @@
+//! What every server of Meitner does: logs, signals, probes and leading.
+
+mod http;
+mod pod;
+mod process;
+
+pub use crate::http::serve as serve_http;
+pub use crate::pod::{Pod, listen};
+pub use crate::process::{become_server, block_on, choose_cryptography, on_termination};

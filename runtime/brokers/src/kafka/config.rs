@@ -1,0 +1,76 @@
+//! From the settings of Fission and KEDA to librdkafka's. None is passed through, as some of its own name files.
+
+use meitner_triggers::queue::{Settings, Subscription};
+use rdkafka::ClientConfig;
+
+pub fn client(subscription: &Subscription) -> Result<ClientConfig, String> {
+    let (settings, mut config) = (&subscription.settings, ClientConfig::new());
+    let brokers = settings
+        .require(&["bootstrapServers", "brokerList"])
+        .map_err(|hint| hint + ", or kafka.brokers in the chart")?;
+    config
+        .set("bootstrap.servers", brokers)
+        .set("client.id", &subscription.identity)
+        .set("socket.keepalive.enable", "true");
+    let has_tls = settings.is_on(&["tls"]) || settings.get(&["caCert", "userCert"]).is_some();
+    let mechanism = match settings.get(&["sasl"]) {
+        None | Some("none") => None,
+        Some("plaintext") => Some("PLAIN"),
+        Some("scram_sha256") => Some("SCRAM-SHA-256"),
+        Some("scram_sha512") => Some("SCRAM-SHA-512"),
+        Some(_) => return Err("sasl must be plaintext, scram_sha256 or scram_sha512".into()),
+    };
+    let transport = if has_tls { "ssl" } else { "plaintext" };
+    config.set("security.protocol", mechanism.map_or_else(|| transport.to_owned(), |_| format!("sasl_{transport}")));
+    if let Some(mechanism) = mechanism {
+        config.set("sasl.mechanism", mechanism);
+        config
+            .set("sasl.username", settings.require(&["username"])?)
+            .set("sasl.password", settings.require(&["password"])?);
+    }
+    let files = [
+        ("ssl.ca.pem", ["ca", "caCert"]),
+        ("ssl.certificate.pem", ["cert", "userCert"]),
+        ("ssl.key.pem", ["key", "userKey"]),
+    ];
+    for (name, pem) in
+        files.into_iter().filter(|_| has_tls).filter_map(|(name, keys)| Some((name, settings.get(&keys)?)))
+    {
+        config.set(name, pem);
+    }
+    if has_tls && settings.get(&files[0].1).is_none() {
+        config.set("ssl.ca.location", "probe");
+    }
+    if settings.is_on(&["unsafeSsl"]) {
+        config.set("enable.ssl.certificate.verification", "false").set("ssl.endpoint.identification.algorithm", "none");
+    }
+    Ok(config)
+}
+
+pub fn member(client: &ClientConfig, settings: &Settings) -> Result<ClientConfig, String> {
+    let mut config = client.clone();
+    config.set("group.id", settings.require(&["consumerGroup"])?);
+    config.set("enable.auto.offset.store", "false").set("auto.commit.interval.ms", "1000");
+    // How long the partitions of a consumer that was killed lie idle.
+    config.set("session.timeout.ms", "10000");
+    config.set("queued.max.messages.kbytes", "4096").set("fetch.queue.backoff.ms", "10");
+    config.set("topic.metadata.refresh.interval.ms", "60000");
+    Ok(config)
+}
+
+pub fn producer(client: &ClientConfig) -> ClientConfig {
+    let mut config = client.clone();
+    // Each partition waits for its answer to be stored, so there is nothing to gain by lingering.
+    config.set("linger.ms", "0").set("socket.nagle.disable", "true").set("message.timeout.ms", "10000");
+    // The broker's own limit is the one that counts.
+    config.set("message.max.bytes", (32 << 20).to_string());
+    config
+}
+
+pub fn wants_earliest(settings: &Settings) -> Result<bool, String> {
+    match settings.get(&["offsetResetPolicy"]) {
+        None | Some("latest") => Ok(false),
+        Some("earliest") => Ok(true),
+        Some(_) => Err("offsetResetPolicy must be earliest or latest".into()),
+    }
+}

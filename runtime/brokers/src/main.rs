@@ -1,0 +1,76 @@
+//! `meitner-triggers`: the component that runs timers, queues, watches and canaries.
+//!
+//! It is a program of its own, so that `meitner` builds without the brokers' clients.
+
+mod kafka;
+mod nats;
+mod rabbitmq;
+mod redis;
+
+use std::time::Duration;
+
+use clap::Parser;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use kube::Client;
+use meitner_cluster::RouterClient;
+use meitner_component::{Pod, become_server, block_on, choose_cryptography};
+use meitner_triggers::Kit;
+use meitner_triggers::cluster::Leader;
+use meitner_triggers::queue::{Consumer, Queues};
+use meitner_wire::auth::Keyring;
+use prometheus_client::registry::Registry;
+use tokio::time::timeout;
+
+/// How long the calls of timers may run on after the Lease has been handed over.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Runs timers, message queues, Kubernetes watches and canaries, as the chart does.
+#[derive(Parser)]
+#[command(version)]
+struct Args {
+    #[command(flatten)]
+    pod: Pod,
+    #[arg(long, default_value = "http://router-internal:8889", value_name = "URL")]
+    router: String,
+    /// For Kafka triggers that name no brokers.
+    #[arg(long, default_value = "", value_name = "HOST:PORT,...")]
+    kafka_brokers: String,
+    /// The Secret with their credentials, in this pod's namespace.
+    #[arg(long, default_value = "", value_name = "NAME")]
+    kafka_secret: String,
+}
+
+fn main() -> anyhow::Result<()> {
+    choose_cryptography();
+    block_on(run(Args::parse()))
+}
+
+async fn run(args: Args) -> anyhow::Result<()> {
+    let (shutdown, keyring, client) = (become_server()?, Keyring::from_env()?, Client::try_default().await?);
+    let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone())).await else {
+        return Ok(());
+    };
+    let mut registry = Registry::default();
+    let kit = Kit::new(RouterClient::new(keyring), args.router, &mut registry, |kind, (namespace, name), cause| {
+        tracing::warn!(kind, namespace, name, cause, "a trigger failed");
+    });
+    args.pod.serve_metrics(registry).await?;
+    let queues = Queues { consume, kafka_brokers: args.kafka_brokers, kafka_secret: args.kafka_secret };
+    let work = async |term| {
+        Leader { client: client.clone(), term, kit: kit.clone(), catalog, shutdown: shutdown.clone() }.run(queues).await
+    };
+    args.pod.lead(&client, "meitner-triggers", &shutdown, work).await?;
+    timeout(DRAIN_TIMEOUT, kit.drained()).await.ok();
+    Ok(())
+}
+
+fn consume(consumer: Consumer) -> BoxFuture<'static, ()> {
+    match consumer.queue_type() {
+        "kafka" => consumer.run::<kafka::Kafka>().boxed(),
+        "nats-jetstream" => consumer.run::<nats::Nats>().boxed(),
+        "rabbitmq" => consumer.run::<rabbitmq::RabbitMq>().boxed(),
+        "redis" => consumer.run::<redis::Redis>().boxed(),
+        _ => consumer.refuse().boxed(),
+    }
+}

@@ -1,0 +1,153 @@
+//! NATS JetStream, through a durable consumer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::{AckPolicy, pull, push};
+use async_nats::jetstream::context::ConsumerInfoErrorKind;
+use async_nats::jetstream::message::Acker;
+use async_nats::jetstream::stream::Stream;
+use async_nats::jetstream::{self, AckKind, Context};
+use async_nats::{Client, ConnectOptions, Event, ServerAddr};
+use futures::lock::Mutex;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use meitner_crds::duration;
+use meitner_triggers::queue::{Broker, Error, Message, Settings, Subscription};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+/// Marks a consumer as ours to reconfigure.
+const DESCRIPTION: &str = "made by Meitner";
+const ACK_WAIT: Duration = Duration::from_secs(30);
+
+type Messages = BoxStream<'static, Result<jetstream::Message, Error>>;
+
+pub struct Nats {
+    client: Client,
+    context: Context,
+    messages: Mutex<Messages>,
+    ack_wait: Duration,
+    disconnected: CancellationToken,
+}
+
+pub struct Receipt {
+    acker: Arc<Acker>,
+    /// Keeps the server from handing the message out again while the function runs.
+    _progress: AbortOnDropHandle<()>,
+}
+
+impl Broker for Nats {
+    type Receipt = Receipt;
+    const IN_FLIGHT: usize = 1;
+
+    async fn connect(subscription: &Subscription) -> Result<Self, Error> {
+        let disconnected = CancellationToken::new();
+        let client = dial(&subscription.settings, disconnected.clone()).await?;
+        let (context, topic) = (jetstream::new(client.clone()), &subscription.topic);
+        let name = match subscription.settings.get(&["stream"]) {
+            Some(name) => name.to_owned(),
+            None => {
+                context.stream_by_subject(topic).await.map_err(|error| format!("no stream has {topic}: {error}"))?
+            }
+        };
+        let (messages, ack_wait) = subscribe(&context.get_stream(name).await?, subscription).await?;
+        Ok(Self { client, context, messages: Mutex::new(messages), ack_wait, disconnected })
+    }
+
+    async fn receive(&self) -> Result<(Message, Receipt), Error> {
+        let next = self.disconnected.run_until_cancelled(async { self.messages.lock().await.next().await });
+        let (message, acker) = next.await.flatten().ok_or("the connection to the broker was lost")??.split();
+        let headers = message.headers.iter().flat_map(|headers| headers.iter());
+        let headers = headers
+            .flat_map(|(name, values)| values.iter().map(move |value| (name.to_string(), value.to_string().into())));
+        let (acker, pause) = (Arc::new(acker), self.ack_wait / 3);
+        let working = acker.clone();
+        let progress = tokio::spawn(async move {
+            loop {
+                sleep(pause).await;
+                working.ack_with(AckKind::Progress).await.ok();
+            }
+        });
+        let receipt = Receipt { acker, _progress: AbortOnDropHandle::new(progress) };
+        Ok((Message { headers: headers.collect(), body: message.payload }, receipt))
+    }
+
+    async fn publish(&self, topic: &str, message: &Message) -> Result<(), Error> {
+        Ok(self.context.publish(topic.to_owned(), message.body.clone()).await?.await.map(drop)?)
+    }
+
+    async fn acknowledge(&self, receipt: Receipt) -> Result<(), Error> {
+        receipt.acker.ack().await
+    }
+
+    async fn close(self) {
+        drop(self.messages);
+        self.disconnected.run_until_cancelled(self.client.flush()).await;
+    }
+}
+
+async fn dial(settings: &Settings, disconnected: CancellationToken) -> Result<Client, Error> {
+    let servers = settings.require(&["natsServer"])?.split(',').map(|server| server.trim().parse());
+    let servers: Vec<ServerAddr> = servers.collect::<Result<_, _>>()?;
+    let mut options = ConnectOptions::new().ping_interval(Duration::from_secs(10)).event_callback(move |event| {
+        if event == Event::Disconnected {
+            disconnected.cancel();
+        }
+        async {}
+    });
+    let user = settings.get(&["username"]).or(servers[0].username());
+    options = match (user, settings.get(&["password"]).or(servers[0].password()), settings.get(&["token"])) {
+        (Some(user), Some(password), _) => options.user_and_password(user.into(), password.into()),
+        (_, _, Some(token)) | (Some(token), None, _) => options.token(token.into()),
+        _ => options,
+    };
+    if let Some(authority) = settings.get(&["ca"]) {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authority.as_bytes()).flatten());
+        let provider = rustls::crypto::CryptoProvider::get_default().ok_or("TLS is not set up")?.clone();
+        let tls = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        options = options.require_tls(true).tls_client_config(tls);
+    }
+    Ok(options.connect(servers).await?)
+}
+
+/// A consumer that someone else made, such as KEDA's connector, is used as it is.
+async fn subscribe(stream: &Stream, subscription: &Subscription) -> Result<(Messages, Duration), Error> {
+    let (settings, in_flight) = (&subscription.settings, subscription.in_flight);
+    let name = settings.get(&["consumer"]).unwrap_or(&subscription.identity);
+    let foreign = match stream.consumer_info(name).await {
+        Ok(info) => Some(info.config).filter(|config| config.description.as_deref() != Some(DESCRIPTION)),
+        Err(error) if error.kind() == ConsumerInfoErrorKind::NotFound => None,
+        Err(error) => return Err(error.into()),
+    };
+    let consumer = match foreign {
+        Some(config) if config.ack_policy != AckPolicy::Explicit => {
+            return Err(format!("consumer {name} could lose messages; its ack policy must be explicit").into());
+        }
+        Some(config) if config.deliver_subject.is_some() => {
+            let messages = stream.get_consumer::<push::Config>(name).await?.messages().await?;
+            return Ok((messages.map_err(Error::from).boxed(), config.ack_wait));
+        }
+        Some(_) => stream.get_consumer(name).await?,
+        None => {
+            let config = pull::Config {
+                durable_name: Some(name.to_owned()),
+                description: Some(DESCRIPTION.into()),
+                filter_subject: subscription.topic.clone(),
+                ack_wait: settings.get(&["ackwait"]).map_or(Ok(ACK_WAIT), duration::parse)?,
+                max_ack_pending: in_flight.try_into()?,
+                ..pull::Config::default()
+            };
+            stream.create_consumer(config).await?
+        }
+    };
+    let messages = consumer.stream().max_messages_per_batch(in_flight).messages().await?;
+    Ok((messages.map_err(Error::from).boxed(), consumer.cached_info().config.ack_wait))
+}

@@ -1,0 +1,81 @@
+//! What a trigger has done, and the status that follows from it.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use meitner_crds::RunStatus;
+use meitner_crds::condition::{self, READY, Statement, shorten, time};
+
+const MAX_ERROR_BYTES: usize = 1024;
+/// The times of a busy trigger are written no more often than this.
+const BUSY_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+pub(crate) struct Record(Arc<Mutex<Entries>>);
+
+#[derive(Default)]
+pub(crate) struct Entries {
+    /// Absent while the trigger starts.
+    pub state: Option<Result<String, Trouble>>,
+    pub last_run: Option<Timestamp>,
+    pub next_run: Option<Timestamp>,
+    pub last_error: Option<(Timestamp, String)>,
+}
+
+/// Why a trigger does not run: a reason and a message.
+pub(crate) type Trouble = (&'static str, String);
+
+impl Record {
+    pub fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` while the trigger starts, so that a change of leader does not show as one of state.
+    pub fn status(
+        &self,
+        old: &RunStatus,
+        generation: Option<i64>,
+        obstacle: Option<Trouble>,
+        now: Timestamp,
+    ) -> Option<RunStatus> {
+        let entries = self.entries();
+        let (holds, reason, message) = match (entries.state.clone()?, obstacle) {
+            (Err((reason, message)), _) | (_, Some((reason, message))) => (false, reason, message),
+            (Ok(message), None) => (true, "Running", message),
+        };
+        let mut status = RunStatus { observed_generation: generation, ..old.clone() };
+        let statement = Statement { kind: READY, holds: Some(holds), reason, message: &message };
+        condition::set(&mut status.conditions, statement, generation, now);
+        status.next_run = entries.next_run.map(time);
+        status.last_run = entries.last_run.map(time).or(status.last_run);
+        if let Some((at, error)) = &entries.last_error {
+            (status.last_error, status.last_error_time) = (shorten(error, MAX_ERROR_BYTES), Some(time(*at)));
+        }
+        Some(status)
+    }
+}
+
+/// Whether `new` is worth a write now.
+pub(crate) fn is_due(old: &RunStatus, new: &RunStatus, now: Timestamp) -> bool {
+    let latest = old.last_run.iter().chain(&old.last_error_time).map(|it| it.0).max();
+    old.conditions != new.conditions || (old != new && latest.is_none_or(|latest| latest + BUSY_PAUSE <= now))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_trigger_is_written_seldom_and_trouble_at_once() {
+        let (record, at) = (Record::default(), |second| Timestamp::from_second(second).unwrap());
+        assert_eq!(record.status(&RunStatus::default(), None, None, at(0)), None);
+        *record.entries() = Entries { state: Some(Ok(String::new())), last_run: Some(at(100)), ..Entries::default() };
+        let old = record.status(&RunStatus::default(), None, None, at(100)).unwrap();
+        let due = |obstacle, now| is_due(&old, &record.status(&old, None, obstacle, at(now)).unwrap(), at(now));
+        assert!(!due(None, 200));
+        record.entries().last_run = Some(at(101));
+        assert!(!due(None, 101) && due(None, 105));
+        assert!(due(Some(("FunctionNotFound", String::new())), 101));
+    }
+}

@@ -1,0 +1,121 @@
+//! Timers. A tick fires at most once, and one that passes while no leader runs is not made up for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use http::Method;
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use meitner_catalog::Catalog;
+use meitner_crds::{Bundle, FunctionReference, RunStatus, TimeTrigger, TimeTriggerSpec};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::sleep;
+
+use crate::call::{Call, set};
+use crate::crew::{Crew, Duty, Kit, Trigger};
+use crate::ticks::Ticks;
+
+const MAX_OVERLAP: usize = 10;
+/// The wall clock can be set while a timer sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+impl Trigger for TimeTrigger {
+    fn all_in(bundle: &Bundle) -> &[Self] {
+        &bundle.time_triggers
+    }
+
+    fn with_spec(metadata: ObjectMeta, spec: &TimeTriggerSpec) -> Self {
+        Self { metadata, spec: spec.clone(), status: None }
+    }
+
+    fn function(&self) -> &FunctionReference {
+        &self.spec.functionref
+    }
+}
+
+/// Runs the timers of the live Releases with no cluster, until the catalog ends.
+pub async fn run_timers(kit: Kit, mut catalog: watch::Receiver<Arc<Catalog>>) {
+    let mut crew = Crew::new(kit, |duty| run(duty, RunStatus::default(), || true).boxed());
+    loop {
+        crew.follow(&catalog.borrow_and_update(), &[]);
+        if catalog.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// `before` is what an earlier leader left, and `leads` says whether no later one can have taken over.
+pub(crate) async fn run(duty: Duty<TimeTrigger>, before: RunStatus, leads: impl Fn() -> bool) {
+    let Ok(ticks) = duty.trigger.spec.cron.parse().map(Ticks::new) else { return };
+    let (call, overlap) = (Arc::new(call(&duty)), Arc::new(Semaphore::new(MAX_OVERLAP)));
+    let mut next = first_tick(&ticks, &before, Timestamp::now());
+    duty.running(duty.trigger.spec.cron.clone());
+    while let Some(tick) = next {
+        duty.record.entries().next_run = next;
+        if duty.stop.run_until_cancelled(sleep_until(tick)).await.is_none() {
+            return;
+        }
+        next = ticks.after(Timestamp::now().max(tick));
+        match overlap.clone().try_acquire_owned() {
+            _ if !leads() => duty.failed(&format!("the tick of {tick} was skipped, as the API server is out of reach")),
+            Err(_) => duty.failed(&format!("the tick of {tick} was skipped, as {MAX_OVERLAP} calls are still running")),
+            Ok(place) => {
+                duty.record.entries().last_run = Some(tick);
+                let (duty, call) = (duty.clone(), call.clone());
+                duty.kit.background.clone().spawn(async move {
+                    duty.call_once(&call).await;
+                    drop(place);
+                });
+            }
+        }
+    }
+    duty.halted("NeverFires", "no day fits the schedule".into());
+}
+
+/// The earlier leader's clock may have been ahead. Its count towards `@every` goes on, or a long one might never end.
+fn first_tick(ticks: &Ticks, before: &RunStatus, now: Timestamp) -> Option<Timestamp> {
+    let from = before.last_run.as_ref().map_or(now, |last| last.0.max(now));
+    let fresh = ticks.after(from)?;
+    let counted = before.next_run.as_ref().map(|next| next.0).filter(|next| from < *next && *next < fresh);
+    Some(counted.filter(|_| matches!(ticks, Ticks::Every(_))).unwrap_or(fresh))
+}
+
+async fn sleep_until(time: Timestamp) {
+    while let Ok(left) = Duration::try_from(Timestamp::now().duration_until(time)) {
+        sleep(left.min(LONGEST_SLEEP)).await;
+    }
+}
+
+fn call(duty: &Duty<TimeTrigger>) -> Call {
+    let spec = &duty.trigger.spec;
+    let method = spec.method.to_uppercase().parse().unwrap_or(Method::POST);
+    let mut call = Call { method, subpath: spec.subpath.clone(), ..Call::default() };
+    set(&mut call.headers, "x-fission-timer-name", &duty.key().1);
+    call
+}
+
+#[cfg(test)]
+mod tests {
+    use meitner_crds::condition::time;
+
+    use super::*;
+
+    fn first(schedule: &str, last: i64, next: i64, now: i64) -> i64 {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let before = RunStatus { last_run: Some(time(at(last))), next_run: Some(time(at(next))), ..Default::default() };
+        first_tick(&Ticks::new(schedule.parse().unwrap()), &before, at(now)).unwrap().as_second()
+    }
+
+    #[test]
+    fn a_leader_whose_clock_is_behind_does_not_repeat_a_tick() {
+        assert_eq!(first("TZ=UTC * * * * *", 600, 660, 597), 660);
+    }
+
+    #[test]
+    fn an_interval_goes_on_counting_and_a_missed_tick_is_not_made_up() {
+        assert_eq!(first("@every 1h", 0, 3600, 3000), 3600);
+        assert_eq!(first("@every 1h", 0, 3600, 3700), 7300);
+        assert_eq!(first("@every 1m", 0, 3600, 100), 160);
+    }
+}

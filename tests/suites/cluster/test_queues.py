@@ -1,0 +1,236 @@
+"""Queue triggers, against real brokers."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from nats.js.api import ConsumerConfig
+
+from harness import EXAMPLES, condition, consistently, eventually, node, read_files, recorder
+from harness.brokers import PASSWORD, Kafka, Nats, RabbitMq, Redis
+from harness.manifests import fission
+
+pytestmark = pytest.mark.xdist_group("queues")
+
+KINDS = [Kafka, Nats, RabbitMq, Redis]
+
+
+def at_once(work, items):
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(work, items))
+
+
+@pytest.fixture(scope="module")
+def brokers(tmp_path_factory):
+    directory, started = tmp_path_factory.mktemp("brokers"), {}
+
+    def start(kind):
+        broker = kind(directory / kind.type)
+        broker.start()
+        started[kind] = broker
+        broker.wait_ready()
+
+    try:
+        at_once(start, KINDS)
+        yield started
+    finally:
+        at_once(lambda broker: broker.kill(), started.values())
+
+
+@pytest.fixture(scope="module")
+def app(module_project):
+    module_project.deploy(recorder.files(module_project.host))
+    return module_project
+
+
+def trigger(broker, topic, **spec):
+    """Named as its topic, with the Secret of that name."""
+    defaults = {"mqtkind": "keda", "secret": topic, "contentType": "text/plain", "functionref": {"name": "recorder"}}
+    metadata = {"consumerGroup": topic, **spec.pop("metadata", {})}
+    return fission(
+        "MessageQueueTrigger",
+        topic,
+        messageQueueType=broker.type,
+        topic=topic,
+        **{**defaults, "metadata": metadata, **spec},
+    )
+
+
+def subscribe(app, broker, topic, secret=None, **spec):
+    app.kube.secret(topic, **{**broker.secret, **(secret or {})})
+    app.kube.apply(trigger(broker, topic, **spec))
+
+
+def wait_reason(app, name, reason):
+    def message():
+        ready = condition(app.kube.get("messagequeuetrigger", name))
+        assert ready["reason"] == reason, ready
+        return ready["message"]
+
+    return eventually(message)
+
+
+def calls_from(app, topic):
+    return [call for call in recorder.calls(app.router) if topic in (call.get("headers") or {}).values()]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_answers_and_failures_reach_their_topics(app, brokers, kind):
+    broker = brokers[kind]
+    source, answers, errors = broker.topics("in", "out", "errors")
+    broker.send(source, ["fail", "good"])
+    subscribe(app, broker, source, respTopic=answers, errorTopic=errors, maxRetries=2)
+    [letter] = map(json.loads, eventually(lambda: broker.read(errors)))
+    assert (letter["FunctionHTTPRequest"]["Message"], letter["FunctionHTTPResponse"]["StatusCode"]) == ("fail", 500)
+    assert eventually(lambda: broker.read(answers)) == ["good"]
+    tries = [call["at"] for call in calls_from(app, source) if call["body"] == "fail"]
+    assert len(tries) == 3 and tries[2] - tries[1] >= 0.2
+    assert calls_from(app, source)[0]["headers"]["topic" if kind is Nats else "keda-topic"] == source
+    status = eventually(lambda: (it := app.kube.get("messagequeuetrigger", source)["status"])["lastError"] and it)
+    assert "500" in status["lastError"] and status["lastRun"]
+
+    subscribe(app, broker, source, respTopic=answers, errorTopic=errors, maxRetries=0)
+    broker.send(source, ["later"])
+    eventually(lambda: "later" in broker.read(answers))
+    assert sorted(broker.read(answers)) == ["good", "later"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_wrong_password_is_reported_unquoted_and_a_new_one_is_picked_up(app, brokers, kind):
+    broker = brokers[kind]
+    [source] = broker.topics("in")
+    subscribe(app, broker, source, {key: value.replace(PASSWORD, "mistaken") for key, value in broker.secret.items()})
+    message = wait_reason(app, source, "BrokerFailed")
+    assert "mistaken" not in message
+    assert any(word in message.lower() for word in ("auth", "login", "password")), message
+    app.kube.secret(source, **broker.secret)
+    wait_reason(app, source, "Running")
+
+
+def test_with_no_error_topic_a_message_waits_and_keeps_its_place(app, brokers):
+    redis = brokers[Redis]
+    source, answers = redis.topics("in", "out")
+    redis.send(source, ["held", "next"])
+    subscribe(app, redis, source, respTopic=answers)
+    assert "tried until it succeeds" in wait_reason(app, source, "MessageStuck")
+    app.kube("delete", "messagequeuetrigger", source)
+    eventually(lambda: redis.read(source) == ["held", "next"])
+    subscribe(app, redis, source, respTopic=answers)
+    app.router.text("/recorder/release")
+    eventually(lambda: redis.read(answers) == ["held", "next"])
+    wait_reason(app, source, "Running")
+
+
+def test_a_missing_error_queue_loses_nothing(app, brokers):
+    rabbit = brokers[RabbitMq]
+    [source] = rabbit.topics("in")
+    rabbit.send(source, ["fail"])
+    subscribe(app, rabbit, source, errorTopic=f"{source}-errors")
+    eventually(lambda: "no such queue" in app.kube.get("messagequeuetrigger", source)["status"]["lastError"])
+    rabbit.create([f"{source}-errors"])
+    assert eventually(lambda: rabbit.count(f"{source}-errors")) == 1
+
+
+def test_no_more_messages_are_in_flight_than_allowed(project, brokers):
+    rabbit = brokers[RabbitMq]
+    source, answers = rabbit.topics("in", "out")
+    rabbit.send(source, [f"nap:{number}" for number in range(30)])
+    project.kube.secret(source, **rabbit.secret)
+    queue = trigger(rabbit, source, respTopic=answers, metadata={"concurrent": "3"})
+    project.deploy({**recorder.files(project.host), "specs/queue.yaml": queue})
+    eventually(lambda: rabbit.count(answers) == 30)
+    assert project.router.get("/recorder/calls").json()["peak"] == 3
+
+
+def test_a_classic_kafka_trigger_uses_the_charts_brokers_and_starts_at_the_end(app, brokers):
+    kafka = brokers[Kafka]
+    source, answers, errors = kafka.topics("in", "out", "errors")
+    kafka.send(source, ["before"])
+    classic = trigger(kafka, source, mqtkind="fission", secret="", respTopic=answers, errorTopic=errors, maxRetries=2)
+    del classic["spec"]["metadata"]
+    app.kube.apply(classic)
+    wait_reason(app, source, "Running")
+    kafka.send(source, ["flaky", "fail"], headers={"Trace": "7"})
+    [answer], [error] = eventually(lambda: kafka.records(answers)), eventually(lambda: kafka.records(errors))
+    assert (answer.value(), dict(answer.headers())["Content-Type"][:10]) == (b"flaky", b"text/plain")
+    expected = {"Trace": b"7", "MessageSource": source.encode(), "RecycleCounter": b"1", "OriginalMessage": b"fail"}
+    assert dict(error.headers()) == expected
+    calls = calls_from(app, source)
+    assert {call["body"] for call in calls} == {"flaky", "fail"}
+    assert (calls[0]["headers"]["trace"], calls[0]["headers"]["x-fission-mqtrigger-resptopic"]) == ("7", answers)
+
+
+def test_a_stuck_partition_holds_up_no_other(app, brokers):
+    kafka = brokers[Kafka]
+    source, answers = kafka.topics("in", "out")
+    # Enough behind the stuck message to pause its partition.
+    kafka.send(source, ["fail", *[f"fail:{'x' * 50_000}"] * 30])
+    subscribe(app, kafka, source, {"sasl": "plaintext"}, respTopic=answers)
+    wait_reason(app, source, "MessageStuck")
+    kafka.send(source, [f"{key}:free" for key in range(16)])
+    eventually(lambda: kafka.count(answers) >= 8)
+    consistently(lambda: not any(body.startswith("fail") for body in kafka.read(answers)), 1)
+    subscribe(app, kafka, source, respTopic=answers, errorTopic=kafka.topics("errors")[0])
+    eventually(lambda: kafka.count(answers) >= 46)
+
+
+def test_the_push_consumer_that_a_connector_left_is_used(app, brokers):
+    nats = brokers[Nats]
+    source, answers = nats.topics("in", "out")
+    config = ConsumerConfig(durable_name="left", deliver_subject=f"inbox.{source}", deliver_policy="new")
+    nats.send(source, ["done before"])
+    nats.jetstream(lambda streams: streams.add_consumer(source, config))
+    nats.send(source, ["waiting"])
+    subscribe(app, nats, source, respTopic=answers, metadata={"stream": source, "consumer": "left"})
+    assert eventually(lambda: nats.read(answers)) == ["waiting"]
+
+
+def test_the_examples_queue_works_and_another_type_does_not_stop_the_commit(project, brokers):
+    redis = brokers[Redis]
+    project.kube.secret("redis", address=f"{redis.host}:{redis.port}", password=PASSWORD)
+    project.spec["overlay"] = "queue"
+    foreign = fission(
+        "MessageQueueTrigger", "sqs", messageQueueType="aws-sqs-queue", topic="a", functionref={"name": "words"}
+    )
+    files = {name: text for name, text in read_files(EXAMPLES).items() if "primes" not in name and "greet" not in name}
+    for name in ("specs/hello.yaml", "specs/words.yaml"):
+        files[name] = files[name].replace("  relativeurl:", f"  host: {project.host}\n  relativeurl:")
+    project.deploy({**files, "specs/sqs.yaml": foreign})
+    redis.send("texts", ["The cat and the cat"])
+    assert json.loads(eventually(lambda: redis.read("counts"))[0]) == {"cat": 2}
+    message = wait_reason(project, "sqs", "UnsupportedQueue")
+    assert "aws-sqs-queue" in message and "kafka, nats-jetstream, rabbitmq, redis" in message
+
+
+@pytest.mark.disruptive
+def test_of_10000_messages_none_is_lost_when_consumer_and_broker_are_killed(app, brokers):
+    def bodies(broker):
+        return [f"{broker.type}-{number % 50}:{number}" for number in range(10_000)]
+
+    def begin(broker):
+        source, answers = broker.topics("in", "out")
+        broker.send(source, bodies(broker))
+        subscribe(app, broker, source, respTopic=answers, metadata={"concurrent": "8"})
+        return broker, answers
+
+    def restart_midway(stream):
+        broker, answers = stream
+        begun = broker.count(answers)
+        assert eventually(lambda: (count := broker.count(answers)) > begun and count) < 10_000
+        broker.kill()
+        broker.start()
+        broker.wait_ready()
+        eventually(lambda: broker.count(answers) >= 10_000 and set(broker.read(answers)) == set(bodies(broker)), 400)
+
+    app.kube("delete", "messagequeuetriggers", "--all")
+    streams = at_once(begin, brokers.values())
+    eventually(lambda: all(broker.count(answers) for broker, answers in streams))
+    node.kill("meitner-triggers")
+    assert all(broker.count(answers) < 10_000 for broker, answers in streams)
+    at_once(restart_midway, streams)
+
+    # A message may come twice, and none before its predecessor in the partition.
+    first_seen = list(dict.fromkeys(call["body"] for call in recorder.calls(app.router)))
+    for key in range(50):
+        numbers = [int(body.split(":")[1]) for body in first_seen if body.startswith(f"kafka-{key}:")]
+        assert numbers == list(range(key, 10_000, 50))
