@@ -6,6 +6,17 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 
+# Serve only these namespaces. Empty: all. `meitner migrate` adds those that it takes over from Fission.
+namespaces: []
+
+# A first Repository, applied after each install and upgrade, in a namespace that is made if need be.
+repository:
+  name: ""
+  # Default: the name.
+  namespace: ""
+  # As in `kubectl explain repo.spec`; `url` is enough.
+  spec: {}
+
 # A level, or a filter such as "info,meitner_router=debug".
 logLevel: info
 
@@ -17,11 +28,31 @@ crds:
 internalAuth:
   # Set to false to manage the Secret (keys `secret` and, optionally, `oldSecret`) yourself.
   create: true
-  # Empty: generated at the first install and kept from then on. Tools that render the chart
-  # without access to the cluster, such as Argo CD, need a value here or `create: false`.
+  # Empty: a hook makes one at the first install, and it is kept from then on.
   secret: ""
   # The previous key, still accepted while a rotation rolls out.
   oldSecret: ""
+
+networkPolicy:
+  # Admit to each component only its own ports, and to the executor's only the other components.
+  enabled: true
+  # Who may scrape metrics, as a NetworkPolicy's `from`. Empty: anyone.
+  metricsFrom: []
+
+monitoring:
+  # A PodMonitor and a PrometheusRule, for the Prometheus operator.
+  prometheusOperator: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  grafanaDashboard: false
+  # On those objects, for the selectors of Prometheus and Grafana.
+  labels: {}
+
+# The routers' traces.
+openTelemetry:
+  # A collector that takes OTLP over HTTP, such as http://collector.monitoring:4318. Empty: no traces.
+  endpoint: ""
+  # The share of requests with no traceparent that are traced.
+  samplingRate: 0.1
 
 # These apply to the pods of every component, and not to function or build pods.
 imagePullSecrets: []

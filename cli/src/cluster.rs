@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use kube::api::ListParams;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
 use meitner_crds::{Release, Repository, names};
 
@@ -21,6 +21,9 @@ pub struct Args {
     /// Default: the context's.
     #[arg(short, long)]
     namespace: Option<String>,
+    /// A bearer token, in place of the kubeconfig's user.
+    #[arg(long, env = "MEITNER_TOKEN", hide_env_values = true)]
+    token: Option<String>,
 }
 
 /// A cluster, and a Repository in it.
@@ -44,6 +47,10 @@ impl Target {
 impl Args {
     /// A client whose default namespace is the chosen one.
     pub async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(Client::try_from(self.config().await?)?)
+    }
+
+    pub async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
@@ -53,7 +60,10 @@ impl Args {
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
-        Ok(Client::try_from(config)?)
+        if let Some(token) = &self.token {
+            config.auth_info = AuthInfo { token: Some(token.trim().into()), ..AuthInfo::default() };
+        }
+        Ok(config)
     }
 }
 

@@ -1,10 +1,15 @@
 //! The `meitner` command: arguments, wiring and printing.
 
+mod apply;
 mod check;
 mod cluster;
+mod controller;
 mod dev;
 mod diff;
 mod init;
+mod invoke;
+mod logs;
+mod migrate;
 mod print;
 mod rebuild;
 mod releases;
@@ -12,12 +17,16 @@ mod render;
 mod rollback;
 mod serve;
 mod specs;
+mod status;
 mod wait;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use meitner_component::block_on;
+
+/// The exit code of a command that worked, and found that what it looked at does not.
+const UNWELL: u8 = 3;
 
 /// Functions on Kubernetes, deployed by git push.
 #[derive(Parser)]
@@ -39,6 +48,14 @@ enum Command {
     Render(render::Args),
     /// Show what a push would change. Exits with 1 if anything would, and with 2 on an error.
     Diff(diff::Args),
+    /// Deploy a working directory, with no Git server. Exits as `wait` does.
+    Apply(apply::Args),
+    /// Show what serves and what is stuck, as one tree. Exits with 3 if anything is not ready.
+    Status(status::Args),
+    /// Print a function's output, or its build's.
+    Logs(logs::Args),
+    /// Call a function, which needs no route. Exits with 3 if it answers 400 or above.
+    Invoke(invoke::Args),
     /// List a Repository's Releases.
     Releases(releases::Args),
     /// Wait until a commit is live. Exits with 1 if it fails, and with 2 if time runs out.
@@ -49,6 +66,10 @@ enum Command {
     Resume(rollback::ResumeArgs),
     /// Build a Package again.
     Rebuild(rebuild::Args),
+    /// Take a namespace over from Fission. Exits with 3 if something in it would not run.
+    Migrate(migrate::Args),
+    /// Print a shell's completions.
+    Completions { shell: clap_complete::Shell },
     /// Run one of the platform's components, as the chart does.
     Serve(serve::Args),
     #[command(hide = true, name = meitner_local::BINARY_SUBCOMMAND)]
@@ -72,11 +93,22 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check(args) => check::run(args),
         Command::Render(args) => render::run(args),
         Command::Diff(args) => block_on(diff::run(args)),
+        Command::Apply(args) => block_on(apply::run(args)),
+        Command::Status(args) => block_on(status::run(args)),
+        Command::Logs(args) => block_on(logs::run(args)),
+        Command::Invoke(args) => block_on(invoke::run(args)),
         Command::Releases(args) => block_on(releases::run(args)),
         Command::Wait(args) => block_on(wait::run(args)),
         Command::Rollback(args) => block_on(rollback::run(args)),
         Command::Resume(args) => block_on(rollback::resume(args)),
         Command::Rebuild(args) => block_on(rebuild::run(args)),
+        Command::Migrate(args) => block_on(migrate::run(args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "meitner", &mut script);
+            print::line(String::from_utf8_lossy(&script));
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Serve(args) => block_on(serve::run(args)),
         Command::EnvBinary => block_on(async { Ok(meitner_env_binary::main().await) }),
     }

@@ -5,6 +5,24 @@ use std::io::Write;
 
 use jiff::Timestamp;
 
+#[derive(clap::Args)]
+pub struct Output {
+    /// For programs to read.
+    #[arg(short, long, value_parser = ["json"])]
+    output: Option<String>,
+}
+
+impl Output {
+    pub fn is_json(&self) -> bool {
+        self.output.is_some()
+    }
+}
+
+pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    line(serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
 /// A reader that has gone, as `head` does, is no error. Control characters in others' text are not passed on.
 pub fn line(text: impl Display) {
     let text = text

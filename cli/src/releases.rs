@@ -11,9 +11,8 @@ use crate::{cluster, print};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print the objects, as a List.
-    #[arg(short, long, value_parser = ["json"])]
-    output: Option<String>,
+    #[command(flatten)]
+    output: print::Output,
     #[command(flatten)]
     target: cluster::Target,
 }
@@ -21,8 +20,8 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (client, repository) = args.target.find().await?;
     let releases = cluster::releases(&client, &repository).await?;
-    if args.output.is_some() {
-        print::line(serde_json::to_string_pretty(&json!({"apiVersion": "v1", "kind": "List", "items": releases}))?);
+    if args.output.is_json() {
+        print::json(&json!({"apiVersion": "v1", "kind": "List", "items": releases}))?;
         return Ok(ExitCode::SUCCESS);
     }
     let rows = releases.iter().rev().map(|release| {

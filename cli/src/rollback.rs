@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use meitner_crds::condition::time;
-use meitner_crds::{Release, Repository, RollbackRequest, names, owner};
+use meitner_crds::{Repository, RollbackRequest, names, owner};
 use serde_json::{Value, json};
 
 use crate::wait::{self, Patience, Standing};
@@ -42,33 +42,16 @@ pub struct ResumeArgs {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (client, repository) = args.target.find().await?;
     let releases = cluster::releases(&client, &repository).await?;
-    let live = repository.status.as_ref().map_or("", |status| &status.live_release);
-    let release = match &args.release {
-        Some(name) => releases
-            .iter()
-            .find(|it| it.name_any() == *name)
-            .with_context(|| format!("there is no Release {name}; see `meitner releases`"))?,
-        None => Release::previous(&releases, live)
-            .context("there is no earlier Release to go back to; see `meitner releases`")?,
-    };
-    if !release.has_been_live() {
-        bail!("Release {} has never been live", release.name_any());
-    }
+    let release = repository.rollback_target(&releases, args.release.as_deref());
+    let release = release.map_err(|why| anyhow!("{why}; see `meitner releases`"))?;
     let by = user(&client).await;
-    let request = RollbackRequest {
-        release: release.name_any(),
-        pin: args.pin,
-        by,
-        reason: args.reason,
-        at: Some(time(Timestamp::now())),
-    };
-    patch(&client, &repository, json!({"metadata": {"annotations": {names::ROLLBACK: json!(request).to_string()}}}))
-        .await?;
-    print::line(format!(
+    let request = RollbackRequest { release, pin: args.pin, by, reason: args.reason, at: Some(time(Timestamp::now())) };
+    patch(&client, &repository, request.as_patch()).await?;
+    eprintln!(
         "rolling back to {}, until {}",
         request.release,
         if args.pin { "`meitner resume`" } else { "the next new commit" }
-    ));
+    );
     if args.no_wait {
         return Ok(ExitCode::SUCCESS);
     }

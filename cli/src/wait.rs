@@ -29,8 +29,12 @@ pub struct Patience {
     /// How long to wait.
     #[arg(long, default_value = "10m", value_parser = duration::parse)]
     timeout: Duration,
+    #[command(flatten)]
+    output: print::Output,
 }
 
+#[derive(serde::Serialize)]
+#[serde(tag = "result", content = "message", rename_all = "lowercase")]
 pub enum Standing {
     Done(String),
     Failed(String),
@@ -42,9 +46,15 @@ impl Patience {
     pub async fn wait(&self, mut look: impl AsyncFnMut() -> anyhow::Result<Standing>) -> anyhow::Result<ExitCode> {
         let (deadline, mut said) = (Instant::now() + self.timeout, String::new());
         loop {
-            let now = match look().await {
+            let standing = look().await;
+            if let (Ok(end @ (Standing::Done(_) | Standing::Failed(_))), true) = (&standing, self.output.is_json()) {
+                print::json(end)?;
+            }
+            let now = match standing {
                 Ok(Standing::Done(message)) => {
-                    print::line(message);
+                    if !self.output.is_json() {
+                        print::line(message);
+                    }
                     return Ok(ExitCode::SUCCESS);
                 }
                 Ok(Standing::Failed(message)) => bail!(message),
@@ -75,25 +85,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (client, repository) = args.target.find().await?;
     let look = async || {
         let (repository, releases) = snapshot(&client, &repository).await?;
-        let Some(release) = releases.iter().rfind(|release| release.spec.commit.starts_with(&commit)) else {
-            let fetched = repository.status.as_ref().map_or("", |status| &status.fetched_commit);
-            // Only a hold keeps a fetched commit from its Release.
-            let note = if fetched.starts_with(&commit) { "fetched" } else { "not fetched yet" };
-            return Ok(Standing::Waiting(format!(
-                "{commit:.7} is {note}; {}",
-                ready(repository.status.as_ref().map(|it| &it.conditions[..]))
-            )));
-        };
-        let is_wanted = repository
-            .status
-            .as_ref()
-            .is_some_and(|it| it.fetched_commit == release.spec.commit && it.rollback.is_none());
-        Ok(match release.phase() {
-            Phase::Superseded | Phase::Cancelled if !is_wanted => {
-                Standing::Failed(format!("{} is {}", release.name_any(), release.phase()))
-            }
-            _ => of_release(&repository, release),
-        })
+        Ok(of_commit(&repository, &releases, &commit))
     };
     args.patience.wait(look).await
 }
@@ -105,6 +97,26 @@ pub async fn snapshot(client: &Client, repository: &Repository) -> anyhow::Resul
         .context("cannot read the Repository")?;
     let releases = cluster::releases(client, &repository).await?;
     Ok((repository, releases))
+}
+
+pub fn of_commit(repository: &Repository, releases: &[Release], commit: &str) -> Standing {
+    let Some(release) = releases.iter().rfind(|release| release.spec.commit.starts_with(commit)) else {
+        let fetched = repository.status.as_ref().map_or("", |status| &status.fetched_commit);
+        // Only a hold keeps a fetched commit from its Release.
+        let note = if fetched.starts_with(commit) { "fetched" } else { "not fetched yet" };
+        return Standing::Waiting(format!(
+            "{commit:.7} is {note}; {}",
+            ready(repository.status.as_ref().map(|it| &it.conditions[..]))
+        ));
+    };
+    let is_wanted =
+        repository.status.as_ref().is_some_and(|it| it.fetched_commit == release.spec.commit && it.rollback.is_none());
+    match release.phase() {
+        Phase::Superseded | Phase::Cancelled if !is_wanted => {
+            Standing::Failed(format!("{} is {}", release.name_any(), release.phase()))
+        }
+        _ => of_release(repository, release),
+    }
 }
 
 pub fn of_release(repository: &Repository, release: &Release) -> Standing {

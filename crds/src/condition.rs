@@ -20,6 +20,46 @@ pub struct Statement<'a> {
     pub message: &'a str,
 }
 
+/// The three conditions of kstatus, as one statement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Health {
+    Ready,
+    Reconciling,
+    /// It needs an edit.
+    Stalled,
+    /// None of the three: it has had its day.
+    Retired,
+}
+
+impl Health {
+    pub fn state(
+        self,
+        conditions: &mut Vec<Condition>,
+        reason: &str,
+        message: &str,
+        generation: Option<i64>,
+        now: Timestamp,
+    ) {
+        let say = |kind, holds| Statement { kind, holds: Some(holds), reason, message };
+        set(conditions, say(READY, self == Self::Ready), generation, now);
+        for (kind, health) in [(RECONCILING, Self::Reconciling), (STALLED, Self::Stalled)] {
+            if self == health {
+                // A failure's details are long, and once is enough.
+                let message = message.lines().next().unwrap_or_default();
+                set(conditions, Statement { message, ..say(kind, true) }, generation, now);
+            } else {
+                remove(conditions, kind);
+            }
+        }
+    }
+}
+
+/// The `Ready` condition of `new`, if it is false and was not so for the same reason before. That is worth an Event.
+pub fn new_trouble<'a>(old: &[Condition], new: &'a [Condition]) -> Option<&'a Condition> {
+    let trouble = find(new, READY).filter(|ready| ready.status == "False")?;
+    find(old, READY).is_none_or(|before| before.reason != trouble.reason).then_some(trouble)
+}
+
 /// Adds or updates a condition. Its time moves only when its status does, so saying the same again changes nothing.
 pub fn set(conditions: &mut Vec<Condition>, statement: Statement<'_>, generation: Option<i64>, now: Timestamp) {
     let status = match statement.holds {

@@ -18,45 +18,81 @@ pub fn all() -> Vec<Value> {
     let one_reference = "!has(self.ref) || \
         [has(self.ref.branch), has(self.ref.tag), has(self.ref.semver), has(self.ref.commit)].filter(x, x).size() <= 1";
     let function = ".spec.functionref.name";
+    let names_function = (
+        "has(self.functionref) && (has(self.functionref.name) && self.functionref.name != '' || has(self.functionref.functionweights))",
+        "functionref must name a function",
+    );
+    let has_path =
+        "has(self.prefix) && self.prefix.startsWith('/') || has(self.relativeurl) && self.relativeurl.startsWith('/')";
+    let has_image =
+        "has(self.runtime) && (has(self.runtime.image) && self.runtime.image != '' || has(self.runtime.container))";
+    let has_code = "has(self.podspec) || has(self.__package__) && has(self.__package__.packageref) && has(self.__package__.packageref.name)";
+    let schedule = r"^\s*((CRON_)?TZ=\S*\s+)?(@[a-z]+.*|\S+(\s+\S+){4,5})\s*$";
+    let percent = json!({"minimum": 0, "maximum": 100});
     let definitions = [
-        Definition::of::<Environment>().text("Image", ".spec.runtime.image").number("Pool", ".spec.poolsize").ready(),
+        Definition::of::<Environment>()
+            .rule((has_image, "runtime.image is required"))
+            .limit("version", json!({"minimum": 0, "maximum": 3}))
+            .limit("poolsize", json!({"minimum": 0}))
+            .text("Image", ".spec.runtime.image")
+            .number("Pool", ".spec.poolsize")
+            .explained(),
         Definition::of::<Package>()
             .rule((pinned, "this Package comes from Git; push a commit to change it"))
             .text("Environment", ".spec.environment.name")
-            .text("Build", ".status.buildstatus"),
+            .text("Build", ".status.buildstatus")
+            .text("Status", MESSAGE),
         Definition::of::<Function>()
+            .rule((has_code, "package.packageref.name is required, or podspec for a container function"))
             .text("Environment", ".spec.environment.name")
             .text("Executor", ".spec.InvokeStrategy.ExecutionStrategy.ExecutorType")
             .number("Pods", ".status.activePods")
-            .ready(),
+            .explained(),
         Definition::of::<HTTPTrigger>()
+            .rule(names_function)
+            .rule((has_path, "relativeurl or prefix must begin with /"))
             .text("URL", ".spec.relativeurl")
             .text("Prefix", ".spec.prefix")
             .text("Function", function)
-            .ready(),
+            .explained(),
         Definition::of::<TimeTrigger>()
+            .rule(names_function)
+            .rule(("has(self.cron)", "cron is required"))
+            .limit("cron", json!({"pattern": schedule}))
             .text("Schedule", ".spec.cron")
             .text("Function", function)
             .text("Next", ".status.nextRun")
             .runs(),
         Definition::of::<MessageQueueTrigger>()
+            .rule(names_function)
+            .rule(("has(self.topic) && self.topic != ''", "topic is required"))
             .text("Type", ".spec.messageQueueType")
             .text("Topic", ".spec.topic")
             .text("Function", function)
             .runs(),
-        Definition::of::<KubernetesWatchTrigger>().text("Type", ".spec.type").text("Function", function).runs(),
+        Definition::of::<KubernetesWatchTrigger>()
+            .rule(names_function)
+            .limit("type", json!({"pattern": "(?i)^(pod|service|replicationcontroller|job)$"}))
+            .text("Type", ".spec.type")
+            .text("Function", function)
+            .runs(),
         Definition::of::<CanaryConfig>()
+            .rule((
+                "has(self.trigger) && has(self.newfunction) && has(self.oldfunction)",
+                "trigger, newfunction and oldfunction are required",
+            ))
+            .limit("weightincrement", percent.clone())
+            .limit("failurethreshold", percent)
             .text("Trigger", ".spec.trigger")
             .text("State", ".status.status")
-            .text("Status", MESSAGE),
+            .explained(),
         Definition::of::<Repository>()
             .rule(("has(self.url) && self.url != ''", "url is required"))
             .rule((one_reference, "ref takes one of branch, tag, semver and commit"))
             .short_name()
             .text("Live", ".status.liveRelease")
-            .ready()
             .explained(),
-        Definition::of::<Preview>().text("URL", ".status.url").text("Title", ".spec.title").ready().explained(),
+        Definition::of::<Preview>().text("URL", ".status.url").text("Title", ".spec.title").explained(),
         Definition::of::<Release>()
             .rule(IMMUTABLE)
             .text("Phase", ".status.phase")
@@ -73,7 +109,7 @@ struct Definition(Value);
 impl Definition {
     fn of<K: CustomResourceExt>() -> Self {
         let mut definition = Self(json!(K::crd()));
-        drop_defaults(definition.schema());
+        tidy(definition.schema());
         definition
     }
 
@@ -88,6 +124,11 @@ impl Definition {
     fn rule(mut self, (rule, message): (&str, &str)) -> Self {
         let rules = &mut self.schema()["properties"]["spec"]["x-kubernetes-validations"];
         push(rules, json!({"rule": rule, "message": message}));
+        self
+    }
+
+    fn limit(mut self, field: &str, limits: Value) -> Self {
+        json_patch::merge(&mut self.schema()["properties"]["spec"]["properties"][field], &limits);
         self
     }
 
@@ -114,18 +155,14 @@ impl Definition {
         self.column(name, "integer", path)
     }
 
-    fn ready(self) -> Self {
-        self.text("Ready", r#".status.conditions[?(@.type=="Ready")].status"#)
-    }
-
     fn runs(self) -> Self {
-        self.column("Last run", "date", ".status.lastRun").ready().text("Status", MESSAGE)
+        self.column("Last run", "date", ".status.lastRun").explained()
     }
 
     /// Shows the cause in listings, and keeps kstatus from reading a new object with no status as healthy.
     fn explained(mut self) -> Self {
         self.schema()["properties"]["status"]["default"] = json!({"observedGeneration": -1});
-        self.text("Status", MESSAGE)
+        self.text("Ready", r#".status.conditions[?(@.type=="Ready")].status"#).text("Status", MESSAGE)
     }
 }
 
@@ -136,9 +173,22 @@ fn push(list: &mut Value, item: Value) {
     }
 }
 
+/// The fields that mean the same in every kind.
+fn common_description(field: &str) -> Option<&'static str> {
+    Some(match field {
+        "spec" => "What is asked for.",
+        "status" => "What Meitner has made of it.",
+        "observedGeneration" => "The generation that this status is about.",
+        "conditions" => "Ready, and Reconciling or Stalled while they hold, as kstatus reads them.",
+        "name" => "Its name.",
+        "namespace" => "Its namespace.",
+        _ => return None,
+    })
+}
+
 /// The types fill their own defaults in. The API server should store what was written, and prune nulls as it does
 /// for Fission.
-fn drop_defaults(schema: &mut Value) {
+fn tidy(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
     schema.remove("default");
     schema.remove("nullable");
@@ -150,8 +200,15 @@ fn drop_defaults(schema: &mut Value) {
     }
     for (key, child) in schema {
         match (key.as_str(), child) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(drop_defaults),
-            ("items" | "additionalProperties", child) => drop_defaults(child),
+            ("properties", Value::Object(properties)) => {
+                for (field, property) in properties {
+                    if let (Value::Null, Some(text)) = (&property["description"], common_description(field)) {
+                        property["description"] = json!(text);
+                    }
+                    tidy(property);
+                }
+            }
+            ("items" | "additionalProperties", child) => tidy(child),
             _ => {}
         }
     }
@@ -161,6 +218,24 @@ fn drop_defaults(schema: &mut Value) {
 mod tests {
     use std::path::Path;
     use std::{env, fs};
+
+    fn undocumented(schema: &serde_json::Value, path: &str) -> Vec<String> {
+        let fields = schema.get("items").unwrap_or(schema)["properties"].as_object().into_iter().flatten();
+        let below = fields.flat_map(|(field, inner)| {
+            let path = format!("{path}.{field}");
+            inner["description"].is_null().then(|| path.clone()).into_iter().chain(undocumented(inner, &path))
+        });
+        below.collect()
+    }
+
+    #[test]
+    fn kubectl_can_explain_every_field() {
+        let lacking = super::all().into_iter().flat_map(|definition| {
+            let schema = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+            undocumented(schema, definition["spec"]["names"]["kind"].as_str().unwrap())
+        });
+        assert_eq!(Vec::from_iter(lacking), [""; 0]);
+    }
 
     #[test]
     fn the_chart_holds_the_generated_definitions() {

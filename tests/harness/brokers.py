@@ -170,8 +170,15 @@ class RabbitMq(Broker):
             "ca": self.authority.read_text(),
         }
 
+    def wait_ready(self) -> None:
+        super().wait_ready()
+        eventually(lambda: self.connect().close() or True)
+
     def connect(self) -> Any:
-        return pika.BlockingConnection(pika.URLParameters(f"amqp://tester:{PASSWORD}@{self.host}:{self.port}"))
+        try:
+            return pika.BlockingConnection(pika.URLParameters(f"amqp://tester:{PASSWORD}@{self.host}:{self.port}"))
+        except pika.exceptions.AMQPError as error:
+            raise OSError(error) from error
 
     def create(self, topics: list[str]) -> None:
         with self.connect() as connection:

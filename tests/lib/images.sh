@@ -29,7 +29,7 @@ JSON
 add_libraries() {
     local rootfs=$1
     shift
-    { ldd "$@" 2>/dev/null || true; } | grep -oP '\s\K/\S+(?= \()' | sort -u | xargs -r cp -L --parents -t "$rootfs"
+    { ldd "$@" 2>/dev/null | grep -oP '\s\K/\S+(?= \()' || true; } | sort -u | xargs -r cp -L --parents -t "$rootfs"
 }
 
 add_program() {

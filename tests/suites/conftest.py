@@ -1,10 +1,14 @@
 """Fixtures for every suite. Those named module_* are shared by the tests of one file."""
 
+import shutil
 from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from harness import PLATFORM, Dev, Endpoint, Gitea, GitRepo, Kubectl, Project, diagnostics
+from harness.wait import DEADLINE
 
 open_namespaces = []
 
@@ -32,7 +36,7 @@ def platform():
     return Kubectl(PLATFORM)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def router(platform):
     """The routers' Service."""
     return platform.service("router")
@@ -100,3 +104,18 @@ def pytest_runtest_makereport():
         except Exception as error:
             report.sections.append(("diagnostics failed", str(error)))
     return report
+
+
+@pytest.fixture
+def page():
+    """A tab of a real browser. A script's error, or a request that leaves the page's origin, fails the test."""
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        tab, errors, origins = browser.new_page(viewport={"width": 1280, "height": 760}), [], set()
+        tab.on("pageerror", lambda error: errors.append(error))
+        tab.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
+        tab.set_default_timeout(DEADLINE * 1000)
+        yield tab
+        browser.close()
+    assert (errors, len(origins)) == ([], 1)

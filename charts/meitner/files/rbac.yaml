@@ -51,7 +51,10 @@ reconciler:
     - {apiGroups: [fission.io], resources: [packages/status], verbs: [patch]}
     - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
     - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
-    - {apiGroups: [""], resources: [secrets], verbs: [get]}
+    - {apiGroups: [""], resources: [secrets, pods/log], verbs: [get]}
+    - {apiGroups: [fission.io], resources: [functions], verbs: [get, update]}
+    - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+    - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
     - *events
   own:
     - *create-leases
@@ -77,4 +80,5 @@ triggers:
 storagesvc:
   cluster:
     - {apiGroups: [fission.io], resources: [packages], verbs: [list]}
+    - {apiGroups: [meitner.dev], resources: [repositories], verbs: [list]}
     - {apiGroups: [""], resources: [pods], verbs: [list]}

@@ -64,6 +64,13 @@ securityContext:
     fieldRef: {fieldPath: metadata.namespace}
 - name: RUST_LOG
   value: {{ .Values.logLevel | quote }}
+- name: MEITNER_NAMESPACES
+  value: {{ join "," .Values.namespaces | quote }}
+{{- range $name := list "MEITNER_MIGRATED_NAMESPACES" "MEITNER_ROUTER_ALIAS" "MEITNER_FALLBACK_ROUTER" }}
+- name: {{ $name }}
+  valueFrom:
+    configMapKeyRef: {name: meitner-migration, key: {{ $name }}, optional: true}
+{{- end }}
 {{- end }}
 
 {{/* Annotations for every component's pods: keys given by value roll the pods when they change. */}}

@@ -1,4 +1,5 @@
-{{- if .Values.internalAuth.create }}
+{{- /* With no key in the values, the hook makes the Secret: a template that did would differ at each render. */}}
+{{- if and .Values.internalAuth.create (or .Values.internalAuth.secret .Values.internalAuth.oldSecret) }}
 {{- $present := (lookup "v1" "Secret" .Release.Namespace "fission-internal-auth").data | default dict }}
 apiVersion: v1
 kind: Secret
@@ -12,7 +13,7 @@ metadata:
     helm.sh/resource-policy: keep
 type: Opaque
 data:
-  secret: {{ .Values.internalAuth.secret | b64enc | default $present.secret | default (randAlphaNum 48 | b64enc) | quote }}
+  secret: {{ .Values.internalAuth.secret | b64enc | default $present.secret | required "internalAuth.oldSecret needs internalAuth.secret" | quote }}
   {{- with .Values.internalAuth.oldSecret }}
   oldSecret: {{ b64enc . | quote }}
   {{- end }}

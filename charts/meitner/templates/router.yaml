@@ -23,6 +23,11 @@
             {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
+            {{- if .Values.openTelemetry.endpoint }}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .Values.openTelemetry.endpoint }}}
+            - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
+            - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote .Values.openTelemetry.samplingRate }}}
+            {{- end }}
             {{- if .Values.authentication.enabled }}
             {{- range $name, $key := dict "AUTH_USERNAME" "username" "AUTH_PASSWORD" "password" "JWT_SIGNING_KEY" "jwtSigningKey" }}
             - name: {{ $name }}
@@ -60,15 +65,3 @@ spec:
   selector: {svc: router}
   ports:
     - {name: internal, port: 8889, targetPort: 8889}
-{{- if gt (int .Values.router.replicas) 1 }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  {{- include "meitner.metadata" $router | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {svc: router}
-{{- end }}

@@ -1,1 +1,78 @@
-fn main() {}
+//! Builds Meitner's images from this checkout and pushes them, with no Docker. Prints the chart's values.
+
+mod layer;
+mod recipe;
+mod registry;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::{Parser, ValueEnum};
+use oci_client::Reference;
+
+use crate::recipe::{Image, Kitchen};
+use crate::registry::Registries;
+
+/// Builds Meitner's images for this machine's architecture, pushes them, and prints Helm values with their digests.
+///
+/// Logins are read from Docker's config.json and its credential helpers.
+#[derive(Parser)]
+struct Args {
+    /// Each image goes to PREFIX/NAME:TAG, as in registry.example.com/meitner.
+    prefix: String,
+    #[arg(long, default_value = env!("CARGO_PKG_VERSION"))]
+    tag: String,
+    /// Default: all.
+    #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
+    only: Vec<Image>,
+    /// Build an image on this one, not on its usual base.
+    #[arg(long, value_name = "NAME=IMAGE")]
+    base: Vec<String>,
+    /// A registry that speaks plain HTTP.
+    #[arg(long, value_name = "HOST:PORT")]
+    insecure: Vec<String>,
+    /// Take the programs from here, and do not compile them.
+    #[arg(long, value_name = "DIR")]
+    binaries: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    ensure!(
+        cfg!(target_os = "linux"),
+        "images are made of this machine's programs, so it must run Linux; or use the Containerfile"
+    );
+    #[expect(deprecated, reason = "aws-lc would be a second cryptography library")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let base = |text: &String| {
+        let (name, base) = text.split_once('=').context("--base takes NAME=IMAGE")?;
+        Ok((Image::from_str(name, false).map_err(anyhow::Error::msg)?, base.to_owned()))
+    };
+    let bases: Vec<_> = args.base.iter().map(base).collect::<anyhow::Result<_>>()?;
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let (kitchen, registries) = (Kitchen { checkout, binaries: args.binaries }, Registries::new(args.insecure));
+    let mut values = String::new();
+    for &image in if args.only.is_empty() { Image::value_variants() } else { &args.only } {
+        let (name, given) = (image.name(), bases.iter().find(|(of, _)| *of == image));
+        let repository = format!("{}/{name}", args.prefix.trim_end_matches('/'));
+        let target: Reference =
+            format!("{repository}:{}", args.tag).parse().with_context(|| format!("{repository} is no image name"))?;
+        // Before a build that takes minutes.
+        registries.log_in(&target).await.with_context(|| format!("cannot push to {target}"))?;
+        eprintln!("{name}: building");
+        let recipe = kitchen.prepare(image).with_context(|| format!("cannot build {name}"))?;
+        let base = given.map(|(_, base)| base.as_str()).or(image.base()).map(str::parse).transpose()?;
+        eprintln!("{name}: pushing {target}");
+        let digest =
+            registries.push(&target, base.as_ref(), recipe).await.with_context(|| format!("cannot push {target}"))?;
+        values += &match image {
+            Image::Meitner => {
+                format!("image:\n  repository: {repository}\n  tag: \"{}\"\n  digest: {digest}\n", args.tag)
+            }
+            _ => format!("# For Environments: {repository}@{digest}\n"),
+        };
+    }
+    print!("{values}");
+    Ok(())
+}

@@ -8,19 +8,25 @@ use std::time::Instant;
 use anyhow::{Context, anyhow, bail};
 use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_crds::{
-    Bundle, ExecutorType, Function, Release, ReleaseSpec, ReleaseStatus, RuntimeReport, Sandbox, Warmup, dns_label,
+    Bundle, ExecutorType, Function, Phase, Release, ReleaseSpec, ReleaseStatus, RollbackRequest, RuntimeReport,
+    Sandbox, Warmup, dns_label,
 };
 use meitner_executor::Reports;
 use meitner_local::{Order, Processes, Toolchain, Toolchains, Workshop, remarks};
 use meitner_specs::{Options, PlannedPackage, Rendered, changes};
 use meitner_wire::claim::{Archive, Blob, Location};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 
+use super::journal::Journal;
 use super::source::{Version, Versions};
 use crate::{print, specs};
 
+/// Ends the name under which a build's output is printed.
+pub const BUILD_LABEL: &str = " (build)";
+
 pub struct Deployer {
+    pub journal: Journal,
     pub options: Options,
     pub toolchains: Toolchains,
     pub workshop: Workshop,
@@ -35,7 +41,11 @@ pub struct Deployer {
 
 impl Deployer {
     /// A newer version cancels the work on an older one.
-    pub async fn follow(mut self, mut changes: watch::Receiver<Versions>) {
+    pub async fn follow(
+        mut self,
+        mut changes: watch::Receiver<Versions>,
+        mut rollbacks: mpsc::UnboundedReceiver<RollbackRequest>,
+    ) {
         let mut tried = BTreeMap::new();
         loop {
             let versions = changes.borrow_and_update().clone();
@@ -50,6 +60,7 @@ impl Deployer {
                     {
                         let still = self.live.get(&branch).map(|live| format!("\n{} is still serving.", live.id.name));
                         print::line(format!("Failed: {error:#}{}", still.unwrap_or_default()));
+                        self.journal.note(|entry| entry.enter(Phase::Failed, &format!("{error:#}")));
                         self.publish(None);
                     }
                     tried.insert(branch, id);
@@ -58,9 +69,18 @@ impl Deployer {
             };
             tokio::select! {
                 Ok(()) = changes.changed() => {}
+                Some(request) = rollbacks.recv() => self.roll_back(request),
                 () = work => {}
             }
         }
+    }
+
+    /// It holds until the files change.
+    fn roll_back(&mut self, request: RollbackRequest) {
+        let Some(release) = self.journal.loaded(&request.release) else { return };
+        print::line(format!("Rolled back to {}", request.release));
+        self.journal.switch(&release, Some(request));
+        self.live.insert(None, release);
     }
 
     async fn deploy(&mut self, branch: &Option<String>, version: Version) -> anyhow::Result<()> {
@@ -68,6 +88,15 @@ impl Deployer {
         let label = branch.as_deref().map(|branch| dns_label(branch, 63));
         let sandbox = label.as_ref().map(|_| Sandbox { namespace: options.namespace.clone(), fork: false });
         print::line(format!("Reading {}", version.title));
+        self.sequence += 1;
+        let (repository, sequence) = (label.clone().unwrap_or_else(|| self.options.repository.clone()), self.sequence);
+        let (subject, name) = (version.title.clone(), format!("{repository}-{sequence}"));
+        let spec =
+            ReleaseSpec { repository, sequence, commit, subject, sandbox: sandbox.clone(), ..ReleaseSpec::default() };
+        let mut release = Release::new(&name, spec);
+        release.metadata.namespace = Some(self.options.namespace.clone());
+        release.status = Some(ReleaseStatus { activation: 1, ..ReleaseStatus::default() });
+        self.journal.begin(release.clone());
         let is_preview = sandbox.is_some();
         let verdict = spawn_blocking(move || version.read(&options, is_preview)).await?;
         specs::problems(&verdict).into_iter().for_each(|problem| print::line(format!("{problem}\n")));
@@ -75,12 +104,10 @@ impl Deployer {
 
         let bundle = sandbox.iter().fold(bundle, Bundle::into_preview);
 
-        self.sequence += 1;
-        let repository = label.clone().unwrap_or_else(|| self.options.repository.clone());
-        let name = format!("{repository}-{}", self.sequence);
-        let mut release = Release::new(&name, ReleaseSpec { repository, commit, sandbox, ..ReleaseSpec::default() });
-        release.metadata.namespace = Some(self.options.namespace.clone());
-        release.status = Some(ReleaseStatus { activation: 1, ..ReleaseStatus::default() });
+        let before = self.live.get(branch).map(|live| live.bundle.clone());
+        let changed =
+            Vec::from_iter(changes(&before.clone().unwrap_or_default(), &bundle).iter().map(ToString::to_string));
+        self.journal.note(|entry| entry.status().changes.clone_from(&changed));
         let mut live = LoadedRelease::new(release.clone(), bundle.clone());
         live.entrance.0 = label.map(|label| format!("{label}.localhost")).unwrap_or_default();
         let live = Arc::new(live);
@@ -114,17 +141,21 @@ impl Deployer {
         }
 
         let warming = Arc::new(LoadedRelease::new(release, runnable));
+        self.journal.note(|entry| entry.enter(Phase::Warming, "loading its functions"));
         self.publish(Some(warming.clone()));
         let report = self.report(&warming, |report| report.warmup != Warmup::Loading).await?;
         if report.warmup == Warmup::Failed {
             bail!(report.message);
         }
-        let before = self.live.insert(branch.clone(), live.clone());
+        self.live.insert(branch.clone(), live.clone());
+        self.journal.switch(&live, None);
         self.publish(None);
         self.report(&live, |report| report.served).await?;
         print::line(format!("Live: {}, after {:.1} s", live.id.name, began.elapsed().as_secs_f32()));
-        self.summarize(before.map(|it| it.bundle.clone()).as_deref(), &live);
-        self.workshop.tidy(&self.live.values().flat_map(|live| live.bundle.packages.clone()).collect());
+        changed.iter().filter(|_| before.is_some()).for_each(|change| print::line(format!("  {change}")));
+        self.summarize(before.as_deref(), &live);
+        let kept = Vec::from_iter(self.journal.entries().iter().filter_map(|entry| entry.loaded.clone()));
+        self.workshop.tidy(&kept.iter().flat_map(|release| release.bundle.packages.clone()).collect());
         Ok(())
     }
 
@@ -161,10 +192,11 @@ impl Deployer {
         let command = pinned.builder.unwrap_or_default().command_for(&spec.buildcmd).to_owned();
         if planned.needs_build {
             print::line(format!("Building {function}"));
+            self.journal.build_begins(function);
         }
         let order = Order {
             package: planned.name(),
-            label: &format!("{function} (build)"),
+            label: &format!("{function}{BUILD_LABEL}"),
             source: Archive { location, sha256: Some(given.checksum.sum).filter(|sum| !sum.is_empty()) },
             build: planned.needs_build.then_some((&command, toolchain)),
             keep_archive: pinned.keeparchive,
@@ -179,8 +211,6 @@ impl Deployer {
         } else {
             format!("http://{own_host}:{}", self.url.rsplit(':').next().unwrap_or_default())
         };
-        let changes = before.map(|before| changes(before, after)).unwrap_or_default();
-        changes.iter().for_each(|change| print::line(format!("  {change}")));
         let needs_cluster =
             |it: &Bundle| it.message_queue_triggers.len() + it.watch_triggers.len() + it.canary_configs.len();
         if needs_cluster(after) > before.map_or(0, needs_cluster) {

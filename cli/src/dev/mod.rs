@@ -1,6 +1,8 @@
 //! `meitner dev`: the cluster's reader, router and executor in one process, with child processes for pods.
 
+mod console;
 mod deploy;
+mod journal;
 mod source;
 
 use std::fs::{self, File};
@@ -10,11 +12,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use meitner_cluster::{Key, RouterClient};
+use meitner_cluster::Key;
 use meitner_executor::{Executor, Notice};
 use meitner_git::user_cache;
 use meitner_local::{Output, Processes, Toolchains, Workshop};
-use meitner_router::{Port, Router};
+use meitner_router::{Port, Router, Traces};
 use meitner_specs::Options;
 use meitner_triggers::{Kit, run_timers};
 use meitner_wire::auth::Keyring;
@@ -24,7 +26,9 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
-use self::deploy::Deployer;
+use self::console::Console;
+use self::deploy::{BUILD_LABEL, Deployer};
+use self::journal::Journal;
 use self::source::Source;
 use crate::{print, specs};
 
@@ -37,6 +41,9 @@ pub struct Args {
     layout: specs::Layout,
     #[arg(long, default_value = "127.0.0.1:8888", value_name = "ADDR")]
     listen: SocketAddr,
+    /// The web page's port, on loopback. If it is taken, another is chosen.
+    #[arg(long, default_value_t = 8889, value_name = "PORT")]
+    page_port: u16,
     /// With a Git repository, also serve each other branch, at BRANCH.localhost.
     #[arg(long)]
     previews: bool,
@@ -59,13 +66,28 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (state, _lock) = claim(&state)
         .with_context(|| format!("cannot use {}; choose another directory with --state", state.display()))?;
     let url = format!("http://{}", listener.local_addr()?);
-    print::line(format!("Following {source}, at {url}"));
+    let page = match TcpListener::bind((Ipv4Addr::LOCALHOST, args.page_port)).await {
+        Err(_) => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
+        Ok(page) => page,
+    };
+    print::line(format!("Following {source}, at {url}\nReleases and traffic: http://{}", page.local_addr()?));
 
-    let output: Output = Arc::new(|name, line| print::line(format!("{name} | {line}")));
+    let (journal, traces) = (Journal::default(), Traces::from_env()?);
+    let noted = journal.clone();
+    let output: Output = Arc::new(move |name, line| {
+        print::line(format!("{name} | {line}"));
+        if name.ends_with(BUILD_LABEL) {
+            noted.build_prints(line);
+        }
+    });
     let (notices, noticed) = mpsc::unbounded_channel();
     let keyring = Keyring::new(&rand::random::<[u8; 32]>(), None);
-    let settings =
-        meitner_router::Settings { detailed_errors: true, keyring: Some(keyring.clone()), ..Default::default() };
+    let settings = meitner_router::Settings {
+        detailed_errors: true,
+        keyring: Some(keyring.clone()),
+        traces: traces.clone(),
+        ..Default::default()
+    };
     notices.send(Notice::Routers { alive: [settings.name.clone()].into(), ready: [settings.name.clone()].into() })?;
     let workshop = Workshop::open(&state, output.clone())?;
     let processes = Arc::new(Processes::new(workshop.scratch(), notices, output.clone()));
@@ -77,9 +99,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let origin = format!("http://{}", internal.local_addr()?);
     let complain = |kind: &str, (_, name): &Key, cause: &str| print::line(format!("{kind} {name}: {cause}"));
-    let timing = run_timers(Kit::new(RouterClient::new(keyring), origin, &mut registry, complain), catalog.subscribe());
+    let timing = run_timers(Kit::new(keyring, origin, &mut registry, complain), catalog.subscribe());
+    let (options, (rollbacks, asked)) = (args.layout.over(Options::default()), mpsc::unbounded_channel());
+    let console = Console {
+        options: options.clone(),
+        port: listener.local_addr()?.port(),
+        journal: journal.clone(),
+        catalog: catalog.subscribe(),
+        router: router.clone(),
+        rollbacks,
+    };
     let deployer = Deployer {
-        options: args.layout.over(Options::default()),
+        options,
+        journal,
         toolchains: Toolchains::new(user_cache().join("environments"), output),
         reports: handle.reports.clone(),
         sequence: 0,
@@ -97,10 +129,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             router.serve(listener, Port::Public, shutdown.clone()),
             router.serve(internal, Port::Internal, shutdown.clone()),
             timing,
-            deployer.follow(source.follow(args.previews)),
+            meitner_component::serve_http(page, meitner_api::console(Arc::new(console)), shutdown.clone()),
+            deployer.follow(source.follow(args.previews), asked),
         )
     };
     shutdown.run_until_cancelled(everything).await;
+    if let Some(traces) = traces {
+        traces.flush().await;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

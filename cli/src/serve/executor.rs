@@ -23,19 +23,30 @@ pub struct Args {
     /// Make the Ingresses and HTTPRoutes that triggers ask for.
     #[arg(long)]
     publish_routes: bool,
+    /// Lead the Service `router` of this namespace to our routers.
+    #[arg(long, env = "MEITNER_ROUTER_ALIAS", value_name = "NAMESPACE")]
+    router_alias: Option<String>,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
     let (keyring, client) = (Keyring::from_env()?, Client::try_default().await?);
     let (fetcher, storage) = (args.workloads.fetcher(), args.workloads.storage(&keyring)?);
-    let settings =
-        cluster::Settings { fetcher, storage, keyring: keyring.clone(), publish_routes: args.publish_routes };
-    let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone())).await else {
+    let (scope, morgue) = (args.pod.namespaces.scope(), cluster::Morgue::default());
+    let settings = cluster::Settings {
+        fetcher,
+        storage,
+        keyring: keyring.clone(),
+        publish_routes: args.publish_routes,
+        scope: scope.clone(),
+        router_alias: args.router_alias,
+        morgue: morgue.clone(),
+    };
+    let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone(), scope)).await else {
         return Ok(());
     };
     let (mut registry, leader) = (Registry::default(), Arc::new(OnceLock::new()));
     let executor = Executor::new(&mut registry);
-    tokio::spawn(cluster::serve_link(listen(args.port).await?, keyring, leader.clone()));
+    tokio::spawn(cluster::serve_link(listen(args.port).await?, keyring, morgue, leader.clone()));
     args.pod.serve_metrics(registry).await?;
     let handle = executor.handle();
     let work = |term| {

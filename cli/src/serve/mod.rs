@@ -1,6 +1,7 @@
 //! `meitner serve`: the components that run in a cluster.
 
 mod executor;
+mod hook;
 mod reconciler;
 mod router;
 mod storagesvc;
@@ -24,6 +25,9 @@ enum Component {
     Executor(Box<executor::Args>),
     /// Stores archives.
     Storagesvc(Box<storagesvc::Args>),
+    /// One of the chart's hooks.
+    #[command(subcommand)]
+    Hook(hook::Hook),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -33,6 +37,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Component::Router(args) => router::run(*args, shutdown).await,
         Component::Executor(args) => executor::run(*args, shutdown).await,
         Component::Storagesvc(args) => storagesvc::run(*args, shutdown).await,
+        Component::Hook(hook) => shutdown.run_until_cancelled(hook::run(hook)).await.unwrap_or(Ok(())),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -21,7 +21,7 @@ pub struct Args {
     pod: Pod,
     #[command(flatten)]
     workloads: Workloads,
-    /// Where webhooks arrive.
+    /// The port of webhooks, the API and the web page.
     #[arg(long, default_value_t = 8888)]
     port: u16,
     #[arg(long, default_value = "/cache/git", value_name = "DIR")]
@@ -43,7 +43,8 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let storage = args.workloads.storage(&keyring)?;
     let builds = meitner_builds::Settings {
         fetcher: args.workloads.fetcher(),
-        keyring,
+        scope: args.pod.namespaces.scope(),
+        keyring: keyring.clone(),
         storage: storage.clone(),
         storage_url: args.workloads.storage_url,
         parallel: args.parallel_builds.get(),
@@ -51,9 +52,17 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         resources: args.build_resources,
         audit_interval: args.audit_interval,
     };
-    let Some(reconciler) = shutdown.run_until_cancelled(Reconciler::start(client.clone())).await else { return Ok(()) };
-    tokio::spawn(serve_http(listen(args.port).await?, reconciler.clone().hooks(), shutdown.clone()));
-    args.pod.serve_metrics(Registry::default()).await?;
+    let mut registry = Registry::default();
+    let start = async {
+        let reconciler = Reconciler::start(client.clone(), args.pod.namespaces.scope(), &mut registry).await;
+        (
+            meitner_api::cluster::router(client.clone(), keyring, storage.clone(), reconciler.repositories()).await,
+            reconciler,
+        )
+    };
+    let Some((api, reconciler)) = shutdown.run_until_cancelled(start).await else { return Ok(()) };
+    tokio::spawn(serve_http(listen(args.port).await?, api.merge(reconciler.clone().hooks()), shutdown.clone()));
+    args.pod.serve_metrics(registry).await?;
     let settings = meitner_reconciler::Settings { storage, git_cache: args.git_cache };
     let work = async |term: Term| {
         tokio::join!(reconciler.lead(term.clone(), settings), meitner_builds::run(client.clone(), term, builds))

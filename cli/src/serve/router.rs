@@ -9,7 +9,7 @@ use kube::{Api, Client};
 use meitner_cluster::{Cache, Key, PodView};
 use meitner_component::{Pod, listen};
 use meitner_crds::{duration, names};
-use meitner_router::{Login, Port, Router, Settings};
+use meitner_router::{Login, Port, Router, Settings, Traces};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
@@ -51,10 +51,13 @@ pub struct Args {
     /// How long requests may then take to end.
     #[arg(long, default_value = "80s", value_parser = duration::parse)]
     drain_timeout: Duration,
+    /// Pass the requests that match no route to this router.
+    #[arg(long, env = "MEITNER_FALLBACK_ROUTER", value_name = "HOST:PORT")]
+    fallback: Option<String>,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let keyring = Keyring::from_env()?;
+    let (keyring, traces) = (Keyring::from_env()?, Traces::from_env()?);
     let settings = Settings {
         name: args.pod.pod_name.clone(),
         keyring: Some(keyring.clone()),
@@ -64,12 +67,14 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         detailed_errors: false,
         queue_depth: args.queue_depth,
         client_timeout: args.client_timeout,
+        fallback: args.fallback.clone(),
+        traces: traces.clone(),
     };
     let (client, (changed, mut changes)) = (Client::try_default().await?, watch::channel(()));
     let sandboxed = Cache::start(Api::<Sandboxed>::all(client.clone()), names::SANDBOX, caller, move |_, _, _| {
         changed.send_replace(())
     });
-    let read = async { tokio::join!(meitner_catalog::watch(client), sandboxed) };
+    let read = async { tokio::join!(meitner_catalog::watch(client, args.pod.namespaces.scope()), sandboxed) };
     let Some((catalog, sandboxed)) = shutdown.run_until_cancelled(read).await else { return Ok(()) };
     let mut registry = Registry::default();
     let router = Router::start(settings, catalog, &mut registry);
@@ -96,6 +101,9 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     stop.cancel();
     if timeout(args.drain_timeout, router.drained()).await.is_err() {
         tracing::warn!("closing connections that are still in use");
+    }
+    if let Some(traces) = traces {
+        traces.flush().await;
     }
     Ok(())
 }

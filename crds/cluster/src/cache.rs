@@ -13,6 +13,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use crate::Scope;
+
 /// A namespace and a name.
 pub type Key = (String, String);
 
@@ -57,11 +59,22 @@ where
         view: fn(K) -> T,
         observer: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
     ) -> Self {
+        Self::within(&Scope::default(), api, labels, view, observer).await
+    }
+
+    /// Like [`Self::start`], less the namespaces that are not served.
+    pub async fn within(
+        scope: &Scope,
+        api: Api<K>,
+        labels: &str,
+        view: fn(K) -> T,
+        observer: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
+    ) -> Self {
         let cache = Self { entries: Arc::default(), view, observer: Arc::new(observer) };
         let (listed, first_listing) = oneshot::channel();
         let config =
             Config { label_selector: Some(labels.to_owned()).filter(|it| !it.is_empty()), ..Config::default() };
-        tokio::spawn(cache.clone().follow(api, config.page_size(100), listed));
+        tokio::spawn(cache.clone().follow(scope.clone(), api, config.page_size(100), listed));
         first_listing.await.ok();
         cache
     }
@@ -106,12 +119,13 @@ where
         }
     }
 
-    async fn follow(self, api: Api<K>, config: Config, listed: oneshot::Sender<()>) {
+    async fn follow(self, scope: Scope, api: Api<K>, config: Config, listed: oneshot::Sender<()>) {
         let kind = api.resource_url().to_owned();
         let mut events = watcher(api, config).default_backoff().boxed();
         let (mut listed, mut listing_began, mut swept) = (Some(listed), Instant::now(), Instant::now());
         while let Some(event) = events.next().await {
             match event {
+                Ok(event) if !scope.admits(&event) => {}
                 Ok(Event::Init) => listing_began = Instant::now(),
                 Ok(Event::InitApply(object)) => {
                     self.entries().entry(key_of(&object)).and_modify(|entry| entry.at = Instant::now());

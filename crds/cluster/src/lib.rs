@@ -3,16 +3,18 @@
 mod cache;
 mod events;
 mod leader;
+mod peers;
 mod pod;
 pub mod podspec;
-mod routers;
+mod scope;
 mod secret;
 mod write;
 
 pub use crate::cache::{Cache, Key, key_of};
 pub use crate::events::Events;
 pub use crate::leader::Term;
+pub use crate::peers::{CallError, Replicas, SignedClient};
 pub use crate::pod::{PodView, Trouble};
-pub use crate::routers::{CallError, Counts, RouterClient, Routers, traffic_between};
+pub use crate::scope::Scope;
 pub use crate::secret::{admit_secret, secret_data};
 pub use crate::write::{delete, describe, put_status};

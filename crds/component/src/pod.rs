@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use axum::routing::get;
 use kube::Client;
-use meitner_cluster::Term;
+use meitner_cluster::{Scope, Term};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -20,6 +20,24 @@ pub struct Pod {
     /// The port of /metrics and /healthz.
     #[arg(long, default_value_t = 8080)]
     metrics_port: u16,
+    #[command(flatten)]
+    pub namespaces: Namespaces,
+}
+
+#[derive(clap::Args)]
+pub struct Namespaces {
+    /// Serve only these. Default: all.
+    #[arg(long, env = "MEITNER_NAMESPACES", value_delimiter = ',', value_name = "NAME,...")]
+    namespaces: Vec<String>,
+    /// And these, which `meitner migrate` has handed over.
+    #[arg(long, env = "MEITNER_MIGRATED_NAMESPACES", value_delimiter = ',', value_name = "NAME,...")]
+    migrated_namespaces: Vec<String>,
+}
+
+impl Namespaces {
+    pub fn scope(&self) -> Scope {
+        Scope::new(&self.namespaces, &self.migrated_namespaces)
+    }
 }
 
 impl Pod {

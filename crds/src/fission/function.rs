@@ -200,6 +200,7 @@ pub struct InvokeStrategy {
     /// Always `execution`.
     #[serde(rename = "StrategyType", skip_serializing_if = "is_default")]
     pub strategy_type: String,
+    /// The executor and its scale.
     #[serde(rename = "ExecutionStrategy")]
     pub execution_strategy: ExecutionStrategy,
 }

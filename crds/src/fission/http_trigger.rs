@@ -59,8 +59,10 @@ impl HTTPTriggerSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct IngressConfig {
+    /// For the Ingress's controller.
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
+    /// Default: the route's own.
     #[serde(skip_serializing_if = "is_default")]
     pub path: String,
     /// `*` means any host.
@@ -77,15 +79,19 @@ pub struct RouteConfig {
     /// `ingress` or `gateway`.
     #[serde(skip_serializing_if = "is_default")]
     pub provider: String,
+    /// The hosts to publish it at.
     #[serde(skip_serializing_if = "is_default")]
     pub hostnames: Vec<String>,
+    /// Default: the route's own.
     #[serde(skip_serializing_if = "is_default")]
     pub path: String,
+    /// For the controller of the Ingress or the Gateway.
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
     /// The Secret with an Ingress's certificate.
     #[serde(skip_serializing_if = "is_default")]
     pub tls: String,
+    /// For the provider `gateway`.
     #[serde(skip_serializing_if = "is_default")]
     pub gateway: Option<GatewayConfig>,
 }
@@ -105,8 +111,10 @@ pub struct GatewayParent {
     pub name: String,
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: String,
+    /// The Gateway's listener.
     #[serde(skip_serializing_if = "is_default")]
     pub section_name: String,
+    /// The Gateway's port.
     #[serde(skip_serializing_if = "is_default")]
     pub port: i32,
 }
@@ -120,8 +128,10 @@ pub struct CorsConfig {
     /// Default: the trigger's methods.
     #[serde(skip_serializing_if = "is_default")]
     pub allow_methods: Vec<String>,
+    /// The request headers that a page may send.
     #[serde(skip_serializing_if = "is_default")]
     pub allow_headers: Vec<String>,
+    /// The response headers that a page may read.
     #[serde(skip_serializing_if = "is_default")]
     pub expose_headers: Vec<String>,
     /// Not with the origin `*`.

@@ -152,7 +152,9 @@ pub struct PackageStatus {
 pub struct BuildRecord {
     /// The digest of the build's inputs.
     pub key: String,
+    /// The pod that runs it.
     pub pod: String,
+    /// That pod's UID.
     pub pod_uid: String,
     /// How often a failure of the platform made it start again.
     pub retries: u32,

@@ -18,8 +18,10 @@ pub struct PreviewSpec {
     /// The pull request's number. Absent for a branch.
     #[serde(skip_serializing_if = "is_default")]
     pub number: Option<u32>,
+    /// The head branch.
     #[serde(skip_serializing_if = "is_default")]
     pub branch: String,
+    /// The pull request's title.
     #[serde(skip_serializing_if = "is_default")]
     pub title: String,
     /// The head commit.
@@ -27,6 +29,7 @@ pub struct PreviewSpec {
     /// A fork's commit runs only once the annotation `meitner.dev/approve` has its whole id.
     #[serde(skip_serializing_if = "is_default")]
     pub fork: bool,
+    /// The host at which it is served.
     pub host: String,
     /// The SHA-256 of the token that a request must bring.
     #[serde(skip_serializing_if = "is_default")]
@@ -38,8 +41,10 @@ pub struct PreviewSpec {
 pub struct PreviewStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
+    /// Where it is served.
     #[serde(skip_serializing_if = "is_default")]
     pub url: String,
+    /// The commit that is being deployed, or was last.
     #[serde(skip_serializing_if = "is_default")]
     pub fetched_commit: String,
     /// The commit that the URL serves.
@@ -62,6 +67,7 @@ pub struct PreviewStatus {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Previews {
+    /// Turns previews on.
     #[serde(skip_serializing_if = "is_default")]
     pub enabled: bool,
     /// Each preview's host is `pr-<number>-<repository>-<namespace>.<domain>`. Default: localhost.
@@ -102,6 +108,7 @@ pub struct Previews {
 pub struct Sandbox {
     /// Where its functions run.
     pub namespace: String,
+    /// The commit is a fork's, and gets no Secrets.
     #[serde(skip_serializing_if = "is_default")]
     pub fork: bool,
 }

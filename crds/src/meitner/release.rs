@@ -18,10 +18,12 @@ pub struct ReleaseSpec {
     pub repository: String,
     /// Counts the Repository's Releases from 1.
     pub sequence: u32,
+    /// The commit's id.
     pub commit: String,
     /// The first line of the commit's message.
     #[serde(skip_serializing_if = "is_default")]
     pub subject: String,
+    /// The commit's author.
     #[serde(skip_serializing_if = "is_default")]
     pub author: String,
     /// The digest of the Repository's settings under which the commit was read.
@@ -41,9 +43,12 @@ pub struct ReleaseSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PinnedSource {
+    /// The other repository.
     pub url: String,
+    /// The branch, tag or commit that the specs name.
     #[serde(rename = "ref", skip_serializing_if = "is_default")]
     pub reference: String,
+    /// What that resolved to.
     pub commit: String,
 }
 
@@ -74,6 +79,7 @@ string_enum! {
 pub struct ReleaseStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
+    /// Building, Warming and Live in turn; then Superseded. Or Failed, or Cancelled.
     pub phase: Phase,
     /// Counts the times that the Release began warming, so that a report on an earlier time is not taken for this one.
     #[serde(skip_serializing_if = "is_default")]
@@ -169,6 +175,7 @@ impl Release {
 #[kube(derive = "PartialEq", doc = "A piece of a Release's compressed resources.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleasePartSpec {
+    /// The bytes, in base64.
     #[serde(deserialize_with = "crate::base64::deserialize")]
     #[schemars(with = "String", pattern(crate::base64::PATTERN))]
     pub data: ByteString,

@@ -14,7 +14,7 @@ use crate::{Previews, Raw, RollbackStatus, duration, is_default};
 #[kube(doc = "A Git repository of function specs, deployed into this namespace.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct RepositorySpec {
-    /// An HTTPS, HTTP or SSH URL.
+    /// An HTTPS, HTTP or SSH URL. `meitner apply` writes `upload://` and the digest of what it has uploaded.
     pub url: String,
     /// What to deploy. Default: the remote's HEAD.
     #[serde(rename = "ref", skip_serializing_if = "is_default")]
@@ -66,6 +66,13 @@ pub struct RepositorySpec {
 }
 
 impl RepositorySpec {
+    pub const UPLOAD: &str = "upload://";
+
+    /// The SHA-256 of the stored pack that holds its commit, if it has no Git server.
+    pub fn upload(&self) -> Option<&str> {
+        self.url.strip_prefix(Self::UPLOAD)
+    }
+
     pub fn specs_path(&self) -> &str {
         if self.path.is_empty() { "specs" } else { &self.path }
     }
@@ -75,8 +82,10 @@ impl RepositorySpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GitReference {
+    /// Follows this branch's head.
     #[serde(skip_serializing_if = "is_default")]
     pub branch: String,
+    /// Follows this tag.
     #[serde(skip_serializing_if = "is_default")]
     pub tag: String,
     /// The highest tag in this range, such as `>=1.2, <2`.

@@ -1,8 +1,10 @@
+use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::condition::Time;
-use crate::is_default;
+use crate::{Release, Repository, is_default, names};
 
 /// The value of the annotation `meitner.dev/rollback`: this as JSON, or just a Release's name.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -17,13 +19,33 @@ pub struct RollbackRequest {
     /// Who asked.
     #[serde(skip_serializing_if = "is_default")]
     pub by: String,
+    /// Why.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: String,
+    /// When.
     #[serde(skip_serializing_if = "is_default")]
     pub at: Option<Time>,
 }
 
+impl Repository {
+    /// The Release to go back to: the named one, or the one that was live before. `releases` are this Repository's.
+    pub fn rollback_target(&self, releases: &[Release], name: Option<&str>) -> Result<String, String> {
+        let live = self.status.as_ref().map_or("", |status| &status.live_release);
+        let release = match name {
+            Some(name) => releases.iter().find(|it| it.name_any() == name).ok_or(format!("there is no Release {name}")),
+            None => Release::previous(releases, live).ok_or("there is no earlier Release to go back to".into()),
+        }?;
+        let name = release.name_any();
+        if release.has_been_live() { Ok(name) } else { Err(format!("Release {name} has never been live")) }
+    }
+}
+
 impl RollbackRequest {
+    /// The merge patch that asks a Repository for it.
+    pub fn as_patch(&self) -> Value {
+        json!({"metadata": {"annotations": {names::ROLLBACK: json!(self).to_string()}}})
+    }
+
     pub fn from_annotation(value: &str) -> Result<Self, serde_json::Error> {
         match value.trim() {
             json if json.starts_with('{') => serde_json::from_str(json),
@@ -35,6 +57,7 @@ impl RollbackRequest {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RollbackStatus {
+    /// What was asked for.
     pub request: RollbackRequest,
     /// The commit that was fetched when the request was first seen. Any other one ends a hold that is not pinned.
     #[serde(skip_serializing_if = "is_default")]

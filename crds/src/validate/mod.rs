@@ -7,7 +7,7 @@ mod text;
 use std::fmt;
 
 pub use pod::secret_names;
-pub use text::{is_dns_label, is_label_value};
+pub use text::{is_dns_label, is_label_value, is_subdomain};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {

@@ -4,7 +4,7 @@ pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && is_lower_word(text)
 }
 
-pub(super) fn is_subdomain(text: &str) -> bool {
+pub fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_lower_word)
 }
 

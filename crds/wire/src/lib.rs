@@ -7,4 +7,5 @@ pub mod claim;
 pub mod digest;
 pub mod fetcher;
 pub mod link;
+pub mod logs;
 pub mod traffic;

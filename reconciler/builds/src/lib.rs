@@ -15,12 +15,14 @@ mod status;
 
 use std::time::Duration;
 
+use meitner_cluster::Scope;
 use meitner_cluster::podspec::Fetcher;
 use meitner_wire::auth::Keyring;
 
 pub use crate::manager::run;
 
 pub struct Settings {
+    pub scope: Scope,
     pub fetcher: Fetcher,
     pub keyring: Keyring,
     pub storage: meitner_storage_client::Client,

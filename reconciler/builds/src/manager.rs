@@ -8,8 +8,8 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ObjectMeta, Patch, PatchParams};
-use kube::{Api, Client};
-use meitner_cluster::{Cache, Key, PodView, Term};
+use kube::{Api, Client, Resource};
+use meitner_cluster::{Cache, Events, Key, PodView, Term};
 use meitner_crds::{Archive, BuildRecord, BuildState, Environment, Package, PackageStatus};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -54,7 +54,7 @@ pub async fn run(client: Client, term: Term, settings: Settings) {
         ..it
     };
     let (packages, environments, pods) = tokio::join!(
-        Cache::start(Api::all(client.clone()), "", Item::of, wake(&changed)),
+        Cache::within(&settings.scope, Api::all(client.clone()), "", Item::of, wake(&changed)),
         Cache::start(Api::all(client.clone()), "", spec_only, wake(&changed)),
         Cache::start(Api::<Pod>::all(client.clone()), pod::OURS, PodView::of, |_, _, _| {}),
     );
@@ -177,8 +177,16 @@ impl Manager {
                 self.packages.put(package);
             }
             if let Some(status) = status::news(&item, status, Timestamp::now()) {
-                self.packages
-                    .put(api.patch_status(item.name(), &options, &replace(&item, "/status", json!(status))).await?);
+                let package =
+                    api.patch_status(item.name(), &options, &replace(&item, "/status", json!(status))).await?;
+                let events = Events::new(self.site.client.clone(), "meitner-builds");
+                match status.buildstatus {
+                    state if state == item.state => {}
+                    BuildState::Succeeded => events.normal(package.object_ref(&()), "Built", "the build succeeded"),
+                    BuildState::Failed => events.warning(package.object_ref(&()), "BuildFailed", &status.message),
+                    _ => {}
+                }
+                self.packages.put(package);
             }
             Ok(())
         };

@@ -1,7 +1,7 @@
 //! A Package's status, from what is known of its build. No I/O.
 
 use jiff::Timestamp;
-use meitner_crds::condition::{self, READY, Statement};
+use meitner_crds::condition::{self, READY, STALLED, Statement};
 use meitner_crds::{BuildState, PackageStatus};
 
 use crate::job::Progress;
@@ -63,6 +63,12 @@ pub(crate) fn news(item: &Item, mut status: PackageStatus, now: Timestamp) -> Op
             status.observed_generation,
             now,
         );
+    }
+    if holds == Some(false) {
+        let stalled = Statement { kind: STALLED, holds: Some(true), reason, message: &status.message };
+        condition::set(&mut status.conditions, stalled, status.observed_generation, now);
+    } else {
+        condition::remove(&mut status.conditions, STALLED);
     }
     (Some(&status) != item.package.status.as_ref())
         .then(|| PackageStatus { last_update_timestamp: Some(condition::time(now)), ..status })

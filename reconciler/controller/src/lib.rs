@@ -14,6 +14,7 @@ mod envoy;
 mod forge;
 mod hooks;
 mod jobs;
+mod metrics;
 mod plain;
 mod plan;
 mod poller;
@@ -26,13 +27,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use kube::{Api, Client, ResourceExt};
-use meitner_cluster::{Cache, Key, Term, key_of};
+use meitner_cluster::{Cache, Key, Scope, Term, key_of};
 use meitner_crds::Repository;
+use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::envoy::Envoy;
+use crate::metrics::Metrics;
 pub use crate::plan::options;
 use crate::poller::Poke;
 use crate::site::Site;
@@ -47,6 +50,8 @@ pub struct Settings {
 /// What a standby has too: enough to take webhooks.
 pub struct Reconciler {
     client: Client,
+    scope: Scope,
+    metrics: Metrics,
     repositories: Cache<Repository>,
     changed: watch::Sender<()>,
     wakers: Wakers,
@@ -87,11 +92,17 @@ impl Wakers {
 }
 
 impl Reconciler {
-    pub async fn start(client: Client) -> Arc<Self> {
+    pub async fn start(client: Client, scope: Scope, registry: &mut Registry) -> Arc<Self> {
         let (changed, wakers) = (watch::Sender::new(()), Wakers::default());
         let repositories =
-            Cache::start(Api::all(client.clone()), "", std::convert::identity, wakers.and_leader(&changed)).await;
-        Arc::new(Self { client, repositories, changed, wakers, pokes: Mutex::default() })
+            Cache::within(&scope, Api::all(client.clone()), "", std::convert::identity, wakers.and_leader(&changed))
+                .await;
+        let metrics = Metrics::new(registry, repositories.clone());
+        Arc::new(Self { client, scope, metrics, repositories, changed, wakers, pokes: Mutex::default() })
+    }
+
+    pub fn repositories(&self) -> Cache<Repository> {
+        self.repositories.clone()
     }
 
     /// Does the leader's work, until dropped.

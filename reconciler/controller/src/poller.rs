@@ -1,5 +1,6 @@
 //! Fetches one Repository: at its interval, and when poked.
 
+use std::io::{Seek, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,9 +10,11 @@ use kube::ResourceExt;
 use meitner_cluster::secret_data;
 use meitner_crds::{GitReference, Repository, duration, names, owner};
 use meitner_git::{Commit, Credentials, Mirror, Policy, Reference, Signers};
+use meitner_storage_client::ArchiveId;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::jobs::blocking;
 use crate::plan::Trouble;
 use crate::site::Site;
 
@@ -89,14 +92,38 @@ pub(crate) async fn fetch(site: &Site, repository: &Repository, by_webhook: bool
         let lists = Vec::from_iter(read(site, repository, &secret.name).await?.into_values());
         signers = Some(Signers::parse(&String::from_utf8_lossy(&lists.join(&b'\n')))?);
     }
+    if let Some(sha256) = repository.spec.upload() {
+        import(site, repository, &mirror, sha256).await?;
+    }
     let reference = reference(&repository.spec.reference);
     let sync = owner::annotation(&repository.metadata, names::SYNC).unwrap_or_default().to_owned();
-    crate::jobs::blocking(move || {
+    blocking(move || {
         let commit = mirror.fetch(&reference, &credentials)?;
         signers.map(|signers| mirror.verify(&commit.id, &signers, Timestamp::now())).transpose()?;
         Ok(Fetched { commit, sync, by_webhook, mirror, credentials })
     })
     .await
+}
+
+/// Brings what `meitner apply` has uploaded into the cache, unless it is there.
+async fn import(site: &Site, repository: &Repository, mirror: &Mirror, sha256: &str) -> Result<(), Trouble> {
+    let (mirror, commit) = (mirror.clone(), repository.spec.reference.commit.clone());
+    let (cached, wanted) = (mirror.clone(), Reference::Commit(commit.clone()));
+    if blocking(move || Ok(cached.fetch(&wanted, &Credentials::default())?)).await.is_ok() {
+        return Ok(());
+    }
+    let download = async {
+        let id = ArchiveId::new(repository.metadata.namespace.as_deref(), sha256)?;
+        let (mut download, mut file) = (site.settings.storage.download(&id).await?, tempfile::tempfile()?);
+        while let Some(chunk) = download.chunk().await? {
+            file.write_all(&chunk)?;
+        }
+        file.rewind()?;
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(file)
+    };
+    let unavailable = |cause| Trouble::transient("UploadUnavailable", format!("cannot read the upload: {cause}"));
+    let file = download.await.map_err(unavailable)?;
+    blocking(move || Ok(mirror.import(file, &commit)?)).await
 }
 
 async fn read(

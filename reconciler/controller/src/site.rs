@@ -11,6 +11,7 @@ use kube::{Api, Client, Resource};
 use meitner_cluster::{Cache, Events, Term};
 use meitner_crds::{Bundle, Package, Preview, Release, Repository, names};
 
+use crate::metrics::Metrics;
 use crate::plain::{KINDS, PackageView, Plain, resource};
 use crate::{Reconciler, Settings, lock};
 
@@ -18,6 +19,7 @@ pub(crate) struct Site {
     pub client: Client,
     pub term: Term,
     pub events: Events,
+    pub metrics: Metrics,
     pub settings: Settings,
     pub repositories: Cache<Repository>,
     pub previews: Cache<Preview>,
@@ -37,7 +39,17 @@ impl Site {
     pub async fn start(reconciler: &Reconciler, term: Term, settings: Settings) -> Self {
         let (client, wakers) = (&reconciler.client, &reconciler.wakers);
         let objects = KINDS.map(|kind| async move {
-            (kind, Cache::start(Api::all_with(client.clone(), &resource(kind)), "", Plain::of, wakers.observer()).await)
+            (
+                kind,
+                Cache::within(
+                    &reconciler.scope,
+                    Api::all_with(client.clone(), &resource(kind)),
+                    "",
+                    Plain::of,
+                    wakers.observer(),
+                )
+                .await,
+            )
         });
         let (previews, releases, packages, objects) = tokio::join!(
             Cache::start(Api::all(client.clone()), "", std::convert::identity, wakers.and_leader(&reconciler.changed)),
@@ -49,6 +61,7 @@ impl Site {
             client: client.clone(),
             term,
             events: Events::new(client.clone(), "meitner-reconciler"),
+            metrics: reconciler.metrics.clone(),
             settings,
             repositories: reconciler.repositories.clone(),
             previews,

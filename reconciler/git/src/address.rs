@@ -16,6 +16,8 @@ pub(crate) enum Address {
     Http(Url),
     Ssh(SshAddress),
     Local(PathBuf),
+    /// Its commits are imported into the cache, and never fetched.
+    Upload,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +34,9 @@ pub fn web_address(url: &str) -> Result<(String, String), Error> {
     let (origin, path) = match Address::parse(url)? {
         Address::Http(url) => (url.origin().ascii_serialization(), url.path().to_owned()),
         Address::Ssh(ssh) => (format!("https://{}", ssh.host), ssh.path),
-        Address::Local(_) => return Err(Error::InvalidUrl("a path has no forge".into())),
+        Address::Local(_) | Address::Upload => {
+            return Err(Error::InvalidUrl("only an HTTP or SSH URL has a forge".into()));
+        }
     };
     Ok((origin, path.trim_matches('/').trim_end_matches(".git").to_owned()))
 }
@@ -65,6 +69,7 @@ impl Address {
                 let path = if path.starts_with("/~") { &path[1..] } else { &path };
                 ssh(&decode(url.username()), url.host_str().unwrap_or_default(), url.port().unwrap_or(22), path)
             }
+            "upload" => Ok(Self::Upload),
             "file" => url.to_file_path().map(Self::Local).map_err(|()| invalid("a file:// URL takes no host")),
             _ => Err(invalid("it must begin with https://, http://, ssh:// or user@host:")),
         }
@@ -82,6 +87,7 @@ impl Address {
                 Self::Http(url)
             }
             Self::Ssh(at) => ssh(&at.user, &at.host, at.port, &join_path(&at.path, text)?)?,
+            Self::Upload => return Err(Error::InvalidUrl("a relative URL needs a Git server to start from".into())),
             Self::Local(path) => Self::Local(join_path(&std::path::absolute(path)?.to_string_lossy(), text)?.into()),
         })
     }
@@ -90,7 +96,7 @@ impl Address {
         match self {
             Self::Http(url) => url.host_str().map(|host| host.trim_matches(['[', ']'])),
             Self::Ssh(ssh) => Some(&ssh.host),
-            Self::Local(_) => None,
+            Self::Local(_) | Self::Upload => None,
         }
     }
 }
@@ -138,6 +144,7 @@ pub(crate) fn without_login(url: &Url) -> Url {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Upload => f.write_str("the upload"),
             Self::Http(url) => without_login(url).fmt(f),
             Self::Ssh(SshAddress { user, host, port: 22, path }) => write!(f, "{user}@{host}:{path}"),
             Self::Ssh(SshAddress { user, host, port, path }) => {

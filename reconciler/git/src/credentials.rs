@@ -128,7 +128,7 @@ fn belongs_to(owner: &Address, target: &Url) -> bool {
         Address::Http(url) if url.origin() == target.origin() => true,
         Address::Http(url) => standard_https && url.port().is_none() && url.host() == target.host(),
         Address::Ssh(ssh) => standard_https && target.host_str() == Some(&ssh.host),
-        Address::Local(_) => false,
+        Address::Local(_) | Address::Upload => false,
     }
 }
 

@@ -13,6 +13,7 @@ mod policy;
 mod reference;
 mod remote;
 mod signers;
+mod snapshot;
 mod store;
 #[cfg(test)]
 mod testing;
@@ -30,5 +31,6 @@ pub use mirror::{Commit, GitSources, Mirror, user_cache};
 pub use policy::Policy;
 pub use reference::Reference;
 pub use signers::Signers;
+pub use snapshot::Snapshot;
 pub use transport::http::http_client;
 pub use tree::GitTree;

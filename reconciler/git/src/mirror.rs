@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use jiff::Timestamp;
 use meitner_specs::{Source, Sources, TreeError};
@@ -12,7 +14,7 @@ use crate::address::Address;
 use crate::error::excerpt;
 use crate::reference::commit_id;
 use crate::remote::{Access, Remote};
-use crate::{Credentials, Error, GitTree, Policy, Reference, Signers};
+use crate::{Credentials, Error, GitTree, Policy, Reference, Signers, snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Commit {
@@ -59,6 +61,14 @@ impl Mirror {
                 reference: selected.name.clone(),
             })
         })
+    }
+
+    /// Adds the pack of a [`crate::Snapshot`] to the cache.
+    pub fn import(&self, pack: impl Read, commit: &str) -> Result<(), Error> {
+        let (store, commit) = (self.remote(&Credentials::default())?.store(), commit_id(commit)?);
+        let _lock = store.lock(Instant::now() + self.policy.fetch_timeout)?;
+        snapshot::import(&store.open_or_create()?, pack, commit)?;
+        store.keep(commit)
     }
 
     /// The commit of each branch but the default one, by name.

@@ -115,6 +115,7 @@ impl Remote {
     pub fn advertised(&self) -> Result<Advertised, Error> {
         match &self.address {
             Address::Local(path) => Ok(self.open_local(path)?.1),
+            Address::Upload => Err(Error::NotFound("an upload has no branches".into())),
             _ => transport::connect(self, Instant::now() + self.policy().fetch_timeout, |url| {
                 self.list(&mut git2::Remote::create_detached(url)?)
             }),
@@ -130,6 +131,7 @@ impl Remote {
             return Ok(Selected { commit, name: None });
         }
         let (selected, is_new) = match &self.address {
+            Address::Upload => return Err(Error::NotFound("the upload does not have this commit; apply again".into())),
             Address::Local(path) => self.copy(path, &repository, reference)?,
             _ => match self.download(store, reference, 1, deadline) {
                 // Git's own server gives out only the tips of references, unless it is told otherwise.

@@ -13,7 +13,6 @@ use clap::Parser;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::Client;
-use meitner_cluster::RouterClient;
 use meitner_component::{Pod, become_server, block_on, choose_cryptography};
 use meitner_triggers::Kit;
 use meitner_triggers::cluster::Leader;
@@ -48,17 +47,21 @@ fn main() -> anyhow::Result<()> {
 
 async fn run(args: Args) -> anyhow::Result<()> {
     let (shutdown, keyring, client) = (become_server()?, Keyring::from_env()?, Client::try_default().await?);
-    let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone())).await else {
+    let scope = args.pod.namespaces.scope();
+    let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone(), scope.clone())).await
+    else {
         return Ok(());
     };
     let mut registry = Registry::default();
-    let kit = Kit::new(RouterClient::new(keyring), args.router, &mut registry, |kind, (namespace, name), cause| {
+    let kit = Kit::new(keyring.clone(), args.router, &mut registry, |kind, (namespace, name), cause| {
         tracing::warn!(kind, namespace, name, cause, "a trigger failed");
     });
     args.pod.serve_metrics(registry).await?;
     let queues = Queues { consume, kafka_brokers: args.kafka_brokers, kafka_secret: args.kafka_secret };
     let work = async |term| {
-        Leader { client: client.clone(), term, kit: kit.clone(), catalog, shutdown: shutdown.clone() }.run(queues).await
+        Leader { client: client.clone(), term, scope, keyring, kit: kit.clone(), catalog, shutdown: shutdown.clone() }
+            .run(queues)
+            .await
     };
     args.pod.lead(&client, "meitner-triggers", &shutdown, work).await?;
     timeout(DRAIN_TIMEOUT, kit.drained()).await.ok();

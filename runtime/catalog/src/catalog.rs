@@ -4,18 +4,12 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
+use meitner_cluster::{Key, key_of};
 use meitner_crds::{Bundle, Function, HTTPTrigger, Previews, owner};
 use meitner_wire::digest::sha256;
 use meitner_wire::link::Target;
 
 use crate::LoadedRelease;
-
-/// A namespace and a name.
-pub type Key = (String, String);
-
-pub(crate) fn key_of(object: &impl Resource) -> Key {
-    (object.meta().namespace.clone().unwrap_or_default(), object.meta().name.clone().unwrap_or_default())
-}
 
 pub(crate) fn created(object: &impl Resource) -> Timestamp {
     object.meta().creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
+use meitner_cluster::key_of;
 use meitner_crds::{Bundle, CanaryConfig, Function, HTTPTrigger, Phase, Preview, Release, Repository, owner};
 
-use crate::catalog::{created, key_of};
+use crate::catalog::created;
 use crate::{Catalog, Key, LoadedRelease};
 
 #[expect(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]

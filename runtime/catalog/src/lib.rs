@@ -15,7 +15,8 @@ mod routes;
 mod watch;
 
 pub use canary::Trial;
-pub use catalog::{Catalog, Key, ServedFunction, ServedTrigger};
+pub use catalog::{Catalog, ServedFunction, ServedTrigger};
+pub use meitner_cluster::Key;
 pub use meitner_crds::stored::load_bundle;
 pub use release::LoadedRelease;
 pub use routes::{NotAdmitted, ServedRoute};

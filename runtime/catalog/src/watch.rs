@@ -9,6 +9,7 @@ use futures::stream::{BoxStream, FuturesUnordered, select_all};
 use futures::{FutureExt, StreamExt, future};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
+use meitner_cluster::Scope;
 use meitner_crds::Release;
 use meitner_crds::stored::{LoadError, load_bundle};
 use serde::de::DeserializeOwned;
@@ -27,21 +28,21 @@ const BATCH: usize = 1024;
 /// Follows the cluster until the last receiver is dropped. Returns once the first complete snapshot is there.
 ///
 /// While the API server cannot be reached, the last snapshot stands.
-pub async fn watch(client: Client) -> watch::Receiver<Arc<Catalog>> {
+pub async fn watch(client: Client, scope: Scope) -> watch::Receiver<Arc<Catalog>> {
     let (sender, mut receiver) = watch::channel(Arc::default());
-    tokio::spawn(follow(client, sender));
+    tokio::spawn(follow(client, scope, sender));
     receiver.changed().await.expect("the task runs while a receiver lives");
     receiver
 }
 
-async fn follow(client: Client, sender: watch::Sender<Arc<Catalog>>) {
+async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>>) {
     let mut events = select_all([
-        events(&client, Input::Repository),
-        events(&client, Input::Preview),
-        events(&client, Input::Release),
-        events(&client, Input::Function),
-        events(&client, Input::HttpTrigger),
-        events(&client, Input::Canary),
+        events(&client, &scope, Input::Repository),
+        events(&client, &scope, Input::Preview),
+        events(&client, &scope, Input::Release),
+        events(&client, &scope, Input::Function),
+        events(&client, &scope, Input::HttpTrigger),
+        events(&client, &scope, Input::Canary),
     ])
     .ready_chunks(BATCH);
     let mut index = Index::default();
@@ -71,14 +72,15 @@ async fn follow(client: Client, sender: watch::Sender<Arc<Catalog>>) {
     }
 }
 
-fn events<K>(client: &Client, input: fn(watcher::Event<K>) -> Input) -> BoxStream<'static, Input>
+fn events<K>(client: &Client, scope: &Scope, input: fn(watcher::Event<K>) -> Input) -> BoxStream<'static, Input>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let events = watcher(Api::<K>::all(client.clone()), watcher::Config::default()).default_backoff();
+    let scope = scope.clone();
     let inputs = events.filter_map(move |event| {
         let event = event.inspect_err(|error| warn!(kind = %K::kind(&()), %error, "cannot watch"));
-        future::ready(event.ok().map(input))
+        future::ready(event.ok().filter(|event| scope.admits(event)).map(input))
     });
     inputs.boxed()
 }

@@ -26,6 +26,7 @@ use crate::error::{Error, json_response};
 use crate::proxy::{self, Outcome};
 use crate::server::{Peer, Port};
 use crate::table::{Destination, Route};
+use crate::traces::Span;
 use crate::{Router, cors, guard, headers};
 
 pub(crate) const MAX_SIGNED_BYTES: usize = 64 << 20;
@@ -47,6 +48,7 @@ struct Call<'a> {
     caller: Option<Key>,
     route: Option<Arc<Route>>,
     destination: Option<Destination>,
+    span: Option<Span>,
 }
 
 impl Router {
@@ -63,6 +65,7 @@ impl Router {
             caller: None,
             route: None,
             destination: None,
+            span: None,
         };
         let answer = match peer.port {
             Port::Public => self.public(&mut call, body).await,
@@ -79,6 +82,10 @@ impl Router {
         if let Some(Destination { backend, calls }) = &call.destination {
             calls.record(&call.head.method, response.status(), started.elapsed());
             backend.tally.iter().for_each(|tally| tally.count(response.status()));
+        }
+        if let Some(span) = call.span {
+            let reached = call.destination.as_ref().map(|it| (it.calls.pattern(), it.backend.slots.target()));
+            span.end(&call.head, response.status(), reached);
         }
         *response.version_mut() = Version::HTTP_11;
         if self.draining.load(Relaxed) && call.head.version < Version::HTTP_2 && !response.status().is_informational() {
@@ -122,12 +129,17 @@ impl Router {
             }
             _ => {}
         }
-        if call.caller.is_none()
-            && let Some(preview) = self.table.load().previews.for_host(host(&call.head))?
-        {
+        let mut is_production = call.caller.is_none();
+        if is_production && let Some(preview) = self.table.load().previews.for_host(host(&call.head))? {
             preview.admit(&mut call.head.headers)?;
+            is_production = false;
         }
-        self.aim(call)?;
+        match (self.aim(call), &self.fallback) {
+            (Err(Error::NoRoute | Error::Method(_)), Some(fallback)) if is_production && !call.by_name => {
+                return Box::pin(fallback.pass(call.head.clone(), body, &self.connections)).await;
+            }
+            (aimed, _) => aimed?,
+        }
         let patience = self.settings.client_timeout;
         let body = match body.size_hint().exact() {
             Some(0) => Body::empty(),
@@ -162,6 +174,7 @@ impl Router {
     /// Takes a slot and sends the request. Whenever it has not been sent, it follows the newest table.
     async fn forward(&self, call: &mut Call<'_>, mut body: Body) -> Result<Response<Body>, Error> {
         let upgrade = call.head.extensions.remove::<OnUpgrade>().filter(|_| headers::is_websocket(&call.head.headers));
+        call.span = self.settings.traces.as_ref().map(|traces| traces.begin(&mut call.head));
         let mut unreachable = 0;
         loop {
             let backend = call.destination.as_ref().ok_or(Error::NoRoute)?.backend.clone();

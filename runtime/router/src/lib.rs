@@ -10,6 +10,7 @@
 mod body;
 mod cors;
 mod error;
+mod fallback;
 mod guard;
 mod handler;
 mod headers;
@@ -24,6 +25,7 @@ mod server;
 mod slots;
 mod stall;
 mod table;
+mod traces;
 mod upstream;
 
 use std::sync::atomic::AtomicBool;
@@ -39,12 +41,14 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
+use crate::fallback::Fallback;
 pub use crate::jwt::Login;
 use crate::leases::Leases;
 use crate::metrics::Metrics;
 pub use crate::previews::Callers;
 pub use crate::server::Port;
 use crate::table::Table;
+pub use crate::traces::Traces;
 
 pub struct Settings {
     /// How the executor knows this router: its pod's name.
@@ -63,6 +67,9 @@ pub struct Settings {
     pub queue_depth: usize,
     /// How long a client may stay silent, or leave an answer unread.
     pub client_timeout: Duration,
+    /// The host and port of a router that gets the requests which match no route.
+    pub fallback: Option<String>,
+    pub traces: Option<Traces>,
 }
 
 impl Default for Settings {
@@ -77,6 +84,8 @@ impl Default for Settings {
             queue_depth: 1000,
             // Above the 60 s for which common proxies keep an idle connection, so that they close it and not we.
             client_timeout: Duration::from_secs(75),
+            fallback: None,
+            traces: None,
         }
     }
 }
@@ -87,6 +96,7 @@ pub struct Router {
     callers: ArcSwap<Callers>,
     leases: Leases,
     metrics: Metrics,
+    fallback: Option<Fallback>,
     /// Bytes of signed bodies, which must be held whole before they can be trusted.
     signed_bytes: Semaphore,
     draining: AtomicBool,
@@ -101,6 +111,7 @@ impl Router {
             table: ArcSwap::default(),
             callers: ArcSwap::default(),
             metrics: Metrics::new(registry),
+            fallback: settings.fallback.clone().map(Fallback::new),
             signed_bytes: Semaphore::new(2 * handler::MAX_SIGNED_BYTES),
             draining: AtomicBool::new(false),
             connections: TaskTracker::new(),
@@ -136,6 +147,7 @@ impl Router {
     fn switch_to(&self, catalog: &Catalog) {
         let table = Table::new(catalog, &self.table.load(), &self.leases, &self.metrics);
         self.table.store(Arc::new(table));
+        self.metrics.routes.set(catalog.http_triggers.len() as i64);
         // After the swap, so that a request which is turned away from an old target finds the new table.
         self.leases.keep_only(catalog);
     }

@@ -1,12 +1,12 @@
 //! Fission's router metrics. A function's series go when its route does.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::{Method, StatusCode};
 use meitner_wire::link::Target;
-use meitner_wire::traffic::Traffic;
+use meitner_wire::traffic::{HISTORY_SECONDS, SAMPLE_SECONDS, Sample, Traffic};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -23,6 +23,7 @@ pub(crate) struct Metrics {
     families: Families,
     requests: Family<[(&'static str, u16); 1], Counter>,
     in_flight: Gauge,
+    pub routes: Gauge,
     /// Lets a new table go on counting where the last one was.
     known: Mutex<HashMap<Subject, Weak<Calls>>>,
 }
@@ -38,7 +39,13 @@ struct Families {
 pub(crate) struct Calls {
     subject: Subject,
     families: Families,
-    series: Mutex<Vec<Series>>,
+    counted: Mutex<Counted>,
+}
+
+#[derive(Default)]
+struct Counted {
+    series: Vec<Series>,
+    samples: VecDeque<Sample>,
 }
 
 struct Series {
@@ -46,7 +53,6 @@ struct Series {
     calls: Counter,
     errors: Option<Counter>,
     seconds: Histogram,
-    total: Duration,
 }
 
 pub(crate) struct InFlight<'a>(&'a Gauge);
@@ -55,13 +61,14 @@ impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
         let seconds = Family::<_, _>::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.5, 13)));
         let families = Families { calls: Family::default(), errors: Family::default(), seconds };
-        let (requests, in_flight) = (Family::default(), Gauge::default());
+        let (requests, in_flight, routes) = (Family::default(), Gauge::default(), Gauge::default());
+        registry.register("fission_router_routes", "HTTP triggers in the table", routes.clone());
         registry.register("fission_function_calls", "Calls of a function", families.calls.clone());
         registry.register("fission_function_errors", "Calls with a status of 400 or above", families.errors.clone());
         registry.register("fission_function_overhead_seconds", "Time to an answer's head", families.seconds.clone());
         registry.register("http_requests", "Requests answered", requests.clone());
         registry.register("http_requests_in_flight", "Requests that await an answer's head", in_flight.clone());
-        Self { families, requests, in_flight, known: Mutex::default() }
+        Self { families, requests, in_flight, routes, known: Mutex::default() }
     }
 
     pub fn calls(&self, target: &Target, pattern: &str) -> Arc<Calls> {
@@ -71,8 +78,11 @@ impl Metrics {
             known.retain(|_, calls| calls.strong_count() > 0);
         }
         known.get(&subject).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let calls =
-                Arc::new(Calls { subject: subject.clone(), families: self.families.clone(), series: Mutex::default() });
+            let calls = Arc::new(Calls {
+                subject: subject.clone(),
+                families: self.families.clone(),
+                counted: Mutex::default(),
+            });
             known.insert(subject, Arc::downgrade(&calls));
             calls
         })
@@ -102,10 +112,14 @@ impl Drop for InFlight<'_> {
 }
 
 impl Calls {
+    pub fn pattern(&self) -> &str {
+        &self.subject[2]
+    }
+
     pub fn record(&self, method: &Method, status: StatusCode, elapsed: Duration) {
         let known = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
         let key = (known.into_iter().find(|known| method == known).unwrap_or("other"), status);
-        let mut all = lock(&self.series);
+        let Counted { series: all, samples } = &mut *lock(&self.counted);
         let at = all.iter().position(|series| series.key == key).unwrap_or_else(|| {
             let labels = self.labels(key);
             all.push(Series {
@@ -113,24 +127,32 @@ impl Calls {
                 calls: self.families.calls.get_or_create_owned(&labels),
                 errors: (status.as_u16() >= 400).then(|| self.families.errors.get_or_create_owned(&labels)),
                 seconds: self.families.seconds.get_or_create_owned(&labels),
-                total: Duration::ZERO,
             });
             all.len() - 1
         });
         all[at].calls.inc();
         all[at].errors.as_ref().map(Counter::inc);
         all[at].seconds.observe(elapsed.as_secs_f64());
-        all[at].total += elapsed;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        if samples.back().is_none_or(|last| last.start + SAMPLE_SECONDS <= now) {
+            samples.retain(|sample| sample.start + HISTORY_SECONDS > now);
+            samples.push_back(Sample { start: now - now % SAMPLE_SECONDS, ..Sample::default() });
+        }
+        if let Some(sample) = samples.back_mut() {
+            sample.calls += 1;
+            sample.failures += u32::from(status.is_server_error());
+            sample.seconds += elapsed.as_secs_f32();
+        }
     }
 
     fn traffic(&self) -> Traffic {
-        let ([_, function, path], all) = (self.subject.clone(), lock(&self.series));
+        let ([_, function, path], counted) = (self.subject.clone(), lock(&self.counted));
         Traffic {
             path,
             function,
-            calls: all.iter().map(|series| series.calls.get()).sum(),
-            errors: all.iter().flat_map(|series| &series.errors).map(Counter::get).sum(),
-            seconds: all.iter().map(|series| series.total.as_secs_f64()).sum(),
+            calls: counted.series.iter().map(|series| series.calls.get()).sum(),
+            errors: counted.series.iter().flat_map(|series| &series.errors).map(Counter::get).sum(),
+            samples: counted.samples.iter().copied().collect(),
         }
     }
 
@@ -150,7 +172,7 @@ impl Calls {
 
 impl Drop for Calls {
     fn drop(&mut self) {
-        for labels in lock(&self.series).iter().map(|series| self.labels(series.key)) {
+        for labels in lock(&self.counted).series.iter().map(|series| self.labels(series.key)) {
             self.families.calls.remove(&labels);
             self.families.errors.remove(&labels);
             self.families.seconds.remove(&labels);

@@ -10,9 +10,10 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::core::object::HasStatus;
 use kube::{Api, Client, Resource};
 use meitner_catalog::Catalog;
-use meitner_cluster::{Cache, Events, Routers, Term, put_status};
-use meitner_crds::condition::{self, READY};
+use meitner_cluster::{Cache, Events, Replicas, Scope, Term, put_status};
+use meitner_crds::condition;
 use meitner_crds::{RunStatus, TimeTrigger};
+use meitner_wire::auth::Keyring;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::{Notify, watch};
@@ -33,6 +34,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Leader {
     pub client: Client,
     pub term: Term,
+    pub scope: Scope,
+    pub keyring: Keyring,
     pub kit: Kit,
     pub catalog: watch::Receiver<Arc<Catalog>>,
     pub shutdown: CancellationToken,
@@ -55,7 +58,7 @@ struct Plain<K> {
 }
 
 impl<K: Stored> Plain<K> {
-    async fn start(client: &Client) -> Self {
+    async fn start(client: &Client, scope: &Scope) -> Self {
         let edited = Arc::new(Notify::new());
         let edit =
             |object: &K| (object.meta().generation, object.meta().annotations.clone(), object.meta().uid.clone());
@@ -65,15 +68,20 @@ impl<K: Stored> Plain<K> {
                 notify.notify_one();
             }
         };
-        Self { objects: Cache::start(Api::all(client.clone()), "", std::convert::identity, observer).await, edited }
+        Self {
+            objects: Cache::within(scope, Api::all(client.clone()), "", std::convert::identity, observer).await,
+            edited,
+        }
     }
 }
 
 impl Leader {
     /// Returns after `shutdown`, when the triggers have stopped and their last runs are on record.
     pub async fn run(&self, queues: Queues) {
-        let client = &self.client;
-        let start = async { tokio::join!(Plain::start(client), Plain::start(client), Plain::start(client)) };
+        let (client, scope) = (&self.client, &self.scope);
+        let start = async {
+            tokio::join!(Plain::start(client, scope), Plain::start(client, scope), Plain::start(client, scope))
+        };
         let Some((timers, topics, watches)) = self.shutdown.run_until_cancelled(start).await else { return };
         let (objects, term): (Cache<TimeTrigger>, _) = (Cache::clone(&timers.objects), self.term.clone());
         let time = move |duty: Duty<TimeTrigger>| {
@@ -127,12 +135,7 @@ impl Leader {
             stream::iter(Vec::from_iter(due)).for_each_concurrent(PARALLEL_WRITES, async |(key, object, old, new)| {
                 let Some(written) = put_status(&self.client, key, "/status", json!(new)).await else { return };
                 plain.objects.put(written);
-                let trouble = |status: &RunStatus| {
-                    condition::find(&status.conditions, READY).filter(|it| it.status == "False").cloned()
-                };
-                if let Some(trouble) =
-                    trouble(&new).filter(|now| trouble(&old).is_none_or(|before| before.reason != now.reason))
-                {
+                if let Some(trouble) = condition::new_trouble(&old.conditions, &new.conditions) {
                     self.events().warning(object.object_ref(&()), &trouble.reason, &trouble.message);
                 }
             });
@@ -141,8 +144,8 @@ impl Leader {
 
     async fn step_canaries(&self) {
         let (routers, objects) = tokio::join!(
-            Routers::start(&self.client, self.kit.routers.clone()),
-            Cache::start(Api::all(self.client.clone()), "", std::convert::identity, |_, _, _| {}),
+            Replicas::routers(&self.client, self.keyring.clone()),
+            Cache::within(&self.scope, Api::all(self.client.clone()), "", std::convert::identity, |_, _, _| {}),
         );
         let (client, events) = (self.client.clone(), self.events());
         let mut canaries = Canaries { client, events, routers, objects, windows: Default::default() };

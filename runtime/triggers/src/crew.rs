@@ -9,9 +9,10 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::core::object::HasSpec;
 use meitner_catalog::{Catalog, Key};
-use meitner_cluster::{RouterClient, key_of};
+use meitner_cluster::{SignedClient, key_of};
 use meitner_crds::validate::Validate;
 use meitner_crds::{Bundle, FunctionReference};
+use meitner_wire::auth::{Keyring, Service};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
@@ -41,7 +42,7 @@ type Complain = dyn Fn(&str, &Key, &str) + Send + Sync;
 /// What all triggers share.
 #[derive(Clone)]
 pub struct Kit {
-    pub(crate) routers: RouterClient,
+    pub(crate) routers: SignedClient,
     /// The routers' internal port, as a URL with no path.
     pub(crate) origin: String,
     pub(crate) calls: Family<[(&'static str, String); 3], Counter>,
@@ -53,13 +54,14 @@ pub struct Kit {
 impl Kit {
     /// `complain` hears of each failure, with the trigger's kind and key.
     pub fn new(
-        routers: RouterClient,
+        keyring: Keyring,
         origin: String,
         registry: &mut Registry,
         complain: impl Fn(&str, &Key, &str) + Send + Sync + 'static,
     ) -> Self {
         let calls = Family::default();
         registry.register("meitner_trigger_calls", "Calls that triggers made, by their result", calls.clone());
+        let routers = SignedClient::new(keyring, Service::RouterInternal);
         Self { routers, origin, calls, background: TaskTracker::new(), complain: Arc::new(complain) }
     }
 

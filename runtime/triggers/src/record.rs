@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use meitner_crds::RunStatus;
-use meitner_crds::condition::{self, READY, Statement, shorten, time};
+use meitner_crds::condition::{Health, shorten, time};
 
 const MAX_ERROR_BYTES: usize = 1024;
 /// The times of a busy trigger are written no more often than this.
@@ -40,13 +40,12 @@ impl Record {
         now: Timestamp,
     ) -> Option<RunStatus> {
         let entries = self.entries();
-        let (holds, reason, message) = match (entries.state.clone()?, obstacle) {
-            (Err((reason, message)), _) | (_, Some((reason, message))) => (false, reason, message),
-            (Ok(message), None) => (true, "Running", message),
+        let (health, reason, message) = match (entries.state.clone()?, obstacle) {
+            (Err((reason, message)), _) | (_, Some((reason, message))) => (health(reason), reason, message),
+            (Ok(message), None) => (Health::Ready, "Running", message),
         };
         let mut status = RunStatus { observed_generation: generation, ..old.clone() };
-        let statement = Statement { kind: READY, holds: Some(holds), reason, message: &message };
-        condition::set(&mut status.conditions, statement, generation, now);
+        health.state(&mut status.conditions, reason, &message, generation, now);
         status.next_run = entries.next_run.map(time);
         status.last_run = entries.last_run.map(time).or(status.last_run);
         if let Some((at, error)) = &entries.last_error {
@@ -54,6 +53,11 @@ impl Record {
         }
         Some(status)
     }
+}
+
+/// Some troubles end only with an edit.
+fn health(reason: &str) -> Health {
+    if matches!(reason, "Invalid" | "NeverFires" | "UnsupportedQueue") { Health::Stalled } else { Health::Reconciling }
 }
 
 /// Whether `new` is worth a write now.

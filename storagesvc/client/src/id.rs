@@ -8,6 +8,9 @@ use http::Uri;
 /// The path of the store's API.
 pub const ARCHIVE_PATH: &str = "/v1/archive";
 
+/// In the URL of an archive that came from Fission: the id of our copy.
+pub const IMPORTED_AS: &str = "meitner-id";
+
 const OWNED: &str = "_tenant_";
 const SHARED: &str = "_shared_";
 const MAX_ID_BYTES: usize = 1024;
@@ -109,7 +112,9 @@ impl FromStr for ArchiveId {
 pub fn archive_id(url: &str) -> Option<ArchiveId> {
     let url: Uri = url.parse().ok()?;
     if url.path() == ARCHIVE_PATH {
-        let (_, id) = form_urlencoded::parse(url.query()?.as_bytes()).find(|(key, _)| key == "id")?;
+        let parameters = form_urlencoded::parse(url.query()?.as_bytes());
+        let (_, id) =
+            [IMPORTED_AS, "id"].into_iter().find_map(|name| parameters.clone().find(|(key, _)| key == name))?;
         id.parse().ok()
     } else if url.host()?.ends_with(".s3.amazonaws.com") && url.query().is_none() {
         url.path().parse().ok().filter(|id: &ArchiveId| !id.is_bare_uuid())

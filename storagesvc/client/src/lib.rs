@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use crate::error::Error;
 use crate::form::{Body, Content, Form, no_body};
-pub use crate::id::{ARCHIVE_PATH, ArchiveId, IdError, archive_id};
+pub use crate::id::{ARCHIVE_PATH, ArchiveId, IMPORTED_AS, IdError, archive_id};
 
 pub const FILE_SIZE_HEADER: &str = "x-file-size";
 

@@ -49,9 +49,9 @@ def test_timers_switch_with_their_release_and_a_slow_one_delays_no_other(project
 
 def test_a_plain_trigger_says_why_it_does_not_run(kube):
     watch = fission("KubernetesWatchTrigger", "nosy", type="pod", namespace="kube-system", functionref=RECORDER)
-    kube.apply(timer("mistyped", "* * * *"), timer("orphan", "@daily"), timer("never", "0 0 30 2 *"), watch)
+    kube.apply(timer("mistyped", "0 0 * * 7"), timer("orphan", "@daily"), timer("never", "0 0 30 2 *"), watch)
     for kind, name, reason, words in [
-        ("timetrigger", "mistyped", "Invalid", "this has 4"),
+        ("timetrigger", "mistyped", "Invalid", "not a day of the week"),
         ("timetrigger", "orphan", "FunctionNotFound", "there is no Function recorder"),
         ("timetrigger", "never", "NeverFires", "no day fits"),
         ("kuberneteswatchtrigger", "nosy", "Invalid", "cannot watch kube-system"),

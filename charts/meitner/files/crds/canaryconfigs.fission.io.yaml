@@ -20,6 +20,9 @@ spec:
     - jsonPath: .status.status
       name: State
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
       type: string
@@ -43,6 +46,8 @@ spec:
               failurethreshold:
                 description: The percentage of errors above which the old function takes all requests again.
                 format: int32
+                maximum: 100
+                minimum: 0
                 type: integer
               newfunction:
                 description: The function that gains weight.
@@ -56,12 +61,20 @@ spec:
               weightincrement:
                 description: The weight that each step moves.
                 format: int32
+                maximum: 100
+                minimum: 0
                 type: integer
             type: object
+            x-kubernetes-validations:
+            - message: trigger, newfunction and oldfunction are required
+              rule: has(self.trigger) && has(self.newfunction) && has(self.oldfunction)
           status:
+            default:
+              observedGeneration: -1
             description: How far the canary has come.
             properties:
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -109,6 +122,7 @@ spec:
                   type: object
                 type: array
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
               status:

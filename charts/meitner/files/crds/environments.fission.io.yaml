@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -71,6 +74,7 @@ spec:
               poolsize:
                 description: How many pods wait for a function.
                 format: int32
+                minimum: 0
                 type: integer
               resources:
                 description: Requests and limits of the runtime container.
@@ -98,11 +102,22 @@ spec:
               version:
                 description: "The protocol of the runtime image: 1, 2 or 3. Builders need 2; `poolsize` counts from 3."
                 format: int32
+                maximum: 3
+                minimum: 0
                 type: integer
             type: object
+            x-kubernetes-validations:
+            - message: runtime.image is required
+              rule: >-
+                has(self.runtime) && (has(self.runtime.image) && self.runtime.image != '' ||
+                has(self.runtime.container))
           status:
+            default:
+              observedGeneration: -1
+            description: What Meitner has made of it.
             properties:
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -150,6 +165,7 @@ spec:
                   type: object
                 type: array
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
             type: object

@@ -28,6 +28,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -43,6 +46,7 @@ spec:
                 description: The executor and its scale.
                 properties:
                   ExecutionStrategy:
+                    description: The executor and its scale.
                     properties:
                       ExecutorType:
                         description: "`poolmgr` loads the function into waiting pods, `newdeploy` gives it a Deployment, `container` runs an image."
@@ -96,8 +100,10 @@ spec:
                       description: A relative path to use in place of `<namespace>/<name>`.
                       type: string
                     name:
+                      description: Its name.
                       type: string
                     namespace:
+                      description: Its namespace.
                       type: string
                   type: object
                 type: array
@@ -117,8 +123,10 @@ spec:
                 description: The Environment that runs it. A container function has none.
                 properties:
                   name:
+                    description: Its name.
                     type: string
                   namespace:
+                    description: Its namespace.
                     type: string
                 type: object
               functionTimeout:
@@ -146,8 +154,10 @@ spec:
                     description: A Package in the same namespace.
                     properties:
                       name:
+                        description: Its name.
                         type: string
                       namespace:
+                        description: Its namespace.
                         type: string
                       resourceversion:
                         description: Written by Fission's tools. Meitner follows the Package's content instead.
@@ -183,8 +193,10 @@ spec:
                       description: A relative path to use in place of `<namespace>/<name>`.
                       type: string
                     name:
+                      description: Its name.
                       type: string
                     namespace:
+                      description: Its namespace.
                       type: string
                   type: object
                 type: array
@@ -216,7 +228,15 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             type: object
+            x-kubernetes-validations:
+            - message: package.packageref.name is required, or podspec for a container function
+              rule: >-
+                has(self.podspec) || has(self.__package__) && has(self.__package__.packageref)
+                && has(self.__package__.packageref.name)
           status:
+            default:
+              observedGeneration: -1
+            description: What Meitner has made of it.
             properties:
               activePods:
                 description: The pods that have the function loaded.
@@ -224,6 +244,7 @@ spec:
                 minimum: 0.0
                 type: integer
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -280,6 +301,7 @@ spec:
                 format: date-time
                 type: string
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
               revision:

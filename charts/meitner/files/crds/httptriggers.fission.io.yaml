@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -44,6 +47,7 @@ spec:
                     description: Not with the origin `*`.
                     type: boolean
                   allowHeaders:
+                    description: The request headers that a page may send.
                     items:
                       type: string
                     type: array
@@ -58,6 +62,7 @@ spec:
                       type: string
                     type: array
                   exposeHeaders:
+                    description: The response headers that a page may read.
                     items:
                       type: string
                     type: array
@@ -81,6 +86,7 @@ spec:
                     description: Each function's share of the requests, relative to the sum.
                     type: object
                   name:
+                    description: Its name.
                     type: string
                   type:
                     description: Which of the two fields counts. Only HTTP triggers take weights.
@@ -102,11 +108,13 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
+                    description: For the Ingress's controller.
                     type: object
                   host:
                     description: "`*` means any host."
                     type: string
                   path:
+                    description: "Default: the route's own."
                     type: string
                   tls:
                     description: The Secret with the certificate.
@@ -140,30 +148,38 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
+                    description: For the controller of the Ingress or the Gateway.
                     type: object
                   gateway:
+                    description: For the provider `gateway`.
                     properties:
                       parentRefs:
                         description: The Gateways that the HTTPRoute attaches to.
                         items:
                           properties:
                             name:
+                              description: Its name.
                               type: string
                             namespace:
+                              description: Its namespace.
                               type: string
                             port:
+                              description: The Gateway's port.
                               format: int32
                               type: integer
                             sectionName:
+                              description: The Gateway's listener.
                               type: string
                           type: object
                         type: array
                     type: object
                   hostnames:
+                    description: The hosts to publish it at.
                     items:
                       type: string
                     type: array
                   path:
+                    description: "Default: the route's own."
                     type: string
                   provider:
                     description: "`ingress` or `gateway`."
@@ -173,9 +189,22 @@ spec:
                     type: string
                 type: object
             type: object
+            x-kubernetes-validations:
+            - message: functionref must name a function
+              rule: >-
+                has(self.functionref) && (has(self.functionref.name) && self.functionref.name
+                != '' || has(self.functionref.functionweights))
+            - message: relativeurl or prefix must begin with /
+              rule: >-
+                has(self.prefix) && self.prefix.startsWith('/') || has(self.relativeurl) &&
+                self.relativeurl.startsWith('/')
           status:
+            default:
+              observedGeneration: -1
+            description: What Meitner has made of it.
             properties:
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -223,6 +252,7 @@ spec:
                   type: object
                 type: array
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
             type: object

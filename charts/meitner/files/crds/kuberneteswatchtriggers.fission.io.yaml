@@ -53,6 +53,7 @@ spec:
                     description: Each function's share of the requests, relative to the sum.
                     type: object
                   name:
+                    description: Its name.
                     type: string
                   type:
                     description: Which of the two fields counts. Only HTTP triggers take weights.
@@ -75,12 +76,21 @@ spec:
                 type: string
               type:
                 description: "`pod`, `service`, `replicationcontroller` or `job`."
+                pattern: (?i)^(pod|service|replicationcontroller|job)$
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: functionref must name a function
+              rule: >-
+                has(self.functionref) && (has(self.functionref.name) && self.functionref.name
+                != '' || has(self.functionref.functionweights))
           status:
+            default:
+              observedGeneration: -1
             description: What a trigger has done. It is written at most every few seconds.
             properties:
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -143,6 +153,7 @@ spec:
                 format: date-time
                 type: string
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
             type: object

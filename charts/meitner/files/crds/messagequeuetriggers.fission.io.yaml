@@ -66,6 +66,7 @@ spec:
                     description: Each function's share of the requests, relative to the sum.
                     type: object
                   name:
+                    description: Its name.
                     type: string
                   type:
                     description: Which of the two fields counts. Only HTTP triggers take weights.
@@ -119,10 +120,20 @@ spec:
                 description: The topic, subject, queue or list to read.
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: functionref must name a function
+              rule: >-
+                has(self.functionref) && (has(self.functionref.name) && self.functionref.name
+                != '' || has(self.functionref.functionweights))
+            - message: topic is required
+              rule: has(self.topic) && self.topic != ''
           status:
+            default:
+              observedGeneration: -1
             description: What a trigger has done. It is written at most every few seconds.
             properties:
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -185,6 +196,7 @@ spec:
                 format: date-time
                 type: string
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
             type: object

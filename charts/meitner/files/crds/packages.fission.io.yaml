@@ -22,6 +22,9 @@ spec:
     - jsonPath: .status.buildstatus
       name: Build
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -68,8 +71,10 @@ spec:
                 description: The Environment that builds and runs it.
                 properties:
                   name:
+                    description: Its name.
                     type: string
                   namespace:
+                    description: Its namespace.
                     type: string
                 type: object
               pinned:
@@ -141,6 +146,7 @@ spec:
             - message: this Package comes from Git; push a commit to change it
               rule: "!has(oldSelf.pinned) || (has(self.pinned) && self.pinned.key == oldSelf.pinned.key && (has(oldSelf.source) ? has(self.source) && self.source == oldSelf.source : !has(self.source) && has(self.deployment) && self.deployment == oldSelf.deployment))"
           status:
+            description: What Meitner has made of it.
             properties:
               build:
                 description: The build that runs, or ran last.
@@ -149,8 +155,10 @@ spec:
                     description: The digest of the build's inputs.
                     type: string
                   pod:
+                    description: The pod that runs it.
                     type: string
                   podUid:
+                    description: That pod's UID.
                     type: string
                   retries:
                     description: How often a failure of the platform made it start again.
@@ -176,6 +184,7 @@ spec:
                 - ""
                 type: string
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -244,6 +253,7 @@ spec:
                 description: One line on what the build waits for, or why it failed.
                 type: string
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
             type: object

@@ -40,6 +40,7 @@ spec:
               makes and deletes these.
             properties:
               branch:
+                description: The head branch.
                 type: string
               commit:
                 description: The head commit.
@@ -50,6 +51,7 @@ spec:
                   whole id.
                 type: boolean
               host:
+                description: The host at which it is served.
                 type: string
               number:
                 description: The pull request's number. Absent for a branch.
@@ -60,6 +62,7 @@ spec:
                 description: The Repository, in the same namespace.
                 type: string
               title:
+                description: The pull request's title.
                 type: string
               tokenSha256:
                 description: The SHA-256 of the token that a request must bring.
@@ -68,8 +71,10 @@ spec:
           status:
             default:
               observedGeneration: -1
+            description: What Meitner has made of it.
             properties:
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -117,6 +122,7 @@ spec:
                   type: object
                 type: array
               fetchedCommit:
+                description: The commit that is being deployed, or was last.
                 type: string
               lastHandledSync:
                 description: The value of the annotation `meitner.dev/sync` that was last acted on.
@@ -131,9 +137,11 @@ spec:
                 description: The Release that the URL serves. Writing this field is the switch.
                 type: string
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
               url:
+                description: Where it is served.
                 type: string
             type: object
         required:

@@ -24,6 +24,7 @@ spec:
             description: A piece of a Release's compressed resources. Immutable.
             properties:
               data:
+                description: The bytes, in base64.
                 pattern: ^[A-Za-z0-9+/\s]*[=\s]*$
                 type: string
             type: object

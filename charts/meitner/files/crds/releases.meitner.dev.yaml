@@ -20,6 +20,9 @@ spec:
     - jsonPath: .spec.subject
       name: Subject
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
       type: string
@@ -35,8 +38,10 @@ spec:
             description: What one commit resolved to. Immutable.
             properties:
               author:
+                description: The commit's author.
                 type: string
               commit:
+                description: The commit's id.
                 type: string
               contents:
                 description: Where the resolved resources are. Absent if the specs could not be read.
@@ -64,6 +69,7 @@ spec:
                 description: Set on a preview's Release.
                 properties:
                   fork:
+                    description: The commit is a fork's, and gets no Secrets.
                     type: boolean
                   namespace:
                     description: Where its functions run.
@@ -82,10 +88,13 @@ spec:
                 items:
                   properties:
                     commit:
+                      description: What that resolved to.
                       type: string
                     ref:
+                      description: The branch, tag or commit that the specs name.
                       type: string
                     url:
+                      description: The other repository.
                       type: string
                   type: object
                 type: array
@@ -99,6 +108,7 @@ spec:
           status:
             default:
               observedGeneration: -1
+            description: What Meitner has made of it.
             properties:
               activation:
                 description: >-
@@ -116,6 +126,7 @@ spec:
                   type: string
                 type: array
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -172,9 +183,11 @@ spec:
                   type: string
                 type: array
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
               phase:
+                description: Building, Warming and Live in turn; then Superseded. Or Failed, or Cancelled.
                 enum:
                 - Building
                 - Warming
@@ -193,10 +206,7 @@ spec:
                 description: The rollback that took it out of service.
                 properties:
                   at:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When.
                     format: date-time
                     type: string
                   by:
@@ -206,6 +216,7 @@ spec:
                     description: Holds until the annotation is removed, not only until the next new commit.
                     type: boolean
                   reason:
+                    description: Why.
                     type: string
                   release:
                     description: The Release to go back to.

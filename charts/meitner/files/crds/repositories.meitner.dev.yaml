@@ -62,6 +62,7 @@ spec:
                     description: The Secret whose `ca.crt` builds trust.
                     properties:
                       name:
+                        description: Its name.
                         type: string
                     type: object
                   cacheClaim:
@@ -86,6 +87,7 @@ spec:
                       description: A Secret in the same namespace.
                       properties:
                         name:
+                          description: Its name.
                           type: string
                       type: object
                     type: array
@@ -123,6 +125,7 @@ spec:
                       GitHub App's `appId` and `privateKey`.
                     properties:
                       name:
+                        description: Its name.
                         type: string
                     type: object
                 type: object
@@ -163,6 +166,7 @@ spec:
                     description: Drafts get one too.
                     type: boolean
                   enabled:
+                    description: Turns previews on.
                     type: boolean
                   forks:
                     description: Forks get one too, for each commit that is approved.
@@ -186,30 +190,38 @@ spec:
                       annotations:
                         additionalProperties:
                           type: string
+                        description: For the controller of the Ingress or the Gateway.
                         type: object
                       gateway:
+                        description: For the provider `gateway`.
                         properties:
                           parentRefs:
                             description: The Gateways that the HTTPRoute attaches to.
                             items:
                               properties:
                                 name:
+                                  description: Its name.
                                   type: string
                                 namespace:
+                                  description: Its namespace.
                                   type: string
                                 port:
+                                  description: The Gateway's port.
                                   format: int32
                                   type: integer
                                 sectionName:
+                                  description: The Gateway's listener.
                                   type: string
                               type: object
                             type: array
                         type: object
                       hostnames:
+                        description: The hosts to publish it at.
                         items:
                           type: string
                         type: array
                       path:
+                        description: "Default: the route's own."
                         type: string
                       provider:
                         description: "`ingress` or `gateway`."
@@ -224,6 +236,7 @@ spec:
                       the password of basic auth.
                     properties:
                       name:
+                        description: Its name.
                         type: string
                     type: object
                   ttl:
@@ -237,6 +250,7 @@ spec:
                 description: "What to deploy. Default: the remote's HEAD."
                 properties:
                   branch:
+                    description: Follows this branch's head.
                     type: string
                   commit:
                     description: A full commit id.
@@ -245,18 +259,21 @@ spec:
                     description: The highest tag in this range, such as `>=1.2, <2`.
                     type: string
                   tag:
+                    description: Follows this tag.
                     type: string
                 type: object
               secretRef:
                 description: The Secret with the credentials for `url`.
                 properties:
                   name:
+                    description: Its name.
                     type: string
                 type: object
               signersRef:
                 description: The Secret whose values list the SSH keys by which a commit must be signed.
                 properties:
                   name:
+                    description: Its name.
                     type: string
                 type: object
               suspend:
@@ -265,7 +282,9 @@ spec:
                   rollback still works.
                 type: boolean
               url:
-                description: An HTTPS, HTTP or SSH URL.
+                description: >-
+                  An HTTPS, HTTP or SSH URL. `meitner apply` writes `upload://` and the digest of
+                  what it has uploaded.
                 type: string
               verify:
                 description: "`All` loads every changed function before the switch; `Busy` only those with traffic, and one per environment."
@@ -283,8 +302,10 @@ spec:
           status:
             default:
               observedGeneration: -1
+            description: What Meitner has made of it.
             properties:
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -358,6 +379,7 @@ spec:
                 description: The Release that routers serve. Writing this field is the switch.
                 type: string
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
               rollback:
@@ -369,13 +391,10 @@ spec:
                       a hold that is not pinned.
                     type: string
                   request:
-                    description: "The value of the annotation `meitner.dev/rollback`: this as JSON, or just a Release's name."
+                    description: What was asked for.
                     properties:
                       at:
-                        description: >-
-                          Time is a wrapper around time.Time which supports correct marshaling to YAML
-                          and JSON.  Wrappers are provided for many of the factory methods that the time
-                          package offers.
+                        description: When.
                         format: date-time
                         type: string
                       by:
@@ -385,6 +404,7 @@ spec:
                         description: Holds until the annotation is removed, not only until the next new commit.
                         type: boolean
                       reason:
+                        description: Why.
                         type: string
                       release:
                         description: The Release to go back to.

@@ -45,6 +45,7 @@ spec:
             properties:
               cron:
                 description: Five cron fields, six with seconds first, or a descriptor such as `@every 30m`.
+                pattern: ^\s*((CRON_)?TZ=\S*\s+)?(@[a-z]+.*|\S+(\s+\S+){4,5})\s*$
                 type: string
               functionref:
                 description: What a trigger calls, in its own namespace.
@@ -59,6 +60,7 @@ spec:
                     description: Each function's share of the requests, relative to the sum.
                     type: object
                   name:
+                    description: Its name.
                     type: string
                   type:
                     description: Which of the two fields counts. Only HTTP triggers take weights.
@@ -78,10 +80,20 @@ spec:
                 description: "The path that the function sees. Default: `/`."
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: functionref must name a function
+              rule: >-
+                has(self.functionref) && (has(self.functionref.name) && self.functionref.name
+                != '' || has(self.functionref.functionweights))
+            - message: cron is required
+              rule: has(self.cron)
           status:
+            default:
+              observedGeneration: -1
             description: What a trigger has done. It is written at most every few seconds.
             properties:
               conditions:
+                description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -144,6 +156,7 @@ spec:
                 format: date-time
                 type: string
               observedGeneration:
+                description: The generation that this status is about.
                 format: int64
                 type: integer
             type: object

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use meitner_crds::condition::{self, Condition, READY, RECONCILING, STALLED, Statement};
+pub use meitner_crds::condition::Health;
 use meitner_crds::{Bundle, Phase, Release, Repository, RepositoryStatus};
 use meitner_specs::Options;
 use meitner_wire::digest::sha256_of_json;
@@ -72,16 +72,6 @@ pub struct Trouble {
     pub is_transient: bool,
 }
 
-/// The three conditions of kstatus, as one statement.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Health {
-    Ready,
-    Reconciling,
-    Stalled,
-    /// None of the three: it has had its day.
-    Retired,
-}
-
 impl Trouble {
     pub fn transient(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), is_transient: true }
@@ -89,29 +79,6 @@ impl Trouble {
 
     pub fn permanent(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), is_transient: false }
-    }
-}
-
-impl Health {
-    pub fn state(
-        self,
-        conditions: &mut Vec<Condition>,
-        reason: &str,
-        message: &str,
-        generation: Option<i64>,
-        now: Timestamp,
-    ) {
-        let say = |kind, holds| Statement { kind, holds: Some(holds), reason, message };
-        condition::set(conditions, say(READY, self == Self::Ready), generation, now);
-        for (kind, health) in [(RECONCILING, Self::Reconciling), (STALLED, Self::Stalled)] {
-            if self == health {
-                // A failure's details are long, and once is enough.
-                let message = message.lines().next().unwrap_or_default();
-                condition::set(conditions, Statement { message, ..say(kind, true) }, generation, now);
-            } else {
-                condition::remove(conditions, kind);
-            }
-        }
     }
 }
 

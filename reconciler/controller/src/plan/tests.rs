@@ -1,3 +1,4 @@
+use meitner_crds::condition::{self, READY};
 use meitner_crds::{Contents, ReleaseSpec, ReleaseStatus, RuntimeReport, Warmup, names};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -129,6 +129,9 @@ impl Worker {
         if !matches!(phase, Phase::Building | Phase::Warming) {
             self.set_prepared(&name, false);
         }
+        if phase != release.phase() {
+            self.site.metrics.entered(release, phase);
+        }
         match note.filter(|_| phase != release.phase()) {
             Some((reason, message)) if phase == Phase::Failed => {
                 self.site.events.warning(release.object_ref(&()), &reason, &message)

@@ -46,7 +46,7 @@ pub(crate) fn connect<T: Send>(
         let connection: Box<dyn Connection> = match &remote.address {
             Address::Http(url) => Box::new(http::Http::new(remote, url)?),
             Address::Ssh(address) => Box::new(ssh::Ssh::connect(remote, address)?),
-            Address::Local(path) => return Err(Error::InvalidUrl(format!("{} is not a server", path.display()))),
+            other => return Err(Error::InvalidUrl(format!("{other} is not a server"))),
         };
         let (address, policy) = (remote.address.clone(), remote.policy().clone());
         let state = State { connection, address, policy, deadline, received: 0, failure: None };

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::plan::Pods;
-use super::{labels, lock};
+use super::{Morgue, labels, lock};
 use crate::{Failure, Notices};
 
 pub const FIELD_MANAGER: &str = "meitner-executor";
@@ -42,6 +42,7 @@ impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Deb
 pub struct Kit {
     pub client: Client,
     pub term: Term,
+    pub morgue: Morgue,
     pub pods: Cache<Pod, PodView>,
     pub pods_changed: watch::Sender<()>,
     pub fetchers: meitner_fetcher::Client,

@@ -1,10 +1,12 @@
 //! Instances as pods: warm pools for poolmgr, and Deployments for newdeploy and container functions.
 
+mod alias;
 mod deployments;
 mod ingress;
 mod kit;
 mod labels;
 mod link;
+mod morgue;
 mod plan;
 mod pools;
 mod status;
@@ -14,11 +16,12 @@ mod values;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 use meitner_catalog::{Catalog, ServedFunction};
 use meitner_cluster::podspec::Fetcher;
-use meitner_cluster::{Cache, Events, PodView, Term, Trouble};
+use meitner_cluster::{Cache, Events, PodView, Scope, Term, Trouble};
 use meitner_wire::auth::Keyring;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::unbounded_channel;
@@ -28,6 +31,7 @@ use tokio::time::{sleep, timeout};
 use self::deployments::Deployments;
 use self::kit::{Kit, Namespaced, refused};
 pub use self::link::serve_link;
+pub use self::morgue::Morgue;
 use self::plan::{Plan, Planner};
 use self::pools::Pools;
 use crate::{Backend, Executor, Failure, Instance, Notice, Notices, Planned};
@@ -43,6 +47,10 @@ pub struct Settings {
     pub storage: meitner_storage_client::Client,
     /// Make the Ingresses and HTTPRoutes that triggers ask for.
     pub publish_routes: bool,
+    pub scope: Scope,
+    /// The namespace whose Service `router` should lead to our routers.
+    pub router_alias: Option<String>,
+    pub morgue: Morgue,
 }
 
 struct Cluster {
@@ -64,13 +72,14 @@ pub async fn run(
     let (notices, noticed) = unbounded_channel();
     let fetchers = meitner_fetcher::Client::new(&settings.keyring);
     let pods_changed = watch::Sender::new(());
-    let (pods, planner, (), statuses) = tokio::join!(
-        watch_pods(&client, notices.clone(), pods_changed.clone()),
+    let (pods, planner, (routers, routers_changed), statuses) = tokio::join!(
+        watch_pods(&client, settings.morgue.clone(), notices.clone(), pods_changed.clone()),
         Planner::start(&client, &settings, fetchers.public_keys(), notices.clone()),
         watch_routers(&client, notices.clone()),
-        status::Writer::start(&client, &term),
+        status::Writer::start(&client, &settings.scope, &term),
     );
-    let kit = Kit { client, term, pods, pods_changed, fetchers, notices, copies_asked_for: Arc::default() };
+    let morgue = settings.morgue;
+    let kit = Kit { client, term, morgue, pods, pods_changed, fetchers, notices, copies_asked_for: Arc::default() };
     let (pools, deployments) = tokio::join!(Pools::adopt(kit.clone()), Deployments::adopt(kit.clone()));
     let cluster = Arc::new(Cluster { kit: kit.clone(), planner, pools, deployments });
     let first = catalog.borrow().clone();
@@ -102,6 +111,7 @@ pub async fn run(
         cluster.pools.maintain(),
         status::write_reports(&kit, handle.reports),
         ingress::publish(&kit, published, settings.publish_routes),
+        OptionFuture::from(settings.router_alias.as_ref().map(|at| alias::keep(&kit, at, routers, routers_changed))),
         tidy,
     );
 }
@@ -148,10 +158,22 @@ async fn listens(instance: &Instance) -> bool {
     matches!(timeout(CHECK_TIMEOUT, TcpStream::connect(instance.address)).await, Ok(Ok(_)))
 }
 
-async fn watch_pods(client: &Client, notices: Notices, changed: watch::Sender<()>) -> Cache<Pod, PodView> {
-    let events = Events::new(client.clone(), "meitner-executor");
+async fn watch_pods(
+    client: &Client,
+    morgue: Morgue,
+    notices: Notices,
+    changed: watch::Sender<()>,
+) -> Cache<Pod, PodView> {
+    let (events, reader) = (Events::new(client.clone(), "meitner-executor"), client.clone());
     let observer = move |key: &(String, String), old: Option<&PodView>, new: Option<&PodView>| {
         changed.send_replace(());
+        // A pool's pod is read just before it is deleted.
+        let stage = |pod: &PodView| (pod.terminating, pod.has_ended());
+        if let Some(pod) = new.filter(|new| old.is_some_and(|old| stage(old) != stage(new)) && !labels::is_pooled(new))
+        {
+            let (morgue, client, pod) = (morgue.clone(), reader.clone(), pod.clone());
+            tokio::spawn(async move { morgue.keep(&client, &pod, pod.label(labels::FUNCTION_NAME)).await });
+        }
         let (namespace, name) = key.clone();
         let notice = match (old, new) {
             (_, None) => Some(Notice::Died { namespace, name, cause: "its pod was deleted".into() }),
@@ -181,11 +203,12 @@ async fn watch_pods(client: &Client, notices: Notices, changed: watch::Sender<()
     Cache::start(Api::all(client.clone()), labels::OURS, PodView::of, observer).await
 }
 
-async fn watch_routers(client: &Client, notices: Notices) {
+async fn watch_routers(client: &Client, notices: Notices) -> (Cache<Pod, PodView>, watch::Receiver<()>) {
     let changed = watch::Sender::new(());
     let mut changes = changed.subscribe();
     let api = Api::<Pod>::default_namespaced(client.clone());
     let pods = Cache::start(api, "svc=router", PodView::of, move |_, _, _| changed.send_replace(())).await;
+    let watched = (pods.clone(), changes.clone());
     let tell = move || {
         let all = pods.all();
         let names =
@@ -195,6 +218,7 @@ async fn watch_routers(client: &Client, notices: Notices) {
     };
     tell();
     tokio::spawn(async move { while changes.changed().await.is_ok() && tell() {} });
+    watched
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

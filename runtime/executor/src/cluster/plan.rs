@@ -128,8 +128,8 @@ impl Planner {
             ..environment
         };
         let (environments, packages, secrets, configs) = tokio::join!(
-            Cache::start(Api::all(client.clone()), "", without_status, tell(&notices)),
-            Cache::start(Api::all(client.clone()), "", Code::of, tell(&notices)),
+            Cache::within(&settings.scope, Api::all(client.clone()), "", without_status, tell(&notices)),
+            Cache::within(&settings.scope, Api::all(client.clone()), "", Code::of, tell(&notices)),
             Values::start(client, notices.clone()),
             Values::start(client, notices.clone()),
         );

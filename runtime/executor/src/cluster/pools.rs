@@ -256,7 +256,9 @@ impl Pools {
         match made.await {
             Ok(pod) => self.kit.pods.put(pod),
             Err(failure) => {
-                warn!(namespace = pods.namespace, pool = pods.stem, %failure, "cannot fill the pool");
+                if !failure.message.ends_with("because it is being terminated") {
+                    warn!(namespace = pods.namespace, pool = pods.stem, %failure, "cannot fill the pool");
+                }
                 lock(&self.state).pool(&pods).fail(failure, Instant::now());
                 self.kit.pods_changed.send_replace(());
             }
@@ -264,6 +266,9 @@ impl Pools {
     }
 
     async fn delete(&self, pod: Arc<PodView>) {
+        if let Some((instance, _)) = self.holding(&pod) {
+            self.kit.morgue.keep(&self.kit.client, &pod, &instance.target.name).await;
+        }
         let api = Api::<Pod>::namespaced(self.kit.client.clone(), &pod.namespace);
         if let Err(error) = meitner_cluster::delete(&api, &pod.name, Some(&pod.uid), Some(1)).await {
             warn!(namespace = pod.namespace, pod = pod.name, %error, "cannot delete the pod");

@@ -11,19 +11,20 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use meitner_catalog::{Catalog, ServedFunction};
-use meitner_cluster::{Cache, Key, PodView, Term, put_status};
-use meitner_crds::condition::{self, Condition, READY, Statement};
+use meitner_cluster::{Cache, Events, Key, PodView, Scope, Term, put_status};
+use meitner_crds::condition::{self, Condition, Health, Statement};
 use meitner_crds::{
     Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, Release, TriggerStatus, names,
 };
-use serde::Serialize;
+use meitner_wire::link::Refusal;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::kit::{Kit, Namespaced};
 use super::{Cluster, ingress, labels};
-use crate::{Census, FunctionCensus, Reports};
+use crate::{Census, Failure, FunctionCensus, Reports};
 
 const PARALLEL_WRITES: usize = 4;
 /// What is left is written in the next pass, so that a large deploy does not hold up the rest of the tidying.
@@ -42,6 +43,7 @@ struct Stated<S> {
 pub struct Writer {
     client: Client,
     term: Term,
+    events: Events,
     functions: Cache<Function, Stated<FunctionStatus>>,
     triggers: Cache<HTTPTrigger, Stated<TriggerStatus>>,
     environments: Cache<Environment, Stated<EnvironmentStatus>>,
@@ -61,33 +63,37 @@ impl<S: Default> Stated<S> {
 }
 
 impl Writer {
-    pub async fn start(client: &Client, term: &Term) -> Self {
+    pub async fn start(client: &Client, scope: &Scope, term: &Term) -> Self {
         fn wake<T>(changed: &Arc<Notify>) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
             let changed = changed.clone();
             move |_, _, _| changed.notify_one()
         }
         let changed = Arc::new(Notify::new());
         let (functions, triggers, environments) = tokio::join!(
-            Cache::start(
+            Cache::within(
+                scope,
                 Api::all(client.clone()),
                 "",
                 |it: Function| Stated::new(it.metadata, it.status),
                 wake(&changed)
             ),
-            Cache::start(
+            Cache::within(
+                scope,
                 Api::all(client.clone()),
                 "",
                 |it: HTTPTrigger| Stated::new(it.metadata, it.status),
                 wake(&changed)
             ),
-            Cache::start(
+            Cache::within(
+                scope,
                 Api::all(client.clone()),
                 "",
                 |it: Environment| Stated::new(it.metadata, it.status),
                 wake(&changed)
             ),
         );
-        Self { client: client.clone(), term: term.clone(), functions, triggers, environments, changed }
+        let events = Events::new(client.clone(), "meitner-executor");
+        Self { client: client.clone(), term: term.clone(), events, functions, triggers, environments, changed }
     }
 
     pub async fn changed(&self) {
@@ -119,13 +125,10 @@ impl Writer {
                 },
                 Err(refusal) => (false, refusal.reason, refusal.message),
             };
-            let conditions = conditions(
-                &object,
-                &object.status.conditions,
-                &[READY, "RouteAdmitted"],
-                (holds, reason, &message),
-                now,
-            );
+            let health = if holds { Health::Ready } else { Health::Stalled };
+            let mut conditions = conditions(&object, &object.status.conditions, (health, reason, &message), now);
+            let admitted = Statement { kind: "RouteAdmitted", holds: Some(holds), reason, message: &message };
+            condition::set(&mut conditions, admitted, object.generation, now);
             writes.extend(self.write(
                 &self.triggers,
                 &object,
@@ -135,9 +138,10 @@ impl Writer {
         for object in self.environments.all() {
             let pool = cluster.planner.pool_of(catalog, &object.key.0, &object.key.1);
             let failure = pool.map_or_else(Some, |pods| cluster.pools.obstacle(&pods));
-            let verdict =
-                failure.as_ref().map_or((true, "Available", ""), |failure| (false, "PoolFailed", &failure.message));
-            let conditions = conditions(&object, &object.status.conditions, &[READY], verdict, now);
+            let verdict = failure
+                .as_ref()
+                .map_or((Health::Ready, "Available", ""), |failure| (health(failure), "PoolFailed", &failure.message));
+            let conditions = conditions(&object, &object.status.conditions, verdict, now);
             writes.extend(self.write(
                 &self.environments,
                 &object,
@@ -158,8 +162,17 @@ impl Writer {
         K: Namespaced + Send + 'static,
         S: Serialize + PartialEq + Send + Sync + 'static,
     {
-        let (key, status) = (status != object.status).then(|| (object.key.clone(), json!(status)))?;
-        Some(async move { put_status(&self.client, &key, "/status", status).await.into_iter().for_each(|it| cache.put(it)) }.boxed())
+        let (key, [old, new]) =
+            (status != object.status).then(|| (object.key.clone(), [json!(object.status), json!(status)]))?;
+        let write = async move {
+            let [before, after] = [&old, &new].map(|it| Vec::deserialize(&it["conditions"]).unwrap_or_default());
+            let Some(written) = put_status::<K>(&self.client, &key, "/status", new).await else { return };
+            if let Some(trouble) = condition::new_trouble(&before, &after) {
+                self.events.warning(written.object_ref(&()), &trouble.reason, &trouble.message);
+            }
+            cache.put(written);
+        };
+        Some(write.boxed())
     }
 
     /// Fission's tools find a function's pods by these.
@@ -211,9 +224,9 @@ fn function_status(
         .as_ref()
         .map_or_else(|| old.revision.clone(), |inputs| format!("{:.10}{inputs:.10}", served.target.revision));
     let verdict = match &counted.failure {
-        Some(failure) if counted.inputs.is_none() => (false, "Unresolved", failure.message.as_str()),
-        Some(failure) => (false, "StartFailed", failure.message.as_str()),
-        None => (true, "Available", ""),
+        Some(failure) if counted.inputs.is_none() => (health(failure), "Unresolved", failure.message.as_str()),
+        Some(failure) => (health(failure), "StartFailed", failure.message.as_str()),
+        None => (Health::Ready, "Available", ""),
     };
     FunctionStatus {
         observed_generation: object.generation,
@@ -225,27 +238,23 @@ fn function_status(
         },
         revision,
         ignored_fields: served.function.spec.ignored_fields().into_iter().map(str::to_owned).collect(),
-        conditions: conditions(object, &old.conditions, &[READY], verdict, now),
+        conditions: conditions(object, &old.conditions, verdict, now),
     }
 }
 
 fn conditions<S>(
     object: &Stated<S>,
     old: &[Condition],
-    kinds: &[&str],
-    (holds, reason, message): (bool, &str, &str),
+    (health, reason, message): (Health, &str, &str),
     now: Timestamp,
 ) -> Vec<Condition> {
     let mut conditions = old.to_vec();
-    for kind in kinds {
-        condition::set(
-            &mut conditions,
-            Statement { kind, holds: Some(holds), reason, message },
-            object.generation,
-            now,
-        );
-    }
+    health.state(&mut conditions, reason, message, object.generation, now);
     conditions
+}
+
+fn health(failure: &Failure) -> Health {
+    if failure.why == Refusal::Broken { Health::Stalled } else { Health::Reconciling }
 }
 
 /// The reconciler switches on these, so they do not wait for the other statuses. Never returns.

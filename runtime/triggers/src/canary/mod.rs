@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use meitner_catalog::{Catalog, Trial};
-use meitner_cluster::{Cache, Counts, Events, Routers, key_of, put_status, traffic_between};
-use meitner_crds::condition::{self, READY, RECONCILING, STALLED, Statement};
+use meitner_cluster::{Cache, Events, Replicas, key_of, put_status};
+use meitner_crds::condition::Health;
 use meitner_crds::validate::Validate;
 use meitner_crds::{CanaryConfig, CanaryStatus, HTTPTrigger};
-use meitner_wire::traffic::Traffic;
+use meitner_wire::traffic::{self, Counts};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -22,7 +22,7 @@ use self::step::{State, Step};
 pub(crate) struct Canaries {
     pub client: Client,
     pub events: Events,
-    pub routers: Routers,
+    pub routers: Replicas,
     pub objects: Cache<CanaryConfig>,
     /// By UID and trial: when the present step began, and the counts then.
     pub windows: HashMap<(Option<String>, String), (Instant, Counts)>,
@@ -57,14 +57,10 @@ impl Canaries {
         since: Option<Counts>,
     ) -> Option<(Instant, Counts)> {
         let (spec, namespace) = (&canary.spec, canary.namespace().unwrap_or_default());
-        let (counts, mut seen) = (self.routers.counts(&namespace).await, Traffic::default());
-        let is_on_trial =
-            |it: &Traffic| it.function == spec.newfunction && it.path == trial.trigger.trigger.spec.pattern();
-        traffic_between(&since.unwrap_or_default(), &counts)
-            .into_iter()
-            .filter(is_on_trial)
-            .for_each(|it| seen.add(&it));
-        let step = step::next(spec, weights(canary, trial), &seen);
+        let counts = self.routers.ask(&format!("{}{namespace}", traffic::PATH)).await;
+        let path = trial.trigger.trigger.spec.pattern();
+        let seen = traffic::between(&since.unwrap_or_default(), &counts, path, &spec.newfunction);
+        let step = step::next(spec, weights(canary, trial), seen);
         let status = stepped(canary, trial, &step);
         if trial.trigger.release.is_none() {
             let patch = Patch::Merge(json!({"spec": {"functionref": {"functionweights": status.weights}}}));
@@ -110,34 +106,32 @@ fn weights(canary: &CanaryConfig, trial: &Trial) -> (i32, i32) {
 }
 
 fn stepped(canary: &CanaryConfig, trial: &Trial, step: &Step) -> CanaryStatus {
-    let (word, standing, reason) = match step.state {
-        State::Pending => ("pending", RECONCILING, "Progressing"),
-        State::Succeeded => ("succeeded", READY, "Succeeded"),
-        State::Failed => ("failed", STALLED, "RolledBack"),
+    let (word, health, reason) = match step.state {
+        State::Pending => ("pending", Health::Reconciling, "Progressing"),
+        State::Succeeded => ("succeeded", Health::Ready, "Succeeded"),
+        State::Failed => ("failed", Health::Stalled, "RolledBack"),
     };
     let (spec, (new, old)) = (&canary.spec, step.weights);
     CanaryStatus {
         status: word.into(),
         weights: [(spec.newfunction.clone(), new), (spec.oldfunction.clone(), old)].into(),
         trial: trial.id.clone(),
-        ..stated(canary, standing, reason, &step.message)
+        ..stated(canary, health, reason, &step.message)
     }
 }
 
 /// A canary that has ended stays so when its old function is removed.
 fn obstructed(canary: &CanaryConfig, message: &str) -> CanaryStatus {
     let ended = canary.status.clone().filter(|status| !matches!(status.status.as_str(), "" | "pending"));
-    ended.unwrap_or_else(|| CanaryStatus { status: "pending".into(), ..stated(canary, STALLED, "Obstructed", message) })
+    ended.unwrap_or_else(|| CanaryStatus {
+        status: "pending".into(),
+        ..stated(canary, Health::Stalled, "Obstructed", message)
+    })
 }
 
-/// `standing` is the one condition that holds.
-fn stated(canary: &CanaryConfig, standing: &str, reason: &str, message: &str) -> CanaryStatus {
+fn stated(canary: &CanaryConfig, health: Health, reason: &str, message: &str) -> CanaryStatus {
     let generation = canary.metadata.generation;
     let mut status = CanaryStatus { observed_generation: generation, ..canary.status.clone().unwrap_or_default() };
-    status.conditions.retain(|condition| [READY, standing].contains(&condition.type_.as_str()));
-    for kind in [READY, standing] {
-        let statement = Statement { kind, holds: Some(kind == standing), reason, message };
-        condition::set(&mut status.conditions, statement, generation, Timestamp::now());
-    }
+    health.state(&mut status.conditions, reason, message, generation, Timestamp::now());
     status
 }

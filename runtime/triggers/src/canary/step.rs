@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use meitner_crds::{CanaryConfigSpec, duration};
-use meitner_wire::traffic::Traffic;
 
 /// The defaults of the `fission` CLI.
 const INCREMENT: i32 = 20;
@@ -28,15 +27,15 @@ pub(super) fn interval(spec: &CanaryConfigSpec) -> Duration {
     duration::parse(&spec.duration).unwrap_or(INTERVAL).max(Duration::from_secs(1))
 }
 
-/// `seen` is the new function's traffic since the last step.
-pub(super) fn next(spec: &CanaryConfigSpec, (new, old): (i32, i32), seen: &Traffic) -> Step {
+/// The calls and errors are the new function's since the last step.
+pub(super) fn next(spec: &CanaryConfigSpec, (new, old): (i32, i32), (calls, errors): (u64, u64)) -> Step {
     let (name, whole) = (&spec.newfunction, new.saturating_add(old).max(1));
     let step = |state, new, message| Step { state, weights: (new, whole - new), message };
     let share = |weight| i64::from(weight) * 100 / i64::from(whole);
-    if new > 0 && seen.calls == 0 {
+    if new > 0 && calls == 0 {
         return step(State::Pending, new, format!("{name} has {}% of the route, and waits for calls", share(new)));
     }
-    let (errors, calls, limit) = (seen.errors, seen.calls, spec.failurethreshold);
+    let limit = spec.failurethreshold;
     if new > 0 && errors * 100 / calls > u64::try_from(limit).unwrap_or(0) {
         let message = format!("{errors} of {calls} calls of {name} failed, over {limit}%; {} serves", spec.oldfunction);
         return step(State::Failed, 0, message);
@@ -55,7 +54,7 @@ mod tests {
 
     fn after(increment: i32, new: i32, calls: u64, errors: u64) -> (State, i32) {
         let spec = CanaryConfigSpec { weightincrement: increment, failurethreshold: 10, ..Default::default() };
-        let step = next(&spec, (new, 100 - new), &Traffic { calls, errors, ..Traffic::default() });
+        let step = next(&spec, (new, 100 - new), (calls, errors));
         assert_eq!(step.weights.0 + step.weights.1, 100);
         (step.state, step.weights.0)
     }

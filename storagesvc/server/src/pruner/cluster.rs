@@ -1,4 +1,4 @@
-//! What a cluster needs: the archives that Packages name, and those that pods run.
+//! What a cluster needs: the archives that Packages and Repositories name, and those that pods run.
 //!
 //! A retained Release, a preview's included, keeps its Packages alive, so its archives are among the first kind.
 
@@ -10,7 +10,7 @@ use axum::http::Uri;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta};
 use kube::{Api, ResourceExt};
-use meitner_crds::{Package, names};
+use meitner_crds::{Package, Repository, names};
 use meitner_storage_client::{ArchiveId, archive_id};
 use serde::de::DeserializeOwned;
 
@@ -19,7 +19,7 @@ use super::Roots;
 const PACKAGE_URLS: [&str; 3] = ["/spec/source/url", "/spec/deployment/url", "/status/logUrl"];
 /// A Package may hold two archives of 256 KiB inline.
 const PACKAGES_PER_PAGE: u32 = 20;
-const PODS_PER_PAGE: u32 = 250;
+const PER_PAGE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct ClusterRoots(pub kube::Client);
@@ -35,12 +35,20 @@ impl Roots for ClusterRoots {
         };
         each(&packages, PACKAGES_PER_PAGE, note_package).await.map_err(|cause| format!("listing Packages: {cause}"))?;
 
-        // Pods come second: an archive passes from a Package to a pod, never the other way.
+        let note_upload = |it: Repository| {
+            needed.extend(
+                it.spec.upload().and_then(|sha256| ArchiveId::new(it.metadata.namespace.as_deref(), sha256).ok()),
+            );
+        };
+        let repositories = Api::all(self.0.clone());
+        each(&repositories, PER_PAGE, note_upload).await.map_err(|cause| format!("listing Repositories: {cause}"))?;
+
+        // Pods come last: an archive passes from a Package to a pod, never the other way.
         let pods = Api::<PartialObjectMeta<Pod>>::all(self.0.clone());
         let note_pod = |pod: PartialObjectMeta<Pod>| {
             needed.extend(pod.annotations().get(names::ARCHIVE).and_then(|id| id.parse::<ArchiveId>().ok()));
         };
-        each(&pods, PODS_PER_PAGE, note_pod).await.map_err(|cause| format!("listing pods: {cause}"))?;
+        each(&pods, PER_PAGE, note_pod).await.map_err(|cause| format!("listing pods: {cause}"))?;
         Ok(needed)
     }
 }

@@ -1,0 +1,44 @@
+{{- $labels := include "meitner.labels" . | fromYaml }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- dict "name" "meitner-view" "labels" $labels | toYaml | nindent 2 }}
+rules:
+  - {apiGroups: [meitner.dev, fission.io], resources: ["*"], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- dict "name" "meitner-operate" "labels" $labels | toYaml | nindent 2 }}
+rules:
+  - {apiGroups: [meitner.dev, fission.io], resources: ["*"], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [meitner.dev], resources: [repositories], verbs: [create, update, patch, delete]}
+  - {apiGroups: [meitner.dev], resources: [previews], verbs: [patch]}
+  - {apiGroups: [fission.io], resources: [functions, functions/invoke, packages], verbs: [create, update, patch, delete]}
+---
+# For administrators whose kubeconfig has a certificate, which the controller API cannot take. No pod runs as it.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- dict "name" "meitner-operator" "namespace" .Release.Namespace "labels" $labels | toYaml | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- dict "name" "meitner-operator" "labels" $labels | toYaml | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: meitner-operate}
+subjects:
+  - {kind: ServiceAccount, name: meitner-operator, namespace: {{ .Release.Namespace }}}
+---
+# Every user may reach the controller API through the API server. It then checks their own rights.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- dict "name" "meitner-api" "namespace" .Release.Namespace "labels" $labels | toYaml | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["reconciler:80"], verbs: [get, create, update, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- dict "name" "meitner-api" "namespace" .Release.Namespace "labels" $labels | toYaml | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: meitner-api}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}

@@ -1,0 +1,139 @@
+//! What each image holds. The Containerfile says the same for those who have a container engine.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+
+use crate::layer::Layer;
+
+const CERTIFICATES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Image {
+    Meitner,
+    EnvBinary,
+    BuilderBinary,
+    EnvNode,
+    BuilderNode,
+    EnvPython,
+    BuilderPython,
+}
+
+impl Image {
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    /// The platform's image has none: no shell, and nothing to patch but its own libraries.
+    pub fn base(self) -> Option<&'static str> {
+        match self {
+            Self::Meitner => None,
+            Self::EnvBinary | Self::BuilderBinary => Some("debian:bookworm-slim"),
+            Self::EnvNode => Some("node:22-bookworm-slim"),
+            Self::BuilderNode => Some("node:22-bookworm"),
+            Self::EnvPython => Some("python:3.13-slim-bookworm"),
+            Self::BuilderPython => Some("python:3.13-bookworm"),
+        }
+    }
+}
+
+pub struct Recipe {
+    pub layer: Layer,
+    pub entrypoint: Vec<&'static str>,
+}
+
+pub struct Kitchen {
+    pub checkout: PathBuf,
+    pub binaries: Option<PathBuf>,
+}
+
+impl Kitchen {
+    pub fn prepare(&self, image: Image) -> anyhow::Result<Recipe> {
+        let (mut layer, app) = (Layer::default(), tempfile::tempdir()?);
+        let language =
+            self.checkout.join("runtime/environments").join(image.name().rsplit('-').next().unwrap_or_default());
+        let entrypoint = match image {
+            Image::Meitner => {
+                for (package, name) in [("meitner", "meitner"), ("meitner-brokers", "meitner-triggers")] {
+                    let program = self.program(package, name, false)?;
+                    layer.add_program(&program)?;
+                    libraries(&program)?.iter().try_for_each(|library| layer.add(library, library))?;
+                }
+                layer.add_program(&self.program("meitner-fetcher", "meitner-fetcher", true)?)?;
+                let certificates = CERTIFICATES.into_iter().map(Path::new).find(|path| path.exists());
+                layer.add(certificates.context("this machine has no CA certificates")?, Path::new(CERTIFICATES[0]))?;
+                vec!["meitner"]
+            }
+            Image::EnvBinary => {
+                layer.add_program(&self.program("meitner-env-binary", "meitner-env-binary", true)?)?;
+                vec!["meitner-env-binary"]
+            }
+            Image::BuilderBinary | Image::BuilderNode | Image::BuilderPython => {
+                layer.add_program(&language.join("build"))?;
+                vec!["build"]
+            }
+            Image::EnvNode => {
+                copy(&language, app.path(), &["js", "json"])?;
+                output(
+                    Command::new("npm")
+                        .args(["ci", "--omit=dev", "--no-audit", "--no-fund", "--no-bin-links"])
+                        .current_dir(&app),
+                )?;
+                layer.add(app.path(), Path::new("/app"))?;
+                vec!["node", "/app/server.js"]
+            }
+            Image::EnvPython => {
+                copy(&language, app.path(), &["py", "txt"])?;
+                let install =
+                    ["-m", "pip", "install", "--no-compile", "--target=vendor", "--requirement=requirements.txt"];
+                output(Command::new("python3").args(install).current_dir(&app))?;
+                layer.add(app.path(), Path::new("/app"))?;
+                vec!["python3", "/app/server.py"]
+            }
+        };
+        Ok(Recipe { layer, entrypoint })
+    }
+
+    /// One that runs in another's image is static.
+    fn program(&self, package: &str, name: &str, is_static: bool) -> anyhow::Result<PathBuf> {
+        if let Some(directory) = &self.binaries {
+            return Ok(directory.join(name));
+        }
+        let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+        cargo.args(["rustc", "--locked", "--message-format=json-render-diagnostics", "-p", package, "--bin", name]);
+        cargo.args(if is_static {
+            &["--profile=sidecar", "--", "-Ctarget-feature=+crt-static"][..]
+        } else {
+            &["--release"]
+        });
+        let messages = output(cargo.current_dir(&self.checkout))?;
+        let executable =
+            |line| Some(PathBuf::from(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?));
+        messages.lines().rev().find_map(executable).context("cargo made no program")
+    }
+}
+
+fn libraries(program: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let listing = output(Command::new("ldd").arg(program))?;
+    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
+}
+
+fn copy(from: &Path, to: &Path, extensions: &[&str]) -> anyhow::Result<()> {
+    for entry in std::fs::read_dir(from)? {
+        let entry = entry?;
+        if entry.path().extension().is_some_and(|it| extensions.iter().any(|wanted| it == *wanted)) {
+            std::fs::copy(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}
+
+fn output(command: &mut Command) -> anyhow::Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed");
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -1,0 +1,172 @@
+//! Reading, writing and calling Functions.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, Method, StatusCode};
+use k8s_openapi::ByteString;
+use kube::ResourceExt;
+use kube::api::{ObjectMeta, PostParams};
+use meitner_crds::validate::Validate;
+use meitner_crds::{Function, owner};
+
+use super::Cluster;
+use crate::Problem;
+use crate::console::{Place, Reply};
+use crate::routes::{Operation, Routes, json};
+use crate::types::{Invocation, Outcome};
+
+const ROUTERS: &str = "http://router-internal:8889";
+/// A write to its status makes an update conflict that asked for no version.
+const UPDATE_TRIES: usize = 5;
+
+pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
+    let (op, function) = (Operation::new, json::<Function>());
+    routes
+        .add(
+            list,
+            op(
+                "listFunctions",
+                "GET /namespaces/{namespace}/functions",
+                "list functions.fission.io",
+                "A namespace's Functions",
+            )
+            .gives(json::<Vec<Function>>()),
+        )
+        .add(
+            create,
+            op(
+                "createFunction",
+                "POST /namespaces/{namespace}/functions",
+                "create functions.fission.io",
+                "Create a Function",
+            )
+            .takes(function)
+            .gives(function),
+        )
+        .add(
+            get,
+            op("getFunction", "GET /namespaces/{namespace}/functions/{name}", "get functions.fission.io", "A Function")
+                .gives(function),
+        )
+        .add(
+            update,
+            op(
+                "updateFunction",
+                "PUT /namespaces/{namespace}/functions/{name}",
+                "update functions.fission.io",
+                "Replace a Function's spec",
+            )
+            .takes(function)
+            .gives(function),
+        )
+        .add(
+            delete,
+            op(
+                "deleteFunction",
+                "DELETE /namespaces/{namespace}/functions/{name}",
+                "delete functions.fission.io",
+                "Delete a Function",
+            ),
+        )
+        .add(
+            invoke,
+            op(
+                "invokeFunction",
+                "POST /namespaces/{namespace}/functions/{name}/invoke",
+                "create functions.fission.io/invoke",
+                "Call a Function, which needs no route",
+            )
+            .takes(json::<Invocation>())
+            .gives(json::<Outcome>()),
+        )
+}
+
+async fn list(State(cluster): State<Arc<Cluster>>, Path(namespace): Path<String>) -> Reply<Vec<Function>> {
+    cluster.list(&namespace).await.map(Json)
+}
+
+async fn get(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): Place) -> Reply<Function> {
+    Ok(Json(cluster.api(&namespace).get(&name).await?))
+}
+
+async fn create(
+    State(cluster): State<Arc<Cluster>>,
+    Path(namespace): Path<String>,
+    Json(given): Json<Function>,
+) -> Reply<Function> {
+    let ObjectMeta { name, labels, annotations, .. } = given.metadata;
+    let metadata =
+        ObjectMeta { name, namespace: Some(namespace.clone()), labels, annotations, ..ObjectMeta::default() };
+    let function = Function { metadata, spec: given.spec, status: None };
+    function.validate().map_err(Problem::invalid)?;
+    Ok(Json(cluster.api(&namespace).create(&PostParams::default(), &function).await?))
+}
+
+/// With a `resourceVersion`, only if it is still that one.
+async fn update(
+    State(cluster): State<Arc<Cluster>>,
+    Path((namespace, name)): Place,
+    Json(given): Json<Function>,
+) -> Reply<Function> {
+    if given.metadata.name.as_ref().is_some_and(|other| *other != name) {
+        return Err(Problem::invalid(format!("the path names {name}, and the body {}", given.name_any())));
+    }
+    let mut tries = if given.metadata.resource_version.is_some() { 1 } else { UPDATE_TRIES };
+    loop {
+        let mut function = Function { spec: given.spec.clone(), ..editable(&cluster, &namespace, &name).await? };
+        function.metadata.resource_version = given.resource_version().or(function.metadata.resource_version);
+        function.validate().map_err(Problem::invalid)?;
+        tries -= 1;
+        match cluster.api(&namespace).replace(&name, &PostParams::default(), &function).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() && tries > 0 => {}
+            written => return Ok(Json(written?)),
+        }
+    }
+}
+
+async fn delete(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): Place) -> Result<(), Problem> {
+    let uid = editable(&cluster, &namespace, &name).await?.uid();
+    Ok(meitner_cluster::delete(&cluster.api::<Function>(&namespace), &name, uid.as_deref(), None).await?)
+}
+
+/// An edit of what Git owns would only be healed.
+async fn editable(cluster: &Cluster, namespace: &str, name: &str) -> Result<Function, Problem> {
+    let function = cluster.api::<Function>(namespace).get(name).await?;
+    let mark = owner::repository_uid(&function.metadata).filter(|_| !owner::is_detached(&function.metadata));
+    match cluster
+        .repositories
+        .in_namespace(namespace)
+        .iter()
+        .find(|it| mark.is_some() && it.metadata.uid.as_deref() == mark)
+    {
+        Some(owner) => Err(Problem(
+            StatusCode::CONFLICT,
+            format!("Function {name} comes from Repository {}; push a commit to change it", owner.name_any()),
+        )),
+        None => Ok(function),
+    }
+}
+
+async fn invoke(
+    State(cluster): State<Arc<Cluster>>,
+    Path((namespace, name)): Place,
+    Json(call): Json<Invocation>,
+) -> Reply<Outcome> {
+    // The router would otherwise try the namespace as the name of a function in `default`.
+    cluster.api::<Function>(&namespace).get(&name).await?;
+    let method = if call.method.is_empty() { Method::GET } else { call.method.parse().map_err(Problem::invalid)? };
+    let headers = HeaderMap::try_from(&call.headers).map_err(Problem::invalid)?;
+    let url = format!("{ROUTERS}/fission-function/{namespace}/{name}/{}", call.path.trim_start_matches('/'));
+    url.parse::<axum::http::Uri>().map_err(|_| Problem::invalid(format!("{:?} is not a path", call.path)))?;
+    let (head, body) = cluster
+        .caller
+        .call(method, &url, headers, call.body.0.into())
+        .await
+        .map_err(Problem::unavailable)?
+        .into_parts();
+    let headers =
+        head.headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
+    Ok(Json(Outcome { status: head.status.as_u16(), headers: headers.collect(), body: ByteString(body.into()) }))
+}

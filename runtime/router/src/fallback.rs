@@ -1,0 +1,58 @@
+//! During a migration, what matches no route here goes on to Fission's router, as it came.
+
+use std::time::Duration;
+
+use http::header::HOST;
+use http::request::Parts;
+use http::{Request, Response, StatusCode, Uri, Version};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio_util::task::TaskTracker;
+
+use crate::body::Body;
+use crate::error::Error;
+use crate::headers;
+
+/// Fission's router has its own limit on a function's time.
+const SILENCE_LIMIT: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Fallback {
+    address: String,
+    client: Client<HttpConnector, Incoming>,
+}
+
+impl Fallback {
+    pub fn new(address: String) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(Duration::from_secs(5)));
+        // A fresh connection never leads to a router that is being replaced.
+        Self { address, client: Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector) }
+    }
+
+    pub async fn pass(&self, mut head: Parts, body: Incoming, tasks: &TaskTracker) -> Result<Response<Body>, Error> {
+        let upgrade = head.extensions.remove::<OnUpgrade>();
+        if let Some(authority) = head.uri.authority() {
+            head.headers.insert(HOST, headers::text(authority.as_str()));
+        }
+        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+        let uri = Uri::builder().scheme("http").authority(self.address.as_str()).path_and_query(target).build();
+        (head.uri, head.version) = (uri.map_err(|_| Error::BadRequest("the path is not valid"))?, Version::HTTP_11);
+        let answer = self.client.request(Request::from_parts(head, body)).await;
+        let mut response = answer.map_err(|error| Error::Function(format!("Fission's router: {error}")))?;
+        match upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+            Some(near) => {
+                let far = hyper::upgrade::on(&mut response);
+                tasks.spawn(async move {
+                    let (near, far) = tokio::try_join!(near, far).ok()?;
+                    tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await.ok()
+                });
+            }
+            None => headers::remove_hop_by_hop(response.headers_mut()),
+        }
+        Ok(response.map(|source| Body::stream(source, SILENCE_LIMIT, None, None)))
+    }
+}

@@ -1,0 +1,86 @@
+"""A real image registry on loopback, which needs a password."""
+
+import base64
+import gzip
+import hashlib
+import io
+import json
+import tarfile
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.http import Endpoint, Response
+from harness.process import Background, binary, free_port, run
+from harness.wait import eventually
+
+LOGIN = base64.b64encode(b"tester:not-a-secret").decode()
+# The bcrypt hash of that password.
+HTPASSWD = "tester:$2b$04$DyXsflzWCPHyKwAUp/MqVO3escBG34A.XUuU2W8dHMWkAL290Cz8K\n"
+MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+
+
+class Registry(Background):
+    def __init__(self, directory: Path) -> None:
+        directory.mkdir()
+        self.directory, self.address = directory, f"127.0.0.1:{free_port()}"
+        (directory / "htpasswd").write_text(HTPASSWD)
+        self.docker_config = json.dumps({"auths": {self.address: {"auth": LOGIN}}})
+        (directory / "config.json").write_text(self.docker_config)
+        settings = {
+            "version": "0.1",
+            "log": {"level": "warn", "accesslog": {"disabled": True}},
+            "storage": {"filesystem": {"rootdirectory": str(directory / "data")}},
+            "http": {"addr": self.address},
+            "auth": {"htpasswd": {"realm": "test", "path": str(directory / "htpasswd")}},
+        }
+        (directory / "registry.yaml").write_text(yaml.safe_dump(settings))
+        super().__init__("docker-registry", "serve", directory / "registry.yaml")
+        eventually(lambda: self.call("GET", "/v2/"))
+
+    def call(self, method: str, path: str, body: bytes | None = None) -> Response:
+        headers = {"Authorization": f"Basic {LOGIN}", "Accept": MANIFEST, "Content-Type": MANIFEST}
+        response = Endpoint(f"http://{self.address}").request(method, path, body, headers=headers)
+        assert response.status < 300, response
+        return response
+
+    def push_images(self, *arguments: object, **options: Any) -> Any:
+        command = [binary("meitner-images"), f"{self.address}/team", f"--insecure={self.address}", *arguments]
+        return run(*command, **{"env": {"DOCKER_CONFIG": str(self.directory), "no_proxy": "127.0.0.1"}, **options})
+
+    def put_base(self, name: str, files: dict[str, bytes], architecture: str = "amd64") -> str:
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as writer:
+            for path, content in files.items():
+                entry = tarfile.TarInfo(path)
+                entry.size = len(content)
+                writer.addfile(entry, io.BytesIO(content))
+
+        def blob(kind: str, content: bytes) -> dict[str, Any]:
+            digest = "sha256:" + hashlib.sha256(content).hexdigest()
+            place = self.call("POST", f"/v2/{name}/blobs/uploads/").headers["Location"].split(self.address)[1]
+            self.call("PUT", f"{place}&digest={digest}", content)
+            return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": digest, "size": len(content)}
+
+        rootfs = {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(archive.getvalue()).hexdigest()]}
+        config = {"os": "linux", "architecture": architecture, "rootfs": rootfs, "config": {"Env": ["PATH=/base"]}}
+        manifest = {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST,
+            "config": blob("config.v1+json", json.dumps(config).encode()),
+            "layers": [blob("layer.v1.tar+gzip", gzip.compress(archive.getvalue()))],
+        }
+        self.call("PUT", f"/v2/{name}/manifests/latest", json.dumps(manifest).encode())
+        return f"{self.address}/{name}:latest"
+
+    def unpack(self, image: str, into: Path) -> Any:
+        """Returns the image's configuration."""
+        name, digest = image.removeprefix(f"{self.address}/").split("@")
+        manifest = self.call("GET", f"/v2/{name}/manifests/{digest}").json()
+        for layer in manifest["layers"]:
+            with tarfile.open(
+                fileobj=io.BytesIO(self.call("GET", f"/v2/{name}/blobs/{layer['digest']}").body)
+            ) as files:
+                files.extractall(into)
+        return self.call("GET", f"/v2/{name}/blobs/{manifest['config']['digest']}").json()["config"]
