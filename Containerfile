@@ -5,7 +5,7 @@ FROM rust:1.95-bookworm AS compiled
 RUN apt-get update && apt-get install -y --no-install-recommends cmake
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release -p meitner -p meitner-brokers -p meitner-env-binary \
+RUN cargo build --locked --release -p meitner -p meitner-brokers -p meitner-env-binary -p meitner-wasm \
     && cargo rustc --locked -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static
 
 FROM debian:bookworm-slim AS base
@@ -47,5 +47,6 @@ ENV HOME=/tmp
 USER 10001:10001
 
 FROM base AS meitner
-COPY --from=compiled /src/target/release/meitner /src/target/release/meitner-triggers /src/target/sidecar/meitner-fetcher /usr/local/bin/
+COPY --from=compiled /src/target/release/meitner /src/target/release/meitner-triggers /src/target/release/meitner-wasm \
+    /src/target/sidecar/meitner-fetcher /usr/local/bin/
 ENTRYPOINT ["meitner"]

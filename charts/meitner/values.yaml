@@ -71,6 +71,8 @@ podSecurityContext:
 
 router:
   replicas: 2
+  # Threads that carry requests, in each. More replicas use the same CPU better than more threads.
+  threads: 1
   service:
     type: ClusterIP
     annotations: {}
@@ -130,9 +132,20 @@ fetcher:
     requests: {cpu: 10m, memory: 8Mi}
     limits: {memory: 128Mi}
 
+# The pods that host WebAssembly functions.
+wasm:
+  # Default: the platform image.
+  image: ""
+  # Instances may take half of the memory limit together.
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 2Gi}
+
 builds:
   parallel: 4
   timeoutSeconds: 1200
+  # After a build from Git, a fresh pod waits this long for the Environment's next one. "0": none does.
+  spareFor: 1h
   # How often to look for archives that the store has lost.
   auditInterval: 1m
   # An Environment or a Repository may set others.

@@ -24,14 +24,14 @@ pub fn all() -> Vec<Value> {
     );
     let has_path =
         "has(self.prefix) && self.prefix.startsWith('/') || has(self.relativeurl) && self.relativeurl.startsWith('/')";
-    let has_image =
-        "has(self.runtime) && (has(self.runtime.image) && self.runtime.image != '' || has(self.runtime.container))";
+    let has_image = "has(self.runtime) && (has(self.runtime.image) && self.runtime.image != '' || has(self.runtime.container)) \
+        || has(self.builder) && has(self.builder.image)";
     let has_code = "has(self.podspec) || has(self.__package__) && has(self.__package__.packageref) && has(self.__package__.packageref.name)";
     let schedule = r"^\s*((CRON_)?TZ=\S*\s+)?(@[a-z]+.*|\S+(\s+\S+){4,5})\s*$";
     let percent = json!({"minimum": 0, "maximum": 100});
     let definitions = [
         Definition::of::<Environment>()
-            .rule((has_image, "runtime.image is required"))
+            .rule((has_image, "runtime.image is required, unless it only builds wasm functions"))
             .limit("version", json!({"minimum": 0, "maximum": 3}))
             .limit("poolsize", json!({"minimum": 0}))
             .text("Image", ".spec.runtime.image")

@@ -11,9 +11,12 @@ pub mod condition;
 pub mod definitions;
 pub mod duration;
 pub mod fission;
+#[cfg(test)]
+mod fuzz;
 pub mod meitner;
 pub mod names;
 pub mod owner;
+mod quantity;
 pub mod queue;
 mod raw;
 pub mod route;
@@ -30,4 +33,24 @@ pub use raw::Raw;
 /// Keeps unset fields out of the JSON, so that adding a field changes no stored object and no digest.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// For the fields in which Fission's own definitions let a null be stored.
+fn or_default<'de, D: serde::Deserializer<'de>, T: Default + serde::Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+    Ok(<Option<T> as serde::Deserialize>::deserialize(from)?.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use crate::{FunctionSpec, HTTPTriggerSpec};
+
+    #[test]
+    fn the_nulls_that_fission_stores_are_read_as_empty() {
+        let route = json!({"functionref": {"functionweights": null}, "ingressconfig": {"annotations": null}});
+        assert_eq!(from_value::<HTTPTriggerSpec>(route).unwrap(), HTTPTriggerSpec::default());
+        let function = json!({"secrets": null, "configmaps": null});
+        assert_eq!(from_value::<FunctionSpec>(function).unwrap(), FunctionSpec::default());
+    }
 }

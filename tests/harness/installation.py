@@ -44,3 +44,8 @@ def scaled(platform: Kubectl, **replicas: int) -> Iterator[None]:
 def leader(platform: Kubectl, component: str) -> str:
     """The name of the pod that leads."""
     return str(eventually(lambda: platform.get("lease", f"meitner-{component}")["spec"]["holderIdentity"]))
+
+
+def settled(platform: Kubectl) -> None:
+    """Waits until no pod of the platform is on its way out."""
+    eventually(lambda: len(platform.items("pods", "svc")) == len(platform.ready_pods("svc")))

@@ -28,7 +28,7 @@ def select_cluster() -> None:
 
 
 @cache
-def _api() -> Endpoint:
+def api_proxy() -> Endpoint:
     """Tests read in loops, and starting kubectl for each read would take most of a small machine."""
     proxy = Background("kubectl", "proxy", "--port=0")
     atexit.register(proxy.stop)
@@ -38,13 +38,13 @@ def _api() -> Endpoint:
 @cache
 def _resources(kind: str) -> list[tuple[str, Object]]:
     """What kubectl would take a name, a short name or a category for."""
-    groups = _api().get("/apis").json()["groups"]
+    groups = api_proxy().get("/apis").json()["groups"]
     found = []
     for group, base in [
         ("", "/api/v1"),
         *((it["name"], f"/apis/{it['preferredVersion']['groupVersion']}") for it in groups),
     ]:
-        for it in _api().get(base).json()["resources"]:
+        for it in api_proxy().get(base).json()["resources"]:
             names = [it["name"], it["singularName"], f"{it['name']}.{group}", *it.get("shortNames", [])]
             if kind in names:
                 return [(base, it)]
@@ -92,13 +92,13 @@ class Kubectl:
     def get(self, kind: str, name: str) -> Object:
         """The object, or an empty dictionary if there is none."""
         [path] = _collections(kind, self.namespace)
-        response = _api().get(f"{path}/{name}")
+        response = api_proxy().get(f"{path}/{name}")
         assert response.status in (200, 404), response
         return dict(response.json()) if response.status == 200 else {}
 
     def items(self, kinds: str, selector: str = "") -> list[Object]:
         paths = [path for kind in kinds.split(",") for path in _collections(kind, self.namespace)]
-        listings = [json.loads(_api().text(f"{path}?labelSelector={quote(selector)}")) for path in paths]
+        listings = [json.loads(api_proxy().text(f"{path}?labelSelector={quote(selector)}")) for path in paths]
         return [{"kind": it["kind"].removesuffix("List"), **item} for it in listings for item in it["items"]]
 
     def apply(self, *objects: Object) -> None:

@@ -25,6 +25,9 @@ class Load:
         """What each client saw, in order and without repeats: `[["old", "new"], ["old", "new"]]`."""
         return [[value for value, _ in groupby(map(key, seen))] for seen in self.by_client]
 
+    def texts(self) -> set[str]:
+        return {response.text.strip() for response in self.responses}
+
     def wait_more(self, requests: int = 5) -> None:
         """Returns once every client has had that many further answers."""
         goals = [(seen, len(seen) + requests) for seen in self.by_client]

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from harness.manifests import Object
+
 
 def address() -> str:
     assert "MEITNER_TEST_NODE_IP" in os.environ, "this test needs `tests/cluster run`"
@@ -30,12 +32,34 @@ def kill(program: str, variable: str = "") -> None:
     os.kill(pid, signal.SIGKILL)
 
 
+def of_pod(pod: Object, container: str = "") -> list[int]:
+    statuses = [it for it in pod["status"]["containerStatuses"] if container in ("", it["name"])]
+    ids, found = [it["containerID"].split("//")[1] for it in statuses], []
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            found += [int(path.name)] * any(it in (path / "cgroup").read_text() for it in ids)
+    assert found, f"the processes of {pod['metadata']['name']} are not on this node"
+    return found
+
+
+def mebibytes(pids: list[int], field: str = "VmRSS") -> float:
+    return sum(int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) for pid in pids) / 1024
+
+
+@contextmanager
+def thawed(pids: list[int]) -> Iterator[None]:
+    """Lets the processes go on at the end."""
+    try:
+        yield
+    finally:
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+
 @contextmanager
 def frozen(program: str, variable: str = "") -> Iterator[None]:
     [pid] = processes(program, variable)
     os.kill(pid, signal.SIGSTOP)
-    try:
+    with thawed([pid]):
         yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)

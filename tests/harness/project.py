@@ -18,12 +18,12 @@ class Project:
 
     name = "app"
 
-    def __init__(self, kube: Kubectl, gitea: Gitea, directory: Path) -> None:
+    def __init__(self, kube: Kubectl, gitea: Gitea, directory: Path, remote: str = "") -> None:
         self.kube = kube
         self.namespace = kube.namespace
         # All tests share the routers. Routes that claim this host cannot clash with another test's.
         self.host = f"{self.namespace}.test"
-        self.remote = gitea.create_repo(self.namespace, private=True)
+        self.remote = gitea.create_repo(remote or self.namespace, private=True)
         self.repo = GitRepo(directory, self.remote.push_url)
         self.spec: Object = {
             "url": self.remote.url,
@@ -86,7 +86,7 @@ class Project:
 
         return eventually(reached, timeout, f"the Release of {commit} to be {' or '.join(phases)}")
 
-    def wait_live(self, commit: str, timeout: float = 2 * DEADLINE) -> Object:
+    def wait_live(self, commit: str, timeout: float = 2 * DEADLINE, applying: float = DEADLINE) -> Object:
         """Returns the Repository once it is Ready at the commit. Fails at once if the commit's Release does."""
         __tracebackhide__ = True
         release = self.wait_phase(commit, "Live", "Failed", timeout=timeout)
@@ -98,7 +98,7 @@ class Project:
             assert status.get("liveCommit") == commit and condition(repository).get("status") == "True", status
             return repository
 
-        return eventually(ready, what=f"the Repository to be Ready at {commit}")
+        return eventually(ready, applying, f"the Repository to be Ready at {commit}")
 
     def push_branch(self, branch: str, files: Files) -> str:
         """Adds a commit to the branch, which starts at main if it is new."""

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from harness.http import Endpoint, Response
+from harness.node import mebibytes
 from harness.process import Background, binary, free_port, run
 from harness.signing import sign
 from harness.wait import eventually
@@ -59,13 +60,12 @@ class Storage(Background):
         return str(self.upload(content, **how).json()["id"])
 
     def peak_mib(self) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+        return mebibytes([self.process.pid], "VmHWM")
 
 
 class Minio(Background):
-    def __init__(self, directory: Path, host: str = "127.0.0.1") -> None:
-        self._directory, self.address = directory, f"{host}:{free_port()}"
+    def __init__(self, directory: Path, host: str = "127.0.0.1", address: str = "") -> None:
+        self._directory, self.address = directory, address or f"{host}:{free_port()}"
         login = {"MINIO_ROOT_USER": "root", "MINIO_ROOT_PASSWORD": "root-password"}
         quiet = {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "HOME": str(directory)}
         super().__init__("minio", "server", "--address", self.address, directory / "data", env={**login, **quiet})
@@ -89,6 +89,15 @@ class Minio(Background):
         self.mc("admin", "user", "add", "s3", name, name)
         self.mc("admin", "policy", "create", "s3", name, policy)
         self.mc("admin", "policy", "attach", "s3", name, "--user", name)
+
+    def chart_values(self) -> list[str]:
+        s3 = {
+            "endPoint": self.address,
+            "bucketName": "archives",
+            "accessKeyId": "root",
+            "secretAccessKey": "root-password",
+        }
+        return ["persistence.storageType=s3", *(f"persistence.s3.{key}={value}" for key, value in s3.items())]
 
     def settings(self, bucket: str, user: str = "root", password: str = "root-password") -> dict[str, str]:
         values = {"ENDPOINT": self.address, "BUCKET_NAME": bucket, "ACCESS_KEY_ID": user, "SECRET_ACCESS_KEY": password}

@@ -5,11 +5,6 @@
 ENVIRONMENTS=$ROOT/runtime/environments
 IMAGE_PATH=PATH=/usr/local/bin:/bin
 
-# It runs inside any builder image, so it is static.
-build_fetcher() {
-    (cd "$ROOT" && cargo rustc -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static)
-}
-
 # image_archive TAG ROOTFS [CONFIG]: prints an image of one layer, in the format of `docker save`.
 image_archive() {
     local work architecture
@@ -75,6 +70,14 @@ fill() {
             cp -L --parents /etc/ssl/certs/ca-certificates.crt "$rootfs"
             echo '["meitner"]'
             ;;
+        nginx)
+            add_program "$rootfs" "$(command -v nginx)"
+            echo '["nginx"]'
+            ;;
+        wasm)
+            add_program "$rootfs" "$3/meitner-wasm"
+            echo '["meitner-wasm"]'
+            ;;
         env-binary)
             add_program "$rootfs" "$3/meitner-env-binary"
             echo '["meitner-env-binary"]'
@@ -126,7 +129,7 @@ build_image() {
     local inputs=("$ROOT/tests/lib/images.sh")
     case $1 in
         meitner) inputs+=("$2"/meitner{,-triggers} "$TARGET/sidecar/meitner-fetcher") ;;
-        env-binary) inputs+=("$2/meitner-env-binary") ;;
+        env-binary | wasm) inputs+=("$2/meitner-$1") ;;
         env-* | builder-*) mapfile -t -O 1 inputs < <(find "$ENVIRONMENTS/${1#*-}" -maxdepth 1 -type f | sort) ;;
     esac
     once "$STATE/images/$1" "$(fingerprint "${inputs[@]}")" load_image "$@"

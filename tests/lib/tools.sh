@@ -63,3 +63,13 @@ install_node_linters() {
 need_node_linters() {
     once "$TOOLS/node-lint.stamp" "$(fingerprint "$ROOT"/tests/lint/*)" install_node_linters
 }
+
+need_wasm_targets() {
+    [ -d "$(rustc --print target-libdir --target wasm32-wasip1)" ] || rustup target add wasm32-wasip1
+    [ -d "$(rustc --print target-libdir --target wasm32-wasip2)" ] || rustup target add wasm32-wasip2
+}
+
+need_cargo_deny() {
+    have micromamba || die "micromamba is needed to install cargo-deny"
+    once "$TOOLS/cargo-deny.stamp" 0.19 micromamba create -yq -p "$TOOLS/cargo-deny" -c conda-forge cargo-deny=0.19
+}

@@ -12,3 +12,8 @@ kafka:
 router:
   drainSeconds: 20
   queueDepth: 200
+wasm:
+  # Apart from the platform's, so that the cluster can start before wasmtime is compiled.
+  image: meitner.local/wasm:dev
+  resources:
+    requests: {cpu: 1m}

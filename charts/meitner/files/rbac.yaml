@@ -50,7 +50,7 @@ reconciler:
     - {apiGroups: [fission.io], resources: [packages], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [fission.io], resources: [packages/status], verbs: [patch]}
     - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
-    - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
     - {apiGroups: [""], resources: [secrets, pods/log], verbs: [get]}
     - {apiGroups: [fission.io], resources: [functions], verbs: [get, update]}
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

@@ -7,6 +7,10 @@
             - serve
             - executor
             {{- include "meitner.workloadFlags" . | nindent 12 }}
+            - {{ printf "--wasm-resources=%s" (toJson .Values.wasm.resources) | quote }}
+            {{- with .Values.wasm.image }}
+            - --wasm-image={{ . }}
+            {{- end }}
             {{- if .Values.router.publishRoutes }}
             - --publish-routes
             {{- end }}

@@ -10,6 +10,7 @@
             - --parallel-builds={{ int .Values.builds.parallel }}
             - --build-timeout={{ int .Values.builds.timeoutSeconds }}s
             - {{ printf "--build-resources=%s" (toJson .Values.builds.resources) | quote }}
+            - --spare-builder-for={{ .Values.builds.spareFor }}
             - --audit-interval={{ .Values.builds.auditInterval }}
           env:
             {{- include "meitner.env" . | nindent 12 }}

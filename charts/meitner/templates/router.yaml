@@ -7,6 +7,7 @@
           args:
             - serve
             - router
+            - --threads={{ int .Values.router.threads }}
             - --queue-depth={{ int .Values.router.queueDepth }}
             - --client-timeout={{ .Values.router.clientTimeout }}
             - --drain-timeout={{ int .Values.router.drainSeconds }}s

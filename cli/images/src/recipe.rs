@@ -11,6 +11,10 @@ use crate::layer::Layer;
 const CERTIFICATES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
+/// Each with its package.
+const PLATFORM_PROGRAMS: [(&str, &str); 3] =
+    [("meitner", "meitner"), ("meitner-brokers", "meitner-triggers"), ("meitner-wasm", "meitner-wasm")];
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Image {
     Meitner,
@@ -57,7 +61,7 @@ impl Kitchen {
             self.checkout.join("runtime/environments").join(image.name().rsplit('-').next().unwrap_or_default());
         let entrypoint = match image {
             Image::Meitner => {
-                for (package, name) in [("meitner", "meitner"), ("meitner-brokers", "meitner-triggers")] {
+                for (package, name) in PLATFORM_PROGRAMS {
                     let program = self.program(package, name, false)?;
                     layer.add_program(&program)?;
                     libraries(&program)?.iter().try_for_each(|library| layer.add(library, library))?;

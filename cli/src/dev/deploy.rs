@@ -163,6 +163,9 @@ impl Deployer {
         if function.spec.executor() == ExecutorType::Container {
             return Err("a container function needs a cluster".into());
         }
+        if function.spec.is_wasm() {
+            return self.toolchains.for_wasm().await;
+        }
         let name = &function.spec.environment.name;
         let environment = bundle.environment(name).ok_or_else(|| format!("Environment {name} is not in the specs"))?;
         self.toolchains.for_image(environment.spec.runtime_image().unwrap_or_default()).await

@@ -26,6 +26,12 @@ pub struct Args {
     /// Lead the Service `router` of this namespace to our routers.
     #[arg(long, env = "MEITNER_ROUTER_ALIAS", value_name = "NAMESPACE")]
     router_alias: Option<String>,
+    /// The image that holds meitner-wasm. Default: the fetcher's.
+    #[arg(long)]
+    wasm_image: Option<String>,
+    /// The requests and limits of a WebAssembly host, as JSON.
+    #[arg(long, default_value = "{}", value_parser = super::workloads::json)]
+    wasm_resources: serde_json::Value,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -33,6 +39,10 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let (fetcher, storage) = (args.workloads.fetcher(), args.workloads.storage(&keyring)?);
     let (scope, morgue) = (args.pod.namespaces.scope(), cluster::Morgue::default());
     let settings = cluster::Settings {
+        wasm: cluster::WasmHost {
+            image: args.wasm_image.unwrap_or(fetcher.image.clone()),
+            resources: args.wasm_resources,
+        },
         fetcher,
         storage,
         keyring: keyring.clone(),

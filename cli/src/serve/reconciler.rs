@@ -36,6 +36,9 @@ pub struct Args {
     /// How often to look for archives that the store has lost.
     #[arg(long, default_value = "1m", value_parser = duration::parse)]
     audit_interval: Duration,
+    /// How long a fresh pod waits for the next build.
+    #[arg(long, default_value = "1h", value_parser = duration::parse)]
+    spare_builder_for: Duration,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -50,6 +53,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         parallel: args.parallel_builds.get(),
         timeout: args.build_timeout,
         resources: args.build_resources,
+        spare_life: args.spare_builder_for,
         audit_interval: args.audit_interval,
     };
     let mut registry = Registry::default();

@@ -1,6 +1,7 @@
 //! `meitner serve router`.
 
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -12,6 +13,7 @@ use meitner_crds::{duration, names};
 use meitner_router::{Login, Port, Router, Settings, Traces};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
+use tokio::runtime::Builder;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -26,6 +28,9 @@ pub struct Args {
     internal_port: u16,
     #[arg(long, default_value = "executor:80", value_name = "HOST:PORT")]
     executor: String,
+    /// Threads that carry requests.
+    #[arg(long, default_value = "1")]
+    threads: NonZeroUsize,
     /// How many requests may wait for one function.
     #[arg(long, default_value_t = Settings::default().queue_depth)]
     queue_depth: usize,
@@ -88,11 +93,15 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     });
     args.pod.serve_metrics(registry).await?;
 
+    // Requests have threads of their own, so that none waits while a large table is built.
+    let carrier =
+        Builder::new_multi_thread().worker_threads(args.threads.get()).thread_name("requests").enable_all().build()?;
+    let carrier = &*Box::leak(Box::new(carrier));
     let (linked, stop) = (router.clone(), CancellationToken::new());
     tokio::spawn(async move { linked.follow_executor(&args.executor, &keyring).await });
     for (number, port) in [(args.port, Port::Public), (args.internal_port, Port::Internal)] {
-        let (router, listener, stop) = (router.clone(), listen(number).await?, stop.clone());
-        tokio::spawn(async move { router.serve(listener, port, stop).await });
+        let (router, listener, stop) = (router.clone(), carrier.spawn(listen(number)).await??, stop.clone());
+        carrier.spawn(async move { router.serve(listener, port, stop).await });
     }
     tracing::info!(port = args.port, "serving");
     shutdown.cancelled().await;

@@ -15,7 +15,8 @@ pub struct EnvironmentSpec {
     /// The protocol of the runtime image: 1, 2 or 3. Builders need 2; `poolsize` counts from 3.
     #[serde(skip_serializing_if = "is_default")]
     pub version: i32,
-    /// The container that runs functions.
+    /// The container that runs functions. An Environment that only builds wasm functions has none.
+    #[serde(skip_serializing_if = "is_default")]
     pub runtime: Runtime,
     /// The container that builds source packages.
     #[serde(skip_serializing_if = "is_default")]

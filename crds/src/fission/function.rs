@@ -20,17 +20,17 @@ use crate::{EnvironmentReference, Raw, is_default};
 #[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "Code, and how to run it.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct FunctionSpec {
-    /// The Environment that runs it. A container function has none.
+    /// The Environment that runs it. A container function has none, and a wasm function needs one only to be built.
     #[serde(skip_serializing_if = "is_default")]
     pub environment: EnvironmentReference,
     /// Its code. A container function has none.
     #[serde(skip_serializing_if = "is_default")]
     pub package: FunctionPackage,
     /// Each key appears as the file `/secrets/<namespace>/<name>/<key>`.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::or_default")]
     pub secrets: Vec<MountReference>,
     /// Each key appears as the file `/configs/<namespace>/<name>/<key>`.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::or_default")]
     pub configmaps: Vec<MountReference>,
     /// Environment variables, as in a container.
     #[serde(skip_serializing_if = "is_default")]
@@ -38,7 +38,8 @@ pub struct FunctionSpec {
     /// Secrets and ConfigMaps to take environment variables from, as in a container.
     #[serde(skip_serializing_if = "is_default")]
     pub env_from: Vec<Raw>,
-    /// Requests and limits, over the Environment's. Not for poolmgr.
+    /// Requests and limits, over the Environment's. Not for poolmgr. For wasm, `limits.memory` is each request's.
+    /// Default: 128Mi.
     #[serde(skip_serializing_if = "is_default")]
     pub resources: Raw,
     /// The executor and its scale.
@@ -50,10 +51,10 @@ pub struct FunctionSpec {
     /// Seconds without a request after which a pod stops. Default: 120, or 60 for a container function.
     #[serde(skip_serializing_if = "is_default")]
     pub idletimeout: Option<i32>,
-    /// The most pods that poolmgr starts. Default: 500.
+    /// The most pods that poolmgr starts. Default: 500, or 10 hosts for wasm.
     #[serde(skip_serializing_if = "is_default")]
     pub concurrency: i32,
-    /// The most requests that a poolmgr pod takes at once. Default: 1.
+    /// The most requests that a poolmgr pod takes at once. Default: 1, or 64 for wasm.
     #[serde(skip_serializing_if = "is_default")]
     pub requests_per_pod: i32,
     /// Gives each request a pod of its own.
@@ -65,6 +66,9 @@ pub struct FunctionSpec {
     /// Merged over the pod's spec. A container function names its image here.
     #[serde(skip_serializing_if = "is_default")]
     pub podspec: Raw,
+    /// Where a wasm function may send HTTP requests: `HOST` or `*.DOMAIN`, with `:PORT` or for any. Default: nowhere.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allowed_hosts: Vec<String>,
     /// Limits for long responses, in place of `functionTimeout`.
     #[serde(skip_serializing_if = "is_default")]
     pub streaming: Option<Streaming>,
@@ -90,6 +94,28 @@ impl FunctionSpec {
         self.invoke_strategy.execution_strategy.executor_type
     }
 
+    pub fn is_wasm(&self) -> bool {
+        self.executor() == ExecutorType::Wasm
+    }
+
+    /// Every request to a wasm function has an instance of its own anyway.
+    pub fn is_once_only(&self) -> bool {
+        self.once_only && !self.is_wasm()
+    }
+
+    /// How long a wasm function's instance may live.
+    pub fn instance_timeout(&self) -> Duration {
+        self.streaming
+            .as_ref()
+            .map_or(self.request_timeout(), |it| seconds(positive_or(it.max_duration_seconds, u32::MAX)))
+    }
+
+    /// The memory of a wasm function's instance.
+    pub fn instance_bytes(&self) -> u64 {
+        let given = self.resources.0.get("limits").and_then(|limits| crate::quantity::bytes(&limits["memory"]));
+        given.filter(|bytes| *bytes > 0).unwrap_or(128 << 20)
+    }
+
     pub fn request_timeout(&self) -> Duration {
         seconds(positive_or(self.function_timeout, 60))
     }
@@ -105,11 +131,11 @@ impl FunctionSpec {
     }
 
     pub fn max_pods(&self) -> u32 {
-        positive_or(self.concurrency, 500)
+        positive_or(self.concurrency, if self.is_wasm() { 10 } else { 500 })
     }
 
     pub fn slots_per_pod(&self) -> u32 {
-        if self.once_only { 1 } else { positive_or(self.requests_per_pod, 1) }
+        if self.is_once_only() { 1 } else { positive_or(self.requests_per_pod, if self.is_wasm() { 64 } else { 1 }) }
     }
 
     /// The fewest and the most pods of a Deployment.
@@ -141,7 +167,8 @@ impl FunctionSpec {
                 "resources",
                 pooled && self.resources.0.values().any(|side| side.as_object().is_some_and(|it| !it.is_empty())),
             ),
-            ("podspec", pooled && !self.podspec.is_empty()),
+            ("allowedHosts", !self.is_wasm() && !self.allowed_hosts.is_empty()),
+            ("podspec", (pooled || self.is_wasm()) && !self.podspec.is_empty()),
             ("onceOnly", !pooled && self.once_only),
             ("retainPods", !pooled && self.retain_pods > 0),
         ];
@@ -164,7 +191,7 @@ pub struct FunctionPackage {
     /// A Package in the same namespace.
     #[serde(skip_serializing_if = "is_default")]
     pub packageref: PackageReference,
-    /// The entry point, in the environment's notation.
+    /// The entry point, in the environment's notation. For wasm, the module's file.
     #[serde(skip_serializing_if = "is_default")]
     pub function_name: String,
 }
@@ -208,7 +235,8 @@ pub struct InvokeStrategy {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ExecutionStrategy {
-    /// `poolmgr` loads the function into waiting pods, `newdeploy` gives it a Deployment, `container` runs an image.
+    /// `poolmgr` loads the function into waiting pods, `newdeploy` gives it a Deployment, `container` runs an image,
+    /// and `wasm` a WebAssembly module.
     #[serde(rename = "ExecutorType")]
     pub executor_type: ExecutorType,
     /// The fewest pods of a Deployment. At 0 it starts on the first request.
@@ -236,6 +264,7 @@ string_enum! {
         Poolmgr = "poolmgr",
         Newdeploy = "newdeploy",
         Container = "container",
+        Wasm = "wasm",
     }
 }
 

@@ -60,7 +60,7 @@ impl HTTPTriggerSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct IngressConfig {
     /// For the Ingress's controller.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::or_default")]
     pub annotations: BTreeMap<String, String>,
     /// Default: the route's own.
     #[serde(skip_serializing_if = "is_default")]
@@ -86,7 +86,7 @@ pub struct RouteConfig {
     #[serde(skip_serializing_if = "is_default")]
     pub path: String,
     /// For the controller of the Ingress or the Gateway.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::or_default")]
     pub annotations: BTreeMap<String, String>,
     /// The Secret with an Ingress's certificate.
     #[serde(skip_serializing_if = "is_default")]

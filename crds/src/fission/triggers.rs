@@ -17,7 +17,7 @@ pub struct FunctionReference {
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
     /// Each function's share of the requests, relative to the sum.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::or_default")]
     pub functionweights: BTreeMap<String, i32>,
     /// Fission's function aliases: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
+use meitner_wire::wasm::HostPattern;
 use serde::Serialize;
 use serde_json::json;
 
@@ -30,7 +31,7 @@ impl Validate for Environment {
         if spec.poolsize < 0 {
             found.add("/spec/poolsize", "poolsize cannot be negative");
         }
-        if spec.runtime_image().is_none() {
+        if spec.runtime_image().is_none() && spec.builder.image.is_empty() {
             found.add("/spec/runtime/image", "the Environment has no runtime image").hint("set spec.runtime.image");
         }
         pod::resources(&spec.resources.0, "/spec/resources", found);
@@ -95,7 +96,7 @@ impl Validate for Function {
                 found.add("/spec/podspec", "a container function needs an image and a port").hint(hint);
             }
         } else {
-            if spec.environment.name.is_empty() {
+            if spec.environment.name.is_empty() && !spec.is_wasm() {
                 found.add("/spec/environment", "the Function names no Environment");
             }
             if spec.package.packageref.name.is_empty() {
@@ -110,6 +111,19 @@ impl Validate for Function {
             if name.is_empty() || name.contains(['=', '\0']) {
                 found.add(format!("/spec/env/{index}"), format!("{name:?} is not the name of a variable"));
             }
+            let sources = variable.0.get("valueFrom").and_then(|from| from.as_object());
+            if spec.is_wasm()
+                && sources.is_some_and(|all| all.contains_key("fieldRef") || all.contains_key("resourceFieldRef"))
+            {
+                found.add(
+                    format!("/spec/env/{index}/valueFrom"),
+                    "a wasm function has no pod of its own to take this from",
+                );
+            }
+        }
+        for (index, host) in spec.allowed_hosts.iter().enumerate().filter(|(_, it)| HostPattern::parse(it).is_none()) {
+            let hint = "write api.example.com, *.example.com or db.example.com:8443";
+            found.add(format!("/spec/allowedHosts/{index}"), format!("{host:?} is not a host")).hint(hint);
         }
     }
 }

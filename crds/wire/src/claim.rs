@@ -43,6 +43,8 @@ pub struct Claim {
 pub enum Work {
     Function(FunctionClaim),
     Build(BuildClaim),
+    /// In a shared pod: lets go of the claim with this id, and deletes the code and files that are named after it.
+    Forget,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -43,6 +43,8 @@ pub const CONFIGS_DIR: &str = "/configs";
 pub const HEALTH_PATH: &str = "/healthz";
 pub const READINESS_PATH: &str = "/readiness-healthz";
 pub const STATE_PATH: &str = "/state";
+/// Leaves out what the pod holds, which can be thousands of functions.
+pub const KEY_ONLY: &str = "only=key";
 pub const CLAIM_PATH: &str = "/claim";
 
 /// Holds `metadata.uid`, from the downward API. Set it on the fetcher's container only.

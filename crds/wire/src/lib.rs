@@ -9,3 +9,4 @@ pub mod fetcher;
 pub mod link;
 pub mod logs;
 pub mod traffic;
+pub mod wasm;

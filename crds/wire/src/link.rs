@@ -91,6 +91,7 @@ pub enum Returned {
     Recalled,
     /// The target left the route table and its last request has ended, or the router is stopping.
     Unneeded,
+    /// The instance has had its one request, or has stopped answering, and is to be replaced.
     Spent,
     /// Connecting failed: the executor should look at the instance before it leases it again.
     Unreachable,

@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep};
 use crate::Settings;
 use crate::order::Order;
 use crate::pod::{self, START_TIMEOUT};
+use crate::spares::Spares;
 
 const MAX_RETRIES: u32 = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -38,6 +39,7 @@ pub(crate) struct Site {
     pub settings: Settings,
     pub fetchers: meitner_fetcher::Client,
     pub pods: Cache<Pod, PodView>,
+    pub spares: Spares,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -105,20 +107,24 @@ impl Job {
         let timeout = grants.timeout.as_deref().and_then(|text| duration::parse(text).ok()).unwrap_or(settings.timeout);
         let claim = self.claim(&grants, timeout).await?;
         let mut running = self.site.pods.in_namespace(&order.namespace).into_iter();
+        let manifest = pod::manifest(order, &grants, timeout, settings, self.site.fetchers.public_keys());
         let pod = match running
             .find(|pod| pod.label(pod::KEY) == order.key && !pod.terminating && !given_up.contains(&pod.uid))
         {
             Some(pod) => (*pod).clone(),
-            None => {
-                self.create(pod::manifest(order, &grants, timeout, settings, self.site.fetchers.public_keys())).await?
-            }
+            None => match self.site.take_spare(order, &manifest).await {
+                Some(spare) => spare,
+                None => self.create(manifest.clone()).await?,
+            },
         };
         given_up.push(pod.uid.clone());
         self.report(|progress| (progress.record.pod, progress.record.pod_uid) = (pod.name.clone(), pod.uid.clone()));
         let address = self.started(&pod).await?;
         self.site.fetchers.claim(&address, &claim).await?;
         self.report(|progress| progress.message = format!("running in pod {}", pod.name));
-        self.follow(&pod, &address).await
+        let output = self.follow(&pod, &address).await;
+        self.site.want_spare(order, &manifest);
+        output
     }
 
     async fn create(&self, manifest: Value) -> Result<PodView, Failure> {
@@ -188,7 +194,7 @@ impl Job {
             {
                 return Err(failure);
             }
-            sleep((began.elapsed() / 20).clamp(POLL_INTERVAL, Duration::from_millis(500))).await;
+            sleep((began.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(500))).await;
         }
     }
 

@@ -11,6 +11,7 @@ mod lost;
 mod manager;
 mod order;
 mod pod;
+mod spares;
 mod status;
 
 use std::time::Duration;
@@ -32,6 +33,8 @@ pub struct Settings {
     pub timeout: Duration,
     /// The builder container's requests and limits, unless its Environment or Repository has others.
     pub resources: serde_json::Value,
+    /// How long a fresh pod waits for the next build.
+    pub spare_life: Duration,
     /// How often to look for archives that the store has lost.
     pub audit_interval: Duration,
 }

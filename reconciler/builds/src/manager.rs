@@ -58,7 +58,8 @@ pub async fn run(client: Client, term: Term, settings: Settings) {
         Cache::start(Api::all(client.clone()), "", spec_only, wake(&changed)),
         Cache::start(Api::<Pod>::all(client.clone()), pod::OURS, PodView::of, |_, _, _| {}),
     );
-    let site = Arc::new(Site { fetchers: meitner_fetcher::Client::new(&settings.keyring), client, settings, pods });
+    let (fetchers, spares) = (meitner_fetcher::Client::new(&settings.keyring), Default::default());
+    let site = Arc::new(Site { fetchers, client, settings, pods, spares });
     let manager = Manager { site, term, packages, environments, changed };
     let passes = async {
         let mut jobs = Jobs::new();
@@ -71,7 +72,7 @@ pub async fn run(client: Client, term: Term, settings: Settings) {
             sleep(Duration::from_millis(5)).await;
         }
     };
-    tokio::join!(passes, lost::audit_forever(&manager));
+    tokio::join!(passes, lost::audit_forever(&manager), manager.site.keep_spares(&manager.term));
 }
 
 impl Manager {
@@ -105,7 +106,7 @@ impl Manager {
         }
         // A result is kept until every Package has it. One that asks again after that gets a new build.
         jobs.retain(|key, job| orders.get(key).is_some_and(|(_, items)| !job.is_delivered_to(items)));
-        self.delete_spare_pods(jobs, &orders).await;
+        self.delete_unused_pods(jobs, &orders).await;
         self.start_jobs(jobs, &orders);
         for (key, (_, waiting)) in &orders {
             let progress = jobs.get(key).map(|job| job.progress.borrow().clone());
@@ -145,8 +146,8 @@ impl Manager {
     }
 
     /// A pod stays while its job uses it, or while a Package says that it runs there.
-    async fn delete_spare_pods(&self, jobs: &Jobs, orders: &BTreeMap<Key, (Order, Vec<&Item>)>) {
-        for pod in self.site.pods.all().iter().filter(|pod| !pod.terminating) {
+    async fn delete_unused_pods(&self, jobs: &Jobs, orders: &BTreeMap<Key, (Order, Vec<&Item>)>) {
+        for pod in self.site.pods.all().iter().filter(|pod| !pod.terminating && pod.label(pod::SPARE).is_empty()) {
             let key = (pod.namespace.clone(), pod.label(pod::KEY).to_owned());
             let is_used = match jobs.get(&key) {
                 Some(job) => ["", &pod.uid].contains(&job.progress.borrow().record.pod_uid.as_str()),
@@ -155,11 +156,7 @@ impl Manager {
                     .is_some_and(|(_, items)| items.iter().any(|item| item.state == BuildState::Running)),
             };
             if !is_used {
-                let api = Api::<Pod>::namespaced(self.site.client.clone(), &pod.namespace);
-                match meitner_cluster::delete(&api, &pod.name, Some(&pod.uid), None).await {
-                    Ok(()) => self.site.pods.forget(&pod.namespace, &pod.name),
-                    Err(error) => warn!(pod = pod.name, %error, "cannot delete the build's pod"),
-                }
+                self.site.delete_pod(pod).await;
             }
         }
     }

@@ -24,6 +24,8 @@ pub(crate) struct Order {
     pub repository: Option<String>,
     /// Whether the Repository's grants apply.
     pub is_trusted: bool,
+    /// Whether someone has asked for it to be built again.
+    pub is_repeat: bool,
     pub environment: String,
     pub builder: Builder,
     pub command: String,
@@ -159,6 +161,7 @@ impl Item {
             package: self.name().to_owned(),
             repository,
             is_trusted: spec.pinned.as_ref().is_some_and(|pinned| !pinned.fork),
+            is_repeat: again.is_some(),
             environment: name.clone(),
             builder: builder.clone(),
             command: command.to_owned(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use meitner_cluster::podspec::{self, merge, merge_container, merge_pod};
 use meitner_crds::BuildGrants;
 use meitner_wire::claim::PublicKey;
+use meitner_wire::digest::sha256_of_json;
 use meitner_wire::fetcher::{BUILDER_PORT, CODE_DIR, Flags, SECRETS_DIR};
 use serde_json::{Value, json};
 
@@ -14,6 +15,8 @@ use crate::order::Order;
 pub(crate) const OURS: &str = "meitner.dev/managed-by=builds";
 /// Label: the build's key.
 pub(crate) const KEY: &str = "meitner.dev/build";
+/// Label, in its place, on a pod that waits for a build: its [`shape`].
+pub(crate) const SPARE: &str = "meitner.dev/spare";
 pub(crate) const BUILDER: &str = "builder";
 /// For scheduling and pulling, and then again for storing the output.
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(600);
@@ -75,4 +78,22 @@ pub(crate) fn manifest(
     let labels = json!({"meitner.dev/managed-by": "builds", KEY: order.key, "envName": order.environment, "envNamespace": order.namespace});
     let stem = format!("{:.40}", order.package);
     json!({"metadata": {"generateName": format!("build-{}-", stem.trim_end_matches(['.', '-'])), "labels": labels}, "spec": pod})
+}
+
+/// A digest of the pod, if one that started earlier is as good: it reads nothing at its start that may have changed.
+pub(crate) fn shape(order: &Order, manifest: &Value) -> Option<String> {
+    let spec = manifest["spec"].to_string();
+    let reads = ["secretRef", "secretKeyRef", "secret", "configMap", "configMapRef", "configMapKeyRef", "Always"];
+    let is_timeless = !order.is_repeat && !reads.iter().any(|word| spec.contains(&format!("\"{word}\"")));
+    (is_timeless && order.is_trusted).then(|| sha256_of_json(&(&order.environment, spec))[..40].to_owned())
+}
+
+pub(crate) fn as_spare(order: &Order, manifest: &Value, shape: &str, life: Duration) -> Value {
+    let mut spare = manifest.clone();
+    spare["metadata"]["generateName"] = json!(format!("build-{:.40}-", order.environment));
+    spare["metadata"]["labels"].as_object_mut().map(|labels| labels.remove(KEY));
+    spare["metadata"]["labels"][SPARE] = json!(shape);
+    let deadline = &mut spare["spec"]["activeDeadlineSeconds"];
+    *deadline = json!(deadline.as_u64().unwrap_or_default() + life.as_secs());
+    spare
 }

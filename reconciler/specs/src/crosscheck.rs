@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use meitner_crds::bundle::config_map_names;
 use meitner_crds::validate::escape;
-use meitner_crds::{ExecutorType, FunctionReference, ReferenceKind, queue};
+use meitner_crds::{Environment, ExecutorType, FunctionReference, ReferenceKind, queue};
 
 use crate::Problem;
 use crate::document::Document;
@@ -62,6 +62,12 @@ fn functions(objects: &Objects<'_>, report: &mut Report) {
             expect(Kind::Environment, &function.spec.environment.name, "/spec/environment/name");
         }
         config_map_names(function, None).into_iter().for_each(|name| expect(Kind::ConfigMap, name, "/spec/configmaps"));
+        let environment = objects.environments.iter().find(|it| it.document.name() == function.spec.environment.name);
+        let only_builds = |it: &Environment| it.spec.runtime_image().is_none() && !it.spec.builder.image.is_empty();
+        if environment.is_some_and(|it| only_builds(&it.object)) && !function.spec.is_wasm() {
+            let problem = Problem::error("this Environment has no runtime image, so it only builds wasm functions");
+            report.push(problem.at(document.at("/spec/environment/name")).hint("set its spec.runtime.image"));
+        }
         for field in function.spec.ignored_fields() {
             let message = format!("{field} has no effect on this {} function", function.spec.executor());
             report.push(Problem::warning(message).at(document.at_key(&format!("/spec/{field}"))));

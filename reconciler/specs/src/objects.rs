@@ -134,6 +134,9 @@ fn settle_function(function: &mut Function, document: &Document, namespace: &str
         (spec.environment, spec.package) = Default::default();
     } else {
         (spec.environment.namespace, spec.package.packageref.namespace) = (namespace.into(), namespace.into());
+        if spec.environment.name.is_empty() {
+            spec.environment = Default::default();
+        }
         if is_short_form(document) {
             // Stands in until the package has its key.
             spec.package.packageref.name = document.name().into();

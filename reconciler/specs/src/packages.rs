@@ -208,6 +208,9 @@ impl<'a> Planner<'a> {
         let reference = EnvironmentReference { namespace: namespace.clone(), name: environment.into() };
         let mut spec = PackageSpec { environment: reference, ..PackageSpec::default() };
         let mut pinned = Pinned::default();
+        if needs_build && environment.is_empty() {
+            return Err(Problem::error("this source needs a build, and no Environment is named for it").into());
+        }
         if needs_build {
             spec.buildcmd = buildcmd.into();
             if let Some(declared) = self.environments.get(environment).map(|it| &it.spec) {

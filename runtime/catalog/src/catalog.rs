@@ -8,6 +8,7 @@ use meitner_cluster::{Key, key_of};
 use meitner_crds::{Bundle, Function, HTTPTrigger, Previews, owner};
 use meitner_wire::digest::sha256;
 use meitner_wire::link::Target;
+use meitner_wire::wasm;
 
 use crate::LoadedRelease;
 
@@ -50,6 +51,21 @@ pub struct ServedTrigger {
     pub canary_weights: BTreeMap<String, i32>,
     /// Absent for a plain or detached trigger.
     pub release: Option<Arc<LoadedRelease>>,
+}
+
+impl ServedFunction {
+    pub fn wasm_manifest(&self, variables: BTreeMap<String, String>) -> wasm::Manifest {
+        let spec = &self.function.spec;
+        wasm::Manifest {
+            name: self.target.name.clone(),
+            key: wasm::key(&self.target),
+            module: spec.package.function_name.clone(),
+            variables,
+            allowed_hosts: spec.allowed_hosts.clone(),
+            memory_bytes: spec.instance_bytes(),
+            timeout_seconds: spec.instance_timeout().as_secs(),
+        }
+    }
 }
 
 impl Catalog {

@@ -12,10 +12,12 @@ use tokio::sync::mpsc::UnboundedSender;
 pub trait Backend: Send + Sync + 'static {
     /// All that it takes to start an instance.
     type Plan: Clone + Send + Sync + 'static;
+    /// What the plans of one pass have in common.
+    type Memo: Default;
 
     /// Looks at caches only. It is called for every function when the catalog changes, and after [`Notice::Inputs`].
     /// With [`Refusal::Unavailable`] the last plan stays in force.
-    fn plan(&self, function: &ServedFunction) -> Result<Planned<Self::Plan>, Failure>;
+    fn plan(&self, function: &ServedFunction, memo: &mut Self::Memo) -> Result<Planned<Self::Plan>, Failure>;
 
     /// Starts an instance, within the function's time limit. One that scales by itself begins at `size` pods.
     fn start(&self, plan: Self::Plan, size: u32) -> impl Future<Output = Result<Instance, Failure>> + Send;
@@ -42,6 +44,8 @@ pub struct Planned<P> {
 pub enum Sharing {
     /// Each takes `requestsPerPod`, and more are started as requests wait.
     Slots,
+    /// The same, and one is always there, as it costs no pod.
+    Resident,
     /// One takes them all, and is never reaped.
     One,
     /// They take any number, and something else decides how many there are.

@@ -1,13 +1,11 @@
 //! Feeds the ledger, and carries out what it decides.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use meitner_catalog::{Catalog, LoadedRelease};
 use meitner_wire::link::{Channel, Refusal, Target, ToExecutor, ToRouter};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
@@ -17,12 +15,11 @@ use tracing::{info, warn};
 
 use crate::group::{Action, Policy};
 use crate::ledger::Ledger;
+use crate::metrics::Metrics;
 use crate::{Backend, Census, Failure, Instance, Notice, Reports};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 const PRESSED_INTERVAL: Duration = Duration::from_millis(10);
-
-type PerFunction = Family<[(&'static str, String); 2], Counter>;
 
 /// The parts of an executor that exist before it leads.
 pub struct Executor {
@@ -30,8 +27,7 @@ pub struct Executor {
     inbox: UnboundedReceiver<Heard>,
     census: watch::Sender<Arc<Census>>,
     reports: watch::Sender<Reports>,
-    cold_starts: PerFunction,
-    cold_start_errors: PerFunction,
+    metrics: Metrics,
 }
 
 #[derive(Clone)]
@@ -82,15 +78,8 @@ impl Executor {
     pub fn new(registry: &mut Registry) -> Self {
         let (sender, inbox) = unbounded_channel();
         let (census, reports) = (watch::Sender::default(), watch::Sender::default());
-        let (cold_starts, cold_start_errors) = <(PerFunction, PerFunction)>::default();
-        registry.register("fission_function_cold_starts", "Instances started", cold_starts.clone());
-        registry.register(
-            "fission_function_cold_start_errors",
-            "Instances that failed to start",
-            cold_start_errors.clone(),
-        );
         let handle = Handle { inbox: sender, census: census.subscribe(), reports: reports.subscribe() };
-        Self { handle, inbox, census, reports, cold_starts, cold_start_errors }
+        Self { handle, inbox, census, reports, metrics: Metrics::new(registry) }
     }
 
     pub fn handle(&self) -> Handle {
@@ -141,7 +130,8 @@ impl<B: Backend> Driver<B> {
         let warming = catalog.warming.iter().flat_map(LoadedRelease::functions);
         let functions = catalog.all_functions().map(|served| (**served).clone()).chain(warming);
         let functions: HashMap<_, _> = functions.map(|served| (served.target.clone(), served)).collect();
-        let planned = functions.into_iter().map(|(target, served)| match self.backend.plan(&served) {
+        let mut memo = B::Memo::default();
+        let planned = functions.into_iter().map(|(target, served)| match self.backend.plan(&served, &mut memo) {
             Ok(planned) => {
                 self.plans.insert(target.clone(), (planned.inputs.clone(), planned.plan));
                 (target, Some(Policy::of(&served.function.spec, planned.sharing)), Ok(planned.inputs))
@@ -176,17 +166,16 @@ impl<B: Backend> Driver<B> {
     fn finish(&mut self, done: Done) {
         match done {
             Done::Start(target, inputs, result) => {
-                let counters = match &result {
+                match &result {
                     Ok(instance) => {
                         info!(%target, instance = instance.name, "started an instance");
-                        &self.executor.cold_starts
+                        self.executor.metrics.started(instance);
                     }
                     Err(failure) => {
                         warn!(%target, %failure, "cannot start an instance");
-                        &self.executor.cold_start_errors
+                        self.executor.metrics.failed_to_start(&target);
                     }
-                };
-                counters.get_or_create(&labels(&target)).inc();
+                }
                 self.ledger.started(&target, &inputs, result, Instant::now());
             }
             Done::Check(instance, answers) => self.ledger.checked(&instance, answers, Instant::now()),
@@ -196,11 +185,10 @@ impl<B: Backend> Driver<B> {
     fn sweep(&mut self) {
         self.ledger.sweep(Instant::now());
         let forgotten: Vec<_> = self.plans.extract_if(|target, _| !self.ledger.knows(target)).collect();
-        for (target, _) in forgotten {
-            if !self.plans.keys().any(|other| (&other.namespace, &other.name) == (&target.namespace, &target.name)) {
-                self.executor.cold_starts.remove(&labels(&target));
-                self.executor.cold_start_errors.remove(&labels(&target));
-            }
+        if !forgotten.is_empty() {
+            let left: HashSet<_> = self.plans.keys().map(|target| (&target.namespace, &target.name)).collect();
+            let gone = forgotten.iter().filter(|(target, _)| !left.contains(&(&target.namespace, &target.name)));
+            gone.for_each(|(target, _)| self.executor.metrics.forget(target));
         }
     }
 
@@ -222,7 +210,10 @@ impl<B: Backend> Driver<B> {
                         Done::Check(instance, answers)
                     });
                 }
-                Action::Stop(instance) => backend.stop(&instance),
+                Action::Stop(instance) => {
+                    self.executor.metrics.stopped(&instance);
+                    backend.stop(&instance);
+                }
                 Action::Rest(target) => plan(&target).iter().for_each(|(_, plan)| backend.rest(plan)),
             }
         }
@@ -239,8 +230,4 @@ impl<B: Backend> Driver<B> {
             self.executor.census.send_replace(Arc::new(census));
         }
     }
-}
-
-fn labels(target: &Target) -> [(&'static str, String); 2] {
-    [("function_namespace", target.namespace.clone()), ("function_name", target.name.clone())]
 }

@@ -11,6 +11,7 @@ pub mod cluster;
 mod driver;
 mod group;
 mod ledger;
+mod metrics;
 mod warmup;
 
 pub use crate::backend::{Backend, Failure, Instance, Notice, Notices, Planned, Sharing};

@@ -9,7 +9,7 @@ use hyper::body::Bytes;
 use hyper::{Request, header};
 use meitner_wire::auth::Keyring;
 use meitner_wire::claim::{Claim, ClaimSigner, PublicKey, Work, pod_token};
-use meitner_wire::fetcher::{CLAIM_PATH, Failure, Fault, PORT, STATE_PATH, State};
+use meitner_wire::fetcher::{CLAIM_PATH, Failure, Fault, KEY_ONLY, PORT, STATE_PATH, State};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -51,7 +51,7 @@ impl Client {
     }
 
     pub async fn state(&self, pod: &PodAddress) -> Result<State, Failure> {
-        Ok(greet(pod).await?.1)
+        Ok(greet(pod, STATE_PATH).await?.1)
     }
 
     /// Returns when the function is loaded, or the build has begun. It is safe to repeat, and the pod carries on if
@@ -59,11 +59,11 @@ impl Client {
     pub async fn claim(&self, pod: &PodAddress, claim: &Claim) -> Result<(), Failure> {
         let allowed = match &claim.work {
             Work::Function(function) => Duration::from_secs(function.timeout_seconds),
-            Work::Build(_) => STATE_TIMEOUT,
+            Work::Build(_) | Work::Forget => STATE_TIMEOUT,
         };
         let attempts = async {
             loop {
-                let (mut connection, state) = greet(pod).await?;
+                let (mut connection, state) = greet(pod, &format!("{STATE_PATH}?{KEY_ONLY}")).await?;
                 let sealed = self.signer.seal(claim, &pod.uid, &state.key)?;
                 match exchange(&mut connection, pod, Request::post(CLAIM_PATH), sealed).await {
                     Err(failure) if failure.fault == Fault::StaleKey => continue,
@@ -75,12 +75,12 @@ impl Client {
     }
 }
 
-async fn greet(pod: &PodAddress) -> Result<(Connection, State), Failure> {
+async fn greet(pod: &PodAddress, target: &str) -> Result<(Connection, State), Failure> {
     let greeting = async {
         let stream = TcpStream::connect(pod.address).await.map_err(|error| unreachable(pod, error))?;
         stream.set_nodelay(true).map_err(|error| unreachable(pod, error))?;
         let mut connection = Connection::over(stream).await.map_err(|error| unreachable(pod, error))?;
-        let body = exchange(&mut connection, pod, Request::get(STATE_PATH), Vec::new()).await?;
+        let body = exchange(&mut connection, pod, Request::get(target), Vec::new()).await?;
         Ok((connection, serde_json::from_slice(&body).map_err(|error| unreachable(pod, error))?))
     };
     timeout(STATE_TIMEOUT, greeting).await.map_err(|_| unreachable(pod, "timed out"))?

@@ -61,6 +61,10 @@ pub(crate) fn path_under(root: &Path, name: &str) -> Result<PathBuf, Failure> {
     relative.map(|name| root.join(name)).ok_or_else(|| Failure::code(format!("{name:?} is not a path inside {root:?}")))
 }
 
+pub(crate) fn remove(path: &Path) {
+    fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)).ok();
+}
+
 fn is_zip(path: &Path) -> Result<bool, Failure> {
     let mut start = Vec::new();
     File::open(path).and_then(|file| file.take(4).read_to_end(&mut start)).map_err(cannot("read", path))?;
@@ -76,7 +80,7 @@ impl Partial {
         let name = format!(".partial-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let partial = Self(target.with_file_name(name));
         // A restarted container has the same process id as the one that may have left this behind.
-        partial.remove();
+        remove(&partial.0);
         partial
     }
 
@@ -84,14 +88,10 @@ impl Partial {
         fs::set_permissions(&self.0, Permissions::from_mode(FILE_MODE)).map_err(cannot("write", target))?;
         fs::rename(&self.0, target).map_err(cannot("write", target))
     }
-
-    fn remove(&self) {
-        fs::remove_file(&self.0).or_else(|_| fs::remove_dir_all(&self.0)).ok();
-    }
 }
 
 impl Drop for Partial {
     fn drop(&mut self) {
-        self.remove();
+        remove(&self.0);
     }
 }

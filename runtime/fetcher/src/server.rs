@@ -11,7 +11,7 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use meitner_wire::claim::MAX_SEALED_BYTES;
-use meitner_wire::fetcher::{CLAIM_PATH, Failure, Fault, HEALTH_PATH, READINESS_PATH, STATE_PATH};
+use meitner_wire::fetcher::{CLAIM_PATH, Failure, Fault, HEALTH_PATH, KEY_ONLY, READINESS_PATH, STATE_PATH};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -53,6 +53,7 @@ async fn answer(sidecar: &Arc<Sidecar>, request: Request<Incoming>) -> Response<
         (_, STATE_PATH | CLAIM_PATH) if !token.is_some_and(|token| sidecar.admits(token)) => {
             refusal(&Failure::new(Fault::Refused, "this is not the pod that the token is for"))
         }
+        (&Method::GET, STATE_PATH) if request.uri().query() == Some(KEY_ONLY) => json(StatusCode::OK, &sidecar.key()),
         (&Method::GET, STATE_PATH) => json(StatusCode::OK, &sidecar.state()),
         (&Method::POST, CLAIM_PATH) => match claim(sidecar, request.into_body()).await {
             Ok(()) => text(StatusCode::OK, ""),

@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::place::path_under;
+use crate::place::{path_under, remove};
 use crate::runtime::{connect_when_up, specialize};
 use crate::{cannot, place, relay, server, write_files};
 
@@ -73,8 +73,12 @@ impl Sidecar {
         sha256(token) == sha256(&self.token)
     }
 
+    pub(crate) fn key(&self) -> State {
+        State { key: lock(&self.opener).key(), holds: Vec::new(), build: None }
+    }
+
     pub(crate) fn state(&self) -> State {
-        let key = lock(&self.opener).key();
+        let key = self.key().key;
         let holds = lock(&self.holds);
         let held = |(id, hold): (&String, &Hold)| Held {
             id: id.clone(),
@@ -105,6 +109,9 @@ impl Sidecar {
 
     pub(crate) async fn claim(self: &Arc<Self>, sealed: &[u8]) -> Result<(), Failure> {
         let claim = lock(&self.opener).open(sealed)?;
+        if claim.work == Work::Forget {
+            return self.forget(&claim.id);
+        }
         let is_build = matches!(claim.work, Work::Build(_));
         let mut phase = self.take(claim)?;
         if is_build {
@@ -115,6 +122,14 @@ impl Sidecar {
             Ok(_) => Ok(()),
             Err(_) => Err(Failure::platform("the fetcher lost track of the claim")),
         }
+    }
+
+    fn forget(&self, id: &str) -> Result<(), Failure> {
+        if lock(&self.holds).extract_if(.., |held, _| self.flags.infinite && held == id).count() > 0 {
+            remove(&path_under(&self.flags.secrets_dir, id)?);
+            remove(&path_under(&self.flags.code_dir, id)?);
+        }
+        Ok(())
     }
 
     /// The work runs in a task of its own, so it outlives a claimant that hangs up.
@@ -137,6 +152,7 @@ impl Sidecar {
             let result = match &work {
                 Work::Function(function) => sidecar.load(function).await.inspect_err(|failure| eprintln!("{failure}")),
                 Work::Build(build) => relay::build(build, sidecar.runtime(), &sidecar.flags.code_dir, &progress).await,
+                Work::Forget => Ok(()),
             };
             report.send_replace(result.map_or_else(Phase::Failed, |()| Phase::Done));
         });

@@ -126,6 +126,8 @@ pub(crate) mod tests {
     use std::io::{Cursor, Write};
 
     use meitner_wire::fetcher::Fault;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use tempfile::TempDir;
     use zip::ZipWriter;
     use zip::write::SimpleFileOptions;
@@ -167,6 +169,38 @@ pub(crate) mod tests {
         let failure = result.unwrap_err();
         assert_eq!(failure.fault, Fault::Code, "{failure}");
         failure.message
+    }
+
+    fn assert_inside(root: &Path, directory: &Path) {
+        for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
+            assert!(entry.path().canonicalize().map_or(true, |real| real.starts_with(root)), "{entry:?}");
+            if entry.file_type().unwrap().is_dir() {
+                assert_inside(root, &entry.path());
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_archive_whole_or_damaged_reaches_outside(
+            entries in prop::collection::btree_map(r"((a|b|b|\.|\.\.)/){0,2}[abc]", prop::option::of(r"((a|b|\.|\.\.)/){0,3}(a|c|\.\.|\.)"), 1..5),
+            damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..3),
+        ) {
+            let entries = entries.iter().map(|(name, link)| link.as_ref().map_or(File(name, 0o644, "text"), |to| Link(name, to)));
+            let mut zip = zip_of(&Vec::from_iter(entries));
+            for (at, byte) in damage {
+                *at.get_mut(&mut zip) = byte;
+            }
+            match unpacked(&zip) {
+                (scratch, Ok(())) => {
+                    let root = scratch.path().join("out").canonicalize().unwrap();
+                    assert_inside(&root, &root);
+                }
+                (_, Err(_)) => prop_assert!(!refusal(&zip).is_empty()),
+            }
+        }
     }
 
     #[test]

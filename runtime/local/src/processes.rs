@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use meitner_catalog::ServedFunction;
-use meitner_crds::{Bundle, Function};
+use meitner_crds::{Bundle, ExecutorType, Function};
 use meitner_executor::{Backend, Failure, Instance, Notice, Notices, Planned, Sharing};
-use meitner_fetcher::{ProcessGroup, load, place};
+use meitner_fetcher::{ProcessGroup, load, place, write_files};
 use meitner_wire::claim::{Archive, Load, Location};
+use meitner_wire::wasm;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
@@ -52,7 +53,8 @@ impl Processes {
         let failed = |error: std::io::Error| Failure::unavailable(format!("cannot start a process: {error}"));
         let (target, spec) = (&served.target, &served.function.spec);
         let bundle = served.release.as_ref().map(|release| release.bundle.clone()).unwrap_or_default();
-        let environment = bundle.environment(&spec.environment.name).map(|it| it.spec.clone()).unwrap_or_default();
+        let environment = bundle.environment(&spec.environment.name).filter(|_| !spec.is_wasm());
+        let environment = environment.map(|it| it.spec.clone()).unwrap_or_default();
         let metadata = json!({"name": target.name, "namespace": target.namespace, "uid": target.revision});
         let request =
             Load { env_version: environment.protocol(), entrypoint: spec.package.function_name.clone(), metadata };
@@ -62,7 +64,16 @@ impl Processes {
         let (code, port_file) = (home.path().join(request.default_target()), home.path().join(".port"));
         place(&Archive { location: Location::File(archive), sha256: None }, &code, environment.keeparchive).await?;
         let mut command = toolchain.server().map_err(failed)?;
-        command.envs(variables(&served.function, &bundle).into_iter().filter_map(|(name, value)| Some((name, value?))));
+        let variables = variables(&served.function, &bundle).into_iter();
+        let variables = variables.filter_map(|(name, value)| Some((name.clone(), value.or(std::env::var(name).ok())?)));
+        if spec.is_wasm() {
+            let (files, manifest) = (home.path().join("files"), json!(served.wasm_manifest(variables.collect())));
+            let path = format!("{}/{}", request.default_target(), wasm::MANIFEST);
+            write_files(&files, &[(path, manifest.to_string().into())].into())?;
+            command.env(wasm::FILES_ENV, files);
+        } else {
+            command.envs(variables);
+        }
         command.envs([("RUNTIME_HOST", "127.0.0.1"), ("RUNTIME_PORT", "0"), ("RUNTIME_EXIT_WITH_STDIN", "1")]);
         command.env("RUNTIME_PORT_FILE", &port_file).env("USERFUNCVOL", home.path()).current_dir(home.path());
         let mut child = command
@@ -102,13 +113,17 @@ impl Processes {
 
 impl Backend for Processes {
     type Plan = (ServedFunction, Arc<Toolchain>, PathBuf);
+    type Memo = ();
 
-    fn plan(&self, function: &ServedFunction) -> Result<Planned<Self::Plan>, Failure> {
+    fn plan(&self, function: &ServedFunction, (): &mut ()) -> Result<Planned<Self::Plan>, Failure> {
         let supply = lock(&self.supplies).get(&function.target.revision).cloned();
         let (toolchain, archive) =
             supply.unwrap_or_else(|| Err("it has not been built".into())).map_err(Failure::broken)?;
-        let is_pooled = function.function.spec.executor() == meitner_crds::ExecutorType::Poolmgr;
-        let sharing = if is_pooled { Sharing::Slots } else { Sharing::Scaled };
+        let sharing = match function.function.spec.executor() {
+            ExecutorType::Poolmgr => Sharing::Slots,
+            ExecutorType::Wasm => Sharing::One,
+            ExecutorType::Newdeploy | ExecutorType::Container => Sharing::Scaled,
+        };
         Ok(Planned { inputs: String::new(), sharing, plan: (function.clone(), toolchain, archive) })
     }
 
@@ -182,7 +197,8 @@ async fn port_in(file: &Path) -> u16 {
 async fn print(stream: impl AsyncRead + Unpin, label: String, output: Output) {
     let (mut stream, mut line) = (BufReader::new(stream), Vec::new());
     while let Ok(1..) = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
-        output(&label, String::from_utf8_lossy(&line).trim_end());
+        let text = String::from_utf8_lossy(&line);
+        output(&label, text.strip_prefix(&wasm::log_prefix(&label)).unwrap_or(&text).trim_end());
         line.clear();
     }
 }

@@ -57,15 +57,20 @@ const LANGUAGES: &[Language] = &[
             "requirements.txt",
         ],
     },
-    Language {
-        name: "binary",
-        aliases: &["binary"],
-        files: &[("build", meitner_env_binary::BUILD_SCRIPT)],
-        interpreter: None,
-        server: "",
-        install: &[],
-    },
+    BINARY,
 ];
+
+const BINARY: Language = Language {
+    name: "binary",
+    aliases: &["binary"],
+    files: &[("build", meitner_env_binary::BUILD_SCRIPT)],
+    interpreter: None,
+    server: "",
+    install: &[],
+};
+
+/// It is a program of its own, so that nobody else has to compile wasmtime. Builds use the machine's compilers.
+const WASM: Language = Language { name: "wasm", ..BINARY };
 
 pub struct Toolchain {
     language: &'static Language,
@@ -88,6 +93,17 @@ impl Toolchains {
     pub async fn for_image(&mut self, image: &str) -> Result<Arc<Toolchain>, String> {
         let language = language_of(image)
             .ok_or_else(|| format!("{image} needs a cluster: only Node, Python and executables run here"))?;
+        self.of(language).await
+    }
+
+    pub async fn for_wasm(&mut self) -> Result<Arc<Toolchain>, String> {
+        wasm_host().ok_or(
+            "`meitner-wasm` is not on the PATH; in Meitner's checkout, run `cargo install --path runtime/wasm`",
+        )?;
+        self.of(&WASM).await
+    }
+
+    async fn of(&mut self, language: &'static Language) -> Result<Arc<Toolchain>, String> {
         if let Some(toolchain) = self.installed.get(language) {
             return Ok(toolchain.clone());
         }
@@ -106,6 +122,9 @@ impl Toolchains {
 
 impl Toolchain {
     pub(crate) fn server(&self) -> std::io::Result<Command> {
+        if *self.language == WASM {
+            return Ok(Command::new(wasm_host().ok_or(ErrorKind::NotFound)?));
+        }
         let (program, argument) = match self.language.interpreter {
             Some((program, ..)) => (program.into(), self.directory.join(self.language.server)),
             None => (std::env::current_exe()?, BINARY_SUBCOMMAND.into()),
@@ -163,6 +182,13 @@ impl Language {
         std::fs::rename(draft.path(), directory)
             .or_else(|error| if directory.exists() { Ok(()) } else { Err(failed(error)) })
     }
+}
+
+fn wasm_host() -> Option<PathBuf> {
+    let beside = std::env::current_exe().ok().and_then(|own| Some(own.parent()?.to_owned()));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let directories = beside.into_iter().chain(std::env::split_paths(&path));
+    directories.map(|directory| directory.join(meitner_wire::wasm::PROGRAM)).find(|program| program.is_file())
 }
 
 fn language_of(image: &str) -> Option<&'static Language> {

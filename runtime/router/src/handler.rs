@@ -73,14 +73,15 @@ impl Router {
         };
         let detailed = self.settings.detailed_errors || call.by_name;
         let mut response = answer.unwrap_or_else(|error| error.response(&call.id, detailed));
-        self.metrics.answered(response.status());
+        let elapsed = started.elapsed();
+        self.metrics.answered(response.status(), elapsed);
         let backend = call.destination.as_ref().map(|destination| &destination.backend);
         headers::finish_response(response.headers_mut(), call.id, backend.map_or(&[], |it| &it.response_headers));
         if let Some(cors) = call.route.as_ref().and_then(|route| route.cors.as_ref()) {
             cors.decorate(&call.head.headers, response.headers_mut());
         }
         if let Some(Destination { backend, calls }) = &call.destination {
-            calls.record(&call.head.method, response.status(), started.elapsed());
+            calls.record(&call.head.method, response.status(), elapsed);
             backend.tally.iter().for_each(|tally| tally.count(response.status()));
         }
         if let Some(span) = call.span {

@@ -7,6 +7,7 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use meitner_catalog::{LoadedRelease, ServedFunction};
+use meitner_wire::wasm;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::server::{Peer, Port};
@@ -60,7 +61,9 @@ pub(crate) fn of_function(served: &ServedFunction) -> Vec<(HeaderName, HeaderVal
         ("x-fission-function-uid", metadata.uid.as_ref().unwrap_or(&target.revision)),
         ("x-fission-function-resourceversion", metadata.resource_version.as_ref().unwrap_or(&target.revision)),
     ];
-    fields.map(|(name, value)| (HeaderName::from_static(name), text(value))).into()
+    let key = served.function.spec.is_wasm().then(|| wasm::key(target));
+    let fields = fields.into_iter().chain(key.iter().map(|key| (wasm::FUNCTION_HEADER, key)));
+    fields.map(|(name, value)| (HeaderName::from_static(name), text(value))).collect()
 }
 
 pub(crate) fn of_release(release: &LoadedRelease) -> Vec<(HeaderName, HeaderValue)> {

@@ -22,6 +22,7 @@ type Subject = [String; 3];
 pub(crate) struct Metrics {
     families: Families,
     requests: Family<[(&'static str, u16); 1], Counter>,
+    durations: Histogram,
     in_flight: Gauge,
     pub routes: Gauge,
     /// Lets a new table go on counting where the last one was.
@@ -57,9 +58,13 @@ struct Series {
 
 pub(crate) struct InFlight<'a>(&'a Gauge);
 
+fn latencies() -> Histogram {
+    Histogram::new(exponential_buckets(0.001, 2.5, 13))
+}
+
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let seconds = Family::<_, _>::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.5, 13)));
+        let seconds = Family::<_, _>::new_with_constructor(latencies as fn() -> _);
         let families = Families { calls: Family::default(), errors: Family::default(), seconds };
         let (requests, in_flight, routes) = (Family::default(), Gauge::default(), Gauge::default());
         registry.register("fission_router_routes", "HTTP triggers in the table", routes.clone());
@@ -68,7 +73,9 @@ impl Metrics {
         registry.register("fission_function_overhead_seconds", "Time to an answer's head", families.seconds.clone());
         registry.register("http_requests", "Requests answered", requests.clone());
         registry.register("http_requests_in_flight", "Requests that await an answer's head", in_flight.clone());
-        Self { families, requests, in_flight, routes, known: Mutex::default() }
+        let durations = latencies();
+        registry.register("http_requests_duration_seconds", "Time to the head of any answer", durations.clone());
+        Self { families, requests, durations, in_flight, routes, known: Mutex::default() }
     }
 
     pub fn calls(&self, target: &Target, pattern: &str) -> Arc<Calls> {
@@ -100,7 +107,8 @@ impl Metrics {
         InFlight(&self.in_flight)
     }
 
-    pub fn answered(&self, status: StatusCode) {
+    pub fn answered(&self, status: StatusCode, elapsed: Duration) {
+        self.durations.observe(elapsed.as_secs_f64());
         self.requests.get_or_create(&[("code", status.as_u16())]).inc();
     }
 }

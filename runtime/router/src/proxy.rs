@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::io::{self, ErrorKind};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::header::HOST;
@@ -21,6 +22,8 @@ use crate::upstream::{Exchange, Instance};
 
 /// How long a broken request waits for the executor to say what became of its instance.
 const CAUSE_WAIT: Duration = Duration::from_secs(2);
+/// A frozen or deadlocked process still takes connections, so only this shows that it is of no use.
+const MAX_TIMEOUTS_IN_A_ROW: u32 = 3;
 
 pub(crate) enum Outcome {
     Answered(Response<Incoming>, Exchange),
@@ -52,9 +55,17 @@ pub(crate) async fn send(
         let copy = body.copy();
         let mut request = head().map(|()| body);
         request.headers_mut().insert(HOST, instance.host.clone());
-        let answer = timeout(limit, sender.try_send_request(request)).await.map_err(|_| Error::Timeout(limit))?;
+        let Ok(answer) = timeout(limit, sender.try_send_request(request)).await else {
+            if instance.timeouts.fetch_add(1, Relaxed) + 1 >= MAX_TIMEOUTS_IN_A_ROW {
+                slot.stuck();
+            }
+            return Err(Error::Timeout(limit));
+        };
         let mut failure = match answer {
-            Ok(response) => return Ok(Outcome::Answered(response, Exchange { slot, sender })),
+            Ok(response) => {
+                instance.timeouts.store(0, Relaxed);
+                return Ok(Outcome::Answered(response, Exchange { slot, sender }));
+            }
             Err(failure) => failure,
         };
         let unsent = failure.take_message().map(Request::into_body);

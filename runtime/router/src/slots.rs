@@ -268,6 +268,14 @@ impl Slot {
             held.shrink(0, Returned::Unreachable);
         }
     }
+
+    /// Has the instance replaced, unless a Deployment looks after it.
+    pub fn stuck(self) {
+        let mut state = lock(&self.slots.state);
+        if let Some(held) = state.held_by(&self.instance).filter(|held| held.lease.slots != Lease::UNLIMITED) {
+            held.shrink(0, Returned::Spent);
+        }
+    }
 }
 
 impl Drop for Slot {

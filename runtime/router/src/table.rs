@@ -216,7 +216,7 @@ impl Backend {
             response_headers: served.release.as_deref().map(headers::of_release).unwrap_or_default(),
             tally: served.release.as_ref().map(|release| leases.tally(&release.id)),
             limits: Limits::of(&served.function.spec),
-            is_specialized: served.function.spec.executor() != ExecutorType::Container,
+            is_specialized: matches!(served.function.spec.executor(), ExecutorType::Poolmgr | ExecutorType::Newdeploy),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ const RESET_WAIT: Duration = Duration::from_millis(20);
 pub(crate) struct Instance {
     pub address: SocketAddr,
     pub host: HeaderValue,
+    /// Since its last answer.
+    pub timeouts: AtomicU32,
     /// The newest last.
     idle: Mutex<Vec<(SendRequest<Body>, Instant)>>,
     cause: SetOnce<String>,
@@ -54,7 +57,8 @@ impl Exchange {
 
 impl Instance {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, host: headers::text(&address.to_string()), idle: Mutex::default(), cause: SetOnce::new() }
+        let host = headers::text(&address.to_string());
+        Self { address, host, timeouts: AtomicU32::new(0), idle: Mutex::default(), cause: SetOnce::new() }
     }
 
     pub async fn idle_connection(&self) -> Option<SendRequest<Body>> {

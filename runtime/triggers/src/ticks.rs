@@ -66,7 +66,31 @@ fn alternatives(calendar: &Calendar) -> Vec<cron::Schedule> {
 mod tests {
     use std::iter::successors;
 
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    const FIELD: &str = r"(\*|\?|[0-9]{1,2}|[0-9]{1,2}-[0-9]{1,2}|[0-9]{20}|JAN|sun|-|é)(/[0-9]{0,2})?(,[0-9]{1,2})?";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_schedule_is_refused_or_moves_forward(
+            zone in "(TZ=(UTC|Australia/Lord_Howe|America/Santiago|é|) )?",
+            fields in prop_oneof![
+                prop::collection::vec(prop_oneof![3 => Just("*".to_owned()), 2 => FIELD], 4..8),
+                r"@(every|daily|é)( [0-9.]{0,22}(ns|s|h|é){0,2})?".prop_map(|text| vec![text]),
+            ],
+            second in 0..4_000_000_000_i64,
+        ) {
+            let now = Timestamp::from_second(second).unwrap();
+            if let Ok(schedule) = (zone + &fields.join(" ")).parse::<Schedule>() {
+                prop_assert!(Ticks::new(schedule).after(now).is_none_or(|next| next > now));
+            }
+        }
+    }
 
     fn ticks(schedule: &str, from: Timestamp) -> Option<impl Iterator<Item = Timestamp>> {
         let ticks = Ticks::new(schedule.parse().ok()?);

@@ -8,7 +8,7 @@ from harness import PLATFORM, consistently, eventually, meitner
 from harness.manifests import built_function, environment, image, plain_function, source
 from harness.signing import platform_key, sign
 
-BUILD_PODS = "meitner.dev/managed-by=builds"
+BUILD_PODS = "meitner.dev/build"
 UNIQUE = 'echo "echo $(cat word) $(cat /proc/sys/kernel/random/uuid)" > run.sh; rm word build.sh'
 
 

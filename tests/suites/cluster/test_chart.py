@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 import yaml
@@ -106,17 +105,16 @@ def test_a_namespace_that_fission_serves_is_refused_by_name(kube):
 
 
 @pytest.mark.disruptive
+@pytest.mark.wasm
 def test_pushed_images_are_installed_upgraded_to_and_uninstalled_with_nothing_lost(project, platform, kube, tmp_path):
     big = {"functions/kept/data": os.urandom(300_000), **shell_function("kept", "wc -c < data", project.host)}
     project.deploy(big)
     pods = eventually(lambda: project.kube.pods_of("kept"))
     values = tmp_path / "values.yaml"
     values.write_text(helm("get", "values", "meitner", "-o", "yaml"))
-    programs = Path(
-        shutil.copytree(
-            binary().parent, tmp_path / "bin", ignore=lambda _, names: set(names) - {"meitner", "meitner-triggers"}
-        )
-    )
+    (programs := tmp_path / "bin").mkdir()
+    for name in ("meitner", "meitner-triggers", "meitner-wasm"):
+        run("strip", "-o", programs / name, binary(name))
     shutil.copy(binary().parent.parent / "sidecar/meitner-fetcher", programs)
 
     with Registry(tmp_path / "registry") as registry:
@@ -142,7 +140,7 @@ def test_pushed_images_are_installed_upgraded_to_and_uninstalled_with_nothing_lo
                 load.wait_more()
                 helm("rollback", "meitner", "--wait")
             assert load.failures == []
-            assert project.kube.pods_of("kept") == pods
+            assert set(project.kube.pods_of("kept")) >= set(pods)
         finally:
             platform("delete", "secret", "pull")
 

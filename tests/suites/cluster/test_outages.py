@@ -5,17 +5,12 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness import Endpoint, Load, consistently, eventually, unique
-from harness.installation import scaled, upgraded
+from harness.installation import scaled, settled, upgraded
 from harness.manifests import built_function, environment, executor, shell_function, source
 from harness.node import frozen
 from harness.storage import Minio
 
 pytestmark = pytest.mark.disruptive
-
-
-def settled(platform):
-    """Waits until no pod of the platform is on its way out."""
-    eventually(lambda: len(platform.items("pods", "svc")) == len(platform.ready_pods("svc")))
 
 
 @pytest.fixture
@@ -60,7 +55,7 @@ def test_a_frozen_leader_is_replaced_and_cannot_switch_when_it_wakes(project, pl
         eventually(
             lambda: any("begun" in it.get("status", {}).get("buildlog", "") for it in project.kube.items("packages"))
         )
-        [builder] = project.kube.items("pods", "meitner.dev/managed-by=builds")
+        [builder] = project.kube.items("pods", "meitner.dev/build")
         with frozen("meitner", f"POD_NAME={first}\0"):
             eventually(lambda: project.router.text("/a") == f"two {builder['metadata']['name']}")
             assert leader() == project.repository()["status"]["leader"] != first
@@ -94,7 +89,7 @@ def test_a_login_a_client_timeout_and_one_build_at_a_time(project, kube, platfor
         )
         most = 0
         while any(it.get("status", {}).get("buildstatus") != "succeeded" for it in kube.items("packages")):
-            most = max(most, len(kube.ready_pods("meitner.dev/managed-by=builds")))
+            most = max(most, len(kube.ready_pods("meitner.dev/build")))
         assert most == 1
     settled(platform)
 
@@ -112,21 +107,13 @@ def test_a_pull_request_that_closes_while_the_reconciler_is_down_loses_its_previ
 
 
 def test_the_chart_runs_two_stores_on_s3(project, platform, gitea, tmp_path):
-    with Minio(tmp_path, urlsplit(gitea.url).hostname) as minio:
-        s3 = {
-            "endPoint": minio.address,
-            "bucketName": "archives",
-            "accessKeyId": "root",
-            "secretAccessKey": "root-password",
-        }
-        with upgraded(
-            "persistence.storageType=s3",
-            "storagesvc.replicas=2",
-            *(f"persistence.s3.{key}={value}" for key, value in s3.items()),
-        ):
-            settled(platform)
-            script = "head -c 300000 /dev/urandom > noise; echo 'wc -c < noise' > run.sh"
-            project.deploy(built_function("a", script, project.host))
-            assert project.router.text("/a") == "300000"
-            assert f"_tenant_/{project.namespace}/" in minio.mc("find", "s3/archives", "--larger", "256KiB")
+    with (
+        Minio(tmp_path, urlsplit(gitea.url).hostname) as minio,
+        upgraded("storagesvc.replicas=2", *minio.chart_values()),
+    ):
+        settled(platform)
+        script = "head -c 300000 /dev/urandom > noise; echo 'wc -c < noise' > run.sh"
+        project.deploy(built_function("a", script, project.host))
+        assert project.router.text("/a") == "300000"
+        assert f"_tenant_/{project.namespace}/" in minio.mc("find", "s3/archives", "--larger", "256KiB")
     settled(platform)

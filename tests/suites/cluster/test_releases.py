@@ -7,7 +7,7 @@ import pytest
 from harness import Endpoint, Load, condition, consistently, eventually, meitner
 from harness.manifests import built_function, config_map, environment, function, route, shell_function
 
-BUILD_PODS = "meitner.dev/managed-by=builds"
+BUILD_PODS = "meitner.dev/build"
 
 
 def version(word, host):

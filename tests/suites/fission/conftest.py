@@ -5,6 +5,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--fission-cli", metavar="PATH", help="an installed `fission` command")
+    parser.addoption("--fission-namespace", default="fission", help="where Fission is installed, for the migration")
     parser.addoption("--image", metavar="LANGUAGE=NAME", action="append", default=[], help="one of Fission's images")
 
 

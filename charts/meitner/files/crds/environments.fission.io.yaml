@@ -81,7 +81,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               runtime:
-                description: The container that runs functions.
+                description: >-
+                  The container that runs functions. An Environment that only builds wasm
+                  functions has none.
                 properties:
                   container:
                     description: Merged over the runtime container.
@@ -107,10 +109,10 @@ spec:
                 type: integer
             type: object
             x-kubernetes-validations:
-            - message: runtime.image is required
+            - message: runtime.image is required, unless it only builds wasm functions
               rule: >-
                 has(self.runtime) && (has(self.runtime.image) && self.runtime.image != '' ||
-                has(self.runtime.container))
+                has(self.runtime.container)) || has(self.builder) && has(self.builder.image)
           status:
             default:
               observedGeneration: -1

@@ -49,11 +49,14 @@ spec:
                     description: The executor and its scale.
                     properties:
                       ExecutorType:
-                        description: "`poolmgr` loads the function into waiting pods, `newdeploy` gives it a Deployment, `container` runs an image."
+                        description: |-
+                          `poolmgr` loads the function into waiting pods, `newdeploy` gives it a Deployment, `container` runs an image,
+                          and `wasm` a WebAssembly module.
                         enum:
                         - poolmgr
                         - newdeploy
                         - container
+                        - wasm
                         - ""
                         type: string
                       MaxScale:
@@ -87,8 +90,13 @@ spec:
                     description: Always `execution`.
                     type: string
                 type: object
+              allowedHosts:
+                description: "Where a wasm function may send HTTP requests: `HOST` or `*.DOMAIN`, with `:PORT` or for any. Default: nowhere."
+                items:
+                  type: string
+                type: array
               concurrency:
-                description: "The most pods that poolmgr starts. Default: 500."
+                description: "The most pods that poolmgr starts. Default: 500, or 10 hosts for wasm."
                 format: int32
                 type: integer
               configmaps:
@@ -120,7 +128,9 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               environment:
-                description: The Environment that runs it. A container function has none.
+                description: >-
+                  The Environment that runs it. A container function has none, and a wasm
+                  function needs one only to be built.
                 properties:
                   name:
                     description: Its name.
@@ -148,7 +158,7 @@ spec:
                 description: Its code. A container function has none.
                 properties:
                   functionName:
-                    description: The entry point, in the environment's notation.
+                    description: The entry point, in the environment's notation. For wasm, the module's file.
                     type: string
                   packageref:
                     description: A Package in the same namespace.
@@ -173,11 +183,13 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               requestsPerPod:
-                description: "The most requests that a poolmgr pod takes at once. Default: 1."
+                description: "The most requests that a poolmgr pod takes at once. Default: 1, or 64 for wasm."
                 format: int32
                 type: integer
               resources:
-                description: Requests and limits, over the Environment's. Not for poolmgr.
+                description: |-
+                  Requests and limits, over the Environment's. Not for poolmgr. For wasm, `limits.memory` is each request's.
+                  Default: 128Mi.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               retainPods:

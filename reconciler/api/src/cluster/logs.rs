@@ -1,6 +1,6 @@
 //! The logs of functions and of builds, as streams of lines.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,13 +9,14 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use futures::{AsyncBufReadExt, AsyncReadExt, stream};
+use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{ListParams, LogParams};
 use meitner_crds::{BuildState, Package, PackageStatus};
 use meitner_storage_client::archive_id;
 use meitner_wire::logs::{self, LastWords};
+use meitner_wire::wasm;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -94,7 +95,9 @@ async fn of_function(
 ) -> Response {
     respond(async move |lines| {
         let (mut seen, mut readers, mut tail) = (HashSet::new(), JoinSet::new(), options.tail.or(Some(1000)));
-        let its = ListParams::default().labels(&format!("meitner.dev/managed-by=executor,functionName={name}"));
+        let selectors = [format!("functionName={name}"), "executorType=wasm".into()];
+        let selectors =
+            selectors.map(|it| ListParams::default().labels(&format!("meitner.dev/managed-by=executor,{it}")));
         loop {
             let gone = cluster.executors.ask::<Vec<LastWords>>(&format!("{}{namespace}/{name}", logs::PATH)).await;
             for words in gone.into_values().flatten().filter(|words| seen.insert(words.pod.clone())) {
@@ -103,11 +106,14 @@ async fn of_function(
                     lines.send(timed(&words.pod, text)).await.ok();
                 }
             }
-            let mut pods = cluster.api::<Pod>(&namespace).list(&its).await?.items;
+            let mut pods = Vec::new();
+            for selector in &selectors {
+                pods.extend(cluster.api::<Pod>(&namespace).list(selector).await?);
+            }
             pods.retain(|pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() != Some("Pending")));
             pods.sort_by_key(ResourceExt::creation_timestamp);
             for pod in pods.into_iter().filter(|pod| seen.insert(pod.name_any())) {
-                let read = read_pod(cluster.clone(), pod, Options { tail, ..options }, lines.clone());
+                let read = read_pod(cluster.clone(), pod, name.clone(), Options { tail, ..options }, lines.clone());
                 if options.follow { _ = readers.spawn(read) } else { _ = read.await }
             }
             if !options.follow {
@@ -121,16 +127,39 @@ async fn of_function(
 }
 
 /// A pod that goes meanwhile just ends its part.
-async fn read_pod(cluster: Arc<Cluster>, pod: Pod, options: Options, lines: Lines) -> Option<()> {
+async fn read_pod(cluster: Arc<Cluster>, pod: Pod, function: String, options: Options, lines: Lines) -> Option<()> {
     let (name, container) = (pod.name_any(), pod.annotations().get("kubectl.kubernetes.io/default-container").cloned());
-    let (follow, tail_lines) = (options.follow, options.tail.map(i64::from));
-    let params = LogParams { container, follow, tail_lines, timestamps: true, ..LogParams::default() };
-    let mut log = Box::pin(cluster.api::<Pod>(&pod.namespace()?).log_stream(&name, &params).await.ok()?);
-    loop {
-        let mut line = Vec::new();
-        (&mut log).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.ok().filter(|count| *count > 0)?;
-        lines.send(timed(&name, String::from_utf8_lossy(&line).trim_end_matches('\n'))).await.ok()?;
+    let (api, is_host) = (cluster.api::<Pod>(&pod.namespace()?), !pod.labels().contains_key("functionName"));
+    let own = |line: String| if is_host { wasm::own_line(&function, &line) } else { Some(line) };
+    let mut params = LogParams { container, timestamps: true, ..LogParams::default() };
+    let mut read_already = 0;
+    if let Some(tail) = options.tail.filter(|_| is_host) {
+        // The kubelet would count other functions' lines too.
+        let (mut log, mut last) = (Box::pin(api.log_stream(&name, &params).await.ok()?), VecDeque::new());
+        while let Some(line) = next_line(&mut log).await {
+            read_already += 1;
+            last.extend(own(line));
+            last.drain(..last.len().saturating_sub(tail as usize));
+        }
+        for line in last {
+            lines.send(timed(&name, &line)).await.ok()?;
+        }
+        options.follow.then_some(())?;
     }
+    (params.follow, params.tail_lines) = (options.follow, options.tail.filter(|_| !is_host).map(i64::from));
+    let mut log = Box::pin(api.log_stream(&name, &params).await.ok()?);
+    for number in 0_usize.. {
+        if let Some(line) = own(next_line(&mut log).await?).filter(|_| number >= read_already) {
+            lines.send(timed(&name, &line)).await.ok()?;
+        }
+    }
+    None
+}
+
+async fn next_line(log: &mut (impl AsyncBufRead + Unpin)) -> Option<String> {
+    let mut line = Vec::new();
+    log.take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.ok().filter(|count| *count > 0)?;
+    Some(String::from_utf8_lossy(&line).trim_end_matches('\n').to_owned())
 }
 
 fn timed(pod: &str, line: &str) -> Line {

@@ -56,6 +56,8 @@ pub(crate) struct Worker {
     /// The Packages of the Release that was made last, by its name.
     planned: Option<(String, Vec<PlannedPackage>)>,
     applied: Option<Applied>,
+    /// False at first, as an earlier leader may have ended between deleting a Release and deleting its parts.
+    parts_are_tidy: bool,
 }
 
 struct Poller {
@@ -114,6 +116,7 @@ impl Worker {
             failed,
             planned,
             applied,
+            parts_are_tidy: false,
         }
     }
 

@@ -162,6 +162,7 @@ impl Worker {
             return Ok(());
         }
         let surplus = retention::surplus_releases(&world);
+        self.parts_are_tidy &= surplus.is_empty();
         for release in &surplus {
             let deleted = meitner_cluster::delete(
                 &self.site.api::<Release>(&self.namespace),
@@ -173,10 +174,10 @@ impl Worker {
             deleted.map_err(stop("the deletion of a Release"))?;
             self.site.releases.forget(&self.namespace, &release.name_any());
         }
-        let is_trimmed = !surplus.is_empty();
         let world = self.look()?;
-        if is_trimmed {
+        if !self.parts_are_tidy {
             self.delete_unused_parts(&world).await?;
+            self.parts_are_tidy = true;
         }
         let target = if let Wanted::Release(release) = rollout::wanted(&world) { Some(release) } else { None };
         for release in

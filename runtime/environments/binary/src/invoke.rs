@@ -1,19 +1,17 @@
 //! Runs the function's program for one request.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::process::{ExitStatus, Stdio};
 
 use http::Request;
-use http::request::Parts;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdin;
 
+use crate::cgi;
 use crate::program::Program;
 
 /// The output is held in memory, because the exit code decides the status.
@@ -50,12 +48,7 @@ pub(crate) async fn invoke(program: &Program, request: Request<Incoming>) -> Res
 
     let mut child = program
         .command()
-        // A header must not replace a variable that the function's spec sets.
-        .envs(header_variables(&head).into_iter().filter(|(name, _)| std::env::var_os(name).is_none()))
-        .env("REQUEST_METHOD", head.method.as_str())
-        .env("REQUEST_URI", head.uri.to_string())
-        .env("QUERY_STRING", head.uri.query().unwrap_or_default())
-        .env("CONTENT_LENGTH", body.size_hint().exact().map_or("-1".to_owned(), |length| length.to_string()))
+        .envs(cgi::variables(&head, body.size_hint().exact(), |name| std::env::var_os(name).is_some()))
         .env("PATH", path)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -87,45 +80,4 @@ async fn feed(mut stdin: Option<ChildStdin>, mut body: Incoming) -> Result<(), I
         }
     }
     Ok(())
-}
-
-/// Each header under Fission's name (`HTTP_USER-AGENT`) and under CGI's, which a shell can read.
-fn header_variables(head: &Parts) -> BTreeMap<String, OsString> {
-    let mut variables = BTreeMap::new();
-    for name in head.headers.keys() {
-        let upper = name.as_str().to_ascii_uppercase();
-        let cgi = upper.replace('-', "_");
-        let poses_as_router = upper.contains('_') && (cgi.starts_with("X_FISSION_") || cgi.starts_with("X_MEITNER_"));
-        // HTTP_PROXY would redirect the function's own requests.
-        if upper == "PROXY" || poses_as_router {
-            continue;
-        }
-        let value = OsStr::from_bytes(head.headers[name].as_bytes());
-        variables.insert(format!("HTTP_{upper}"), value.to_owned());
-        if cgi != upper {
-            variables.insert(format!("HTTP_{cgi}"), value.to_owned());
-        }
-    }
-    variables
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn variables(headers: &[(&str, &str)]) -> Vec<String> {
-        let request = headers.iter().fold(Request::builder(), |request, (name, value)| request.header(*name, *value));
-        let (head, ()) = request.body(()).unwrap().into_parts();
-        header_variables(&head).iter().map(|(name, value)| format!("{name}={}", value.display())).collect()
-    }
-
-    #[test]
-    fn a_header_has_both_names_and_its_first_value() {
-        assert_eq!(variables(&[("X-Tag", "a"), ("X-Tag", "b")]), ["HTTP_X-TAG=a", "HTTP_X_TAG=a"]);
-    }
-
-    #[test]
-    fn a_caller_cannot_set_the_proxy_or_the_routers_variables() {
-        assert!(variables(&[("Proxy", "http://127.0.0.1:1"), ("X_Fission_Params_User", "root")]).is_empty());
-    }
 }

@@ -1,6 +1,10 @@
 //! The environment for executables. It speaks Fission's environment protocol, and runs the
 //! function once for each request: the body on stdin, the headers in variables, stdout as the answer.
+//!
+//! The WebAssembly host shares its server and its conventions.
 
+pub mod cgi;
+mod executables;
 mod invoke;
 mod program;
 mod server;
@@ -10,10 +14,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+
+use crate::executables::Executables;
+pub use crate::server::{Environment, LoadRequest};
 
 /// The builder's `build` command, a shell script.
 pub const BUILD_SCRIPT: &str = include_str!("../build");
@@ -30,9 +38,13 @@ enum StartError {
     Process(#[from] io::Error),
 }
 
-/// Serves until SIGTERM, with the settings in the process's variables.
 pub async fn main() -> ExitCode {
-    match run().await {
+    serve(Executables::new).await
+}
+
+/// Serves until SIGTERM, with the settings in the process's variables. `start` is given the directory for code.
+pub async fn serve<E: Environment>(start: impl FnOnce(PathBuf) -> Arc<E>) -> ExitCode {
+    match run(start).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{error}");
@@ -41,7 +53,7 @@ pub async fn main() -> ExitCode {
     }
 }
 
-async fn run() -> Result<(), StartError> {
+async fn run<E: Environment>(start: impl FnOnce(PathBuf) -> Arc<E>) -> Result<(), StartError> {
     let host = setting("RUNTIME_HOST")?.unwrap_or(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
     let address = SocketAddr::new(host, setting("RUNTIME_PORT")?.unwrap_or(8888));
     let volume = setting("USERFUNCVOL")?.unwrap_or_else(|| PathBuf::from("/userfunc"));
@@ -69,7 +81,7 @@ async fn run() -> Result<(), StartError> {
         }
     };
     // Dropping the server drops its requests, which kills their processes.
-    orphaned.run_until_cancelled(server::serve(listener, volume, stop)).await;
+    orphaned.run_until_cancelled(server::serve(listener, start(volume), stop)).await;
     Ok(())
 }
 

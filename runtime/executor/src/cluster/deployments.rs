@@ -154,7 +154,7 @@ impl Deployments {
             let plan = catalog
                 .function(namespace, &target.name)
                 .filter(|it| it.target == target)
-                .and_then(|it| planner.plan(it).ok());
+                .and_then(|it| planner.plan(it, &mut Default::default()).ok());
             if let Some(plan) = plan.filter(|plan| plan.inputs == inputs) {
                 self.apply(&plan)
                     .await

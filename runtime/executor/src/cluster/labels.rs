@@ -19,6 +19,7 @@ pub const POOL: &str = "meitner.dev/pool";
 pub const FREE: &str = "managed";
 /// Label: a Deployment's name, on its pods.
 pub const DEPLOYMENT: &str = "meitner.dev/deployment";
+pub const EXECUTOR: &str = "executorType";
 pub const FUNCTION_NAME: &str = "functionName";
 pub const FUNCTION_UID: &str = "functionUid";
 /// Annotations that say which instance a pod is. A claim's labels have the same keys.
@@ -35,6 +36,10 @@ pub const COPIES: &str = "meitner.dev/copies";
 
 pub fn is_pooled(pod: &PodView) -> bool {
     !pod.label(POOL).is_empty()
+}
+
+pub fn is_wasm_host(pod: &PodView) -> bool {
+    pod.label(EXECUTOR) == "wasm"
 }
 
 /// A user's labels, less those that would make the pod pass for something of ours.

@@ -32,7 +32,8 @@ use self::deployments::Deployments;
 use self::kit::{Kit, Namespaced, refused};
 pub use self::link::serve_link;
 pub use self::morgue::Morgue;
-use self::plan::{Plan, Planner};
+pub use self::plan::WasmHost;
+use self::plan::{Memo, Plan, Planner};
 use self::pools::Pools;
 use crate::{Backend, Executor, Failure, Instance, Notice, Notices, Planned};
 
@@ -43,6 +44,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     pub fetcher: Fetcher,
+    pub wasm: WasmHost,
     pub keyring: Keyring,
     pub storage: meitner_storage_client::Client,
     /// Make the Ingresses and HTTPRoutes that triggers ask for.
@@ -118,9 +120,10 @@ pub async fn run(
 
 impl Backend for Cluster {
     type Plan = Arc<Plan>;
+    type Memo = Memo;
 
-    fn plan(&self, function: &ServedFunction) -> Result<Planned<Arc<Plan>>, Failure> {
-        let plan = self.planner.plan(function)?;
+    fn plan(&self, function: &ServedFunction, memo: &mut Memo) -> Result<Planned<Arc<Plan>>, Failure> {
+        let plan = self.planner.plan(function, memo)?;
         Ok(Planned { inputs: plan.inputs.clone(), sharing: plan.sharing, plan: Arc::new(plan) })
     }
 

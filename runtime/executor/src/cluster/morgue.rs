@@ -9,6 +9,7 @@ use kube::api::LogParams;
 use kube::{Api, Client};
 use meitner_cluster::{Key, PodView};
 use meitner_wire::logs::LastWords;
+use meitner_wire::wasm;
 use tokio::time::{Instant, timeout};
 
 use super::{labels, lock};
@@ -19,7 +20,7 @@ const MAX_BYTES: usize = 8 << 20;
 const LIFE: Duration = Duration::from_secs(15 * 60);
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Oldest first, each with its function.
+/// Oldest first, each with its function. A wasm host's has none, as its lines say whose they are.
 #[derive(Clone, Default)]
 pub struct Morgue(Arc<Mutex<VecDeque<(Key, Instant, LastWords)>>>);
 
@@ -52,7 +53,16 @@ impl Morgue {
 
     pub(super) fn of(&self, namespace: &str, function: &str) -> Vec<LastWords> {
         let kept = lock(&self.0);
-        let its = kept.iter().filter(|(key, at, _)| key.0 == namespace && key.1 == function && at.elapsed() < LIFE);
-        its.map(|(.., words)| words.clone()).collect()
+        let recent = kept.iter().filter(|(key, at, _)| key.0 == namespace && at.elapsed() < LIFE);
+        let its = recent.filter_map(|((_, whose), _, words)| {
+            let own_lines = || words.text.lines().filter_map(|line| wasm::own_line(function, line)).map(|it| it + "\n");
+            let text = if whose.is_empty() {
+                own_lines().collect()
+            } else {
+                (whose == function).then(|| words.text.clone())?
+            };
+            Some(LastWords { pod: words.pod.clone(), text })
+        });
+        its.collect()
     }
 }

@@ -137,7 +137,7 @@ impl Writer {
         }
         for object in self.environments.all() {
             let pool = cluster.planner.pool_of(catalog, &object.key.0, &object.key.1);
-            let failure = pool.map_or_else(Some, |pods| cluster.pools.obstacle(&pods));
+            let failure = pool.map_or_else(Some, |pods| cluster.pools.obstacle(&*pods?));
             let verdict = failure
                 .as_ref()
                 .map_or((Health::Ready, "Available", ""), |failure| (health(failure), "PoolFailed", &failure.message));

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use meitner_cluster::podspec::{self, merge, merge_container, merge_pod};
-use meitner_crds::{Environment, Function, MountReference, names, owner};
+use meitner_cluster::podspec::{self, Fetcher, merge, merge_container, merge_pod};
+use meitner_crds::{Environment, ExecutorType, Function, MountReference, names, owner};
 use meitner_wire::fetcher::{CODE_DIR, CONFIGS_DIR, RUNTIME_PORT, SECRETS_DIR};
+use meitner_wire::wasm;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::labels;
+use super::{WasmHost, labels};
 
 /// How long a pod that someone else stops keeps answering, unless its Environment says.
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -29,6 +30,15 @@ pub fn shared_mounts() -> Value {
         {"name": "userfunc", "mountPath": CODE_DIR},
         {"name": "secrets", "mountPath": SECRETS_DIR},
         {"name": "configmaps", "mountPath": CONFIGS_DIR},
+    ])
+}
+
+fn volumes_with(own: Value) -> Value {
+    json!([
+        {"name": "userfunc", "emptyDir": {}},
+        {"name": "secrets", "emptyDir": {"medium": "Memory"}},
+        {"name": "configmaps", "emptyDir": {}},
+        own,
     ])
 }
 
@@ -62,12 +72,7 @@ impl Template {
         let pod = &mut this.spec;
         let fields =
             ["name", "namespace"].map(|it| json!({"path": it, "fieldRef": {"fieldPath": format!("metadata.{it}")}}));
-        pod["volumes"] = json!([
-            {"name": "userfunc", "emptyDir": {}},
-            {"name": "secrets", "emptyDir": {"medium": "Memory"}},
-            {"name": "configmaps", "emptyDir": {}},
-            {"name": "podinfo", "downwardAPI": {"items": fields}},
-        ]);
+        pod["volumes"] = volumes_with(json!({"name": "podinfo", "downwardAPI": {"items": fields}}));
         let ports = json!([{"name": "http-env", "containerPort": RUNTIME_PORT}]);
         merge_container(pod, &json!({"ports": ports, "resources": spec.resources, "volumeMounts": shared_mounts()}));
         merge_container(pod, &json!({"volumeMounts": [{"name": "podinfo", "mountPath": "/etc/podinfo"}]}));
@@ -80,6 +85,22 @@ impl Template {
         if spec.allow_access_to_external_network {
             this.annotations.insert("sidecar.istio.io/inject".into(), "false".into());
         }
+        this
+    }
+
+    /// It is as restricted as the sidecar.
+    pub fn of_wasm_host(host: &WasmHost, fetcher: &Fetcher) -> Self {
+        let mut this = Self::new("wasm", &host.image, RUNTIME_PORT, 0);
+        let mut container = fetcher.container("wasm", &[], shared_mounts());
+        (container["image"], container["command"]) = (json!(host.image), json!([wasm::PROGRAM]));
+        container["resources"] = host.resources.clone();
+        container["env"] =
+            json!([{"name": wasm::MEMORY_ENV, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}]);
+        merge(&mut container, &json!({"volumeMounts": [{"name": "compiled", "mountPath": "/tmp"}]}));
+        merge_container(&mut this.spec, &container);
+        this.spec["volumes"] = volumes_with(json!({"name": "compiled", "emptyDir": {}}));
+        this.spec["restartPolicy"] = json!("Never");
+        this.labels.insert(labels::EXECUTOR.into(), ExecutorType::Wasm.to_string());
         this
     }
 

@@ -50,9 +50,10 @@ impl Policy {
         match sharing {
             Sharing::One => Self { retain: 1, ..unlimited },
             Sharing::Scaled => Self { least: spec.scale().0.min(1), ..unlimited },
-            Sharing::Slots => Self {
+            Sharing::Slots | Sharing::Resident => Self {
+                least: (sharing == Sharing::Resident).into(),
                 slots: spec.slots_per_pod(),
-                once: spec.once_only,
+                once: spec.is_once_only(),
                 most: spec.max_pods(),
                 retain: spec.retain_pods.try_into().unwrap_or(0),
                 ..unlimited

@@ -30,7 +30,9 @@ impl Group {
             let member = &self.members[index];
             let is_idle = match self.policy.sharing {
                 Sharing::Scaled => is_quiet && self.floor() == 0,
-                Sharing::Slots | Sharing::One => surplus > 0 && !self.has_demand() && now - member.used >= idle,
+                Sharing::Slots | Sharing::Resident | Sharing::One => {
+                    surplus > 0 && !self.has_demand() && now - member.used >= idle
+                }
             };
             // Routers give back what they hold of a departed target by themselves, each when it switches.
             if (is_replaced && self.is_stale(member)) || (is_gone && member.holders.is_empty()) {
@@ -59,7 +61,7 @@ impl Group {
         let checking = self.members.iter().filter(|member| member.state == State::Checking).count() as u32;
         let unasked = self.floor().saturating_sub(self.fresh()).max(replacements);
         let wanted = match self.policy.sharing {
-            Sharing::Slots => unasked.max(self.for_waiting_requests(now)),
+            Sharing::Slots | Sharing::Resident => unasked.max(self.for_waiting_requests(now)),
             Sharing::One | Sharing::Scaled => u32::from(self.fresh() == 0 && (unasked > 0 || self.has_demand())),
         };
         for _ in self.starting + checking..wanted {

@@ -1,6 +1,8 @@
-//! poolmgr: pods that wait, loaded with nothing, until a function claims one.
+//! Pods that functions claim: those that wait in poolmgr's pools, and the hosts of WebAssembly functions.
 
-use std::collections::{HashMap, HashSet};
+mod state;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,18 +13,17 @@ use kube::Api;
 use kube::api::PostParams;
 use meitner_cluster::{PodView, Trouble};
 use meitner_fetcher::PodAddress;
+use meitner_wire::claim::{Claim, Work};
 use meitner_wire::fetcher::{Fault, Phase};
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::warn;
 
-use super::plan::{Plan, Pods};
+use self::state::{Claimed, State, Taken};
+use super::plan::{Plan, Pods, Tenancy, claim_id};
 use super::{Kit, labels, lock};
-use crate::backend::Sharing;
 use crate::{Failure, Instance, Notice};
 
-/// Starting a pod takes CPU from the cold request that emptied its place, so the replacement waits for this long.
-const REFILL_DELAY: Duration = Duration::from_millis(400);
 /// How long the kubelet may take to say why a container ended.
 const CAUSE_WAIT: Duration = Duration::from_secs(5);
 const MAX_PLATFORM_FAILURES: u32 = 3;
@@ -33,38 +34,12 @@ pub struct Pools {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
-struct State {
-    /// By the digest of their template.
-    pools: HashMap<String, Pool>,
-    /// By UID: the pods that hold functions. This is known before their labels say so.
-    claimed: HashMap<String, Claimed>,
-    /// By UID: the pods to delete.
-    doomed: HashSet<String>,
-    /// Those among them that the API server has been told of.
-    deleted: HashSet<String>,
-    /// By UID: pods that seem dead, and until when they are left for the kubelet to say why.
-    suspects: HashMap<String, Instant>,
-}
-
-struct Pool {
-    pods: Arc<Pods>,
-    size: u32,
-    waiting: u32,
-    /// No pod is made until then, after this many failures in a row.
-    setback: Option<(Instant, u32, Failure)>,
-}
-
-struct Claimed {
-    /// Until then it counts as part of its pool.
-    fills_until: Instant,
-    is_shared: bool,
-    instances: Vec<Instance>,
-    archive_id: Option<String>,
-}
-
 /// Makes the pool one larger while it lives.
-struct Waiting<'a>(&'a Pools, &'a str);
+struct Waiting<'a> {
+    pools: &'a Pools,
+    pods: &'a Arc<Pods>,
+    claim: &'a str,
+}
 
 impl Pools {
     /// Asks each pod what it holds. Labels are written after a claim, so they may not say.
@@ -85,18 +60,22 @@ impl Pools {
         self.kit.pods_changed.send_replace(());
     }
 
-    pub async fn start(&self, plan: &Plan) -> Result<Instance, Failure> {
+    pub async fn start(self: &Arc<Self>, plan: &Plan) -> Result<Instance, Failure> {
         let payload = plan.payload.as_ref().ok_or_else(|| Failure::broken("the function has no code"))?;
-        let claim = payload.claim(&plan.function, &plan.inputs, plan.sharing == Sharing::One);
+        let claim = payload.claim(&plan.function, &plan.inputs, plan.pods.tenancy);
         let deadline = Instant::now() + plan.function.function.spec.start_timeout();
         let mut failures = 0;
         loop {
-            let (pod, address) = self.take(&plan.pods, deadline).await?;
-            if let Some(preview) = labels::preview_of(&plan.function) {
+            let Taken { pod, address, turns } = self.take(&plan.pods, &claim.id, deadline).await?;
+            let is_host = plan.pods.tenancy == Tenancy::Host;
+            if let Some(preview) = labels::preview_of(&plan.function).filter(|_| !is_host) {
                 self.kit.assign(&pod, preview).await.inspect_err(|_| self.doom(&pod))?;
             }
             let claimed = tokio::select! {
-                claimed = self.kit.fetchers.claim(&address, &claim) => claimed,
+                claimed = async {
+                    let _turn = turns.acquire().await;
+                    self.kit.fetchers.claim(&address, &claim).await
+                } => claimed,
                 cause = self.end_of(&pod) => Err(meitner_wire::fetcher::Failure::code(cause)),
             };
             let Err(mut failure) = claimed else {
@@ -105,7 +84,8 @@ impl Pools {
                 let mut state = lock(&self.state);
                 state.pool(&plan.pods).setback = None;
                 if let Some(claimed) = state.claimed.get_mut(&pod.uid) {
-                    claimed.instances.push(instance.clone());
+                    claimed.pending.remove(&claim.id);
+                    claimed.instances.insert(claim.id, instance.clone());
                     claimed.archive_id.clone_from(&plan.archive_id);
                 }
                 return Ok(instance);
@@ -115,11 +95,16 @@ impl Pools {
                     failure.message = timeout(CAUSE_WAIT, self.end_of(&pod)).await.unwrap_or(failure.message)
                 }
                 Fault::Platform => failures += 1,
+                // A host's log is that of other functions too.
+                _ if is_host => {}
                 _ => failure = self.kit.explain(&pod, failure).await,
+            }
+            if is_host {
+                self.clone().forget(pod.clone(), claim.id.clone()).await;
             }
             if failure.fault == Fault::Taken {
                 self.adopt_pod(pod).await;
-            } else if !plan.pods.is_shared || failure.fault == Fault::Refused {
+            } else if plan.pods.tenancy == Tenancy::Single || failure.fault == Fault::Refused {
                 self.doom(&pod);
             }
             if !failure.is_retryable() || failures == MAX_PLATFORM_FAILURES || Instant::now() > deadline {
@@ -128,10 +113,15 @@ impl Pools {
         }
     }
 
-    pub fn release(&self, pod: &PodView, instance: &Instance) {
-        let mut state = lock(&self.state);
+    pub fn release(self: &Arc<Self>, pod: &Arc<PodView>, instance: &Instance) {
+        let (mut state, claim) = (lock(&self.state), claim_id(&instance.target, &instance.inputs));
         match state.claimed.get_mut(&pod.uid) {
-            Some(claimed) if claimed.is_shared => claimed.instances.retain(|held| held != instance),
+            Some(claimed) if claimed.is_shared => {
+                if claimed.instances.remove(&claim).is_some() && labels::is_wasm_host(pod) {
+                    claimed.pending.insert(claim.clone());
+                    tokio::spawn(self.clone().forget(pod.clone(), claim));
+                }
+            }
             _ => _ = state.doomed.insert(pod.uid.clone()),
         }
         self.kit.pods_changed.send_replace(());
@@ -150,7 +140,7 @@ impl Pools {
     pub fn holding(&self, pod: &PodView) -> Option<(Instance, Option<String>)> {
         let state = lock(&self.state);
         let claimed = state.claimed.get(&pod.uid).filter(|claimed| !claimed.is_shared)?;
-        Some((claimed.instances.first()?.clone(), claimed.archive_id.clone()))
+        Some((claimed.instances.values().next()?.clone(), claimed.archive_id.clone()))
     }
 
     /// Why a pool has no pod to offer, and will have none soon.
@@ -183,18 +173,32 @@ impl Pools {
         }
     }
 
-    async fn take(&self, pods: &Arc<Pods>, deadline: Instant) -> Result<(Arc<PodView>, PodAddress), Failure> {
+    /// The host takes no claim of this id until it has answered, or the two could cross.
+    async fn forget(self: Arc<Self>, pod: Arc<PodView>, id: String) {
+        let turns = lock(&self.state).claimed.get(&pod.uid).map(|claimed| claimed.turns.clone());
+        let claim = Claim { id, labels: BTreeMap::new(), work: Work::Forget };
+        if let (Some(turns), Some(ip), false) = (turns, pod.ip, pod.terminating || pod.has_ended()) {
+            let _turn = turns.acquire().await;
+            if let Err(failure) = self.kit.fetchers.claim(&PodAddress::new(ip, &pod.uid), &claim).await {
+                warn!(namespace = pod.namespace, pod = pod.name, %failure, "cannot unload a function");
+            }
+        }
+        lock(&self.state).claimed.entry(pod.uid.clone()).and_modify(|claimed| _ = claimed.pending.remove(&claim.id));
+        self.kit.pods_changed.send_replace(());
+    }
+
+    async fn take(&self, pods: &Arc<Pods>, claim: &str, deadline: Instant) -> Result<Taken, Failure> {
         let mut changes = self.kit.pods_changed.subscribe();
         let mut waiting = None;
         loop {
             let present = self.kit.pods.in_namespace(&pods.namespace);
-            if let Some(taken) = lock(&self.state).take(&present, pods) {
+            if let Some(taken) = lock(&self.state).take(&present, pods, claim) {
                 return Ok(taken);
             }
             if let Some(failure) = self.obstacle(pods) {
                 return Err(failure);
             }
-            waiting.get_or_insert_with(|| Waiting::new(self, pods));
+            waiting.get_or_insert_with(|| Waiting::new(self, pods, claim));
             if timeout_at(deadline, timeout(Duration::from_secs(1), changes.changed())).await.is_err() {
                 let free = lock(&self.state).free(&present, pods);
                 let cause =
@@ -230,7 +234,8 @@ impl Pools {
             return self.doom(&pod);
         }
         if !held.is_empty() {
-            let claimed = Claimed { fills_until: Instant::now(), is_shared, instances: held.clone(), archive_id: None };
+            let instances = HashMap::from_iter(held.iter().map(|it| (claim_id(&it.target, &it.inputs), it.clone())));
+            let claimed = Claimed { instances, ..Claimed::new(is_shared) };
             lock(&self.state).claimed.insert(pod.uid.clone(), claimed);
         }
         let leaving =
@@ -243,7 +248,7 @@ impl Pools {
         pod["metadata"]["generateName"] = json!(format!("{}-", pods.stem));
         pod["metadata"]["labels"][labels::POOL] = json!(pods.digest);
         pod["metadata"]["labels"][labels::FREE] = json!("true");
-        if pods.is_shared {
+        if pods.tenancy != Tenancy::Single {
             pod["metadata"]["annotations"][labels::SHARED] = json!("true");
         }
         let made = async {
@@ -268,6 +273,8 @@ impl Pools {
     async fn delete(&self, pod: Arc<PodView>) {
         if let Some((instance, _)) = self.holding(&pod) {
             self.kit.morgue.keep(&self.kit.client, &pod, &instance.target.name).await;
+        } else if labels::is_wasm_host(&pod) {
+            self.kit.morgue.keep(&self.kit.client, &pod, "").await;
         }
         let api = Api::<Pod>::namespaced(self.kit.client.clone(), &pod.namespace);
         if let Err(error) = meitner_cluster::delete(&api, &pod.name, Some(&pod.uid), Some(1)).await {
@@ -278,97 +285,18 @@ impl Pools {
     }
 }
 
-impl State {
-    fn pool(&mut self, pods: &Arc<Pods>) -> &mut Pool {
-        self.pools.entry(pods.digest.clone()).or_insert_with(|| Pool {
-            pods: pods.clone(),
-            size: 0,
-            waiting: 0,
-            setback: None,
-        })
-    }
-
-    /// A pool's pods that can yet be claimed, oldest first.
-    fn free(&self, present: &[Arc<PodView>], pods: &Pods) -> Vec<Arc<PodView>> {
-        let is_free = |pod: &&Arc<PodView>| {
-            let is_open = pods.is_shared || (pod.label(labels::FREE) == "true" && !self.claimed.contains_key(&pod.uid));
-            pod.label(labels::POOL) == pods.digest && is_open && !pod.terminating && !self.doomed.contains(&pod.uid)
-        };
-        let mut free: Vec<_> = present.iter().filter(is_free).cloned().collect();
-        free.sort_by_key(|pod| (!pod.running, pod.created));
-        free
-    }
-
-    fn take(&mut self, present: &[Arc<PodView>], pods: &Pods) -> Option<(Arc<PodView>, PodAddress)> {
-        let pod = self.free(present, pods).into_iter().find(|pod| pod.running && pod.ip.is_some())?;
-        let fills_until = Instant::now() + REFILL_DELAY;
-        let claimed = Claimed { fills_until, is_shared: pods.is_shared, instances: Vec::new(), archive_id: None };
-        self.claimed.entry(pod.uid.clone()).or_insert(claimed);
-        Some((pod.clone(), PodAddress::new(pod.ip?, &pod.uid)))
-    }
-
-    /// The pods to create, and those to delete.
-    fn decide(&mut self, present: &[Arc<PodView>], now: Instant) -> (Vec<Arc<Pods>>, Vec<Arc<PodView>>) {
-        let uids: HashSet<_> = present.iter().map(|pod| &pod.uid).collect();
-        self.claimed.retain(|uid, _| uids.contains(uid));
-        self.doomed.retain(|uid| uids.contains(uid));
-        self.deleted.retain(|uid| uids.contains(uid));
-        self.pools.retain(|_, pool| pool.size + pool.waiting > 0 || pool.setback.as_ref().is_some_and(|it| now < it.0));
-        let mut by_pool: HashMap<_, Vec<_>> = HashMap::new();
-        for pod in present.iter().filter(|pod| labels::is_pooled(pod)) {
-            let is_in_use = self.claimed.get(&pod.uid).is_some_and(|it| !it.is_shared || !it.instances.is_empty());
-            let pool = self.pools.get_mut(pod.label(labels::POOL));
-            let is_unwanted = pod.has_ended() || pod.terminating || pod.label(labels::FREE) != "true" || pool.is_none();
-            if !is_in_use && is_unwanted && self.doomed.insert(pod.uid.clone()) && pod.has_ended() && !pod.terminating {
-                pool.into_iter()
-                    .for_each(|pool| pool.fail(Failure::broken(pod.hopeless(pod.created).unwrap_or_default()), now));
-            }
-            by_pool.entry(pod.label(labels::POOL)).or_default().push(pod.clone());
-        }
-        let (mut create, mut surplus) = (Vec::new(), Vec::new());
-        for pool in self.pools.values() {
-            let members = by_pool.remove(pool.pods.digest.as_str()).unwrap_or_default();
-            let free = self.free(&members, &pool.pods);
-            let just_claimed =
-                members.iter().filter(|pod| self.claimed.get(&pod.uid).is_some_and(|it| now < it.fills_until));
-            let wanted = if pool.pods.is_shared { 1 } else { (pool.size + pool.waiting) as usize };
-            let filled = free.len() + if pool.waiting == 0 { just_claimed.count() } else { 0 };
-            if pool.setback.as_ref().is_none_or(|(until, ..)| now >= *until) {
-                create.extend((filled..wanted).map(|_| pool.pods.clone()));
-            }
-            surplus.extend(
-                free.iter().skip(wanted).filter(|pod| !self.claimed.contains_key(&pod.uid)).map(|pod| pod.uid.clone()),
-            );
-        }
-        self.doomed.extend(surplus);
-        self.suspects.retain(|_, until| now < *until);
-        let present = present.iter().filter(|pod| pod.has_ended() || !self.suspects.contains_key(&pod.uid));
-        let delete = present.filter(|pod| self.doomed.contains(&pod.uid) && !self.deleted.contains(&pod.uid));
-        (create, delete.cloned().collect())
-    }
-}
-
-impl Pool {
-    fn fail(&mut self, failure: Failure, now: Instant) {
-        let count = match &self.setback {
-            Some((until, ..)) if now < *until => return,
-            Some((until, count, _)) if now < *until + Duration::from_secs(60) => count + 1,
-            _ => 0,
-        };
-        self.setback = Some((now + Duration::from_secs(1 << count.min(6)), count, failure));
-    }
-}
-
 impl<'a> Waiting<'a> {
-    fn new(pools: &'a Pools, pods: &'a Arc<Pods>) -> Self {
-        lock(&pools.state).pool(pods).waiting += 1;
+    fn new(pools: &'a Pools, pods: &'a Arc<Pods>, claim: &'a str) -> Self {
+        lock(&pools.state).pool(pods).waiting.push(claim.to_owned());
         pools.kit.pods_changed.send_replace(());
-        Self(pools, &pods.digest)
+        Self { pools, pods, claim }
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        lock(&self.0.state).pools.entry(self.1.to_owned()).and_modify(|pool| pool.waiting -= 1);
+        let mut state = lock(&self.pools.state);
+        let waiting = &mut state.pool(self.pods).waiting;
+        waiting.iter().position(|claim| claim == self.claim).map(|at| waiting.swap_remove(at));
     }
 }

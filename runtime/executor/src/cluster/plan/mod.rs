@@ -1,6 +1,9 @@
 //! Resolves a function against the caches: its pod, its code and its files.
 
-use std::collections::BTreeMap;
+mod payload;
+mod wasm;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,17 +15,19 @@ use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_cluster::podspec::{Fetcher, merge};
 use meitner_cluster::{Cache, key_of};
 use meitner_crds::validate::{Validate, secret_names};
-use meitner_crds::{
-    BuildState, Environment, ExecutorType, FunctionsPerContainer, MountReference, Package, names, owner,
-};
-use meitner_wire::claim::{Archive, Blob, Claim, FunctionClaim, Load, Location, PublicKey, Work};
+use meitner_crds::{Environment, ExecutorType, FunctionsPerContainer, Package, names, owner};
+use meitner_wire::claim::{Location, PublicKey};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::fetcher::{Flags, PORT, READINESS_PATH, Startup};
+use meitner_wire::link::ReleaseId;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::template::{Template, directories, shared_mounts};
-use super::values::{Contents, HasContents, Lookup, Values};
+pub use self::payload::claim_id;
+use self::payload::{Code, Payload};
+pub use self::wasm::WasmHost;
+use super::template::{Template, shared_mounts};
+use super::values::{HasContents, Values};
 use super::{Settings, labels};
 use crate::backend::Sharing;
 use crate::{Failure, Notice, Notices};
@@ -35,15 +40,9 @@ pub struct Planner {
     secrets: Values<Secret>,
     configs: Values<ConfigMap>,
     fetcher: Fetcher,
+    wasm: WasmHost,
     trusted: Vec<PublicKey>,
     storage: meitner_storage_client::Client,
-}
-
-/// A Package, as far as running it goes.
-#[derive(PartialEq)]
-struct Code {
-    /// With its digest; or why there is none.
-    deployment: Result<(meitner_crds::Archive, String), String>,
 }
 
 pub struct Plan {
@@ -56,17 +55,6 @@ pub struct Plan {
     pub payload: Option<Payload>,
 }
 
-/// What is loaded into an environment's pod.
-pub struct Payload {
-    code: Arc<Code>,
-    /// Absent for a literal.
-    location: Option<Location>,
-    protocol: u8,
-    keep_archive: bool,
-    secrets: Vec<(String, Arc<Contents>)>,
-    configs: Vec<(String, Arc<Contents>)>,
-}
-
 /// Everything needed to make pods of one kind.
 pub struct Pods {
     pub namespace: String,
@@ -76,7 +64,31 @@ pub struct Pods {
     pub template: Template,
     /// Immutable ConfigMaps to make first.
     pub copies: Vec<ConfigMap>,
-    pub is_shared: bool,
+    pub tenancy: Tenancy,
+}
+
+/// How many functions a pod loads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tenancy {
+    Single,
+    /// Any number, for good. There is one such pod.
+    Infinite,
+    /// Many WebAssembly functions, which come and go. There are as many hosts as they need.
+    Host,
+}
+
+/// A pool, and the digest of what its instances take from it.
+type PlannedPool = Result<(Arc<Pods>, String), Failure>;
+
+/// Thousands of functions share a few pools. By Release, namespace and Environment, which a host has none of.
+#[derive(Default)]
+pub struct Memo(HashMap<(Option<ReleaseId>, String, String), PlannedPool>);
+
+impl Memo {
+    fn pool(&mut self, served: &ServedFunction, environment: &str, plan: impl FnOnce() -> PlannedPool) -> PlannedPool {
+        let release = served.release.as_ref().map(|release| release.id.clone());
+        self.0.entry((release, served.target.namespace.clone(), environment.to_owned())).or_insert_with(plan).clone()
+    }
 }
 
 /// A template whose references are resolved.
@@ -89,30 +101,6 @@ struct Draft {
 impl Plan {
     pub fn is_pooled(&self) -> bool {
         self.sharing != Sharing::Scaled
-    }
-}
-
-impl Payload {
-    pub fn claim(&self, function: &ServedFunction, inputs: &str, is_shared: bool) -> Claim {
-        let (target, spec) = (&function.target, &function.function.spec);
-        let (archive, _) = self.code.deployment.as_ref().expect("a payload is made of built code only");
-        let location = self.location.clone().unwrap_or_else(|| Location::Literal(Blob(archive.literal.0.clone())));
-        let id = short(&(target, inputs));
-        let uid = function.function.uid().unwrap_or_else(|| target.revision.clone());
-        let work = Work::Function(FunctionClaim {
-            archive: Archive { location, sha256: Some(archive.checksum.sum.clone()).filter(|sum| !sum.is_empty()) },
-            keep_archive: self.keep_archive,
-            target: is_shared.then(|| id.clone()),
-            secrets: files(&self.secrets),
-            configs: files(&self.configs),
-            load: Load {
-                env_version: self.protocol,
-                entrypoint: spec.package.function_name.clone(),
-                metadata: json!({"name": target.name, "namespace": target.namespace, "uid": uid}),
-            },
-            timeout_seconds: spec.start_timeout().as_secs(),
-        });
-        Claim { id, labels: labels::identity(target, inputs), work }
     }
 }
 
@@ -139,6 +127,7 @@ impl Planner {
             secrets,
             configs,
             fetcher: settings.fetcher.clone(),
+            wasm: settings.wasm.clone(),
             trusted,
             storage: settings.storage.clone(),
         }
@@ -147,7 +136,8 @@ impl Planner {
     /// Reads what the catalog's functions and environments name, so that the first plans are whole.
     pub async fn load_values(&self, catalog: &Catalog) {
         self.pools(catalog);
-        catalog.all_functions().for_each(|function| _ = self.plan(function));
+        let mut memo = Memo::default();
+        catalog.all_functions().for_each(|function| _ = self.plan(function, &mut memo));
         let read = async {
             while self.secrets.is_reading() || self.configs.is_reading() {
                 sleep(Duration::from_millis(10)).await;
@@ -180,14 +170,17 @@ impl Planner {
         pools
     }
 
-    pub fn pool_of(&self, catalog: &Catalog, namespace: &str, name: &str) -> Result<Arc<Pods>, Failure> {
+    /// An Environment that only builds has none.
+    pub fn pool_of(&self, catalog: &Catalog, namespace: &str, name: &str) -> Result<Option<Arc<Pods>>, Failure> {
         let mut releases =
             catalog.live.iter().filter(|release| release.id.namespace == namespace && release.sandbox().is_none());
         let release = releases.find(|release| release.bundle.environment(name).is_some()).map(|release| &**release);
-        Ok(self.pool(&self.environment(release, namespace, name)?, release, None)?.0)
+        let environment = self.environment(release, namespace, name)?;
+        let only_builds = environment.spec.runtime_image().is_none() && environment.validate().is_ok();
+        (!only_builds).then(|| Ok(self.pool(&environment, release, None)?.0)).transpose()
     }
 
-    pub fn plan(&self, served: &ServedFunction) -> Result<Plan, Failure> {
+    pub fn plan(&self, served: &ServedFunction, memo: &mut Memo) -> Result<Plan, Failure> {
         let (function, release, namespace) = (&*served.function, served.release.as_deref(), &served.target.namespace);
         if release.is_none() {
             function.validate().map_err(Failure::broken)?;
@@ -205,17 +198,19 @@ impl Planner {
                 payload: None,
             });
         }
+        if function.spec.is_wasm() {
+            return self.plan_wasm(served, memo);
+        }
         let environment = self.environment(release, namespace, &function.spec.environment.name)?;
-        let (payload, archive_id) = self.payload(served, &environment)?;
-        let digests: Vec<_> =
-            payload.secrets.iter().chain(&payload.configs).map(|(_, contents)| &contents.digest).collect();
-        let code = payload.code.deployment.as_ref().map(|(_, digest)| digest).ok();
-        let loaded = short(&(code, digests, payload.protocol, payload.keep_archive));
+        let (payload, archive_id) = self.payload(served, &environment.spec)?;
+        let loaded = payload.digest();
         if function.spec.executor() == ExecutorType::Newdeploy {
             return self.plan_deployment(served, &environment, payload, &loaded, archive_id);
         }
-        let (pods, digest) = self.pool(&environment, release, Some(served))?;
-        let sharing = if pods.is_shared { Sharing::One } else { Sharing::Slots };
+        let pool = || self.pool(&environment, release, Some(served));
+        let is_ordinary = function.spec.env.is_empty() && function.spec.env_from.is_empty();
+        let (pods, digest) = if is_ordinary { memo.pool(served, &environment.name_any(), pool) } else { pool() }?;
+        let sharing = if pods.tenancy == Tenancy::Infinite { Sharing::One } else { Sharing::Slots };
         Ok(Plan {
             function: served.clone(),
             inputs: short(&(digest, loaded)),
@@ -234,7 +229,7 @@ impl Planner {
         loaded: &str,
         archive_id: Option<String>,
     ) -> Result<Plan, Failure> {
-        environment.validate().map_err(Failure::broken)?;
+        runnable(environment)?;
         let namespace = &served.target.namespace;
         let mut template = Template::of_environment(environment);
         template.add_own_settings(&served.function);
@@ -257,7 +252,7 @@ impl Planner {
             payload.location = Some(Location::File(format!("{LITERAL_DIR}/archive").into()));
         }
         (payload.secrets, payload.configs) = Default::default();
-        let startup = Some(Startup::Inline(json!(payload.claim(served, &inputs, false)).to_string()));
+        let startup = Some(Startup::Inline(json!(payload.claim(served, &inputs, Tenancy::Single)).to_string()));
         self.fetcher.add_to(&mut draft.template.spec, &Flags { startup, ..Flags::default() }, mounts);
         let probe = json!({"httpGet": {"path": READINESS_PATH, "port": PORT}, "periodSeconds": 1, "timeoutSeconds": 3});
         merge(&mut draft.template.spec, &json!({"containers": [{"name": "fetcher", "readinessProbe": probe}]}));
@@ -272,22 +267,21 @@ impl Planner {
         environment: &Environment,
         release: Option<&LoadedRelease>,
         function: Option<&ServedFunction>,
-    ) -> Result<(Arc<Pods>, String), Failure> {
-        environment
-            .validate()
-            .map_err(|why| Failure::broken(format!("Environment {}: {why}", environment.name_any())))?;
+    ) -> PlannedPool {
+        runnable(environment)?;
         let namespace = environment.namespace().unwrap_or_default();
         let mut template = Template::of_environment(environment);
         function.into_iter().for_each(|served| template.add_variables(&served.function));
         // A restarted runtime would be empty.
         template.spec["restartPolicy"] = json!("Never");
-        template.labels.insert("executorType".into(), "poolmgr".into());
+        template.labels.insert(labels::EXECUTOR.into(), "poolmgr".into());
         let mut draft = self.resolve(template, &namespace, release)?;
         let is_shared = environment.spec.allowed_functions_per_container == FunctionsPerContainer::Infinite;
         let flags = Flags { trusted: self.trusted.clone(), infinite: is_shared, ..Flags::default() };
         self.fetcher.add_to(&mut draft.template.spec, &flags, shared_mounts());
         let digest = short(&(&draft.digest, is_shared));
-        Ok((finish(namespace, format!("poolmgr-{:.40}", environment.name_any()), draft, is_shared), digest))
+        let tenancy = if is_shared { Tenancy::Infinite } else { Tenancy::Single };
+        Ok((finish(namespace, format!("poolmgr-{:.40}", environment.name_any()), draft, tenancy), digest))
     }
 
     fn environment(
@@ -306,48 +300,6 @@ impl Planner {
             environment.spec.allowed_functions_per_container = FunctionsPerContainer::Single;
         }
         Ok(environment)
-    }
-
-    fn payload(
-        &self,
-        served: &ServedFunction,
-        environment: &Environment,
-    ) -> Result<(Payload, Option<String>), Failure> {
-        let (function, namespace) = (&*served.function, &served.target.namespace);
-        let in_directories = |references: &[MountReference], kind, get: &dyn Fn(&str) -> Lookup| {
-            // Every one is asked for before any fails, so that all are read at once.
-            let found: Vec<_> = references.iter().map(|it| (it, get(&it.name))).collect();
-            let mut placed = Vec::new();
-            for (reference, contents) in found {
-                let contents = contents?.ok_or_else(|| missing(kind, namespace, &reference.name))?;
-                placed.extend(
-                    directories(function, reference).into_iter().map(|directory| (directory, contents.clone())),
-                );
-            }
-            Ok::<_, Failure>(placed)
-        };
-        let secrets = in_directories(&function.spec.secrets, "Secret", &|name| self.secrets.get(namespace, name));
-        let configs = in_directories(&function.spec.configmaps, "ConfigMap", &|name| match self
-            .own_config(served.release.as_deref(), name)
-        {
-            Some(own) => Ok(Some(Arc::new(own.clone().contents()))),
-            None => self.configs.get(namespace, name),
-        });
-        // A preview's Packages are production's, or are beside them.
-        let namespace = served.release.as_ref().map_or(namespace, |release| &release.id.namespace);
-        let name = &function.spec.package.packageref.name;
-        let code = self.packages.get(namespace, name).ok_or_else(|| missing("Package", namespace, name))?;
-        let (archive, _) =
-            code.deployment.as_ref().map_err(|why| Failure::unavailable(format!("Package {name} {why}")))?;
-        let url = Some(&archive.url).filter(|_| archive.literal.0.is_empty());
-        let location = url.map(|url| {
-            Ok(self.storage.granted_url(url, namespace)?.map_or(Location::Url(url.clone()), Location::Stored))
-        });
-        let location =
-            location.transpose().map_err(|error: meitner_storage_client::Error| Failure::broken(error.to_string()))?;
-        let archive_id = url.and_then(|url| meitner_storage_client::archive_id(url)).map(|id| id.to_string());
-        let (protocol, keep_archive) = (environment.spec.protocol(), environment.spec.keeparchive);
-        Ok((Payload { code, location, protocol, keep_archive, secrets: secrets?, configs: configs? }, archive_id))
     }
 
     /// A Release's ConfigMaps are applied only after its switch, so its pods mount copies that are named by content.
@@ -390,20 +342,10 @@ impl Planner {
     }
 }
 
-impl Code {
-    /// The last deployment keeps serving while its source is built again.
-    fn of(package: Package) -> Self {
-        let deployment = match (package.build_state(), package.spec.deployment) {
-            (_, archive) if !archive.literal.0.is_empty() || !archive.url.is_empty() => {
-                let digest = sha256_of_json(&archive);
-                Ok((archive, digest))
-            }
-            (_, archive) if !archive.oci.is_empty() => Err("is an OCI image, which Meitner does not deliver".into()),
-            (BuildState::Failed, _) => Err("failed to build; its status says why".into()),
-            _ => Err("is not built yet".into()),
-        };
-        Self { deployment }
-    }
+fn runnable(environment: &Environment) -> Result<(), Failure> {
+    let has_image = || environment.spec.runtime_image().map(drop).ok_or("it has no runtime image".to_owned());
+    let verdict = environment.validate().and_then(|()| has_image());
+    verdict.map_err(|why| Failure::broken(format!("Environment {}: {why}", environment.name_any())))
 }
 
 /// Previews share one waiting pod for each of production's Environments. One that a pull request changes has none.
@@ -417,7 +359,7 @@ fn deployment_pods(served: &ServedFunction, inputs: &str, mut draft: Draft) -> A
     let (target, executor) = (&served.target, served.function.spec.executor().to_string());
     let name = format!("{executor}-{:.36}-{:.10}", target.name, short(&(target, inputs)));
     draft.template.labels.extend([
-        ("executorType".into(), executor),
+        (labels::EXECUTOR.into(), executor),
         (labels::FUNCTION_NAME.into(), target.name.clone()),
         ("functionNamespace".into(), target.namespace.clone()),
         (labels::DEPLOYMENT.into(), name.clone()),
@@ -425,21 +367,21 @@ fn deployment_pods(served: &ServedFunction, inputs: &str, mut draft: Draft) -> A
     draft.template.labels.extend(labels::preview_of(served).map(|preview| (names::SANDBOX.into(), preview.into())));
     draft.template.annotations.extend(labels::identity(target, inputs));
     draft.template.spec["restartPolicy"] = json!("Always");
-    finish(target.namespace.clone(), name, draft, false)
+    finish(target.namespace.clone(), name, draft, Tenancy::Single)
 }
 
 fn finish(
     namespace: String,
     stem: String,
     Draft { mut template, copies, digest }: Draft,
-    is_shared: bool,
+    tenancy: Tenancy,
 ) -> Arc<Pods> {
     if !copies.is_empty() {
         template
             .annotations
             .insert(labels::COPIES.into(), copies.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(","));
     }
-    Arc::new(Pods { digest: short(&(&namespace, digest, &template)), namespace, stem, template, copies, is_shared })
+    Arc::new(Pods { digest: short(&(&namespace, digest, &template)), namespace, stem, template, copies, tenancy })
 }
 
 fn copy_of(namespace: &str, name: &str, digest: &str, data: ConfigMap) -> ConfigMap {
@@ -450,11 +392,6 @@ fn copy_of(namespace: &str, name: &str, digest: &str, data: ConfigMap) -> Config
         ..ObjectMeta::default()
     };
     ConfigMap { metadata, immutable: Some(true), ..data }
-}
-
-fn files(placed: &[(String, Arc<Contents>)]) -> BTreeMap<String, Blob> {
-    let all = placed.iter().flat_map(|(directory, contents)| contents.files.iter().map(move |file| (directory, file)));
-    all.map(|(directory, (key, value))| (format!("{directory}/{key}"), value.clone())).collect()
 }
 
 fn missing(kind: &str, namespace: &str, name: &str) -> Failure {

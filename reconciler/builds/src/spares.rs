@@ -1,0 +1,116 @@
+//! After a build from Git, a fresh pod of the same kind waits for the next one, which then need not wait for a pod.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use meitner_cluster::{Key, PodView, Term};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use crate::job::Site;
+use crate::order::Order;
+use crate::pod::{self, KEY, SPARE};
+
+/// Starting a pod would take CPU from the deploy that the build belongs to.
+const REFILL_DELAY: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_secs(1);
+
+/// By namespace and Environment: the pod that is wanted, and when the last build ended.
+#[derive(Default)]
+pub(crate) struct Spares(Mutex<HashMap<Key, Wanted>>);
+
+struct Wanted {
+    shape: String,
+    /// Taken when the pod is made, so that one which fails is not made again and again.
+    manifest: Option<Value>,
+    since: Instant,
+}
+
+impl Spares {
+    fn wanted(&self) -> MutexGuard<'_, HashMap<Key, Wanted>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Site {
+    pub fn want_spare(&self, order: &Order, manifest: &Value) {
+        if let Some(shape) = pod::shape(order, manifest) {
+            let manifest = Some(pod::as_spare(order, manifest, &shape, self.settings.spare_life));
+            let key = (order.namespace.clone(), order.environment.clone());
+            self.spares.wanted().insert(key, Wanted { shape, manifest, since: Instant::now() });
+        }
+    }
+
+    /// The API server decides between two builds that ask at once.
+    pub async fn take_spare(&self, order: &Order, manifest: &Value) -> Option<PodView> {
+        let shape = pod::shape(order, manifest)?;
+        let mut present = self.pods.in_namespace(&order.namespace).into_iter();
+        let spare = present
+            .find(|pod| pod.label(SPARE) == shape && !pod.terminating && pod.hopeless(Timestamp::now()).is_none())?;
+        let path = |label: &str| format!("/metadata/labels/{}", label.replace('/', "~1"));
+        let operations = json!([
+            {"op": "test", "path": path(SPARE), "value": shape},
+            {"op": "remove", "path": path(SPARE)},
+            {"op": "add", "path": path(KEY), "value": order.key},
+        ]);
+        let patch = Patch::<()>::Json(serde_json::from_value(operations).ok()?);
+        let taken = self.pods_in(&order.namespace).patch(&spare.name, &PatchParams::default(), &patch).await.ok()?;
+        self.pods.put(taken.clone());
+        Some(PodView::of(taken))
+    }
+
+    /// Never returns.
+    pub async fn keep_spares(&self, term: &Term) {
+        loop {
+            sleep(TICK).await;
+            if term.is_current() {
+                let (create, delete) = self.decide();
+                for (namespace, manifest) in create {
+                    let Ok(pod) = serde_json::from_value(manifest) else { continue };
+                    match self.pods_in(&namespace).create(&PostParams::default(), &pod).await {
+                        Ok(pod) => self.pods.put(pod),
+                        Err(error) => warn!(namespace, %error, "cannot make a spare builder"),
+                    }
+                }
+                for pod in delete {
+                    self.delete_pod(&pod).await;
+                }
+            }
+        }
+    }
+
+    fn decide(&self) -> (Vec<(String, Value)>, Vec<PodView>) {
+        let (mut wanted, life) = (self.spares.wanted(), self.settings.spare_life);
+        wanted.retain(|_, it| it.since.elapsed() < life);
+        let spares = self.pods.all().into_iter().filter(|pod| !pod.label(SPARE).is_empty() && !pod.terminating);
+        let (kept, delete): (Vec<_>, _) = spares.map(|pod| (*pod).clone()).partition(|pod| {
+            let is_wanted = wanted.iter().any(|(key, it)| key.0 == pod.namespace && it.shape == pod.label(SPARE));
+            is_wanted
+                && pod.hopeless(Timestamp::now()).is_none()
+                && Timestamp::now().duration_since(pod.created).unsigned_abs() < life
+        });
+        let mut create = Vec::<(String, Value)>::new();
+        for ((namespace, _), it) in wanted.iter_mut().filter(|(_, it)| it.since.elapsed() > REFILL_DELAY) {
+            let exists = kept.iter().any(|pod| pod.namespace == *namespace && pod.label(SPARE) == it.shape);
+            create.extend(it.manifest.take().filter(|_| !exists).map(|manifest| (namespace.clone(), manifest)));
+        }
+        (create, delete)
+    }
+
+    pub async fn delete_pod(&self, pod: &PodView) {
+        match meitner_cluster::delete(&self.pods_in(&pod.namespace), &pod.name, Some(&pod.uid), None).await {
+            Ok(()) => self.pods.forget(&pod.namespace, &pod.name),
+            Err(error) => warn!(pod = pod.name, %error, "cannot delete the build's pod"),
+        }
+    }
+
+    fn pods_in(&self, namespace: &str) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+}

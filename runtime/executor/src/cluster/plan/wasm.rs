@@ -1,0 +1,113 @@
+//! A WebAssembly function's host pod, and what the host is told of it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use meitner_catalog::ServedFunction;
+use meitner_crds::{EnvironmentSpec, names};
+use meitner_wire::claim::Blob;
+use meitner_wire::fetcher::Flags;
+use meitner_wire::wasm::{DIRECTORIES, MANIFEST, Manifest};
+use serde_json::{Value, json};
+
+use super::{Draft, Memo, Plan, PlannedPool, Planner, Tenancy, finish, missing, short};
+use crate::Failure;
+use crate::backend::Sharing;
+use crate::cluster::labels;
+use crate::cluster::template::{Template, shared_mounts};
+use crate::cluster::values::Contents;
+
+#[derive(Clone)]
+pub struct WasmHost {
+    pub image: String,
+    pub resources: Value,
+}
+
+#[derive(Default)]
+struct Variables {
+    values: BTreeMap<String, String>,
+    /// Of the Secrets and ConfigMaps that they come from.
+    digests: Vec<String>,
+}
+
+impl Planner {
+    pub(super) fn plan_wasm(&self, served: &ServedFunction, memo: &mut Memo) -> Result<Plan, Failure> {
+        let (payload, variables) = (self.payload(served, &EnvironmentSpec::default()), self.variables(served));
+        let ((mut payload, archive_id), Variables { values, digests }) = (payload?, variables?);
+        payload.manifest = Some(served.wasm_manifest(values));
+        let (pods, digest) = memo.pool(served, "", || self.hosts(served))?;
+        Ok(Plan {
+            function: served.clone(),
+            inputs: short(&(digest, payload.digest(), digests)),
+            // An idle preview has no pods.
+            sharing: if labels::preview_of(served).is_some() { Sharing::Slots } else { Sharing::Resident },
+            pods,
+            archive_id,
+            payload: Some(payload),
+        })
+    }
+
+    /// The host is ours, so unlike a function's pod it is replaced when Meitner is upgraded.
+    fn hosts(&self, served: &ServedFunction) -> PlannedPool {
+        let mut template = Template::of_wasm_host(&self.wasm, &self.fetcher);
+        template.labels.extend(labels::preview_of(served).map(|preview| (names::SANDBOX.into(), preview.into())));
+        let flags = Flags { trusted: self.trusted.clone(), infinite: true, ..Flags::default() };
+        self.fetcher.add_to(&mut template.spec, &flags, shared_mounts());
+        let draft = Draft { template, copies: Vec::new(), digest: String::new() };
+        let pods = finish(served.target.namespace.clone(), "wasm".into(), draft, Tenancy::Host);
+        Ok((pods.clone(), pods.digest.clone()))
+    }
+
+    /// What the kubelet would make of `envFrom` and `env`.
+    fn variables(&self, served: &ServedFunction) -> Result<Variables, Failure> {
+        let (spec, mut all) = (&served.function.spec, Variables::default());
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let decoded = |value: &Blob| String::from_utf8_lossy(&value.0).into_owned();
+        for source in spec.env_from.iter().map(|source| json!(source)) {
+            let Some(contents) = self.referenced(served, &source["secretRef"], &source["configMapRef"])? else {
+                continue;
+            };
+            all.values
+                .extend(contents.files.iter().map(|(key, value)| (text(&source["prefix"]) + key, decoded(value))));
+            all.digests.push(contents.digest.clone());
+        }
+        for variable in spec.env.iter().map(|variable| json!(variable)) {
+            let (secret, config) = (&variable["valueFrom"]["secretKeyRef"], &variable["valueFrom"]["configMapKeyRef"]);
+            let reference = if secret.is_null() { config } else { secret };
+            if reference.is_null() {
+                all.values.insert(text(&variable["name"]), text(&variable["value"]));
+            } else if let Some(contents) = self.referenced(served, secret, config)? {
+                let value = contents.files.get(&text(&reference["key"]));
+                if value.is_none() && reference["optional"] != true {
+                    return Err(Failure::broken(format!("{} has no key {}", reference["name"], reference["key"])));
+                }
+                all.values.extend(value.map(|value| (text(&variable["name"]), decoded(value))));
+                all.digests.push(contents.digest.clone());
+            }
+        }
+        Ok(all)
+    }
+
+    /// Of the two references, one is null. `None` if what it names is absent, and optional.
+    fn referenced(
+        &self,
+        served: &ServedFunction,
+        secret: &Value,
+        config: &Value,
+    ) -> Result<Option<Arc<Contents>>, Failure> {
+        let (kind, reference) = if secret.is_null() { ("ConfigMap", config) } else { ("Secret", secret) };
+        let (namespace, name) = (&served.target.namespace, reference["name"].as_str().unwrap_or_default());
+        match if secret.is_null() { self.config(served, name) } else { self.secrets.get(namespace, name) }? {
+            None if reference["optional"] != true => Err(missing(kind, namespace, name)),
+            contents => Ok(contents),
+        }
+    }
+}
+
+/// All of one function's files go into a directory of its own, in memory.
+pub(super) fn files(id: &str, manifest: &Manifest, mounted: [BTreeMap<String, Blob>; 2]) -> BTreeMap<String, Blob> {
+    let placed = DIRECTORIES.into_iter().zip(mounted).flat_map(|(directory, files)| {
+        files.into_iter().map(move |(path, content)| (format!("{id}/{directory}/{path}"), content))
+    });
+    placed.chain([(format!("{id}/{MANIFEST}"), json!(manifest).to_string().into())]).collect()
+}

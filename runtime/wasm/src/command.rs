@@ -1,0 +1,60 @@
+//! A WASI preview 1 command, run as the environment for executables runs a program.
+
+use std::io;
+
+use futures::TryStreamExt;
+use http::{Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use meitner_env_binary::cgi;
+use tokio_util::io::StreamReader;
+use wasmtime::{InstancePre, Linker, Module, ensure};
+use wasmtime_wasi::I32Exit;
+use wasmtime_wasi::cli::AsyncStdinStream;
+use wasmtime_wasi::p1::{WasiP1Ctx, add_to_linker_async};
+
+use crate::failure::Failure;
+use crate::host::{Reply, whole};
+use crate::output::{Answer, Stream};
+use crate::sandbox::{Guest, Sandbox};
+
+const ENTRY: &str = "_start";
+
+pub type Program = InstancePre<Guest<WasiP1Ctx>>;
+
+pub fn link(module: &Module) -> wasmtime::Result<Program> {
+    let entry = module.get_export(ENTRY).and_then(|export| export.func().cloned());
+    ensure!(
+        entry.is_some_and(|entry| entry.params().len() + entry.results().len() == 0),
+        "it is neither a WASI HTTP component nor a command, as it exports no function `{ENTRY}`"
+    );
+    let mut linker = Linker::new(module.engine());
+    add_to_linker_async(&mut linker, |guest: &mut Guest<WasiP1Ctx>| &mut guest.context)?;
+    linker.instantiate_pre(module)
+}
+
+pub async fn call(
+    program: &Program,
+    sandbox: &Sandbox,
+    request: Request<Incoming>,
+) -> Result<Response<Reply>, Failure> {
+    let output = Stream::new(Answer { bytes: Vec::new(), allowance: sandbox.allowance() });
+    let run = async {
+        let ((head, body), mut wasi) = (request.into_parts(), sandbox.wasi()?);
+        let is_set = |name: &str| sandbox.manifest.variables.contains_key(name);
+        for (name, value) in cgi::variables(&head, body.size_hint().exact(), is_set) {
+            wasi.env(name, value.to_string_lossy());
+        }
+        if !body.is_end_stream() {
+            wasi.stdin(AsyncStdinStream::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other))));
+        }
+        let mut store = sandbox.store(wasi.stdout(output.clone()).build_p1());
+        let entry = program.instantiate_async(&mut store).await?.get_typed_func::<(), ()>(&mut store, ENTRY)?;
+        match entry.call_async(&mut store, ()).await {
+            Err(error) if matches!(error.downcast_ref(), Some(I32Exit(0))) => Ok(()),
+            outcome => outcome,
+        }
+    };
+    sandbox.supervise(run).await?;
+    Ok(whole(StatusCode::OK, output.with(|answer| std::mem::take(&mut answer.bytes))))
+}

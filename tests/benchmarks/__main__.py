@@ -1,0 +1,64 @@
+"""Measures each installation in turn, for several rounds, and prints ratios with their spread."""
+
+import argparse
+import sys
+
+from benchmarks import deploys, scale, serving, storage, wasm
+from benchmarks.installation import Installation, alone
+from benchmarks.results import Results
+from harness.manifests import image
+
+WORKS = {
+    "memory": serving.memory,
+    "warm": serving.warm,
+    "cold": serving.cold,
+    "deploy": deploys.small,
+    "build": deploys.built,
+    "storage": storage.transfer,
+    "large": deploys.large,
+    "wasm": wasm.measure,
+    "functions": scale.functions,
+    "repositories": scale.repositories,
+}
+OURS_ONLY = {"large", "wasm", "functions", "repositories"}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tests/bench", description=__doc__)
+    parser.add_argument(
+        "installations",
+        nargs="+",
+        metavar="HOME:WORK",
+        help="the namespace that an installation is in, and an empty one that it serves",
+    )
+    parser.add_argument("--only", default="memory,warm,cold,deploy,build,storage,large", help=", ".join(WORKS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=4, help="of each load")
+    parser.add_argument(
+        "--functions", type=int, default=1000, help="in the large repository; `functions` has ten times"
+    )
+    parser.add_argument("--env-image", default=image("env-node"), help="a Node environment")
+    parser.add_argument("--builder-image", default=image("builder-binary"), help="has a command `build` that copies")
+    parser.add_argument("--nginx-image", default=image("nginx"))
+    parser.add_argument("--fission-cli", default="fission", help="deploys where there is no Meitner")
+    parser.add_argument("--wasmtime", default="wasmtime", help="the peer of the WebAssembly host")
+    options = parser.parse_args()
+    works = options.only.split(",")
+    if unknown := set(works) - set(WORKS):
+        parser.error(f"there is no work {', '.join(unknown)}")
+
+    installations = [Installation(*given.split(":"), options) for given in options.installations]
+    results = Results()
+    try:
+        for number in range(options.rounds):
+            for installation in installations:
+                with alone(installation, installations):
+                    for name in (it for it in works if installation.is_meitner or it not in OURS_ONLY):
+                        print(f"round {number + 1}, {installation.name}: {name}", file=sys.stderr, flush=True)
+                        with installation.emptied():
+                            WORKS[name](installation, results.recorder(installation.name, number))
+    finally:
+        results.report()
+
+
+main()

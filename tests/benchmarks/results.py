@@ -1,0 +1,69 @@
+"""Samples, and the ratios between them. A ratio is taken within each round."""
+
+import sys
+from collections import defaultdict
+from statistics import median
+
+# A label, what is divided, what it is divided by, and the target. With "peer", the divisor is the other installation's.
+RATIOS = [
+    ("Router CPU a request, to nginx's", "router CPU us", "nginx CPU us", "<= 1"),
+    ("Warm rate, to nginx's", "router requests/s", "nginx requests/s", ">= 1"),
+    ("Rate at 1,000 connections, to that at 16", "overloaded requests/s", "router requests/s", ">= 0.9"),
+    ("Cold start, to a bare pod's", "cold ms", "bare pod ms", "<= 1.25"),
+    ("Deploy among 10, to the peer's", "deploy ms", "peer", "<= 0.25"),
+    ("Deploy with a build, to the peer's", "built deploy ms", "peer", "<= 1"),
+    ("Deploy in the large repository, to among 10", "large deploy ms", "deploy ms", "<= 2"),
+    ("Rollback, to a deploy", "rollback ms", "deploy ms", "<= 0.5"),
+    ("Memory of the installation, to the peer's", "installation MiB", "peer", "<= 0.167"),
+    ("Memory of a sidecar, to the peer's", "sidecar MiB", "peer", "<= 0.1"),
+    ("Upload rate, to the peer's", "upload MiB/s", "peer", ">= 2"),
+    ("Download rate, to the peer's", "download MiB/s", "peer", ">= 1"),
+    ("First request to an idle wasm function, to a cold start", "wasm first ms", "cold ms", "<= 0.1"),
+    ("Warm rate of the host, to `wasmtime serve`'s", "host requests/s", "wasmtime requests/s", ">= 0.8"),
+    ("The same through a router", "routed wasm requests/s", "wasmtime requests/s", ""),
+]
+GROWTH = " x10"
+
+
+def spread(values):
+    return f"{median(values):.4g} ({min(values):.4g} to {max(values):.4g})"
+
+
+class Results:
+    def __init__(self):
+        # By measure, then installation, then round.
+        self._samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+
+    def recorder(self, installation, round_number):
+        def record(measure, value):
+            print(f"  {measure}: {value:.4g}", file=sys.stderr, flush=True)
+            self._samples[measure][installation][round_number].append(value)
+
+        return record
+
+    def _rounds(self, measure, installation):
+        return {number: median(values) for number, values in self._samples[measure].get(installation, {}).items()}
+
+    def report(self):
+        names = list(dict.fromkeys(name for measured in self._samples.values() for name in measured))
+        measures = list(self._samples)
+        print(f"\n| Measure: median of the rounds (least to most) | {' | '.join(names)} |\n|---|{'---|' * len(names)}")
+        for measure in measures:
+            rounds = [self._rounds(measure, name).values() for name in names]
+            print(f"| {measure} | {' | '.join(spread(it) if it else '' for it in rounds)} |")
+        growth = [
+            (f"{it}, to a tenth of the size", it, it.removesuffix(GROWTH), "<= 10") for it in measures if GROWTH in it
+        ]
+        print(f"\n| Ratio | {' | '.join(names)} | Target |\n|---|{'---|' * len(names)}---|")
+        for label, measure, divisor, target in RATIOS + growth:
+            cells = [self._ratio(name, names, measure, divisor) for name in names]
+            if any(cells):
+                print(f"| {label} | {' | '.join(cells)} | {target} |")
+
+    def _ratio(self, name, names, measure, divisor):
+        if divisor != "peer":
+            below = self._rounds(divisor, name)
+        else:
+            below = self._rounds(measure, names[-1]) if name != names[-1] else {}
+        ratios = [value / below[number] for number, value in self._rounds(measure, name).items() if below.get(number)]
+        return spread(ratios) if ratios else ""

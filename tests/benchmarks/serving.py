@@ -1,0 +1,95 @@
+"""Memory, the warm path beside nginx, and cold starts beside a bare pod."""
+
+from benchmarks.machine import load, milliseconds, settle
+from harness import eventually
+from harness.manifests import config_map
+from harness.node import mebibytes, of_pod
+
+NGINX = """
+daemon off; pid /tmp/pid; error_log stderr; worker_processes 1; worker_rlimit_nofile 4096;
+events { worker_connections 2048; }
+http {
+    access_log off; keepalive_requests 100000000;
+    client_body_temp_path /tmp/a; proxy_temp_path /tmp/b;
+    fastcgi_temp_path /tmp/c; uwsgi_temp_path /tmp/d; scgi_temp_path /tmp/e;
+    %s
+}"""
+ANSWERING = "server { listen 8888; location / { return 200 hello; } }"
+PROXYING = """upstream function { server %s:8888; keepalive 64; keepalive_requests 100000000; }
+    server { listen 8888;
+        location / { proxy_pass http://function; proxy_http_version 1.1; proxy_set_header Connection ""; } }"""
+COLD_STARTS = 5
+
+
+def script(answer):
+    return f"module.exports = async () => ({{status: 200, body: '{answer}'}});\n"
+
+
+def nginx(server):
+    start = 'echo "$0" > /tmp/nginx.conf && exec nginx -e stderr -c /tmp/nginx.conf'
+    return {"command": ["sh", "-c", start, NGINX % server]}
+
+
+def start_pod(it, name, container, **spec):
+    spec = {"containers": [{"name": name, **container}], "terminationGracePeriodSeconds": 0, **spec}
+    it.kube.apply(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"peer": name}}, "spec": spec}
+    )
+    return eventually(lambda: it.kube.ready_pods(f"peer={name}"))[0]
+
+
+def memory(it, record):
+    it.kube.apply(it.environment("node", it.options.env_image, 1))
+    for number in range(10):
+        it.apply_function(f"f{number}", "node", script(number))
+    eventually(lambda: it.router.text("/f9") == "9")
+    it.wait_pool(1)
+    [pod] = eventually(lambda: it.kube.ready_pods("functionName=f9"))
+    record("sidecar MiB", mebibytes(of_pod(pod, "fetcher")))
+    components = [path for pod in it.home.ready_pods("svc") for path in of_pod(pod)]
+    record("installation MiB", mebibytes(components))
+    record("installation, less mapped files, MiB", mebibytes(components, "RssAnon"))
+
+
+def start_instant_function(it):
+    """Its environment is an nginx that answers anything at once, so that the proxy before it is what counts."""
+    it.kube.apply(it.environment("instant", it.options.nginx_image, 1, nginx(ANSWERING)))
+    it.apply_function("instant", "instant", "-")
+    eventually(lambda: it.router.text("/instant") == "hello")
+    it.wait_pool(1)
+    return eventually(lambda: it.kube.ready_pods("functionName=instant"))[0]
+
+
+def warm(it, record):
+    upstream = PROXYING % start_instant_function(it)["status"]["podIP"]
+    peer = start_pod(it, "nginx", {"image": it.options.nginx_image, **nginx(upstream)})
+    eventually(lambda: it.kube.pod(peer, 8888).text("/"))
+    for name, pod in [("router", it.router_pod), ("nginx", peer)] * 2:
+        settle()
+        rate, cpu, failures = load([f"{it.kube.pod(pod, 8888).url}/instant"], it.options.seconds, 16, of_pod(pod))
+        assert failures == 0 or not it.is_meitner, f"{failures} requests to {name} failed"
+        record(f"{name} requests/s", rate)
+        record(f"{name} CPU us", cpu)
+    rate, _, failures = load([f"{it.router.url}/instant"], 2 * it.options.seconds, 1000)
+    record("overloaded requests/s", rate)
+    record("overloaded failures", failures)
+
+
+def cold(it, record):
+    it.kube.apply(it.environment("node", it.options.env_image, 1), config_map("code", user=script("cold")))
+    for number in range(COLD_STARTS):
+        it.apply_function(f"f{number}", "node", script("cold"))
+    container = {"image": it.options.env_image, "volumeMounts": [{"name": "code", "mountPath": "/code"}]}
+    volumes = [{"name": "code", "configMap": {"name": "code"}}]
+    for number in range(COLD_STARTS):
+        bare, router = it.kube.pod(start_pod(it, f"bare{number}", container, volumes=volumes), 8888), it.router
+        it.wait_pool(1)
+        eventually(lambda bare=bare: bare.connect().connect() is None)
+
+        def load_and_call(bare=bare):
+            bare.post("/v2/specialize", json={"filepath": "/code/user", "functionName": ""})
+            assert bare.text("/") == "cold"
+
+        record("bare pod ms", milliseconds(load_and_call))
+        settle()
+        record("cold ms", milliseconds(lambda router=router, number=number: router.text(f"/f{number}")))

@@ -1,0 +1,25 @@
+# Compiles what the tests run. Sourced by the other scripts.
+# shellcheck shell=bash
+
+TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
+PROBE=$TARGET/probe
+
+# The features of `cargo test --workspace`, so that neither compiles a dependency again.
+AS_TESTED=--features=tokio/test-util
+
+build_platform() {
+    (cd "$ROOT" && cargo build --locked --workspace $AS_TESTED --bin meitner --bin meitner-triggers --bin meitner-env-binary)
+}
+
+# build_all [--release]
+build_all() {
+    (cd "$ROOT" && cargo build --locked --workspace "${1:-$AS_TESTED}")
+    need_wasm_targets
+    (cd "$ROOT/tests/wasm" && cargo build --quiet --locked --release --target-dir "$PROBE" --target wasm32-wasip2 --lib &&
+        cargo build --quiet --locked --release --target-dir "$PROBE" --target wasm32-wasip1 --bins)
+}
+
+# It runs inside any builder image, so it is static.
+build_fetcher() {
+    (cd "$ROOT" && cargo rustc -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static)
+}
