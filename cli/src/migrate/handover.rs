@@ -1,11 +1,9 @@
 //! Carries the steps out.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
@@ -13,9 +11,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Endpoints, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, ResourceExt};
+use meitner_cluster::Namespaced;
 use meitner_crds::Function;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -32,12 +30,6 @@ const FINALIZER: &str = "fission.io/function-cleanup";
 const PATIENCE: Duration = Duration::from_secs(600);
 /// For kube-proxy to follow a change of endpoints.
 const SETTLING: Duration = Duration::from_secs(3);
-
-trait Namespaced: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned {}
-impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned> Namespaced
-    for K
-{
-}
 
 pub struct Handover<'a> {
     /// Its namespace is the one that is handed over.

@@ -1,16 +1,13 @@
 //! What a namespace holds, and what of that Meitner lacks.
 
-use std::fmt::Debug;
-
-use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, ResourceExt};
+use meitner_cluster::Namespaced;
 use meitner_crds::validate::Validate;
 use meitner_crds::{
     BuildState, CanaryConfig, Environment, Function, HTTPTrigger, KubernetesWatchTrigger, MessageQueueTrigger, Package,
     TimeTrigger, queue,
 };
-use serde::de::DeserializeOwned;
 
 use super::Fission;
 
@@ -68,10 +65,7 @@ impl Survey {
         Ok(this)
     }
 
-    async fn kind<K>(&mut self, client: &Client) -> anyhow::Result<Vec<K>>
-    where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Validate + Clone + Debug + DeserializeOwned,
-    {
+    async fn kind<K: Namespaced + Validate>(&mut self, client: &Client) -> anyhow::Result<Vec<K>> {
         let objects = Api::<K>::default_namespaced(client.clone()).list(&ListParams::default()).await?.items;
         self.objects += objects.len();
         let invalid = objects.iter().filter_map(|object| Some((object.name_any(), object.validate().err()?)));

@@ -17,4 +17,4 @@ pub use crate::peers::{CallError, Replicas, SignedClient};
 pub use crate::pod::{PodView, Trouble};
 pub use crate::scope::Scope;
 pub use crate::secret::{admit_secret, secret_data};
-pub use crate::write::{delete, describe, put_status};
+pub use crate::write::{Namespaced, delete, describe, put_status};

@@ -14,6 +14,16 @@ use crate::Key;
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(20);
 
+pub trait Namespaced:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
+{
+}
+
+impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned> Namespaced
+    for K
+{
+}
+
 /// Deletes the object only if it is still the one with this UID. One that is gone or replaced is no error.
 pub async fn delete<K>(api: &Api<K>, name: &str, uid: Option<&str>, grace_seconds: Option<u32>) -> kube::Result<()>
 where
@@ -31,10 +41,12 @@ where
 }
 
 /// Replaces the status, or the part of it at `path`. `None` is a failure, which is logged unless the object is gone.
-pub async fn put_status<K>(client: &Client, (namespace, name): &Key, path: &str, value: Value) -> Option<K>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
-{
+pub async fn put_status<K: Namespaced>(
+    client: &Client,
+    (namespace, name): &Key,
+    path: &str,
+    value: Value,
+) -> Option<K> {
     let patch = Patch::<()>::Json(serde_json::from_value(json!([{"op": "add", "path": path, "value": value}])).ok()?);
     let api = Api::<K>::namespaced(client.clone(), namespace);
     match timeout(STATUS_TIMEOUT, api.patch_status(name, &PatchParams::default(), &patch)).await.ok()? {

@@ -1,7 +1,6 @@
 //! Bringing one commit of one repository into the cache.
 
 use std::collections::HashSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
@@ -194,13 +193,9 @@ impl Remote {
         })?;
         let mut advertised = Advertised::default();
         for head in remote.list()? {
-            // git2 panics at a name that is not UTF-8. No spec could ask for such a name.
-            let Ok((name, target)) = catch_unwind(AssertUnwindSafe(|| (head.name(), head.symref_target()))) else {
-                continue;
-            };
-            advertised.insert(name, head.oid());
-            if name == "HEAD" {
-                advertised.default_branch = target.map(str::to_owned);
+            advertised.insert(head.name(), head.oid());
+            if head.name() == "HEAD" {
+                advertised.default_branch = head.symref_target().map(str::to_owned);
             }
         }
         Ok(advertised)

@@ -168,11 +168,11 @@ impl<B: Backend> Driver<B> {
             Done::Start(target, inputs, result) => {
                 match &result {
                     Ok(instance) => {
-                        info!(%target, instance = instance.name, "started an instance");
+                        info!(function = %target, instance = instance.name, "started an instance");
                         self.executor.metrics.started(instance);
                     }
                     Err(failure) => {
-                        warn!(%target, %failure, "cannot start an instance");
+                        warn!(function = %target, %failure, "cannot start an instance");
                         self.executor.metrics.failed_to_start(&target);
                     }
                 }

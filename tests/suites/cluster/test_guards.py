@@ -78,6 +78,11 @@ def test_pods_cannot_reach_the_node_and_archives_cannot_leave_the_repository(app
     (app.repo.path / "functions/a/link").unlink()
 
 
+def test_a_reference_whose_name_is_not_text_is_passed_over(app):
+    app.repo.git("push", "-q", "origin", os.fsdecode(b"HEAD:refs/tags/caf\xe9"))
+    app.deploy({"specs/attempt.yaml": []})
+
+
 def test_huge_and_deep_specs_are_refused_in_bounded_memory(app, platform):
     bomb = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
     for attempt in [bomb, "[" * 1_000_000, "#" * (17 << 20)]:

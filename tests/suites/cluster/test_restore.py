@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import eventually
+from harness import eventually, run
 from harness.manifests import built_function
 
 # Each build gives another answer, and an output that is too large to stay in the Package.
@@ -31,10 +31,10 @@ def lose(project, archives):
 def test_a_backup_serves_before_git_is_asked_and_nothing_is_built_again(project, archives, tmp_path):
     answer, commit = project.router.text("/a"), project.repository()["status"]["liveCommit"]
     backup = project.kube("get", "environments,packages,functions,httptriggers", "-o", "json")
-    shutil.copytree(archives, tmp_path / "archives")
+    run("cp", "-a", archives, tmp_path / "archives")
     lose(project, archives)
 
-    shutil.copytree(tmp_path / "archives", archives)
+    run("cp", "-a", tmp_path / "archives", archives)
     project.kube("create", "-f", "-", input=backup)
     assert eventually(lambda: project.router.text("/a")) == answer
     project.connect()

@@ -66,9 +66,9 @@ def test_a_function_sees_its_own_secrets_and_follows_a_change(project):
     assert [router.text(f"/a/{path}") for path in paths] == ["first", "first", "red", "red", "refused"]
     assert [router.text(f"/b/{path}") for path in paths] == ["refused", "unset", "unset", "refused", "refused"]
     with Load(lambda: router.get("/a/env/PASSWORD"), 1) as load:
-        kube.secret("db", password="second")
-        eventually(lambda: router.text(f"/a/{secret}") == "second")
-    assert load.failures == [] and "second" not in str(kube.items("pods"))
+        kube.secret("db", password="rotated")
+        eventually(lambda: router.text(f"/a/{secret}") == "rotated")
+    assert load.failures == [] and "rotated" not in str(kube.items("pods"))
 
 
 def test_load_adds_a_host_that_goes_again(project):

@@ -65,11 +65,17 @@ pub fn matching<'a>(world: &'a World, commit: &str) -> Option<&'a Arc<Release>> 
     let release =
         world.releases.iter().rfind(|release| release.spec.commit == commit && release.spec.settings == settings)?;
     let is_usable = match release.phase() {
+        _ if is_undescribed(release) && !world.is_live(release) => false,
         // A commit that failed and comes back is tried again.
         Phase::Failed => world.releases.last() == Some(release),
         _ => release.spec.contents.is_some() && !matches!(world.shelf.get(&release.name_any()), Some(Shelved::Lost(_))),
     };
     is_usable.then_some(release)
+}
+
+/// Its first status, which only the reading of its commit can give, has not been written.
+pub fn is_undescribed(release: &Release) -> bool {
+    release.status.as_ref().is_none_or(|status| status.conditions.is_empty())
 }
 
 pub fn next(world: &World, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> {

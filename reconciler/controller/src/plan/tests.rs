@@ -116,7 +116,10 @@ impl Bench {
                     contents: Some(Contents::default()),
                     ..ReleaseSpec::default()
                 };
-                self.world.releases.push(Arc::new(Release::new(&format!("shop-{sequence}"), spec)));
+                let mut release = Release::new(&format!("shop-{sequence}"), spec);
+                release.status =
+                    Some(rollout::restate(&self.world, &release, Phase::Building, super::Health::Reconciling, "", ""));
+                self.world.releases.push(Arc::new(release));
             }
             Step::Run(Job::Prepare(name) | Job::Supply(name)) => {
                 let release = self.world.release(&name).unwrap().clone();

@@ -1,7 +1,10 @@
 //! One Repository's loop: look, let the plan decide, write.
 
 mod apply;
+mod cleanup;
+mod making;
 mod releases;
+mod running;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -5,6 +5,7 @@
 
 pub(crate) mod http;
 mod known_hosts;
+mod listing;
 mod ssh;
 
 use std::cell::RefCell;
@@ -14,6 +15,7 @@ use std::time::Instant;
 
 use git2::transport::{Service, SmartSubtransport, SmartSubtransportStream, Transport};
 
+use self::listing::Listing;
 use crate::address::Address;
 use crate::error::excerpt;
 use crate::remote::Remote;
@@ -49,7 +51,8 @@ pub(crate) fn connect<T: Send>(
             other => return Err(Error::InvalidUrl(format!("{other} is not a server"))),
         };
         let (address, policy) = (remote.address.clone(), remote.policy().clone());
-        let state = State { connection, address, policy, deadline, received: 0, failure: None };
+        let listing = Some(Listing::default());
+        let state = State { connection, address, policy, deadline, received: 0, listing, failure: None };
         let session = Session(Arc::new(Mutex::new(state)));
         CURRENT.set(Some(session.clone()));
         let result = exchange(&format!("{SCHEME}://remote"));
@@ -113,6 +116,8 @@ struct State {
     policy: Policy,
     deadline: Instant,
     received: u64,
+    /// Until the first request.
+    listing: Option<Listing>,
     /// Kept here because libgit2 reduces every failure of a stream to text.
     failure: Option<Error>,
 }
@@ -135,6 +140,19 @@ impl Session {
 }
 
 impl State {
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        loop {
+            if let Some(listing) = self.listing.as_mut().filter(|listing| listing.is_ready()) {
+                return Ok(listing.take(buffer));
+            }
+            let count = self.connection.receive(buffer)?;
+            self.received += count as u64;
+            let Some(listing) = self.listing.as_mut().filter(|_| count > 0) else { return Ok(count) };
+            listing.add(&buffer[..count]);
+            self.check_budget()?;
+        }
+    }
+
     fn check_budget(&self) -> Result<(), Error> {
         let Self { address, policy, .. } = self;
         if self.received > policy.max_fetch_bytes {
@@ -167,16 +185,13 @@ impl SmartSubtransport for Session {
 
 impl Read for Session {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.attempt(|state| {
-            let count = state.connection.receive(buffer)?;
-            state.received += count as u64;
-            Ok(count)
-        })
+        self.attempt(|state| state.receive(buffer))
     }
 }
 
 impl Write for Session {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.state().listing = None;
         self.attempt(|state| state.connection.send(bytes)).map(|()| bytes.len())
     }
 

@@ -158,7 +158,7 @@ impl Deployments {
             if let Some(plan) = plan.filter(|plan| plan.inputs == inputs) {
                 self.apply(&plan)
                     .await
-                    .inspect_err(|failure| warn!(%target, %failure, "cannot update the Deployment"))
+                    .inspect_err(|failure| warn!(function = %target, %failure, "cannot update the Deployment"))
                     .ok();
             }
         }

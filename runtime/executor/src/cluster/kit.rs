@@ -1,17 +1,14 @@
 //! What the parts of the backend share, and the writes that several of them make.
 
 use std::collections::HashMap;
-use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{LogParams, Patch, PatchParams, PostParams};
-use kube::{Api, Client, Resource};
-use meitner_cluster::{Cache, Key, PodView, Term, describe, key_of};
+use kube::{Api, Client};
+use meitner_cluster::{Cache, Key, Namespaced, PodView, Term, describe, key_of};
 use meitner_wire::fetcher::{self, Fault};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -27,16 +24,6 @@ const COPY_GRACE: Duration = Duration::from_secs(60);
 /// A failure in fewer bytes than this holds little more than our own words.
 const TERSE_BYTES: usize = 100;
 const LOG_TIMEOUT: Duration = Duration::from_secs(3);
-
-pub trait Namespaced:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
-{
-}
-
-impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned> Namespaced
-    for K
-{
-}
 
 #[derive(Clone)]
 pub struct Kit {

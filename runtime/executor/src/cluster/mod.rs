@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 use meitner_catalog::{Catalog, ServedFunction};
 use meitner_cluster::podspec::Fetcher;
-use meitner_cluster::{Cache, Events, PodView, Scope, Term, Trouble};
+use meitner_cluster::{Cache, Events, Namespaced, PodView, Scope, Term, Trouble};
 use meitner_wire::auth::Keyring;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::unbounded_channel;
@@ -29,7 +29,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use self::deployments::Deployments;
-use self::kit::{Kit, Namespaced, refused};
+use self::kit::{Kit, refused};
 pub use self::link::serve_link;
 pub use self::morgue::Morgue;
 pub use self::plan::WasmHost;

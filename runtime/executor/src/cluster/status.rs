@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use meitner_catalog::{Catalog, ServedFunction};
-use meitner_cluster::{Cache, Events, Key, PodView, Scope, Term, put_status};
+use meitner_cluster::{Cache, Events, Key, Namespaced, PodView, Scope, Term, put_status};
 use meitner_crds::condition::{self, Condition, Health, Statement};
 use meitner_crds::{
     Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, Release, TriggerStatus, names,
@@ -22,7 +22,7 @@ use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::kit::{Kit, Namespaced};
+use super::kit::Kit;
 use super::{Cluster, ingress, labels};
 use crate::{Census, Failure, FunctionCensus, Reports};
 

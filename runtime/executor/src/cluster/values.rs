@@ -1,19 +1,16 @@
 //! The contents of the Secrets and ConfigMaps that functions name. Of all others, only the metadata is watched.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PartialObjectMeta;
-use kube::{Api, Client, Resource};
-use meitner_cluster::{Cache, Key, admit_secret};
+use kube::{Api, Client};
+use meitner_cluster::{Cache, Key, Namespaced, admit_secret};
 use meitner_crds::owner;
 use meitner_wire::claim::Blob;
 use meitner_wire::digest::sha256_of_json;
-use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
 use super::lock;
@@ -33,9 +30,7 @@ pub struct Contents {
 /// `None` if there is no such object.
 pub type Lookup = Result<Option<Arc<Contents>>, Failure>;
 
-pub trait HasContents:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
-{
+pub trait HasContents: Namespaced + Send + Sync + 'static {
     fn contents(self) -> Contents;
 }
 

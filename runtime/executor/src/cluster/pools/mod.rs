@@ -92,7 +92,7 @@ impl Pools {
             };
             match failure.fault {
                 Fault::RuntimeDied => {
-                    failure.message = timeout(CAUSE_WAIT, self.end_of(&pod)).await.unwrap_or(failure.message)
+                    failure.message = timeout(3 * CAUSE_WAIT, self.end_of(&pod)).await.unwrap_or(failure.message)
                 }
                 Fault::Platform => failures += 1,
                 // A host's log is that of other functions too.
