@@ -21,5 +21,5 @@ build_all() {
 
 # It runs inside any builder image, so it is static.
 build_fetcher() {
-    (cd "$ROOT" && cargo rustc -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static)
+    (cd "$ROOT" && RUSTC_WORKSPACE_WRAPPER="" cargo rustc -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static)
 }

@@ -76,6 +76,7 @@ def test_alerts_and_the_dashboard_use_only_metrics_that_exist(platform, project)
     assert len(used) > 8
     eventually(all_exist)
     helm("test", "meitner")
+    platform("delete", "pod", "meitner-test")
 
 
 def test_a_namespace_that_fission_serves_is_refused_by_name(kube):
@@ -105,7 +106,7 @@ def test_a_namespace_that_fission_serves_is_refused_by_name(kube):
 
 
 @pytest.mark.disruptive
-@pytest.mark.wasm
+@pytest.mark.long
 def test_pushed_images_are_installed_upgraded_to_and_uninstalled_with_nothing_lost(project, platform, kube, tmp_path):
     big = {"functions/kept/data": os.urandom(300_000), **shell_function("kept", "wc -c < data", project.host)}
     project.deploy(big)

@@ -58,6 +58,7 @@ class App:
         def steady():
             state = self.state()
             assert (state["repository"][0], state["serving"], state["fetched"]) == ("True", serving, True), state
+            assert len(state["releases"]) == 2 and len(state["stored"]) == 4, state
             time.sleep(0.5)
             return state == self.state() and state
 
@@ -106,7 +107,8 @@ def app(module_project, platform, tmp_path_factory):
             app.push()
             module_project.connect(interval="1s", keepReleases=2, previews={"enabled": True, "branches": "idea*"})
             module_project.wait_live(app.commit)
-            for _ in VERSIONS:
+            # The first state still has the first Release, which is like no later one.
+            for _ in range(len(VERSIONS) + 1):
                 app.push()
                 app.learn(app.version, app.version)
             yield app

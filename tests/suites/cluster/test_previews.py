@@ -180,6 +180,7 @@ def test_a_fork_runs_only_approved_commits_and_gets_nothing(project, pulls, gite
     assert eventually(lambda: (text := project.router.text("/a"))[:4] == "fork" and text).endswith("granted")
 
 
+@pytest.mark.long
 def test_fifty_idle_previews_of_branches_hold_one_pod(project, pulls):
     del project.spec["forge"]
     project.spec["previews"]["branches"] = "idea/*"

@@ -95,6 +95,7 @@ def test_a_failed_upload_leaves_nothing_and_an_acknowledged_one_survives_a_kill(
     assert (store.call("GET").json(), store.call("GET", kept).body) == ([kept], b"kept")
 
 
+@pytest.mark.long
 def test_a_gibibyte_takes_under_64_mib(start):
     store, block = start(), os.urandom(1 << 20)
     stored = store.put(block, times=1024)
