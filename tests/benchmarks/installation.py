@@ -67,8 +67,10 @@ class Installation:
                     # A large collection takes several tries, as the API server gives each a minute.
                     eventually(lambda path=path: self.kube("delete", "--raw", path), 1800)
             eventually(lambda: not self.kube.items(KINDS))
-            self.kube("delete", "deployments,pods", "--all", "--grace-period=1", "--wait=false")
-            eventually(lambda: not self.kube.items("pods"))
+            # Were the pods deleted at once, an executor that lags would start them again.
+            settle()
+            delete = ["delete", "deployments,pods", "--all", "--grace-period=1", "--wait=false"]
+            eventually(lambda: self.kube(*delete) and not self.kube.items("pods"))
 
 
 @contextmanager

@@ -1,15 +1,16 @@
 """Many small WebAssembly functions in one namespace, and the host beside `wasmtime serve`."""
 
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from benchmarks.machine import load, milliseconds, settle
-from harness import Background, Endpoint, Gitea, Project, eventually, free_port, unique
+from harness import Background, Endpoint, Gitea, Project, condition, eventually, free_port, unique
 from harness.manifests import executor, fission, route
 from harness.node import mebibytes, of_pod
 from harness.wasm import module
 
-FIRST_REQUESTS = 10
+FIRST_REQUESTS = 21
 
 
 def specs(count):
@@ -28,6 +29,7 @@ def measure(it, record):
         for count in (1, it.options.functions):
             project.wait_live(project.push(specs(count)), 3600, 3600)
             record(f"pods for {count} wasm functions", len(it.kube.items("pods")))
+        eventually(lambda: all(condition(each) for each in it.kube.items("functions,httptriggers")), 600)
         settle(600)
         [pod] = it.kube.ready_pods("executorType=wasm")
         record("wasm host MiB", mebibytes(of_pod(pod)))
@@ -38,7 +40,8 @@ def measure(it, record):
         key = "w0@" + eventually(lambda: revision(it, pod))
         address = f"127.0.0.1:{free_port()}"
         serve = [it.options.wasmtime, "serve", "-Scli", f"--addr={address}", "--env=GREETING=w0"]
-        with Background(*serve, f"{scratch}/functions/probe/main.wasm"):
+        # It logs each client that hangs up.
+        with redirect_stdout(None), Background(*serve, f"{scratch}/functions/probe/main.wasm"):
             eventually(lambda: Endpoint(f"http://{address}").text("/") == "w0")
             direct = ["-H", f"X-Meitner-Function: {key}", it.kube.pod(pod, 8888).url]
             targets = {"wasmtime": [f"http://{address}"], "host": direct, "routed wasm": [f"{router.url}/w0"]}

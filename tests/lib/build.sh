@@ -11,9 +11,18 @@ build_platform() {
     (cd "$ROOT" && cargo build --locked --workspace $AS_TESTED --bin meitner --bin meitner-triggers --bin meitner-env-binary)
 }
 
-# build_all [--release]
 build_all() {
-    (cd "$ROOT" && cargo build --locked --workspace "${1:-$AS_TESTED}")
+    (cd "$ROOT" && cargo build --locked --workspace $AS_TESTED)
+    build_probes
+}
+
+build_release() {
+    (cd "$ROOT" && cargo build --locked --workspace --release --bin meitner --bin meitner-triggers \
+        --bin meitner-env-binary --bin meitner-wasm)
+    build_probes
+}
+
+build_probes() {
     need_wasm_targets
     (cd "$ROOT/tests/wasm" && cargo build --quiet --locked --release --target-dir "$PROBE" --target wasm32-wasip2 --lib &&
         cargo build --quiet --locked --release --target-dir "$PROBE" --target wasm32-wasip1 --bins)

@@ -178,7 +178,9 @@ impl Job {
                     self.report(|progress| progress.log = log.clone());
                     match (state.holds.pop().map(|held| held.phase), log.output) {
                         (Some(Phase::Done), Some(output)) => return Ok(output),
-                        (Some(Phase::Failed(failure)), _) if matches!(failure.fault, Fault::Platform | Fault::RuntimeDied) => {
+                        (Some(Phase::Failed(failure)), _)
+                            if matches!(failure.fault, Fault::Platform | Fault::RuntimeDied) =>
+                        {
                             sleep(CAUSE_WAIT).await;
                             return Err(crash(&*self.current(pod)?).unwrap_or(Failure::platform(failure.message)));
                         }

@@ -123,6 +123,7 @@ impl Ledger {
             }
             ToExecutor::Serving { releases } => {
                 self.serving.insert(router.to_owned(), releases);
+                self.groups.values_mut().for_each(|group| group.has_new_table(router));
                 // A router passes over offers for targets that are not in its table yet.
                 for lease in self.groups.values().filter_map(Group::spare_lease).collect::<Vec<_>>() {
                     self.send(router, ToRouter::Spare { target: lease.target.clone(), lease: Some(lease) });

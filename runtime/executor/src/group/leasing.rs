@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use meitner_wire::link::{Lease, ToRouter};
 
 use super::{Action, Context, Group, Member, State};
+use crate::backend::Sharing;
 
 /// An idle slot comes back sooner, so one that has not is in use.
 const RECALL_PATIENCE: Duration = Duration::from_millis(25);
@@ -53,6 +54,30 @@ impl Group {
             actions.push(Action::Send(router.clone(), ToRouter::Grant(member.lease(slots, policy.once))));
             self.demands.entry(router.clone()).and_modify(|demand| demand.last_grant = Some(context.now));
         }
+    }
+
+    /// Each router gets its share of a resident instance unasked, so that no first request waits for the executor.
+    pub(super) fn offer_shares(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) {
+        if self.policy.sharing != Sharing::Resident || self.departed.is_some() || self.has_demand() {
+            return;
+        }
+        let slots = self.policy.slots;
+        let share = (slots / context.connected.len().max(1) as u32).max(1);
+        let Some(member) = self.members.iter_mut().find(|member| member.state == State::Ready) else { return };
+        for router in context.connected {
+            if !member.holders.contains_key(router)
+                && member.free(slots) >= share
+                && self.offered.insert((router.clone(), member.id))
+            {
+                member.holders.entry(router.clone()).or_default().slots = share;
+                actions.push(Action::Send(router.clone(), ToRouter::Grant(member.lease(share, false))));
+            }
+        }
+    }
+
+    /// A router hands back a share of what is not in its table, so a new table is a reason to offer it again.
+    pub fn has_new_table(&mut self, router: &str) {
+        self.offered.retain(|(to, _)| to != router);
     }
 
     /// A router that uses the function gets every instance, so that it can balance over them.

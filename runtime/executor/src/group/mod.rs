@@ -87,6 +87,8 @@ pub(crate) struct Group {
     starting: u32,
     demands: BTreeMap<String, Demand>,
     spare: Option<LeaseId>,
+    /// The routers that have been given a share unasked, and of what.
+    offered: BTreeSet<(String, LeaseId)>,
     /// The last request, unless the group has been told to rest since.
     active: Option<Instant>,
 }
@@ -150,6 +152,7 @@ impl Group {
             starting: 0,
             demands: BTreeMap::new(),
             spare: None,
+            offered: BTreeSet::new(),
             active: None,
         }
     }
@@ -168,6 +171,7 @@ impl Group {
         self.drain(context, actions);
         if context.may_grant {
             self.grant(context, actions);
+            self.offer_shares(context, actions);
             self.rebalance(context, actions);
             self.grow(context.now, actions);
         }
@@ -245,6 +249,7 @@ impl Group {
     /// The router's process has ended, or is about to say anew what it holds.
     pub fn forget_router(&mut self, router: &str) {
         self.demands.remove(router);
+        self.has_new_table(router);
         for member in &mut self.members {
             if member.holders.remove(router).is_some() && self.policy.once {
                 member.state = State::Draining;

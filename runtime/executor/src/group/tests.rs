@@ -121,6 +121,18 @@ fn a_burst_starts_one_instance_and_then_doubles() {
 }
 
 #[test]
+fn a_resident_instance_is_shared_out_unasked_and_once_for_each_table() {
+    let mut bench = Bench::new(serde_json::json!({"requestsPerPod": 8}), Sharing::Resident);
+    bench.after(SECOND).finish_starts();
+    assert_eq!([bench.slots_of("a"), bench.slots_of("b")], [4, 4]);
+    let ((router, lease), _) = bench.held.pop_first().unwrap();
+    bench.group.returned(&router, lease, 0, Returned::Unneeded, &mut Vec::new());
+    assert_eq!(bench.after(1000 * SECOND).slots_of("a"), 0);
+    bench.group.has_new_table("a");
+    assert_eq!((bench.after(SECOND).slots_of("a"), bench.started), (4, 1));
+}
+
+#[test]
 fn an_idle_slot_moves_to_the_router_that_needs_it() {
     let mut bench = warm(serde_json::json!({}), Sharing::Slots);
     bench.demand("b", 1).obey_recalls();

@@ -77,6 +77,7 @@ impl Pools {
                     self.kit.fetchers.claim(&address, &claim).await
                 } => claimed,
                 cause = self.end_of(&pod) => Err(meitner_wire::fetcher::Failure::code(cause)),
+                () = self.departure_of(&pod) => Err(meitner_wire::fetcher::Failure::platform("its pod was deleted")),
             };
             let Err(mut failure) = claimed else {
                 let instance = labels::instance(&pod, &claim.labels)
@@ -177,11 +178,16 @@ impl Pools {
     async fn forget(self: Arc<Self>, pod: Arc<PodView>, id: String) {
         let turns = lock(&self.state).claimed.get(&pod.uid).map(|claimed| claimed.turns.clone());
         let claim = Claim { id, labels: BTreeMap::new(), work: Work::Forget };
-        if let (Some(turns), Some(ip), false) = (turns, pod.ip, pod.terminating || pod.has_ended()) {
-            let _turn = turns.acquire().await;
-            if let Err(failure) = self.kit.fetchers.claim(&PodAddress::new(ip, &pod.uid), &claim).await {
+        let told = async {
+            let (_turn, address) = (turns.as_ref()?.acquire().await, PodAddress::new(pod.ip?, &pod.uid));
+            self.kit.fetchers.claim(&address, &claim).await.err()
+        };
+        tokio::select! {
+            biased;
+            () = self.departure_of(&pod) => {}
+            failure = told => if let Some(failure) = failure {
                 warn!(namespace = pod.namespace, pod = pod.name, %failure, "cannot unload a function");
-            }
+            },
         }
         lock(&self.state).claimed.entry(pod.uid.clone()).and_modify(|claimed| _ = claimed.pending.remove(&claim.id));
         self.kit.pods_changed.send_replace(());
@@ -216,6 +222,14 @@ impl Pools {
             if let Some(trouble) = now.as_ref().filter(|pod| pod.has_ended()).and_then(|pod| pod.trouble.as_ref()) {
                 return trouble.message();
             }
+            changes.changed().await.ok();
+        }
+    }
+
+    /// Thousands of claims can be in line for a host, and none should wait out a call to an address that is dead.
+    async fn departure_of(&self, pod: &PodView) {
+        let mut changes = self.kit.pods_changed.subscribe();
+        while self.kit.pods.get(&pod.namespace, &pod.name).is_some_and(|now| !now.terminating) {
             changes.changed().await.ok();
         }
     }
