@@ -69,7 +69,16 @@ need_wasm_targets() {
     [ -d "$(rustc --print target-libdir --target wasm32-wasip2)" ] || rustup target add wasm32-wasip2
 }
 
-need_cargo_deny() {
-    have micromamba || die "micromamba is needed to install cargo-deny"
-    once "$TOOLS/cargo-deny.stamp" 0.19 micromamba create -yq -p "$TOOLS/cargo-deny" -c conda-forge cargo-deny=0.19
+# need_conda PACKAGE VERSION: installs it in $TOOLS/PACKAGE.
+need_conda() {
+    have micromamba || die "micromamba is needed to install $1"
+    once "$TOOLS/$1.stamp" "$2" micromamba create -yq -p "$TOOLS/$1" -c conda-forge "$1=$2"
+}
+
+# Debian's is too old for WebAssembly.
+need_go() {
+    if ! go tool dist list 2>/dev/null | grep wasip1 >/dev/null; then
+        need_conda go-nocgo 1.26
+        export PATH=$TOOLS/go-nocgo/bin:$PATH
+    fi
 }

@@ -2,7 +2,10 @@
 
 import gzip
 
+import pytest
+
 from harness import Load, eventually, in_parallel
+from harness.installation import settled, upgraded
 from harness.manifests import config_map, fission, image
 from harness.wasm import module, wasm_function
 
@@ -97,3 +100,19 @@ def test_a_built_module_and_its_preview(project):
     assert (project.router.text("/a"), preview.text("/a")) == ("hello", "idea")
     assert len(project.kube.items("pods", "meitner.dev/managed-by=executor")) == loaded(project.kube) == 1
     assert project.kube.get("environment", "tools")["status"]["conditions"][0]["status"] == "True"
+
+
+@pytest.mark.disruptive
+@pytest.mark.long
+def test_a_new_executor_adopts_the_host_and_an_upgrade_replaces_it(project, platform):
+    project.deploy(wasm_function("a", "command", project.host))
+    first = hosts(project.kube)
+    with Load(lambda: project.router.get("/a"), 1) as load:
+        platform("delete", "pods", "--selector=svc=executor")
+        project.deploy(wasm_function("b", "command", project.host))
+        assert hosts(project.kube) == first and loaded(project.kube) == 2
+        with upgraded("wasm.resources.requests.cpu=2m"):
+            eventually(lambda: len(now := hosts(project.kube)) == 1 and now != first)
+            assert loaded(project.kube) == 2
+        settled(platform)
+    assert load.failures == []
