@@ -143,7 +143,7 @@ def test_a_failure_is_not_cached(project):
     project.wait_phase(commit, "Live")
 
 
-@pytest.mark.parametrize("built", [True, False])
+@pytest.mark.parametrize("built", [pytest.param(True, marks=pytest.mark.long), False])
 def test_a_damaged_archive_never_runs_and_is_made_again(project, platform, built):
     noise = "".join(f"{number * 2654435761 % 2**32:x}" for number in range(150_000))
     files = built_function("a", "echo 'echo whole' > run.sh", project.host, idletimeout=1)
@@ -157,3 +157,17 @@ def test_a_damaged_archive_never_runs_and_is_made_again(project, platform, built
     platform("exec", "deployment/storagesvc", "--", "sh", "-c", damage)
     assert project.router.get("/a").status == 503
     eventually(lambda: project.router.text("/a") == "whole")
+
+
+@pytest.mark.long
+def test_a_spare_builder_takes_the_next_build_and_no_other(project):
+    def spare():
+        return eventually(lambda: project.kube.ready_pods("meitner.dev/spare"))[0]["metadata"]["name"]
+
+    def built_in(number):
+        project.deploy(built_function("a", f'echo "echo $(hostname)" > run.sh # {number}', project.host))
+        return project.router.text("/a")
+
+    first, waiting = built_in(1), spare()
+    assert built_in(2) == waiting != first
+    assert spare() != waiting

@@ -122,7 +122,7 @@ def test_each_function_has_its_own_variables_and_a_change_replaces_only_its_pods
     assert site.get("/b").json()["pod"] == other["pod"]
 
 
-@pytest.mark.parametrize("kind", ["poolmgr", "newdeploy"])
+@pytest.mark.parametrize("kind", ["poolmgr", pytest.param("newdeploy", marks=pytest.mark.long)])
 def test_a_changed_secret_config_package_or_environment_is_served_with_no_failed_request(kube, site, kind):
     script = f"echo {{}} $(cat /secrets/{kube.namespace}/s/key) $(cat /configs/here/key) $WORD"
     files = {"secrets": [{"name": "s"}], "configmaps": [{"name": "c", "mountPath": "here"}]}

@@ -198,7 +198,9 @@ def test_fifty_idle_previews_of_branches_hold_one_pod(project, pulls):
     eventually(lambda: not project.kube.items("previews") and len(project.kube.items("releases")) == 1)
 
 
-@pytest.mark.parametrize("kind", ["github", "github-app", "gitlab"])
+@pytest.mark.parametrize(
+    "kind", ["github", *(pytest.param(it, marks=pytest.mark.long) for it in ["github-app", "gitlab"])]
+)
 def test_other_forges_with_pages_etags_limits_and_outages(project, gitea, tmp_path, kind):
     kube, key = project.kube, tmp_path / "app.pem" if kind == "github-app" else None
     if key:

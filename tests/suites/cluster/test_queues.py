@@ -203,6 +203,7 @@ def test_the_examples_queue_works_and_another_type_does_not_stop_the_commit(proj
 
 
 @pytest.mark.disruptive
+@pytest.mark.long
 def test_of_10000_messages_none_is_lost_when_consumer_and_broker_are_killed(app, brokers):
     def bodies(broker):
         return [f"{broker.type}-{number % 50}:{number}" for number in range(10_000)]

@@ -130,6 +130,7 @@ def test_a_rollback_works_with_git_down_and_holds_until_the_next_commit(project,
     assert project.router.text("/a") == "three"
 
 
+@pytest.mark.long
 def test_a_pinned_rollback_holds_until_resume(project):
     project.deploy(shell_function("a", "echo one", project.host))
     assert "no earlier Release" in project.meitner("rollback", check=False).stderr
@@ -146,6 +147,7 @@ def test_a_pinned_rollback_holds_until_resume(project):
     assert project.meitner("diff", project.repo.path).stdout == "no changes\n"
 
 
+@pytest.mark.long
 def test_too_many_errors_roll_back_by_themselves(project):
     project.spec["autoRollback"] = {"errorPercent": 50, "minRequests": 10}
     project.deploy(shell_function("a", "echo good", project.host))
@@ -156,6 +158,7 @@ def test_too_many_errors_roll_back_by_themselves(project):
     consistently(lambda: project.repository()["status"]["liveRelease"] == "app-1")
 
 
+@pytest.mark.long
 def test_ten_releases_are_kept_with_what_they_need(project):
     project.deploy(shell_function("a", "echo 0", project.host))
     for number in range(1, 12):

@@ -28,6 +28,7 @@ def lose(project, archives):
     eventually(lambda: project.router.get("/a").status == 404)
 
 
+@pytest.mark.long
 def test_a_backup_serves_before_git_is_asked_and_nothing_is_built_again(project, archives, tmp_path):
     answer, commit = project.router.text("/a"), project.repository()["status"]["liveCommit"]
     backup = project.kube("get", "environments,packages,functions,httptriggers", "-o", "json")
@@ -42,6 +43,7 @@ def test_a_backup_serves_before_git_is_asked_and_nothing_is_built_again(project,
     assert project.router.text("/a") == answer
 
 
+@pytest.mark.long
 def test_git_alone_is_enough(project, archives):
     answer, commit = project.router.text("/a"), project.repository()["status"]["liveCommit"]
     lose(project, archives)

@@ -74,6 +74,7 @@ def test_a_function_sees_its_own_secrets_and_follows_a_change(project):
     assert load.failures == [] and "rotated" not in str(kube.items("pods"))
 
 
+@pytest.mark.long
 def test_load_adds_a_host_that_goes_again(project):
     spec = {"requestsPerPod": 2, "concurrency": 2, "idletimeout": 1}
     project.deploy(wasm_function("a", "command", project.host, **spec))

@@ -102,6 +102,7 @@ def test_check_names_a_bad_host_and_an_environment_that_cannot_run(tmp_path):
 
 
 @pytest.mark.xdist_group("go")
+@pytest.mark.long
 def test_the_go_example_is_built_and_answers(dev, tmp_path):
     shutil.copytree(EXAMPLES / "functions/reverse", tmp_path / "source/functions/reverse")
     shutil.copytree(EXAMPLES / "overlays/wasm", tmp_path / "source/specs")
