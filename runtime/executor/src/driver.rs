@@ -86,7 +86,7 @@ impl Executor {
         self.handle.clone()
     }
 
-    /// Runs until dropped. Notices that are waiting already count before any router is heard.
+    /// Runs until dropped. Notices that are waiting already count before anything is started or any router is heard.
     pub async fn run<B: Backend>(
         self,
         backend: Arc<B>,
@@ -98,7 +98,9 @@ impl Executor {
         let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut noticed, mut heard) = (Vec::new(), Vec::new());
-        catalog.mark_changed();
+        noticed.extend(std::iter::from_fn(|| notices.try_recv().ok()));
+        driver.plan(catalog.borrow_and_update().clone());
+        noticed.drain(..).for_each(|notice| driver.ledger.notice(notice, Instant::now()));
         loop {
             let mut is_news = true;
             tokio::select! {
