@@ -22,7 +22,7 @@
 {{- /* Marked as the release's, so that a key which is given later can take its place. */}}
 {{- $marks := dict "meta.helm.sh/release-name" .Release.Name "meta.helm.sh/release-namespace" .Release.Namespace "helm.sh/resource-policy" "keep" }}
 {{- $args = append $args (print "--key-metadata=" (dict "labels" (dict "app.kubernetes.io/managed-by" "Helm") "annotations" $marks | toJson)) }}
-{{- $own = list (dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "create")) }}
+{{- $own = list (dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list "fission-internal-auth") "verbs" (list "get" "create" "patch")) }}
 {{- end }}
 {{- $look := list (dict "apiGroups" (list "apps") "resources" (list "deployments") "verbs" (list "list")) }}
 {{- include "meitner.hook" (dict "root" . "name" "before" "when" "pre-install,pre-upgrade" "args" $args "cluster" $look "own" $own) }}

@@ -59,12 +59,15 @@ async fn before(scope: &Scope, key_metadata: Option<Value>) -> anyhow::Result<()
         );
     }
     let Some(mut metadata) = key_metadata else { return Ok(()) };
-    metadata["name"] = json!(names::INTERNAL_AUTH_SECRET);
-    let key = BASE64_STANDARD.encode(rand::random::<[u8; 36]>());
-    let secret: Secret = serde_json::from_value(json!({"metadata": metadata, "stringData": {"secret": key}}))?;
-    // Under Helm's name, so that a key given in the values later can take its place.
-    let options = PostParams { field_manager: Some("helm".into()), ..PostParams::default() };
-    unless_present(Api::default_namespaced(client).create(&options, &secret).await)
+    let (api, name) = (Api::<Secret>::default_namespaced(client), names::INTERNAL_AUTH_SECRET);
+    if api.get_metadata_opt(name).await?.is_none() {
+        metadata["name"] = json!(name);
+        let key = BASE64_STANDARD.encode(BASE64_STANDARD.encode(rand::random::<[u8; 36]>()));
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"secret": key}});
+        // Applied as Helm applies, or a key that is given in the values later would conflict with this one.
+        api.patch(name, &PatchParams::apply("helm"), &Patch::Apply(secret)).await?;
+    }
+    Ok(())
 }
 
 async fn after(repository: Value) -> anyhow::Result<()> {
@@ -72,7 +75,10 @@ async fn after(repository: Value) -> anyhow::Result<()> {
     let [namespace, name] =
         ["namespace", "name"].map(|field| repository["metadata"][field].as_str().unwrap_or_default());
     let home: Namespace = serde_json::from_value(json!({"metadata": {"name": namespace}}))?;
-    unless_present(Api::all(client.clone()).create(&PostParams::default(), &home).await)?;
+    match Api::all(client.clone()).create(&PostParams::default(), &home).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+        created => drop(created?),
+    }
     let (api, options) =
         (Api::<Repository>::namespaced(client, namespace), PatchParams::apply("meitner-chart").force());
     let mut pauses = [Duration::from_secs(1); 30].into_iter();
@@ -82,13 +88,6 @@ async fn after(repository: Value) -> anyhow::Result<()> {
             (Err(kube::Error::Api(status)), Some(pause)) if status.code == 404 => sleep(pause).await,
             (applied, _) => return applied.map(drop).context("cannot apply the Repository"),
         }
-    }
-}
-
-fn unless_present<T>(created: kube::Result<T>) -> anyhow::Result<()> {
-    match created {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-        created => Ok(created.map(drop)?),
     }
 }
 
