@@ -19,14 +19,14 @@
 //! | `POST /claim` | A sealed [`crate::claim::Claim`]. 200 when the function is loaded, or the build has begun |
 //! | `GET /wsevent/start`, `/wsevent/end` | 200 |
 //!
-//! `/state` and `/claim` take [`crate::claim::pod_token`] as a bearer token. The body of their errors is a [`Failure`].
+//! `/state` and `/claim` take [`crate::seal::pod_token`] as a bearer token. The body of their errors is a [`Failure`].
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::claim::PublicKey;
+use crate::seal::PublicKey;
 
 pub const PORT: u16 = 8000;
 /// Where the builder listens, on loopback.

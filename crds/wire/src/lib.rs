@@ -8,5 +8,6 @@ pub mod digest;
 pub mod fetcher;
 pub mod link;
 pub mod logs;
+pub mod seal;
 pub mod traffic;
 pub mod wasm;

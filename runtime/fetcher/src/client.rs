@@ -8,8 +8,9 @@ use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::{Request, header};
 use meitner_wire::auth::Keyring;
-use meitner_wire::claim::{Claim, ClaimSigner, PublicKey, Work, pod_token};
+use meitner_wire::claim::{Claim, Work};
 use meitner_wire::fetcher::{CLAIM_PATH, Failure, Fault, KEY_ONLY, PORT, STATE_PATH, State};
+use meitner_wire::seal::{ClaimSigner, PublicKey, pod_token};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 

@@ -6,9 +6,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use meitner_wire::claim::{Claim, ClaimOpener, FunctionClaim, Work, pod_token};
+use meitner_wire::claim::{Claim, FunctionClaim, Work};
 use meitner_wire::digest::sha256;
 use meitner_wire::fetcher::{BuildProgress, Failure, Fault, Flags, Held, Phase, Startup, State};
+use meitner_wire::seal::{ClaimOpener, pod_token};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};

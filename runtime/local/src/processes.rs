@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use meitner_catalog::ServedFunction;
+use meitner_crds::variables::{self, Source, Variable};
 use meitner_crds::{Bundle, ExecutorType, Function};
 use meitner_executor::{Backend, Failure, Instance, Notice, Notices, Planned, Sharing};
 use meitner_fetcher::{ProcessGroup, load, place, write_files};
@@ -158,31 +159,22 @@ pub fn remarks(function: &Function, bundle: &Bundle) -> Vec<String> {
 
 /// Later ones win. Those that only a cluster knows have no value, and are inherited from the shell.
 fn variables(function: &Function, bundle: &Bundle) -> Vec<(String, Option<String>)> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let data = |reference: &Value| bundle.config_map(reference["name"].as_str()?)?.data.as_ref();
-    let shared = bundle
-        .environment(&function.spec.environment.name)
-        .map(|it| json!(it.spec.runtime.container))
-        .unwrap_or_default();
-    let own = json!({"env": function.spec.env, "envFrom": function.spec.env_from});
-    let items = |field| [&shared, &own].into_iter().filter_map(move |container| container[field].as_array()).flatten();
-    let wholes = items("envFrom").flat_map(|source| match data(&source["configMapRef"]) {
-        Some(all) => all.iter().map(|(key, value)| (text(&source["prefix"]) + key, Some(value.clone()))).collect(),
-        None => vec![(
-            format!("what is in {}{}", text(&source["secretRef"]["name"]), text(&source["configMapRef"]["name"])),
-            None,
-        )],
+    let data = |source: &Source<'_>| bundle.config_map(source.name).filter(|_| !source.is_secret)?.data.as_ref();
+    let shared = bundle.environment(&function.spec.environment.name).map(|it| &it.spec.runtime.container.0);
+    let of_environment =
+        |list| shared.and_then(|it| it.get(list)?.as_array()).into_iter().flatten().filter_map(Value::as_object);
+    let env_from = of_environment("envFrom").chain(function.spec.env_from.iter().map(|it| &it.0));
+    let env = of_environment("env").chain(function.spec.env.iter().map(|it| &it.0));
+    let resolved = variables::read(env_from, env).flat_map(|variable| match variable {
+        Variable::Given { name, value } => vec![(name.into(), Some(value.into()))],
+        Variable::OfPod { name } => vec![(name.into(), None)],
+        Variable::Key { name, key, source } => vec![(name.into(), data(&source).and_then(|all| all.get(key).cloned()))],
+        Variable::AllKeys { prefix, source } => match data(&source) {
+            Some(all) => all.iter().map(|(key, value)| (format!("{prefix}{key}"), Some(value.clone()))).collect(),
+            None => vec![(format!("what is in {}", source.name), None)],
+        },
     });
-    let singles = items("env").map(|variable| {
-        let key = &variable["valueFrom"]["configMapKeyRef"];
-        let value = if variable["valueFrom"].is_null() {
-            Some(text(&variable["value"]))
-        } else {
-            data(key).and_then(|all| all.get(&text(&key["key"])).cloned())
-        };
-        (text(&variable["name"]), value)
-    });
-    wholes.chain(singles).collect()
+    resolved.collect()
 }
 
 async fn port_in(file: &Path) -> u16 {
