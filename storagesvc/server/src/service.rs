@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures::future::LocalBoxFuture;
 use meitner_component::serve_http;
 use meitner_wire::auth::{Keyring, SECRET_VARIABLE};
 use tokio::net::TcpListener;
@@ -37,7 +38,15 @@ pub struct ServeError {
 }
 
 /// Serves until `shutdown`, then finishes the transfers in progress.
-pub async fn serve(store: Store, settings: Settings, shutdown: CancellationToken) -> Result<(), ServeError> {
+pub fn serve(
+    store: Store,
+    settings: Settings,
+    shutdown: CancellationToken,
+) -> LocalBoxFuture<'static, Result<(), ServeError>> {
+    Box::pin(listen_and_prune(store, settings, shutdown))
+}
+
+async fn listen_and_prune(store: Store, settings: Settings, shutdown: CancellationToken) -> Result<(), ServeError> {
     let bind = |address| async move { TcpListener::bind(address).await.map_err(|cause| ServeError { address, cause }) };
     let (api_socket, metrics_socket) = (bind(settings.listen).await?, bind(settings.metrics_listen).await?);
     tracing::info!(address = %settings.listen, "serving archives");
@@ -67,19 +76,20 @@ pub async fn serve(store: Store, settings: Settings, shutdown: CancellationToken
 async fn prune_forever(store: Store, settings: PruneSettings, metrics: &Metrics) {
     let PruneSettings { cluster, interval, grace, dry_run } = settings;
     let pruner = Pruner { store, roots: ClusterRoots(cluster), grace, dry_run };
+    // Both start at zero, or an alert would not see the first failure as an increase.
+    let [passed, failed] = ["ok", "failed"].map(|result| metrics.passes.get_or_create_owned(&[("result", result)]));
     loop {
         // Not at the start: after a restore or a migration, the Packages may come later than the archives.
         tokio::time::sleep(interval).await;
-        let result = match pruner.pass().await {
+        match pruner.pass().await {
             Ok(pruned) => {
                 metrics.pruned.inc_by(if dry_run { 0 } else { pruned.len() as u64 });
-                "ok"
+                passed.inc();
             }
             Err(error) => {
                 tracing::error!(%error, "the pruner gave up this pass");
-                "failed"
+                failed.inc();
             }
-        };
-        metrics.passes.get_or_create_owned(&[("result", result)]).inc();
+        }
     }
 }

@@ -1,19 +1,21 @@
 //! Reading an archive, and noticing on the way that it has been damaged.
 
-use std::io::SeekFrom;
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use meitner_storage_client::ArchiveId;
 use meitner_wire::digest::Sha256;
 use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
-use tokio_util::io::ReaderStream;
+use tokio::task::spawn_blocking;
 
 use super::{Entry, Store, StoreError, key, quarantine_key};
 
 const CHUNK_BYTES: usize = 256 * 1024;
+const CHUNKS_AHEAD: usize = 3;
 
 type Chunks = BoxStream<'static, Result<Bytes, StoreError>>;
 
@@ -52,13 +54,7 @@ impl Store {
         let chunks = match object.payload {
             GetResultPayload::Stream(chunks) => chunks.err_into().boxed(),
             // object_store would read a file 8 KiB at a time, each on a trip to another thread.
-            GetResultPayload::File(file, _) => {
-                let unreadable = |cause| StoreError::io("read the archive")(cause);
-                let mut file = tokio::fs::File::from_std(file);
-                file.seek(SeekFrom::Start(object.range.start)).await.map_err(unreadable)?;
-                let content = file.take(object.range.end - object.range.start);
-                ReaderStream::with_capacity(content, CHUNK_BYTES).map_err(unreadable).boxed()
-            }
+            GetResultPayload::File(file, _) => read_ahead(file, object.range),
         };
         Ok((Entry { id: id.clone(), meta: object.meta }, chunks))
     }
@@ -80,6 +76,20 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// The next chunks are read while this one is hashed and sent.
+fn read_ahead(file: File, range: Range<u64>) -> Chunks {
+    let (file, end) = (Arc::new(file), range.end);
+    let reads = stream::iter(range.step_by(CHUNK_BYTES)).map(move |start| {
+        let file = file.clone();
+        spawn_blocking(move || {
+            let mut chunk = vec![0; (end - start).min(CHUNK_BYTES as u64) as usize];
+            file.read_exact_at(&mut chunk, start).map(|()| chunk.into())
+        })
+    });
+    let unreadable = |cause| StoreError::io("read the archive")(cause);
+    reads.buffered(CHUNKS_AHEAD).map(|read| read?).map_err(unreadable).boxed()
 }
 
 struct Reading {
