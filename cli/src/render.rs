@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use meitner_crds::Member;
 use meitner_crds::{Archive, LITERAL_LIMIT};
 use meitner_specs::{Options, PlannedPackage};
 use meitner_wire::digest::sha256;
@@ -32,7 +33,7 @@ enum Format {
 pub fn run(Args { specs, output, repository, namespace }: Args) -> anyhow::Result<ExitCode> {
     let rendered = specs::accept(specs.read(Options { repository, namespace, ..Options::default() })?)?;
     let mut items = rendered.packages.iter().map(package).collect::<anyhow::Result<Vec<_>>>()?;
-    items.extend(rendered.bundle.objects());
+    items.extend(rendered.bundle.members().map(Member::json));
     match output {
         Format::Json => {
             print::line(serde_json::to_string_pretty(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?)

@@ -10,6 +10,7 @@ use kube::Resource;
 use meitner_wire::digest::{sha256, sha256_of_json};
 use serde::{Deserialize, Serialize};
 
+use crate::validate::config_maps_in;
 use crate::{
     CanaryConfig, Contents, Environment, Function, HTTPTrigger, KubernetesWatchTrigger, MessageQueueTrigger,
     PinnedSource, TimeTrigger, is_default, names, owner,
@@ -91,22 +92,6 @@ impl Bundle {
         find(&self.functions, name)
     }
 
-    /// Every object as JSON, each after those that it refers to.
-    pub fn objects(&self) -> Vec<serde_json::Value> {
-        fn json<K: Serialize>(objects: &[K]) -> impl Iterator<Item = serde_json::Value> {
-            objects.iter().map(|object| serde_json::to_value(object).expect("resources have string keys only"))
-        }
-        json(&self.environments)
-            .chain(json(&self.config_maps))
-            .chain(json(&self.functions))
-            .chain(json(&self.http_triggers))
-            .chain(json(&self.time_triggers))
-            .chain(json(&self.message_queue_triggers))
-            .chain(json(&self.watch_triggers))
-            .chain(json(&self.canary_configs))
-            .collect()
-    }
-
     /// The digest of a function together with what this bundle says of its Environment and ConfigMaps.
     ///
     /// The function's name is left out, so that equal content is recognized under any name.
@@ -154,24 +139,11 @@ impl Bundle {
 
 /// The ConfigMaps that a function reads, as files, as variables or through its pod's spec.
 pub fn config_map_names<'a>(function: &'a Function, environment: Option<&'a Environment>) -> Vec<&'a str> {
-    fn walk<'a>(fields: &'a serde_json::Map<String, serde_json::Value>, names: &mut Vec<&'a str>) {
-        for (key, value) in fields {
-            if matches!(key.as_str(), "configMap" | "configMapRef" | "configMapKeyRef") {
-                names.extend(value["name"].as_str());
-            }
-            let inner = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            inner.iter().filter_map(serde_json::Value::as_object).for_each(|fields| walk(fields, names));
-        }
-    }
     let spec = &function.spec;
     let mut names: Vec<_> = spec.configmaps.iter().map(|reference| reference.name.as_str()).collect();
     let runtime = environment.into_iter().flat_map(|it| [&it.spec.runtime.container, &it.spec.runtime.podspec]);
-    spec.env
-        .iter()
-        .chain(&spec.env_from)
-        .chain([&spec.podspec])
-        .chain(runtime)
-        .for_each(|part| walk(&part.0, &mut names));
+    let parts = spec.env.iter().chain(&spec.env_from).chain([&spec.podspec]).chain(runtime);
+    names.extend(parts.flat_map(|part| config_maps_in(&part.0)));
     names
 }
 

@@ -14,6 +14,7 @@ pub mod fission;
 #[cfg(test)]
 mod fuzz;
 pub mod meitner;
+mod member;
 pub mod names;
 pub mod owner;
 mod quantity;
@@ -24,10 +25,12 @@ mod sandbox;
 pub mod schedule;
 pub mod stored;
 pub mod validate;
+pub mod variables;
 
 pub use bundle::Bundle;
 pub use fission::*;
 pub use meitner::*;
+pub use member::Member;
 pub use raw::Raw;
 
 /// Keeps unset fields out of the JSON, so that adding a field changes no stored object and no digest.

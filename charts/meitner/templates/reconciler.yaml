@@ -15,6 +15,8 @@
           env:
             {{- include "meitner.env" . | nindent 12 }}
             - {name: TMPDIR, value: /cache}
+            # Fetches run on passing threads, and glibc would keep the peak of each in an arena of its own.
+            - {name: MALLOC_ARENA_MAX, value: "2"}
           ports:
             - {name: http, containerPort: 8888}
             - {name: metrics, containerPort: 8080}

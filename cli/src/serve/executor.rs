@@ -58,11 +58,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let executor = Executor::new(&mut registry);
     tokio::spawn(cluster::serve_link(listen(args.port).await?, keyring, morgue, leader.clone()));
     args.pod.serve_metrics(registry).await?;
-    let handle = executor.handle();
-    let work = |term| {
-        shutdown.run_until_cancelled(cluster::run(executor, client.clone(), term, settings, catalog, || {
-            _ = leader.set(handle)
-        }))
-    };
+    let work =
+        |term| shutdown.run_until_cancelled(cluster::run(executor, client.clone(), term, settings, catalog, leader));
     args.pod.lead(&client, "meitner-executor", &shutdown, work).await
 }

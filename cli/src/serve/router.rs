@@ -13,7 +13,7 @@ use meitner_crds::{duration, names};
 use meitner_router::{Login, Port, Router, Settings, Traces};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -93,15 +93,11 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     });
     args.pod.serve_metrics(registry).await?;
 
-    // Requests have threads of their own, so that none waits while a large table is built.
-    let carrier =
-        Builder::new_multi_thread().worker_threads(args.threads.get()).thread_name("requests").enable_all().build()?;
-    let carrier = &*Box::leak(Box::new(carrier));
+    let carrier = carrier(args.threads)?;
     let (linked, stop) = (router.clone(), CancellationToken::new());
     tokio::spawn(async move { linked.follow_executor(&args.executor, &keyring).await });
     for (number, port) in [(args.port, Port::Public), (args.internal_port, Port::Internal)] {
-        let (router, listener, stop) = (router.clone(), carrier.spawn(listen(number)).await??, stop.clone());
-        carrier.spawn(async move { router.serve(listener, port, stop).await });
+        carrier.spawn(router.serve(carrier.spawn(listen(number)).await??, port, stop.clone()));
     }
     tracing::info!(port = args.port, "serving");
     shutdown.cancelled().await;
@@ -115,6 +111,18 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         traces.flush().await;
     }
     Ok(())
+}
+
+/// Requests have threads of their own, so that none waits while a large table is built.
+fn carrier(threads: NonZeroUsize) -> std::io::Result<Handle> {
+    // The scheduler for one thread runs tasks in turn, so that writes come in bursts and wake the peers less often.
+    let mut builder = if threads.get() == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.worker_threads(threads.get()).thread_name("requests").enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("requests".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 /// A pod that has stopped has lost its address to another.

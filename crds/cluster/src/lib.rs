@@ -3,6 +3,7 @@
 mod cache;
 mod events;
 mod leader;
+mod pace;
 mod peers;
 mod pod;
 pub mod podspec;
@@ -13,6 +14,7 @@ mod write;
 pub use crate::cache::{Cache, Key, key_of};
 pub use crate::events::Events;
 pub use crate::leader::Term;
+pub use crate::pace::rested;
 pub use crate::peers::{CallError, Replicas, SignedClient};
 pub use crate::pod::{PodView, Trouble};
 pub use crate::scope::Scope;

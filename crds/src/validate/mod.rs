@@ -6,7 +6,7 @@ mod text;
 
 use std::fmt;
 
-pub use pod::secret_names;
+pub use pod::{config_maps_in, secret_names};
 pub use text::{is_dns_label, is_label_value, is_subdomain};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

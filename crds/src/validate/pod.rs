@@ -117,6 +117,19 @@ pub fn secret_names(value: &Value) -> Vec<&str> {
     }
 }
 
+/// The ConfigMaps that any part of a spec takes variables or files from.
+pub fn config_maps_in(fields: &Map<String, Value>) -> Vec<&str> {
+    let mut names = Vec::new();
+    for (key, value) in fields {
+        if matches!(key.as_str(), "configMap" | "configMapRef" | "configMapKeyRef") {
+            names.extend(value["name"].as_str());
+        }
+        let inner = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        names.extend(inner.iter().filter_map(Value::as_object).flat_map(config_maps_in));
+    }
+    names
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -13,6 +13,7 @@ mod order;
 mod pod;
 mod spares;
 mod status;
+mod work;
 
 use std::time::Duration;
 

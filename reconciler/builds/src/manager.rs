@@ -1,9 +1,10 @@
 //! Starts and cancels jobs, and writes their results into Packages.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::LocalBoxFuture;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -13,12 +14,13 @@ use meitner_cluster::{Cache, Events, Key, PodView, Term};
 use meitner_crds::{Archive, BuildRecord, BuildState, Environment, Package, PackageStatus};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::job::{Job, Progress, Site};
-use crate::order::{Item, Need, Order, Tenant, next_to_start};
+use crate::order::{Item, Tenant, next_to_start};
+use crate::work::{Orders, Work};
 use crate::{Settings, lost, pod, status};
 
 const PASS_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,7 +44,11 @@ struct Running {
 type Jobs = HashMap<Key, Running>;
 
 /// Runs until dropped. Builds that are under way then go on in their pods, for the next leader.
-pub async fn run(client: Client, term: Term, settings: Settings) {
+pub fn run(client: Client, term: Term, settings: Settings) -> LocalBoxFuture<'static, ()> {
+    Box::pin(manage(client, term, settings))
+}
+
+async fn manage(client: Client, term: Term, settings: Settings) {
     fn wake<T>(changed: &watch::Sender<()>) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
         let changed = changed.clone();
         move |_, _, _| changed.send_replace(())
@@ -65,45 +71,21 @@ pub async fn run(client: Client, term: Term, settings: Settings) {
         let mut jobs = Jobs::new();
         loop {
             changes.mark_unchanged();
+            let (began, items) = (Instant::now(), manager.packages.all());
+            let work = Work::of(&items, |namespace, name| manager.environments.get(namespace, name));
+            let rested = meitner_cluster::rested(began);
             if manager.term.is_current() {
-                timeout(PASS_TIMEOUT, manager.pass(&mut jobs)).await.ok();
+                timeout(PASS_TIMEOUT, manager.pass(work, &mut jobs)).await.ok();
             }
             timeout(Duration::from_secs(5), changes.changed()).await.ok();
-            sleep(Duration::from_millis(5)).await;
+            sleep_until(rested).await;
         }
     };
     tokio::join!(passes, lost::audit_forever(&manager), manager.site.keep_spares(&manager.term));
 }
 
 impl Manager {
-    async fn pass(&self, jobs: &mut Jobs) {
-        let items = self.packages.all();
-        let mut writes = Vec::new();
-        let mut orders: BTreeMap<Key, (Order, Vec<&Item>)> = BTreeMap::new();
-        for item in items.iter().filter(|item| item.package.metadata.deletion_timestamp.is_none()) {
-            match item.need(self.environments.get(item.namespace(), &item.package.spec.environment.name).as_deref()) {
-                Need::Nothing => {}
-                Need::Note { key, state } => writes.push((&**item, None, status::settled(item, &key, state, ""))),
-                Need::Refuse { key, why } => {
-                    writes.push((item, None, status::settled(item, &key, BuildState::Failed, &why)))
-                }
-                Need::Build { order, reuse } => {
-                    let mut neighbours = items.iter().filter(|other| reuse && other.namespace() == item.namespace());
-                    match neighbours.find_map(|other| Some((other, other.result_for(&order.key)?.clone()))) {
-                        Some((other, archive)) => writes.push((
-                            item,
-                            Some(archive),
-                            PackageStatus { conditions: item.status().conditions, ..other.status() },
-                        )),
-                        None => orders
-                            .entry((order.namespace.clone(), order.key.clone()))
-                            .or_insert((*order, Vec::new()))
-                            .1
-                            .push(item),
-                    }
-                }
-            }
-        }
+    async fn pass(&self, Work { mut writes, orders }: Work<'_>, jobs: &mut Jobs) {
         // A result is kept until every Package has it. One that asks again after that gets a new build.
         jobs.retain(|key, job| orders.get(key).is_some_and(|(_, items)| !job.is_delivered_to(items)));
         self.delete_unused_pods(jobs, &orders).await;
@@ -121,7 +103,7 @@ impl Manager {
             .await;
     }
 
-    fn start_jobs(&self, jobs: &mut Jobs, orders: &BTreeMap<Key, (Order, Vec<&Item>)>) {
+    fn start_jobs(&self, jobs: &mut Jobs, orders: &Orders<'_>) {
         loop {
             let running: Vec<_> =
                 jobs.values().filter(|job| job.progress.borrow().outcome.is_none()).map(|job| &job.tenant).collect();
@@ -146,7 +128,7 @@ impl Manager {
     }
 
     /// A pod stays while its job uses it, or while a Package says that it runs there.
-    async fn delete_unused_pods(&self, jobs: &Jobs, orders: &BTreeMap<Key, (Order, Vec<&Item>)>) {
+    async fn delete_unused_pods(&self, jobs: &Jobs, orders: &Orders<'_>) {
         for pod in self.site.pods.all().iter().filter(|pod| !pod.terminating && pod.label(pod::SPARE).is_empty()) {
             let key = (pod.namespace.clone(), pod.label(pod::KEY).to_owned());
             let is_used = match jobs.get(&key) {

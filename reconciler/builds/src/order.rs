@@ -1,7 +1,7 @@
 //! What a Package needs. No I/O.
 
 use meitner_crds::validate::Validate;
-use meitner_crds::{Archive, BuildState, Builder, Environment, Package, PackageStatus, Pinned, names, owner};
+use meitner_crds::{BuildState, Builder, Environment, Package, PackageStatus, Pinned, names, owner};
 use meitner_wire::digest::sha256_of_json;
 
 /// A Package, less the bytes of its source.
@@ -104,10 +104,10 @@ impl Item {
         self.source_digest.is_some()
     }
 
-    /// What a build with this key gave.
-    pub fn result_for(&self, key: &str) -> Option<&Archive> {
-        let is_it = self.state == BuildState::Succeeded && self.package.status.as_ref()?.content_hash == key;
-        Some(&self.package.spec.deployment).filter(|archive| is_it && !archive.is_empty())
+    /// The key of the build that gave its deployment.
+    pub fn built_key(&self) -> Option<&str> {
+        let status = self.package.status.as_ref()?;
+        (self.state == BuildState::Succeeded && self.has_deployment).then_some(&status.content_hash)
     }
 
     pub fn need(&self, environment: Option<&Environment>) -> Need {

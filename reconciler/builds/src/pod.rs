@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use meitner_cluster::podspec::{self, merge, merge_container, merge_pod};
 use meitner_crds::BuildGrants;
-use meitner_wire::claim::PublicKey;
+use meitner_crds::validate::{config_maps_in, secret_names};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::fetcher::{BUILDER_PORT, CODE_DIR, Flags, SECRETS_DIR};
+use meitner_wire::seal::PublicKey;
 use serde_json::{Value, json};
 
 use crate::Settings;
@@ -82,9 +83,13 @@ pub(crate) fn manifest(
 
 /// A digest of the pod, if one that started earlier is as good: it reads nothing at its start that may have changed.
 pub(crate) fn shape(order: &Order, manifest: &Value) -> Option<String> {
-    let spec = manifest["spec"].to_string();
-    let reads = ["secretRef", "secretKeyRef", "secret", "configMap", "configMapRef", "configMapKeyRef", "Always"];
-    let is_timeless = !order.is_repeat && !reads.iter().any(|word| spec.contains(&format!("\"{word}\"")));
+    let spec = &manifest["spec"];
+    let mut containers =
+        ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
+    let is_timeless = !order.is_repeat
+        && secret_names(spec).is_empty()
+        && config_maps_in(spec.as_object()?).is_empty()
+        && containers.all(|container| container["imagePullPolicy"] != "Always");
     (is_timeless && order.is_trusted).then(|| sha256_of_json(&(&order.environment, spec))[..40].to_owned())
 }
 

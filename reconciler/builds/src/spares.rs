@@ -1,7 +1,7 @@
 //! After a build from Git, a fresh pod of the same kind waits for the next one, which then need not wait for a pod.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,8 +9,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use meitner_cluster::{Key, PodView, Term};
+use meitner_crds::validate::escape;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::warn;
 
 use crate::job::Site;
@@ -29,12 +30,34 @@ struct Wanted {
     shape: String,
     /// Taken when the pod is made, so that one which fails is not made again and again.
     manifest: Option<Value>,
-    since: Instant,
+    since: Timestamp,
 }
 
 impl Spares {
     fn wanted(&self) -> MutexGuard<'_, HashMap<Key, Wanted>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The manifests to create, with their namespaces, and the pods to delete.
+    fn decide(
+        &self,
+        pods: &[Arc<PodView>],
+        life: Duration,
+        now: Timestamp,
+    ) -> (Vec<(String, Value)>, Vec<Arc<PodView>>) {
+        let (mut wanted, age) = (self.wanted(), |since| now.duration_since(since).unsigned_abs());
+        wanted.retain(|_, it| age(it.since) < life);
+        let spares = pods.iter().filter(|pod| !pod.label(SPARE).is_empty() && !pod.terminating);
+        let (kept, delete): (Vec<_>, _) = spares.cloned().partition(|pod| {
+            let is_wanted = wanted.iter().any(|(key, it)| key.0 == pod.namespace && it.shape == pod.label(SPARE));
+            is_wanted && pod.hopeless(now).is_none() && age(pod.created) < life
+        });
+        let mut create = Vec::new();
+        for ((namespace, _), it) in wanted.iter_mut().filter(|(_, it)| age(it.since) > REFILL_DELAY) {
+            let exists = kept.iter().any(|pod| pod.namespace == *namespace && pod.label(SPARE) == it.shape);
+            create.extend(it.manifest.take().filter(|_| !exists).map(|manifest| (namespace.clone(), manifest)));
+        }
+        (create, delete)
     }
 }
 
@@ -43,7 +66,7 @@ impl Site {
         if let Some(shape) = pod::shape(order, manifest) {
             let manifest = Some(pod::as_spare(order, manifest, &shape, self.settings.spare_life));
             let key = (order.namespace.clone(), order.environment.clone());
-            self.spares.wanted().insert(key, Wanted { shape, manifest, since: Instant::now() });
+            self.spares.wanted().insert(key, Wanted { shape, manifest, since: Timestamp::now() });
         }
     }
 
@@ -53,7 +76,7 @@ impl Site {
         let mut present = self.pods.in_namespace(&order.namespace).into_iter();
         let spare = present
             .find(|pod| pod.label(SPARE) == shape && !pod.terminating && pod.hopeless(Timestamp::now()).is_none())?;
-        let path = |label: &str| format!("/metadata/labels/{}", label.replace('/', "~1"));
+        let path = |label: &str| format!("/metadata/labels/{}", escape(label));
         let operations = json!([
             {"op": "test", "path": path(SPARE), "value": shape},
             {"op": "remove", "path": path(SPARE)},
@@ -70,7 +93,7 @@ impl Site {
         loop {
             sleep(TICK).await;
             if term.is_current() {
-                let (create, delete) = self.decide();
+                let (create, delete) = self.spares.decide(&self.pods.all(), self.settings.spare_life, Timestamp::now());
                 for (namespace, manifest) in create {
                     let Ok(pod) = serde_json::from_value(manifest) else { continue };
                     match self.pods_in(&namespace).create(&PostParams::default(), &pod).await {
@@ -85,24 +108,6 @@ impl Site {
         }
     }
 
-    fn decide(&self) -> (Vec<(String, Value)>, Vec<PodView>) {
-        let (mut wanted, life) = (self.spares.wanted(), self.settings.spare_life);
-        wanted.retain(|_, it| it.since.elapsed() < life);
-        let spares = self.pods.all().into_iter().filter(|pod| !pod.label(SPARE).is_empty() && !pod.terminating);
-        let (kept, delete): (Vec<_>, _) = spares.map(|pod| (*pod).clone()).partition(|pod| {
-            let is_wanted = wanted.iter().any(|(key, it)| key.0 == pod.namespace && it.shape == pod.label(SPARE));
-            is_wanted
-                && pod.hopeless(Timestamp::now()).is_none()
-                && Timestamp::now().duration_since(pod.created).unsigned_abs() < life
-        });
-        let mut create = Vec::<(String, Value)>::new();
-        for ((namespace, _), it) in wanted.iter_mut().filter(|(_, it)| it.since.elapsed() > REFILL_DELAY) {
-            let exists = kept.iter().any(|pod| pod.namespace == *namespace && pod.label(SPARE) == it.shape);
-            create.extend(it.manifest.take().filter(|_| !exists).map(|manifest| (namespace.clone(), manifest)));
-        }
-        (create, delete)
-    }
-
     pub async fn delete_pod(&self, pod: &PodView) {
         match meitner_cluster::delete(&self.pods_in(&pod.namespace), &pod.name, Some(&pod.uid), None).await {
             Ok(()) => self.pods.forget(&pod.namespace, &pod.name),
@@ -112,5 +117,25 @@ impl Site {
 
     fn pods_in(&self, namespace: &str) -> Api<Pod> {
         Api::namespaced(self.client.clone(), namespace)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spare_is_made_once_after_a_pause_and_goes_when_no_build_has_come() {
+        let (spares, at) = (Spares::default(), |second| Timestamp::from_second(second).unwrap());
+        let wanted = Wanted { shape: "s".into(), manifest: Some(json!({})), since: at(0) };
+        spares.wanted().insert(("n".into(), "e".into()), wanted);
+        let labels = [(SPARE.into(), "s".into())].into();
+        let pod = [Arc::new(PodView { namespace: "n".into(), labels, created: at(3), ..PodView::default() })];
+        let count = |pods: &[Arc<PodView>], second| {
+            let (create, delete) = spares.decide(pods, Duration::from_secs(60), at(second));
+            (create.len(), delete.len())
+        };
+        let counts = [count(&[], 1), count(&[], 3), count(&[], 4), count(&pod, 59), count(&pod, 60)];
+        assert_eq!(counts, [(0, 0), (1, 0), (0, 0), (0, 0), (0, 1)]);
     }
 }

@@ -31,12 +31,12 @@ pub(crate) async fn read(reader: Reader, fetched: Arc<Fetched>) -> Result<Result
 }
 
 /// Has the API server look at what will be applied after the switch, when it would be too late to refuse.
-pub(crate) async fn vet(site: &Site, namespace: &str, changed: Vec<Desired>) -> Result<(), Trouble> {
-    let dry_run = |desired: Desired| async move {
+pub(crate) async fn vet(site: &Site, namespace: &str, changed: Vec<Arc<Desired>>) -> Result<(), Trouble> {
+    let dry_run = |desired: Arc<Desired>| async move {
         let options = PatchParams::apply(FIELD_MANAGER).force().dry_run();
         match site
             .plain_api(namespace, desired.kind)
-            .patch(&desired.name, &options, &Patch::Apply(&desired.manifest))
+            .patch(&desired.name, &options, &Patch::Apply(desired.manifest()))
             .await
         {
             // Such a ConfigMap is replaced, not updated.

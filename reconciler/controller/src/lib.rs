@@ -26,6 +26,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use futures::future::LocalBoxFuture;
 use kube::{Api, Client, ResourceExt};
 use meitner_cluster::{Cache, Key, Scope, Term, key_of};
 use meitner_crds::Repository;
@@ -106,7 +107,11 @@ impl Reconciler {
     }
 
     /// Does the leader's work, until dropped.
-    pub async fn lead(&self, term: Term, settings: Settings) {
+    pub fn lead(&self, term: Term, settings: Settings) -> LocalBoxFuture<'_, ()> {
+        Box::pin(self.keep_workers(term, settings))
+    }
+
+    async fn keep_workers(&self, term: Term, settings: Settings) {
         let site = Arc::new(Site::start(self, term, settings).await);
         let mut changes = self.changed.subscribe();
         // By UID; an envoy also by the generation that it serves.

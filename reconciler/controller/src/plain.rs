@@ -7,6 +7,7 @@ use meitner_crds::{
     BuildState, CanaryConfig, Environment, Function, HTTPTrigger, HTTPTriggerSpec, KubernetesWatchTrigger,
     MessageQueueTrigger, Package, TimeTrigger, owner,
 };
+use meitner_wire::digest::sha256_of_json;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -39,8 +40,8 @@ pub(crate) fn resource(kind: &str) -> ApiResource {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Plain {
     pub metadata: ObjectMeta,
-    /// See [`body`]. Left out where no Repository has marked the object.
-    pub body: Value,
+    /// See [`body_digest`]. Absent where no Repository has marked the object.
+    pub body: Option<String>,
     pub claims: Option<Claims>,
     pub package: Option<String>,
 }
@@ -76,7 +77,7 @@ impl Plain {
         Self {
             claims: has_path.then(|| Claims::of(&HTTPTriggerSpec::deserialize(spec).ok()?)).flatten(),
             package: spec["package"]["packageref"]["name"].as_str().map(str::to_owned),
-            body: if owner::repository_uid(&metadata).is_some() { body(&data) } else { Value::Null },
+            body: owner::repository_uid(&metadata).map(|_| body_digest(&data)),
             metadata,
         }
     }
@@ -122,8 +123,8 @@ impl PackageView {
 /// The fields that hold an object's content.
 pub(crate) const BODY_FIELDS: [&str; 4] = ["spec", "data", "binaryData", "immutable"];
 
-/// An object's content, less the nulls and empty collections that the API server may drop.
-pub(crate) fn body(object: &Value) -> Value {
+/// The digest of an object's content, less the nulls and empty collections that the API server may drop.
+pub(crate) fn body_digest(object: &Value) -> String {
     fn tidy(value: &Value) -> Option<Value> {
         match value {
             Value::Null => None,
@@ -137,5 +138,5 @@ pub(crate) fn body(object: &Value) -> Value {
             other => Some(other.clone()),
         }
     }
-    BODY_FIELDS.iter().filter_map(|field| Some((*field, tidy(&object[field])?))).collect()
+    sha256_of_json(&BODY_FIELDS.map(|field| tidy(&object[field])))
 }

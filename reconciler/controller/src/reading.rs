@@ -1,15 +1,16 @@
 //! Reads a commit for production, or for a preview.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use kube::ResourceExt;
 use meitner_crds::validate::secret_names;
 use meitner_crds::{Bundle, Repository, Sandbox};
 use meitner_git::Credentials;
-use meitner_specs::{Options, Problem, Problems, Rendered, Sources, Tree, changes, render};
+use meitner_specs::{Options, Parsed, Problem, Problems, Rendered, Sources, Tree, changes, render_after};
 use serde_json::json;
 
+use crate::lock;
 use crate::plan::{Trouble, options};
 
 /// What decides how a commit is read. None of it comes from the commit.
@@ -19,6 +20,8 @@ pub(crate) struct Reader {
     pub sandbox: Option<Sandbox>,
     /// What production serves.
     pub production: Arc<Bundle>,
+    /// The files that production read last.
+    pub parsed: Arc<Mutex<Parsed>>,
 }
 
 pub(crate) struct Read {
@@ -67,12 +70,17 @@ impl Reader {
     fn render(&self, tree: Arc<dyn Tree>, sources: &dyn Sources) -> Result<Rendered, Problems> {
         let options = options(&self.repository);
         let options = if self.sandbox.is_some() { options.for_preview(&*tree) } else { options };
-        let trusted = render(tree.clone(), sources, &options)?;
+        let mut parsed = lock(&self.parsed).clone();
+        let trusted = render_after(&mut parsed, tree.clone(), sources, &options)?;
+        if self.sandbox.is_none() {
+            *lock(&self.parsed) = parsed;
+            return Ok(trusted);
+        }
         if !self.is_fork() {
             return Ok(trusted);
         }
         // A fork may use what production has built. What it builds itself has keys that production never asks for.
-        let mut fork = render(tree, sources, &Options { build_context: "fork".into(), ..options })?;
+        let mut fork = render_after(&mut parsed, tree, sources, &Options { build_context: "fork".into(), ..options })?;
         for (function, as_trusted) in fork.bundle.functions.iter_mut().zip(trusted.bundle.functions) {
             if self.production.packages.contains(&as_trusted.spec.package.packageref.name) {
                 *function = as_trusted;

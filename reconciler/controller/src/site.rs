@@ -10,6 +10,7 @@ use kube::api::DynamicObject;
 use kube::{Api, Client, Resource};
 use meitner_cluster::{Cache, Events, Term};
 use meitner_crds::{Bundle, Package, Preview, Release, Repository, names};
+use meitner_specs::Parsed;
 
 use crate::metrics::Metrics;
 use crate::plain::{KINDS, PackageView, Plain, resource};
@@ -29,6 +30,8 @@ pub(crate) struct Site {
     pub objects: BTreeMap<&'static str, Cache<DynamicObject, Plain>>,
     /// By Repository UID. Its plain objects lag a switch, and its routes are taken from the switch on.
     pub live: Mutex<HashMap<String, Arc<Bundle>>>,
+    /// By Repository UID.
+    pub parsed: Mutex<HashMap<String, Arc<Mutex<Parsed>>>>,
     /// By Preview UID: the Packages that it needs. One that is not here has not been looked at yet.
     pub previewed: Mutex<HashMap<String, Vec<String>>>,
     /// Held from the last check of a Release's routes until it is in `live`.
@@ -69,6 +72,7 @@ impl Site {
             packages,
             objects: objects.into_iter().collect(),
             live: Mutex::default(),
+            parsed: Mutex::default(),
             previewed: Mutex::default(),
             switching: tokio::sync::Mutex::default(),
         }
@@ -96,6 +100,7 @@ impl Site {
 
     pub fn forget(&self, repository_uid: &str) {
         lock(&self.live).remove(repository_uid);
+        lock(&self.parsed).remove(repository_uid);
         lock(&self.previewed).remove(repository_uid);
         let directory = self.git_cache(repository_uid);
         tokio::spawn(async move { tokio::fs::remove_dir_all(directory).await.ok() });

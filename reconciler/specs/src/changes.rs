@@ -1,9 +1,8 @@
 //! What one commit changes against another.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use meitner_crds::Bundle;
+use meitner_crds::{Bundle, Member};
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,16 +43,16 @@ impl fmt::Display for Change {
 
 /// Sorted by kind and name. Changed code shows as a Function that names another Package.
 pub fn changes(before: &Bundle, after: &Bundle) -> Vec<Change> {
-    let mut all = BTreeMap::new();
-    for (is_after, object) in [(false, before), (true, after)]
-        .into_iter()
-        .flat_map(|(side, bundle)| bundle.objects().into_iter().map(move |object| (side, object)))
-    {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
-        let change =
-            all.entry((kind.clone(), name.clone())).or_insert(Change { kind, name, before: None, after: None });
-        *(if is_after { &mut change.after } else { &mut change.before }) = Some(object);
-    }
-    all.into_values().filter(|change| change.before != change.after).collect()
+    let present = after.members().map(|new| (new, before.counterpart(new), Some(new)));
+    let removed = before.members().filter(|old| after.counterpart(*old).is_none()).map(|old| (old, Some(old), None));
+    let differing = present.chain(removed).filter(|(_, old, new)| old != new).map(|(member, old, new)| Change {
+        kind: member.kind().to_owned(),
+        name: member.name().to_owned(),
+        before: old.map(Member::json),
+        after: new.map(Member::json),
+    });
+    // An empty field and an absent one are stored alike.
+    let mut changes: Vec<_> = differing.filter(|change| change.before != change.after).collect();
+    changes.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
+    changes
 }

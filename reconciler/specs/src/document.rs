@@ -9,7 +9,7 @@ use crate::yaml::Origin;
 pub(crate) struct Document {
     pub kind: Kind,
     pub value: Value,
-    origin: Origin,
+    pub origin: Origin,
     /// The patches that changed it, each under the pointer that it applied at.
     patches: Vec<(String, Origin)>,
     /// An error was reported already, so that more would only be its echoes.

@@ -18,6 +18,7 @@ pub mod limits;
 mod objects;
 mod overlay;
 mod packages;
+mod parsed;
 mod problem;
 mod read;
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub use crate::archive::LocalArchive;
 pub use crate::changes::{Change, Verb, changes};
 use crate::files::Files;
 pub use crate::packages::PlannedPackage;
+pub use crate::parsed::Parsed;
 use crate::problem::Report;
 pub use crate::problem::{Fix, Location, Problem, Problems, Severity};
 pub use crate::tree::{
@@ -77,9 +79,20 @@ pub struct Rendered {
 
 /// What a push of `tree` would apply. Equal trees give equal results.
 pub fn render(tree: Arc<dyn Tree>, sources: &dyn Sources, options: &Options) -> Result<Rendered, Problems> {
+    render_after(&mut Parsed::default(), tree, sources, options)
+}
+
+/// The same result, sooner: `parsed` has the files of an earlier tree, and then those of this one.
+pub fn render_after(
+    parsed: &mut Parsed,
+    tree: Arc<dyn Tree>,
+    sources: &dyn Sources,
+    options: &Options,
+) -> Result<Rendered, Problems> {
     let mut report = Report::default();
     let rendered = Files::new(tree).map_err(|problem| report.push(*problem)).ok().and_then(|files| {
-        let mut specs = read::specs(&files, options, &mut report)?;
+        let mut specs = read::specs(&files, options, parsed, &mut report)?;
+        *parsed = std::mem::take(&mut specs.parsed);
         if let Some(name) = &options.overlay {
             overlay::apply(&files, name, &mut specs, &mut report);
         }

@@ -16,7 +16,8 @@ pub(crate) fn apply(files: &Files, name: &str, specs: &mut Specs, report: &mut R
     let Some(dir) = read::directory(files, &specs.base, &format!("overlays/{name}"), "the overlay", report) else {
         return;
     };
-    for (mut value, origin) in read::documents(files, &dir, &mut specs.budget, report).unwrap_or_default() {
+    for (mut value, origin) in read::each_file(files, &dir, &mut specs.budget, report, read::values).unwrap_or_default()
+    {
         let deletes = value.as_object_mut().and_then(|fields| fields.remove("$patch")).is_some_and(|it| it == "delete");
         if value.get("target").is_some() {
             if let Err(problem) = targeted(&value, &origin, deletes, specs, report) {

@@ -175,7 +175,7 @@ impl<'a> Planner<'a> {
         let (spec, document) = (&package.object.spec, package.document);
         let needs_build = spec.deployment.is_empty();
         let (archive, field) = if needs_build { (&spec.source, "source") } else { (&spec.deployment, "deployment") };
-        let at = document.at(&format!("/spec/{field}/url"));
+        let at = || document.at(&format!("/spec/{field}/url"));
         self.used_archives
             .extend([&spec.source, &spec.deployment].iter().filter_map(|it| it.url.strip_prefix("archive://")));
         if !needs_build && !spec.source.is_empty() {
@@ -184,7 +184,7 @@ impl<'a> Planner<'a> {
         }
         let content = if let Some(name) = archive.url.strip_prefix("archive://") {
             let Some(upload) = self.objects.declared(Kind::ArchiveUploadSpec, name) else {
-                let problem = Problem::error(format!("ArchiveUploadSpec {name:?} is not in the specs")).at(at);
+                let problem = Problem::error(format!("ArchiveUploadSpec {name:?} is not in the specs")).at(at());
                 return Err(problem
                     .hint("declare it")
                     .maybe_hint(self.objects.nearest(Kind::ArchiveUploadSpec, name))
@@ -195,7 +195,7 @@ impl<'a> Planner<'a> {
         } else {
             if archive.literal.0.is_empty() && !archive.url.is_empty() && archive.checksum.sum.is_empty() {
                 let problem = Problem::warning("with no checksum, what this URL serves can change without a commit");
-                self.report.push(problem.at(at).hint("add checksum: {type: sha256, sum: …}"));
+                self.report.push(problem.at(at()).hint("add checksum: {type: sha256, sum: …}"));
             }
             Content::Given(archive.clone())
         };

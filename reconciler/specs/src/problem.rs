@@ -137,6 +137,10 @@ impl Report {
         self.errors
     }
 
+    pub fn problems(&self) -> usize {
+        self.errors + self.warnings
+    }
+
     /// `Ok` holds the warnings of a tree that has no errors.
     pub fn verdict(self) -> Result<Vec<Problem>, Problems> {
         let mut all = self.kept;

@@ -8,29 +8,36 @@ use serde_json::Value;
 
 use crate::conform::{Nulls, conform};
 use crate::document::{Document, field};
-use crate::files::{self, Dir, Files, Item};
+use crate::files::{self, Dir, File, Files, Item};
 use crate::kind::{KINDS, Kind};
 use crate::problem::{Report, did_you_mean};
 use crate::yaml::{self, Budget, Origin};
-use crate::{Options, Problem, limits};
+use crate::{Options, Parsed, Problem, limits};
 
 pub(crate) struct Specs {
     /// The parent of the specs directory, where includes, subpaths and overlays start.
     pub base: Rc<Dir>,
     pub documents: Vec<Document>,
     pub budget: Budget,
+    pub parsed: Parsed,
 }
 
-pub(crate) fn specs(files: &Files, options: &Options, report: &mut Report) -> Option<Specs> {
+pub(crate) fn specs(files: &Files, options: &Options, earlier: &Parsed, report: &mut Report) -> Option<Specs> {
     let dir = directory(files, &files.root(), &options.path, "the specs directory", report)?;
-    let mut specs = Specs { base: dir.parent(), documents: Vec::new(), budget: Budget::default() };
-    for (value, origin) in documents(files, &dir, &mut specs.budget, report)? {
-        if let Some(mut document) = classify(value, origin, report) {
-            conform(&mut document, Nulls::Drop, report);
-            specs.documents.push(document);
-        }
-    }
-    Some(specs)
+    let (mut budget, mut parsed) = (Budget::default(), Parsed::default());
+    let documents = each_file(files, &dir, &mut budget, report, |file, budget, report| {
+        parsed.recall(file, earlier, budget).unwrap_or_else(|| {
+            let (before, problems) = (*budget, report.problems());
+            let values = values(file, budget, report).into_iter().filter(|_| !budget.is_spent());
+            let mut documents: Vec<_> = values.filter_map(|(value, origin)| classify(value, origin, report)).collect();
+            documents.iter_mut().for_each(|document| conform(document, Nulls::Drop, report));
+            if report.problems() == problems {
+                parsed.keep(file, &mut documents, budget.spent_since(before));
+            }
+            documents
+        })
+    })?;
+    Some(Specs { base: dir.parent(), documents, budget, parsed })
 }
 
 pub(crate) fn directory(files: &Files, from: &Rc<Dir>, path: &str, what: &str, report: &mut Report) -> Option<Rc<Dir>> {
@@ -49,13 +56,14 @@ pub(crate) fn directory(files: &Files, from: &Rc<Dir>, path: &str, what: &str, r
     None
 }
 
-/// Every document below `dir` in file order, with Lists opened. `None` past a limit.
-pub(crate) fn documents(
+/// What `read` makes of each file below `dir`, in order. `None` past a limit.
+pub(crate) fn each_file<T>(
     files: &Files,
     dir: &Rc<Dir>,
     budget: &mut Budget,
     report: &mut Report,
-) -> Option<Vec<(Value, Origin)>> {
+    mut read: impl FnMut(&File, &mut Budget, &mut Report) -> Vec<T>,
+) -> Option<Vec<T>> {
     let mut documents = Vec::new();
     for file in spec_files(files, dir).map_err(|problem| report.push(*problem)).ok()?.into_values() {
         if file.entry.size > limits::SPEC_FILE_BYTES {
@@ -64,10 +72,7 @@ pub(crate) fn documents(
             continue;
         }
         budget.spend(0, file.entry.size as usize);
-        let bytes = file.read().map_err(|problem| report.push(*problem)).unwrap_or_default();
-        for (value, origin) in yaml::parse(&file.path, &bytes, budget, report) {
-            open_lists(value, origin, &mut documents);
-        }
+        documents.extend(read(&file, budget, report));
         if budget.is_spent() || documents.len() > limits::OBJECTS {
             let (objects, nodes, mib) = (limits::OBJECTS, limits::SPEC_NODES, limits::SPEC_BYTES >> 20);
             let limit = format!("{objects} objects, {nodes} values or {mib} MiB");
@@ -78,7 +83,17 @@ pub(crate) fn documents(
     Some(documents)
 }
 
-fn spec_files(files: &Files, dir: &Rc<Dir>) -> files::Result<BTreeMap<String, files::File>> {
+/// A file's documents, with Lists opened.
+pub(crate) fn values(file: &File, budget: &mut Budget, report: &mut Report) -> Vec<(Value, Origin)> {
+    let bytes = file.read().map_err(|problem| report.push(*problem)).unwrap_or_default();
+    let mut documents = Vec::new();
+    for (value, origin) in yaml::parse(&file.path, &bytes, budget, report) {
+        open_lists(value, origin, &mut documents);
+    }
+    documents
+}
+
+fn spec_files(files: &Files, dir: &Rc<Dir>) -> files::Result<BTreeMap<String, File>> {
     let ignored = ignore_file(files, dir)?;
     // Specs at the root have the overlays, and a forge's own files, inside them.
     let beside = |path: &str| dir.path.is_empty() && (path == "overlays" || path.starts_with('.'));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use meitner_crds::validate::escape;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -18,6 +18,8 @@ const SHOWN_BYTES: usize = 300;
 pub(crate) struct Text {
     path: String,
     lines: Vec<String>,
+    /// For each document, by pointer. They are most of the memory, and are found again if a message needs one.
+    places: OnceLock<Vec<HashMap<String, Places>>>,
 }
 
 /// Counted from 0, in lines and characters.
@@ -39,7 +41,7 @@ struct Places {
 #[derive(Clone)]
 pub(crate) struct Origin {
     text: Arc<Text>,
-    places: Arc<HashMap<String, Places>>,
+    document: usize,
     /// The pointer of this object within the document, as for an item of a List.
     prefix: String,
 }
@@ -49,8 +51,19 @@ impl Origin {
         Self { prefix: format!("{}{pointer}", self.prefix), ..self.clone() }
     }
 
+    /// Makes the origins of one file small enough to keep.
+    pub fn shrink<'a>(all: impl Iterator<Item = &'a mut Self>) {
+        let mut shared = None;
+        for origin in all {
+            let Text { path, lines, .. } = &*origin.text;
+            let bare = || Arc::new(Text { path: path.clone(), lines: lines.clone(), places: OnceLock::new() });
+            origin.text = shared.get_or_insert_with(bare).clone();
+        }
+    }
+
     fn places(&self, pointer: &str) -> Option<&Places> {
-        self.places.get(&format!("{}{pointer}", self.prefix).to_lowercase())
+        let find = || self.text.documents(&mut Budget::default(), &mut Report::default()).1;
+        self.text.places.get_or_init(find).get(self.document)?.get(&format!("{}{pointer}", self.prefix).to_lowercase())
     }
 
     /// The scalar at `pointer`, or else its key.
@@ -70,6 +83,27 @@ impl Origin {
 }
 
 impl Text {
+    /// Each is parsed by itself, so a mistake in one hides none in the next.
+    fn documents(&self, budget: &mut Budget, report: &mut Report) -> (Vec<Value>, Vec<HashMap<String, Places>>) {
+        let (mut documents, mut first_line) = ((Vec::new(), Vec::new()), 0);
+        for lines in self.lines.chunk_by(|_, line| !line.starts_with("---")) {
+            if budget.is_spent() {
+                break;
+            }
+            let chunk = String::from_iter(lines.iter().flat_map(|line| [significant(line), "\n"]));
+            match serde_saphyr::from_multiple_with_options::<Spanned<Node>>(&chunk, options()) {
+                Ok(nodes) => documents.extend(nodes.into_iter().map(|node| {
+                    let mut flatten = Flatten { first_line, places: HashMap::new(), budget };
+                    let key = flatten.place(&node.referenced);
+                    (flatten.value(node, key, &mut String::new()), flatten.places)
+                })),
+                Err(error) => report.push(syntax_error(&error, self, first_line, &chunk)),
+            }
+            first_line += lines.len();
+        }
+        documents
+    }
+
     fn locate(&self, place: Place) -> Location {
         let line = self.lines.get(place.line).map_or("", String::as_str);
         let byte = |column| line.char_indices().nth(column).map_or(line.len(), |(at, _)| at);
@@ -82,6 +116,7 @@ impl Text {
 }
 
 /// What is left of the limits on all files together.
+#[derive(Clone, Copy)]
 pub(crate) struct Budget {
     nodes: usize,
     bytes: usize,
@@ -98,35 +133,24 @@ impl Budget {
         self.nodes == 0 || self.bytes == 0
     }
 
+    /// The nodes and bytes that have been spent since it was `earlier`.
+    pub fn spent_since(&self, earlier: Self) -> (usize, usize) {
+        (earlier.nodes - self.nodes, earlier.bytes - self.bytes)
+    }
+
     pub fn spend(&mut self, nodes: usize, bytes: usize) {
         (self.nodes, self.bytes) = (self.nodes.saturating_sub(nodes), self.bytes.saturating_sub(bytes));
     }
 }
 
-/// The documents of a file. Each is parsed by itself, so a mistake in one hides none in the next.
 pub(crate) fn parse(path: &str, bytes: &[u8], budget: &mut Budget, report: &mut Report) -> Vec<(Value, Origin)> {
-    let Some(text) = decode(path, bytes).map_err(|problem| report.push(*problem)).ok().map(Arc::new) else {
-        return Vec::new();
-    };
-    let mut documents = Vec::new();
-    let mut first_line = 0;
-    for lines in text.lines.chunk_by(|_, line| !line.starts_with("---")) {
-        if budget.is_spent() {
-            break;
-        }
-        let chunk = String::from_iter(lines.iter().flat_map(|line| [significant(line), "\n"]));
-        match serde_saphyr::from_multiple_with_options::<Spanned<Node>>(&chunk, options()) {
-            Ok(nodes) => documents.extend(nodes.into_iter().map(|node| {
-                let mut flatten = Flatten { first_line, places: HashMap::new(), budget };
-                let key = flatten.place(&node.referenced);
-                let value = flatten.value(node, key, &mut String::new());
-                (value, Origin { text: text.clone(), places: Arc::new(flatten.places), prefix: String::new() })
-            })),
-            Err(error) => report.push(syntax_error(&error, &text, first_line, &chunk)),
-        }
-        first_line += lines.len();
-    }
-    documents
+    let Ok(text) = decode(path, bytes).map_err(|problem| report.push(*problem)) else { return Vec::new() };
+    let (values, places) = text.documents(budget, report);
+    let text = Arc::new(Text { places: places.into(), ..text });
+    values
+        .into_iter()
+        .zip((0..).map(|document| Origin { text: text.clone(), document, prefix: String::new() }))
+        .collect()
 }
 
 /// Fission splits at any row of dashes, and a directive belongs to the document after the split.
@@ -191,7 +215,7 @@ fn decode(path: &str, bytes: &[u8]) -> Result<Text, Box<Problem>> {
     let text = text.replace("\r\n", "\n");
     // Joining files leaves their byte-order marks at the starts of lines.
     let lines = text.split_terminator(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').to_owned());
-    Ok(Text { path: path.to_owned(), lines: lines.collect() })
+    Ok(Text { path: path.to_owned(), lines: lines.collect(), places: OnceLock::new() })
 }
 
 enum Node {

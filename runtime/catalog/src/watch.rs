@@ -5,16 +5,17 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered, select_all};
 use futures::{FutureExt, StreamExt, future};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
-use meitner_cluster::Scope;
+use meitner_cluster::{Scope, rested};
 use meitner_crds::Release;
 use meitner_crds::stored::{LoadError, load_bundle};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{error, warn};
 
 use crate::index::{Index, Input};
@@ -28,11 +29,13 @@ const BATCH: usize = 1024;
 /// Follows the cluster until the last receiver is dropped. Returns once the first complete snapshot is there.
 ///
 /// While the API server cannot be reached, the last snapshot stands.
-pub async fn watch(client: Client, scope: Scope) -> watch::Receiver<Arc<Catalog>> {
+pub fn watch(client: Client, scope: Scope) -> BoxFuture<'static, watch::Receiver<Arc<Catalog>>> {
     let (sender, mut receiver) = watch::channel(Arc::default());
     tokio::spawn(follow(client, scope, sender));
-    receiver.changed().await.expect("the task runs while a receiver lives");
-    receiver
+    Box::pin(async move {
+        receiver.changed().await.expect("the task runs while a receiver lives");
+        receiver
+    })
 }
 
 async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>>) {
@@ -60,14 +63,16 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
             }
             () = sender.closed() => return,
         }
-        if let Some(catalog) = index.snapshot() {
-            sender.send_replace(Arc::new(catalog));
-        }
+        let began = Instant::now();
+        let is_new = index.snapshot().map(|catalog| sender.send_replace(Arc::new(catalog))).is_some();
         let missing = index.missing();
         failed.retain(|key| missing.contains(key));
         for key in missing.into_iter().filter(|key| loading.insert(key.clone())) {
             let delay = if failed.contains(&key) { RETRY_DELAY } else { Duration::ZERO };
             loads.push(load(&client, key.clone(), delay).map(|input| (key, input)));
+        }
+        if is_new {
+            sleep_until(rested(began)).await;
         }
     }
 }

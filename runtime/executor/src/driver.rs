@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
 use tracing::{info, warn};
 
 use crate::group::{Action, Policy};
@@ -56,6 +56,9 @@ struct Driver<B: Backend> {
     plans: HashMap<Target, (String, B::Plan)>,
     routers: HashMap<String, UnboundedSender<ToRouter>>,
     work: JoinSet<Done>,
+    /// An Environment, a Package, a Secret or a ConfigMap has changed since the plans were made.
+    is_outdated: bool,
+    rested: tokio::time::Instant,
 }
 
 impl Handle {
@@ -93,25 +96,21 @@ impl Executor {
         mut catalog: watch::Receiver<Arc<Catalog>>,
         mut notices: UnboundedReceiver<Notice>,
     ) {
-        let (plans, routers, work) = Default::default();
-        let mut driver = Driver { executor: self, backend, ledger: Ledger::new(Instant::now()), plans, routers, work };
+        let (plans, routers, work, is_outdated) = Default::default();
+        let (ledger, rested) = (Ledger::new(Instant::now()), tokio::time::Instant::now());
+        let mut driver = Driver { executor: self, backend, ledger, plans, routers, work, is_outdated, rested };
         let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut noticed, mut heard) = (Vec::new(), Vec::new());
-        noticed.extend(std::iter::from_fn(|| notices.try_recv().ok()));
+        let (mut noticed, mut heard) = (Vec::from_iter(std::iter::from_fn(|| notices.try_recv().ok())), Vec::new());
         driver.plan(catalog.borrow_and_update().clone());
-        noticed.drain(..).for_each(|notice| driver.ledger.notice(notice, Instant::now()));
+        driver.notice(&mut noticed);
         loop {
             let mut is_news = true;
             tokio::select! {
                 biased;
                 Ok(()) = catalog.changed() => driver.plan(catalog.borrow_and_update().clone()),
-                1.. = notices.recv_many(&mut noticed, 4096) => {
-                    if noticed.iter().any(|notice| matches!(notice, Notice::Inputs)) {
-                        driver.plan(catalog.borrow_and_update().clone());
-                    }
-                    noticed.drain(..).for_each(|notice| driver.ledger.notice(notice, Instant::now()));
-                }
+                () = sleep_until(driver.rested), if driver.is_outdated => driver.plan(catalog.borrow_and_update().clone()),
+                1.. = notices.recv_many(&mut noticed, 4096) => is_news = driver.notice(&mut noticed),
                 Some(Ok(done)) = driver.work.join_next() => driver.finish(done),
                 _ = sweeps.tick() => driver.sweep(),
                 1.. = driver.executor.inbox.recv_many(&mut heard, 256) => {
@@ -129,6 +128,7 @@ impl Executor {
 
 impl<B: Backend> Driver<B> {
     fn plan(&mut self, catalog: Arc<Catalog>) {
+        let began = tokio::time::Instant::now();
         let warming = catalog.warming.iter().flat_map(LoadedRelease::functions);
         let functions = catalog.all_functions().map(|served| (**served).clone()).chain(warming);
         let functions: HashMap<_, _> = functions.map(|served| (served.target.clone(), served)).collect();
@@ -145,6 +145,13 @@ impl<B: Backend> Driver<B> {
         });
         let planned = planned.collect();
         self.ledger.follow(catalog, planned, Instant::now());
+        (self.is_outdated, self.rested) = (false, meitner_cluster::rested(began));
+    }
+
+    /// Returns whether the ledger has news.
+    fn notice(&mut self, notices: &mut Vec<Notice>) -> bool {
+        self.is_outdated |= notices.extract_if(.., |notice| matches!(notice, Notice::Inputs)).count() > 0;
+        notices.drain(..).map(|notice| self.ledger.notice(notice, Instant::now())).count() > 0
     }
 
     fn hear(&mut self, Heard { router, reply, message }: Heard) {

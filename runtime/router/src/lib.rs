@@ -1,12 +1,13 @@
 //! The router: matches a request, takes a slot on an instance, and proxies.
 //!
 //! ```text
-//! server ─► handler ─► table (pointer swap) ─► slots ─► proxy ─► upstream
-//!                        ▲ Catalog               ▲ leases ◄─► link ◄─► executor
+//! server ─► handler ─► aim ─► table (pointer swap) ─► slots ─► proxy ─► upstream
+//!                               ▲ Catalog               ▲ leases ◄─► link ◄─► executor
 //! ```
 //!
 //! A request that finds a free slot touches nothing outside this process but its function.
 
+mod aim;
 mod body;
 mod cors;
 mod error;
@@ -39,6 +40,7 @@ use meitner_wire::link::{Channel, ToExecutor, ToRouter};
 use meitner_wire::traffic::Traffic;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::TaskTracker;
 
 use crate::fallback::Fallback;
@@ -123,7 +125,11 @@ impl Router {
             let mut second = tokio::time::interval(Duration::from_secs(1));
             loop {
                 tokio::select! {
-                    Ok(()) = catalog.changed() => this.switch_to(&catalog.borrow_and_update().clone()),
+                    Ok(()) = catalog.changed() => {
+                        let began = Instant::now();
+                        this.switch_to(&catalog.borrow_and_update().clone());
+                        sleep_until(meitner_cluster::rested(began)).await;
+                    }
                     _ = second.tick() => this.leases.each_second(),
                 }
             }

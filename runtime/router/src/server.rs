@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use http::HeaderValue;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -40,7 +41,18 @@ pub(crate) struct Peer {
 
 impl Router {
     /// Accepts until `stop`. Connections then end after their present request; see [`Self::drained`].
-    pub async fn serve(self: &Arc<Self>, listener: TcpListener, port: Port, stop: CancellationToken) {
+    ///
+    /// The box has the whole way of a request compiled here, for speed, and not in the caller's crate.
+    pub fn serve(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        port: Port,
+        stop: CancellationToken,
+    ) -> BoxFuture<'static, ()> {
+        Box::pin(self.clone().accept(listener, port, stop))
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener, port: Port, stop: CancellationToken) {
         while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok(_) if self.connections.len() >= MAX_CONNECTIONS => {}

@@ -9,6 +9,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
+use futures::future::LocalBoxFuture;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -38,21 +39,23 @@ pub struct Cluster {
     executors: Replicas,
 }
 
-pub async fn router(
+pub fn router(
     client: Client,
     keyring: Keyring,
     storage: meitner_storage_client::Client,
     repositories: Cache<Repository>,
-) -> axum::Router {
-    let (routers, executors) =
-        tokio::join!(Replicas::routers(&client, keyring.clone()), Replicas::executors(&client, keyring.clone()));
-    let (reviews, caller) = (Reviews::new(client.clone()), SignedClient::new(keyring, Service::RouterInternal));
-    let uploads = Semaphore::new(MAX_UPLOADS);
-    let cluster = Cluster { client, reviews, repositories, storage, uploads, caller, routers, executors };
-    [console::add, functions::add, logs::add, archives::add]
-        .into_iter()
-        .fold(Routes::new(Arc::new(cluster)), |routes, add| add(routes))
-        .finish()
+) -> LocalBoxFuture<'static, axum::Router> {
+    Box::pin(async move {
+        let (routers, executors) =
+            tokio::join!(Replicas::routers(&client, keyring.clone()), Replicas::executors(&client, keyring.clone()));
+        let (reviews, caller) = (Reviews::new(client.clone()), SignedClient::new(keyring, Service::RouterInternal));
+        let uploads = Semaphore::new(MAX_UPLOADS);
+        let cluster = Cluster { client, reviews, repositories, storage, uploads, caller, routers, executors };
+        [console::add, functions::add, logs::add, archives::add]
+            .into_iter()
+            .fold(Routes::new(Arc::new(cluster)), |routes, add| add(routes))
+            .finish()
+    })
 }
 
 impl Cluster {

@@ -7,7 +7,6 @@ use kube::ResourceExt;
 use meitner_crds::owner::{annotation, label, repository_uid};
 use meitner_crds::{Bundle, Release, Repository, names};
 
-use super::objects::names_in;
 use super::{Trouble, World, short};
 use crate::plain::{Claims, Plain};
 
@@ -28,7 +27,8 @@ pub fn is_conflict(reason: &str) -> bool {
 }
 
 pub fn conflict(world: &World, bundle: &Bundle, neighbours: &Neighbours) -> Option<Trouble> {
-    let taken = names_in(bundle).find_map(|(kind, name)| {
+    let taken = bundle.members().find_map(|member| {
+        let (kind, name) = (member.kind(), member.name());
         let why = why_not_ours(world, bundle, world.objects.get(kind)?.get(name)?, neighbours)?;
         Some(Trouble::permanent(OWNERSHIP, format!("{kind} {name} {why}")))
     });

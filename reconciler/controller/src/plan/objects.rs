@@ -1,23 +1,36 @@
 //! The plain objects: what to apply, heal and prune so that they equal the live Release.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use meitner_crds::{Bundle, DeletionPolicy, Repository, names, owner};
+use meitner_crds::{Bundle, DeletionPolicy, Member, Repository, names, owner};
 use meitner_wire::digest::sha256_of_json;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::World;
-use crate::plain::{KINDS, Plain, body};
+use crate::plain::{KINDS, Plain, body_digest};
+
+/// The objects of one Release, under one deletion policy.
+pub struct Wishes {
+    bundle: Arc<Bundle>,
+    policy: DeletionPolicy,
+    /// In the order of the bundle's members.
+    pub all: Vec<Arc<Desired>>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Desired {
     pub kind: &'static str,
     pub name: String,
-    pub manifest: Value,
-    /// What the API server stores for the manifest. An admission webhook can make that differ.
-    pub body: Value,
+    metadata: ObjectMeta,
+    /// As text, which takes a tenth of the memory.
+    manifest: String,
+    /// The digest of what the API server stores for the manifest. An admission webhook can make that differ.
+    pub body: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,40 +58,43 @@ pub fn owner_references(repository: &Repository) -> Option<Vec<OwnerReference>> 
     (repository.spec.deletion_policy == DeletionPolicy::Delete).then(|| Vec::from_iter(repository.owner_ref(&())))
 }
 
-pub fn names_in(bundle: &Bundle) -> impl Iterator<Item = (&'static str, &str)> {
-    fn of<K: Resource>(objects: &[K]) -> Vec<&str> {
-        objects.iter().filter_map(|object| object.meta().name.as_deref()).collect()
+impl Wishes {
+    /// What `earlier` has of an object that has not changed is kept.
+    pub fn new(repository: &Repository, bundle: &Arc<Bundle>, earlier: Option<&Self>) -> Self {
+        let policy = repository.spec.deletion_policy;
+        let earlier =
+            earlier.filter(|it| it.policy == policy).into_iter().flat_map(|it| it.bundle.members().zip(&it.all));
+        let known: HashMap<_, _> = earlier.map(|(member, it)| ((member.kind(), member.name()), (member, it))).collect();
+        let all = bundle.members().map(|member| match known.get(&(member.kind(), member.name())) {
+            Some((before, desired)) if *before == member => Arc::clone(desired),
+            _ => Arc::new(Desired::new(repository, member)),
+        });
+        Self { bundle: bundle.clone(), policy, all: all.collect() }
     }
-    let lists = [
-        of(&bundle.environments),
-        of(&bundle.config_maps),
-        of(&bundle.functions),
-        of(&bundle.http_triggers),
-        of(&bundle.time_triggers),
-        of(&bundle.message_queue_triggers),
-        of(&bundle.watch_triggers),
-        of(&bundle.canary_configs),
-    ];
-    KINDS.into_iter().zip(lists).flat_map(|(kind, names)| names.into_iter().map(move |name| (kind, name)))
 }
 
-/// Nothing in a manifest names the Release, so an object that a commit leaves alone is not written again.
-pub fn desired(repository: &Repository, bundle: &Bundle) -> Vec<Desired> {
-    let (uid, references) = (repository.uid().unwrap_or_default(), owner_references(repository));
-    let marked = names_in(bundle).zip(bundle.objects()).map(|((kind, name), mut manifest)| {
+impl Desired {
+    /// Nothing in a manifest names the Release, so an object that a commit leaves alone is not written again.
+    fn new(repository: &Repository, member: Member<'_>) -> Self {
+        let (mut manifest, name) = (member.json(), member.name().to_owned());
         manifest["metadata"]["labels"][names::REPOSITORY] = json!(repository.name_any());
-        manifest["metadata"]["annotations"][names::OWNER] = json!(owner::mark(&uid, name));
-        if let Some(references) = &references {
+        manifest["metadata"]["annotations"][names::OWNER] =
+            json!(owner::mark(&repository.uid().unwrap_or_default(), &name));
+        if let Some(references) = owner_references(repository) {
             manifest["metadata"]["ownerReferences"] = json!(references);
         }
         manifest["metadata"]["annotations"][names::APPLIED] = json!(sha256_of_json(&manifest)[..20]);
-        Desired { kind, name: name.to_owned(), body: body(&manifest), manifest }
-    });
-    marked.collect()
+        let metadata = ObjectMeta::deserialize(&manifest["metadata"]).expect("it was metadata a moment ago");
+        Self { kind: member.kind(), name, metadata, body: body_digest(&manifest), manifest: manifest.to_string() }
+    }
+
+    pub fn manifest(&self) -> Value {
+        serde_json::from_str(&self.manifest).expect("it was written as JSON")
+    }
 }
 
 /// `was_applied` says whether all of `desired` has been in the cluster, so that a missing object is drift.
-pub fn plan(world: &World, desired: &[Desired], was_applied: bool) -> Plan {
+pub fn plan(world: &World, desired: &[Arc<Desired>], was_applied: bool) -> Plan {
     let mut plan = Plan::default();
     for (index, wanted) in desired.iter().enumerate() {
         match world.objects.get(wanted.kind).and_then(|all| all.get(&wanted.name)) {
@@ -107,17 +123,13 @@ pub fn plan(world: &World, desired: &[Desired], was_applied: bool) -> Plan {
 
 /// Labels and annotations that others add are theirs to keep.
 fn is_as_desired(present: &Plain, wanted: &Desired) -> bool {
-    let metadata = &wanted.manifest["metadata"];
-    let has_all = |field: &str, present: &Option<BTreeMap<String, String>>| {
-        metadata[field]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(|(key, value)| present.as_ref().and_then(|all| all.get(key)).is_some_and(|it| value == it))
+    let has_all = |present: &Option<BTreeMap<String, String>>, wanted: &Option<BTreeMap<String, String>>| {
+        wanted.iter().flatten().all(|(key, value)| present.as_ref().and_then(|all| all.get(key)) == Some(value))
     };
-    let has_owner = |uid: &Value| present.metadata.owner_references.iter().flatten().any(|owner| *uid == owner.uid);
-    present.body == wanted.body
-        && has_all("labels", &present.metadata.labels)
-        && has_all("annotations", &present.metadata.annotations)
-        && metadata["ownerReferences"].as_array().into_iter().flatten().all(|owner| has_owner(&owner["uid"]))
+    let has_owner =
+        |owner: &OwnerReference| present.metadata.owner_references.iter().flatten().any(|it| it.uid == owner.uid);
+    present.body.as_ref() == Some(&wanted.body)
+        && has_all(&present.metadata.labels, &wanted.metadata.labels)
+        && has_all(&present.metadata.annotations, &wanted.metadata.annotations)
+        && wanted.metadata.owner_references.iter().flatten().all(has_owner)
 }

@@ -152,11 +152,11 @@ impl Bench {
 
     fn apply_objects(&mut self) -> usize {
         let Some(live) = self.world.served() else { return 0 };
-        let desired = objects::desired(&self.world.repository, self.world.bundle(live).unwrap());
+        let desired = objects::Wishes::new(&self.world.repository, self.world.bundle(live).unwrap(), None).all;
         let writes = objects::plan(&self.world, &desired, false).writes;
         for write in &writes {
             match write {
-                Write::Apply { index, .. } => self.put(desired[*index].kind, desired[*index].manifest.clone()),
+                Write::Apply { index, .. } => self.put(desired[*index].kind, desired[*index].manifest()),
                 Write::Prune { kind, name, .. } => _ = self.world.objects.get_mut(kind).unwrap().remove(name),
             }
         }

@@ -1,25 +1,26 @@
 //! Writing the live Release's plain objects.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, stream};
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Resource, ResourceExt};
 use meitner_crds::{DeletionPolicy, Package};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Stop, Worker, stop};
 use crate::jobs::FIELD_MANAGER;
-use crate::plain::{BODY_FIELDS, body};
+use crate::plain::{BODY_FIELDS, body_digest};
 use crate::plan::World;
-use crate::plan::objects::{self, Desired, Plan, Write, owner_references};
+use crate::plan::objects::{self, Desired, Plan, Wishes, Write, owner_references};
 
 const PARALLEL_WRITES: usize = 8;
 /// A rollback must not wait for thousands of writes.
 const WRITES_PER_PASS: usize = 100;
 
-/// The objects of one Release, under one deletion policy.
 pub(super) struct Applied {
     of: (Option<String>, DeletionPolicy),
-    desired: Vec<Desired>,
+    pub wishes: Wishes,
     was_whole: bool,
 }
 
@@ -32,13 +33,13 @@ impl Worker {
             return Plan { writes: Vec::new(), detached: world.status().detached };
         };
         let of = (release.uid(), world.repository.spec.deletion_policy);
-        self.applied.take_if(|applied| applied.of != of);
+        let earlier = self.applied.take_if(|applied| applied.of != of);
         let applied = self.applied.get_or_insert_with(|| Applied {
             of,
-            desired: objects::desired(&world.repository, bundle),
+            wishes: Wishes::new(&world.repository, bundle, earlier.as_ref().map(|it| &it.wishes)),
             was_whole: false,
         });
-        let mut plan = objects::plan(world, &applied.desired, applied.was_whole);
+        let mut plan = objects::plan(world, &applied.wishes.all, applied.was_whole);
         applied.was_whole |= plan.writes.is_empty();
         if world.repository.spec.suspend && (applied.was_whole || world.status().rollback.is_none()) {
             plan.writes.clear();
@@ -64,14 +65,14 @@ impl Worker {
             .await;
         for result in results {
             if let (Some((index, stored)), Some(applied)) = (result?, &mut self.applied) {
-                applied.desired[index].body = stored;
+                Arc::make_mut(&mut applied.wishes.all[index]).body = stored;
             }
         }
         self.follow_deletion_policy(&world).await
     }
 
     /// Returns what the API server made of an applied object.
-    async fn write(&self, write: Write) -> Result<Option<(usize, Value)>, Stop> {
+    async fn write(&self, write: Write) -> Result<Option<(usize, String)>, Stop> {
         let (index, drifted) = match write {
             Write::Apply { index, drifted } => (index, drifted),
             Write::Prune { kind, name, uid } => {
@@ -88,10 +89,10 @@ impl Worker {
                 return Ok(None);
             }
         };
-        let desired = &self.applied.as_ref().ok_or(Stop::Conflict)?.desired[index];
+        let desired = &self.applied.as_ref().ok_or(Stop::Conflict)?.wishes.all[index];
         let what = format!("{} {}", desired.kind, desired.name);
         let object = self.apply(desired).await.map_err(stop(&what))?;
-        let stored = body(&object.data);
+        let stored = body_digest(&object.data);
         self.site.objects[desired.kind].put(object);
         if drifted {
             self.site.events.warning(
@@ -105,23 +106,23 @@ impl Worker {
 
     async fn apply(&self, desired: &Desired) -> kube::Result<DynamicObject> {
         let (api, name) = (self.site.plain_api(&self.namespace, desired.kind), &desired.name);
-        let (options, manifest) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(&desired.manifest));
-        let object = match api.patch(name, &options, &manifest).await {
+        let (options, manifest) = (PatchParams::apply(FIELD_MANAGER).force(), desired.manifest());
+        let applied = Patch::Apply(&manifest);
+        let object = match api.patch(name, &options, &applied).await {
             Err(kube::Error::Api(status)) if status.message.contains("when `immutable` is set") => {
                 meitner_cluster::delete(&api, name, None, None).await?;
-                api.patch(name, &options, &manifest).await?
+                api.patch(name, &options, &applied).await?
             }
-            applied => applied?,
+            written => written?,
         };
-        if body(&object.data) == desired.body {
+        if body_digest(&object.data) == desired.body {
             return Ok(object);
         }
         // An apply leaves alone the fields that someone else has added.
-        let operations =
-            BODY_FIELDS.iter().filter_map(|field| match (desired.manifest.get(field), object.data.get(field)) {
-                (Some(value), _) => Some(json!({"op": "add", "path": format!("/{field}"), "value": value})),
-                (None, present) => present.map(|_| json!({"op": "remove", "path": format!("/{field}")})),
-            });
+        let operations = BODY_FIELDS.iter().filter_map(|field| match (manifest.get(field), object.data.get(field)) {
+            (Some(value), _) => Some(json!({"op": "add", "path": format!("/{field}"), "value": value})),
+            (None, present) => present.map(|_| json!({"op": "remove", "path": format!("/{field}")})),
+        });
         let patch = serde_json::from_value(operations.collect()).map_err(kube::Error::SerdeError)?;
         api.patch(name, &PatchParams::default(), &Patch::<()>::Json(patch)).await
     }

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Done, RETRY_DELAY, Stop, Worker};
 use crate::jobs::{self, Supply};
 use crate::lock;
-use crate::plan::objects::{self, Write};
+use crate::plan::objects::{self, Wishes, Write};
 use crate::plan::rollout::{self, Job, Step};
 use crate::plan::{Trouble, World};
 use crate::reading::Reader;
@@ -33,8 +33,9 @@ impl Worker {
                 let release = world.release(name).ok_or(Stop::Conflict)?.clone();
                 let bundle = world.bundle(&release).ok_or(Stop::Conflict)?.clone();
                 let is_first = matches!(job, Job::Prepare(_));
-                let desired =
-                    if is_first && !world.is_preview { objects::desired(&repository, &bundle) } else { Vec::new() };
+                let earlier = self.applied.as_ref().map(|applied| &applied.wishes);
+                let wishes = (is_first && !world.is_preview).then(|| Wishes::new(&repository, &bundle, earlier));
+                let desired = wishes.map(|wishes| wishes.all).unwrap_or_default();
                 let changed =
                     objects::plan(&world, &desired, false).writes.into_iter().filter_map(|write| match write {
                         Write::Apply { index, .. } => Some(desired[index].clone()),
@@ -56,8 +57,10 @@ impl Worker {
     pub(super) fn reader(&self) -> Reader {
         let sandbox =
             self.preview.as_ref().map(|it| Sandbox { namespace: self.owner.preview_namespace(), fork: it.spec.fork });
-        let production = lock(&self.site.live).get(&self.owner.uid().unwrap_or_default()).cloned().unwrap_or_default();
-        Reader { repository: self.owner.clone(), sandbox, production }
+        let uid = self.owner.uid().unwrap_or_default();
+        let production = lock(&self.site.live).get(&uid).cloned().unwrap_or_default();
+        let parsed = lock(&self.site.parsed).entry(uid).or_default().clone();
+        Reader { repository: self.owner.clone(), sandbox, production, parsed }
     }
 
     pub(super) async fn conclude(

@@ -3,6 +3,7 @@ mod mistakes;
 mod oddities;
 mod overlays;
 mod properties;
+mod rereading;
 
 use std::io::{Cursor, Read};
 use std::sync::Arc;

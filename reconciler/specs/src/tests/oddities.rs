@@ -102,7 +102,7 @@ spec:
     let options = Options { namespace: "shop".into(), ..Options::default() };
     let result = try_with(hello().file("specs/hello.yaml", specs), &options).unwrap();
     assert_eq!(warnings(&result), [""; 0]);
-    assert!(result.bundle.objects().iter().all(|object| object["metadata"]["namespace"] == "shop"));
+    assert!(result.bundle.members().all(|member| member.json()["metadata"]["namespace"] == "shop"));
     let function = &result.bundle.functions[0];
     assert_eq!((function.spec.concurrency, function.spec.secrets.len()), (7, 1));
     assert_eq!(function.metadata.annotations.as_ref().unwrap()[names::PATH_NAMESPACES], "staging,vault");

@@ -13,10 +13,10 @@ mod status;
 mod template;
 mod values;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use futures::future::OptionFuture;
+use futures::future::{LocalBoxFuture, OptionFuture};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 use meitner_catalog::{Catalog, ServedFunction};
@@ -35,11 +35,12 @@ pub use self::morgue::Morgue;
 pub use self::plan::WasmHost;
 use self::plan::{Memo, Plan, Planner};
 use self::pools::Pools;
-use crate::{Backend, Executor, Failure, Instance, Notice, Notices, Planned};
+use crate::{Backend, Executor, Failure, Handle, Instance, Notice, Notices, Planned};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
-/// Bookkeeping that no request waits for is done at most this often, and at least every [`TIDY_INTERVAL`].
+/// Bookkeeping follows a change by this much, or its writes would take CPU from the cold request that caused them.
 const TIDY_PAUSE: Duration = Duration::from_millis(250);
+/// It is done this often even if nothing changes.
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Settings {
@@ -62,14 +63,25 @@ struct Cluster {
     deployments: Arc<Deployments>,
 }
 
-/// Adopts what runs already, calls `on_ready`, and then runs until dropped.
-pub async fn run(
+/// Adopts what runs already, sets `leader`, and then runs until dropped.
+pub fn run(
+    executor: Executor,
+    client: Client,
+    term: Term,
+    settings: Settings,
+    catalog: watch::Receiver<Arc<Catalog>>,
+    leader: Arc<OnceLock<Handle>>,
+) -> LocalBoxFuture<'static, ()> {
+    Box::pin(lead(executor, client, term, settings, catalog, leader))
+}
+
+async fn lead(
     executor: Executor,
     client: Client,
     term: Term,
     settings: Settings,
     mut catalog: watch::Receiver<Arc<Catalog>>,
-    on_ready: impl FnOnce(),
+    leader: Arc<OnceLock<Handle>>,
 ) {
     let (notices, noticed) = unbounded_channel();
     let fetchers = meitner_fetcher::Client::new(&settings.keyring);
@@ -87,9 +99,8 @@ pub async fn run(
     let first = catalog.borrow().clone();
     cluster.planner.load_values(&first).await;
     cluster.pools.want(cluster.planner.pools(&first));
-    on_ready();
+    let handle = leader.get_or_init(|| executor.handle()).clone();
 
-    let handle = executor.handle();
     let (mut census, serving, published) = (handle.census.clone(), catalog.clone(), catalog.clone());
     let tidy = async {
         // The first census may be empty, and so no change. Until it is taken, nothing is known to be unneeded.
@@ -99,13 +110,13 @@ pub async fn run(
             cluster.pools.want(cluster.planner.pools(&snapshot));
             cluster.deployments.tidy(&counted, &snapshot, &cluster.planner).await;
             statuses.write_all(&snapshot, &counted, &cluster).await;
-            sleep(TIDY_PAUSE).await;
             tokio::select! {
                 Ok(()) = catalog.changed() => {}
                 Ok(()) = census.changed() => {}
                 () = statuses.changed() => {}
                 () = sleep(TIDY_INTERVAL) => {}
             }
+            sleep(TIDY_PAUSE).await;
         }
     };
     tokio::join!(

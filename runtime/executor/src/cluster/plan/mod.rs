@@ -1,5 +1,6 @@
 //! Resolves a function against the caches: its pod, its code and its files.
 
+mod deployment;
 mod payload;
 mod wasm;
 
@@ -7,19 +8,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
 use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
-use meitner_cluster::podspec::{Fetcher, merge};
+use meitner_cluster::podspec::Fetcher;
 use meitner_cluster::{Cache, key_of};
 use meitner_crds::validate::{Validate, secret_names};
 use meitner_crds::{Environment, ExecutorType, FunctionsPerContainer, Package, names, owner};
-use meitner_wire::claim::{Location, PublicKey};
 use meitner_wire::digest::sha256_of_json;
-use meitner_wire::fetcher::{Flags, PORT, READINESS_PATH, Startup};
+use meitner_wire::fetcher::Flags;
 use meitner_wire::link::ReleaseId;
+use meitner_wire::seal::PublicKey;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -31,8 +31,6 @@ use super::values::{HasContents, Values};
 use super::{Settings, labels};
 use crate::backend::Sharing;
 use crate::{Failure, Notice, Notices};
-
-const LITERAL_DIR: &str = "/archive";
 
 pub struct Planner {
     environments: Cache<Environment>,
@@ -186,17 +184,7 @@ impl Planner {
             function.validate().map_err(Failure::broken)?;
         }
         if function.spec.executor() == ExecutorType::Container {
-            let draft = self.resolve(Template::of_container(function), namespace, release)?;
-            let inputs = draft.digest.clone();
-            let pods = deployment_pods(served, &inputs, draft);
-            return Ok(Plan {
-                function: served.clone(),
-                inputs,
-                sharing: Sharing::Scaled,
-                pods,
-                archive_id: None,
-                payload: None,
-            });
+            return self.plan_container(served);
         }
         if function.spec.is_wasm() {
             return self.plan_wasm(served, memo);
@@ -219,46 +207,6 @@ impl Planner {
             archive_id,
             payload: Some(payload),
         })
-    }
-
-    fn plan_deployment(
-        &self,
-        served: &ServedFunction,
-        environment: &Environment,
-        mut payload: Payload,
-        loaded: &str,
-        archive_id: Option<String>,
-    ) -> Result<Plan, Failure> {
-        runnable(environment)?;
-        let namespace = &served.target.namespace;
-        let mut template = Template::of_environment(environment);
-        template.add_own_settings(&served.function);
-        template.mount_files(&served.function);
-        let mut draft = self.resolve(template, namespace, served.release.as_deref())?;
-        let inputs = short(&(&draft.digest, loaded));
-        let mut mounts = shared_mounts();
-        if let (None, Ok((archive, digest))) = (&payload.location, &payload.code.deployment) {
-            let binary_data = Some([("archive".to_owned(), ByteString(archive.literal.0.clone()))].into());
-            let copy = copy_of(namespace, "archive", digest, ConfigMap { binary_data, ..ConfigMap::default() });
-            merge(
-                &mut draft.template.spec,
-                &json!({"volumes": [{"name": "meitner-archive", "configMap": {"name": copy.name_any()}}]}),
-            );
-            mounts
-                .as_array_mut()
-                .into_iter()
-                .for_each(|all| all.push(json!({"name": "meitner-archive", "mountPath": LITERAL_DIR})));
-            draft.copies.push(copy);
-            payload.location = Some(Location::File(format!("{LITERAL_DIR}/archive").into()));
-        }
-        (payload.secrets, payload.configs) = Default::default();
-        let startup = Some(Startup::Inline(json!(payload.claim(served, &inputs, Tenancy::Single)).to_string()));
-        self.fetcher.add_to(&mut draft.template.spec, &Flags { startup, ..Flags::default() }, mounts);
-        let probe = json!({"httpGet": {"path": READINESS_PATH, "port": PORT}, "periodSeconds": 1, "timeoutSeconds": 3});
-        merge(&mut draft.template.spec, &json!({"containers": [{"name": "fetcher", "readinessProbe": probe}]}));
-        draft.template.annotations.extend(archive_id.clone().map(|id| (names::ARCHIVE.to_owned(), id)));
-        let pods = deployment_pods(served, &inputs, draft);
-        Ok(Plan { function: served.clone(), inputs, sharing: Sharing::Scaled, pods, archive_id, payload: None })
     }
 
     /// Variables are fixed when a process starts, so a function that has some gets a pool to itself, of size zero.
@@ -353,21 +301,6 @@ fn preview_pool_size(environment: &Environment, preview: &LoadedRelease, catalog
     let production = catalog.live.iter().filter(|it| it.sandbox().is_none() && it.id.namespace == preview.id.namespace);
     let mut namesakes = production.filter_map(|release| release.bundle.environment(&environment.name_any()));
     environment.spec.pool_size().min(namesakes.any(|it| it.spec.runtime == environment.spec.runtime).into())
-}
-
-fn deployment_pods(served: &ServedFunction, inputs: &str, mut draft: Draft) -> Arc<Pods> {
-    let (target, executor) = (&served.target, served.function.spec.executor().to_string());
-    let name = format!("{executor}-{:.36}-{:.10}", target.name, short(&(target, inputs)));
-    draft.template.labels.extend([
-        (labels::EXECUTOR.into(), executor),
-        (labels::FUNCTION_NAME.into(), target.name.clone()),
-        ("functionNamespace".into(), target.namespace.clone()),
-        (labels::DEPLOYMENT.into(), name.clone()),
-    ]);
-    draft.template.labels.extend(labels::preview_of(served).map(|preview| (names::SANDBOX.into(), preview.into())));
-    draft.template.annotations.extend(labels::identity(target, inputs));
-    draft.template.spec["restartPolicy"] = json!("Always");
-    finish(target.namespace.clone(), name, draft, Tenancy::Single)
 }
 
 fn finish(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use meitner_catalog::ServedFunction;
+use meitner_crds::variables::{self, Source, Variable};
 use meitner_crds::{EnvironmentSpec, names};
 use meitner_wire::claim::Blob;
 use meitner_wire::fetcher::Flags;
@@ -61,46 +62,38 @@ impl Planner {
     /// What the kubelet would make of `envFrom` and `env`.
     fn variables(&self, served: &ServedFunction) -> Result<Variables, Failure> {
         let (spec, mut all) = (&served.function.spec, Variables::default());
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let decoded = |value: &Blob| String::from_utf8_lossy(&value.0).into_owned();
-        for source in spec.env_from.iter().map(|source| json!(source)) {
-            let Some(contents) = self.referenced(served, &source["secretRef"], &source["configMapRef"])? else {
-                continue;
-            };
-            all.values
-                .extend(contents.files.iter().map(|(key, value)| (text(&source["prefix"]) + key, decoded(value))));
-            all.digests.push(contents.digest.clone());
-        }
-        for variable in spec.env.iter().map(|variable| json!(variable)) {
-            let (secret, config) = (&variable["valueFrom"]["secretKeyRef"], &variable["valueFrom"]["configMapKeyRef"]);
-            let reference = if secret.is_null() { config } else { secret };
-            if reference.is_null() {
-                all.values.insert(text(&variable["name"]), text(&variable["value"]));
-            } else if let Some(contents) = self.referenced(served, secret, config)? {
-                let value = contents.files.get(&text(&reference["key"]));
-                if value.is_none() && reference["optional"] != true {
-                    return Err(Failure::broken(format!("{} has no key {}", reference["name"], reference["key"])));
+        for variable in variables::read(spec.env_from.iter().map(|it| &it.0), spec.env.iter().map(|it| &it.0)) {
+            match variable {
+                Variable::Given { name, value } => _ = all.values.insert(name.into(), value.into()),
+                Variable::OfPod { name } => _ = all.values.insert(name.into(), String::new()),
+                Variable::AllKeys { prefix, source } => {
+                    let Some(contents) = self.referenced(served, &source)? else { continue };
+                    all.values.extend(contents.files.iter().map(|(key, it)| (format!("{prefix}{key}"), decoded(it))));
+                    all.digests.push(contents.digest.clone());
                 }
-                all.values.extend(value.map(|value| (text(&variable["name"]), decoded(value))));
-                all.digests.push(contents.digest.clone());
+                Variable::Key { name, key, source } => {
+                    let Some(contents) = self.referenced(served, &source)? else { continue };
+                    let value = contents.files.get(key);
+                    if value.is_none() && !source.is_optional {
+                        return Err(Failure::broken(format!("{:?} has no key {key:?}", source.name)));
+                    }
+                    all.values.extend(value.map(|value| (name.to_owned(), decoded(value))));
+                    all.digests.push(contents.digest.clone());
+                }
             }
         }
         Ok(all)
     }
 
-    /// Of the two references, one is null. `None` if what it names is absent, and optional.
-    fn referenced(
-        &self,
-        served: &ServedFunction,
-        secret: &Value,
-        config: &Value,
-    ) -> Result<Option<Arc<Contents>>, Failure> {
-        let (kind, reference) = if secret.is_null() { ("ConfigMap", config) } else { ("Secret", secret) };
-        let (namespace, name) = (&served.target.namespace, reference["name"].as_str().unwrap_or_default());
-        match if secret.is_null() { self.config(served, name) } else { self.secrets.get(namespace, name) }? {
-            None if reference["optional"] != true => Err(missing(kind, namespace, name)),
-            contents => Ok(contents),
-        }
+    /// `None` if it is absent, and optional.
+    fn referenced(&self, served: &ServedFunction, source: &Source<'_>) -> Result<Option<Arc<Contents>>, Failure> {
+        let (namespace, name) = (&served.target.namespace, source.name);
+        let (kind, found) = match source.is_secret {
+            true => ("Secret", self.secrets.get(namespace, name)?),
+            false => ("ConfigMap", self.config(served, name)?),
+        };
+        if found.is_none() && !source.is_optional { Err(missing(kind, namespace, name)) } else { Ok(found) }
     }
 }
 

@@ -216,20 +216,20 @@ impl Pools {
 
     /// Resolves when the pod has ended, with its last words.
     async fn end_of(&self, pod: &PodView) -> String {
-        let mut changes = self.kit.pods_changed.subscribe();
-        loop {
-            let now = self.kit.pods.get(&pod.namespace, &pod.name);
-            if let Some(trouble) = now.as_ref().filter(|pod| pod.has_ended()).and_then(|pod| pod.trouble.as_ref()) {
-                return trouble.message();
-            }
-            changes.changed().await.ok();
-        }
+        self.watch(pod, |now| Some(now.filter(|pod| pod.has_ended())?.trouble.as_ref()?.message())).await
     }
 
     /// Thousands of claims can be in line for a host, and none should wait out a call to an address that is dead.
     async fn departure_of(&self, pod: &PodView) {
+        self.watch(pod, |now| now.is_none_or(|pod| pod.terminating).then_some(())).await
+    }
+
+    async fn watch<T>(&self, pod: &PodView, verdict: impl Fn(Option<&PodView>) -> Option<T>) -> T {
         let mut changes = self.kit.pods_changed.subscribe();
-        while self.kit.pods.get(&pod.namespace, &pod.name).is_some_and(|now| !now.terminating) {
+        loop {
+            if let Some(verdict) = verdict(self.kit.pods.get(&pod.namespace, &pod.name).as_deref()) {
+                return verdict;
+            }
             changes.changed().await.ok();
         }
     }

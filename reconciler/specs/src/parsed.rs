@@ -1,0 +1,44 @@
+//! The spec files of the last commit, so that the next has only its changed ones parsed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::BlobId;
+use crate::document::Document;
+use crate::files::File;
+use crate::kind::Kind;
+use crate::yaml::{Budget, Origin};
+
+/// By path. A file about which there is anything to say is left out.
+#[derive(Clone, Default)]
+pub struct Parsed(HashMap<String, Arc<ParsedFile>>);
+
+struct ParsedFile {
+    id: BlobId,
+    /// As JSON text, which takes a tenth of the memory.
+    documents: Vec<(Kind, String, Origin)>,
+    /// The nodes and bytes that count against the limits.
+    cost: (usize, usize),
+}
+
+impl Parsed {
+    /// Leaves the documents with the smaller origins too.
+    pub(crate) fn keep(&mut self, file: &File, documents: &mut [Document], cost: (usize, usize)) {
+        Origin::shrink(documents.iter_mut().map(|document| &mut document.origin));
+        let documents = documents.iter().map(|it| (it.kind, it.value.to_string(), it.origin.clone())).collect();
+        self.0.insert(file.path.clone(), Arc::new(ParsedFile { id: file.entry.id, documents, cost }));
+    }
+
+    /// Takes the file over from `earlier`, unless it has changed.
+    pub(crate) fn recall(&mut self, file: &File, earlier: &Self, budget: &mut Budget) -> Option<Vec<Document>> {
+        let known = earlier.0.get(&file.path).filter(|known| known.id == file.entry.id)?;
+        let documents = known
+            .documents
+            .iter()
+            .map(|(kind, json, origin)| Some(Document::new(*kind, serde_json::from_str(json).ok()?, origin.clone())));
+        let documents = documents.collect::<Option<_>>()?;
+        budget.spend(known.cost.0, known.cost.1);
+        self.0.insert(file.path.clone(), known.clone());
+        Some(documents)
+    }
+}

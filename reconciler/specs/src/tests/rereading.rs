@@ -1,0 +1,48 @@
+use std::sync::Mutex;
+
+use super::*;
+use crate::{Entry, Parsed, Tree, TreeError, render_after};
+
+struct Watched(MemoryTree, Mutex<Vec<String>>);
+
+impl Tree for Watched {
+    fn entries(&self) -> &[Entry] {
+        self.0.entries()
+    }
+
+    fn read(&self, entry: &Entry) -> Result<Vec<u8>, TreeError> {
+        self.1.lock().unwrap().push(entry.path.clone());
+        self.0.read(entry)
+    }
+
+    fn submodule(&self, entry: &Entry) -> Result<Arc<dyn Tree>, TreeError> {
+        self.0.submodule(entry)
+    }
+}
+
+#[test]
+fn only_changed_files_are_read_again_and_the_result_is_that_of_a_first_reading() {
+    let outcome = |result: Result<Rendered, Problems>| {
+        result.map(|rendered| (warnings(&rendered), rendered.bundle)).map_err(|problems| problems.to_string())
+    };
+    let with_environment = |text: String| {
+        MemoryTree::new().file("specs/env.yaml", text).file("specs/hello.yaml", HELLO).file("hello/index.js", "hi")
+    };
+    let (renamed, odd) = (ENVIRONMENT.replace("name: node", "name: nod"), format!("{ENVIRONMENT}colour: red\n"));
+    let commits = [
+        (hello(), 2),
+        (hello(), 0),
+        // The next two have something to say of a file that is not read.
+        (with_environment(renamed), 1),
+        (hello().file("specs/twice.yaml", HELLO), 2),
+        (with_environment(odd.clone()), 1),
+        (with_environment(odd), 1),
+    ];
+    let mut parsed = Parsed::default();
+    for (tree, reads) in commits {
+        let first = outcome(try_with(tree.clone(), &Options::default()));
+        let tree = Arc::new(Watched(tree, Mutex::default()));
+        assert_eq!(outcome(render_after(&mut parsed, tree.clone(), &NoSources, &Options::default())), first);
+        assert_eq!(tree.1.lock().unwrap().len(), reads, "{:?}", tree.1);
+    }
+}
