@@ -1,5 +1,6 @@
 """From a change to its first answer: by `git push` where there is a Meitner, else by `fission spec apply`."""
 
+import socket
 import tempfile
 import time
 import uuid
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.machine import milliseconds, settle
 from benchmarks.serving import script
-from harness import Gitea, Project, eventually, run, unique, write_files
+from harness import Gitea, Project, eventually, node, run, unique, write_files
 
 CHANGES = 3
 POOL = 2
@@ -90,6 +91,18 @@ class Specs:
             self.prepare(f"v{number}")
             record(measure, self.time(f"v{number}", self.send))
 
+    def time_gitea(self, record):
+        """How long Meitner cannot know of a push."""
+        with socket.create_server((node.address(), 0)) as listener, ThreadPoolExecutor(1) as pool:
+            listener.settimeout(60)
+            Gitea().add_webhook(self.project.remote, "http://{}:{}/".format(*listener.getsockname()))
+            for _ in range(CHANGES):
+                self.project.repo.commit()
+                settle()
+                pushing = pool.submit(self.send)
+                record("push to webhook ms", milliseconds(lambda: listener.accept()[0].close()))
+                pushing.result()
+
 
 def small(it, record):
     specs = Specs(it, 10)
@@ -100,9 +113,7 @@ def small(it, record):
             "rollback ms", specs.time(f"v{number}", lambda n=number: specs.project.meitner("rollback", f"app-{n + 2}"))
         )
     if specs.project:
-        specs.project.repo.commit()
-        settle()
-        record("git push alone ms", milliseconds(specs.send))
+        specs.time_gitea(record)
 
 
 def built(it, record):

@@ -11,10 +11,12 @@ RATIOS = [
     ("Rate at 1,000 connections, to that at 16", "overloaded requests/s", "router requests/s", ">= 0.9"),
     ("Cold start, to a bare pod's", "cold ms", "bare pod ms", "<= 1.25"),
     ("Deploy among 10, to the peer's", "deploy ms", "peer", "<= 0.25"),
+    ("Gitea's share of that, to the peer's deploy", "push to webhook ms", "peer deploy ms", ""),
     ("Deploy with a build, to the peer's", "built deploy ms", "peer", "<= 1"),
     ("Deploy in the large repository, to among 10", "large deploy ms", "deploy ms", "<= 2"),
     ("Rollback, to a deploy", "rollback ms", "deploy ms", "<= 0.5"),
     ("Memory of the installation, to the peer's", "installation MiB", "peer", "<= 0.167"),
+    ("The same, with shared pages counted once", "installation, shared pages once, MiB", "peer", ""),
     ("Memory of a sidecar, to the peer's", "sidecar MiB", "peer", "<= 0.1"),
     ("Upload rate, to the peer's", "upload MiB/s", "peer", ">= 2"),
     ("Download rate, to the peer's", "download MiB/s", "peer", ">= 1"),
@@ -61,9 +63,9 @@ class Results:
                 print(f"| {label} | {' | '.join(cells)} | {target} |")
 
     def _ratio(self, name, names, measure, divisor):
-        if divisor != "peer":
-            below = self._rounds(divisor, name)
+        if divisor.startswith("peer"):
+            below = self._rounds(divisor.removeprefix("peer").strip() or measure, names[-1]) if name != names[-1] else {}
         else:
-            below = self._rounds(measure, names[-1]) if name != names[-1] else {}
+            below = self._rounds(divisor, name)
         ratios = [value / below[number] for number, value in self._rounds(measure, name).items() if below.get(number)]
         return spread(ratios) if ratios else ""

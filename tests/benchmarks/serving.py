@@ -3,7 +3,7 @@
 from benchmarks.machine import load, milliseconds, settle
 from harness import eventually
 from harness.manifests import config_map
-from harness.node import mebibytes, of_pod
+from harness.node import mebibytes, of_pod, proportional_mebibytes
 
 NGINX = """
 daemon off; pid /tmp/pid; error_log stderr; worker_processes 1; worker_rlimit_nofile 4096;
@@ -48,6 +48,7 @@ def memory(it, record):
     record("sidecar MiB", mebibytes(of_pod(pod, "fetcher")))
     components = [path for pod in it.home.ready_pods("svc") for path in of_pod(pod)]
     record("installation MiB", mebibytes(components))
+    record("installation, shared pages once, MiB", proportional_mebibytes(components))
     record("installation, less mapped files, MiB", mebibytes(components, "RssAnon"))
 
 

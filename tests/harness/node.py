@@ -46,6 +46,11 @@ def mebibytes(pids: list[int], field: str = "VmRSS") -> float:
     return sum(int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) for pid in pids) / 1024
 
 
+def proportional_mebibytes(pids: list[int]) -> float:
+    """A page that several processes map counts once."""
+    return sum(int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) for pid in pids) / 1024
+
+
 @contextmanager
 def thawed(pids: list[int]) -> Iterator[None]:
     """Lets the processes go on at the end."""
