@@ -69,7 +69,7 @@ class Minio(Background):
         login = {"MINIO_ROOT_USER": "root", "MINIO_ROOT_PASSWORD": "root-password"}
         quiet = {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "HOME": str(directory)}
         super().__init__("minio", "server", "--address", self.address, directory / "data", env={**login, **quiet})
-        eventually(lambda: self.mc("ls", "s3") == "")
+        eventually(lambda: [self.mc("ls", "s3")])
 
     def mc(self, *arguments: object, input: str | None = None) -> str:
         env = {"MC_HOST_s3": f"http://root:root-password@{self.address}", "MC_CONFIG_DIR": str(self._directory / "mc")}

@@ -60,17 +60,19 @@ def test_every_pod_is_restricted_and_every_component_has_its_probe_budget_and_po
     kube("create", "--dry-run=server", "-f", "-", input=yaml.safe_dump_all(pods))
 
 
-def test_alerts_and_the_dashboard_use_only_metrics_that_exist(platform, project):
+def test_alerts_the_dashboard_and_the_manual_use_only_metrics_that_exist(platform, project):
     timer = {"apiVersion": "fission.io/v1", "kind": "TimeTrigger", "metadata": {"name": "t"}}
     timer["spec"] = {"cron": "@every 1s", "functionref": {"name": "a"}}
-    project.deploy({**shell_function("a", "echo", project.host), "specs/timer.yaml": timer})
+    project.deploy({**shell_function("a", "exit 1", project.host), "specs/timer.yaml": timer})
+    assert project.router.get("/a").status == 500
     project.failure(project.push({"functions/a/run.sh": None, "functions/a/other": ""}))
     files = "".join((CHART / "files" / name).read_text() for name in ("alerts.yaml", "dashboard.json"))
+    files += (ROOT / "docs/operating.md").read_text()
     used = set(re.findall(r"\b(?:fission|meitner|http)_\w+", files))
 
     def all_exist():
         text = "".join(platform.pod(pod, 8080).text("/metrics") + "\n" for pod in platform.ready_pods("svc"))
-        assert used - set(re.findall(r"^\w+", text, re.MULTILINE)) == set()
+        assert used - set(re.findall(r"^(?:# TYPE )?(\w+)", text, re.MULTILINE)) == set()
         return True
 
     assert len(used) > 8

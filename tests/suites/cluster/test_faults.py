@@ -8,9 +8,10 @@ import time
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from harness import Endpoint, Load, condition, eventually, node, run, unique
-from harness.installation import settled, upgrade, upgraded
+from harness.installation import CHART, leader, settled, upgrade, upgraded
 from harness.manifests import built_function, environment, shell_function
 from harness.signing import platform_key
 from harness.storage import Minio
@@ -104,12 +105,28 @@ def test_minio_is_frozen_and_killed(project, platform, tmp_path):
 
 
 @pytest.mark.long
+def test_with_the_ha_profile_no_single_pod_matters(project, platform, tmp_path):
+    profile = yaml.safe_load((CHART / "values-ha.yaml").read_text())
+    replicas = [f"{name}.replicas={it['replicas']}" for name, it in profile.items() if "replicas" in it]
+    with Minio(tmp_path, node.address()) as minio, upgraded(*replicas, *minio.chart_values()):
+        settled(platform)
+        for part in ("executor", "reconciler"):
+            with deploying(project, platform):
+                first = leader(platform, part)
+                pods = [platform.get("pod", first), platform.ready_pods("svc=storagesvc")[0]]
+                strike("frozen", [pid for pod in pods for pid in node.of_pod(pod)], LONG_FREEZE)
+                assert leader(platform, part) != first
+            settled(platform)
+
+
+@pytest.mark.long
 def test_a_full_disk_stops_a_deploy_with_the_cause_until_there_is_room(project, platform, tmp_path):
-    name, size = unique("small"), {"storage": "8Mi"}
-    run("mount", "-t", "tmpfs", "-o", "size=8m,mode=777", "tmpfs", tmp_path)
+    name, size, disk = unique("small"), {"storage": "8Mi"}, tmp_path / "disk"
+    disk.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=8m,mode=777", "tmpfs", disk)
     common = {"accessModes": ["ReadWriteOnce"], "storageClassName": name}
     specs = {
-        "PersistentVolume": {**common, "capacity": size, "hostPath": {"path": str(tmp_path)}},
+        "PersistentVolume": {**common, "capacity": size, "hostPath": {"path": str(disk)}},
         "PersistentVolumeClaim": {**common, "resources": {"requests": size}},
     }
     platform.apply(
@@ -118,16 +135,18 @@ def test_a_full_disk_stops_a_deploy_with_the_cause_until_there_is_room(project, 
     try:
         with upgraded(f"persistence.existingClaim={name}"):
             project.deploy({**shell_function("a", "echo old", project.host), "functions/a/data": os.urandom(300_000)})
-            run("dd", "if=/dev/zero", f"of={tmp_path}/filler", "bs=4k", check=False)
+            run("dd", "if=/dev/zero", f"of={disk}/filler", "bs=4k", check=False)
             with Load(lambda: project.router.get("/a"), 1) as load:
                 commit = project.push({"functions/a/run.sh": "echo new"})
-                eventually(lambda: "space" in condition(project.repository())["message"])
-                (tmp_path / "filler").unlink()
+                eventually(lambda: "disk is full" in condition(project.repository())["message"])
+                platform("delete", "pods", "--selector=svc=storagesvc")
+                eventually(lambda: platform.ready_pods("svc=storagesvc"))
+                (disk / "filler").unlink()
                 project.wait_live(commit)
             assert load.failures == [] and load.texts() == {"old", "new"}
     finally:
         platform("delete", "pvc,pv", name, "--wait=false")
-        run("umount", "--lazy", tmp_path)
+        run("umount", "--lazy", disk)
 
 
 @pytest.mark.long

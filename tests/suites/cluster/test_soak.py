@@ -60,7 +60,9 @@ def test_memory_pods_objects_archives_and_open_files_return(project):
         with Load(lambda: project.router.get("/a"), 1) as load:
             churn(range(8))
             before = eventually(rest)
-            churn(range(8, 208))
+            for start in range(8, 208, 50):
+                churn(range(start, start + 50))
+                print(f"after {start + 42} pushes: {usage()}")
             eventually(rest)
 
             def has_returned():
@@ -68,6 +70,6 @@ def test_memory_pods_objects_archives_and_open_files_return(project):
                     assert memory <= before[name][0] + SLACK_MIB and files <= before[name][1] + 4, (name, memory, files)
                 return usage()
 
-            print(f"MiB and open files before: {before}\nafter: {usage()}\n{len(load.responses)} requests")
-            eventually(has_returned)
+            print(f"MiB and open files before: {before}\nafter: {eventually(has_returned)}")
+    print(f"{len(load.responses)} requests")
     assert load.failures == []
