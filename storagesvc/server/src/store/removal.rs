@@ -5,10 +5,10 @@
 //!
 //! ```text
 //! deletion:  post a notice ─► is the archive unchanged? ─► delete it ─► withdraw the notice
-//! upload:    write the archive ─► any notices? ─► wait until they are gone ─► write it again if it is gone too
+//! upload:    write the archive ─► wait until the notices of that moment are gone ─► write it again if it is gone too
 //! ```
 //!
-//! Either the deletion sees the new archive and spares it, or the upload sees the notice and mends the loss before it
+//! Either the deletion sees the new archive and spares it, or the upload outlasts it and mends the loss before it
 //! is acknowledged. This needs no clock and no leader, only reads that see finished writes.
 
 use std::time::Duration;
@@ -48,8 +48,8 @@ impl Store {
         timeout(DELETION_LIMIT, deletion).await.map_err(late)?
     }
 
-    /// Waits for the deletions now in progress to end. Tells whether there were any.
-    pub(super) async fn outlast_deletions(&self) -> Result<bool, StoreError> {
+    /// Waits for the deletions now in progress to end.
+    pub(super) async fn outlast_deletions(&self) -> Result<(), StoreError> {
         let notices = self.notices().await?;
         let deadline = Instant::now() + NOTICE_LIFETIME;
         for notice in &notices {
@@ -62,7 +62,7 @@ impl Store {
                 }
             }
         }
-        Ok(!notices.is_empty())
+        Ok(())
     }
 
     pub(super) async fn post_notice(&self) -> Result<Path, StoreError> {

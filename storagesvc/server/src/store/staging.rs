@@ -79,10 +79,7 @@ impl Store {
             }
             _ => self.copy_in(&mut file, size, &key(&id)).await?,
         }
-        // A deletion that looked at the archive before this upload may have struck after it: see `removal`.
-        while self.outlast_deletions().await? && self.is_gone(&id).await? {
-            self.copy_in(&mut file, size, &key(&id)).await?;
-        }
+        self.mend_if_deleted(&mut file, size, &id).await?;
         self.changes.fetch_add(1, Ordering::Relaxed);
         if self.objects.head(&quarantine_key(&id)).await.is_ok() {
             tracing::info!(%id, "an upload repaired a damaged archive");
@@ -91,11 +88,14 @@ impl Store {
         Ok(id)
     }
 
-    async fn is_gone(&self, id: &ArchiveId) -> Result<bool, StoreError> {
-        match self.stat(id).await {
-            Ok(_) => Ok(false),
-            Err(StoreError::NotFound(_) | StoreError::Damaged(_)) => Ok(true),
-            Err(error) => Err(error),
+    /// A deletion that looked at the archive before this upload may have struck after it: see `removal`.
+    pub(super) async fn mend_if_deleted(&self, file: &mut File, size: u64, id: &ArchiveId) -> Result<(), StoreError> {
+        loop {
+            self.outlast_deletions().await?;
+            match self.stat(id).await {
+                Err(StoreError::NotFound(_) | StoreError::Damaged(_)) => self.copy_in(file, size, &key(id)).await?,
+                found => return found.map(drop),
+            }
         }
     }
 

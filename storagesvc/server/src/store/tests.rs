@@ -81,6 +81,17 @@ async fn an_upload_between_the_last_check_and_the_deletion_survives() {
     assert_eq!(read(&deleter, &id).await.0, b"code");
 }
 
+#[tokio::test]
+async fn an_upload_survives_a_deletion_that_ended_before_it_looked_for_notices() {
+    let (directory, store) = store();
+    let id = put(&store, b"code").await;
+    let mut written = tokio::fs::File::open(directory.path().join(id.to_string())).await.unwrap();
+    store.delete(&id).await.unwrap();
+
+    store.mend_if_deleted(&mut written, 4, &id).await.unwrap();
+    assert_eq!(read(&store, &id).await.0, b"code");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_dead_deleters_notice_holds_up_one_upload_for_a_while() {
     let (_directory, store) = store();
