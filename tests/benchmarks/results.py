@@ -64,7 +64,8 @@ class Results:
 
     def _ratio(self, name, names, measure, divisor):
         if divisor.startswith("peer"):
-            below = self._rounds(divisor.removeprefix("peer").strip() or measure, names[-1]) if name != names[-1] else {}
+            theirs = divisor.removeprefix("peer").strip() or measure
+            below = self._rounds(theirs, names[-1]) if name != names[-1] else {}
         else:
             below = self._rounds(divisor, name)
         ratios = [value / below[number] for number, value in self._rounds(measure, name).items() if below.get(number)]

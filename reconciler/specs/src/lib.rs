@@ -15,6 +15,7 @@ mod files;
 mod include;
 mod kind;
 pub mod limits;
+mod line;
 mod objects;
 mod overlay;
 mod packages;

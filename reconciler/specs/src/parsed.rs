@@ -17,13 +17,13 @@ struct ParsedFile {
     id: BlobId,
     /// As JSON text, which takes a tenth of the memory.
     documents: Vec<(Kind, String, Origin)>,
-    /// The nodes and bytes that count against the limits.
-    cost: (usize, usize),
+    /// What it counts against the limits.
+    cost: Budget,
 }
 
 impl Parsed {
     /// Leaves the documents with the smaller origins too.
-    pub(crate) fn keep(&mut self, file: &File, documents: &mut [Document], cost: (usize, usize)) {
+    pub(crate) fn keep(&mut self, file: &File, documents: &mut [Document], cost: Budget) {
         Origin::shrink(documents.iter_mut().map(|document| &mut document.origin));
         let documents = documents.iter().map(|it| (it.kind, it.value.to_string(), it.origin.clone())).collect();
         self.0.insert(file.path.clone(), Arc::new(ParsedFile { id: file.entry.id, documents, cost }));
@@ -37,7 +37,7 @@ impl Parsed {
             .iter()
             .map(|(kind, json, origin)| Some(Document::new(*kind, serde_json::from_str(json).ok()?, origin.clone())));
         let documents = documents.collect::<Option<_>>()?;
-        budget.spend(known.cost.0, known.cost.1);
+        *budget = budget.less(known.cost);
         self.0.insert(file.path.clone(), known.clone());
         Some(documents)
     }

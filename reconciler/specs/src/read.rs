@@ -32,7 +32,7 @@ pub(crate) fn specs(files: &Files, options: &Options, earlier: &Parsed, report: 
             let mut documents: Vec<_> = values.filter_map(|(value, origin)| classify(value, origin, report)).collect();
             documents.iter_mut().for_each(|document| conform(document, Nulls::Drop, report));
             if report.problems() == problems {
-                parsed.keep(file, &mut documents, budget.spent_since(before));
+                parsed.keep(file, &mut documents, before.less(*budget));
             }
             documents
         })
@@ -73,7 +73,7 @@ pub(crate) fn each_file<T>(
         }
         budget.spend(0, file.entry.size as usize);
         documents.extend(read(&file, budget, report));
-        if budget.is_spent() || documents.len() > limits::OBJECTS {
+        if budget.is_spent() {
             let (objects, nodes, mib) = (limits::OBJECTS, limits::SPEC_NODES, limits::SPEC_BYTES >> 20);
             let limit = format!("{objects} objects, {nodes} values or {mib} MiB");
             report.push(Problem::error(format!("with {}, the specs hold more than {limit}", file.path)));
@@ -90,6 +90,7 @@ pub(crate) fn values(file: &File, budget: &mut Budget, report: &mut Report) -> V
     for (value, origin) in yaml::parse(&file.path, &bytes, budget, report) {
         open_lists(value, origin, &mut documents);
     }
+    budget.spend_objects(documents.len());
     documents
 }
 

@@ -9,6 +9,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
+use crate::line::Line;
 use crate::problem::Report;
 use crate::{Location, Problem, limits};
 
@@ -17,7 +18,7 @@ const SHOWN_BYTES: usize = 300;
 
 pub(crate) struct Text {
     path: String,
-    lines: Vec<String>,
+    lines: Vec<Line>,
     /// For each document, by pointer. They are most of the memory, and are found again if a message needs one.
     places: OnceLock<Vec<HashMap<String, Places>>>,
 }
@@ -78,7 +79,8 @@ impl Origin {
     /// A scalar as it was spelled, so that `1.10` or `no` can be the text that the schema wants.
     pub fn spelling(&self, pointer: &str) -> Option<String> {
         let place = self.places(pointer)?.value?;
-        Some(self.text.lines.get(place.line)?.chars().skip(place.column).take(place.length).collect())
+        let line = self.text.lines.get(place.line)?;
+        Some(line[line.offset(place.column)..line.offset(place.column + place.length)].to_owned())
     }
 }
 
@@ -105,9 +107,9 @@ impl Text {
     }
 
     fn locate(&self, place: Place) -> Location {
-        let line = self.lines.get(place.line).map_or("", String::as_str);
-        let byte = |column| line.char_indices().nth(column).map_or(line.len(), |(at, _)| at);
-        let (start, end) = (byte(place.column), byte(place.column + place.length.max(1)));
+        let empty = Line::new("");
+        let line = self.lines.get(place.line).unwrap_or(&empty);
+        let (start, end) = (line.offset(place.column), line.offset(place.column + place.length.max(1)));
         let from = line.floor_char_boundary(start.saturating_sub(SHOWN_BYTES / 2));
         let to = line.floor_char_boundary(from + SHOWN_BYTES);
         let (file, text) = (self.path.clone(), line[from..to].to_owned());
@@ -120,26 +122,34 @@ impl Text {
 pub(crate) struct Budget {
     nodes: usize,
     bytes: usize,
+    objects: usize,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { nodes: limits::SPEC_NODES, bytes: limits::SPEC_BYTES as usize }
+        Self { nodes: limits::SPEC_NODES, bytes: limits::SPEC_BYTES as usize, objects: limits::OBJECTS + 1 }
     }
 }
 
 impl Budget {
     pub fn is_spent(&self) -> bool {
-        self.nodes == 0 || self.bytes == 0
+        self.nodes == 0 || self.bytes == 0 || self.objects == 0
     }
 
-    /// The nodes and bytes that have been spent since it was `earlier`.
-    pub fn spent_since(&self, earlier: Self) -> (usize, usize) {
-        (earlier.nodes - self.nodes, earlier.bytes - self.bytes)
+    pub fn less(self, cost: Self) -> Self {
+        Self {
+            nodes: self.nodes.saturating_sub(cost.nodes),
+            bytes: self.bytes.saturating_sub(cost.bytes),
+            objects: self.objects.saturating_sub(cost.objects),
+        }
     }
 
     pub fn spend(&mut self, nodes: usize, bytes: usize) {
-        (self.nodes, self.bytes) = (self.nodes.saturating_sub(nodes), self.bytes.saturating_sub(bytes));
+        *self = self.less(Self { nodes, bytes, objects: 0 });
+    }
+
+    pub fn spend_objects(&mut self, objects: usize) {
+        self.objects = self.objects.saturating_sub(objects);
     }
 }
 
@@ -214,7 +224,7 @@ fn decode(path: &str, bytes: &[u8]) -> Result<Text, Box<Problem>> {
     };
     let text = text.replace("\r\n", "\n");
     // Joining files leaves their byte-order marks at the starts of lines.
-    let lines = text.split_terminator(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').to_owned());
+    let lines = text.split_terminator(['\n', '\r']).map(|line| Line::new(line.trim_start_matches('\u{feff}')));
     Ok(Text { path: path.to_owned(), lines: lines.collect(), places: OnceLock::new() })
 }
 
