@@ -50,7 +50,9 @@ pub(crate) async fn run(duty: Duty<TimeTrigger>, before: RunStatus, leads: impl 
     let Ok(ticks) = duty.trigger.spec.cron.parse().map(Ticks::new) else { return };
     let (call, overlap) = (Arc::new(call(&duty)), Arc::new(Semaphore::new(MAX_OVERLAP)));
     let mut next = first_tick(&ticks, &before, Timestamp::now());
-    duty.running(duty.trigger.spec.cron.clone());
+    if next.is_some() {
+        duty.running(duty.trigger.spec.cron.clone());
+    }
     while let Some(tick) = next {
         duty.record.entries().next_run = next;
         if duty.stop.run_until_cancelled(sleep_until(tick)).await.is_none() {
