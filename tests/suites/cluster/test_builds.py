@@ -99,6 +99,7 @@ def test_a_plain_language_image_builds_and_the_whole_log_is_kept(kube, platform)
     assert "grant" not in log
 
 
+@pytest.mark.long
 def test_a_killed_builder_is_replaced_and_its_log_streams(kube):
     kube.apply(environment(builder=True, poolsize=0), source("a", "echo begun; sleep 8"))
     eventually(lambda: "begun" in status(kube, "a")["buildlog"])

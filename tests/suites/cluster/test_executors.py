@@ -32,6 +32,8 @@ require("http").createServer((request, response) => {
 }).listen(9000);
 """
 EXECUTORS = ["poolmgr", "newdeploy", "container"]
+# The last two share most of their code, so the quick run of a slow test takes one.
+TWO_EXECUTORS = ["poolmgr", pytest.param("newdeploy", marks=pytest.mark.long), "container"]
 
 
 def counting(name, kind, host, strategy=None, **spec):
@@ -92,7 +94,7 @@ def test_a_burst_queues_and_reuses_pods_and_overflow_is_refused_at_once(kube, si
         connection.close()
 
 
-@pytest.mark.parametrize("kind", EXECUTORS)
+@pytest.mark.parametrize("kind", TWO_EXECUTORS)
 def test_the_reaper_spares_a_busy_pod_and_counts_from_its_answer(kube, site, kind):
     kube.apply(*counting("a", kind, site.host, idletimeout=3))
     admitted(kube)
@@ -104,7 +106,7 @@ def test_the_reaper_spares_a_busy_pod_and_counts_from_its_answer(kube, site, kin
     assert site.get("/a").json()["pod"] != pod
 
 
-@pytest.mark.parametrize("kind", EXECUTORS)
+@pytest.mark.parametrize("kind", TWO_EXECUTORS)
 def test_each_function_has_its_own_variables_and_a_change_replaces_only_its_pods(kube, site, kind):
     kube.secret("words", WORD="old")
     kube.apply(

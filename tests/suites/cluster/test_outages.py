@@ -65,6 +65,7 @@ def test_a_frozen_leader_is_replaced_and_cannot_switch_when_it_wakes(project, pl
         assert project.router.text("/a") == "three"
 
 
+@pytest.mark.long
 def test_a_login_a_client_timeout_and_one_build_at_a_time(project, kube, platform):
     project.deploy(shell_function("a", "echo a", project.host))
     platform.secret("router", username="admin", password="open", jwtSigningKey="key")
@@ -106,6 +107,7 @@ def test_a_pull_request_that_closes_while_the_reconciler_is_down_loses_its_previ
     eventually(lambda: not project.kube.items("previews") and preview.get("/a").status == 404)
 
 
+@pytest.mark.long
 def test_the_chart_runs_two_stores_on_s3(project, platform, gitea, tmp_path):
     with (
         Minio(tmp_path, urlsplit(gitea.url).hostname) as minio,

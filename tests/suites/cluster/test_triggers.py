@@ -100,6 +100,7 @@ def canary(host, **spec):
     ]
 
 
+@pytest.mark.long
 def test_a_canary_from_git_rolls_back_then_succeeds_and_is_not_healed(project):
     kube, router = project.kube, project.router
 

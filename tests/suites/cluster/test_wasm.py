@@ -86,6 +86,7 @@ def test_load_adds_a_host_that_goes_again(project):
     assert {answer.text for answer in in_parallel(2, lambda: project.router.get("/a"))} == {"hello"}
 
 
+@pytest.mark.long
 def test_a_built_module_and_its_preview(project):
     project.spec["previews"] = {"enabled": True, "branches": "*"}
     builder = fission("Environment", "tools", builder={"image": image("builder-binary"), "command": "build"})
