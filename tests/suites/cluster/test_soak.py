@@ -42,8 +42,9 @@ def test_memory_pods_objects_archives_and_open_files_return(project):
 
     def usage():
         pids = {pod["metadata"]["name"]: node.of_pod(pod) for pod in platform.ready_pods("svc")}
+        # Mapped programs are left out: the kernel may drop their pages, which would hide a leak.
         return {
-            name: (round(node.mebibytes(it), 1), len(os.listdir(Path(f"/proc/{it[0]}/fd"))))
+            name: (round(node.mebibytes(it, "RssAnon"), 1), len(os.listdir(Path(f"/proc/{it[0]}/fd"))))
             for name, it in pids.items()
         }
 
