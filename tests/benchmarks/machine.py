@@ -19,7 +19,9 @@ def settle(patience=30):
     """Waits until the machine is nearly idle, so that one measurement's aftermath is not in the next."""
 
     def idle():
-        return sum(map(int, Path("/proc/stat").read_text().split()[4:6])) / os.sysconf("SC_CLK_TCK") / os.cpu_count()
+        # What a hypervisor takes is not ours to wait for.
+        unused, waiting, _, _, stolen = map(int, Path("/proc/stat").read_text().split()[4:9])
+        return (unused + waiting + stolen) / os.sysconf("SC_CLK_TCK") / os.cpu_count()
 
     end = time.monotonic() + patience
     while time.monotonic() < end:
