@@ -53,10 +53,12 @@ fn partial(patch: Document, origin: Origin, deletes: bool, documents: &mut Vec<D
 /// Whether the document could stand by itself, which makes it an addition and not a patch with a mistaken name.
 fn is_whole(document: &Document) -> bool {
     let any = |pointers: &str| pointers.split('|').any(|pointer| document.value.pointer(pointer).is_some());
+    let executor = document.value.pointer("/spec/InvokeStrategy/ExecutionStrategy/ExecutorType");
     let needed: &[&str] = match document.kind {
-        Kind::Environment => &["/spec/runtime/image"],
+        Kind::Environment => &["/spec/runtime/image|/spec/builder/image"],
         Kind::Package => &["/spec/environment", "/spec/source|/spec/deployment"],
         Kind::Function if any("/spec/podspec/containers/0/image") => &["/spec/InvokeStrategy"],
+        Kind::Function if executor.is_some_and(|it| it == "wasm") => &["/spec/package"],
         Kind::Function => &["/spec/environment", "/spec/package"],
         Kind::HttpTrigger => &["/spec/functionref", "/spec/relativeurl|/spec/prefix"],
         Kind::TimeTrigger => &["/spec/functionref", "/spec/cron"],

@@ -29,9 +29,10 @@ def test_init_overwrites_nothing(tmp_path):
     assert read_files(tmp_path) == {"specs/hello.yaml": "mine"}
 
 
-@pytest.mark.parametrize("arguments", [[], ["--overlay", "production"]])
-def test_the_examples_are_clean(arguments):
-    assert meitner("check", EXAMPLES, *arguments).stdout == "ok: 4 functions, 4 routes, 0 warnings\n"
+@pytest.mark.parametrize(("overlay", "count"), [(None, 4), ("production", 4), ("queue", 4), ("wasm", 5)])
+def test_the_examples_are_clean(overlay, count):
+    done = meitner("check", EXAMPLES, *(["--overlay", overlay] if overlay else []))
+    assert done.stdout == f"ok: {count} functions, {count} routes, 0 warnings\n"
 
 
 def test_check_reports_every_mistake_with_its_place(tmp_path):

@@ -36,6 +36,17 @@ fn objects_are_added_and_removed() {
 }
 
 #[test]
+fn webassembly_objects_are_added_without_a_runtime() {
+    let bundle = overlaid(&[
+        "kind: Environment\nmetadata: {name: go}\nspec: {builder: {image: golang, command: make}}",
+        "kind: Function\nmetadata: {name: module}\nspec:\n  package: {subpath: hello}\n  \
+         InvokeStrategy: {ExecutionStrategy: {ExecutorType: wasm}}",
+    ]);
+    let bundle = bundle.unwrap();
+    assert_eq!((bundle.environments.len(), bundle.functions.len()), (2, 2));
+}
+
+#[test]
 fn a_mistake_points_into_the_overlay() {
     let copies = "{op: copy, from: /spec, path: /spec/spec},".repeat(100);
     let cases = [
