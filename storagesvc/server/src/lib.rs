@@ -9,6 +9,7 @@
 //! [`Store`] and [`pruner::Pruner`] need no cluster, so `meitner dev` uses them too.
 
 mod api;
+mod hasher;
 mod metrics;
 pub mod pruner;
 mod readiness;

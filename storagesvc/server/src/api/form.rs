@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream};
 use bytes::Bytes;
+use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
-use meitner_wire::digest::Sha256;
 use tokio::time::timeout;
 
 use super::error::ApiError;
+use crate::hasher::Hasher;
 use crate::store::Staged;
 
 const FILE_FIELD: &str = "uploadfile";
@@ -22,7 +23,7 @@ const MAX_OTHER_BYTES: u64 = 2 * 1024 * 1024;
 pub(super) struct Intake {
     chunks: BodyDataStream,
     /// Only a signed upload needs the body's own digest.
-    hasher: Option<Sha256>,
+    hasher: Option<Hasher>,
     received: u64,
 }
 
@@ -32,12 +33,12 @@ impl Intake {
     }
 
     pub fn hash(&mut self) {
-        self.hasher = Some(Sha256::new());
+        self.hasher = Some(Hasher::default());
     }
 
     /// Empty unless [`Self::hash`] was called.
-    pub fn sha256(&mut self) -> String {
-        self.hasher.take().map(Sha256::finish).unwrap_or_default()
+    pub async fn sha256(&mut self) -> String {
+        OptionFuture::from(self.hasher.take().map(Hasher::finish)).await.unwrap_or_default()
     }
 
     /// Writes the form's file, which must have exactly `size` bytes, and reads the body to its end.
@@ -87,7 +88,7 @@ impl Intake {
                 return Err(ApiError::Invalid(format!("the form has over 2 MiB besides its field `{FILE_FIELD}`")));
             }
             if let Some(hasher) = &mut self.hasher {
-                hasher.update(chunk);
+                hasher.update(chunk).await;
             }
         }
         Ok(chunk)

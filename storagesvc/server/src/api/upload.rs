@@ -86,7 +86,7 @@ async fn receive(api: &Api, request: &Parts, intake: &mut Intake) -> Result<Arch
     let allowed = BASE_TIME + Duration::from_secs(size / SLOWEST_BYTES_PER_SECOND);
     timeout(allowed, intake.read_file(boundary, size, &mut staged)).await.map_err(|_| ApiError::Stalled)??;
 
-    let id = match uploader.prove(request, &intake.sha256())? {
+    let id = match uploader.prove(request, &intake.sha256().await)? {
         Caller::Platform => api.store.publish(None, staged).await?,
         Caller::Namespace(namespace) => api.store.publish(Some(&namespace), staged).await?,
     };

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use meitner_storage_client::ArchiveId;
-use meitner_wire::digest::Sha256;
 use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
 use tokio::task::spawn_blocking;
 
 use super::{Entry, Store, StoreError, key, quarantine_key};
+use crate::hasher::Hasher;
 
 const CHUNK_BYTES: usize = 256 * 1024;
 const CHUNKS_AHEAD: usize = 3;
@@ -32,7 +32,7 @@ impl Store {
         if id.sha256().is_none() {
             return Ok(Archive { size: entry.size(), chunks });
         }
-        let reading = Reading { store: self.clone(), id: id.clone(), chunks, hasher: Sha256::new(), held: None };
+        let reading = Reading { store: self.clone(), id: id.clone(), chunks, hasher: Hasher::default(), held: None };
         let mut verified = stream::try_unfold(Some(reading), Reading::next).boxed().fuse();
         // A small archive is judged here, while the caller can still answer with an error.
         let first = verified.try_next().await?;
@@ -62,11 +62,11 @@ impl Store {
     /// Reads the archive once more, since the fault may have been on the way, and keeps what it takes out of service.
     async fn quarantine(&self, id: &ArchiveId) -> Result<(), StoreError> {
         let (entry, mut chunks) = self.open(id, None).await?;
-        let mut hasher = Sha256::new();
+        let mut hasher = Hasher::default();
         while let Some(chunk) = chunks.try_next().await? {
-            hasher.update(&chunk);
+            hasher.update(&chunk).await;
         }
-        if Some(hasher.finish().as_str()) == id.sha256() {
+        if Some(hasher.finish().await.as_str()) == id.sha256() {
             return Err(StoreError::Backend(format!("{id} was read wrongly once, and is intact")));
         }
         self.objects.copy(&key(id), &quarantine_key(id)).await?;
@@ -96,7 +96,7 @@ struct Reading {
     store: Store,
     id: ArchiveId,
     chunks: Chunks,
-    hasher: Sha256,
+    hasher: Hasher,
     held: Option<Bytes>,
 }
 
@@ -104,7 +104,7 @@ impl Reading {
     async fn next(state: Option<Self>) -> Result<Option<(Bytes, Option<Self>)>, StoreError> {
         let Some(mut reading) = state else { return Ok(None) };
         while let Some(chunk) = reading.chunks.try_next().await? {
-            reading.hasher.update(&chunk);
+            reading.hasher.update(&chunk).await;
             if !chunk.is_empty()
                 && let Some(earlier) = reading.held.replace(chunk)
             {
@@ -112,7 +112,7 @@ impl Reading {
             }
         }
         let Self { store, id, hasher, held, .. } = reading;
-        if Some(hasher.finish().as_str()) == id.sha256() {
+        if Some(hasher.finish().await.as_str()) == id.sha256() {
             return Ok(held.map(|last| (last, None)));
         }
         // In a task, so that a reader who hangs up does not leave it half done.

@@ -5,7 +5,6 @@ use std::path::Path as FilePath;
 use std::sync::atomic::Ordering;
 
 use meitner_storage_client::ArchiveId;
-use meitner_wire::digest::Sha256;
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayload};
 use tempfile::{NamedTempFile, TempPath};
@@ -13,6 +12,7 @@ use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
 use super::{Backend, Store, StoreError, key, quarantine_key};
+use crate::hasher::Hasher;
 
 pub(super) const INCOMING: &str = ".incoming";
 /// S3 wants parts of at least 5 MiB, and at most 10,000 of them.
@@ -24,13 +24,13 @@ pub(crate) struct Staged {
     file: File,
     /// In a directory store, where publishing is a rename. For a bucket the file has no name.
     path: Option<TempPath>,
-    hasher: Sha256,
+    hasher: Hasher,
     size: u64,
 }
 
 impl Staged {
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
-        self.hasher.update(bytes);
+        self.hasher.update(bytes).await;
         self.size += bytes.len() as u64;
         self.file.write_all(bytes).await.map_err(StoreError::io("write the upload"))
     }
@@ -64,12 +64,12 @@ impl Store {
             Backend::Bucket(_) => Ok((tempfile::tempfile()?, None)),
         });
         let (file, path) = created.await.map_err(StoreError::io("create a file for the upload"))?;
-        Ok(Staged { file: file.into(), path, hasher: Sha256::new(), size: 0 })
+        Ok(Staged { file: file.into(), path, hasher: Hasher::default(), size: 0 })
     }
 
     pub(crate) async fn publish(&self, namespace: Option<&str>, staged: Staged) -> Result<ArchiveId, StoreError> {
         let Staged { mut file, path, hasher, size } = staged;
-        let id = ArchiveId::new(namespace, &hasher.finish())?;
+        let id = ArchiveId::new(namespace, &hasher.finish().await)?;
         file.flush().await.map_err(StoreError::io("write the upload"))?;
         match (&self.backend, path) {
             (Backend::Directory(root), Some(path)) => {
