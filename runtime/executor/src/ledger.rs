@@ -211,16 +211,17 @@ impl Ledger {
     pub fn step(&mut self, now: Instant) {
         for (id, warmup) in &mut self.warmups {
             let (verdict, message) = warmup.advance(&mut self.groups, now);
-            self.touched
-                .extend(self.groups.values().filter(|it| it.warm > 0 || it.expendable).map(|it| it.target.clone()));
             self.reports.entry(id.clone()).and_modify(|report| (report.warmup, report.message) = (verdict, message));
+        }
+        if !self.warmups.is_empty() {
+            let warming = self.groups.values().filter(|it| it.warm > 0 || it.expendable);
+            self.touched.extend(warming.map(|it| it.target.clone()));
         }
         for release in &self.catalog.live {
             let has_it = |router| self.serving.get(router).is_some_and(|releases| releases.contains(&release.id));
-            self.reports.entry(release.id.clone()).and_modify(|report| {
-                report.served |= !self.ready.is_empty() && self.ready.iter().all(has_it);
-                (report.warmup, report.message) = (Verdict::Loaded, String::new());
-            });
+            let Some(report) = self.reports.get_mut(&release.id) else { continue };
+            report.served = report.served || (!self.ready.is_empty() && self.ready.iter().all(has_it));
+            (report.warmup, report.message) = (Verdict::Loaded, String::new());
         }
         let may_stop = self.ready.iter().all(|router| self.serving.contains_key(router));
         let may_grant = may_stop || now - self.began > GREETING_PATIENCE;

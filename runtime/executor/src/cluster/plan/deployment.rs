@@ -12,7 +12,8 @@ use meitner_wire::claim::Location;
 use meitner_wire::fetcher::{Flags, PORT, READINESS_PATH, Startup};
 use serde_json::json;
 
-use super::{Draft, Payload, Plan, Planner, Pods, Tenancy, copy_of, finish, runnable, short};
+use super::draft::{Draft, copy_of, finish};
+use super::{Payload, Plan, Planner, Pods, Tenancy, runnable, short};
 use crate::Failure;
 use crate::backend::Sharing;
 use crate::cluster::labels;

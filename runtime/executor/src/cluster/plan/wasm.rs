@@ -11,7 +11,9 @@ use meitner_wire::fetcher::Flags;
 use meitner_wire::wasm::{DIRECTORIES, MANIFEST, Manifest};
 use serde_json::{Value, json};
 
-use super::{Draft, Memo, Plan, PlannedPool, Planner, Tenancy, finish, missing, short};
+use super::draft::{Draft, finish};
+use super::pool::PlannedPool;
+use super::{Memo, Plan, Planner, Tenancy, missing, short};
 use crate::Failure;
 use crate::backend::Sharing;
 use crate::cluster::labels;
@@ -54,7 +56,7 @@ impl Planner {
         template.labels.extend(labels::preview_of(served).map(|preview| (names::SANDBOX.into(), preview.into())));
         let flags = Flags { trusted: self.trusted.clone(), infinite: true, ..Flags::default() };
         self.fetcher.add_to(&mut template.spec, &flags, shared_mounts());
-        let draft = Draft { template, copies: Vec::new(), digest: String::new() };
+        let draft = Draft { template, copies: Vec::new(), digest: String::new(), references: Vec::new() };
         let pods = finish(served.target.namespace.clone(), "wasm".into(), draft, Tenancy::Host);
         Ok((pods.clone(), pods.digest.clone()))
     }
