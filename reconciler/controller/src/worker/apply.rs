@@ -47,10 +47,12 @@ impl Worker {
         plan
     }
 
-    pub(super) async fn apply_objects(&mut self) -> Result<(), Stop> {
+    /// Returns whether writes were left for the next pass.
+    pub(super) async fn apply_objects(&mut self) -> Result<bool, Stop> {
         let world = self.look()?;
         let writes = self.object_plan(&world).writes;
-        if writes.len() > WRITES_PER_PASS {
+        let has_more = writes.len() > WRITES_PER_PASS;
+        if has_more {
             self.wake.notify_one();
         }
         // Whatever is pruned may be the only thing that works until its successor is applied.
@@ -68,7 +70,8 @@ impl Worker {
                 Arc::make_mut(&mut applied.wishes.all[index]).body = stored;
             }
         }
-        self.follow_deletion_policy(&world).await
+        self.follow_deletion_policy(&world).await?;
+        Ok(has_more)
     }
 
     /// Returns what the API server made of an applied object.

@@ -185,11 +185,10 @@ impl Worker {
         }
         self.reserve_packages();
         self.keep_running(job)?;
-        if self.preview.is_none() {
-            self.apply_objects().await?;
-        }
+        let has_more = self.preview.is_none() && self.apply_objects().await?;
         self.report(None).await?;
-        self.clean_up().await
+        // Cleaning up reads every object, so it is not repeated for each batch of writes.
+        if has_more { Ok(()) } else { self.clean_up().await }
     }
 
     /// Packages are the Repository's to delete, so it must know which a preview needs.
