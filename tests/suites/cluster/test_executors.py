@@ -150,6 +150,23 @@ def test_a_changed_secret_config_package_or_environment_is_served_with_no_failed
     eventually(lambda: len(kube.items("deployments")) <= 1)
 
 
+def test_a_pool_follows_the_secret_and_the_config_that_its_environment_names(kube, site):
+    sources = [{"secretRef": {"name": "s"}}, {"configMapRef": {"name": "c"}}]
+    runtime = {**environment()["spec"]["runtime"], "container": {"envFrom": sources}}
+    kube.secret("s", FIRST="1")
+    kube.apply(
+        environment(runtime=runtime),
+        config_map("c", SECOND="1"),
+        *plain_function("a", "echo $FIRST $SECOND", site.host),
+    )
+    admitted(kube)
+    assert site.text("/a") == "1 1"
+    kube.secret("s", FIRST="2")
+    eventually(lambda: site.text("/a") == "2 1")
+    kube.apply(config_map("c", SECOND="2"))
+    eventually(lambda: site.text("/a") == "2 2")
+
+
 @pytest.mark.parametrize("kind", EXECUTORS)
 def test_a_crashed_pod_is_replaced_and_the_cause_is_named(kube, site, kind):
     kube.apply(*counting("a", kind, site.host))
