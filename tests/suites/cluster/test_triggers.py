@@ -161,7 +161,8 @@ def test_a_tick_fires_at_most_once_across_failovers(project, platform):
         wait_ticks()
         platform("delete", "pod", leader(platform, "triggers"), "--wait=false")
         wait_ticks()
-    assert len(periods()) == len(set(periods()))
+    fired = periods()
+    assert len(fired) == len(set(fired))
 
 
 @pytest.mark.disruptive
