@@ -8,7 +8,8 @@ from statistics import median
 RATIOS = [
     ("Router CPU a request, to nginx's", "router CPU us", "nginx CPU us", "<= 1"),
     ("Warm rate, to nginx's", "router requests/s", "nginx requests/s", ">= 1"),
-    ("Rate at 1,000 connections, to that at 16", "overloaded requests/s", "router requests/s", ">= 0.9"),
+    ("Rate at 1,000 connections, to that at 16", "overloaded router requests/s", "router requests/s", ">= 0.9"),
+    ("The same for nginx", "overloaded nginx requests/s", "nginx requests/s", ""),
     ("Cold start, to a bare pod's", "cold ms", "bare pod ms", "<= 1.25"),
     ("Deploy among 10, to the peer's", "deploy ms", "peer", "<= 0.25"),
     ("Gitea's share of that, to the peer's deploy", "push to webhook ms", "peer deploy ms", ""),

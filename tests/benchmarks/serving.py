@@ -6,8 +6,8 @@ from harness.manifests import config_map
 from harness.node import mebibytes, of_pod, proportional_mebibytes
 
 NGINX = """
-daemon off; pid /tmp/pid; error_log stderr; worker_processes 1; worker_rlimit_nofile 4096;
-events { worker_connections 2048; }
+daemon off; pid /tmp/pid; error_log stderr; worker_processes 1; worker_rlimit_nofile 8192;
+events { worker_connections 4096; }
 http {
     access_log off; keepalive_requests 100000000;
     client_body_temp_path /tmp/a; proxy_temp_path /tmp/b;
@@ -15,7 +15,7 @@ http {
     %s
 }"""
 ANSWERING = "server { listen 8888; location / { return 200 hello; } }"
-PROXYING = """upstream function { server %s:8888; keepalive 64; keepalive_requests 100000000; }
+PROXYING = """upstream function { server %s:8888; keepalive 1000; keepalive_requests 100000000; }
     server { listen 8888;
         location / { proxy_pass http://function; proxy_http_version 1.1; proxy_set_header Connection ""; } }"""
 COLD_STARTS = 5
@@ -65,15 +65,19 @@ def warm(it, record):
     upstream = PROXYING % start_instant_function(it)["status"]["podIP"]
     peer = start_pod(it, "nginx", {"image": it.options.nginx_image, **nginx(upstream)})
     eventually(lambda: it.kube.pod(peer, 8888).text("/"))
-    for name, pod in [("router", it.router_pod), ("nginx", peer)] * 2:
+    proxies = [("router", it.router_pod), ("nginx", peer)]
+    for name, pod in proxies * 2:
         settle()
         rate, cpu, failures = load([f"{it.kube.pod(pod, 8888).url}/instant"], it.options.seconds, 16, of_pod(pod))
         assert failures == 0 or not it.is_meitner, f"{failures} requests to {name} failed"
         record(f"{name} requests/s", rate)
         record(f"{name} CPU us", cpu)
-    rate, _, failures = load([f"{it.router.url}/instant"], 2 * it.options.seconds, 1000)
-    record("overloaded requests/s", rate)
-    record("overloaded failures", failures)
+    # nginx shows how much of the loss is the machine's.
+    for name, pod in proxies:
+        settle()
+        rate, _, failures = load([f"{it.kube.pod(pod, 8888).url}/instant"], 2 * it.options.seconds, 1000)
+        record(f"overloaded {name} requests/s", rate)
+        record(f"overloaded {name} failures", failures)
 
 
 def cold(it, record):
