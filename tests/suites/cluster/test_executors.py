@@ -178,6 +178,26 @@ def test_a_crashed_pod_is_replaced_and_the_cause_is_named(kube, site, kind):
     eventually(lambda: any("exited with status 3" in message for message in kube.events("InstanceDied")))
 
 
+@pytest.mark.parametrize(
+    ("seconds", "cause"),
+    [(8, "container node exited with status 3"), pytest.param(600, "takes no connections", marks=pytest.mark.long)],
+)
+def test_a_pod_that_stops_listening_is_replaced_and_the_cause_is_awaited(kube, site, seconds, cause):
+    code = """
+module.exports = async ({request}) => {
+  if (request.query.exit) request.socket.server.close(), setTimeout(() => process.exit(3), request.query.exit * 1000);
+  return {status: 200, headers: {Connection: "close"}, body: require("os").hostname()};
+};
+"""
+    kube.apply(environment("node"), *plain_function("a", code, site.host, "node"))
+    admitted(kube)
+    dying = site.text(f"/a?exit={seconds}")
+    assert site.text("/a") != dying
+    [message] = eventually(lambda: kube.events("InstanceDied"))
+    assert message.startswith(f"pod {dying}: ") and cause in message
+    eventually(lambda: not kube.get("pod", dying))
+
+
 def test_retained_pods_stay_and_status_tells_of_them(kube, site):
     kube.apply(*counting("a", "poolmgr", site.host, idletimeout=1, retainPods=1, tool={"description": "x"}))
     admitted(kube)

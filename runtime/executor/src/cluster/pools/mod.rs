@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::PostParams;
-use meitner_cluster::{PodView, Trouble};
+use meitner_cluster::{Events, PodView, Trouble};
 use meitner_fetcher::PodAddress;
 use meitner_wire::claim::{Claim, Work};
 use meitner_wire::fetcher::{Fault, Phase};
@@ -20,12 +20,15 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::warn;
 
 use self::state::{Claimed, State, Taken};
+use super::kit::FIELD_MANAGER;
 use super::plan::{Plan, Pods, Tenancy, claim_id};
 use super::{Kit, labels, lock};
 use crate::{Failure, Instance, Notice};
 
-/// How long the kubelet may take to say why a container ended.
-const CAUSE_WAIT: Duration = Duration::from_secs(5);
+/// How long a failed start waits for the kubelet to say why a container ended.
+const CAUSE_WAIT: Duration = Duration::from_secs(15);
+/// The same for a pod that has stopped listening. No request waits for it, and a busy node is slow to tell.
+const SUSPECT_WAIT: Duration = Duration::from_secs(30);
 const MAX_PLATFORM_FAILURES: u32 = 3;
 const PARALLEL_CALLS: usize = 16;
 
@@ -93,7 +96,7 @@ impl Pools {
             };
             match failure.fault {
                 Fault::RuntimeDied => {
-                    failure.message = timeout(3 * CAUSE_WAIT, self.end_of(&pod)).await.unwrap_or(failure.message)
+                    failure.message = timeout(CAUSE_WAIT, self.end_of(&pod)).await.unwrap_or(failure.message)
                 }
                 Fault::Platform => failures += 1,
                 // A host's log is that of other functions too.
@@ -129,7 +132,7 @@ impl Pools {
     }
 
     pub fn suspect(&self, pod: &PodView) {
-        lock(&self.state).suspects.insert(pod.uid.clone(), Instant::now() + CAUSE_WAIT);
+        lock(&self.state).suspects.insert(pod.uid.clone(), Instant::now() + SUSPECT_WAIT);
     }
 
     pub fn doom(&self, pod: &PodView) {
@@ -295,7 +298,13 @@ impl Pools {
             warn!(namespace = pod.namespace, pod = pod.name, %error, "cannot delete the pod");
             return sleep(Duration::from_secs(1)).await;
         }
-        lock(&self.state).deleted.insert(pod.uid.clone());
+        let mut state = lock(&self.state);
+        state.deleted.insert(pod.uid.clone());
+        let is_unexplained = state.suspects.remove(&pod.uid).is_some() && !pod.has_ended();
+        if let Some(function) = labels::function_of(&pod).filter(|_| is_unexplained) {
+            let note = format!("pod {}: its process takes no connections", pod.name);
+            Events::new(self.kit.client.clone(), FIELD_MANAGER).warning(function, "InstanceDied", &note);
+        }
     }
 }
 

@@ -135,6 +135,7 @@ impl State {
         self.claimed.retain(|uid, _| uids.contains(uid));
         self.doomed.retain(|uid| uids.contains(uid));
         self.deleted.retain(|uid| uids.contains(uid));
+        self.suspects.retain(|uid, _| uids.contains(uid));
         self.pools.retain(|_, pool| {
             pool.size > 0 || !pool.waiting.is_empty() || pool.setback.as_ref().is_some_and(|it| now < it.0)
         });
@@ -170,8 +171,9 @@ impl State {
             );
         }
         self.doomed.extend(surplus);
-        self.suspects.retain(|_, until| now < *until);
-        let present = present.iter().filter(|pod| pod.has_ended() || !self.suspects.contains_key(&pod.uid));
+        let is_spared =
+            |pod: &PodView| !pod.has_ended() && self.suspects.get(&pod.uid).is_some_and(|until| now < *until);
+        let present = present.iter().filter(|pod| !is_spared(pod));
         let delete = present.filter(|pod| self.doomed.contains(&pod.uid) && !self.deleted.contains(&pod.uid));
         (create, delete.cloned().collect())
     }
