@@ -2,20 +2,25 @@
 
 import threading
 from collections.abc import Callable
-from itertools import groupby
+from itertools import cycle, groupby
 
 from harness.http import Response
 from harness.wait import eventually
 
+Call = Callable[[], Response]
+
 
 class Load:
-    """Calls `call` in a loop from each of several clients, for as long as the context is open."""
+    """Calls in a loop from each of several clients, for as long as the context is open. Clients share out a list."""
 
-    def __init__(self, call: Callable[[], Response], clients: int = 2, pause: float = 0.05) -> None:
+    def __init__(self, call: Call | list[Call], clients: int = 2, pause: float = 0.05) -> None:
         self.by_client: list[list[Response]] = [[] for _ in range(clients)]
         self.failures: list[Response | Exception] = []
         self._stop = threading.Event()
-        self._threads = [threading.Thread(target=self._client, args=(call, pause, seen)) for seen in self.by_client]
+        calls = cycle(call if isinstance(call, list) else [call])
+        self._threads = [
+            threading.Thread(target=self._client, args=(next(calls), pause, seen)) for seen in self.by_client
+        ]
 
     @property
     def responses(self) -> list[Response]:
@@ -33,7 +38,7 @@ class Load:
         goals = [(seen, len(seen) + requests) for seen in self.by_client]
         eventually(lambda: self.failures or all(len(seen) >= goal for seen, goal in goals), what="more answers")
 
-    def _client(self, call: Callable[[], Response], pause: float, seen: list[Response]) -> None:
+    def _client(self, call: Call, pause: float, seen: list[Response]) -> None:
         while not self._stop.wait(pause):
             try:
                 response = call()

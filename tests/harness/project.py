@@ -1,6 +1,6 @@
 """What one team has: a namespace, a repository on Gitea, and the Repository that joins them."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from harness.git import Files, GitRepo
 from harness.gitea import Gitea
 from harness.http import Endpoint
 from harness.kube import PLATFORM, Kubectl, condition
+from harness.load import Load
 from harness.manifests import Object
 from harness.process import meitner, unique
 from harness.wait import DEADLINE, eventually
@@ -38,6 +39,12 @@ class Project:
     def router(self) -> Endpoint:
         """The routers' Service, called with this project's host."""
         return Endpoint(Kubectl(PLATFORM).service("router").url, self.host)
+
+    def load(self, path: str) -> Load:
+        """Each client keeps to one router. Routers switch one by one, so the Service may give old after new."""
+        platform = Kubectl(PLATFORM)
+        routers = [Endpoint(platform.pod(pod, 8888).url, self.host) for pod in platform.ready_pods("svc=router")]
+        return Load([partial(router.get, path) for router in routers])
 
     def connect(self, **spec: Any) -> None:
         """Creates the Repository and its Secrets, or changes fields of its spec."""

@@ -113,7 +113,7 @@ def test_a_rollback_works_with_git_down_and_holds_until_the_next_commit(project,
     gitea.api("DELETE", f"/repos/{owner}/{name}")
     assert "is serving" in project.wait_reason("GitNotFound")
     packages = project.kube.versions("packages")
-    with Load(lambda: project.router.get("/a")) as load:
+    with project.load("/a") as load:
         project.meitner("rollback", "--reason", "too slow")
     assert load.failures == []
     assert load.sequences() == [["two", "one"]] * 2

@@ -2,7 +2,7 @@
 
 import json
 
-from harness import EXAMPLES, PLATFORM, Load, condition, meitner, read_files
+from harness import EXAMPLES, PLATFORM, condition, meitner, read_files
 from harness.examples import check_examples
 
 
@@ -17,7 +17,7 @@ def test_the_examples_go_live_change_and_survive_a_broken_push(project):
     assert "found 283146 primes" in package["status"]["buildlog"]
     assert {"meitner"} <= {entry["manager"] for entry in managers(kube, "function/hello")}
 
-    with Load(lambda: router.get("/hello")) as load:
+    with project.load("/hello") as load:
         project.deploy({"functions/hello/hello.sh": "echo changed"})
         load.wait_more()
         broken = project.push({"functions/hello/hello.sh": "echo never", "functions/primes/sieve.py": "import nothing"})

@@ -34,7 +34,7 @@ def test_functions_share_one_host_through_deploys_failures_and_a_rollback(projec
     timer = fission("TimeTrigger", "t", cron="@every 1s", functionref={"name": "b"}, subpath="/log/tick")
     project.deploy({**files, "specs/timer.yaml": timer})
     [host] = kube.items("pods")
-    with Load(lambda: router.get("/a")) as load:
+    with project.load("/a") as load:
         project.deploy(wasm_function("a", host=project.host, env=greeting("two")))
         assert "main.wasm: it is not WebAssembly" in project.failure(project.push({"functions/b/main.wasm": "text"}))
         project.meitner("rollback", "app-1")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import PLATFORM, Load, Project, eventually, meitner, run, write_files
+from harness import PLATFORM, Project, eventually, meitner, run, write_files
 from harness.manifests import image, zipped
 
 CODE = "module.exports = async () => {{ console.log('printed by {0}'); return {{status: 200, body: '{0}'}}; }};"
@@ -104,6 +104,6 @@ def test_spec_apply_and_then_the_same_specs_from_git(fission, kube, site, tmp_pa
 
     assert "0 warnings" in meitner("check", tmp_path).stdout
     project = Project(kube, gitea, tmp_path)
-    with Load(lambda: site.get(f"/{kube.namespace}")) as load:
+    with project.load(f"/{kube.namespace}") as load:
         project.deploy({"src/index.js": CODE.format("three")})
     assert (load.failures, load.sequences()) == ([], [["two", "three"]] * 2)
