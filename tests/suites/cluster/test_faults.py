@@ -5,7 +5,7 @@ import os
 import random
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 import yaml
@@ -24,12 +24,19 @@ QUICK = random.Random(3).sample([it for it in FAULTS if it != ("killed", "kube-a
 # Past a Lease, and past the time for which a router and the executor wait for each other.
 LONG_FREEZE = 20
 # Its output is too large to stay in the Package.
-BUILD = "echo begun; sleep 2; head -c 300000 /dev/urandom > noise; echo 'echo {}' > run.sh"
+BUILD = "echo begun; sleep {}; head -c 300000 /dev/urandom > noise; echo 'echo {}' > run.sh"
+# Time for a busy node to report the builder's pod, and for the test to find its processes.
+BUILD_SECONDS = 6
 
 
 def strike(how, pids, seconds):
-    for pid in pids:
-        os.kill(pid, signal.SIGKILL if how == "killed" else signal.SIGSTOP)
+    first, *others = sorted(pids)
+    blow = signal.SIGKILL if how == "killed" else signal.SIGSTOP
+    os.kill(first, blow)
+    for pid in others:
+        # They end with their container's first process.
+        with suppress(ProcessLookupError):
+            os.kill(pid, blow)
     if how == "frozen":
         with node.thawed(pids):
             time.sleep(seconds)
@@ -40,11 +47,11 @@ def deploying(project, platform):
     """Yields once a build runs. The load goes to the first router, which no fault touches."""
     word = unique("new")
     if not project.repository():
-        project.deploy(built_function("a", BUILD.format("old"), project.host, requestsPerPod=10))
+        project.deploy(built_function("a", BUILD.format(0, "old"), project.host, requestsPerPod=10))
     router = Endpoint(platform.pod(platform.ready_pods("svc=router")[0], 8888).url, project.host)
     before = router.text("/a")
     with Load(lambda: router.get("/a")) as load:
-        commit = project.push(built_function("a", BUILD.format(word), project.host, requestsPerPod=10))
+        commit = project.push(built_function("a", BUILD.format(BUILD_SECONDS, word), project.host, requestsPerPod=10))
         eventually(
             lambda: any(
                 it["status"].get("buildstatus") == "running" and "begun" in it["status"]["buildlog"]
@@ -68,7 +75,7 @@ def test_a_deploy_ends_and_no_request_fails(module_project, platform, how, part,
             pids = node.processes(part)
             kube("annotate", "--overwrite", "repo", "app", f"meitner.dev/sync={unique()}")
         elif part == "builder":
-            pids = node.of_pod(kube.ready_pods("meitner.dev/build")[0], "builder")
+            pids = eventually(lambda: node.of_pod(kube.ready_pods("meitner.dev/build")[0], "builder"))
         else:
             pids = node.of_pod(platform.ready_pods(f"svc={part}")[-1])
         strike(how, pids, seconds)
