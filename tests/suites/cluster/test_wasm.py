@@ -9,6 +9,9 @@ from harness.installation import settled, upgraded
 from harness.manifests import config_map, fission, image
 from harness.wasm import module, wasm_function
 
+# Groups start first. At the end these would run alone, on one core.
+pytestmark = pytest.mark.xdist_group("wasm")
+
 HOSTS = "executorType=wasm"
 
 
