@@ -24,12 +24,15 @@ impl Group {
         let idle = if self.expendable { Duration::ZERO } else { self.policy.idle };
         let mut surplus = self.ready().count().saturating_sub(self.floor().max(self.policy.retain) as usize);
         let is_quiet = !self.has_demand() && self.active.is_none_or(|active| now - active >= idle);
+        let first = self.members.iter().position(|member| member.state == State::Ready);
         for index in
             (0..self.members.len()).rev().filter(|at| self.members[*at].state == State::Ready).collect::<Vec<_>>()
         {
             let member = &self.members[index];
             let is_idle = match self.policy.sharing {
                 Sharing::Scaled => is_quiet && self.floor() == 0,
+                // Its host is shared and stays anyway. A later one can go only if it is the one that empties.
+                Sharing::Resident if Some(index) == first => false,
                 Sharing::Slots | Sharing::Resident | Sharing::One => {
                     surplus > 0 && !self.has_demand() && now - member.used >= idle
                 }

@@ -133,6 +133,18 @@ fn a_resident_instance_is_shared_out_unasked_and_once_for_each_table() {
 }
 
 #[test]
+fn the_first_resident_instance_stays_though_a_later_one_was_used_last() {
+    let spec = serde_json::json!({"requestsPerPod": 1, "concurrency": 2, "idletimeout": 10});
+    let mut bench = Bench::new(spec, Sharing::Resident);
+    bench.after(SECOND).finish_starts().demand("a", 2).after(SECOND).finish_starts().demand("a", 0);
+    let second = bench.group.leases().nth(1).unwrap();
+    bench.after(5 * SECOND);
+    bench.group.used(second, bench.now);
+    assert!(bench.after(9 * SECOND).obey_recalls().stopped.is_empty());
+    assert_eq!(bench.after(2 * SECOND).obey_recalls().stopped, ["2"]);
+}
+
+#[test]
 fn an_idle_slot_moves_to_the_router_that_needs_it() {
     let mut bench = warm(serde_json::json!({}), Sharing::Slots);
     bench.demand("b", 1).obey_recalls();
