@@ -15,8 +15,10 @@ use super::{Backend, Store, StoreError, key, quarantine_key};
 use crate::hasher::Hasher;
 
 pub(super) const INCOMING: &str = ".incoming";
-/// S3 wants parts of at least 5 MiB, and at most 10,000 of them.
-const PART_BYTES: u64 = 8 * 1024 * 1024;
+/// The least that S3 takes. Each thread's allocator may keep as much after a part is sent.
+const PART_BYTES: u64 = 5 * 1024 * 1024;
+/// The most that S3 takes.
+const MAX_PARTS: u64 = 10_000;
 const CHUNK_BYTES: usize = 256 * 1024;
 
 /// An upload in progress. Dropping it leaves nothing behind.
@@ -103,7 +105,7 @@ impl Store {
         file.seek(SeekFrom::Start(0)).await.map_err(StoreError::io("read the upload"))?;
         if size <= PART_BYTES {
             let _turn = self.parts.acquire().await;
-            self.objects.put(key, read_part(file).await?).await?;
+            self.objects.put(key, read_part(file, size).await?).await?;
             return Ok(());
         }
         let mut upload = self.objects.put_multipart(key).await?;
@@ -118,9 +120,10 @@ impl Store {
     }
 
     async fn send_parts(&self, file: &mut File, size: u64, upload: &mut dyn MultipartUpload) -> Result<(), StoreError> {
-        for _ in 0..size.div_ceil(PART_BYTES) {
+        let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
+        for _ in 0..size.div_ceil(part_bytes) {
             let _turn = self.parts.acquire().await;
-            upload.put_part(read_part(file).await?).await?;
+            upload.put_part(read_part(file, part_bytes).await?).await?;
         }
         upload.complete().await?;
         Ok(())
@@ -128,8 +131,8 @@ impl Store {
 }
 
 /// In small pieces, which the allocator reuses; it would keep a whole part for each thread that ever held one.
-async fn read_part(file: &mut File) -> Result<PutPayload, StoreError> {
-    let mut part = file.take(PART_BYTES);
+async fn read_part(file: &mut File, bytes: u64) -> Result<PutPayload, StoreError> {
+    let mut part = file.take(bytes);
     let mut pieces = Vec::new();
     loop {
         let mut piece = Vec::with_capacity(CHUNK_BYTES);
