@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::Settings;
-use crate::order::Order;
+use crate::order::{Item, Order};
 use crate::pod::{self, START_TIMEOUT};
 use crate::spares::Spares;
 
@@ -54,6 +54,8 @@ pub(crate) struct Progress {
 pub(crate) struct Job {
     pub site: Arc<Site>,
     pub order: Order,
+    /// All Packages, for finding one that has the order's source.
+    pub packages: Cache<Package, Item>,
     pub progress: watch::Sender<Progress>,
     pub changed: watch::Sender<()>,
 }
@@ -202,7 +204,7 @@ impl Job {
 
     async fn claim(&self, grants: &BuildGrants, timeout: Duration) -> Result<Claim, Failure> {
         let (order, settings) = (&self.order, &self.site.settings);
-        let source = self.api::<Package>().get(&order.package).await.map_err(api_failure)?.spec.source;
+        let source = self.source().await?;
         let stored = settings
             .storage
             .granted_url(&source.url, &order.namespace)
@@ -243,6 +245,23 @@ impl Job {
             timeout_seconds: timeout.as_secs(),
         });
         Ok(Claim { id: order.key.clone(), labels: BTreeMap::new(), work })
+    }
+
+    /// Reads the source that the order's key was made from, from any Package that has it now.
+    ///
+    /// The result goes to every Package of that key, and the one that began the build may have changed or gone.
+    async fn source(&self) -> Result<meitner_crds::Archive, Failure> {
+        let candidates = self.packages.in_namespace(&self.order.namespace);
+        for candidate in candidates.iter().filter(|item| item.has_source_of(&self.order)) {
+            let Some(package) = self.api::<Package>().get_opt(candidate.name()).await.map_err(api_failure)? else {
+                continue;
+            };
+            // The cache may be behind the API server.
+            if Item::of(package.clone()).has_source_of(&self.order) {
+                return Ok(package.spec.source);
+            }
+        }
+        Err(Failure::platform("the Package's source changed while its build began"))
     }
 
     async fn granted(&self, name: &str) -> Result<BTreeMap<String, Blob>, Failure> {

@@ -118,7 +118,13 @@ impl Manager {
             let record = BuildRecord { key: order.key.clone(), ..BuildRecord::default() };
             let (progress, receiver) =
                 watch::channel(Progress { message: "starting a pod".into(), record, ..Progress::default() });
-            let job = Job { site: self.site.clone(), order: order.clone(), progress, changed: self.changed.clone() };
+            let job = Job {
+                site: self.site.clone(),
+                order: order.clone(),
+                packages: self.packages.clone(),
+                progress,
+                changed: self.changed.clone(),
+            };
             let tenant = order.tenant();
             jobs.insert(
                 key.clone(),

@@ -19,8 +19,10 @@ pub(crate) struct Item {
 pub(crate) struct Order {
     pub namespace: String,
     pub key: String,
-    /// One of the Packages that wait for it.
+    /// One of the Packages that waited for it when it began. That one may have changed or gone since.
     pub package: String,
+    /// Identifies the source that the key was made from.
+    pub source_digest: String,
     pub repository: Option<String>,
     /// Whether the Repository's grants apply.
     pub is_trusted: bool,
@@ -104,9 +106,18 @@ impl Item {
         self.source_digest.is_some()
     }
 
+    /// Whether its source is the one that the build is for.
+    pub fn has_source_of(&self, order: &Order) -> bool {
+        self.source_digest.as_ref() == Some(&order.source_digest)
+    }
+
     /// The key of the build that gave its deployment.
     pub fn built_key(&self) -> Option<&str> {
         let status = self.package.status.as_ref()?;
+        // A spec that has changed since may hold another deployment than the status speaks of.
+        if status.observed_generation != self.package.metadata.generation {
+            return None;
+        }
         (self.state == BuildState::Succeeded && self.has_deployment).then_some(&status.content_hash)
     }
 
@@ -159,6 +170,7 @@ impl Item {
             namespace: self.namespace().to_owned(),
             key: sha256_of_json(&(source, builder, command, keep_archive, pinned, &repository, again))[..40].to_owned(),
             package: self.name().to_owned(),
+            source_digest: source.clone(),
             repository,
             is_trusted: spec.pinned.as_ref().is_some_and(|pinned| !pinned.fork),
             is_repeat: again.is_some(),
@@ -226,6 +238,30 @@ mod tests {
         };
         let first = next(&[]);
         assert_eq!([&first.1, &next(&[&first]).1].map(Option::as_deref), [Some("busy"), Some("quiet")]);
+    }
+
+    #[test]
+    fn a_build_takes_its_source_only_from_a_package_that_still_has_it() {
+        let item = |name: &str, source: &str| {
+            let spec = json!({"source": {"literal": source}, "pinned": {"builder": {"image": "b"}}, "environment": {"name": "e"}});
+            let metadata = json!({"name": name, "namespace": "n"});
+            Item::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
+        };
+        let order = item("first", "YQ==").order(None).unwrap();
+        assert!(!item("first", "Yg==").has_source_of(&order));
+        assert!(item("second", "YQ==").has_source_of(&order));
+    }
+
+    #[test]
+    fn a_deployment_that_was_edited_after_its_build_is_not_shared() {
+        let built_key = |generation: i64| {
+            let spec = json!({"source": {"literal": "YQ=="}, "deployment": {"url": "http://store/a"}});
+            let status = json!({"buildstatus": "succeeded", "contentHash": "k", "observedGeneration": 2});
+            let package = json!({"metadata": {"generation": generation}, "spec": spec, "status": status});
+            Item::of(serde_json::from_value(package).unwrap()).built_key().map(str::to_owned)
+        };
+        assert_eq!(built_key(2).as_deref(), Some("k"));
+        assert_eq!(built_key(3), None);
     }
 
     #[test]

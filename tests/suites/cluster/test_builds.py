@@ -1,5 +1,6 @@
 """The build manager, for plain Packages and for those that come from Git."""
 
+from base64 import b64decode
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -111,6 +112,36 @@ def test_a_killed_builder_is_replaced_and_its_log_streams(kube):
     kube("delete", "pod", pod["metadata"]["name"], "--wait=false")
     done = finished(kube, "a")
     assert (done["buildstatus"], done["build"]["retries"]) == ("succeeded", 1)
+
+
+def test_a_retried_build_keeps_its_source_when_its_first_package_has_changed(kube):
+    # It waits for the test, and then gives its word.
+    script = "echo begun; until [ -e /tmp/go ]; do sleep 0.2; done; cp word $DEPLOY_PKG"
+
+    def builder_of(name, retries):
+        now = status(kube, name)
+        assert "begun" in now["buildlog"] and now["build"]["retries"] == retries
+        return now["build"]["pod"]
+
+    kube.apply(environment(builder=True, poolsize=0), source("first", script, "old"))
+    pod = eventually(lambda: builder_of("first", 0))
+    kube.apply(source("second", script, "old"))
+    assert eventually(lambda: builder_of("second", 0)) == pod
+    kube.apply(source("first", "cp word $DEPLOY_PKG", "new"))
+    kube("delete", "pod", pod, "--grace-period=1", "--wait=false")
+
+    def result(name):
+        return b64decode(kube.get("package", name)["spec"]["deployment"]["literal"])
+
+    def let_it_finish():
+        if status(kube, "second")["buildstatus"] == "succeeded":
+            return True
+        kube("exec", builder_of("second", 1), "--container=builder", "--", "touch", "/tmp/go")
+        return False
+
+    eventually(let_it_finish)
+    assert result("second") == b"old"
+    assert eventually(lambda: result("first")) == b"new"
 
 
 def test_grants_reach_the_build_and_secrets_are_masked(project):
