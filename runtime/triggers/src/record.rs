@@ -1,15 +1,14 @@
 //! What a trigger has done, and the status that follows from it.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use meitner_crds::RunStatus;
 use meitner_crds::condition::{Health, shorten, time};
 
 const MAX_ERROR_BYTES: usize = 1024;
 /// The times of a busy trigger are written no more often than this.
-const BUSY_PAUSE: Duration = Duration::from_secs(5);
+const BUSY_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub(crate) struct Record(Arc<Mutex<Entries>>);
@@ -63,7 +62,8 @@ fn health(reason: &str) -> Health {
 /// Whether `new` is worth a write now.
 pub(crate) fn is_due(old: &RunStatus, new: &RunStatus, now: Timestamp) -> bool {
     let latest = old.last_run.iter().chain(&old.last_error_time).map(|it| it.0).max();
-    old.conditions != new.conditions || (old != new && latest.is_none_or(|latest| latest + BUSY_PAUSE <= now))
+    old.conditions != new.conditions
+        || (old != new && latest.is_none_or(|latest| now.duration_since(latest) >= BUSY_PAUSE))
 }
 
 #[cfg(test)]
@@ -81,5 +81,11 @@ mod tests {
         record.entries().last_run = Some(at(101));
         assert!(!due(None, 101) && due(None, 105));
         assert!(due(Some(("FunctionNotFound", String::new())), 101));
+    }
+
+    #[test]
+    fn a_stored_time_at_the_end_of_the_calendar_does_not_overflow() {
+        let old = RunStatus { last_run: Some(time(Timestamp::MAX)), ..RunStatus::default() };
+        assert!(!is_due(&old, &RunStatus::default(), Timestamp::UNIX_EPOCH));
     }
 }

@@ -37,11 +37,12 @@ impl Ticks {
             Self::Calendar(schedules, zone) => (schedules, zone),
         };
         loop {
-            let offset = i64::from(zone.to_offset(from + SECOND).seconds());
+            let earliest = from.checked_add(SECOND).ok()?;
+            let offset = i64::from(zone.to_offset(earliest).seconds());
             let clock = DateTime::from_timestamp(from.as_second() + offset, 0)?;
             let next = schedules.iter().filter_map(|schedule| schedule.after(&clock).next()).min()?;
             let next = Timestamp::from_second(next.timestamp() - offset).ok()?;
-            match zone.following(from + SECOND).next().map(|change| change.timestamp()) {
+            match zone.following(earliest).next().map(|change| change.timestamp()) {
                 Some(change) if change <= next => from = change - SECOND,
                 _ => return Some(next),
             }
@@ -122,6 +123,13 @@ mod tests {
 
     fn first(schedule: &str, from: &str, count: usize) -> Vec<String> {
         ticks(schedule, from.parse().unwrap()).unwrap().take(count).map(|tick| tick.to_string()).collect()
+    }
+
+    #[test]
+    fn nothing_fires_after_the_end_of_the_calendar() {
+        for schedule in ["TZ=Europe/Berlin * * * * * *", "@every 87600h"] {
+            assert_eq!(Ticks::new(schedule.parse().unwrap()).after(Timestamp::MAX), None);
+        }
     }
 
     #[test]

@@ -29,7 +29,10 @@ pub(super) fn interval(spec: &CanaryConfigSpec) -> Duration {
 
 /// The calls and errors are the new function's since the last step.
 pub(super) fn next(spec: &CanaryConfigSpec, (new, old): (i32, i32), (calls, errors): (u64, u64)) -> Step {
-    let (name, whole) = (&spec.newfunction, new.saturating_add(old).max(1));
+    // The weights may come from the canary's status, which nothing validates.
+    let new = new.max(0);
+    let whole = new.saturating_add(old.max(0)).max(1);
+    let name = &spec.newfunction;
     let step = |state, new, message| Step { state, weights: (new, whole - new), message };
     let share = |weight| i64::from(weight) * 100 / i64::from(whole);
     if new > 0 && calls == 0 {
@@ -66,6 +69,17 @@ mod tests {
         assert_eq!(after(30, 30, 1000, 109), (State::Pending, 60));
         assert_eq!(after(30, 30, 1000, 110), (State::Failed, 0));
         assert_eq!(after(30, 90, 5, 0), (State::Succeeded, 100));
+    }
+
+    #[test]
+    fn extreme_weights_do_not_overflow() {
+        let extremes = [i32::MIN, -1, 0, 1, i32::MAX];
+        for new in extremes {
+            for old in extremes {
+                let (new, old) = next(&CanaryConfigSpec::default(), (new, old), (1, 0)).weights;
+                assert!(new > 0 && old >= 0);
+            }
+        }
     }
 
     #[test]
