@@ -60,6 +60,13 @@ class Broker:
     def create(self, topics: list[str]) -> None:
         pass
 
+    def unusable_topic(self, role: str) -> str:
+        """A topic that refuses messages until `mend` is called."""
+        return unique(role)
+
+    def mend(self, topic: str) -> None:
+        self.create([topic])
+
     def send(self, topic: str, bodies: Iterable[str]) -> None:
         raise NotImplementedError
 
@@ -84,6 +91,15 @@ class Redis(Broker):
         address = f"{self.host}:{self.tls_port}"
         self.secret = {"address": address, "password": PASSWORD, "enableTLS": "true", "ca": self.authority.read_text()}
         self.client: Any = redis.Redis(self.host, self.port, password=PASSWORD, decode_responses=True)
+
+    def unusable_topic(self, role: str) -> str:
+        """A list is made by its first message, unless its key holds something else."""
+        topic = unique(role)
+        self.client.set(topic, "not a list")
+        return topic
+
+    def mend(self, topic: str) -> None:
+        self.client.delete(topic)
 
     def send(self, topic: str, bodies: Iterable[str]) -> None:
         self.client.rpush(topic, *bodies)
@@ -149,6 +165,8 @@ class RabbitMq(Broker):
             f"listeners.tcp.1 = {self.host}:{self.port}\nlisteners.ssl.1 = {self.host}:{self.tls_port}\n"
             f"ssl_options.certfile = {directory}/tls.crt\nssl_options.keyfile = {directory}/tls.key\n"
             f"default_user = tester\ndefault_pass = {PASSWORD}\n"
+            # As Kafka's and NATS's default.
+            f"max_message_size = {2**20}\n"
         )
         paths = {
             "MNESIA_BASE": "data",
@@ -180,10 +198,13 @@ class RabbitMq(Broker):
         except pika.exceptions.AMQPError as error:
             raise OSError(error) from error
 
-    def create(self, topics: list[str]) -> None:
+    def create(self, topics: list[str], arguments: Mapping[str, object] | None = None) -> None:
         with self.connect() as connection:
             for topic in topics:
-                connection.channel().queue_declare(topic, durable=True)
+                connection.channel().queue_declare(topic, durable=True, arguments=arguments)
+
+    def close_connections(self) -> None:
+        run("/usr/lib/rabbitmq/bin/rabbitmqctl", "close_all_connections", "a test", env=self.variables)
 
     def send(self, topic: str, bodies: Iterable[str]) -> None:
         with self.connect() as connection:

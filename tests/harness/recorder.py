@@ -6,6 +6,7 @@ from harness.http import Endpoint
 from harness.manifests import environment, function, route
 
 # It echoes each body. `fail` always gets a 500, `flaky` twice, and `held` until /release. /slow takes a minute.
+# `large` gets an answer of 2 MB. The body `impostor`, or the path /impostor, gets a 503 that claims to be the router's.
 CODE = """
 const calls = [], seen = {};
 let isHeld = true, running = 0, peak = 0;
@@ -21,6 +22,10 @@ module.exports = async ({ request }) => {
   peak = Math.max(peak, ++running);
   if (pause) await new Promise((resolve) => setTimeout(resolve, pause));
   running--;
+  if (body === "large") return { status: 200, body: "x".repeat(2e6) };
+  if (body === "impostor" || path.endsWith("/impostor")) {
+    return { status: 503, headers: { "X-Fission-Component": "router" }, body: "" };
+  }
   const fails = path.endsWith("/fail") || body === "fail"
     || (body === "flaky" && seen[body] <= 2) || (body === "held" && isHeld);
   return { status: fails ? 500 : 200, headers: { "Content-Type": "text/plain" }, body: body ?? "" };

@@ -1,19 +1,20 @@
 //! NATS JetStream, through a durable consumer.
 
+use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, pull, push};
-use async_nats::jetstream::context::ConsumerInfoErrorKind;
+use async_nats::jetstream::context::{ConsumerInfoErrorKind, PublishErrorKind};
 use async_nats::jetstream::message::Acker;
 use async_nats::jetstream::stream::Stream;
-use async_nats::jetstream::{self, AckKind, Context};
+use async_nats::jetstream::{self, AckKind, Context, ErrorCode};
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use futures::lock::Mutex;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use meitner_crds::duration;
-use meitner_triggers::queue::{Broker, Error, Message, Settings, Subscription};
+use meitner_triggers::queue::{Broker, Error, Message, PublishError, Settings, Subscription};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::time::sleep;
@@ -23,6 +24,8 @@ use tokio_util::task::AbortOnDropHandle;
 /// Marks a consumer as ours to reconfigure.
 const DESCRIPTION: &str = "made by Meitner";
 const ACK_WAIT: Duration = Duration::from_secs(30);
+/// The shortest pause between signs of progress, so that a tiny `ackwait` cannot keep the process busy.
+const MIN_PROGRESS_PAUSE: Duration = Duration::from_millis(100);
 
 type Messages = BoxStream<'static, Result<jetstream::Message, Error>>;
 
@@ -64,7 +67,8 @@ impl Broker for Nats {
         let headers = message.headers.iter().flat_map(|headers| headers.iter());
         let headers = headers
             .flat_map(|(name, values)| values.iter().map(move |value| (name.to_string(), value.to_string().into())));
-        let (acker, pause) = (Arc::new(acker), self.ack_wait / 3);
+        let acker = Arc::new(acker);
+        let pause = MIN_PROGRESS_PAUSE.max(self.ack_wait / 3);
         let working = acker.clone();
         let progress = tokio::spawn(async move {
             loop {
@@ -76,8 +80,14 @@ impl Broker for Nats {
         Ok((Message { headers: headers.collect(), body: message.payload }, receipt))
     }
 
-    async fn publish(&self, topic: &str, message: &Message) -> Result<(), Error> {
-        Ok(self.context.publish(topic.to_owned(), message.body.clone()).await?.await.map(drop)?)
+    async fn publish(&self, topic: &str, message: &Message) -> Result<(), PublishError> {
+        let publish = async { self.context.publish(topic.to_owned(), message.body.clone()).await?.await };
+        match self.disconnected.run_until_cancelled(publish).await {
+            Some(Ok(_)) => Ok(()),
+            Some(Err(error)) if is_too_large(&error) => Err(PublishError::TooLarge(error.into())),
+            Some(Err(error)) => Err(PublishError::Refused(error.into())),
+            None => Err(PublishError::Disconnected("the connection to the broker was lost".into())),
+        }
     }
 
     async fn acknowledge(&self, receipt: Receipt) -> Result<(), Error> {
@@ -88,6 +98,13 @@ impl Broker for Nats {
         drop(self.messages);
         self.disconnected.run_until_cancelled(self.client.flush()).await;
     }
+}
+
+/// Whether a publish was over the server's `max_payload`, or the stream's `max_msg_size`.
+fn is_too_large(error: &jetstream::context::PublishError) -> bool {
+    let from_stream = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
+    error.kind() == PublishErrorKind::MaxPayloadExceeded
+        || from_stream.is_some_and(|error| error.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
 }
 
 async fn dial(settings: &Settings, disconnected: CancellationToken) -> Result<Client, Error> {

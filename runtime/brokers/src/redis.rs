@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use meitner_triggers::queue::{Broker, Error, Message, Settings, Subscription};
+use meitner_triggers::queue::{Broker, Error, Message, PublishError, Settings, Subscription};
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo,
@@ -47,8 +47,13 @@ impl Broker for Redis {
         }
     }
 
-    async fn publish(&self, topic: &str, message: &Message) -> Result<(), Error> {
-        Ok(cmd("RPUSH").arg(topic).arg(&*message.body).exec_async(&mut self.writer.clone()).await?)
+    async fn publish(&self, topic: &str, message: &Message) -> Result<(), PublishError> {
+        let pushed = cmd("RPUSH").arg(topic).arg(&*message.body).exec_async(&mut self.writer.clone()).await;
+        pushed.map_err(|error| match error.code() {
+            // An error with no code is not the server's. After a failover, only a new connection finds the primary.
+            None | Some("READONLY") => PublishError::Disconnected(error.into()),
+            Some(_) => PublishError::Refused(error.into()),
+        })
     }
 
     async fn acknowledge(&self, body: Bytes) -> Result<(), Error> {

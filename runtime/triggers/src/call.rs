@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use crate::crew::{Duty, Trigger};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// With the pauses, these take under a minute.
 const PATIENT_TRIES: usize = 10;
 
@@ -37,9 +37,30 @@ impl fmt::Display for Failure {
     }
 }
 
-/// Pauses that double, up to [`LONGEST_PAUSE`].
-pub(crate) fn backoff() -> impl Iterator<Item = Duration> + Send {
-    std::iter::successors(Some(FIRST_PAUSE), |pause| Some(LONGEST_PAUSE.min(*pause * 2)))
+/// An endless series of pauses between tries, which double up to a limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    /// A series that starts at `first`.
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        Self { next: first, longest }
+    }
+
+    /// Takes the next pause of the series.
+    pub fn next_pause(&mut self) -> Duration {
+        let pause = self.next;
+        self.next = pause.saturating_mul(2).min(self.longest);
+        pause
+    }
+}
+
+/// The pauses for trouble that is not the function's: from [`FIRST_PAUSE`] to [`LONGEST_PAUSE`].
+pub(crate) fn backoff() -> Backoff {
+    Backoff::new(FIRST_PAUSE, LONGEST_PAUSE)
 }
 
 /// Leaves out a header that HTTP cannot carry.
@@ -74,12 +95,12 @@ impl<K: Trigger> Duty<K> {
 
     /// Runs the function at most once. A router may need a moment to learn of it, or to have room.
     pub async fn call_once(&self, call: &Call) {
-        let mut pauses = backoff().take(PATIENT_TRIES - 1);
-        loop {
-            match (self.call(call, |status| status.as_u16() < 400).await, pauses.next()) {
-                (Ok(_), _) => return,
-                (Err(Failure::NotRun(_)), Some(pause)) => sleep(pause).await,
-                (Err(failure), _) => return self.failed(&failure.to_string()),
+        let mut pauses = backoff();
+        for tries in 1..=PATIENT_TRIES {
+            match self.call(call, |status| status.as_u16() < 400).await {
+                Ok(_) => return,
+                Err(Failure::NotRun(_)) if tries < PATIENT_TRIES => sleep(pauses.next_pause()).await,
+                Err(failure) => return self.failed(&failure.to_string()),
             }
         }
     }

@@ -98,6 +98,11 @@ impl<K: Trigger> Duty<K> {
 
     pub fn halted(&self, reason: &'static str, message: String) {
         self.failed(&message);
+        self.not_running(reason, message);
+    }
+
+    /// Says why the trigger does not run, for a failure that has been reported already.
+    pub fn not_running(&self, reason: &'static str, message: String) {
         self.record.entries().state = Some(Err((reason, message)));
     }
 }

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from nats.js.api import ConsumerConfig
 
-from harness import EXAMPLES, condition, consistently, eventually, node, read_files, recorder
+from harness import EXAMPLES, condition, consistently, eventually, node, read_files, recorder, unique
 from harness.brokers import PASSWORD, Kafka, Nats, RabbitMq, Redis
 from harness.manifests import fission
 
@@ -79,12 +79,13 @@ def test_answers_and_failures_reach_their_topics(app, brokers, kind):
     broker = brokers[kind]
     source, answers, errors = broker.topics("in", "out", "errors")
     broker.send(source, ["fail", "good"])
-    subscribe(app, broker, source, respTopic=answers, errorTopic=errors, maxRetries=2)
+    subscribe(app, broker, source, respTopic=answers, errorTopic=errors, maxRetries=2, metadata={"retryDelay": "300ms"})
     [letter] = map(json.loads, eventually(lambda: broker.read(errors)))
     assert (letter["FunctionHTTPRequest"]["Message"], letter["FunctionHTTPResponse"]["StatusCode"]) == ("fail", 500)
     assert eventually(lambda: broker.read(answers)) == ["good"]
-    tries = [call["at"] for call in calls_from(app, source) if call["body"] == "fail"]
-    assert len(tries) == 3 and tries[2] - tries[1] >= 0.2
+    tries = [call for call in calls_from(app, source) if call["body"] == "fail"]
+    assert [call["headers"]["x-meitner-attempt"] for call in tries] == ["1", "2", "3"]
+    assert tries[2]["at"] - tries[1]["at"] >= 0.6
     assert calls_from(app, source)[0]["headers"]["topic" if kind is Nats else "keda-topic"] == source
     status = eventually(lambda: (it := app.kube.get("messagequeuetrigger", source)["status"])["lastError"] and it)
     assert "500" in status["lastError"] and status["lastRun"]
@@ -121,14 +122,85 @@ def test_with_no_error_topic_a_message_waits_and_keeps_its_place(app, brokers):
     wait_reason(app, source, "Running")
 
 
-def test_a_missing_error_queue_loses_nothing(app, brokers):
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_refused_publish_is_reported_and_repeated_without_the_function(app, brokers, kind):
+    broker = brokers[kind]
+    [source] = broker.topics("in")
+    answers = broker.unusable_topic("out")
+    broker.send(source, ["good"])
+    subscribe(app, broker, source, respTopic=answers)
+    cause = {Kafka: "Unknown topic", Nats: "no stream", RabbitMq: "no such queue", Redis: "WRONGTYPE"}[kind]
+    message = wait_reason(app, source, "CannotPublish")
+    assert f"cannot publish to {answers}" in message and cause in message
+    broker.mend(answers)
+    wait_reason(app, source, "Running")
+    assert broker.read(answers) == ["good"]
+    assert len(calls_from(app, source)) == 1
+
+
+def test_a_missing_error_queue_does_not_use_up_a_quorum_queues_deliveries(app, brokers):
     rabbit = brokers[RabbitMq]
-    [source] = rabbit.topics("in")
+    source, errors = unique("in"), rabbit.unusable_topic("errors")
+    rabbit.create([source], {"x-queue-type": "quorum", "x-delivery-limit": 2})
     rabbit.send(source, ["fail"])
-    subscribe(app, rabbit, source, errorTopic=f"{source}-errors")
-    eventually(lambda: "no such queue" in app.kube.get("messagequeuetrigger", source)["status"]["lastError"])
-    rabbit.create([f"{source}-errors"])
-    assert eventually(lambda: rabbit.count(f"{source}-errors")) == 1
+    subscribe(app, rabbit, source, errorTopic=errors)
+    wait_reason(app, source, "CannotPublish")
+    # As its timeout for acknowledgements does after half an hour.
+    rabbit.close_connections()
+    eventually(lambda: "no such queue" in wait_reason(app, source, "BrokerFailed"))
+    assert len(calls_from(app, source)) == 1
+    rabbit.mend(errors)
+    assert eventually(lambda: rabbit.count(errors)) == 1
+
+
+@pytest.mark.parametrize("kind", [Kafka, Nats, RabbitMq])
+def test_an_answer_that_is_too_large_sends_its_message_to_the_error_topic(app, brokers, kind):
+    broker = brokers[kind]
+    source, answers, errors = broker.topics("in", "out", "errors")
+    broker.send(source, ["large", "next"])
+    subscribe(app, broker, source, respTopic=answers, errorTopic=errors, maxRetries=2)
+    [report] = map(json.loads, eventually(lambda: broker.read(errors)))
+    assert report["FunctionHTTPRequest"]["Message"] == "large"
+    assert "bytes are over the size limit" in report["FunctionHTTPResponse"]["ErrorString"]
+    assert eventually(lambda: broker.read(answers)) == ["next"]
+    assert sorted(call["body"] for call in calls_from(app, source)) == ["large", "next"]
+
+
+def test_a_message_whose_report_is_too_large_goes_to_the_error_topic_as_it_came(app, brokers):
+    nats = brokers[Nats]
+    [source] = nats.topics("in")
+    errors = unique("errors")
+    nats.jetstream(lambda streams: streams.add_stream(name=errors, subjects=[errors], max_msg_size=100))
+    nats.send(source, ["fail"])
+    subscribe(app, nats, source, errorTopic=errors)
+    assert eventually(lambda: nats.read(errors)) == ["fail"]
+
+
+def test_a_function_that_answers_as_the_router_has_failed_and_is_not_called_again(app, brokers):
+    redis = brokers[Redis]
+    source, errors = redis.topics("in", "errors")
+    redis.send(source, ["impostor"])
+    subscribe(app, redis, source, errorTopic=errors, maxRetries=1)
+    [report] = map(json.loads, eventually(lambda: redis.read(errors)))
+    assert report["FunctionHTTPResponse"]["ErrorString"] == "the function answered 503 Service Unavailable"
+    assert len(calls_from(app, source)) == 2
+
+
+def test_what_a_client_library_cannot_take_stops_no_other_trigger(app, brokers, platform):
+    def restarts():
+        return [pod["status"]["containerStatuses"][0]["restartCount"] for pod in platform.items("pods", "svc=triggers")]
+
+    before = restarts()
+    rabbit, kafka = brokers[RabbitMq], brokers[Kafka]
+    [queue] = rabbit.topics("in")
+    subscribe(app, rabbit, queue, metadata={"vhostName": "v" * 256})
+    assert "at most 255 bytes" in wait_reason(app, queue, "BrokerFailed")
+
+    source, answers = kafka.topics("in", "out")
+    kafka.send(source, ["good"], headers=[(b"caf\xe9", b"1"), ("empty", None)])
+    subscribe(app, kafka, source, respTopic=answers)
+    assert eventually(lambda: kafka.read(answers)) == ["good"]
+    assert restarts() == before
 
 
 def test_no_more_messages_are_in_flight_than_allowed(project, brokers):

@@ -1,7 +1,9 @@
 """Timers, Kubernetes watches and canaries."""
 
 import json
+import time
 from collections import Counter
+from datetime import datetime
 
 import pytest
 
@@ -47,11 +49,24 @@ def test_timers_switch_with_their_release_and_a_slow_one_delays_no_other(project
     eventually(lambda: recorder.ticks(router, "quick")[-1]["path"].endswith("/first?a=1"))
 
 
+def test_a_function_that_answers_as_the_router_runs_once_for_a_tick(project):
+    project.deploy({**recorder.files(project.host), "specs/timer.yaml": timer("t", subpath="/impostor")})
+    # Only the router's own refusals are repeated, and those are reported as "the router answered".
+    error = eventually(lambda: project.kube.get("timetrigger", "t")["status"]["lastError"])
+    assert error == "the function answered 503 Service Unavailable"
+    eventually(lambda: len(recorder.ticks(project.router, "t")) >= 5)
+    calls = len(recorder.ticks(project.router, "t"))
+    created = datetime.fromisoformat(project.repository()["metadata"]["creationTimestamp"])
+    assert calls <= time.time() - created.timestamp() + 1, "more calls than there have been ticks"
+
+
 def test_a_plain_trigger_says_why_it_does_not_run(kube):
     watch = fission("KubernetesWatchTrigger", "nosy", type="pod", namespace="kube-system", functionref=RECORDER)
     kube.apply(timer("mistyped", "0 0 * * 7"), timer("orphan", "@daily"), timer("never", "0 0 30 2 *"), watch)
+    kube.apply(timer("endless", "@every 2562047h"))
     for kind, name, reason, words in [
         ("timetrigger", "mistyped", "Invalid", "not a day of the week"),
+        ("timetrigger", "endless", "Invalid", "ten years"),
         ("timetrigger", "orphan", "FunctionNotFound", "there is no Function recorder"),
         ("timetrigger", "never", "NeverFires", "no day fits"),
         ("kuberneteswatchtrigger", "nosy", "Invalid", "cannot watch kube-system"),

@@ -64,6 +64,10 @@ pub fn producer(client: &ClientConfig) -> ClientConfig {
     config.set("linger.ms", "0").set("socket.nagle.disable", "true").set("message.timeout.ms", "10000");
     // The broker's own limit is the one that counts.
     config.set("message.max.bytes", (32 << 20).to_string());
+    // A broker refuses a whole batch for its size, which must not be blamed on a small message in it.
+    config.set("batch.num.messages", "1");
+    // A missing topic is named as such before its message times out, and is found soon after it has been made.
+    config.set("topic.metadata.propagation.max.ms", "3000").set("topic.metadata.refresh.interval.ms", "10000");
     config
 }
 

@@ -1,16 +1,17 @@
 //! Kafka, through a consumer group. Each partition is delivered in order, and a slow one holds up no other.
 
 mod config;
+mod headers;
 mod lanes;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use meitner_triggers::queue::{Broker, Error, Message, Subscription};
+use meitner_triggers::queue::{Broker, Error, Message, PublishError, Subscription};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance, StreamConsumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
+use rdkafka::message::{BorrowedMessage, Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 use tokio::sync::Notify;
@@ -101,11 +102,21 @@ impl Broker for Kafka {
         }
     }
 
-    async fn publish(&self, topic: &str, message: &Message) -> Result<(), Error> {
+    async fn publish(&self, topic: &str, message: &Message) -> Result<(), PublishError> {
         let add = |all: OwnedHeaders, (key, value): &(String, Bytes)| all.insert(Header { key, value: Some(&**value) });
         let headers = message.headers.iter().fold(OwnedHeaders::new(), add);
         let record = FutureRecord::<(), _>::to(topic).payload(&*message.body).headers(headers);
-        self.producer.send(record, TIMEOUT).await.map(drop).map_err(|(error, _)| error.into())
+        let Err((error, _)) = self.producer.send(record, TIMEOUT).await else { return Ok(()) };
+        // The producer reconnects by itself, but only a new connection reads a password that has changed.
+        if let Some(failure) = &self.consumer.context().state().failure {
+            return Err(PublishError::Disconnected(failure.to_string().into()));
+        }
+        match error.rdkafka_error_code() {
+            Some(code @ (RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge)) => {
+                Err(PublishError::TooLarge(code.into()))
+            }
+            _ => Err(PublishError::Refused(error.into())),
+        }
     }
 
     async fn acknowledge(&self, place: Place) -> Result<(), Error> {
@@ -154,9 +165,7 @@ async fn pump(consumer: Arc<StreamConsumer<Shared>>) {
 }
 
 fn message(record: &BorrowedMessage<'_>) -> Message {
-    let copy = |bytes: Option<&[u8]>| Bytes::copy_from_slice(bytes.unwrap_or_default());
-    let headers = record.headers().into_iter().flat_map(Headers::iter);
-    Message { body: copy(record.payload()), headers: headers.map(|it| (it.key.to_owned(), copy(it.value))).collect() }
+    Message { body: Bytes::copy_from_slice(record.payload().unwrap_or_default()), headers: headers::read(record) }
 }
 
 /// Commits where a new group begins. Otherwise each restart before its first commit would skip to the end again.

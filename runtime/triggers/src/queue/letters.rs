@@ -68,11 +68,10 @@ fn is_portable(name: &HeaderName) -> bool {
     !TRANSPORT.contains(&name) && !name.starts_with("x-fission-auth-")
 }
 
-pub(super) fn response(response: Response<Bytes>) -> Message {
-    let (head, body) = response.into_parts();
-    let headers = head.headers.iter().filter(|(name, _)| is_portable(name));
+pub(super) fn response(response: &Response<Bytes>) -> Message {
+    let headers = response.headers().iter().filter(|(name, _)| is_portable(name));
     Message {
-        body,
+        body: response.body().clone(),
         headers: headers.map(|(name, value)| (capitalize(name), Bytes::copy_from_slice(value.as_bytes()))).collect(),
     }
 }

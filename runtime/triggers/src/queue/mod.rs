@@ -1,13 +1,14 @@
 //! Message queues, delivered at least once.
 //!
 //! A message is acknowledged only after the function has succeeded and its answer is on the response topic, or the
-//! error topic has taken it. Any error of the broker ends the connection, and the broker hands out again what was not
-//! acknowledged.
+//! error topic has taken it. A publish that the broker refuses is repeated on the same connection. When a connection
+//! ends, the broker hands out again what was not acknowledged.
 
 mod consumer;
 mod delivery;
 mod letters;
 mod settings;
+mod subscription;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -16,6 +17,7 @@ use meitner_crds::{Bundle, FunctionReference, MessageQueueTrigger, MessageQueueT
 
 pub use self::consumer::Consumer;
 pub use self::settings::Settings;
+pub use self::subscription::Subscription;
 use crate::crew::Trigger;
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -27,15 +29,22 @@ pub struct Message {
     pub headers: Vec<(String, Bytes)>,
 }
 
-/// What a broker is asked to read.
-pub struct Subscription {
-    pub topic: String,
-    pub content_type: String,
-    /// The trigger's namespace and name, for the broker to know this consumer by.
-    pub identity: String,
-    pub settings: Settings,
-    /// No more messages than this are unacknowledged at once.
-    pub in_flight: usize,
+impl Message {
+    /// The bytes of its body and headers.
+    pub fn size(&self) -> usize {
+        self.body.len() + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+    }
+}
+
+/// Why a broker did not take a message, sorted by what can be done about it.
+#[derive(Debug)]
+pub enum PublishError {
+    /// The message is over a size limit, and so would be refused again.
+    TooLarge(Error),
+    /// The topic is missing, full or forbidden. The connection works, and a later try may succeed.
+    Refused(Error),
+    /// The connection is of no more use.
+    Disconnected(Error),
 }
 
 /// One connection to a broker, for one trigger.
@@ -50,8 +59,8 @@ pub trait Broker: Sized + Send + Sync {
     /// dropped only before [`Self::close`].
     fn receive(&self) -> impl Future<Output = Result<(Message, Self::Receipt), Error>> + Send;
 
-    /// Returns once the broker has the message for good.
-    fn publish(&self, topic: &str, message: &Message) -> impl Future<Output = Result<(), Error>> + Send;
+    /// Returns once the broker has the message for good. It may wait for a busy broker, but not for one that is gone.
+    fn publish(&self, topic: &str, message: &Message) -> impl Future<Output = Result<(), PublishError>> + Send;
 
     fn acknowledge(&self, receipt: Self::Receipt) -> impl Future<Output = Result<(), Error>> + Send;
 
