@@ -1,7 +1,10 @@
 """Changes to the installation that end with their context. They are for tests that run alone."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 from harness.kube import PLATFORM, Kubectl
 from harness.process import ROOT, run
@@ -27,6 +30,34 @@ def upgraded(*settings: str) -> Iterator[None]:
         yield
     finally:
         helm("rollback", "meitner", revision, "--wait")
+
+
+@dataclass
+class Released:
+    """What a test needs while the last release is installed."""
+
+    # That release's command line.
+    cli: Path
+    # The values that the checkout was installed with.
+    checkout_values: Path
+
+
+@contextmanager
+def released_installed(directory: Path) -> Iterator[Released]:
+    """Installs the last release from its own chart, as Helm's revision 1, in place of the checkout."""
+    assert "MEITNER_TEST_RELEASED" in os.environ, "this test needs `tests/cluster run`"
+    source = Path(os.environ["MEITNER_TEST_RELEASED"])
+    images = run("ctr", "--namespace=k8s.io", "images", "list", "--quiet").stdout.split()
+    assert "meitner.local/meitner:released" in images, "run `tests/cluster released` first"
+    released = Released(source / "target/debug/meitner", directory / "checkout-values.yaml")
+    released.checkout_values.write_text(helm("get", "values", "meitner", "--output=yaml"))
+    helm("uninstall", "meitner", "--wait")
+    try:
+        values = [f"--values={source}/tests/lib/values.yaml", "--set=image.tag=released"]
+        helm("install", "meitner", source / "charts/meitner", "--wait", *values)
+        yield released
+    finally:
+        helm("upgrade", "--install", "meitner", CHART, "--wait", f"--values={released.checkout_values}")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 # shellcheck shell=bash
 
 ENVIRONMENTS=$ROOT/runtime/environments
+IMAGE_TAG=dev
 IMAGE_PATH=PATH=/usr/local/bin:/bin
 
 # image_archive TAG ROOTFS [CONFIG]: prints an image of one layer, in the format of `docker save`.
@@ -114,12 +115,12 @@ fill() {
 
 load_image() {
     local rootfs entry
-    say "Loading the image meitner.local/$1:dev"
+    say "Loading the image meitner.local/$1:$IMAGE_TAG"
     rootfs=$(mktemp -d)
     chmod 755 "$rootfs"
     entry=$(set -e; fill "$1" "$rootfs" "${2:-}")
     chmod -R a+rX "$rootfs"
-    image "meitner.local/$1:dev" "$rootfs" \
+    image "meitner.local/$1:$IMAGE_TAG" "$rootfs" \
         "{\"Entrypoint\": $entry, \"User\": \"10001:10001\", \"Env\": [\"$IMAGE_PATH\", \"HOME=/tmp\"]}"
     rm -r "$rootfs"
 }
