@@ -9,6 +9,7 @@ mod credentials;
 mod error;
 mod gitmodules;
 mod mirror;
+mod openpgp;
 mod policy;
 mod reference;
 mod remote;

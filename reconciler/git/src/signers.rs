@@ -1,4 +1,4 @@
-//! Commits signed with SSH keys.
+//! The list of keys whose commits may deploy, and commits signed with SSH keys.
 
 use globset::GlobBuilder;
 use jiff::Timestamp;
@@ -7,13 +7,18 @@ use jiff::tz::TimeZone;
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
 use crate::Error;
+use crate::error::excerpt;
+use crate::openpgp;
 
 /// Git signs under this name, so that a signature made for another purpose does not pass.
 const NAMESPACE: &str = "git";
 
 /// The keys whose commits may deploy.
 #[derive(Clone, Debug)]
-pub struct Signers(Vec<Signer>);
+pub struct Signers {
+    ssh: Vec<Signer>,
+    openpgp: Vec<openpgp::SigningKey>,
+}
 
 #[derive(Clone, Debug)]
 struct Signer {
@@ -25,28 +30,36 @@ struct Signer {
 }
 
 impl Signers {
-    /// Reads lines of OpenSSH's `allowed_signers` format, or plain public keys.
+    /// Reads lines of OpenSSH's `allowed_signers` format, plain SSH public keys, and armored OpenPGP public keys.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let lines =
-            (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-        let signer = |(number, line)| {
-            Signer::parse(line).map_err(|why| Error::InvalidCredentials(format!("line {number} of the signers {why}")))
-        };
-        let signers = lines.map(signer).collect::<Result<Vec<_>, _>>()?;
-        if signers.is_empty() {
+        let mut signers = Self { ssh: Vec::new(), openpgp: Vec::new() };
+        let mut lines = (1..).zip(text.lines().map(str::trim));
+        while let Some((number, line)) = lines.next() {
+            let invalid = |why| Error::InvalidCredentials(format!("line {number} of the signers {why}"));
+            if line == openpgp::KEY_BEGINS {
+                signers.openpgp.extend(openpgp_block(lines.by_ref().map(|(_, line)| line)).map_err(invalid)?);
+            } else if !line.is_empty() && !line.starts_with('#') {
+                signers.ssh.push(Signer::parse(line).map_err(invalid)?);
+            }
+        }
+        if signers.ssh.is_empty() && signers.openpgp.is_empty() {
             return Err(Error::InvalidCredentials("the list of signers has no key".into()));
         }
-        Ok(Self(signers))
+        Ok(signers)
     }
 
     /// Names the signer, or completes the sentence "the commit …".
     ///
     /// A key's validity is judged at `now`, not at the commit's date, which whoever holds the key chooses.
     pub(crate) fn verify(&self, signature: &[u8], payload: &[u8], now: Timestamp) -> Result<String, String> {
-        let signature = SshSig::from_pem(signature).map_err(|_| "has a signature, but not an SSH one".to_owned())?;
+        if signature.starts_with(openpgp::SIGNATURE_BEGINS.as_bytes()) {
+            return openpgp::verify(&self.openpgp, signature, payload, now);
+        }
+        let signature =
+            SshSig::from_pem(signature).map_err(|_| "has a signature, but not an SSH or OpenPGP one".to_owned())?;
         let fingerprint = signature.public_key().fingerprint(HashAlg::Sha256);
         let mut listed =
-            self.0.iter().filter(|it| it.signs_commits && it.key.key_data() == signature.public_key()).peekable();
+            self.ssh.iter().filter(|it| it.signs_commits && it.key.key_data() == signature.public_key()).peekable();
         if listed.peek().is_none() {
             return Err(format!("is signed by the key {fingerprint}, which is not listed"));
         }
@@ -62,7 +75,8 @@ impl Signer {
     fn parse(line: &str) -> Result<Self, String> {
         let words = split_unquoted(line, char::is_whitespace);
         let key_at = |at: usize| Some((at, PublicKey::from_openssh(&words.get(at..at + 2)?.join(" ")).ok()?));
-        let (at, key) = (0..=2).find_map(key_at).ok_or("has no SSH public key")?;
+        let (at, key) =
+            (0..=2).find_map(key_at).ok_or("has no SSH public key, and begins no armored OpenPGP public key")?;
         let name = match (at, words.get(2)) {
             (0, Some(_)) => words[2..].join(" "),
             (0, None) => key.fingerprint(HashAlg::Sha256).to_string(),
@@ -82,6 +96,25 @@ impl Signer {
         }
         Ok(signer)
     }
+}
+
+/// Reads an armored block from its second line to its last, or completes the sentence "the line …".
+fn openpgp_block<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<openpgp::SigningKey>, String> {
+    let mut block = format!("{}\n", openpgp::KEY_BEGINS);
+    for line in lines {
+        block.extend([line, "\n"]);
+        if line == openpgp::KEY_ENDS {
+            return match openpgp::parse(&block) {
+                Ok(keys) if keys.is_empty() => Err("begins an OpenPGP block with no key that may sign".into()),
+                Ok(keys) => Ok(keys),
+                Err(error) => Err(format!(
+                    "begins an OpenPGP block that cannot be read: {}",
+                    excerpt(error.to_string().as_bytes())
+                )),
+            };
+        }
+    }
+    Err("begins an OpenPGP block that has no end".into())
 }
 
 fn split_unquoted(text: &str, separates: impl Fn(char) -> bool) -> Vec<&str> {
