@@ -13,6 +13,8 @@ use crate::address::{Address, SshAddress, decode};
 
 /// GitHub asks for this name beside a token. GitLab, Gitea and Forgejo take any.
 const TOKEN_USER: &str = "x-access-token";
+/// Bitbucket Cloud takes an access token beside this name alone.
+const BITBUCKET_TOKEN_USER: &str = "x-token-auth";
 
 /// The credentials of one repository. The default is anonymous.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -111,7 +113,8 @@ impl Credentials {
         }
         // With an SSH URL, `password` unlocks the key and is not for any server.
         let password = self.password.as_ref().filter(|_| matches!(owner, Address::Http(_)));
-        basic(self.username.as_deref().unwrap_or(TOKEN_USER), password.or(self.token.as_ref())?)
+        let token_user = if target.host_str() == Some("bitbucket.org") { BITBUCKET_TOKEN_USER } else { TOKEN_USER };
+        basic(self.username.as_deref().unwrap_or(token_user), password.or(self.token.as_ref())?)
     }
 
     /// The private key for `target` and its passphrase, if credentials given for `owner` may go there.
@@ -181,6 +184,17 @@ mod tests {
         assert_eq!(header(&[("username", "a"), ("password", "b\n")], url, url).unwrap(), "Basic YTpi");
         assert_eq!(header(&[("username", "a"), ("token", "b")], url, url).unwrap(), "Basic YTpi");
         assert_eq!(header(&[("bearerToken", "b")], url, url).unwrap(), "Bearer b");
+    }
+
+    #[test]
+    fn a_token_gets_the_user_that_its_forge_asks_for() {
+        let login = |data: &[(&str, &str)], url| {
+            let header = header(data, url, url).unwrap();
+            String::from_utf8(STANDARD.decode(header.strip_prefix("Basic ").unwrap()).unwrap()).unwrap()
+        };
+        assert_eq!(login(&[("token", "t")], "https://github.com/a/b.git"), "x-access-token:t");
+        assert_eq!(login(&[("token", "t")], "https://ada@bitbucket.org/a/b.git"), "x-token-auth:t");
+        assert_eq!(login(&[("token", "t"), ("username", "ada")], "https://bitbucket.org/a/b.git"), "ada:t");
     }
 
     #[test]
