@@ -1,6 +1,7 @@
 //! Git's smart HTTP protocol.
 
 use std::error::Error as _;
+use std::net::Ipv4Addr;
 
 use bytes::{Buf, Bytes};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
@@ -40,16 +41,21 @@ struct Server {
 }
 
 /// A client for the server at `url` that follows no redirect, and goes only where `policy` allows.
+///
+/// It uses the proxy that the environment names, so it is not for calls between components.
 pub fn http_client(policy: &Policy, url: &str, authorities: Option<&str>) -> Result<Client, Error> {
     let url = Url::parse(url).map_err(|error| Error::InvalidUrl(error.to_string()))?;
     client(policy, &url, Certificate::from_pem_bundle(authorities.unwrap_or_default().as_bytes()).unwrap_or_default())
 }
 
 fn client(policy: &Policy, base: &Url, authorities: Vec<Certificate>) -> Result<Client, Error> {
-    // The resolver below never sees a host that is written as an address.
+    // The resolver below never sees a host that is written as an address, nor one that a proxy looks up.
     match base.host() {
         Some(Host::Ipv4(ip)) => policy.admit(&ip.to_string(), ip.into())?,
         Some(Host::Ipv6(ip)) => policy.admit(&ip.to_string(), ip.into())?,
+        Some(Host::Domain(name)) if name.trim_end_matches('.').rsplit('.').next() == Some("localhost") => {
+            policy.admit(name, Ipv4Addr::LOCALHOST.into())?;
+        }
         Some(Host::Domain(_)) | None => {}
     }
     // Fails only if the program has chosen a provider already.
@@ -230,4 +236,17 @@ fn explain(remote: &Remote, error: &reqwest::Error) -> Error {
 fn root_cause(error: &reqwest::Error) -> String {
     let last = std::iter::successors(error.source(), |&cause| cause.source()).last();
     excerpt(last.map_or_else(|| error.to_string(), ToString::to_string).as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_names_are_refused_with_no_lookup_so_that_no_proxy_is_asked_for_them() {
+        for url in ["http://localhost", "http://LocalHost.", "http://git.localhost"] {
+            assert!(matches!(http_client(&Policy::cluster(), url, None), Err(Error::Forbidden(_))), "{url}");
+        }
+        assert!(http_client(&Policy::cluster(), "http://localhost.test", None).is_ok());
+    }
 }
