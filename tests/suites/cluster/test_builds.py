@@ -1,7 +1,9 @@
 """The build manager, for plain Packages and for those that come from Git."""
 
 from base64 import b64decode
+from io import BytesIO
 from urllib.parse import parse_qs, urlsplit
+from zipfile import ZipFile
 
 import pytest
 
@@ -115,8 +117,8 @@ def test_a_killed_builder_is_replaced_and_its_log_streams(kube):
 
 
 def test_a_retried_build_keeps_its_source_when_its_first_package_has_changed(kube):
-    # It waits for the test, and then gives its word.
-    script = "echo begun; until [ -e /tmp/go ]; do sleep 0.2; done; cp word $DEPLOY_PKG"
+    # It waits for the test, and then ships its word.
+    script = "echo begun; until [ -e /tmp/go ]; do sleep 0.2; done"
 
     def builder_of(name, retries):
         now = status(kube, name)
@@ -127,11 +129,12 @@ def test_a_retried_build_keeps_its_source_when_its_first_package_has_changed(kub
     pod = eventually(lambda: builder_of("first", 0))
     kube.apply(source("second", script, "old"))
     assert eventually(lambda: builder_of("second", 0)) == pod
-    kube.apply(source("first", "cp word $DEPLOY_PKG", "new"))
+    kube.apply(source("first", ":", "new"))
     kube("delete", "pod", pod, "--grace-period=1", "--wait=false")
 
     def result(name):
-        return b64decode(kube.get("package", name)["spec"]["deployment"]["literal"])
+        archive = b64decode(kube.get("package", name)["spec"]["deployment"]["literal"])
+        return ZipFile(BytesIO(archive)).read("word")
 
     def let_it_finish():
         if status(kube, "second")["buildstatus"] == "succeeded":
