@@ -84,7 +84,7 @@ def test_answers_and_failures_reach_their_topics(app, brokers, kind):
     assert (letter["FunctionHTTPRequest"]["Message"], letter["FunctionHTTPResponse"]["StatusCode"]) == ("fail", 500)
     assert eventually(lambda: broker.read(answers)) == ["good"]
     tries = [call for call in calls_from(app, source) if call["body"] == "fail"]
-    assert [call["headers"]["x-meitner-attempt"] for call in tries] == ["1", "2", "3"]
+    assert [call["headers"]["x-fission-mqtrigger-attempt"] for call in tries] == ["1", "2", "3"]
     assert tries[2]["at"] - tries[1]["at"] >= 0.6
     assert calls_from(app, source)[0]["headers"]["topic" if kind is Nats else "keda-topic"] == source
     status = eventually(lambda: (it := app.kube.get("messagequeuetrigger", source)["status"])["lastError"] and it)

@@ -23,8 +23,9 @@ use crate::call::{Call, Failure, backoff, set};
 use crate::crew::Duty;
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(30);
-/// Tells the function which try of the message this is, from 1.
-const ATTEMPT_HEADER: &str = "x-meitner-attempt";
+/// Tells the function which try of the message this is, from 1. The router passes `X-Fission-*` on from signed callers
+/// alone, and `X-Meitner-*` from none.
+const ATTEMPT_HEADER: &str = "x-fission-mqtrigger-attempt";
 
 /// Calls a trigger's function. It is a trait so that delivery can be tested with no router.
 pub(super) trait Invoker: Sync {
