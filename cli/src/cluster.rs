@@ -1,8 +1,11 @@
 //! Reaching a cluster, with kubectl's flags.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
+use http::Uri;
+use hyper_util::client::proxy::matcher::Matcher;
 use kube::api::ListParams;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
@@ -57,6 +60,14 @@ impl Args {
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
             (None, None) => Config::infer().await.context("no cluster is configured")?,
         };
+        // A kubeconfig's own proxy-url is used as it is, even for a server on loopback.
+        if let Some(proxy) = variable(["HTTPS_PROXY", "https_proxy"])
+            && config.proxy_url.is_some()
+            && config.proxy_url == proxy.parse().ok()
+        {
+            let no_proxy = variable(["NO_PROXY", "no_proxy"]).unwrap_or_default();
+            config.proxy_url = proxy_for(&config.cluster_url, &proxy, &no_proxy)?;
+        }
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
@@ -65,6 +76,24 @@ impl Args {
         }
         Ok(config)
     }
+}
+
+/// The first of these environment variables that has a value.
+fn variable(names: [&str; 2]) -> Option<String> {
+    names.into_iter().filter_map(|name| std::env::var(name).ok()).find(|value| !value.is_empty())
+}
+
+/// The proxy through which kubectl would reach `server`, given the values of `HTTPS_PROXY` and `NO_PROXY`.
+///
+/// kube alone sends loopback to the proxy, exempts no subdomain of a listed name, and refuses a proxy with no scheme.
+fn proxy_for(server: &Uri, proxy: &str, no_proxy: &str) -> anyhow::Result<Option<Uri>> {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    if is_loopback || Matcher::builder().all(proxy).no(no_proxy).build().intercept(server).is_none() {
+        return Ok(None);
+    }
+    let url = if proxy.contains("://") { proxy.to_owned() } else { format!("http://{proxy}") };
+    Ok(Some(url.parse().context("HTTPS_PROXY is not a URL")?))
 }
 
 /// The named Repository, or the namespace's only one.
