@@ -59,7 +59,8 @@ impl Bucket {
         if !has_credentials(&builder) && !settings.instance_role {
             return Err(StoreError::Settings(
                 "S3 needs credentials: keys (persistence.s3.accessKeyId and secretAccessKey, or existingSecret), a web \
-                 identity (persistence.s3.webIdentity) or the node's role (persistence.s3.instanceRole)"
+                 identity (a role in storagesvc.serviceAccountAnnotations) or the node's role \
+                 (persistence.s3.instanceRole)"
                     .into(),
             ));
         }
