@@ -16,6 +16,8 @@ from harness.process import run
 
 Answer = tuple[int, Any, dict[str, str]]
 OUR_ID = 7
+APP_NUMBER = 12
+APP_CLIENT_ID = "Iv23liExample"
 # Servers may give fewer than were asked for.
 PAGE_SIZE = 2
 
@@ -70,11 +72,17 @@ class MockForge:
         path, query = urlsplit(target).path.removeprefix(self._base), dict(parse_qsl(urlsplit(target).query))
         token = (headers["Authorization"] or "").removeprefix("Bearer ")
         if self.app_key and path in (f"{self.root}/installation", "/app/installations/5/access_tokens"):
-            return (200, {"id": 5, "token": "token"}, {}) if self._is_apps(token, self.app_key) else (401, {}, {})
+            return (
+                (200, {"id": 5, "app_id": APP_NUMBER, "token": "token"}, {})
+                if self._is_apps(token, self.app_key)
+                else (401, {}, {})
+            )
         if token != "token" or not headers["User-Agent"]:
             return 401, {"message": "Bad credentials"}, {}
         if path == "/user":
             return (403, {}, {}) if self.app_key else (200, {"id": OUR_ID}, {})
+        if path == self.root:
+            return 200, {"id": 1}, {}
         pulls, name = ("merge_requests", "name") if self.is_gitlab else ("pulls", "context")
         match [method, *re.sub(f"^{re.escape(self.root)}/", "", path).split("/")]:
             case ["GET", listing] if listing == pulls:
@@ -108,7 +116,7 @@ class MockForge:
         comment: Object = {"id": len(self.comments), "number": number, "body": text}
         comment["author" if self.is_gitlab else "user"] = {"id": author, "type": "User"}
         if self.app_key and author == OUR_ID:
-            comment |= {"user": {"id": 99, "type": "Bot"}, "performed_via_github_app": {"id": 12}}
+            comment |= {"user": {"id": 99, "type": "Bot"}, "performed_via_github_app": {"id": APP_NUMBER}}
         self.comments.append(comment)
 
     def _page(self, items: list[Object], query: dict[str, str]) -> Answer:
@@ -123,7 +131,11 @@ class MockForge:
         claims = json.loads(base64.urlsafe_b64decode(text.split(".")[1] + "=="))
         expected = run("openssl", "dgst", "-sha256", "-hex", "-sign", key, input=text).stdout.split()[-1]
         is_timely = claims["iat"] <= time.time() < claims["exp"] <= time.time() + 600
-        return claims["iss"] == "12" and is_timely and base64.urlsafe_b64decode(signature + "==").hex() == expected
+        return (
+            claims["iss"] in (str(APP_NUMBER), APP_CLIENT_ID)
+            and is_timely
+            and base64.urlsafe_b64decode(signature + "==").hex() == expected
+        )
 
     def __enter__(self) -> "MockForge":
         threading.Thread(target=self._server.serve_forever, daemon=True).start()

@@ -32,7 +32,7 @@ pub struct RepositorySpec {
     /// The Secret with the credentials for `url`.
     #[serde(skip_serializing_if = "is_default")]
     pub secret_ref: Option<SecretReference>,
-    /// The Secret whose values list the SSH keys by which a commit must be signed.
+    /// The Secret whose values list the SSH or OpenPGP keys by which a commit must be signed.
     #[serde(skip_serializing_if = "is_default")]
     pub signers_ref: Option<SecretReference>,
     /// Stops fetching, deploying and healing. The live Release keeps serving, and a rollback still works.
@@ -138,11 +138,14 @@ pub struct AutoRollback {
 pub struct Forge {
     /// Decides how a webhook's signature is checked.
     pub kind: ForgeKind,
-    /// The Secret with `webhookSecret`; and for statuses and previews, `token` or a GitHub App's `appId` and `privateKey`.
+    /// The Secret with `webhookSecret`; and for feedback and private pull requests, `token` or a GitHub App's `appId` and `privateKey`.
     pub secret_ref: SecretReference,
     /// The root of its API, where that does not follow from `url`.
     #[serde(skip_serializing_if = "is_default")]
     pub api_url: String,
+    /// Whether commits get statuses. On GitLab they join the commit's pipeline, and can hold up a merge. Default: true.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commit_statuses: Option<bool>,
 }
 
 string_enum! {

@@ -37,6 +37,9 @@ impl Reconciler {
     async fn hook(&self, key: Key, request: Request) -> Result<Answer, Answer> {
         let forge = self.repositories.get(&key.0, &key.1).and_then(|repository| repository.spec.forge.clone());
         let forge = forge.ok_or((StatusCode::NOT_FOUND, "there is no such Repository with a spec.forge".into()))?;
+        if forge.secret_ref.name.is_empty() {
+            return Err((StatusCode::UNAUTHORIZED, "no webhook secret is set: spec.forge has no secretRef".into()));
+        }
         let (head, body) = request.into_parts();
         let body = to_bytes(body, MAX_BODY_BYTES).await.map_err(|_| too_large())?;
         let data = secret_data(&self.client, &key.0, &forge.secret_ref.name).await.map_err(|cause| {

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness import PLATFORM, Endpoint, GitRepo, Kubectl, Load, condition, consistently, eventually, run
-from harness.forges import MockForge
+from harness.forges import APP_CLIENT_ID, MockForge
 from harness.manifests import built_function, config_map, environment, fission, route, shell_function
 
 DOMAIN = "preview.test"
@@ -180,6 +180,55 @@ def test_a_fork_runs_only_approved_commits_and_gets_nothing(project, pulls, gite
     assert eventually(lambda: (text := project.router.text("/a"))[:4] == "fork" and text).endswith("granted")
 
 
+def test_a_forge_with_no_secret_lists_public_pull_requests_and_says_why_not_private_ones(project, pulls, platform):
+    project.spec.update(forge={"kind": "gitea"}, interval="1s")
+    project.deploy(shell_function("a", "echo a", project.host))
+    commit = project.push_branch("idea", {"functions/a/run.sh": "echo idea"})
+    pulls.open("idea")
+    eventually(lambda: "put a token" in condition(project.repository(), "Previews")["message"])
+    eventually(lambda: "has no secretRef" in project.kube.events("ForgeSecretIncomplete")[0])
+    refusal = platform.service("reconciler").post(f"/hooks/{project.namespace}/app", "{}")
+    assert (refusal.status, "has no secretRef" in refusal.text) == (401, True)
+
+    pulls.api("PATCH", "", {"private": False})
+    assert project.preview("pr-1", commit).text("/a") == "idea"
+    eventually(lambda: not condition(project.repository(), "Previews"))
+
+
+def test_previews_of_branches_need_nothing_of_the_forge(project, pulls):
+    project.spec["forge"]["secretRef"]["name"] = "missing"
+    project.spec["previews"]["branches"] = "idea"
+    project.spec["interval"] = "1s"
+    project.deploy(shell_function("a", "echo a", project.host))
+    commit = project.push_branch("idea", {"functions/a/run.sh": "echo idea"})
+    assert project.preview("br-idea", commit).text("/a") == "idea"
+    eventually(lambda: "cannot read Secret missing" in project.kube.events("ForgeFailed")[0])
+
+
+def test_a_later_repository_does_not_get_an_older_ones_host_and_statuses_can_be_off(project, pulls):
+    project.spec["forge"]["commitStatuses"] = False
+    base = project.deploy(shell_function("a", "echo a", project.host))
+    commit = project.push_branch("idea", {"functions/a/run.sh": "echo idea"})
+    pulls.open("idea")
+    pulls.api("PATCH", "", {"private": False})
+    pulls.comment(1, "is ready")
+    assert not pulls.api("GET", f"/statuses/{base}") and not pulls.api("GET", f"/statuses/{commit}")
+
+    # Joined by a hyphen, its name and namespace read the same as the project's.
+    name, namespace = f"app-{project.namespace}".rsplit("-", 1)
+    later = Kubectl(namespace)
+    later("create", "namespace", namespace)
+    try:
+        spec = {"url": project.remote.url, "forge": {"kind": "gitea"}, "previews": project.spec["previews"]}
+        later.apply({"apiVersion": "meitner.dev/v1", "kind": "Repository", "metadata": {"name": name}, "spec": spec})
+        refusal = eventually(lambda: condition(later.get("repositories.meitner.dev", name), "Previews"))
+        assert refusal["reason"] == "HostTaken" and f"older Repository {project.namespace}/app" in refusal["message"]
+        assert not later.items("previews")
+        assert project.preview("pr-1", commit).text("/a") == "idea"
+    finally:
+        later("delete", "namespace", namespace, "--wait=false")
+
+
 @pytest.mark.long
 def test_fifty_idle_previews_of_branches_hold_one_pod(project, pulls):
     del project.spec["forge"]
@@ -205,7 +254,7 @@ def test_other_forges_with_pages_etags_limits_and_outages(project, gitea, tmp_pa
     kube, key = project.kube, tmp_path / "app.pem" if kind == "github-app" else None
     if key:
         run("openssl", "genrsa", "-traditional", "-out", key, 2048)
-    kube.secret("mock", **({"appId": "12", "privateKey": key.read_text()} if key else {"token": "token"}))
+    kube.secret("mock", **({"appId": APP_CLIENT_ID, "privateKey": key.read_text()} if key else {"token": "token"}))
     kind, repository = kind.removesuffix("-app"), f"{project.remote.owner}/{project.remote.name}"
     with MockForge(kind, urlsplit(gitea.url).hostname, repository, key) as forge:
         settings = {"kind": kind, "secretRef": {"name": "mock"}, "apiUrl": forge.url}

@@ -109,6 +109,9 @@ spec:
                   apiUrl:
                     description: The root of its API, where that does not follow from `url`.
                     type: string
+                  commitStatuses:
+                    description: "Whether commits get statuses. On GitLab they join the commit's pipeline, and can hold up a merge. Default: true."
+                    type: boolean
                   kind:
                     description: Decides how a webhook's signature is checked.
                     enum:
@@ -121,8 +124,8 @@ spec:
                     type: string
                   secretRef:
                     description: >-
-                      The Secret with `webhookSecret`; and for statuses and previews, `token` or a
-                      GitHub App's `appId` and `privateKey`.
+                      The Secret with `webhookSecret`; and for feedback and private pull requests,
+                      `token` or a GitHub App's `appId` and `privateKey`.
                     properties:
                       name:
                         description: Its name.
@@ -270,7 +273,9 @@ spec:
                     type: string
                 type: object
               signersRef:
-                description: The Secret whose values list the SSH keys by which a commit must be signed.
+                description: >-
+                  The Secret whose values list the SSH or OpenPGP keys by which a commit must be
+                  signed.
                 properties:
                   name:
                     description: Its name.

@@ -1,6 +1,6 @@
-//! Posts commit statuses and comments, each when it has changed.
+//! Gathers the commit statuses and comments that the forge should show.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +11,12 @@ use kube::{Api, ResourceExt};
 use meitner_cluster::PodView;
 use meitner_crds::bundle::find;
 use meitner_crds::{Preview, Release};
-use meitner_git::Policy;
+use reqwest::Client;
+use tokio::time::Instant;
 
 use super::Envoy;
-use crate::forge::{CommitStatus, Error, State};
+use super::publisher::{Comment, PublishError};
+use crate::forge::{CommitStatus, Forge, State};
 use crate::lock;
 use crate::plan::{feedback, previews};
 
@@ -22,48 +24,29 @@ const METRICS_PORT: u16 = 8080;
 const METRICS_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Envoy {
-    pub(super) async fn give_feedback(&mut self) -> Result<(), Error> {
-        if !self.can_post {
+    /// Brings the forge's statuses and comments up to date, if there are credentials for that.
+    pub(super) async fn give_feedback(&mut self) -> Result<(), PublishError> {
+        if !self.forge.as_ref().is_some_and(Forge::has_credentials) {
             return Ok(());
         }
-        let (previews, mut statuses) = (self.previews(), self.statuses_of(None));
-        statuses.extend(previews.iter().flat_map(|preview| self.statuses_of(Some(preview))));
-        let current: HashSet<_> =
-            statuses.iter().map(|status| (status.context.clone(), status.commit.clone())).collect();
-        // A Release can be deleted before its end has been posted.
-        let unended =
-            self.statuses.extract_if(|key, _| !current.contains(key)).filter(|(_, state)| *state == State::Pending);
-        let description = || "it was passed over".to_owned();
-        statuses.extend(unended.map(|((context, commit), _)| CommitStatus {
-            commit,
-            context,
-            state: State::Cancelled,
-            description: description(),
-            url: None,
-            fork: None,
-        }));
-        for status in statuses {
-            self.post(status).await?;
+        let mut statuses = self.statuses_of(None);
+        let mut comments = Vec::new();
+        for preview in self.previews() {
+            statuses.extend(self.statuses_of(Some(&preview)));
+            comments.extend(self.due_comment(&preview).await);
         }
-        for preview in &previews {
-            self.comment_on(preview).await?;
-        }
-        Ok(())
+        let Some(forge) = &mut self.forge else { return Ok(()) };
+        self.publisher.publish(forge, statuses, comments, Instant::now()).await
     }
 
-    pub(super) async fn say_goodbye(&mut self, preview: &Preview) -> Result<(), Error> {
-        for status in self.statuses_of(Some(preview)).into_iter().filter(|status| status.state == State::Pending) {
-            self.post(CommitStatus {
-                state: State::Cancelled,
-                description: "its preview was removed".into(),
-                ..status
-            })
-            .await?;
+    /// Tells the pull request that its preview goes. What the forge refuses must not keep the preview running.
+    pub(super) async fn say_goodbye(&mut self, preview: &Preview) {
+        let statuses = self.statuses_of(Some(preview));
+        if let Some(forge) = &mut self.forge
+            && forge.has_credentials()
+        {
+            self.publisher.withdraw(forge, statuses, preview.spec.number).await;
         }
-        self.comments.retain(|number, _| Some(*number) != preview.spec.number);
-        // A comment that cannot be edited must not keep a preview running.
-        self.set_comment(preview, "**Preview** removed.").await.ok();
-        Ok(())
     }
 
     /// The newest Release of each commit, by commit.
@@ -76,6 +59,9 @@ impl Envoy {
     }
 
     fn statuses_of(&self, preview: Option<&Preview>) -> Vec<CommitStatus> {
+        if self.repository.spec.forge.as_ref().is_some_and(|forge| forge.commit_statuses == Some(false)) {
+            return Vec::new();
+        }
         let subject = preview.map_or_else(|| self.repository.name_any(), ResourceExt::name_any);
         let fork = preview.filter(|it| it.spec.fork).and_then(|it| it.spec.number);
         let conditions = match preview {
@@ -95,38 +81,20 @@ impl Envoy {
         statuses.collect()
     }
 
-    async fn post(&mut self, status: CommitStatus) -> Result<(), Error> {
-        let key = (status.context.clone(), status.commit.clone());
-        let known = self.statuses.get(&key).copied();
-        if let Some(forge) = self.forge.as_mut().filter(|_| self.can_post && known != Some(status.state)) {
-            match forge.set_status(&status, known.is_none()).await {
-                // The forge has dropped the commit, after a force-push.
-                Err(Error::Refused(404 | 422, _)) | Ok(()) => _ = self.statuses.insert(key, status.state),
-                Err(error) => return Err(error),
-            }
+    /// The comment for a preview's pull request, if it is to be written now.
+    async fn due_comment(&self, preview: &Preview) -> Option<Comment> {
+        let number = preview.spec.number?;
+        let release = self.releases_of(Some(preview)).remove(&preview.spec.commit);
+        if release.is_none() && previews::awaits_approval(preview).is_none() {
+            return None;
         }
-        Ok(())
-    }
-
-    async fn comment_on(&mut self, preview: &Preview) -> Result<(), Error> {
-        let (release, url) =
-            (self.releases_of(Some(preview)).remove(&preview.spec.commit), previews::url(&self.repository, preview));
+        let url = previews::url(&self.repository, preview);
         let gist = feedback::comment(preview, &url, release.as_deref(), &[]);
-        let is_news = release.is_some() || previews::awaits_approval(preview).is_some();
-        if let Some(number) = preview.spec.number.filter(|number| is_news && self.comments.get(number) != Some(&gist)) {
-            let removed = self.removed_routes(release.as_deref()).await;
-            self.set_comment(preview, &feedback::comment(preview, &url, release.as_deref(), &removed)).await?;
-            self.comments.insert(number, gist);
+        if !self.publisher.is_comment_due(number, &gist, Instant::now()) {
+            return None;
         }
-        Ok(())
-    }
-
-    async fn set_comment(&mut self, preview: &Preview, text: &str) -> Result<(), Error> {
-        let marker = format!("<!-- meitner {}/{} -->", self.namespace, self.repository.name_any());
-        match (self.forge.as_mut().filter(|_| self.can_post), preview.spec.number) {
-            (Some(forge), Some(number)) => forge.set_comment(number, &marker, text).await,
-            _ => Ok(()),
-        }
+        let removed = self.removed_routes(release.as_deref()).await;
+        Some(Comment { number, gist, text: feedback::comment(preview, &url, release.as_deref(), &removed) })
     }
 
     async fn removed_routes(&self, release: Option<&Release>) -> Vec<(String, u64)> {
@@ -162,21 +130,15 @@ impl Envoy {
             .list(&ListParams::default().labels("svc=router"))
             .await;
         let mut all = String::new();
+        // Calls between components never go to a proxy. They are plain HTTP, and need no trust roots.
+        let Ok(client) = Client::builder().no_proxy().tls_certs_only([]).timeout(METRICS_TIMEOUT).build() else {
+            return all;
+        };
         for ip in routers.into_iter().flatten().filter_map(|pod| PodView::of(pod).ip) {
             let url = format!("http://{}/metrics", SocketAddr::new(ip, METRICS_PORT));
-            let read = async {
-                meitner_git::http_client(&Policy::cluster(), &url, None)
-                    .ok()?
-                    .get(&url)
-                    .timeout(METRICS_TIMEOUT)
-                    .send()
-                    .await
-                    .ok()?
-                    .text()
-                    .await
-                    .ok()
-            };
-            all.extend(read.await);
+            if let Ok(response) = client.get(url).send().await {
+                all.extend(response.text().await);
+            }
         }
         all
     }

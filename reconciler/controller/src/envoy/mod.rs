@@ -2,6 +2,7 @@
 
 mod feedback;
 mod previews;
+mod publisher;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,10 +11,13 @@ use std::time::Duration;
 use kube::{Resource, ResourceExt};
 use meitner_cluster::secret_data;
 use meitner_crds::{Preview, Repository};
+use meitner_git::Policy;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::forge::{Error, Forge, State};
+use self::publisher::{PublishError, Publisher};
+use crate::forge::{Error, Forge, Secret};
+use crate::plan::previews::follows_pull_requests;
 use crate::poller::{self, Poke};
 use crate::site::Site;
 
@@ -27,37 +31,40 @@ pub(crate) struct Envoy {
     namespace: String,
     poke: Arc<Poke>,
     forge: Option<Forge>,
-    can_post: bool,
-    /// By context and commit.
-    statuses: HashMap<(String, String), State>,
-    /// By number: what the comment was made from, less the counts of requests.
-    comments: HashMap<u32, String>,
+    publisher: Publisher,
+    /// The last warning of each reason, so that none is repeated at each pass.
+    warnings: HashMap<&'static str, String>,
 }
 
 impl Envoy {
     /// Runs until dropped, which it is when the Repository's spec changes.
     pub async fn run(site: Arc<Site>, repository: Arc<Repository>, wake: Arc<Notify>, poke: Arc<Poke>) {
-        let (namespace, interval) = (repository.namespace().unwrap_or_default(), poller::interval(&repository));
-        let (forge, can_post, statuses, comments) = Default::default();
-        let mut this = Self { site, repository, namespace, poke, forge, can_post, statuses, comments };
-        let (mut listing_due, mut complaint) = (Instant::now(), String::new());
+        let namespace = repository.namespace().unwrap_or_default();
+        let interval = poller::interval(&repository);
+        let retry_delay = interval.min(RETRY_DELAY);
+        let publisher = Publisher::new(format!("<!-- meitner {namespace}/{} -->", repository.name_any()));
+        let mut this = Self { site, repository, namespace, poke, forge: None, publisher, warnings: HashMap::new() };
+        let mut listing_due = Instant::now();
         loop {
+            let mut pause = PAUSE;
             if this.site.term.is_current() {
-                let mut result = Ok(());
                 if listing_due <= Instant::now() {
                     let listed = this.list().await;
-                    let pause = if matches!(listed, Ok(true)) { interval } else { interval.min(RETRY_DELAY) };
-                    (listing_due, result) = (Instant::now() + pause, listed.map(drop));
-                }
-                if let Err(error) = result.and(this.give_feedback().await) {
-                    let message = format!("the forge: {error}; previews stay as they are, and deploys go on");
-                    if std::mem::replace(&mut complaint, message.clone()) != message {
-                        this.site.events.warning(this.repository.object_ref(&()), "ForgeFailed", &message);
+                    listing_due = Instant::now() + if matches!(listed, Ok(true)) { interval } else { retry_delay };
+                    if let Err(error) = listed {
+                        this.warn("ForgeFailed", format!("{}; deploys go on", this.describe(&error)));
+                        pause = retry_delay;
                     }
-                    sleep(RETRY_DELAY.min(interval)).await;
+                }
+                if let Err(PublishError { item, error }) = this.give_feedback().await {
+                    this.warn("FeedbackFailed", format!("cannot post {item}: {}", this.describe(&error)));
+                    // What was refused waits by itself, and holds up nothing else.
+                    if !matches!(error, Error::Refused(..)) {
+                        pause = retry_delay;
+                    }
                 }
             }
-            sleep(PAUSE).await;
+            sleep(pause).await;
             tokio::select! {
                 () = this.poke.listing.notified() => listing_due = Instant::now(),
                 () = wake.notified() => {}
@@ -68,14 +75,56 @@ impl Envoy {
 
     /// Returns whether the previews are now as they should be.
     async fn list(&mut self) -> Result<bool, Error> {
+        let connected = self.connect().await;
+        if self.repository.spec.suspend {
+            return connected.map(|()| true);
+        }
+        // Only pull requests need the forge. Branches are listed by Git, and turning previews off needs neither.
+        let synced = match &connected {
+            Err(error) if follows_pull_requests(&self.repository) => Err(error.clone()),
+            _ => self.sync_previews().await,
+        };
+        let is_reported = self.report_previews(&synced).await;
+        connected?;
+        Ok(synced?.is_complete && is_reported)
+    }
+
+    /// Makes the forge's client, and gives it what the forge's Secret holds now.
+    async fn connect(&mut self) -> Result<(), Error> {
+        let repository = self.repository.clone();
+        let Some(settings) = &repository.spec.forge else { return Ok(()) };
         if self.forge.is_none() {
-            self.forge = Forge::of(&self.repository)?;
+            self.forge = Forge::of(&repository, Policy::cluster())?;
         }
-        if let (Some(forge), Some(settings)) = (&mut self.forge, &self.repository.spec.forge) {
-            let secret = secret_data(&self.site.client, &self.namespace, &settings.secret_ref.name).await;
-            self.can_post = forge.use_secret(secret.map_err(Error::Other)?)?;
+        let secret = match settings.secret_ref.name.as_str() {
+            "" => Secret::new(),
+            name => secret_data(&self.site.client, &self.namespace, name).await.map_err(Error::Other)?,
+        };
+        if let Some(message) = crate::plan::feedback::missing_keys(&repository, &secret) {
+            self.warn("ForgeSecretIncomplete", message);
         }
-        if self.repository.spec.suspend { Ok(true) } else { self.sync_previews().await }
+        if let Some(forge) = &mut self.forge
+            && forge.use_secret(secret)?
+        {
+            self.publisher.retry_now();
+        }
+        Ok(())
+    }
+
+    /// `error` for a person, with what can be done about it.
+    fn describe(&self, error: &Error) -> String {
+        match self.forge.as_ref().and_then(|forge| forge.advice(error)) {
+            Some(advice) => format!("the forge: {error} ({advice})"),
+            None => format!("the forge: {error}"),
+        }
+    }
+
+    /// Gives the Repository a warning Event, unless the last one of this reason said the same.
+    fn warn(&mut self, reason: &'static str, message: String) {
+        if self.warnings.get(reason) != Some(&message) {
+            self.site.events.warning(self.repository.object_ref(&()), reason, &message);
+            self.warnings.insert(reason, message);
+        }
     }
 
     fn previews(&self) -> Vec<Arc<Preview>> {

@@ -6,7 +6,8 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
 use meitner_cluster::secret_data;
-use meitner_crds::{Preview, names};
+use meitner_crds::condition::{self, Statement};
+use meitner_crds::{Preview, PreviewSpec, Repository, names};
 use meitner_git::Reference;
 use meitner_wire::digest::sha256;
 use serde_json::json;
@@ -18,6 +19,16 @@ use crate::plan::{Trouble, previews};
 use crate::poller;
 
 const POLICY: &str = "meitner-previews";
+/// The Repository's condition that says why it lacks a preview. It is absent while none is lacking.
+const PREVIEWS: &str = "Previews";
+
+/// How a pass over the previews ended.
+pub(super) struct Synced {
+    /// Whether nothing is left to do before the next listing.
+    pub is_complete: bool,
+    /// Why each preview that was asked for and not made is missing.
+    pub refusals: Vec<Trouble>,
+}
 
 impl From<Trouble> for Error {
     fn from(trouble: Trouble) -> Self {
@@ -26,8 +37,8 @@ impl From<Trouble> for Error {
 }
 
 impl Envoy {
-    /// Returns whether nothing is left to do. A listing that fails deletes nothing.
-    pub(super) async fn sync_previews(&mut self) -> Result<bool, Error> {
+    /// Makes, updates and deletes Previews. A listing that fails deletes nothing.
+    pub(super) async fn sync_previews(&mut self) -> Result<Synced, Error> {
         let (repository, present) = (self.repository.clone(), self.previews());
         let settings = &repository.spec.previews;
         let proposals = match &mut self.forge {
@@ -35,40 +46,36 @@ impl Envoy {
             Some(forge) if settings.branches.is_empty() => forge.open_proposals().await?,
             _ => self.branches().await?,
         };
-        let find = |name: &str| present.iter().find(|preview| preview.name_any() == name);
-        let mut wanted = previews::wanted(&repository, &proposals, |name| find(name).is_some(), Timestamp::now());
+        let find = |name: &str| present.iter().find(|preview| preview.name_any() == name).map(|it| &**it);
+        let cluster =
+            previews::Cluster { repositories: self.site.repositories.all(), previews: self.site.previews.all() };
+        let previews::Plan { mut wanted, mut refusals } =
+            previews::plan(&repository, &proposals, &cluster, Timestamp::now());
         let token_sha256 = self.token_sha256().await?;
         wanted.values_mut().for_each(|spec| spec.token_sha256.clone_from(&token_sha256));
 
-        let api = self.site.api::<Preview>(&self.namespace);
-        let changed: Vec<_> =
+        let mut changed: Vec<_> =
             wanted.iter().filter(|(name, spec)| find(name).is_none_or(|it| it.spec != **spec)).collect();
-        if !changed.is_empty() {
-            self.prepare_namespace().await?;
+        if !changed.is_empty()
+            && let Some(refusal) = self.prepare_namespace().await?
+        {
+            refusals.push(refusal);
+            changed.clear();
         }
+        let mut is_complete = true;
         for (name, spec) in changed {
-            let preview = match find(name) {
-                Some(known) => {
-                    api.replace(name, &PostParams::default(), &Preview { spec: spec.clone(), ..(**known).clone() })
-                        .await
-                }
-                None => {
-                    let mut preview = Preview::new(name, spec.clone());
-                    preview.metadata.owner_references = Some(Vec::from_iter(repository.owner_ref(&())));
-                    preview.labels_mut().insert(names::REPOSITORY.into(), repository.name_any());
-                    api.create(&PostParams::default(), &preview).await
-                }
-            };
-            match preview {
-                Err(kube::Error::Api(status)) if status.is_conflict() => self.poke.listing.notify_one(),
-                preview => self.site.previews.put(preview?),
+            if let Err(error) = self.write_preview(name, spec, find(name)).await {
+                let message = format!("cannot write Preview {name}: {}", meitner_cluster::describe(&error));
+                refusals.push(Trouble::transient("PreviewRefused", message));
+                is_complete = false;
             }
         }
 
         let surplus: Vec<_> = present.iter().filter(|preview| !wanted.contains_key(&preview.name_any())).collect();
         if !surplus.is_empty() && settings.enabled && !self.production_has_caught_up().await {
-            return Ok(false);
+            return Ok(Synced { is_complete: false, refusals });
         }
+        let api = self.site.api::<Preview>(&self.namespace);
         for preview in surplus {
             let is_unlisted = |number: &u32| {
                 settings.enabled
@@ -83,11 +90,67 @@ impl Envoy {
             {
                 continue;
             }
-            self.say_goodbye(preview).await?;
+            self.say_goodbye(preview).await;
             meitner_cluster::delete(&api, &preview.name_any(), preview.uid().as_deref(), None).await?;
             self.site.previews.forget(&self.namespace, &preview.name_any());
         }
-        Ok(true)
+        Ok(Synced { is_complete, refusals })
+    }
+
+    /// Creates the Preview, or replaces the spec of `known`.
+    async fn write_preview(&self, name: &str, spec: &PreviewSpec, known: Option<&Preview>) -> kube::Result<()> {
+        let api = self.site.api::<Preview>(&self.namespace);
+        let written = match known {
+            Some(known) => {
+                api.replace(name, &PostParams::default(), &Preview { spec: spec.clone(), ..known.clone() }).await
+            }
+            None => {
+                let mut preview = Preview::new(name, spec.clone());
+                preview.metadata.owner_references = Some(Vec::from_iter(self.repository.owner_ref(&())));
+                preview.labels_mut().insert(names::REPOSITORY.into(), self.repository.name_any());
+                api.create(&PostParams::default(), &preview).await
+            }
+        };
+        match written {
+            Err(kube::Error::Api(status)) if status.is_conflict() => self.poke.listing.notify_one(),
+            written => self.site.previews.put(written?),
+        }
+        Ok(())
+    }
+
+    /// Says in the Repository's status why previews are missing or stale. Returns whether the status is up to date.
+    pub(super) async fn report_previews(&mut self, synced: &Result<Synced, Error>) -> bool {
+        let problem = match synced {
+            Ok(synced) => previews::summary(&synced.refusals),
+            Err(error) => {
+                Some(Trouble::transient("ForgeFailed", format!("{}; previews stay as they are", self.describe(error))))
+            }
+        };
+        if let (Ok(_), Some(refusal)) = (synced, &problem) {
+            self.warn(refusal.reason, refusal.message.clone());
+        }
+        let name = self.repository.name_any();
+        let Some(known) = self.site.repositories.get(&self.namespace, &name) else { return false };
+        let mut repository = (*known).clone();
+        let Some(status) = &mut repository.status else { return problem.is_none() };
+        match &problem {
+            Some(Trouble { reason, message, .. }) => {
+                let statement = Statement { kind: PREVIEWS, holds: Some(false), reason, message };
+                condition::set(
+                    &mut status.conditions,
+                    statement,
+                    self.repository.metadata.generation,
+                    Timestamp::now(),
+                );
+            }
+            None => condition::remove(&mut status.conditions, PREVIEWS),
+        }
+        if repository.status == known.status {
+            return true;
+        }
+        // The worker writes the rest of the status. Both compare and swap, so neither undoes the other's write.
+        let api = self.site.api::<Repository>(&self.namespace);
+        api.replace_status(&name, &PostParams::default(), &repository).await.is_ok()
     }
 
     async fn branches(&self) -> Result<Vec<Proposal>, Error> {
@@ -138,8 +201,10 @@ impl Envoy {
         token.map(sha256).ok_or_else(|| Error::Other(format!("Secret {} has no key token", secret.name)))
     }
 
+    /// Makes the namespace in which previews run, or returns why they cannot run there.
+    ///
     /// A namespace of that name that is someone else's is never used: previews would get its Secrets.
-    async fn prepare_namespace(&self) -> Result<(), Error> {
+    async fn prepare_namespace(&self) -> Result<Option<Trouble>, Error> {
         let (name, owner) =
             (self.repository.preview_namespace(), format!("{}/{}", self.namespace, self.repository.name_any()));
         let namespaces = Api::<Namespace>::all(self.site.client.clone());
@@ -151,11 +216,15 @@ impl Envoy {
         match namespaces.get_opt(&name).await? {
             None => _ = namespaces.create(&PostParams::default(), &new).await?,
             Some(known) if known.annotations().get(names::PREVIEWS_OF) == Some(&owner) => {}
-            Some(_) => {
-                return Err(Error::Other(format!(
-                    "namespace {name} exists; to run previews there, annotate it {}={owner}",
-                    names::PREVIEWS_OF
-                )));
+            Some(known) => {
+                let message = match known.annotations().get(names::PREVIEWS_OF) {
+                    Some(other) => format!("namespace {name} holds the previews of {other}; rename this Repository"),
+                    None => format!(
+                        "namespace {name} exists; to run previews there, annotate it {}={owner}",
+                        names::PREVIEWS_OF
+                    ),
+                };
+                return Ok(Some(Trouble::permanent("NamespaceTaken", message)));
             }
         }
         let platform = json!({"matchLabels": {"kubernetes.io/metadata.name": self.site.client.default_namespace()}});
@@ -175,6 +244,6 @@ impl Envoy {
             .api::<NetworkPolicy>(&name)
             .patch(POLICY, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(policy))
             .await?;
-        Ok(())
+        Ok(None)
     }
 }

@@ -8,7 +8,8 @@ use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use serde_json::json;
 
 pub(super) struct App {
-    pub id: String,
+    /// The App's number or its client ID. GitHub takes either.
+    id: String,
     key: RsaKeyPair,
 }
 

@@ -1,4 +1,4 @@
-//! Calls to a forge's API: credentials, pages, ETags and rate limits.
+//! Calls to a forge's API: credentials, redirects, pages, ETags and rate limits.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -7,16 +7,19 @@ use jiff::Timestamp;
 use meitner_crds::ForgeKind;
 use meitner_crds::condition::shorten;
 use meitner_git::Policy;
-use reqwest::header::HeaderMap;
-use reqwest::{Client, Method, StatusCode};
+use reqwest::{Client, Method, Response, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::app::App;
+use super::rate_limit;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_PAGES: usize = 100;
+const MAX_REDIRECTS: usize = 5;
+/// A rate limit that comes this soon after the last one's end counts as a repeat of it.
+const REPEAT_WINDOW: Duration = Duration::from_secs(5 * 60);
 const MAX_CACHED: usize = 256;
 /// GitHub asks for this between writes.
 const WRITE_SPACING: Duration = Duration::from_secs(1);
@@ -25,7 +28,7 @@ const TOKEN_USE: Duration = Duration::from_secs(45 * 60);
 
 pub(crate) type Secret = BTreeMap<String, Vec<u8>>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("its rate limit is reached")]
     RateLimited,
@@ -53,56 +56,83 @@ struct Answer {
     body: Value,
     has_more: bool,
     etag: Option<String>,
+    /// Where it came from, after any redirects.
+    url: Url,
 }
 
 pub(super) struct Http {
     kind: ForgeKind,
     api: String,
     root: String,
+    policy: Policy,
     secret: Secret,
     client: Option<Client>,
     app: Option<App>,
-    /// With an App's, until when it is used.
-    token: (String, Option<Instant>),
+    /// The App's number, which GitHub gives with its installation. `appId` may hold the client ID instead.
+    app_number: Option<u64>,
+    token: String,
+    /// Until when an App's token is used.
+    token_fresh_until: Instant,
     cache: HashMap<String, Answer>,
-    limited_until: Instant,
+    limited_until: Option<Instant>,
+    /// How many rate limits came right before the last one.
+    limit_repeats: u32,
     next_write: Instant,
 }
 
 impl Http {
-    pub fn new(kind: ForgeKind, api: String, root: String) -> Self {
-        let (secret, client, app, token, cache) = Default::default();
+    pub fn new(kind: ForgeKind, api: String, root: String, policy: Policy) -> Self {
         Self {
             kind,
             api,
             root,
-            secret,
-            client,
-            app,
-            token,
-            cache,
-            limited_until: Instant::now(),
+            policy,
+            secret: Secret::new(),
+            client: None,
+            app: None,
+            app_number: None,
+            token: String::new(),
+            token_fresh_until: Instant::now(),
+            cache: HashMap::new(),
+            limited_until: None,
+            limit_repeats: 0,
             next_write: Instant::now(),
         }
     }
 
+    /// Takes the credentials from `secret`, and returns whether it differs from the last one.
     pub fn use_secret(&mut self, secret: Secret) -> Result<bool, Error> {
-        if self.client.is_none() || secret != self.secret {
-            let text = |key: &str| secret.get(key).map(|value| String::from_utf8_lossy(value).trim().to_owned());
-            self.app = text("appId")
-                .zip(text("privateKey"))
-                .map(|(id, key)| App::new(id, &key))
-                .transpose()
-                .map_err(Error::Other)?;
-            self.token = (text("token").unwrap_or_default(), self.app.as_ref().map(|_| Instant::now()));
-            self.client = Some(meitner_git::http_client(&Policy::cluster(), &self.api, text("ca.crt").as_deref())?);
-            self.secret = secret;
+        if self.client.is_some() && secret == self.secret {
+            return Ok(false);
         }
-        Ok(self.app.is_some() || !self.token.0.is_empty())
+        let text = |key: &str| secret.get(key).map(|value| String::from_utf8_lossy(value).trim().to_owned());
+        let client = meitner_git::http_client(&self.policy, &self.api, text("ca.crt").as_deref())?;
+        self.app = match (text("appId"), text("privateKey")) {
+            (Some(id), Some(key)) => Some(App::new(id, &key).map_err(Error::Other)?),
+            _ => None,
+        };
+        self.token = text("token").unwrap_or_default();
+        self.token_fresh_until = Instant::now();
+        self.client = Some(client);
+        self.secret = secret;
+        // A limit belongs to the credentials that reached it.
+        self.limited_until = None;
+        Ok(true)
     }
 
-    pub fn app_id(&self) -> Option<&str> {
-        self.app.as_ref().map(|app| app.id.as_str())
+    /// Whether calls carry a token or an App's, and so may write.
+    pub fn has_credentials(&self) -> bool {
+        self.app.is_some() || !self.token.is_empty()
+    }
+
+    /// Whether calls are made as a GitHub App.
+    pub fn is_app(&self) -> bool {
+        self.app.is_some()
+    }
+
+    /// The number by which GitHub marks what the App wrote. It is known from the first call on.
+    pub fn app_number(&self) -> Option<u64> {
+        self.app_number
     }
 
     pub async fn get(&mut self, path: &str) -> Result<Value, Error> {
@@ -138,81 +168,136 @@ impl Http {
     }
 
     async fn call(&mut self, method: Method, path: &str, body: Option<&Value>) -> Result<Answer, Error> {
-        if let Some(app) = self.app.as_ref().filter(|_| self.token.1.is_some_and(|until| until <= Instant::now())) {
-            let jwt = app.jwt(Timestamp::now()).map_err(Error::Other)?;
-            let installation = self.send(Method::GET, &format!("{}/installation", self.root), None, &jwt).await?.body;
-            let scope = json!({"repositories": [self.root.rsplit('/').next()]});
-            let minted = self
-                .send(
-                    Method::POST,
-                    &format!("/app/installations/{}/access_tokens", installation["id"]),
-                    Some(&scope),
-                    &jwt,
-                )
-                .await?;
-            self.token =
-                (minted.body["token"].as_str().unwrap_or_default().to_owned(), Some(Instant::now() + TOKEN_USE));
-        }
-        let answer = self.send(method, path, body, &self.token.0.clone()).await;
+        self.refresh_app_token().await?;
+        let answer = self.send(method, path, body, &self.token.clone()).await;
         if matches!(answer, Err(Error::Refused(401, _))) {
-            self.token.1 = self.token.1.map(|_| Instant::now());
+            self.token_fresh_until = Instant::now();
         }
         answer
     }
 
+    /// Gets an App a token for this repository alone, unless it has a fresh one.
+    async fn refresh_app_token(&mut self) -> Result<(), Error> {
+        let Some(app) = &self.app else { return Ok(()) };
+        if Instant::now() < self.token_fresh_until {
+            return Ok(());
+        }
+        let jwt = app.jwt(Timestamp::now()).map_err(Error::Other)?;
+        let installation = self.send(Method::GET, &format!("{}/installation", self.root), None, &jwt).await?;
+        // A renamed repository cannot be chosen by its old name. GitHub redirects to its id.
+        let scope = match repository_id(&installation.url) {
+            Some(id) => json!({"repository_ids": [id]}),
+            None => json!({"repositories": [self.root.rsplit('/').next()]}),
+        };
+        let path = format!("/app/installations/{}/access_tokens", installation.body["id"]);
+        let minted = self.send(Method::POST, &path, Some(&scope), &jwt).await?;
+        self.app_number = installation.body["app_id"].as_u64();
+        self.token = minted.body["token"].as_str().unwrap_or_default().to_owned();
+        self.token_fresh_until = Instant::now() + TOKEN_USE;
+        Ok(())
+    }
+
     async fn send(&mut self, method: Method, path: &str, body: Option<&Value>, token: &str) -> Result<Answer, Error> {
-        let client = self.client.as_ref().filter(|_| self.limited_until <= Instant::now()).ok_or(Error::RateLimited)?;
-        let known = self.cache.get(path).filter(|_| method == Method::GET).cloned();
-        let mut request = client
-            .request(method, format!("{}{path}", self.api))
-            .timeout(CALL_TIMEOUT)
-            .header("accept", "application/json");
-        if !token.is_empty() {
-            request = request.bearer_auth(token);
-        }
-        if let Some(etag) = known.as_ref().and_then(|known| known.etag.as_ref()) {
-            request = request.header("if-none-match", etag);
-        }
-        if let Some(body) = body {
-            request = request.header("content-type", "application/json").body(body.to_string());
-        }
-        let mut response = request.send().await?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        if let Some(wait) = rate_limit(status, &headers, Timestamp::now()) {
-            self.limited_until = Instant::now() + wait;
+        if self.limited_until.is_some_and(|until| Instant::now() < until) {
             return Err(Error::RateLimited);
         }
+        let is_read = method == Method::GET;
+        let known = if is_read { self.cache.get(path).cloned() } else { None };
+        let etag = known.as_ref().and_then(|known| known.etag.as_deref());
+        let mut response = self.follow_redirects(method, path, body, token, etag).await?;
+        let status = response.status();
+        let headers = response.headers().clone();
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
         let has_more =
             header("link").is_some_and(|links| links.contains(r#"rel="next""#)) || header("x-next-page").is_some();
-        if let Some(known) = known.filter(|_| status == StatusCode::NOT_MODIFIED) {
+        if status == StatusCode::NOT_MODIFIED
+            && let Some(known) = known
+        {
             // A full last page stays the same when another one appears after it.
             let is_full = known.body.as_array().is_some_and(|items| items.len() >= 100);
-            return Ok(Answer { has_more: has_more || known.has_more || is_full, ..known });
+            return Ok(Answer {
+                has_more: has_more || known.has_more || is_full,
+                url: response.url().clone(),
+                ..known
+            });
         }
         let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await?.filter(|_| bytes.len() <= MAX_BODY_BYTES) {
+        while bytes.len() <= MAX_BODY_BYTES
+            && let Some(chunk) = response.chunk().await?
+        {
             bytes.extend(chunk);
         }
         if !status.is_success() {
-            return Err(Error::Refused(status.as_u16(), shorten(String::from_utf8_lossy(&bytes).trim(), 200)));
+            let text = String::from_utf8_lossy(&bytes);
+            let is_repeat = self.limited_until.is_some_and(|until| until.elapsed() < REPEAT_WINDOW);
+            let repeats = if is_repeat { self.limit_repeats + 1 } else { 0 };
+            let Some(pause) = rate_limit::pause(status, &headers, &text, repeats, Timestamp::now()) else {
+                return Err(Error::Refused(status.as_u16(), shorten(text.trim(), 200)));
+            };
+            self.limited_until = Some(Instant::now() + pause);
+            self.limit_repeats = repeats;
+            return Err(Error::RateLimited);
         }
         let body = serde_json::from_slice(&bytes)
             .map_err(|_| Error::Other("its answer is not JSON, or is too large".into()))?;
-        let answer = Answer { body, has_more, etag: header("etag").map(str::to_owned) };
+        let answer = Answer { body, has_more, etag: header("etag").map(str::to_owned), url: response.url().clone() };
         if self.cache.len() >= MAX_CACHED {
             self.cache.clear();
         }
-        self.cache.extend(answer.etag.is_some().then(|| (path.to_owned(), answer.clone())));
+        if is_read && answer.etag.is_some() {
+            self.cache.insert(path.to_owned(), answer.clone());
+        }
         Ok(answer)
+    }
+
+    /// Makes one request, and repeats it whole wherever the forge redirects it, as forges do after a rename.
+    ///
+    /// The client's own redirects would turn a POST into a GET. The token never leaves the API's origin.
+    async fn follow_redirects(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        token: &str,
+        etag: Option<&str>,
+    ) -> Result<Response, Error> {
+        let client = self.client.as_ref().ok_or_else(|| Error::Other("its Secret has not been read".into()))?;
+        let mut url = format!("{}{path}", self.api);
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request =
+                client.request(method.clone(), &url).timeout(CALL_TIMEOUT).header("accept", "application/json");
+            if !token.is_empty() {
+                request = request.bearer_auth(token);
+            }
+            if let Some(etag) = etag {
+                request = request.header("if-none-match", etag);
+            }
+            if let Some(body) = body {
+                request = request.header("content-type", "application/json").body(body.to_string());
+            }
+            let response = request.send().await?;
+            let Some(target) = redirect_target(&response) else { return Ok(response) };
+            if target.origin() != response.url().origin() {
+                let origin = target.origin().ascii_serialization();
+                return Err(Error::Other(format!("it redirects to {origin}; if its API is there, set forge.apiUrl")));
+            }
+            url = target.into();
+        }
+        Err(Error::Other(format!("it redirects more than {MAX_REDIRECTS} times")))
     }
 }
 
-fn rate_limit(status: StatusCode, headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
-    let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<i64>().ok();
-    let is_spent = number("x-ratelimit-remaining") == Some(0) || number("retry-after").is_some();
-    let reset = || Some(number("x-ratelimit-reset").or(number("ratelimit-reset"))? - now.as_second());
-    let seconds = number("retry-after").or_else(reset).unwrap_or(60).clamp(1, 3600).unsigned_abs();
-    (status == StatusCode::TOO_MANY_REQUESTS || (status == StatusCode::FORBIDDEN && is_spent))
-        .then(|| Duration::from_secs(seconds))
+/// Where the request is to be repeated, if the answer says so.
+fn redirect_target(response: &Response) -> Option<Url> {
+    if !matches!(response.status().as_u16(), 301 | 302 | 307 | 308) {
+        return None;
+    }
+    response.url().join(response.headers().get("location")?.to_str().ok()?).ok()
+}
+
+/// The id in GitHub's `…/repositories/<id>/installation`.
+fn repository_id(url: &Url) -> Option<u64> {
+    let (start, id) = url.path().strip_suffix("/installation")?.rsplit_once("/repositories/")?;
+    // An owner may be called `repositories` too.
+    if start.ends_with("/repos") { None } else { id.parse().ok() }
 }

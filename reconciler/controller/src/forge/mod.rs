@@ -1,13 +1,21 @@
 //! GitHub, GitLab, Gitea and Forgejo: their open pull requests, commit statuses and comments.
 
+mod address;
 mod app;
 mod http;
+mod rate_limit;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 
 use jiff::Timestamp;
 use meitner_crds::{ForgeKind, Repository};
+use meitner_git::Policy;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use self::address::Address;
 use self::http::Http;
 pub(crate) use self::http::{Error, Secret};
 
@@ -36,7 +44,7 @@ pub(crate) struct Proposal {
     pub updated: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub(crate) enum State {
     Pending,
     Success,
@@ -57,28 +65,43 @@ pub(crate) struct CommitStatus {
 
 impl Forge {
     /// `None` for a forge whose API we do not speak.
-    pub fn of(repository: &Repository) -> Result<Option<Self>, Error> {
+    pub fn of(repository: &Repository, policy: Policy) -> Result<Option<Self>, Error> {
         let Some(forge) = repository.spec.forge.as_ref().filter(|forge| forge.kind != ForgeKind::Bitbucket) else {
             return Ok(None);
         };
-        let (origin, path) = meitner_git::web_address(&repository.spec.url)?;
-        let (below, short) =
-            path.rmatch_indices('/').nth(1).map_or(("", path.as_str()), |(at, _)| (&path[..=at], &path[at + 1..]));
-        let (api, root) = match forge.kind {
-            ForgeKind::GitLab => (format!("{origin}/api/v4"), format!("/projects/{}", path.replace('/', "%2F"))),
-            ForgeKind::GitHub if origin == "https://github.com" => {
-                ("https://api.github.com".into(), format!("/repos/{short}"))
-            }
-            ForgeKind::GitHub => (format!("{origin}/api/v3"), format!("/repos/{short}")),
-            _ => (format!("{origin}/{below}api/v1"), format!("/repos/{short}")),
-        };
-        let api = if forge.api_url.is_empty() { api } else { forge.api_url.trim_end_matches('/').to_owned() };
-        Ok(Some(Self { kind: forge.kind, http: Http::new(forge.kind, api, root.clone()), root, user_id: None }))
+        let Address { api, root } = Address::new(forge, &repository.spec.url)?;
+        Ok(Some(Self { kind: forge.kind, http: Http::new(forge.kind, api, root.clone(), policy), root, user_id: None }))
     }
 
-    /// Returns whether the Secret has a token or an App's key.
+    /// Takes the credentials from `secret`, and returns whether it has changed. With none, calls are anonymous.
     pub fn use_secret(&mut self, secret: Secret) -> Result<bool, Error> {
-        self.http.use_secret(secret)
+        let is_new = self.http.use_secret(secret)?;
+        if is_new {
+            self.user_id = None;
+        }
+        Ok(is_new)
+    }
+
+    /// Whether the Secret has a token or an App's key, which statuses and comments need.
+    pub fn has_credentials(&self) -> bool {
+        self.http.has_credentials()
+    }
+
+    /// What the Repository's owner can do about `error`, where the forge's own words do not say.
+    pub fn advice(&self, error: &Error) -> Option<&'static str> {
+        match error {
+            Error::RateLimited | Error::Refused(401 | 403 | 404, _) if !self.has_credentials() => {
+                Some("it was asked with no credentials; put a token in the Secret that forge.secretRef names")
+            }
+            Error::Refused(404, _) if self.is_gitlab() => {
+                Some("check the token's rights, and set forge.apiUrl if GitLab is under a sub-path")
+            }
+            Error::Refused(404, _) => Some("check the token's rights, and forge.apiUrl"),
+            Error::Refused(403, _) if self.is_gitlab() => {
+                Some("check the token's rights; statuses on a protected branch need a role that may merge there")
+            }
+            _ => None,
+        }
     }
 
     pub async fn open_proposals(&mut self) -> Result<Vec<Proposal>, Error> {
@@ -116,7 +139,11 @@ impl Forge {
             false => ("context", format!("{}/commits/{}/status", self.root, status.commit)),
         };
         if check && status.state != State::Pending {
-            let known = self.http.get(&latest).await?;
+            let known = match self.http.get(&latest).await {
+                // The write below tells a dropped commit from a real refusal.
+                Err(Error::Refused(..)) => Value::Null,
+                known => known?,
+            };
             let mut all = known.as_array().or(known["statuses"].as_array()).into_iter().flatten();
             if all.any(|it| it[name] == status.context && (it["state"] == state || it["status"] == state)) {
                 return Ok(());
@@ -132,46 +159,59 @@ impl Forge {
         if let Some(number) = status.fork.filter(|_| self.is_gitlab()) {
             body["ref"] = json!(format!("refs/merge-requests/{number}/head"));
         }
-        match self.http.write(Method::POST, &format!("{}/statuses/{}", self.root, status.commit), &body).await {
+        match self.write(Method::POST, &format!("/statuses/{}", status.commit), &body).await {
             Err(Error::Refused(400, message)) if message.contains("Cannot transition") => Ok(()),
-            result => result.map(drop),
+            // The forge has dropped the commit after a force-push, unless it hides the whole repository from us.
+            Err(Error::Refused(404 | 422, _)) => self.http.get(&self.root).await.map(drop),
+            result => result,
         }
     }
 
     /// Edits our comment that has `marker`, or makes one. Anyone can write the marker, so the author is checked too.
     pub async fn set_comment(&mut self, number: u32, marker: &str, text: &str) -> Result<(), Error> {
-        let (all, edit) = match self.is_gitlab() {
-            true => {
-                (format!("{}/{number}/notes", self.pulls()), (Method::PUT, format!("{}/{number}/notes", self.pulls())))
-            }
-            false => (
-                format!("{}/issues/{number}/comments", self.root),
-                (Method::PATCH, format!("{}/issues/comments", self.root)),
-            ),
+        let all = match self.is_gitlab() {
+            true => format!("/merge_requests/{number}/notes"),
+            false => format!("/issues/{number}/comments"),
         };
-        if self.user_id.is_none() && self.http.app_id().is_none() {
+        if self.user_id.is_none() && !self.http.is_app() {
             self.user_id = Some(self.http.get("/user").await?["id"].take());
         }
-        let (comments, body) =
-            (self.http.list(&format!("{all}?")).await?, json!({"body": format!("{marker}\n{text}")}));
-        let is_ours = |comment: &&Value| match self.http.app_id() {
-            Some(app) => {
-                comment["user"]["type"] == "Bot"
-                    && comment["performed_via_github_app"]["id"].as_u64() == app.parse().ok()
-            }
-            None => [&comment["user"]["id"], &comment["author"]["id"]]
-                .into_iter()
-                .any(|id| !id.is_null() && Some(id) == self.user_id.as_ref()),
-        };
-        match comments
-            .iter()
-            .filter(is_ours)
-            .find(|comment| comment["body"].as_str().is_some_and(|it| it.starts_with(marker)))
-        {
+        let comments = self.http.list(&format!("{}{all}?", self.root)).await?;
+        let has_marker = |comment: &Value| comment["body"].as_str().is_some_and(|it| it.starts_with(marker));
+        let body = json!({"body": format!("{marker}\n{text}")});
+        match comments.iter().find(|comment| self.is_ours(comment) && has_marker(comment)) {
             Some(comment) if comment["body"] == body["body"] => Ok(()),
-            Some(comment) => self.http.write(edit.0, &format!("{}/{}", edit.1, comment["id"]), &body).await.map(drop),
-            None => self.http.write(Method::POST, &all, &body).await.map(drop),
+            Some(comment) if self.is_gitlab() => {
+                self.write(Method::PUT, &format!("{all}/{}", comment["id"]), &body).await
+            }
+            Some(comment) => self.write(Method::PATCH, &format!("/issues/comments/{}", comment["id"]), &body).await,
+            None => self.write(Method::POST, &all, &body).await,
         }
+    }
+
+    /// Whether `comment` was written with our credentials.
+    fn is_ours(&self, comment: &Value) -> bool {
+        if self.http.is_app() {
+            let app = comment["performed_via_github_app"]["id"].as_u64();
+            return comment["user"]["type"] == "Bot" && app.is_some() && app == self.http.app_number();
+        }
+        let author = if self.is_gitlab() { &comment["author"]["id"] } else { &comment["user"]["id"] };
+        !author.is_null() && Some(author) == self.user_id.as_ref()
+    }
+
+    /// Writes to `path` below the repository.
+    ///
+    /// GitLab redirects only reads of a project that has moved, and refuses writes. Those then go to its id.
+    async fn write(&mut self, method: Method, path: &str, body: &Value) -> Result<(), Error> {
+        let written = self.http.write(method.clone(), &format!("{}{path}", self.root), body).await;
+        if self.is_gitlab()
+            && matches!(written, Err(Error::Refused(405, _)))
+            && let Some(id) = self.http.get(&self.root).await?["id"].as_u64()
+        {
+            self.root = format!("/projects/{id}");
+            return self.http.write(method, &format!("{}{path}", self.root), body).await.map(drop);
+        }
+        written.map(drop)
     }
 
     fn proposal(&self, it: &Value) -> Option<Proposal> {

@@ -5,10 +5,10 @@ use std::fmt::Write;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use meitner_crds::condition::{self, READY, STALLED, shorten};
-use meitner_crds::{Phase, Preview, Release};
+use meitner_crds::{Phase, Preview, Release, Repository};
 
-use super::short;
-use crate::forge::State;
+use super::{previews, short};
+use crate::forge::{Secret, State};
 
 /// Keeps a comment far under GitHub's 65,536 characters.
 const MAX_BLOCK_BYTES: usize = 12_000;
@@ -33,6 +33,29 @@ pub fn refusal(conditions: &[Condition]) -> Option<(String, String)> {
     let refused = conditions.iter().find(|it| it.reason == "SignatureRefused")?;
     let (commit, why) = refused.message.strip_prefix("commit ")?.split_once(' ')?;
     Some((commit.to_owned(), format!("this commit {why}")))
+}
+
+/// What the Repository's `forge` cannot do with `secret`, where that is unlikely to be meant.
+///
+/// A Secret that serves only webhooks, or only the API, is a common choice and gets no warning.
+pub fn missing_keys(repository: &Repository, secret: &Secret) -> Option<String> {
+    let name = &repository.spec.forge.as_ref()?.secret_ref.name;
+    let has = |key| secret.get(key).is_some_and(|value| !value.trim_ascii().is_empty());
+    if has("token") || (has("appId") && has("privateKey")) {
+        return None;
+    }
+    let no_feedback = "no status or comment is posted";
+    if name.is_empty() {
+        Some(format!("forge has no secretRef, so webhooks are refused and {no_feedback}"))
+    } else if has("appId") || has("privateKey") {
+        Some(format!("Secret {name} has only one of appId and privateKey, so {no_feedback}"))
+    } else if !has("webhookSecret") {
+        Some(format!("Secret {name} has neither webhookSecret nor token, so webhooks are refused and {no_feedback}"))
+    } else if previews::follows_pull_requests(repository) {
+        Some(format!("Secret {name} has no token, so {no_feedback}"))
+    } else {
+        None
+    }
 }
 
 /// `removed` has each route that the commit removes, with production's count of requests for it.
@@ -84,6 +107,26 @@ fn block(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
+    fn warning(name: &str, keys: &[&str], has_previews: bool) -> String {
+        let spec = json!({"forge": {"secretRef": {"name": name}}, "previews": {"enabled": has_previews}});
+        let repository = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+        let secret = keys.iter().map(|key| (key.to_string(), b"value".to_vec())).collect();
+        super::missing_keys(&repository, &secret).unwrap_or_default()
+    }
+
+    #[test]
+    fn a_forge_that_lacks_keys_says_what_it_cannot_do() {
+        assert!(warning("", &[], false).starts_with("forge has no secretRef"));
+        assert!(warning("s", &["password"], false).contains("neither webhookSecret nor token"));
+        assert!(warning("s", &["appId", "webhookSecret"], false).contains("only one of"));
+        assert!(warning("s", &["webhookSecret"], true).contains("has no token"));
+        assert_eq!(warning("s", &["webhookSecret"], false), "");
+        assert_eq!(warning("s", &["token"], true), "");
+        assert_eq!(warning("s", &["appId", "privateKey"], true), "");
+    }
+
     #[test]
     fn text_cannot_leave_its_block() {
         assert_eq!(super::block("a\n```\n@all\r/merge"), "````text\n a\n ```\n @all /merge\n````\n");
