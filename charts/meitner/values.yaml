@@ -54,6 +54,17 @@ openTelemetry:
   # The share of requests with no traceparent that are traced.
   samplingRate: 0.1
 
+# The way out for Git over HTTP(S), forges, S3 and traces. The API server, the components and functions are called directly.
+proxy:
+  # For https:// addresses, such as http://proxy.example.com:3128.
+  httpsProxy: ""
+  # For http:// addresses.
+  httpProxy: ""
+  # For a proxy with a password: a Secret with the keys httpsProxy and, optionally, httpProxy, in place of those values.
+  existingSecret: ""
+  # Hosts, domains and CIDRs to call directly, besides loopback, link-local addresses, .svc and .cluster.local.
+  noProxy: []
+
 # These apply to the pods of every component, and not to function or build pods.
 imagePullSecrets: []
 nodeSelector: {}

@@ -71,6 +71,28 @@ securityContext:
   valueFrom:
     configMapKeyRef: {name: meitner-migration, key: {{ $name }}, optional: true}
 {{- end }}
+{{- with .Values.proxy }}
+{{- if or .httpsProxy .httpProxy .existingSecret }}
+{{ include "meitner.proxyEnv" . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The proxy's variables, from the value `proxy`. Clouds hand out a pod's credentials at the exempted addresses. */}}
+{{- define "meitner.proxyEnv" -}}
+{{- $direct := list "localhost" "127.0.0.0/8" "::1" "169.254.0.0/16" "fd00:ec2::/32" ".svc" ".cluster.local" -}}
+- name: NO_PROXY
+  value: {{ concat $direct (.noProxy | default list) | join "," | quote }}
+{{- range $name, $key := dict "HTTPS_PROXY" "httpsProxy" "HTTP_PROXY" "httpProxy" }}
+{{- if $.existingSecret }}
+- name: {{ $name }}
+  valueFrom:
+    secretKeyRef: {name: {{ quote $.existingSecret }}, key: {{ $key }}, optional: {{ eq $key "httpProxy" }}}
+{{- else if get $ $key }}
+- name: {{ $name }}
+  value: {{ get $ $key | quote }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Annotations for every component's pods: keys given by value roll the pods when they change. */}}

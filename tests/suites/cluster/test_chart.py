@@ -30,6 +30,23 @@ def test_it_renders_the_same_twice_and_refuses_a_mistyped_value():
         assert words in run("helm", "template", CHART, f"--set={value}", check=False).stderr
 
 
+def test_a_proxy_is_given_by_value_or_from_a_secret():
+    def variables(*arguments):
+        [pod] = [
+            it["spec"]["template"]["spec"]
+            for it in rendered(*arguments)
+            if (it["kind"], it["metadata"]["name"]) == ("Deployment", "reconciler")
+        ]
+        return {it["name"]: it for it in pod["containers"][0]["env"] if it["name"].endswith("_PROXY")}
+
+    assert variables() == variables("--set=proxy=null") == {}
+    given = variables("--set=proxy.httpsProxy=http://proxy.test:3128,proxy.noProxy={git.test}")
+    assert given["HTTPS_PROXY"]["value"] == "http://proxy.test:3128" and "HTTP_PROXY" not in given
+    assert {".svc", "169.254.0.0/16", "git.test"} <= set(given["NO_PROXY"]["value"].split(","))
+    source = variables("--set=proxy.existingSecret=proxy")["HTTPS_PROXY"]["valueFrom"]["secretKeyRef"]
+    assert source == {"name": "proxy", "key": "httpsProxy", "optional": False}
+
+
 def test_every_pod_is_restricted_and_every_component_has_its_probe_budget_and_policy(kube):
     objects = rendered(*EVERYTHING)
     names = {
