@@ -1,11 +1,12 @@
 //! The CustomResourceDefinitions that the chart installs.
 
 use kube::CustomResourceExt;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use crate::validate::MAX_STANDING_PODS;
 use crate::{
     CanaryConfig, Environment, Function, HTTPTrigger, KubernetesWatchTrigger, MessageQueueTrigger, Package, Preview,
-    Release, ReleasePart, Repository, TimeTrigger,
+    Release, ReleasePart, Repository, TimeTrigger, duration,
 };
 
 const MESSAGE: &str = r#".status.conditions[?(@.type=="Ready")].message"#;
@@ -29,11 +30,12 @@ pub fn all() -> Vec<Value> {
     let has_code = "has(self.podspec) || has(self.__package__) && has(self.__package__.packageref) && has(self.__package__.packageref.name)";
     let schedule = r"^\s*((CRON_)?TZ=\S*\s+)?(@[a-z]+.*|\S+(\s+\S+){4,5})\s*$";
     let percent = json!({"minimum": 0, "maximum": 100});
+    let min_scale = json!({"MinScale": {"maximum": MAX_STANDING_PODS}});
     let definitions = [
         Definition::of::<Environment>()
             .rule((has_image, "runtime.image is required, unless it only builds wasm functions"))
             .limit("version", json!({"minimum": 0, "maximum": 3}))
-            .limit("poolsize", json!({"minimum": 0}))
+            .limit("poolsize", json!({"minimum": 0, "maximum": MAX_STANDING_PODS}))
             .text("Image", ".spec.runtime.image")
             .number("Pool", ".spec.poolsize")
             .explained(),
@@ -44,6 +46,7 @@ pub fn all() -> Vec<Value> {
             .text("Status", MESSAGE),
         Definition::of::<Function>()
             .rule((has_code, "package.packageref.name is required, or podspec for a container function"))
+            .limit("InvokeStrategy", json!({"properties": {"ExecutionStrategy": {"properties": min_scale}}}))
             .text("Environment", ".spec.environment.name")
             .text("Executor", ".spec.InvokeStrategy.ExecutionStrategy.ExecutorType")
             .number("Pods", ".status.activePods")
@@ -192,12 +195,8 @@ fn tidy(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
     schema.remove("default");
     schema.remove("nullable");
-    // Kubernetes knows no unsigned formats, and warns of them.
-    if let Some(format) = schema.get_mut("format")
-        && let Some(signed) = format.as_str().and_then(|format| format.strip_prefix('u'))
-    {
-        *format = json!(signed);
-    }
+    bound_integer(schema);
+    bound_duration(schema);
     for (key, child) in schema {
         match (key.as_str(), child) {
             ("properties", Value::Object(properties)) => {
@@ -212,6 +211,38 @@ fn tidy(schema: &mut Value) {
             _ => {}
         }
     }
+}
+
+/// Limits an integer to what its Rust type holds, as the API server pays no heed to `format`.
+fn bound_integer(schema: &mut Map<String, Value>) {
+    // Bounds are floating-point numbers to the API server, and this is the last that is exact.
+    const LARGEST: i64 = (1 << 53) - 1;
+    // Kubernetes knows no unsigned formats, and warns of them.
+    let (format, minimum, maximum) = match schema.get("format").and_then(Value::as_str) {
+        Some("int32") => ("int32", i64::from(i32::MIN), i64::from(i32::MAX)),
+        Some("uint32") => ("int64", 0, i64::from(u32::MAX)),
+        Some("int64") => ("int64", -LARGEST, LARGEST),
+        Some("uint64") => ("int64", 0, LARGEST),
+        _ => return,
+    };
+    schema.insert("format".into(), json!(format));
+    for (bound, of_type) in [("minimum", minimum), ("maximum", maximum)] {
+        let of_field = schema.get(bound).and_then(Value::as_f64).map(|number| number as i64);
+        schema.insert(bound.into(), json!(of_field.unwrap_or(of_type)));
+    }
+}
+
+/// Limits a duration to [`duration::MAX`].
+fn bound_duration(schema: &mut Map<String, Value>) {
+    if schema.get("pattern").and_then(Value::as_str) != Some(duration::PATTERN) {
+        return;
+    }
+    let longest = format!("{}h", duration::MAX.as_secs() / 3600);
+    let rule = json!({
+        "rule": format!("duration(self) <= duration('{longest}')"),
+        "message": format!("a duration may be at most {longest}"),
+    });
+    schema.insert("x-kubernetes-validations".into(), json!([rule]));
 }
 
 #[cfg(test)]
@@ -235,6 +266,23 @@ mod tests {
             undocumented(schema, definition["spec"]["names"]["kind"].as_str().unwrap())
         });
         assert_eq!(Vec::from_iter(lacking), [""; 0]);
+    }
+
+    fn unbounded(schema: &serde_json::Value, path: &str) -> Vec<String> {
+        let is_number = schema["type"] == "integer" || schema["type"] == "number";
+        if is_number && (schema["minimum"].is_null() || schema["maximum"].is_null()) {
+            return vec![path.to_owned()];
+        }
+        let children = schema.as_object().into_iter().flatten();
+        children.flat_map(|(key, child)| unbounded(child, &format!("{path}.{key}"))).collect()
+    }
+
+    #[test]
+    fn every_number_is_bounded() {
+        for definition in super::all() {
+            let kind = definition["spec"]["names"]["kind"].as_str().unwrap();
+            assert_eq!(unbounded(&definition["spec"]["versions"][0]["schema"], kind), [""; 0]);
+        }
     }
 
     #[test]

@@ -176,7 +176,7 @@ mod tests {
             ("TZ=UTC", "this has 0"),
             ("@reboot", "none of @yearly"),
             ("@every 1d", "not a duration"),
-            ("@every 99999999h", "ten years"),
+            ("@every 999999h", "ten years"),
             (", * * * *", "names no minute"),
         ] {
             let error = text.parse::<Schedule>().unwrap_err().to_string();

@@ -98,6 +98,8 @@ pub fn merge_pod(pod: &mut Value, given: &Raw, aliases: &[&str]) {
 pub fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
         (_, Value::Null) => {}
+        // Validation refuses this. Whoever builds a pod must still be able to count on its first container.
+        (Value::Array(_), over) if !over.is_array() => {}
         (base, Value::Object(fields)) => {
             if !base.is_object() {
                 *base = json!({});
@@ -159,6 +161,14 @@ mod tests {
         assert_eq!(pod["containers"][0]["image"], "stock");
         assert_eq!(pod["containers"][0]["env"], env);
         assert_eq!(pod["containers"][1]["name"], "proxy");
+    }
+
+    #[test]
+    fn nothing_takes_the_place_of_the_containers() {
+        for containers in [json!("node"), json!({"name": "node"}), json!(0), json!(false)] {
+            let pod = merged(json!({"containers": containers}));
+            assert_eq!(pod["containers"][0]["image"], "stock");
+        }
     }
 
     #[test]

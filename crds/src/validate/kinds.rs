@@ -8,13 +8,13 @@ use meitner_wire::wasm::HostPattern;
 use serde::Serialize;
 use serde_json::json;
 
-use super::text::{is_data_key, is_dns_label, is_label_value, is_qualified_name, is_subdomain};
-use super::{Validate, Violations, escape, pod, secret_names};
+use super::text::{is_data_key, is_dns_label, is_host_name, is_label_value, is_qualified_name, is_subdomain};
+use super::{MAX_STANDING_PODS, Validate, Violations, escape, pod, secret_names};
 use crate::route::RoutePath;
 use crate::schedule::Schedule;
 use crate::{
     Archive, Builder, CanaryConfig, Environment, ExecutorType, Function, FunctionReference, HTTPTrigger,
-    KubernetesWatchTrigger, MessageQueueTrigger, Package, ReferenceKind, TimeTrigger, duration, names,
+    KubernetesWatchTrigger, MessageQueueTrigger, Package, ReferenceKind, Repository, TimeTrigger, duration, names,
 };
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
@@ -30,6 +30,9 @@ impl Validate for Environment {
         }
         if spec.poolsize < 0 {
             found.add("/spec/poolsize", "poolsize cannot be negative");
+        }
+        if spec.poolsize > MAX_STANDING_PODS {
+            found.add("/spec/poolsize", format!("poolsize may be at most {MAX_STANDING_PODS}"));
         }
         if spec.runtime_image().is_none() && spec.builder.image.is_empty() {
             found.add("/spec/runtime/image", "the Environment has no runtime image").hint("set spec.runtime.image");
@@ -137,6 +140,9 @@ fn scale(function: &Function, found: &mut Violations) {
     if strategy.min_scale < 0 || strategy.max_scale < 0 || (1..strategy.min_scale).contains(&strategy.max_scale) {
         found.add(format!("{AT}/MinScale"), "MinScale must be between 0 and MaxScale");
     }
+    if strategy.min_scale > MAX_STANDING_PODS {
+        found.add(format!("{AT}/MinScale"), format!("MinScale may be at most {MAX_STANDING_PODS}"));
+    }
     if !(0..=100).contains(&strategy.target_cpu_percent) {
         found.add(format!("{AT}/TargetCPUPercent"), "TargetCPUPercent must be between 0 and 100");
     }
@@ -192,8 +198,8 @@ impl Validate for HTTPTrigger {
             Ok(_) if !path.starts_with('/') || path.split('/').any(|part| part == "..") => {
                 found.add(at, "the path must begin with / and have no `..`");
             }
-            Ok(_) if ROUTER_PATHS.contains(&path) || path.starts_with("/fission-function/") => {
-                found.add(at, format!("{path} belongs to the router"));
+            Ok(_) if is_routers_path(path) && !is_host_name(&spec.host) => {
+                found.add(at, format!("{path} belongs to the router")).hint("give the route a host name to use it");
             }
             Ok(route) => {
                 if let (RoutePath::Exact(_), Err(error)) = (&route.path, route.path.expression()) {
@@ -225,6 +231,10 @@ impl Validate for HTTPTrigger {
             }
         }
     }
+}
+
+fn is_routers_path(path: &str) -> bool {
+    ROUTER_PATHS.contains(&path) || path.starts_with("/fission-function/")
 }
 
 fn function_reference(reference: &FunctionReference, takes_weights: bool, found: &mut Violations) {
@@ -315,6 +325,24 @@ impl Validate for CanaryConfig {
     }
 }
 
+/// The schema refuses all of this too, but an object may be older than its schema.
+impl Validate for Repository {
+    fn check(&self, found: &mut Violations) {
+        let spec = &self.spec;
+        let durations = [
+            ("/spec/interval", spec.interval.as_ref()),
+            ("/spec/builds/timeout", spec.builds.timeout.as_ref()),
+            ("/spec/previews/ttl", spec.previews.ttl.as_ref()),
+            ("/spec/autoRollback/window", spec.auto_rollback.as_ref().and_then(|policy| policy.window.as_ref())),
+        ];
+        for (at, text) in durations {
+            if let Some(Err(error)) = text.map(|text| duration::parse(text)) {
+                found.add(at, error.to_string());
+            }
+        }
+    }
+}
+
 impl Validate for ConfigMap {
     fn check(&self, found: &mut Violations) {
         metadata(&self.metadata, is_subdomain, found);
@@ -341,5 +369,42 @@ fn metadata(metadata: &ObjectMeta, is_valid_name: fn(&str) -> bool, found: &mut 
 fn labels(labels: &BTreeMap<String, String>, at: &str, found: &mut Violations) {
     for (key, value) in labels.iter().filter(|(key, value)| !is_qualified_name(key) || !is_label_value(value)) {
         found.add(format!("{at}/{}", escape(key)), format!("{key}={value} is not a valid label"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn refused<K: Validate + DeserializeOwned>(spec: Value) -> Vec<String> {
+        let object: K = serde_json::from_value(json!({"metadata": {"name": "a"}, "spec": spec})).unwrap();
+        object.violations().into_iter().map(|violation| violation.pointer).collect()
+    }
+
+    #[test]
+    fn a_mistyped_pool_size_is_refused() {
+        let with_pool = |size: i32| refused::<Environment>(json!({"runtime": {"image": "a"}, "poolsize": size}));
+        assert!(with_pool(MAX_STANDING_PODS).is_empty());
+        assert_eq!(with_pool(i32::MAX), ["/spec/poolsize"]);
+    }
+
+    #[test]
+    fn a_repository_names_each_duration_that_is_too_long() {
+        let spec = json!({"interval": "2562047788015215h", "builds": {"timeout": "2562047788015215h"}});
+        assert_eq!(refused::<Repository>(spec), ["/spec/interval", "/spec/builds/timeout"]);
+    }
+
+    #[test]
+    fn the_routers_paths_are_free_under_a_host_name() {
+        let at = |host| {
+            refused::<HTTPTrigger>(json!({"relativeurl": "/readyz", "host": host, "functionref": {"name": "f"}}))
+        };
+        assert!(at("shop.example.com").is_empty());
+        for host in ["", "10.244.0.7:8888", "[::1]:8888"] {
+            assert_eq!(at(host), ["/spec/relativeurl"], "{host}");
+        }
     }
 }

@@ -7,7 +7,10 @@ mod text;
 use std::fmt;
 
 pub use pod::{config_maps_in, secret_names};
-pub use text::{is_dns_label, is_label_value, is_subdomain};
+pub use text::{is_dns_label, is_host_name, is_label_value, is_subdomain};
+
+/// The most pods that `poolsize` or `MinScale` may ask for, so that a mistyped number cannot flood a cluster.
+pub const MAX_STANDING_PODS: i32 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {

@@ -19,6 +19,7 @@ const VOLUME: &str = "name emptyDir configMap secret persistentVolumeClaim downw
 
 pub(super) fn pod_spec(pod: &Map<String, Value>, at: &str, found: &mut Violations) {
     only(POD, pod, at, found);
+    lists_of_objects("containers initContainers volumes imagePullSecrets", pod, at, found);
     security(pod, at, found);
     if pod.get("priorityClassName").and_then(Value::as_str).is_some_and(|name| name.starts_with("system-")) {
         found.add(format!("{at}/priorityClassName"), "a system priority class is not allowed");
@@ -36,6 +37,7 @@ pub(super) fn pod_spec(pod: &Map<String, Value>, at: &str, found: &mut Violation
 
 pub(super) fn container(container: &Map<String, Value>, at: &str, found: &mut Violations) {
     only(CONTAINER, container, at, found);
+    lists_of_objects("env envFrom ports volumeMounts", container, at, found);
     security(container, at, found);
     if let Some(amounts) = object(container, "resources") {
         resources(amounts, &format!("{at}/resources"), found);
@@ -78,6 +80,16 @@ fn only(allowed: &str, fields: &Map<String, Value>, at: &str, found: &mut Violat
     for (key, value) in fields {
         if is_set(value) && !allowed.split(' ').any(|name| name == key) {
             found.add(format!("{at}/{}", escape(key)), format!("{key} is not allowed")).hint(WHY);
+        }
+    }
+}
+
+/// Refuses any other shape for the lists that are merged with Meitner's own. The schema does not look into a pod spec.
+fn lists_of_objects(keys: &str, fields: &Map<String, Value>, at: &str, found: &mut Violations) {
+    for key in keys.split(' ') {
+        let Some(value) = fields.get(key).filter(|value| is_set(value)) else { continue };
+        if !value.as_array().is_some_and(|items| items.iter().all(Value::is_object)) {
+            found.add(format!("{at}/{key}"), format!("{key} must be a list of objects")).hint("begin each with `- `");
         }
     }
 }
@@ -167,6 +179,12 @@ mod tests {
         for (pod, pointer) in cases {
             assert_eq!(refused(pod), [pointer]);
         }
+    }
+
+    #[test]
+    fn a_list_in_another_shape_is_refused() {
+        assert_eq!(refused(json!({"containers": {"name": "a"}})), ["/containers"]);
+        assert_eq!(refused(json!({"containers": [{"env": ["A=1"]}]})), ["/containers/0/env"]);
     }
 
     #[test]

@@ -8,6 +8,12 @@ pub fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_lower_word)
 }
 
+/// Whether a Host header holds a name. Probes and load balancers send an IP address instead.
+pub fn is_host_name(host: &str) -> bool {
+    let without_port = host.split(':').next().unwrap_or_default();
+    !without_port.is_empty() && !host.starts_with('[') && without_port.parse::<std::net::Ipv4Addr>().is_err()
+}
+
 fn is_lower_word(text: &str) -> bool {
     has_plain_ends(text) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

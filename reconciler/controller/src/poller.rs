@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_cluster::secret_data;
+use meitner_crds::validate::Validate;
 use meitner_crds::{GitReference, Repository, duration, names, owner};
 use meitner_git::{Commit, Credentials, Mirror, Policy, Reference, Signers};
 use meitner_storage_client::ArchiveId;
@@ -86,6 +87,7 @@ pub(crate) async fn open(site: &Site, repository: &Repository) -> Result<(Mirror
 }
 
 pub(crate) async fn fetch(site: &Site, repository: &Repository, by_webhook: bool) -> Result<Fetched, Trouble> {
+    repository.validate().map_err(|message| Trouble::permanent("InvalidRepository", message))?;
     let (mirror, credentials) = open(site, repository).await?;
     let mut signers = None;
     if let Some(secret) = &repository.spec.signers_ref {

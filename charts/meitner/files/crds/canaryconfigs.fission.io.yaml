@@ -99,6 +99,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -124,6 +126,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
               status:
                 description: "`pending`, `succeeded`, `failed` or `aborted`."
@@ -134,6 +138,8 @@ spec:
               weights:
                 additionalProperties:
                   format: int32
+                  maximum: 2147483647
+                  minimum: -2147483648
                   type: integer
                 description: >-
                   The two functions' weights. On a route from Git they take the place of the

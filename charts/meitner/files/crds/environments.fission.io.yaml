@@ -74,6 +74,7 @@ spec:
               poolsize:
                 description: How many pods wait for a function.
                 format: int32
+                maximum: 1000
                 minimum: 0
                 type: integer
               resources:
@@ -100,6 +101,8 @@ spec:
               terminationGracePeriod:
                 description: Seconds that a pod is given to stop.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
               version:
                 description: "The protocol of the runtime image: 1, 2 or 3. Builders need 2; `poolsize` counts from 3."
@@ -144,6 +147,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -169,6 +174,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
             type: object
         required:

@@ -62,18 +62,26 @@ spec:
                       MaxScale:
                         description: The most pods of a Deployment.
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
                       MinScale:
                         description: The fewest pods of a Deployment. At 0 it starts on the first request.
                         format: int32
+                        maximum: 1000
+                        minimum: -2147483648
                         type: integer
                       SpecializationTimeout:
                         description: Seconds that loading may take. At least 120.
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
                       TargetCPUPercent:
                         description: "The CPU use at which a Deployment grows. Default: 80."
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
                       hpaBehavior:
                         description: The behavior of the HorizontalPodAutoscaler.
@@ -98,6 +106,8 @@ spec:
               concurrency:
                 description: "The most pods that poolmgr starts. Default: 500, or 10 hosts for wasm."
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               configmaps:
                 description: Each key appears as the file `/configs/<namespace>/<name>/<key>`.
@@ -142,10 +152,14 @@ spec:
               functionTimeout:
                 description: "Seconds that a request may take. Default: 60."
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               idletimeout:
                 description: "Seconds without a request after which a pod stops. Default: 120, or 60 for a container function."
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               invocation:
                 description: "Fission's asynchronous invocation: accepted, not acted on."
@@ -185,6 +199,8 @@ spec:
               requestsPerPod:
                 description: "The most requests that a poolmgr pod takes at once. Default: 1, or 64 for wasm."
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               resources:
                 description: |-
@@ -195,6 +211,8 @@ spec:
               retainPods:
                 description: How many idle poolmgr pods stay.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               secrets:
                 description: Each key appears as the file `/secrets/<namespace>/<name>/<key>`.
@@ -222,10 +240,14 @@ spec:
                   idleTimeoutSeconds:
                     description: "Seconds of silence that end a stream. Default: 60."
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   maxDurationSeconds:
                     description: "Seconds after which a stream ends. Default: no limit."
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   protocol:
                     description: "`auto`, `sse`, `chunked` or `websocket`."
@@ -252,8 +274,9 @@ spec:
             properties:
               activePods:
                 description: The pods that have the function loaded.
-                format: int32
-                minimum: 0.0
+                format: int64
+                maximum: 4294967295
+                minimum: 0
                 type: integer
               conditions:
                 description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
@@ -281,6 +304,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -315,6 +340,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
               revision:
                 description: The digest of what serves now.

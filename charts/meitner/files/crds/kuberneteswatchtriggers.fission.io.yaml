@@ -49,6 +49,8 @@ spec:
                   functionweights:
                     additionalProperties:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     description: Each function's share of the requests, relative to the sum.
                     type: object
@@ -115,6 +117,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -155,6 +159,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
             type: object
         required:

@@ -49,6 +49,8 @@ spec:
               cooldownPeriod:
                 description: "For KEDA's connectors: accepted, not acted on."
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               errorTopic:
                 description: Receives what failed.
@@ -62,6 +64,8 @@ spec:
                   functionweights:
                     additionalProperties:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     description: Each function's share of the requests, relative to the sum.
                     type: object
@@ -82,10 +86,14 @@ spec:
               maxReplicaCount:
                 description: "For KEDA's connectors: accepted, not acted on."
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               maxRetries:
                 description: How often a failed call is repeated before the message goes to `errorTopic`.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               messageQueueType:
                 description: "`kafka`, `nats-jetstream`, `rabbitmq` or `redis`."
@@ -98,6 +106,8 @@ spec:
               minReplicaCount:
                 description: "For KEDA's connectors: accepted, not acted on."
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               mqtkind:
                 description: "`fission` or `keda`."
@@ -109,6 +119,8 @@ spec:
               pollingInterval:
                 description: "For KEDA's connectors: accepted, not acted on."
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               respTopic:
                 description: Receives the function's answers.
@@ -158,6 +170,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -198,6 +212,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
             type: object
         required:

@@ -162,8 +162,9 @@ spec:
                     type: string
                   retries:
                     description: How often a failure of the platform made it start again.
-                    format: int32
-                    minimum: 0.0
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
                     type: integer
                 type: object
               builderImageId:
@@ -209,6 +210,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -244,7 +247,8 @@ spec:
               logBytes:
                 description: The size of the whole log.
                 format: int64
-                minimum: 0.0
+                maximum: 9007199254740991
+                minimum: 0
                 type: integer
               logUrl:
                 description: Where the whole log is stored.
@@ -255,6 +259,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
             type: object
         required:

@@ -55,8 +55,9 @@ spec:
                 type: string
               number:
                 description: The pull request's number. Absent for a branch.
-                format: int32
-                minimum: 0.0
+                format: int64
+                maximum: 4294967295
+                minimum: 0
                 type: integer
               repository:
                 description: The Repository, in the same namespace.
@@ -99,6 +100,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -139,6 +142,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
               url:
                 description: Where it is served.

@@ -51,8 +51,9 @@ spec:
                     type: string
                   format:
                     description: The version of the stored format.
-                    format: int32
-                    minimum: 0.0
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
                     type: integer
                   parts:
                     description: The ReleaseParts that hold them, in order.
@@ -77,8 +78,9 @@ spec:
                 type: object
               sequence:
                 description: Counts the Repository's Releases from 1.
-                format: int32
-                minimum: 0.0
+                format: int64
+                maximum: 4294967295
+                minimum: 0
                 type: integer
               settings:
                 description: The digest of the Repository's settings under which the commit was read.
@@ -114,8 +116,9 @@ spec:
                 description: >-
                   Counts the times that the Release began warming, so that a report on an earlier
                   time is not taken for this one.
-                format: int32
-                minimum: 0.0
+                format: int64
+                maximum: 4294967295
+                minimum: 0
                 type: integer
               buildLog:
                 description: The end of the failed build's log.
@@ -151,6 +154,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -185,6 +190,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
               phase:
                 description: Building, Warming and Live in turn; then Superseded. Or Failed, or Cancelled.
@@ -227,13 +234,15 @@ spec:
                 properties:
                   activation:
                     description: The activation that this reports on.
-                    format: int32
-                    minimum: 0.0
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
                     type: integer
                   errors:
                     description: Those among them with a status of 500 or above.
                     format: int64
-                    minimum: 0.0
+                    maximum: 9007199254740991
+                    minimum: 0
                     type: integer
                   message:
                     description: What the warmup waits for, or why it failed, in the runtime's own words.
@@ -241,7 +250,8 @@ spec:
                   requests:
                     description: Requests answered since the switch, counted until `watchUntil`.
                     format: int64
-                    minimum: 0.0
+                    maximum: 9007199254740991
+                    minimum: 0
                     type: integer
                   served:
                     description: Whether every ready router has the Release in its table.

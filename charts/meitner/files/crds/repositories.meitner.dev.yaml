@@ -41,19 +41,23 @@ spec:
                 properties:
                   errorPercent:
                     description: "The share of answers with a status of 500 or above that a Release may not pass. Default: 10."
-                    format: int32
-                    maximum: 99.0
-                    minimum: 0.0
+                    format: int64
+                    maximum: 99
+                    minimum: 0
                     type: integer
                   minRequests:
                     description: "Fewer requests than this decide nothing. Default: 20."
-                    format: int32
-                    minimum: 0.0
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
                     type: integer
                   window:
                     description: "How long a new Release is watched. Default: 5m."
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
+                    x-kubernetes-validations:
+                    - message: a duration may be at most 2562047h
+                      rule: duration(self) <= duration('2562047h')
                 type: object
               builds:
                 description: What an administrator grants to this repository's builds.
@@ -95,6 +99,9 @@ spec:
                     description: How long a build may take.
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
+                    x-kubernetes-validations:
+                    - message: a duration may be at most 2562047h
+                      rule: duration(self) <= duration('2562047h')
                 type: object
               deletionPolicy:
                 description: "What deleting the Repository does: `Orphan` leaves plain Fission objects serving, `Delete` removes them."
@@ -141,11 +148,14 @@ spec:
                 description: "How often to poll. Default: 30s."
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                 type: string
+                x-kubernetes-validations:
+                - message: a duration may be at most 2562047h
+                  rule: duration(self) <= duration('2562047h')
               keepReleases:
                 description: "How many Releases to keep. Default: 10."
-                format: int32
-                maximum: 100.0
-                minimum: 2.0
+                format: int64
+                maximum: 100
+                minimum: 2
                 type: integer
               overlay:
                 description: Applies the directory `overlays/<overlay>` beside `path`.
@@ -181,9 +191,9 @@ spec:
                     type: array
                   max:
                     description: "The most previews. Default: 50."
-                    format: int32
-                    maximum: 1000.0
-                    minimum: 0.0
+                    format: int64
+                    maximum: 1000
+                    minimum: 0
                     type: integer
                   route:
                     description: >-
@@ -211,6 +221,8 @@ spec:
                                 port:
                                   description: The Gateway's port.
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 sectionName:
                                   description: The Gateway's listener.
@@ -248,6 +260,9 @@ spec:
                       the next.
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
+                    x-kubernetes-validations:
+                    - message: a duration may be at most 2562047h
+                      rule: duration(self) <= duration('2562047h')
                 type: object
               ref:
                 description: "What to deploy. Default: the remote's HEAD."
@@ -335,6 +350,8 @@ spec:
                         .status.conditions[x].observedGeneration is 9, the condition is out of date with
                         respect to the current state of the instance.
                       format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
                       type: integer
                     reason:
                       description: >-
@@ -386,6 +403,8 @@ spec:
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
+                maximum: 9007199254740991
+                minimum: -9007199254740991
                 type: integer
               rollback:
                 description: The rollback that decides what is live, while one does.

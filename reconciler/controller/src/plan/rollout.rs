@@ -172,7 +172,8 @@ fn go_live(world: &World, live: &Arc<Release>) -> Option<Step> {
             policy.map(|it| it.window.as_deref().and_then(|text| duration::parse(text).ok()).unwrap_or(DEFAULT_WATCH));
         // Strictly later than any other, even within a second: the order decides what a rollback goes back to.
         let others = world.releases.iter().filter_map(|release| release.status.as_ref()?.live_since.as_ref());
-        let since = others.map(|since| since.0 + Duration::from_secs(1)).fold(world.now, Ord::max);
+        let since =
+            others.filter_map(|since| since.0.checked_add(Duration::from_secs(1)).ok()).fold(world.now, Ord::max);
         status.watch_until = window.and_then(|window| world.now.checked_add(window).ok()).map(time);
         (status.live_since, status.rolled_back) = (Some(time(since)), None);
     }
@@ -268,7 +269,12 @@ fn build(world: &World, release: &Arc<Release>, bundle: &Bundle, is_prepared: bo
     );
     update(
         release,
-        ReleaseStatus { activation: status.activation + 1, build_log: String::new(), watch_until: None, ..status },
+        ReleaseStatus {
+            activation: status.activation.wrapping_add(1),
+            build_log: String::new(),
+            watch_until: None,
+            ..status
+        },
     )
 }
 

@@ -45,7 +45,8 @@ impl Worker {
             .into_iter()
             .filter(|it| it.spec.repository == self.repository.name_any());
         let pointed_at = world.status().live_release.rsplit('-').next().and_then(|number| number.parse().ok());
-        let sequence = earlier.map(|release| release.spec.sequence).chain(pointed_at).max().unwrap_or(0) + 1;
+        let sequence =
+            earlier.map(|release| release.spec.sequence).chain(pointed_at).max().unwrap_or(0).saturating_add(1);
         let mut spec = ReleaseSpec {
             repository: self.repository.name_any(),
             sequence,

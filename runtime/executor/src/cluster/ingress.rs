@@ -114,7 +114,10 @@ fn manifest((namespace, name): &Key, spec: &HTTPTriggerSpec) -> Option<(&'static
         spec.route_config.as_ref().filter(|it| it.provider == "gateway").and_then(|it| it.gateway.as_ref())
     {
         // A Gateway knows no variables, so it passes on all that begins as the route does.
-        let prefix = path.split_once('{').map_or(path.as_str(), |(start, _)| &start[..=start.rfind('/').unwrap_or(0)]);
+        let prefix = match path.split_once('{') {
+            Some((start, _)) => start.rfind('/').map_or("/", |slash| &start[..=slash]),
+            None => path,
+        };
         let rule = json!({"matches": [{"path": {"type": "PathPrefix", "value": prefix}}], "backendRefs": [{"name": "router", "port": 80}]});
         let spec = json!({"parentRefs": gateway.parent_refs, "hostnames": hosts, "rules": [rule]});
         return Some(("HTTPRoute", json!({"metadata": metadata, "spec": spec})));
@@ -164,4 +167,18 @@ async fn sync(kit: &Kit, wanted: &BTreeMap<(&'static str, String), Value>) -> ku
         }
     }
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateway_gets_the_path_up_to_its_first_variable() {
+        for (path, prefix) in [("/a/b{x}/c", "/a/"), ("/a", "/a"), ("{x}", "/"), ("é{x}", "/")] {
+            let spec = json!({"routeConfig": {"provider": "gateway", "gateway": {}, "path": path}});
+            let (_, route) = manifest(&Key::default(), &serde_json::from_value(spec).unwrap()).unwrap();
+            assert_eq!(route["spec"]["rules"][0]["matches"][0]["path"]["value"], prefix, "{path}");
+        }
+    }
 }

@@ -18,6 +18,8 @@ const REFILL_DELAY: Duration = Duration::from_millis(400);
 /// Longer than the pause between two tries of a module that does not load, so that each does not start a pod.
 const HOST_LINGER: Duration = Duration::from_secs(35);
 const HOST_CAPACITY: usize = 2000;
+/// For each pool, so that filling a large one does not hold up another tenant's cold start.
+const CREATIONS_PER_PASS: usize = 16;
 
 #[derive(Default)]
 pub struct State {
@@ -164,7 +166,7 @@ impl State {
             let wanted = self.wanted(pool, &free);
             let filled = free.len() + if pool.waiting.is_empty() { just_claimed.count() } else { 0 };
             if pool.setback.as_ref().is_none_or(|(until, ..)| now >= *until) {
-                create.extend((filled..wanted).map(|_| pool.pods.clone()));
+                create.extend((filled..wanted).take(CREATIONS_PER_PASS).map(|_| pool.pods.clone()));
             }
             surplus.extend(
                 free.iter().skip(wanted).filter(|pod| !self.claimed.contains_key(&pod.uid)).map(|pod| pod.uid.clone()),
