@@ -31,7 +31,7 @@ executor:
 reconciler:
   cluster:
     - {apiGroups: [meitner.dev], resources: [repositories], verbs: [get, list, watch, patch]}
-    - {apiGroups: [meitner.dev], resources: [repositories/status, previews/status, releases/status], verbs: [update]}
+    - {apiGroups: [meitner.dev], resources: [repositories/status, previews/status, releases/status], verbs: [update, patch]}
     - {apiGroups: [meitner.dev], resources: [previews], verbs: [list, watch, create, update, delete]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [meitner-previews], verbs: [create, patch]}

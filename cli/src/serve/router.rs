@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod as Sandboxed;
-use kube::{Api, Client};
-use meitner_cluster::{Cache, Key, PodView};
+use kube::Client;
+use meitner_cluster::{Cache, Key, PodView, Watch};
 use meitner_component::{Pod, listen};
 use meitner_crds::{duration, names};
 use meitner_router::{Login, Port, Router, Settings, Traces};
@@ -76,7 +76,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         traces: traces.clone(),
     };
     let (client, (changed, mut changes)) = (Client::try_default().await?, watch::channel(()));
-    let sandboxed = Cache::start(Api::<Sandboxed>::all(client.clone()), names::SANDBOX, caller, move |_, _, _| {
+    let sandboxed = Cache::start(Watch::<Sandboxed>::all(&client).labels(names::SANDBOX), caller, move |_, _, _| {
         changed.send_replace(())
     });
     let read = async { tokio::join!(meitner_catalog::watch(client, args.pod.namespaces.scope()), sandboxed) };

@@ -5,15 +5,14 @@ use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures::StreamExt;
-use kube::runtime::watcher::{Config, Event};
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Resource};
+use futures::{Stream, StreamExt};
+use kube::Resource;
+use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::Scope;
+use crate::{Change, Watch};
 
 /// A namespace and a name.
 pub type Key = (String, String);
@@ -21,8 +20,14 @@ pub type Key = (String, String);
 /// Longer than any answer to a write can be on its way.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(120);
 
+/// The key under which an object is cached.
 pub fn key_of(object: &impl Resource) -> Key {
-    (object.meta().namespace.clone().unwrap_or_default(), object.meta().name.clone().unwrap_or_default())
+    key_in(object.meta())
+}
+
+/// The same, from its metadata alone.
+pub fn key_in(metadata: &ObjectMeta) -> Key {
+    (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
 }
 
 type Observer<T> = dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync;
@@ -54,27 +59,13 @@ where
 {
     /// Returns after the first complete listing. `observer` hears of each view that changes, as before and after.
     pub async fn start(
-        api: Api<K>,
-        labels: &str,
-        view: fn(K) -> T,
-        observer: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
-    ) -> Self {
-        Self::within(&Scope::default(), api, labels, view, observer).await
-    }
-
-    /// Like [`Self::start`], less the namespaces that are not served.
-    pub async fn within(
-        scope: &Scope,
-        api: Api<K>,
-        labels: &str,
+        watch: Watch<K>,
         view: fn(K) -> T,
         observer: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
     ) -> Self {
         let cache = Self { entries: Arc::default(), view, observer: Arc::new(observer) };
         let (listed, first_listing) = oneshot::channel();
-        let config =
-            Config { label_selector: Some(labels.to_owned()).filter(|it| !it.is_empty()), ..Config::default() };
-        tokio::spawn(cache.clone().follow(scope.clone(), api, config.page_size(100), listed));
+        tokio::spawn(cache.clone().follow(watch.changes(), listed));
         first_listing.await.ok();
         cache
     }
@@ -97,7 +88,7 @@ where
     /// Records an object that the API server has returned, unless a later version is known.
     pub fn put(&self, mut object: K) {
         object.meta_mut().managed_fields = None;
-        self.record(key_of(&object), Some(version(&object)), Some(Arc::new((self.view)(object))));
+        self.record(key_of(&object), Some(version(object.meta())), Some(Arc::new((self.view)(object))));
     }
 
     /// Records that the known version has been deleted.
@@ -119,32 +110,48 @@ where
         }
     }
 
-    async fn follow(self, scope: Scope, api: Api<K>, config: Config, listed: oneshot::Sender<()>) {
-        let kind = api.resource_url().to_owned();
-        let mut events = watcher(api, config).default_backoff().boxed();
-        let (mut listed, mut listing_began, mut swept) = (Some(listed), Instant::now(), Instant::now());
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(event) if !scope.admits(&event) => {}
-                Ok(Event::Init) => listing_began = Instant::now(),
-                Ok(Event::InitApply(object)) => {
-                    self.entries().entry(key_of(&object)).and_modify(|entry| entry.at = Instant::now());
+    async fn follow(self, mut changes: impl Stream<Item = Change<K>> + Unpin, listed: oneshot::Sender<()>) {
+        let mut listed = Some(listed);
+        let mut listing_began = Instant::now();
+        let mut swept = Instant::now();
+        while let Some(change) = changes.next().await {
+            match change {
+                Change::ListingBegan => listing_began = Instant::now(),
+                Change::Listed(object) => {
+                    self.distrust_version(&key_of(&object), listing_began);
                     self.put(object);
                 }
-                // Only a complete listing shows what is gone.
-                Ok(Event::InitDone) => {
-                    let unseen = |(key, entry): (&Key, &Entry<T>)| (entry.at < listing_began).then(|| key.clone());
-                    let gone: Vec<_> = self.entries().iter().filter_map(unseen).collect();
-                    gone.into_iter().for_each(|key| self.record(key, None, None));
-                    listed.take().map(|listed| listed.send(()));
+                Change::ListingEnded => {
+                    self.remove_unlisted(listing_began);
+                    if let Some(listed) = listed.take() {
+                        listed.send(()).ok();
+                    }
                 }
-                Ok(Event::Apply(object)) => self.put(object),
-                Ok(Event::Delete(object)) => self.record(key_of(&object), Some(version(&object) + 1), None),
-                Err(error) => tracing::warn!(kind, %error, "cannot watch"),
+                Change::Written(object) => self.put(object),
+                Change::Removed(metadata) => self.record(key_in(&metadata), Some(version(&metadata) + 1), None),
             }
             if swept.elapsed() > TOMBSTONE_LIFE {
                 swept = Instant::now();
                 self.entries().retain(|_, entry| entry.value.is_some() || entry.at.elapsed() < TOMBSTONE_LIFE);
+            }
+        }
+    }
+
+    /// Lets a listing replace what was known before it began, even with a lower version.
+    ///
+    /// Versions go back when etcd is restored from a backup.
+    fn distrust_version(&self, key: &Key, listing_began: Instant) {
+        if let Some(entry) = self.entries().get_mut(key).filter(|entry| entry.at < listing_began) {
+            entry.version = 0;
+        }
+    }
+
+    /// Only a complete listing shows what is gone. It leaves no tombstone, whose version might be from the future.
+    fn remove_unlisted(&self, listing_began: Instant) {
+        let gone: Vec<_> = self.entries().extract_if(.., |_, entry| entry.at < listing_began).collect();
+        for (key, entry) in gone {
+            if let Some(value) = entry.value {
+                (self.observer)(&key, Some(&value), None);
             }
         }
     }
@@ -155,6 +162,87 @@ where
 }
 
 /// Doubled, so that a deletion can rank just above the version that it carries.
-fn version(object: &impl Resource) -> u64 {
-    object.meta().resource_version.as_ref().and_then(|text| text.parse::<u64>().ok()).unwrap_or(0).saturating_mul(2)
+fn version(metadata: &ObjectMeta) -> u64 {
+    let version = metadata.resource_version.as_ref().and_then(|text| text.parse::<u64>().ok());
+    version.unwrap_or(0).saturating_mul(2)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// A cache of each object's version, and the API server's end of its watch.
+    struct Watched {
+        cache: Cache<ConfigMap, String>,
+        server: UnboundedSender<Change<ConfigMap>>,
+    }
+
+    fn object(name: &str, version: u64) -> ConfigMap {
+        let metadata =
+            ObjectMeta { name: Some(name.into()), resource_version: Some(version.to_string()), ..Default::default() };
+        ConfigMap { metadata, ..ConfigMap::default() }
+    }
+
+    impl Watched {
+        fn new() -> Self {
+            let view = |object: ConfigMap| object.metadata.resource_version.unwrap();
+            let cache = Cache { entries: Arc::default(), view, observer: Arc::new(|_, _, _| {}) };
+            let (server, mut receiver) = unbounded_channel();
+            let changes = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+            tokio::spawn(cache.clone().follow(changes, oneshot::channel().0));
+            Self { cache, server }
+        }
+
+        async fn send(&self, change: Change<ConfigMap>) {
+            self.server.send(change).unwrap();
+            sleep(Duration::from_millis(1)).await;
+        }
+
+        async fn list(&self, objects: &[(&str, u64)]) {
+            self.send(Change::ListingBegan).await;
+            for (name, version) in objects {
+                self.send(Change::Listed(object(name, *version))).await;
+            }
+            self.send(Change::ListingEnded).await;
+        }
+
+        fn versions(&self) -> Vec<String> {
+            self.cache.all().iter().map(|version| version.to_string()).collect()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_from_a_restored_etcd_replaces_later_versions() {
+        let watched = Watched::new();
+        watched.list(&[("a", 900), ("b", 901)]).await;
+        watched.list(&[("a", 10)]).await;
+        assert_eq!(watched.versions(), ["10"]);
+        watched.send(Change::Written(object("a", 11))).await;
+        watched.send(Change::Written(object("b", 12))).await;
+        assert_eq!(watched.versions(), ["11", "12"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_does_not_undo_a_write_that_was_made_during_it() {
+        let watched = Watched::new();
+        watched.send(Change::ListingBegan).await;
+        watched.cache.put(object("a", 11));
+        watched.cache.put(object("b", 12));
+        watched.send(Change::Listed(object("a", 10))).await;
+        watched.send(Change::ListingEnded).await;
+        assert_eq!(watched.versions(), ["11", "12"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_answer_does_not_bring_a_deleted_object_back() {
+        let watched = Watched::new();
+        watched.list(&[("a", 10)]).await;
+        watched.send(Change::Removed(Box::new(object("a", 12).metadata))).await;
+        watched.cache.put(object("a", 11));
+        assert!(watched.versions().is_empty());
+    }
 }

@@ -14,13 +14,12 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::digest::sha256;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::{Cache, PodView};
+use crate::{Cache, PodView, Watch};
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -101,8 +100,8 @@ impl Replicas {
     }
 
     async fn start(cluster: &kube::Client, selector: &str, port: u16, client: SignedClient) -> Self {
-        let pods = Cache::start(Api::default_namespaced(cluster.clone()), selector, PodView::of, |_, _, _| {});
-        Self { client, pods: pods.await, port }
+        let watch = Watch::all(cluster).in_own_namespace().labels(selector);
+        Self { client, pods: Cache::start(watch, PodView::of, |_, _, _| {}).await, port }
     }
 
     /// Their answers to a `GET`, by pod. Those that give none are left out.

@@ -3,9 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kube::Resource;
-use kube::runtime::watcher::Event;
-
 /// By default, all of them.
 #[derive(Clone, Debug, Default)]
 pub struct Scope(Option<Arc<BTreeSet<String>>>);
@@ -20,14 +17,5 @@ impl Scope {
 
     pub fn has(&self, namespace: &str) -> bool {
         self.0.as_ref().is_none_or(|all| all.contains(namespace))
-    }
-
-    pub fn admits<K: Resource>(&self, event: &Event<K>) -> bool {
-        match event {
-            Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) => {
-                self.has(object.meta().namespace.as_deref().unwrap_or_default())
-            }
-            Event::Init | Event::InitDone => true,
-        }
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Cache, Events, Key, PodView, Term};
+use meitner_cluster::{Cache, Events, Key, PodView, Term, Watch};
 use meitner_crds::{Archive, BuildRecord, BuildState, Environment, Package, PackageStatus};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -60,9 +60,13 @@ async fn manage(client: Client, term: Term, settings: Settings) {
         ..it
     };
     let (packages, environments, pods) = tokio::join!(
-        Cache::within(&settings.scope, Api::all(client.clone()), "", Item::of, wake(&changed)),
-        Cache::start(Api::all(client.clone()), "", spec_only, wake(&changed)),
-        Cache::start(Api::<Pod>::all(client.clone()), pod::OURS, PodView::of, |_, _, _| {}),
+        Cache::start(
+            Watch::all(&client).within(&settings.scope).reporting_as("meitner-reconciler"),
+            Item::of,
+            wake(&changed)
+        ),
+        Cache::start(Watch::all(&client), spec_only, wake(&changed)),
+        Cache::start(Watch::<Pod>::all(&client).labels(pod::OURS), PodView::of, |_, _, _| {}),
     );
     let (fetchers, spares) = (meitner_fetcher::Client::new(&settings.keyring), Default::default());
     let site = Arc::new(Site { fetchers, client, settings, pods, spares });

@@ -27,8 +27,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use futures::future::LocalBoxFuture;
-use kube::{Api, Client, ResourceExt};
-use meitner_cluster::{Cache, Key, Scope, Term, key_of};
+use kube::{Client, ResourceExt};
+use meitner_cluster::{Cache, Key, Scope, Term, Watch, key_of};
 use meitner_crds::Repository;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, watch};
@@ -41,6 +41,9 @@ pub use crate::plan::options;
 use crate::poller::Poke;
 use crate::site::Site;
 use crate::worker::Worker;
+
+/// The source of its Events.
+const COMPONENT: &str = "meitner-reconciler";
 
 pub struct Settings {
     pub storage: meitner_storage_client::Client,
@@ -95,9 +98,12 @@ impl Wakers {
 impl Reconciler {
     pub async fn start(client: Client, scope: Scope, registry: &mut Registry) -> Arc<Self> {
         let (changed, wakers) = (watch::Sender::new(()), Wakers::default());
-        let repositories =
-            Cache::within(&scope, Api::all(client.clone()), "", std::convert::identity, wakers.and_leader(&changed))
-                .await;
+        let repositories = Cache::start(
+            Watch::all(&client).within(&scope).reporting_as(COMPONENT),
+            std::convert::identity,
+            wakers.and_leader(&changed),
+        )
+        .await;
         let metrics = Metrics::new(registry, repositories.clone());
         Arc::new(Self { client, scope, metrics, repositories, changed, wakers, pokes: Mutex::default() })
     }

@@ -8,13 +8,13 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::DynamicObject;
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Cache, Events, Term};
+use meitner_cluster::{Cache, Events, Term, Watch};
 use meitner_crds::{Bundle, Package, Preview, Release, Repository, names};
 use meitner_specs::Parsed;
 
 use crate::metrics::Metrics;
 use crate::plain::{KINDS, PackageView, Plain, resource};
-use crate::{Reconciler, Settings, lock};
+use crate::{COMPONENT, Reconciler, Settings, lock};
 
 pub(crate) struct Site {
     pub client: Client,
@@ -42,28 +42,23 @@ impl Site {
     pub async fn start(reconciler: &Reconciler, term: Term, settings: Settings) -> Self {
         let (client, wakers) = (&reconciler.client, &reconciler.wakers);
         let objects = KINDS.map(|kind| async move {
-            (
-                kind,
-                Cache::within(
-                    &reconciler.scope,
-                    Api::all_with(client.clone(), &resource(kind)),
-                    "",
-                    Plain::of,
-                    wakers.observer(),
-                )
-                .await,
-            )
+            let watch = Watch::all_with(client, &resource(kind)).within(&reconciler.scope);
+            (kind, Cache::start(watch, Plain::of, wakers.observer()).await)
         });
         let (previews, releases, packages, objects) = tokio::join!(
-            Cache::start(Api::all(client.clone()), "", std::convert::identity, wakers.and_leader(&reconciler.changed)),
-            Cache::start(Api::all(client.clone()), "", std::convert::identity, wakers.observer()),
-            Cache::start(Api::all(client.clone()), names::REPOSITORY, PackageView::of, wakers.observer()),
+            Cache::start(
+                Watch::all(client).reporting_as(COMPONENT),
+                std::convert::identity,
+                wakers.and_leader(&reconciler.changed)
+            ),
+            Cache::start(Watch::all(client).reporting_as(COMPONENT), std::convert::identity, wakers.observer()),
+            Cache::start(Watch::all(client).labels(names::REPOSITORY), PackageView::of, wakers.observer()),
             futures::future::join_all(objects),
         );
         Self {
             client: client.clone(),
             term,
-            events: Events::new(client.clone(), "meitner-reconciler"),
+            events: Events::new(client.clone(), COMPONENT),
             metrics: reconciler.metrics.clone(),
             settings,
             repositories: reconciler.repositories.clone(),

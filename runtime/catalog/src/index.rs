@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube::runtime::watcher::Event;
-use meitner_cluster::key_of;
+use meitner_cluster::{Change, key_in, key_of};
 use meitner_crds::{Bundle, CanaryConfig, Function, HTTPTrigger, Phase, Preview, Release, Repository, owner};
 
 use crate::catalog::created;
@@ -14,12 +13,12 @@ use crate::{Catalog, Key, LoadedRelease};
 
 #[expect(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]
 pub(crate) enum Input {
-    Repository(Event<Repository>),
-    Preview(Event<Preview>),
-    Release(Event<Release>),
-    Function(Event<Function>),
-    HttpTrigger(Event<HTTPTrigger>),
-    Canary(Event<CanaryConfig>),
+    Repository(Change<Repository>),
+    Preview(Change<Preview>),
+    Release(Change<Release>),
+    Function(Change<Function>),
+    HttpTrigger(Change<HTTPTrigger>),
+    Canary(Change<CanaryConfig>),
     Loaded(Release, Bundle),
     /// The Release or its parts are gone or damaged.
     Lost(Key),
@@ -63,12 +62,16 @@ impl Index {
                 let status = release.status.as_ref().filter(|status| status.activation > 0)?;
                 Some((status.phase == Phase::Warming, status.activation, status.watch_until.clone()))
             }),
-            Input::Function(event) => {
-                let event = event.modify(|function| function.status = None);
+            Input::Function(mut event) => {
+                if let Change::Listed(function) | Change::Written(function) = &mut event {
+                    function.status = None;
+                }
                 self.functions.apply(event, |function| visible(function.meta()).then(|| version(function.meta())))
             }
-            Input::HttpTrigger(event) => {
-                let event = event.modify(|trigger| trigger.status = None);
+            Input::HttpTrigger(mut event) => {
+                if let Change::Listed(trigger) | Change::Written(trigger) = &mut event {
+                    trigger.status = None;
+                }
                 self.http_triggers.apply(event, |trigger| visible(trigger.meta()).then(|| version(trigger.meta())))
             }
             Input::Canary(event) => self.canaries.apply(event, |canary| {
@@ -233,22 +236,24 @@ impl<K> Default for Listing<K> {
 
 impl<K: Resource> Listing<K> {
     /// Returns whether the `view` of an object changed.
-    fn apply<V: PartialEq>(&mut self, event: Event<K>, view: impl Fn(&K) -> Option<V>) -> bool {
-        match event.modify(|object| object.meta_mut().managed_fields = None) {
-            Event::Apply(object) => {
+    fn apply<V: PartialEq>(&mut self, event: Change<K>, view: impl Fn(&K) -> Option<V>) -> bool {
+        match event {
+            Change::Written(object) => {
                 let new = view(&object);
                 self.objects.insert(key_of(&object), Arc::new(object)).and_then(|old| view(&old)) != new
             }
-            Event::Delete(object) => self.objects.remove(&key_of(&object)).is_some_and(|old| view(&old).is_some()),
-            Event::Init => {
+            Change::Removed(metadata) => {
+                self.objects.remove(&key_in(&metadata)).is_some_and(|old| view(&old).is_some())
+            }
+            Change::ListingBegan => {
                 self.incoming.clear();
                 false
             }
-            Event::InitApply(object) => {
+            Change::Listed(object) => {
                 self.incoming.insert(key_of(&object), Arc::new(object));
                 false
             }
-            Event::InitDone => {
+            Change::ListingEnded => {
                 self.objects = std::mem::take(&mut self.incoming);
                 self.listed = true;
                 true

@@ -20,7 +20,7 @@ pub struct LoadedRelease {
     /// A preview's host, and the digest of its token.
     pub entrance: (String, String),
     /// When the Repository was made. Its routes count as that old, so that no deploy changes their precedence.
-    pub(crate) created: Timestamp,
+    pub created: Timestamp,
     functions: Arc<[(Target, Arc<Function>)]>,
     http_triggers: Arc<[Arc<HTTPTrigger>]>,
 }

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered, select_all};
-use futures::{FutureExt, StreamExt, future};
-use kube::runtime::{WatchStreamExt, watcher};
+use futures::{FutureExt, StreamExt};
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Scope, rested};
+use meitner_cluster::{Change, Parsed, Scope, Watch, rested};
 use meitner_crds::Release;
 use meitner_crds::stored::{LoadError, load_bundle};
 use serde::de::DeserializeOwned;
@@ -77,17 +76,11 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
     }
 }
 
-fn events<K>(client: &Client, scope: &Scope, input: fn(watcher::Event<K>) -> Input) -> BoxStream<'static, Input>
+fn events<K>(client: &Client, scope: &Scope, input: fn(Change<K>) -> Input) -> BoxStream<'static, Input>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let events = watcher(Api::<K>::all(client.clone()), watcher::Config::default()).default_backoff();
-    let scope = scope.clone();
-    let inputs = events.filter_map(move |event| {
-        let event = event.inspect_err(|error| warn!(kind = %K::kind(&()), %error, "cannot watch"));
-        future::ready(event.ok().filter(|event| scope.admits(event)).map(input))
-    });
-    inputs.boxed()
+    Watch::all(client).within(scope).changes().map(input).boxed()
 }
 
 /// `None` is a failure that says nothing about the Release.
@@ -98,17 +91,14 @@ async fn load(client: &Client, key: Key, delay: Duration) -> Option<Input> {
     let (namespace, name) = &key;
     let read = async {
         // Not from the watch, which may lag the pointer.
-        let Some(release) =
-            Api::<Release>::namespaced(client.clone(), namespace).get_opt(name).await.map_err(Box::new)?
-        else {
-            return Ok(None);
-        };
+        let releases = Api::<Parsed<Release>>::namespaced(client.clone(), namespace);
+        let Some(Parsed(Ok(release))) = releases.get_opt(name).await.map_err(Box::new)? else { return Ok(None) };
         let bundle = load_bundle(client, &release).await?;
         Ok(Some(Input::Loaded(release, bundle)))
     };
     match timeout(LOAD_TIMEOUT, read).await {
         Ok(Ok(Some(loaded))) => return Some(loaded),
-        Ok(Ok(None)) => error!(namespace, release = name, "the Release is missing"),
+        Ok(Ok(None)) => error!(namespace, release = name, "the Release is missing or unreadable"),
         Ok(Err(error @ (LoadError::Empty | LoadError::MissingPart(_) | LoadError::Bundle(_)))) => {
             error!(namespace, release = name, %error, "the Release cannot be served");
         }

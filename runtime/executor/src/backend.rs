@@ -16,7 +16,7 @@ pub trait Backend: Send + Sync + 'static {
     type Memo: Default;
 
     /// Looks at caches only. It is called for every function when the catalog changes, and after [`Notice::Inputs`].
-    /// With [`Refusal::Unavailable`] the last plan stays in force.
+    /// With [`Failure::pending`] the last plan stays in force.
     fn plan(&self, function: &ServedFunction, memo: &mut Self::Memo) -> Result<Planned<Self::Plan>, Failure>;
 
     /// Starts an instance, within the function's time limit. One that scales by itself begins at `size` pods.
@@ -73,19 +73,26 @@ impl Instance {
 pub struct Failure {
     pub why: Refusal,
     pub message: String,
+    /// Whether it is only that something is not known yet.
+    pub is_pending: bool,
 }
 
 impl Failure {
+    /// Something is being read or built. Unlike a thing that is gone, that does not outdate what was known of it.
+    pub fn pending(message: impl Into<String>) -> Self {
+        Self { is_pending: true, ..Self::unavailable(message) }
+    }
+
     pub fn broken(message: impl Into<String>) -> Self {
-        Self { why: Refusal::Broken, message: message.into() }
+        Self { why: Refusal::Broken, message: message.into(), is_pending: false }
     }
 
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self { why: Refusal::Unavailable, message: message.into() }
+        Self { why: Refusal::Unavailable, message: message.into(), is_pending: false }
     }
 
     pub fn timed_out(message: impl Into<String>) -> Self {
-        Self { why: Refusal::TimedOut, message: message.into() }
+        Self { why: Refusal::TimedOut, message: message.into(), is_pending: false }
     }
 }
 

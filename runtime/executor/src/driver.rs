@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use meitner_catalog::{Catalog, LoadedRelease};
-use meitner_wire::link::{Channel, Refusal, Target, ToExecutor, ToRouter};
+use meitner_wire::link::{Channel, Target, ToExecutor, ToRouter};
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
@@ -16,6 +16,7 @@ use tracing::{info, warn};
 use crate::group::{Action, Policy};
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
+use crate::plans::Plans;
 use crate::{Backend, Census, Failure, Instance, Notice, Reports};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -53,7 +54,7 @@ struct Driver<B: Backend> {
     executor: Executor,
     backend: Arc<B>,
     ledger: Ledger,
-    plans: HashMap<Target, (String, B::Plan)>,
+    plans: Plans<B::Plan>,
     routers: HashMap<String, UnboundedSender<ToRouter>>,
     work: JoinSet<Done>,
     /// An Environment, a Package, a Secret or a ConfigMap has changed since the plans were made.
@@ -96,7 +97,8 @@ impl Executor {
         mut catalog: watch::Receiver<Arc<Catalog>>,
         mut notices: UnboundedReceiver<Notice>,
     ) {
-        let (plans, routers, work, is_outdated) = Default::default();
+        let plans = Plans::new();
+        let (routers, work, is_outdated) = Default::default();
         let (ledger, rested) = (Ledger::new(Instant::now()), tokio::time::Instant::now());
         let mut driver = Driver { executor: self, backend, ledger, plans, routers, work, is_outdated, rested };
         let mut sweeps = interval(SWEEP_INTERVAL);
@@ -133,15 +135,11 @@ impl<B: Backend> Driver<B> {
         let functions = catalog.all_functions().map(|served| (**served).clone()).chain(warming);
         let functions: HashMap<_, _> = functions.map(|served| (served.target.clone(), served)).collect();
         let mut memo = B::Memo::default();
-        let planned = functions.into_iter().map(|(target, served)| match self.backend.plan(&served, &mut memo) {
-            Ok(planned) => {
-                self.plans.insert(target.clone(), (planned.inputs.clone(), planned.plan));
-                (target, Some(Policy::of(&served.function.spec, planned.sharing)), Ok(planned.inputs))
-            }
-            Err(failure) => {
-                let last = self.plans.get(&target).filter(|_| failure.why == Refusal::Unavailable);
-                (target, None, last.map(|(inputs, _)| inputs.clone()).ok_or(failure))
-            }
+        let planned = functions.into_iter().map(|(target, served)| {
+            let result = self.backend.plan(&served, &mut memo);
+            let policy = result.as_ref().ok().map(|planned| Policy::of(&served.function.spec, planned.sharing));
+            let inputs = self.plans.update(&target, result);
+            (target, policy, inputs)
         });
         let planned = planned.collect();
         self.ledger.follow(catalog, planned, Instant::now());
@@ -193,18 +191,18 @@ impl<B: Backend> Driver<B> {
 
     fn sweep(&mut self) {
         self.ledger.sweep(Instant::now());
-        let forgotten: Vec<_> = self.plans.extract_if(|target, _| !self.ledger.knows(target)).collect();
+        let forgotten = self.plans.remove_if(|target| !self.ledger.knows(target));
         if !forgotten.is_empty() {
-            let left: HashSet<_> = self.plans.keys().map(|target| (&target.namespace, &target.name)).collect();
-            let gone = forgotten.iter().filter(|(target, _)| !left.contains(&(&target.namespace, &target.name)));
-            gone.for_each(|(target, _)| self.executor.metrics.forget(target));
+            let left: HashSet<_> = self.plans.targets().map(|target| (&target.namespace, &target.name)).collect();
+            let gone = forgotten.iter().filter(|target| !left.contains(&(&target.namespace, &target.name)));
+            gone.for_each(|target| self.executor.metrics.forget(target));
         }
     }
 
     fn act(&mut self) {
         for action in std::mem::take(&mut self.ledger.actions) {
             let backend = self.backend.clone();
-            let plan = |target| self.plans.get(target).cloned();
+            let plan = |target| self.plans.get(target);
             match action {
                 Action::Send(router, message) => {
                     _ = self.routers.get(&router).and_then(|router| router.send(message).ok())

@@ -12,6 +12,7 @@ mod driver;
 mod group;
 mod ledger;
 mod metrics;
+mod plans;
 mod warmup;
 
 pub use crate::backend::{Backend, Failure, Instance, Notice, Notices, Planned, Sharing};

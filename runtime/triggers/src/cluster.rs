@@ -8,9 +8,9 @@ use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::object::HasStatus;
-use kube::{Api, Client, Resource};
+use kube::{Client, Resource};
 use meitner_catalog::Catalog;
-use meitner_cluster::{Cache, Events, Replicas, Scope, Term, put_status};
+use meitner_cluster::{Cache, Events, Replicas, Scope, Term, Watch, put_status};
 use meitner_crds::condition;
 use meitner_crds::{RunStatus, TimeTrigger};
 use meitner_wire::auth::Keyring;
@@ -26,6 +26,8 @@ use crate::queue::{Consumer, Queues};
 use crate::record::is_due;
 use crate::timer;
 
+/// The source of its Events.
+const COMPONENT: &str = "meitner-triggers";
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 const PARALLEL_WRITES: usize = 4;
 /// How long a leader that is told to stop waits for the messages that it has in hand.
@@ -69,7 +71,12 @@ impl<K: Stored> Plain<K> {
             }
         };
         Self {
-            objects: Cache::within(scope, Api::all(client.clone()), "", std::convert::identity, observer).await,
+            objects: Cache::start(
+                Watch::all(client).within(scope).reporting_as(COMPONENT),
+                std::convert::identity,
+                observer,
+            )
+            .await,
             edited,
         }
     }
@@ -145,7 +152,11 @@ impl Leader {
     async fn step_canaries(&self) {
         let (routers, objects) = tokio::join!(
             Replicas::routers(&self.client, self.keyring.clone()),
-            Cache::within(&self.scope, Api::all(self.client.clone()), "", std::convert::identity, |_, _, _| {}),
+            Cache::start(
+                Watch::all(&self.client).within(&self.scope).reporting_as(COMPONENT),
+                std::convert::identity,
+                |_, _, _| {}
+            ),
         );
         let (client, events) = (self.client.clone(), self.events());
         let mut canaries = Canaries { client, events, routers, objects, windows: Default::default() };
@@ -159,6 +170,6 @@ impl Leader {
     }
 
     fn events(&self) -> Events {
-        Events::new(self.client.clone(), "meitner-triggers")
+        Events::new(self.client.clone(), COMPONENT)
     }
 }

@@ -13,7 +13,7 @@ use futures::future::LocalBoxFuture;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
-use meitner_cluster::{Cache, Replicas, SignedClient};
+use meitner_cluster::{Cache, Replicas, SignedClient, list_readable};
 use meitner_crds::stored::load_bundle;
 use meitner_crds::{HTTPTrigger, Package, Preview, Release, Repository, RollbackRequest};
 use meitner_wire::auth::{Keyring, Service};
@@ -67,7 +67,7 @@ impl Cluster {
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
     {
-        let mut items = self.api::<K>(namespace).list(&ListParams::default()).await?.items;
+        let mut items: Vec<K> = list_readable(&self.api(namespace), &ListParams::default()).await?;
         items.iter_mut().for_each(|item| item.meta_mut().managed_fields = None);
         Ok(items)
     }

@@ -31,14 +31,14 @@ fn copy(name: &str) -> Function {
 /// Everything is listed; Repository `shop` points at `shop-1`, whose function `a` has its plain copy.
 fn listed() -> Index {
     let mut index = Index::default();
-    index.apply(Input::Repository(Event::InitApply(repository("shop-1"))));
-    index.apply(Input::Function(Event::InitApply(copy("a"))));
-    index.apply(Input::Repository(Event::InitDone));
-    index.apply(Input::Preview(Event::InitDone));
-    index.apply(Input::Release(Event::InitDone));
-    index.apply(Input::Function(Event::InitDone));
-    index.apply(Input::HttpTrigger(Event::InitDone));
-    index.apply(Input::Canary(Event::InitDone));
+    index.apply(Input::Repository(Change::Listed(repository("shop-1"))));
+    index.apply(Input::Function(Change::Listed(copy("a"))));
+    index.apply(Input::Repository(Change::ListingEnded));
+    index.apply(Input::Preview(Change::ListingEnded));
+    index.apply(Input::Release(Change::ListingEnded));
+    index.apply(Input::Function(Change::ListingEnded));
+    index.apply(Input::HttpTrigger(Change::ListingEnded));
+    index.apply(Input::Canary(Change::ListingEnded));
     index
 }
 
@@ -68,8 +68,8 @@ fn nothing_is_served_before_the_live_release_has_loaded() {
 #[test]
 fn the_old_release_serves_until_the_new_one_has_loaded() {
     let mut index = serving();
-    index.apply(Input::Repository(Event::Apply(repository("shop-2"))));
-    index.apply(Input::Function(Event::Apply(copy("b"))));
+    index.apply(Input::Repository(Change::Written(repository("shop-2"))));
+    index.apply(Input::Function(Change::Written(copy("b"))));
     assert_eq!(served(&mut index), ["a from shop-1"]);
     index.apply(loaded("shop-2", &["b", "c"]));
     assert_eq!(served(&mut index), ["b from shop-2", "c from shop-2"]);
@@ -78,10 +78,10 @@ fn the_old_release_serves_until_the_new_one_has_loaded() {
 #[test]
 fn a_warming_release_becomes_live_without_a_gap() {
     let mut index = serving();
-    index.apply(Input::Release(Event::Apply(release("shop-2", "Warming"))));
+    index.apply(Input::Release(Change::Written(release("shop-2", "Warming"))));
     index.apply(loaded("shop-2", &["a"]));
     assert_eq!(index.snapshot().unwrap().warming[0].id.name, "shop-2");
-    index.apply(Input::Repository(Event::Apply(repository("shop-2"))));
+    index.apply(Input::Repository(Change::Written(repository("shop-2"))));
     let catalog = index.snapshot().unwrap();
     assert_eq!((catalog.warming.len(), catalog.live[0].id.name.as_str()), (0, "shop-2"));
 }
@@ -91,27 +91,27 @@ fn a_copy_counts_only_while_it_is_detached() {
     let mut index = serving();
     let mut edited = copy("a");
     edited.metadata.generation = Some(2);
-    index.apply(Input::Function(Event::Apply(edited.clone())));
+    index.apply(Input::Function(Change::Written(edited.clone())));
     assert!(index.snapshot().is_none());
     edited.metadata.annotations.as_mut().unwrap().insert(names::DETACHED.into(), "true".into());
-    index.apply(Input::Function(Event::Apply(edited)));
+    index.apply(Input::Function(Change::Written(edited)));
     assert_eq!(served(&mut index), ["a from the cluster"]);
-    index.apply(Input::Function(Event::Apply(copy("a"))));
+    index.apply(Input::Function(Change::Written(copy("a"))));
     assert_eq!(served(&mut index), ["a from shop-1"]);
 }
 
 #[test]
 fn the_copies_serve_once_their_repository_is_deleted() {
     let mut index = serving();
-    index.apply(Input::Repository(Event::Delete(repository("shop-1"))));
+    index.apply(Input::Repository(Change::Removed(Box::new(repository("shop-1").metadata))));
     assert_eq!(served(&mut index), ["a from the cluster"]);
 }
 
 #[test]
 fn a_listing_that_breaks_off_removes_nothing() {
     let mut index = serving();
-    index.apply(Input::Repository(Event::Init));
-    index.apply(Input::Function(Event::Apply(object("plain", json!({"spec": {}})))));
+    index.apply(Input::Repository(Change::ListingBegan));
+    index.apply(Input::Function(Change::Written(object("plain", json!({"spec": {}})))));
     assert_eq!(served(&mut index), ["a from shop-1", "plain from the cluster"]);
 }
 

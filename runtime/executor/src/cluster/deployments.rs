@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource};
 use meitner_catalog::Catalog;
-use meitner_cluster::{Cache, Key, PodView, Trouble, podspec};
+use meitner_cluster::{Cache, Key, PodView, Trouble, Watch, podspec};
 use meitner_crds::owner::annotation;
 use meitner_fetcher::PodAddress;
 use meitner_wire::fetcher::{Fault, Phase};
@@ -57,10 +57,9 @@ impl Deployments {
             metadata: deployment.metadata,
         };
         let (known, copies) = tokio::join!(
-            Cache::start(Api::all(kit.client.clone()), labels::OURS, view, |_, _, _| {}),
+            Cache::start(Watch::all(&kit.client).labels(labels::OURS), view, |_, _, _| {}),
             Cache::start(
-                Api::all(kit.client.clone()),
-                labels::OURS,
+                Watch::all(&kit.client).labels(labels::OURS),
                 |copy: PartialObjectMeta<ConfigMap>| copy.metadata,
                 |_, _, _| {}
             ),

@@ -18,10 +18,10 @@ use std::time::Duration;
 
 use futures::future::{LocalBoxFuture, OptionFuture};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client};
+use kube::Client;
 use meitner_catalog::{Catalog, ServedFunction};
 use meitner_cluster::podspec::Fetcher;
-use meitner_cluster::{Cache, Events, Namespaced, PodView, Scope, Term, Trouble};
+use meitner_cluster::{Cache, Events, Namespaced, PodView, Scope, Term, Trouble, Watch};
 use meitner_wire::auth::Keyring;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::unbounded_channel;
@@ -214,14 +214,14 @@ async fn watch_pods(
         };
         notice.and_then(|notice| notices.send(notice).ok());
     };
-    Cache::start(Api::all(client.clone()), labels::OURS, PodView::of, observer).await
+    Cache::start(Watch::all(client).labels(labels::OURS), PodView::of, observer).await
 }
 
 async fn watch_routers(client: &Client, notices: Notices) -> (Cache<Pod, PodView>, watch::Receiver<()>) {
     let changed = watch::Sender::new(());
     let mut changes = changed.subscribe();
-    let api = Api::<Pod>::default_namespaced(client.clone());
-    let pods = Cache::start(api, "svc=router", PodView::of, move |_, _, _| changed.send_replace(())).await;
+    let routers = Watch::all(client).in_own_namespace().labels("svc=router");
+    let pods = Cache::start(routers, PodView::of, move |_, _, _| changed.send_replace(())).await;
     let watched = (pods.clone(), changes.clone());
     let tell = move || {
         let all = pods.all();

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use meitner_catalog::{Catalog, ServedFunction};
-use meitner_cluster::{Cache, Events, Key, Namespaced, PodView, Scope, Term, put_status};
+use meitner_cluster::{Cache, Events, Key, Namespaced, PodView, Scope, Term, Watch, put_status};
 use meitner_crds::condition::{self, Condition, Health, Statement};
 use meitner_crds::{
     Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, Release, TriggerStatus, names,
@@ -22,7 +22,7 @@ use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::kit::Kit;
+use super::kit::{FIELD_MANAGER, Kit};
 use super::{Cluster, ingress, labels};
 use crate::{Census, Failure, FunctionCensus, Reports};
 
@@ -70,29 +70,23 @@ impl Writer {
         }
         let changed = Arc::new(Notify::new());
         let (functions, triggers, environments) = tokio::join!(
-            Cache::within(
-                scope,
-                Api::all(client.clone()),
-                "",
+            Cache::start(
+                Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
                 |it: Function| Stated::new(it.metadata, it.status),
                 wake(&changed)
             ),
-            Cache::within(
-                scope,
-                Api::all(client.clone()),
-                "",
+            Cache::start(
+                Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
                 |it: HTTPTrigger| Stated::new(it.metadata, it.status),
                 wake(&changed)
             ),
-            Cache::within(
-                scope,
-                Api::all(client.clone()),
-                "",
+            Cache::start(
+                Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
                 |it: Environment| Stated::new(it.metadata, it.status),
                 wake(&changed)
             ),
         );
-        let events = Events::new(client.clone(), "meitner-executor");
+        let events = Events::new(client.clone(), FIELD_MANAGER);
         Self { client: client.clone(), term: term.clone(), events, functions, triggers, environments, changed }
     }
 

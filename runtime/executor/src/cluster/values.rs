@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PartialObjectMeta;
 use kube::{Api, Client};
-use meitner_cluster::{Cache, Key, Namespaced, admit_secret};
+use meitner_cluster::{Cache, Key, Namespaced, Watch, admit_secret};
 use meitner_crds::owner;
 use meitner_wire::claim::Blob;
 use meitner_wire::digest::sha256_of_json;
@@ -92,7 +92,7 @@ impl<K: HasContents> Values<K> {
                 asked.remove(key);
             }
         };
-        let listed = Cache::start(Api::all(client.clone()), "", view, observer).await;
+        let listed = Cache::start(Watch::all(client), view, observer).await;
         Self { client: client.clone(), listed, read, notices }
     }
 
@@ -110,7 +110,7 @@ impl<K: HasContents> Values<K> {
             tokio::spawn(self.clone().fetch(key, listed.version.clone()));
         }
         match &read.contents {
-            None => Err(Failure::unavailable(format!("{} {name} is being read", K::kind(&())))),
+            None => Err(Failure::pending(format!("{} {name} is being read", K::kind(&())))),
             Some(contents) => {
                 contents.refusal.as_ref().map_or(Ok(Some(contents.clone())), |why| Err(Failure::broken(why)))
             }

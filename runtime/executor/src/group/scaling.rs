@@ -98,7 +98,7 @@ impl Group {
             return;
         }
         for router in std::mem::take(&mut self.demands).into_keys() {
-            let Failure { why, message } = failure.clone();
+            let Failure { why, message, .. } = failure.clone();
             actions.push(Action::Send(router, ToRouter::Refuse { target: self.target.clone(), why, message }));
         }
     }

@@ -1,4 +1,3 @@
-use meitner_wire::link::Refusal;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -208,7 +207,7 @@ fn a_start_that_hangs_on_old_inputs_holds_up_nothing() {
 fn a_failed_start_refuses_the_waiting_requests_and_is_not_repeated_at_once() {
     let mut bench = pooled(serde_json::json!({}));
     bench.demand("a", 3).starting = 0;
-    bench.group.started("one", Err(Failure { why: Refusal::Broken, message: "syntax".into() }), bench.now);
+    bench.group.started("one", Err(Failure::broken("syntax")), bench.now);
     assert_eq!(bench.after(Duration::ZERO).demand("a", 1).refused, ["syntax", "syntax"]);
     assert_eq!(bench.starting, 0);
     assert_eq!(bench.after(2 * SECOND).demand("a", 1).starting, 1);

@@ -2,21 +2,19 @@
 //!
 //! A retained Release, a preview's included, keeps its Packages alive, so its archives are among the first kind.
 
-use std::collections::HashSet;
-use std::fmt::Debug;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use axum::http::Uri;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta};
-use kube::{Api, ResourceExt};
-use meitner_crds::{Package, Repository, names};
+use kube::Resource;
+use kube::api::{ListParams, ObjectList, PartialObjectMeta, Request};
+use meitner_crds::{Package, Repository, RepositorySpec, names};
 use meitner_storage_client::{ArchiveId, archive_id};
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 
 use super::Roots;
 
-const PACKAGE_URLS: [&str; 3] = ["/spec/source/url", "/spec/deployment/url", "/status/logUrl"];
 /// A Package may hold two archives of 256 KiB inline.
 const PACKAGES_PER_PAGE: u32 = 20;
 const PER_PAGE: u32 = 250;
@@ -24,47 +22,82 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct ClusterRoots(pub kube::Client);
 
+/// The fields in which any kind names an archive. No others are parsed, so no other can stop the pruner.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct References {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    namespace: Option<String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    url: String,
+    source: Archive,
+    deployment: Archive,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Archive {
+    url: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    log_url: String,
+}
+
 impl Roots for ClusterRoots {
     async fn needed(&self) -> Result<HashSet<ArchiveId>, String> {
         let mut needed = HashSet::new();
-        // Untyped, so that one Package that our types refuse cannot stop the pruner for good.
-        let packages = Api::<DynamicObject>::all_with(self.0.clone(), &ApiResource::erase::<Package>(&()));
-        let note_package = |package: DynamicObject| {
-            let urls = PACKAGE_URLS.iter().filter_map(|field| package.data.pointer(field)?.as_str());
-            needed.extend(urls.filter_map(may_name));
-        };
-        each(&packages, PACKAGES_PER_PAGE, note_package).await.map_err(|cause| format!("listing Packages: {cause}"))?;
-
-        let note_upload = |it: Repository| {
-            needed.extend(
-                it.spec.upload().and_then(|sha256| ArchiveId::new(it.metadata.namespace.as_deref(), sha256).ok()),
-            );
-        };
-        let repositories = Api::all(self.0.clone());
-        each(&repositories, PER_PAGE, note_upload).await.map_err(|cause| format!("listing Repositories: {cause}"))?;
-
+        self.each::<Package>(PACKAGES_PER_PAGE, |References { spec, status, .. }| {
+            let urls = [spec.source.url, spec.deployment.url, status.log_url];
+            needed.extend(urls.iter().filter_map(|url| may_name(url)));
+        })
+        .await?;
+        self.each::<Repository>(PER_PAGE, |References { metadata, spec, .. }| {
+            let upload = spec.url.strip_prefix(RepositorySpec::UPLOAD);
+            needed.extend(upload.and_then(|sha256| ArchiveId::new(metadata.namespace.as_deref(), sha256).ok()));
+        })
+        .await?;
         // Pods come last: an archive passes from a Package to a pod, never the other way.
-        let pods = Api::<PartialObjectMeta<Pod>>::all(self.0.clone());
-        let note_pod = |pod: PartialObjectMeta<Pod>| {
-            needed.extend(pod.annotations().get(names::ARCHIVE).and_then(|id| id.parse::<ArchiveId>().ok()));
-        };
-        each(&pods, PER_PAGE, note_pod).await.map_err(|cause| format!("listing pods: {cause}"))?;
+        self.each::<PartialObjectMeta<Pod>>(PER_PAGE, |References { metadata, .. }| {
+            needed.extend(metadata.annotations.get(names::ARCHIVE).and_then(|id| id.parse::<ArchiveId>().ok()));
+        })
+        .await?;
         Ok(needed)
     }
 }
 
-async fn each<K>(api: &Api<K>, page_size: u32, mut note: impl FnMut(K)) -> Result<(), String>
-where
-    K: Clone + Debug + DeserializeOwned,
-{
-    let mut params = ListParams::default().limit(page_size);
-    loop {
-        let page = tokio::time::timeout(PAGE_TIMEOUT, api.list(&params)).await;
-        let page = page.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
-        page.items.into_iter().for_each(&mut note);
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(());
+impl ClusterRoots {
+    async fn each<K>(&self, page_size: u32, mut note: impl FnMut(References)) -> Result<(), String>
+    where
+        K: Resource<DynamicType = ()>,
+    {
+        let failed = |cause: &dyn std::fmt::Display| format!("listing {}: {cause}", K::plural(&()));
+        let all = Request::new(K::url_path(&(), None));
+        let mut params = ListParams::default().limit(page_size);
+        loop {
+            let request = if K::metadata_api() { all.list_metadata(&params) } else { all.list(&params) };
+            let page = self.0.request::<ObjectList<References>>(request.map_err(|error| failed(&error))?);
+            let page = tokio::time::timeout(PAGE_TIMEOUT, page).await;
+            let page = page.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+            page.items.into_iter().for_each(&mut note);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
         }
     }
 }
@@ -77,6 +110,14 @@ fn may_name(url: &str) -> Option<ArchiveId> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_package_that_our_types_refuse_still_keeps_its_archive() {
+        let deep = format!("{}1{}", r#"{"a":"#.repeat(500), "}".repeat(500));
+        let package =
+            format!(r#"{{"spec": {{"source": {{"oci": {deep}, "url": "kept"}}}}, "status": {{"logBytes": -1}}}}"#);
+        assert_eq!(serde_json::from_str::<References>(&package).unwrap().spec.source.url, "kept");
+    }
 
     #[test]
     fn a_url_straight_into_the_bucket_keeps_its_archive() {

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
-use meitner_cluster::Cache;
 use meitner_cluster::podspec::Fetcher;
+use meitner_cluster::{Cache, Watch};
 use meitner_crds::validate::Validate;
 use meitner_crds::{Environment, ExecutorType, FunctionsPerContainer, Package, owner};
 use meitner_wire::digest::sha256_of_json;
@@ -94,8 +94,8 @@ impl Planner {
             ..environment
         };
         let (environments, packages, secrets, configs) = tokio::join!(
-            Cache::within(&settings.scope, Api::all(client.clone()), "", without_status, tell(&notices)),
-            Cache::within(&settings.scope, Api::all(client.clone()), "", Code::of, tell(&notices)),
+            Cache::start(Watch::all(client).within(&settings.scope), without_status, tell(&notices)),
+            Cache::start(Watch::all(client).within(&settings.scope), Code::of, tell(&notices)),
             Values::start(client, notices.clone()),
             Values::start(client, notices.clone()),
         );

@@ -96,12 +96,17 @@ impl Planner {
         };
         let secrets = in_directories(&function.spec.secrets, "Secret", &|name| self.secrets.get(namespace, name));
         let configs = in_directories(&function.spec.configmaps, "ConfigMap", &|name| self.config(served, name));
+        // Before the code, so that a build which is under way does not hide a Secret that is gone.
+        let (secrets, configs) = (secrets?, configs?);
         // A preview's Packages are production's, or are beside them.
         let namespace = served.release.as_ref().map_or(namespace, |release| &release.id.namespace);
         let name = &function.spec.package.packageref.name;
-        let code = self.packages.get(namespace, name).ok_or_else(|| missing("Package", namespace, name))?;
-        let (archive, _) =
-            code.deployment.as_ref().map_err(|why| Failure::unavailable(format!("Package {name} {why}")))?;
+        let code = self.packages.get(namespace, name).ok_or_else(|| Failure {
+            // A Release's Package is made again, with the same content.
+            is_pending: served.release.is_some(),
+            ..missing("Package", namespace, name)
+        })?;
+        let (archive, _) = code.deployment.as_ref().map_err(|why| Failure::pending(format!("Package {name} {why}")))?;
         let url = Some(&archive.url).filter(|_| archive.literal.0.is_empty());
         let location = url.map(|url| {
             Ok(self.storage.granted_url(url, namespace)?.map_or(Location::Url(url.clone()), Location::Stored))
@@ -110,10 +115,7 @@ impl Planner {
             location.transpose().map_err(|error: meitner_storage_client::Error| Failure::broken(error.to_string()))?;
         let archive_id = url.and_then(|url| meitner_storage_client::archive_id(url)).map(|id| id.to_string());
         let (protocol, keep_archive) = (environment.protocol(), environment.keeparchive);
-        Ok((
-            Payload { code, location, protocol, keep_archive, secrets: secrets?, configs: configs?, manifest: None },
-            archive_id,
-        ))
+        Ok((Payload { code, location, protocol, keep_archive, secrets, configs, manifest: None }, archive_id))
     }
 
     pub(super) fn config(&self, served: &ServedFunction, name: &str) -> Lookup {
