@@ -107,8 +107,9 @@ pub struct LeaseUsage {
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct ReleaseUsage {
     pub release: ReleaseId,
+    /// Less those that the platform or a client made fail.
     pub requests: u64,
-    /// Answers with a status of 500 or above.
+    /// Those among them with a status of 500 or above.
     pub errors: u64,
 }
 

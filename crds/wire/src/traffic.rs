@@ -21,6 +21,9 @@ pub struct Traffic {
     pub calls: u64,
     /// Answers with a status of 400 or above, as Fission counts errors.
     pub errors: u64,
+    /// Those among the errors that the platform or a client caused.
+    #[serde(default)]
+    pub excused: u64,
     /// Oldest first. A time with no calls has none.
     pub samples: Vec<Sample>,
 }
@@ -36,10 +39,11 @@ pub struct Sample {
     pub seconds: f32,
 }
 
-/// The calls and errors of one function and route, on the routers that are in both counts.
+/// The calls and errors that one function is responsible for, on one route and on the routers that are in both counts.
 pub fn between(before: &Counts, after: &Counts, path: &str, function: &str) -> (u64, u64) {
     let find = |all: &[Traffic]| {
-        all.iter().find(|it| it.path == path && it.function == function).map_or((0, 0), |it| (it.calls, it.errors))
+        let traffic = all.iter().find(|it| it.path == path && it.function == function);
+        traffic.map_or((0, 0), |it| (it.calls.saturating_sub(it.excused), it.errors.saturating_sub(it.excused)))
     };
     let pairs = after.iter().filter_map(|(router, later)| Some((find(before.get(router)?), find(later))));
     // A count that went down has begun again.
@@ -72,5 +76,12 @@ mod tests {
         let before = counts(&[("steady", 10, 1), ("restarted", 500, 50), ("gone", 70, 7)]);
         let after = counts(&[("steady", 30, 3), ("restarted", 4, 1), ("unseen", 900, 90)]);
         assert_eq!(between(&before, &after, "", ""), (24, 3));
+    }
+
+    #[test]
+    fn the_errors_of_the_platform_and_of_clients_count_for_nothing() {
+        let counts = |traffic| Counts::from([("router".to_owned(), vec![traffic])]);
+        let after = counts(Traffic { calls: 100, errors: 61, excused: 60, ..Traffic::default() });
+        assert_eq!(between(&counts(Traffic::default()), &after, "", ""), (40, 1));
     }
 }

@@ -10,6 +10,7 @@ use http::request::Parts;
 use http::{Method, Uri};
 use meitner_catalog::Key;
 use meitner_crds::route::RoutePath;
+use meitner_crds::validate::is_host_name;
 use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, sleep};
 
@@ -56,6 +57,18 @@ impl Router {
             .cloned()
     }
 
+    /// Whether a route claims the request under its host's name, which takes even the router's own paths.
+    ///
+    /// An address never does, or a tenant could answer the router's probes.
+    pub(crate) fn has_route_for_host(&self, call: &Call<'_>) -> bool {
+        let host = host(&call.head);
+        if !is_host_name(host) {
+            return false;
+        }
+        let is_preview = matches!(self.table.load().previews.for_host(host), Ok(Some(_)));
+        self.find_route(call, None).is_ok_and(|route| route.has_host || is_preview)
+    }
+
     /// A pod's label is written before its code is loaded, but may reach this router a moment after its first call.
     pub(crate) async fn preview_of(&self, peer: &Peer) -> Key {
         let look = || self.callers.load().get(&peer.ip).cloned().filter(|(_, preview)| !preview.is_empty());
@@ -89,6 +102,7 @@ impl Router {
             None => self.find_function(sent)?.1,
             Some(Route { path: RoutePath::Exact(_), .. }) => "",
             Some(Route { keep_prefix: true, .. }) => sent,
+            Some(Route { path: RoutePath::Prefix(prefix), .. }) if prefix == "/" => sent,
             Some(Route { path: RoutePath::Prefix(prefix), .. }) if self.settings.encoded_paths => &sent[prefix.len()..],
             Some(Route { path: RoutePath::Prefix(prefix), .. }) => after_decoded(sent, prefix.len()),
         };

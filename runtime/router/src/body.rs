@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::error::Error;
 use crate::stall::Stall;
+use crate::upload::ClientDelay;
 use crate::upstream::Exchange;
 
 pub(crate) enum Body {
@@ -26,6 +28,8 @@ pub(crate) struct Stream {
     end: Option<Instant>,
     /// An answer keeps its slot until its last byte.
     exchange: Option<Exchange>,
+    /// Only a request's body has one.
+    client_delay: Option<Arc<ClientDelay>>,
 }
 
 impl Body {
@@ -39,11 +43,17 @@ impl Body {
 
     pub fn stream(source: Incoming, silence: Duration, longest: Option<Duration>, exchange: Option<Exchange>) -> Self {
         let end = longest.map(|longest| Instant::now() + longest);
-        let mut stream = Stream { source, silence: Stall::new(silence), end, exchange };
+        let mut stream = Stream { source, silence: Stall::new(silence), end, exchange, client_delay: None };
         if http_body::Body::is_end_stream(&stream.source) {
             stream.finish();
         }
         Self::Stream(Box::new(stream))
+    }
+
+    /// A request's body, passed on as it arrives.
+    pub fn upload(source: Incoming, silence: Duration, client_delay: Arc<ClientDelay>) -> Self {
+        let client_delay = Some(client_delay);
+        Self::Stream(Box::new(Stream { source, silence: Stall::new(silence), end: None, exchange: None, client_delay }))
     }
 
     pub async fn read(source: Incoming, limit: usize, patience: Duration) -> Result<Bytes, Error> {
@@ -76,6 +86,9 @@ impl Stream {
             return Poll::Ready(Some(Err(io::ErrorKind::TimedOut.into())));
         }
         let next = http_body::Body::poll_frame(Pin::new(&mut self.source), context);
+        if let Some(delay) = &self.client_delay {
+            delay.set_waiting(next.is_pending());
+        }
         let next = next.map(|frame| frame.transpose().map_err(io::Error::other));
         let frame = ready!(self.silence.watch_until(next, self.end, context))?;
         // The server does not ask again once it knows that nothing is left.

@@ -28,6 +28,12 @@ pub(crate) enum Error {
     Origin,
     #[error("the body is over {0} bytes")]
     TooLarge(usize),
+    #[error("the request's head is over 64 KiB, or has over 1,000 header lines")]
+    HeadTooLarge,
+    #[error("the request's path and query are over 64 KiB")]
+    TargetTooLong,
+    #[error("the router has no room for another connection")]
+    TooManyConnections,
     #[error("the body did not arrive in time")]
     SlowClient,
     #[error("too many requests are waiting")]
@@ -47,7 +53,7 @@ pub(crate) enum Error {
 
 impl Error {
     /// The status, the component at fault, and a reason for programs.
-    fn kind(&self) -> (StatusCode, &'static str, &'static str) {
+    pub fn kind(&self) -> (StatusCode, &'static str, &'static str) {
         use StatusCode as Status;
         match self {
             Self::NoRoute | Self::Reserved => (Status::NOT_FOUND, "router", "not_found"),
@@ -56,6 +62,9 @@ impl Error {
             Self::Unauthorized(_) | Self::PreviewToken => (Status::UNAUTHORIZED, "router", "unauthorized"),
             Self::Origin => (Status::FORBIDDEN, "router", "origin_not_allowed"),
             Self::TooLarge(_) => (Status::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
+            Self::HeadTooLarge => (Status::REQUEST_HEADER_FIELDS_TOO_LARGE, "router", "head_too_large"),
+            Self::TargetTooLong => (Status::URI_TOO_LONG, "router", "head_too_large"),
+            Self::TooManyConnections => (Status::SERVICE_UNAVAILABLE, "router", "capacity_exceeded"),
             Self::SlowClient => (Status::REQUEST_TIMEOUT, "router", "request_timeout"),
             Self::QueueFull => (Status::TOO_MANY_REQUESTS, "router", "capacity_exceeded"),
             Self::NoSlot(_) | Self::Rerouted => (Status::SERVICE_UNAVAILABLE, "executor", "capacity_exceeded"),
@@ -67,15 +76,26 @@ impl Error {
         }
     }
 
-    /// A runtime's own words can quote code or secrets, so the public sees them only where `detailed` is set.
-    pub fn response(&self, request_id: &HeaderValue, detailed: bool) -> Response<Body> {
-        let (status, component, reason) = self.kind();
-        let message = match self {
+    /// Whether it counts against the function, and so against its Release or its canary.
+    ///
+    /// The platform's trouble and a client's mistake do not, or either could roll a good commit back.
+    pub fn is_the_functions_fault(&self) -> bool {
+        matches!(self, Self::Function(_) | Self::Timeout(_) | Self::Refused(Refusal::Broken, _))
+    }
+
+    /// A runtime's own words can quote code or secrets, so they are given only where `detailed` is set.
+    pub fn message(&self, detailed: bool) -> String {
+        match self {
             Self::Refused(Refusal::Broken | Refusal::TimedOut, _) if !detailed => {
                 "the function did not start; its status says why".to_owned()
             }
             other => other.to_string(),
-        };
+        }
+    }
+
+    pub fn response(&self, request_id: &HeaderValue, detailed: bool) -> Response<Body> {
+        let (status, component, reason) = self.kind();
+        let message = self.message(detailed);
         let id = request_id.to_str().unwrap_or_default();
         let mut response = json_response(
             status,

@@ -30,7 +30,9 @@ impl Fallback {
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(Duration::from_secs(5)));
         // A fresh connection never leads to a router that is being replaced.
-        Self { address, client: Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector) }
+        let mut client = Client::builder(TokioExecutor::new());
+        client.pool_max_idle_per_host(0).http1_max_headers(headers::MAX_COUNT);
+        Self { address, client: client.build(connector) }
     }
 
     pub async fn pass(&self, mut head: Parts, body: Incoming, tasks: &TaskTracker) -> Result<Response<Body>, Error> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use http::header::CONNECTION;
 use http::request::Parts;
@@ -17,13 +17,16 @@ use meitner_wire::traffic;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
+use crate::abandoned::Running;
 use crate::aim::host;
 use crate::body::Body;
 use crate::error::{Error, json_response};
-use crate::proxy::{self, Outcome};
+use crate::proxy::{self, Deadline, Outcome};
+use crate::refusals::Refused;
 use crate::server::{Peer, Port};
 use crate::table::{Destination, Route};
 use crate::traces::Span;
+use crate::upload::ClientDelay;
 use crate::{Router, cors, guard, headers};
 
 pub(crate) const MAX_SIGNED_BYTES: usize = 64 << 20;
@@ -31,6 +34,8 @@ pub(crate) const MAX_SIGNED_BYTES: usize = 64 << 20;
 const SMALL_BODY_BYTES: u64 = 16 << 10;
 const MAX_LOGIN_BYTES: usize = 4096;
 const MAX_UNREACHABLE: u32 = 10;
+/// A failure is not held against a function that has waited this long for the body.
+const SLOW_UPLOAD: Duration = Duration::from_secs(1);
 
 /// A request, and what is known of it so far.
 pub(crate) struct Call<'a> {
@@ -44,10 +49,26 @@ pub(crate) struct Call<'a> {
     pub route: Option<Arc<Route>>,
     pub destination: Option<Destination>,
     pub span: Option<Span>,
+    running: Running,
+    /// Set if the body is passed on as it arrives.
+    client_delay: Option<Arc<ClientDelay>>,
+}
+
+impl Call<'_> {
+    /// Whether the answer says something about the function, and so counts for a rollback or a canary.
+    fn is_the_functions_doing(&self, answer: &Result<Response<Body>, Error>) -> bool {
+        let was_kept_waiting = self.client_delay.as_ref().is_some_and(|delay| delay.total() > SLOW_UPLOAD);
+        match answer {
+            Ok(response) if response.status().as_u16() < 400 => true,
+            Err(error) if !error.is_the_functions_fault() => false,
+            // The function gave up on its client, or may have.
+            _ => !was_kept_waiting,
+        }
+    }
 }
 
 impl Router {
-    pub(crate) async fn handle(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
+    pub(crate) async fn handle(&self, request: Request<Incoming>, peer: &Peer, running: Running) -> Response<Body> {
         let (head, body) = request.into_parts();
         let started = Instant::now();
         let _in_flight = self.metrics.in_flight();
@@ -61,13 +82,20 @@ impl Router {
             route: None,
             destination: None,
             span: None,
+            running,
+            client_delay: None,
         };
         let answer = match peer.port {
             Port::Public => self.public(&mut call, body).await,
             Port::Internal => Box::pin(self.internal(&mut call, body)).await,
         };
         let detailed = self.settings.detailed_errors || call.by_name;
-        let mut response = answer.unwrap_or_else(|error| error.response(&call.id, detailed));
+        let is_the_functions = call.is_the_functions_doing(&answer);
+        let mut response = answer.unwrap_or_else(|error| {
+            let function = call.destination.as_ref().map(|destination| destination.backend.slots.target());
+            self.refusals.write(&error, Refused { id: &call.id, peer, head: Some(&call.head), function });
+            error.response(&call.id, detailed)
+        });
         let elapsed = started.elapsed();
         self.metrics.answered(response.status(), elapsed);
         let backend = call.destination.as_ref().map(|destination| &destination.backend);
@@ -77,7 +105,11 @@ impl Router {
         }
         if let Some(Destination { backend, calls }) = &call.destination {
             calls.record(&call.head.method, response.status(), elapsed);
-            backend.tally.iter().for_each(|tally| tally.count(response.status()));
+            if !is_the_functions {
+                calls.excuse();
+            } else if let Some(tally) = &backend.tally {
+                tally.count(response.status());
+            }
         }
         if let Some(span) = call.span {
             let reached = call.destination.as_ref().map(|it| (it.calls.pattern(), it.backend.slots.target()));
@@ -93,6 +125,7 @@ impl Router {
     async fn public(&self, call: &mut Call<'_>, body: Incoming) -> Result<Response<Body>, Error> {
         let login = self.settings.login.as_ref();
         match (call.head.uri.path(), login) {
+            ("/router-healthz" | "/readyz", _) if self.has_route_for_host(call) => {}
             ("/router-healthz", _) => return Ok(Response::new(Body::empty())),
             ("/readyz", _) if self.draining.load(Relaxed) => {
                 return Ok(json_response(StatusCode::SERVICE_UNAVAILABLE, &json!({"reason": "draining"})));
@@ -118,19 +151,18 @@ impl Router {
         if let Some(login) = login {
             login.verify(&call.head.headers, SystemTime::now())?;
         }
-        match call.head.uri.path() {
-            "/" if call.head.method == Method::GET => return Ok(Response::new(Body::empty())),
-            "/_version" => {
-                return Ok(json_response(StatusCode::OK, &json!({"Build": {"Version": env!("CARGO_PKG_VERSION")}})));
-            }
-            _ => {}
+        if call.head.uri.path() == "/_version" && !self.has_route_for_host(call) {
+            return Ok(json_response(StatusCode::OK, &json!({"Build": {"Version": env!("CARGO_PKG_VERSION")}})));
         }
         let mut is_production = call.caller.is_none();
         if is_production && let Some(preview) = self.table.load().previews.for_host(host(&call.head))? {
             preview.admit(&mut call.head.headers)?;
             is_production = false;
         }
+        let is_for_root = call.head.method == Method::GET && call.head.uri.path() == "/";
         match (self.aim(call), &self.fallback) {
+            // Some load balancers check `/`, whatever they are told.
+            (Err(Error::NoRoute | Error::Method(_)), _) if is_for_root => return Ok(Response::new(Body::empty())),
             (Err(Error::NoRoute | Error::Method(_)), Some(fallback)) if is_production && !call.by_name => {
                 return Box::pin(fallback.pass(call.head.clone(), body, &self.connections)).await;
             }
@@ -140,7 +172,7 @@ impl Router {
         let body = match body.size_hint().exact() {
             Some(0) => Body::empty(),
             Some(..=SMALL_BODY_BYTES) => Body::whole(Box::pin(Body::read(body, usize::MAX, patience)).await?),
-            _ => Body::stream(body, patience, None, None),
+            _ => Body::upload(body, patience, call.client_delay.insert(Arc::default()).clone()),
         };
         self.forward(call, body).await
     }
@@ -169,7 +201,11 @@ impl Router {
 
     /// Takes a slot and sends the request. Whenever it has not been sent, it follows the newest table.
     async fn forward(&self, call: &mut Call<'_>, mut body: Body) -> Result<Response<Body>, Error> {
-        let upgrade = call.head.extensions.remove::<OnUpgrade>().filter(|_| headers::is_websocket(&call.head.headers));
+        let (upgrade, protocol) =
+            match (call.head.extensions.remove::<OnUpgrade>(), headers::upgrade(&call.head.headers)) {
+                (Some(upgrade), Some(protocol)) => (Some(upgrade), Some(protocol)),
+                _ => (None, None),
+            };
         call.span = self.settings.traces.as_ref().map(|traces| traces.begin(&mut call.head));
         let mut unreachable = 0;
         loop {
@@ -190,14 +226,18 @@ impl Router {
                 let mut request = Request::new(());
                 *request.method_mut() = call.head.method.clone();
                 *request.uri_mut() = uri.clone();
-                *request.headers_mut() = headers::for_function(&call.head, call.peer, &call.id, upgrade.is_some());
+                *request.headers_mut() = headers::for_function(&call.head, call.peer, &call.id, protocol.as_ref());
                 request.headers_mut().extend(backend.request_headers.iter().cloned());
                 if let Some(route) = &call.route {
                     request.headers_mut().extend(route.parameters(&self.path(call)));
                 }
                 request
             };
-            match proxy::send(slot, head, body, limits.answer).await? {
+            let deadline = Deadline { limit: limits.answer, client_delay: call.client_delay.as_deref() };
+            call.running.set(true);
+            let outcome = proxy::send(slot, head, body, deadline).await;
+            call.running.set(false);
+            match outcome? {
                 Outcome::Answered(response, exchange) => {
                     return proxy::relay(response, exchange, upgrade, limits, &self.connections);
                 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, HOST, TRANSFER_ENCODING, UPGRADE, VARY, X_CONTENT_TYPE_OPTIONS,
+    CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE, VARY, X_CONTENT_TYPE_OPTIONS,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
@@ -13,13 +13,15 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use crate::server::{Peer, Port};
 
 pub(crate) const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
+pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
 const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const RELEASE: HeaderName = HeaderName::from_static("x-meitner-release");
 const COMMIT: HeaderName = HeaderName::from_static("x-meitner-commit");
 
+/// The most header lines in a request or an answer.
+pub(crate) const MAX_COUNT: usize = 1000;
 const MAX_ID_BYTES: usize = 128;
 /// Room for those that are added, so that the map is allocated once.
 const ADDED: usize = 12;
@@ -70,11 +72,17 @@ pub(crate) fn of_release(release: &LoadedRelease) -> Vec<(HeaderName, HeaderValu
     vec![(RELEASE, text(&release.id.name)), (COMMIT, text(release.commit()))]
 }
 
-pub(crate) fn is_websocket(headers: &HeaderMap) -> bool {
-    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+/// The protocol that a client asks to switch to, if a function may be offered it.
+///
+/// HTTP/2 is never offered: inside such a tunnel a client could ask for any path, those that load code included.
+pub(crate) fn upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
+    let protocol = headers.get(UPGRADE)?;
+    let name = protocol.to_str().ok()?.to_ascii_lowercase();
+    let is_asked = name == "websocket" || lists(headers, CONNECTION, "upgrade");
+    if is_asked && !name.contains("h2") && !name.contains("http/") { Some(protocol.clone()) } else { None }
 }
 
-pub(crate) fn for_function(head: &Parts, peer: &Peer, id: &HeaderValue, is_upgrade: bool) -> HeaderMap {
+pub(crate) fn for_function(head: &Parts, peer: &Peer, id: &HeaderValue, upgrade: Option<&HeaderValue>) -> HeaderMap {
     let given = &head.headers;
     let mut headers = HeaderMap::with_capacity(given.len() + ADDED);
     for (name, value) in given {
@@ -85,9 +93,12 @@ pub(crate) fn for_function(head: &Parts, peer: &Peer, id: &HeaderValue, is_upgra
     if given.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
-    if is_upgrade {
+    if lists(given, TE, "trailers") {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    if let Some(protocol) = upgrade {
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+        headers.insert(UPGRADE, protocol.clone());
     }
     if head.version == Version::HTTP_2 && given.contains_key(COOKIE) {
         headers.insert(COOKIE, joined(given.get_all(COOKIE), b"; "));
@@ -128,18 +139,24 @@ pub(crate) fn remove_hop_by_hop(headers: &mut HeaderMap) {
 
 fn is_hop_by_hop(name: &HeaderName, all: &HeaderMap) -> bool {
     let name = name.as_str();
-    let mut listed = all.get_all(CONNECTION).iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
     matches!(
         name,
         "connection"
             | "keep-alive"
             | "proxy-connection"
+            | "proxy-authenticate"
             | "proxy-authorization"
             | "te"
             | "transfer-encoding"
             | "upgrade"
             | "expect"
-    ) || listed.any(|token| token.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+    ) || lists(all, CONNECTION, name)
+}
+
+/// Whether a header that holds a list has this word in it.
+fn lists(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
+    let mut items = headers.get_all(name).iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    items.any(|item| item.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
 }
 
 /// CGI and WSGI servers read any punctuation in a name as a dash. Signed callers may say which trigger they are.

@@ -1,8 +1,8 @@
 //! The router's side of its conversation with the executor.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use meitner_catalog::Catalog;
@@ -11,6 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::lock;
 use crate::slots::Slots;
+use crate::waiting::WaitingRoom;
 
 /// An executor that is only being replaced is back sooner.
 const SECONDS_BEFORE_SPARES: u32 = 3;
@@ -33,11 +34,10 @@ struct State {
 /// What every target's [`Slots`] use.
 pub(crate) struct Shared {
     pub executor: Mutex<Option<UnboundedSender<ToExecutor>>>,
-    pub waiting: AtomicUsize,
-    pub queue_depth: usize,
+    pub waiting: WaitingRoom,
 }
 
-/// A Release's answers since the last report.
+/// The answers that a Release's functions are responsible for, since the last report.
 #[derive(Default)]
 pub(crate) struct Tally {
     requests: AtomicU64,
@@ -55,7 +55,7 @@ impl Tally {
 
 impl Shared {
     pub fn new(queue_depth: usize) -> Self {
-        Self { executor: Mutex::default(), waiting: AtomicUsize::new(0), queue_depth }
+        Self { executor: Mutex::default(), waiting: WaitingRoom::new(queue_depth) }
     }
 
     /// With no executor the message is dropped: the next one is told the whole state.

@@ -7,8 +7,10 @@
 //!
 //! A request that finds a free slot touches nothing outside this process but its function.
 
+mod abandoned;
 mod aim;
 mod body;
+mod client;
 mod cors;
 mod error;
 mod fallback;
@@ -18,16 +20,22 @@ mod headers;
 mod jwt;
 mod leases;
 mod link;
+mod malformed;
 mod matcher;
 mod metrics;
 mod previews;
 mod proxy;
+mod refusals;
 mod server;
 mod slots;
 mod stall;
 mod table;
+#[cfg(test)]
+mod tests;
 mod traces;
+mod upload;
 mod upstream;
+mod waiting;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -48,6 +56,7 @@ pub use crate::jwt::Login;
 use crate::leases::Leases;
 use crate::metrics::Metrics;
 pub use crate::previews::Callers;
+use crate::refusals::RefusalLog;
 pub use crate::server::Port;
 use crate::table::Table;
 pub use crate::traces::Traces;
@@ -65,7 +74,7 @@ pub struct Settings {
     pub port_forward_calls: bool,
     /// Show clients why a function does not load, which can quote its code.
     pub detailed_errors: bool,
-    /// How many requests may wait for one function. Ten times as many may wait in all.
+    /// How many requests may wait for one function. Ten times as many may wait in one namespace.
     pub queue_depth: usize,
     /// How long a client may stay silent, or leave an answer unread.
     pub client_timeout: Duration,
@@ -98,6 +107,7 @@ pub struct Router {
     callers: ArcSwap<Callers>,
     leases: Leases,
     metrics: Metrics,
+    refusals: RefusalLog,
     fallback: Option<Fallback>,
     /// Bytes of signed bodies, which must be held whole before they can be trusted.
     signed_bytes: Semaphore,
@@ -113,6 +123,7 @@ impl Router {
             table: ArcSwap::default(),
             callers: ArcSwap::default(),
             metrics: Metrics::new(registry),
+            refusals: RefusalLog::default(),
             fallback: settings.fallback.clone().map(Fallback::new),
             signed_bytes: Semaphore::new(2 * handler::MAX_SIGNED_BYTES),
             draining: AtomicBool::new(false),

@@ -47,6 +47,7 @@ pub(crate) struct Calls {
 struct Counted {
     series: Vec<Series>,
     samples: VecDeque<Sample>,
+    excused: u64,
 }
 
 struct Series {
@@ -127,7 +128,7 @@ impl Calls {
     pub fn record(&self, method: &Method, status: StatusCode, elapsed: Duration) {
         let known = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
         let key = (known.into_iter().find(|known| method == known).unwrap_or("other"), status);
-        let Counted { series: all, samples } = &mut *lock(&self.counted);
+        let Counted { series: all, samples, .. } = &mut *lock(&self.counted);
         let at = all.iter().position(|series| series.key == key).unwrap_or_else(|| {
             let labels = self.labels(key);
             all.push(Series {
@@ -153,6 +154,11 @@ impl Calls {
         }
     }
 
+    /// Notes that an error which was recorded is not the function's.
+    pub fn excuse(&self) {
+        lock(&self.counted).excused += 1;
+    }
+
     fn traffic(&self) -> Traffic {
         let ([_, function, path], counted) = (self.subject.clone(), lock(&self.counted));
         Traffic {
@@ -160,6 +166,7 @@ impl Calls {
             function,
             calls: counted.series.iter().map(|series| series.calls.get()).sum(),
             errors: counted.series.iter().flat_map(|series| &series.errors).map(Counter::get).sum(),
+            excused: counted.excused,
             samples: counted.samples.iter().copied().collect(),
         }
     }

@@ -2,15 +2,17 @@
 
 use std::error::Error as _;
 use std::io::{self, ErrorKind};
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::HOST;
-use http::{Request, Response, StatusCode};
+use http::header::{HOST, TRANSFER_ENCODING};
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use crate::body::Body;
@@ -18,6 +20,7 @@ use crate::error::Error;
 use crate::headers;
 use crate::slots::Slot;
 use crate::table::Limits;
+use crate::upload::ClientDelay;
 use crate::upstream::{Exchange, Instance};
 
 /// How long a broken request waits for the executor to say what became of its instance.
@@ -31,12 +34,42 @@ pub(crate) enum Outcome {
     Unreachable(Body, io::Error),
 }
 
+/// How long a function has for the head of its answer.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline<'a> {
+    pub limit: Duration,
+    /// Set if the body is still on its way from the client.
+    pub client_delay: Option<&'a ClientDelay>,
+}
+
+impl Deadline<'_> {
+    /// Waits for the answer. Time that the client took for its upload is given back, up to the limit once more.
+    async fn wait_for<T>(self, answer: impl Future<Output = T>) -> Result<T, Error> {
+        let mut answer = pin!(answer);
+        let began = Instant::now();
+        let mut allowed = self.limit;
+        loop {
+            if let Ok(answer) = timeout_at(began + allowed, &mut answer).await {
+                return Ok(answer);
+            }
+            let Some(delay) = self.client_delay else { return Err(Error::Timeout(self.limit)) };
+            if delay.is_waiting() || delay.total() > self.limit {
+                return Err(Error::SlowClient);
+            }
+            if allowed >= self.limit + delay.total() {
+                return Err(Error::Timeout(self.limit));
+            }
+            allowed = self.limit + delay.total();
+        }
+    }
+}
+
 /// `head` makes the request's head, once for each try.
 pub(crate) async fn send(
     slot: Slot,
     head: impl Fn() -> Request<()>,
     mut body: Body,
-    limit: Duration,
+    deadline: Deadline<'_>,
 ) -> Result<Outcome, Error> {
     let instance = slot.instance.clone();
     let mut idle = instance.idle_connection().await;
@@ -55,11 +88,19 @@ pub(crate) async fn send(
         let copy = body.copy();
         let mut request = head().map(|()| body);
         request.headers_mut().insert(HOST, instance.host.clone());
-        let Ok(answer) = timeout(limit, sender.try_send_request(request)).await else {
-            if instance.timeouts.fetch_add(1, Relaxed) + 1 >= MAX_TIMEOUTS_IN_A_ROW {
-                slot.stuck();
+        if request.body().size_hint().exact().is_none() {
+            // Unless it is told, hyper takes a GET or a HEAD of unknown length to have no body.
+            request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        let answer = match deadline.wait_for(sender.try_send_request(request)).await {
+            Ok(answer) => answer,
+            Err(error) => {
+                let is_the_functions = matches!(error, Error::Timeout(_));
+                if is_the_functions && instance.timeouts.fetch_add(1, Relaxed) + 1 >= MAX_TIMEOUTS_IN_A_ROW {
+                    slot.stuck();
+                }
+                return Err(error);
             }
-            return Err(Error::Timeout(limit));
         };
         let mut failure = match answer {
             Ok(response) => {
@@ -73,6 +114,7 @@ pub(crate) async fn send(
         let unread = copy.filter(|bytes| was_unread(&error, bytes.is_empty())).map(Body::Whole);
         match unsent.or(unread) {
             Some(again) if is_reused => body = again,
+            _ if error.is_user() && io_kind(&error) == Some(ErrorKind::TimedOut) => return Err(Error::SlowClient),
             _ if error.is_user() => return Err(Error::BadRequest("the body was cut short")),
             _ => return Err(Box::pin(explain(slot, &instance, error)).await),
         }
@@ -81,11 +123,15 @@ pub(crate) async fn send(
 
 /// A reset means that bytes were left unread. With a body, those could be the body alone, and the function running.
 fn was_unread(error: &hyper::Error, is_bodiless: bool) -> bool {
-    match error.source().and_then(|source| source.downcast_ref::<io::Error>()).map(io::Error::kind) {
+    match io_kind(error) {
         Some(ErrorKind::BrokenPipe) => true,
         Some(ErrorKind::ConnectionReset) => is_bodiless,
         _ => false,
     }
+}
+
+fn io_kind(error: &hyper::Error) -> Option<ErrorKind> {
+    Some(error.source()?.downcast_ref::<io::Error>()?.kind())
 }
 
 async fn explain(slot: Slot, instance: &Instance, error: hyper::Error) -> Error {
@@ -108,6 +154,8 @@ pub(crate) fn relay(
     limits: Limits,
     tasks: &TaskTracker,
 ) -> Result<Response<Body>, Error> {
+    // Callers take this header to mean that the error is the router's, and may then send the request again.
+    response.headers_mut().remove(headers::COMPONENT);
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         headers::remove_hop_by_hop(response.headers_mut());
         return Ok(response.map(|source| Body::stream(source, limits.silence, limits.stream, Some(exchange))));

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::HeaderValue;
+use http::{HeaderValue, Request, Response};
+use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -18,7 +20,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::stall::ClientStream;
+use crate::abandoned::FinishOnDrop;
+use crate::body::Body;
+use crate::client::{ClientStream, Connection};
+use crate::error::Error;
+use crate::malformed::Progress;
 use crate::{Router, headers};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -55,11 +61,15 @@ impl Router {
     async fn accept(self: Arc<Self>, listener: TcpListener, port: Port, stop: CancellationToken) {
         while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok(_) if self.connections.len() >= MAX_CONNECTIONS => {}
                 Ok((stream, address)) => {
                     let ip = address.ip().to_canonical();
                     let peer = Peer { ip, address: headers::text(&ip.to_string()), port };
-                    self.connections.spawn(self.clone().connection(stream, peer, stop.child_token()));
+                    if self.connections.len() < MAX_CONNECTIONS {
+                        self.connections.spawn(self.clone().connection(stream, peer, stop.child_token()));
+                    } else {
+                        // A new socket takes this much at once, and the router has no room to wait for one.
+                        SockRef::from(&stream).send(&self.refuse_connection(&Error::TooManyConnections, &peer)).ok();
+                    }
                 }
                 Err(error) => {
                     warn!(%error, "cannot accept a connection");
@@ -88,22 +98,32 @@ impl Router {
         let Some(Ok(Ok(1..))) = stop.run_until_cancelled(timeout(patience, stream.peek(&mut start))).await else {
             return;
         };
-        let stream = TokioIo::new(ClientStream::new(stream, patience));
-        let shared = Arc::new((self, peer));
-        let service = service_fn(move |request| {
-            let shared = shared.clone();
-            async move { Ok::<_, Infallible>(shared.0.handle(request, &shared.1).await) }
-        });
+        let connection = Arc::new(Connection { router: self, peer });
+        let progress = Progress::default();
+        let stream = TokioIo::new(ClientStream::new(stream, connection.clone(), progress.clone()));
         if &start == b"PRI " {
+            // HTTP/2 has no time between exchanges.
+            progress.begin();
+            let service = service_fn(move |request| answer(connection.clone(), request).map(Ok::<_, Infallible>));
             let mut server = http2::Builder::new(TokioExecutor::new());
             server.timer(TokioTimer::new()).keep_alive_interval(patience).max_header_list_size(MAX_HEAD_BYTES as u32);
             Box::pin(drive(server.serve_connection(stream, service), &stop, |it| it.graceful_shutdown())).await;
         } else {
+            let service = service_fn(move |request| {
+                let progress = progress.clone();
+                progress.begin();
+                answer(connection.clone(), request).map(|response| Ok::<_, Infallible>(progress.track(response)))
+            });
             let mut server = http1::Builder::new();
-            server.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
+            server.timer(TokioTimer::new()).header_read_timeout(patience);
+            server.max_buf_size(MAX_HEAD_BYTES).max_headers(headers::MAX_COUNT);
             drive(server.serve_connection(stream, service).with_upgrades(), &stop, |it| it.graceful_shutdown()).await;
         }
     }
+}
+
+fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> impl Future<Output = Response<Body>> {
+    FinishOnDrop::new(|running| async move { connection.router.handle(request, &connection.peer, running).await })
 }
 
 /// How a connection ends is the client's affair, so its error is not logged.

@@ -1,7 +1,6 @@
 //! The request slots that this router holds for one target, and the requests that wait for one.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use meitner_wire::link::{Lease, LeaseId, LeaseUsage, Refusal, Returned, Target, ToExecutor};
@@ -73,15 +72,14 @@ impl Slots {
             if let Some(instance) = state.occupy() {
                 return Ok(Slot { slots: self.clone(), instance });
             }
-            let depth = self.shared.queue_depth;
-            if state.waiting.len() >= depth || self.shared.waiting.load(Relaxed) >= 10 * depth {
+            let room = &self.shared.waiting;
+            if state.waiting.len() >= room.queue_depth || !room.enter(&self.target.namespace) {
                 return Err(Error::QueueFull);
             }
             let (sender, answer) = oneshot::channel();
             state.counter += 1;
             let number = state.counter;
             state.waiting.push_back((number, sender));
-            self.shared.waiting.fetch_add(1, Relaxed);
             self.settle(&mut state);
             Waiter { slots: self, number, answer }
         };
@@ -286,7 +284,7 @@ impl Drop for Slot {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.slots.shared.waiting.fetch_sub(1, Relaxed);
+        self.slots.shared.waiting.leave(&self.slots.target.namespace);
         self.slots.change(|state| {
             if let Ok(at) = state.waiting.binary_search_by_key(&self.number, |(number, _)| *number) {
                 state.waiting.remove(at);

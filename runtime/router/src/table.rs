@@ -32,6 +32,7 @@ pub(crate) struct Table {
 
 pub(crate) struct Route {
     pub path: RoutePath,
+    pub has_host: bool,
     pub keep_prefix: bool,
     pub cors: Option<Cors>,
     methods: Vec<Method>,
@@ -103,11 +104,14 @@ impl Table {
             matcher.insert(table.routes.len(), path, expression);
             table.routes.push(Arc::new(route));
         }
-        for (key, catalog) in &catalog.previews {
+        // Two Repositories can come to the same host, and it is the older one's.
+        let mut previews = Vec::from_iter(&catalog.previews);
+        previews.sort_by_key(|(_, preview)| (preview.live[0].created, &preview.live[0].id));
+        for (key, catalog) in previews {
             let (host, token_sha256) = catalog.live[0].entrance.clone();
             let previous = previous.previews.by_key.get(key).map_or(previous, |preview| &preview.table);
             let preview = Arc::new(Preview { table: Self::new(catalog, previous, leases, metrics), token_sha256 });
-            table.previews.by_host.insert(host, preview.clone());
+            table.previews.by_host.entry(host).or_insert_with(|| preview.clone());
             table.previews.by_key.insert(key.clone(), preview);
         }
         table.previews.domains =
@@ -165,6 +169,7 @@ impl Route {
             destinations: destinations.collect(),
             variables: variables(&served.route.path, expression.as_ref()),
             path: served.route.path.clone(),
+            has_host: !served.route.host.is_empty(),
             keep_prefix: spec.keep_prefix,
             cors: spec.cors_config.as_ref().map(|config| Cors::new(config, &methods)),
             methods,

@@ -1,6 +1,6 @@
 //! Connections to one instance.
 
-use std::io::{self, IoSlice};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Mutex;
@@ -74,9 +74,11 @@ impl Instance {
     pub async fn connect(&self) -> io::Result<SendRequest<Body>> {
         let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await??;
         stream.set_nodelay(true)?;
-        let stream = TokioIo::new(FunctionStream { stream, awaits_answer: false, reset: None });
-        let handshake = Builder::new().title_case_headers(true).max_buf_size(MAX_BUFFER_BYTES).handshake(stream);
-        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+        let stream = TokioIo::new(FunctionStream { stream, awaits_answer: false, reset: None, failed_write: None });
+        let mut client = Builder::new();
+        client.title_case_headers(true).max_buf_size(MAX_BUFFER_BYTES).max_headers(headers::MAX_COUNT);
+        client.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
+        let (sender, connection) = client.handshake(stream).await.map_err(io::Error::other)?;
         tokio::spawn(connection.with_upgrades());
         Ok(sender)
     }
@@ -103,6 +105,8 @@ struct FunctionStream {
     stream: TcpStream,
     awaits_answer: bool,
     reset: Option<Pin<Box<Sleep>>>,
+    /// A function may answer and hang up before it has read an upload. The answer is read first, and this error then.
+    failed_write: Option<ErrorKind>,
 }
 
 impl AsyncRead for FunctionStream {
@@ -115,7 +119,11 @@ impl AsyncRead for FunctionStream {
         if self.reset.is_none() {
             ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         }
-        if buffer.filled().len() == before && self.awaits_answer {
+        let is_at_end = buffer.filled().len() == before;
+        if is_at_end && self.awaits_answer {
+            if let Some(kind) = self.failed_write {
+                return Poll::Ready(Err(kind.into()));
+            }
             ready!(self.reset.get_or_insert_with(|| Box::pin(sleep(RESET_WAIT))).as_mut().poll(context));
             self.stream.take_error()?.map_or(Ok(()), Err)?;
         }
@@ -134,8 +142,18 @@ impl AsyncWrite for FunctionStream {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if self.failed_write.is_some() {
+            return Poll::Pending;
+        }
         self.awaits_answer = true;
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        match ready!(Pin::new(&mut self.stream).poll_write_vectored(context, slices)) {
+            Ok(count) => Poll::Ready(Ok(count)),
+            Err(error) => {
+                self.failed_write = Some(error.kind());
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

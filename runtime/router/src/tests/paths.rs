@@ -1,0 +1,61 @@
+//! Which of the router's own paths a route can have.
+
+use super::*;
+use crate::table::Table;
+
+fn with_route(mut trigger: Value) -> Bench {
+    trigger["method"] = json!("GET");
+    Setup { triggers: vec![trigger], ..Setup::default() }.start()
+}
+
+fn is_the_routers(bench: &Bench, path: &str, host: &str) -> bool {
+    let answer = bench.send(get(path, host)).read_answer("GET").unwrap();
+    answer.start == "200" && answer.header("x-meitner-release").is_none()
+}
+
+#[test]
+fn a_site_can_have_a_home_page() {
+    for trigger in [json!({"relativeurl": "/"}), json!({"prefix": "/"})] {
+        assert_eq!(with_route(trigger).exchange(&get("/", "a"), OK).body, b"mine");
+    }
+}
+
+#[test]
+fn with_no_route_the_root_answers_health_checks() {
+    assert!(is_the_routers(&with_route(json!({"relativeurl": "/a"})), "/", "a"));
+}
+
+#[test]
+fn a_route_with_a_host_has_the_routers_paths_at_that_host_only() {
+    let bench = with_route(json!({"prefix": "/", "host": "shop.example.com"}));
+    for path in ["/readyz", "/router-healthz", "/_version"] {
+        assert_eq!(bench.exchange(&get(path, "shop.example.com"), OK).body, b"mine", "{path}");
+        assert!(is_the_routers(&bench, path, "other.example.com"), "{path}");
+    }
+}
+
+#[test]
+fn no_route_can_answer_a_probe() {
+    for host in ["", "10.244.0.7:8888"] {
+        let bench = with_route(json!({"prefix": "/", "host": host}));
+        assert!(is_the_routers(&bench, "/readyz", "10.244.0.7:8888"), "{host}");
+    }
+}
+
+#[test]
+fn a_preview_host_that_two_repositories_come_to_is_the_older_ones() {
+    let preview = |namespace: &str, repository: &str, created: &str| {
+        let spec = json!({"repository": format!("{repository}.pr-1"), "sandbox": {"namespace": namespace}});
+        let release: Release = from_value(json!({"metadata": {"namespace": namespace}, "spec": spec})).unwrap();
+        let mut loaded = LoadedRelease::new(release, Default::default());
+        loaded.entrance = ("pr-1-shop-api-prod.localhost".into(), format!("token of {repository}"));
+        loaded.created = created.parse().unwrap();
+        Arc::new(loaded)
+    };
+    let older = preview("api-prod", "shop", "2025-01-01T00:00:00Z");
+    let later = preview("prod", "shop-api", "2026-01-01T00:00:00Z");
+    let router = Setup::default().start().router;
+    let catalog = Catalog::of_releases(vec![older, later], Vec::new());
+    let table = Table::new(&catalog, &Table::default(), &router.leases, &router.metrics);
+    assert_eq!(table.previews.by_host["pr-1-shop-api-prod.localhost"].token_sha256, "token of shop");
+}
