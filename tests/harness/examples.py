@@ -4,6 +4,8 @@ from harness.http import Endpoint
 
 
 def check_examples(http: Endpoint) -> None:
+    home = http.get("/")
+    assert home.headers["Content-Type"].startswith("text/html") and '<a href="/hello">' in home.text
     assert http.text("/hello") == "Hello, world!"
     assert http.text("/greet/Ada") == "Hello, Ada!"
     assert http.post("/words", "The cat and the Cat").json() == {"cat": 2}

@@ -29,7 +29,7 @@ def test_init_overwrites_nothing(tmp_path):
     assert read_files(tmp_path) == {"specs/hello.yaml": "mine"}
 
 
-@pytest.mark.parametrize(("overlay", "count"), [(None, 4), ("production", 4), ("queue", 4), ("wasm", 5)])
+@pytest.mark.parametrize(("overlay", "count"), [(None, 5), ("production", 5), ("queue", 5), ("wasm", 6)])
 def test_the_examples_are_clean(overlay, count):
     done = meitner("check", EXAMPLES, *(["--overlay", overlay] if overlay else []))
     assert done.stdout == f"ok: {count} functions, {count} routes, 0 warnings\n"
