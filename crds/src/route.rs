@@ -44,6 +44,23 @@ pub enum InvalidRoute {
     Pattern(String),
 }
 
+/// How much one segment of a template matches, from the least to the most.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Breadth {
+    Literal,
+    /// A variable with a pattern, or with text beside it.
+    Restricted,
+    AnySegment,
+    /// A variable that takes the rest of the path, such as `{rest:.*}`.
+    AnyPath,
+    /// Follows the last segment, so that `/{path:.*}/edit` comes before `/{path:.*}`.
+    End,
+}
+
+/// The order of one Repository's routes: the lesser is tried first. Segments are compared from the left.
+#[derive(Clone, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Precedence(Vec<Breadth>);
+
 /// Far above any real route, and small enough that ten thousand routes fit in a router.
 const MAX_EXPRESSION_BYTES: usize = 1 << 20;
 
@@ -55,6 +72,19 @@ impl RoutePath {
         {
             return Ok(None);
         }
+        let built = RegexBuilder::new(&self.pattern()).size_limit(MAX_EXPRESSION_BYTES).build();
+        let last_line =
+            |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        built.map(Some).map_err(|error| InvalidRoute::Pattern(last_line(error)))
+    }
+
+    /// The source of a regular expression for all the paths that match. Variable `n` is the group `v<n>`.
+    pub fn pattern(&self) -> String {
+        let pieces = match self {
+            Self::Prefix(prefix) if prefix.ends_with('/') => return format!("^{}(?s:.*)$", regex::escape(prefix)),
+            Self::Prefix(prefix) => return format!("^{}(?s:/.*)?$", regex::escape(prefix)),
+            Self::Exact(pieces) => pieces,
+        };
         let mut variables = 0..;
         let parts = pieces.iter().map(|piece| match piece {
             Piece::Literal(text) => regex::escape(text),
@@ -62,11 +92,40 @@ impl RoutePath {
                 format!("(?P<v{}>{})", variables.next().unwrap_or(0), pattern.as_deref().unwrap_or("[^/]+"))
             }
         });
-        let built =
-            RegexBuilder::new(&format!("^{}$", String::from_iter(parts))).size_limit(MAX_EXPRESSION_BYTES).build();
-        let last_line =
-            |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        built.map(Some).map_err(|error| InvalidRoute::Pattern(last_line(error)))
+        format!("^{}$", String::from_iter(parts))
+    }
+
+    /// Its place among the routes of its Repository: a literal segment comes before a variable, and a narrow variable
+    /// before a wide one. So adding `/users/{id}` takes no request from `/users/me`. Prefixes come last.
+    pub fn precedence(&self) -> Precedence {
+        let Self::Exact(pieces) = self else { return Precedence(vec![Breadth::End]) };
+        let mut segments = Vec::new();
+        // What is known of the segment that is being read. `None` while it is empty.
+        let mut current = None;
+        for piece in pieces {
+            match piece {
+                Piece::Literal(text) => {
+                    for (index, part) in text.split('/').enumerate() {
+                        if index > 0 {
+                            segments.push(current.take().unwrap_or(Breadth::Literal));
+                        }
+                        if !part.is_empty() {
+                            current = Some(if current.is_none() { Breadth::Literal } else { Breadth::Restricted });
+                        }
+                    }
+                }
+                Piece::Variable { .. } if current.is_some() => current = Some(Breadth::Restricted),
+                Piece::Variable { pattern, .. } => {
+                    current = Some(match pattern.as_deref() {
+                        None | Some("[^/]+" | "[^/]*") => Breadth::AnySegment,
+                        Some(".*" | ".+" | ".*?" | ".+?") => Breadth::AnyPath,
+                        Some(_) => Breadth::Restricted,
+                    });
+                }
+            }
+        }
+        segments.extend([current.unwrap_or(Breadth::Literal), Breadth::End]);
+        Precedence(segments)
     }
 
     /// Whether each variable fills a whole segment.
@@ -168,6 +227,18 @@ mod tests {
         assert_eq!(route("/a/{id:[0-9]{2}}/{rest}").unwrap().to_string(), "GET /a/{id:[0-9]{2}}/{rest}");
         assert_eq!(route("/a/{id"), Err(InvalidRoute::Braces("/a/{id".into())));
         assert_eq!(route("/a/}"), Err(InvalidRoute::Braces("/a/}".into())));
+    }
+
+    #[test]
+    fn a_narrower_segment_comes_first() {
+        let chains = [
+            ["/users/me", "/users/{id:[0-9]+}", "/users/{id}", "/users/{rest:.*}", "/{kind}/me"],
+            ["/a/b.json", "/a/{name}.json", "/a/{name:[^/]+}", "/{path:.*}/edit", "/{path:.*}"],
+        ];
+        for chain in chains {
+            let order = chain.map(|template| route(template).unwrap().path.precedence());
+            assert!(order.is_sorted_by(|first, second| first < second), "{chain:?}");
+        }
     }
 
     #[test]
