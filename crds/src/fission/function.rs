@@ -151,30 +151,6 @@ impl FunctionSpec {
         container["image"].as_str().filter(|image| !image.is_empty())?;
         container["ports"][0]["containerPort"].as_u64()?.try_into().ok()
     }
-
-    /// The fields that are set and that no executor acts on.
-    pub fn ignored_fields(&self) -> Vec<&'static str> {
-        let fields = [
-            ("tool", &self.tool),
-            ("versioning", &self.versioning),
-            ("state", &self.state),
-            ("invocation", &self.invocation),
-            ("provisionedConcurrency", &self.provisioned_concurrency),
-        ];
-        let pooled = self.executor() == ExecutorType::Poolmgr;
-        let unused_by_executor = [
-            (
-                "resources",
-                pooled && self.resources.0.values().any(|side| side.as_object().is_some_and(|it| !it.is_empty())),
-            ),
-            ("allowedHosts", !self.is_wasm() && !self.allowed_hosts.is_empty()),
-            ("podspec", (pooled || self.is_wasm()) && !self.podspec.is_empty()),
-            ("onceOnly", !pooled && self.once_only),
-            ("retainPods", !pooled && self.retain_pods > 0),
-        ];
-        let all = fields.into_iter().map(|(name, value)| (name, !value.is_empty())).chain(unused_by_executor);
-        all.filter(|(_, is_set)| *is_set).map(|(name, _)| name).collect()
-    }
 }
 
 fn positive_or(value: i32, default: u32) -> u32 {

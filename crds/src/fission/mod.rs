@@ -4,6 +4,7 @@ mod canary;
 mod environment;
 mod function;
 mod http_trigger;
+mod ignored;
 mod package;
 mod triggers;
 
@@ -11,5 +12,6 @@ pub use canary::*;
 pub use environment::*;
 pub use function::*;
 pub use http_trigger::*;
+pub use ignored::is_unsafe_annotation;
 pub use package::*;
 pub use triggers::*;
