@@ -11,6 +11,7 @@ mod gitmodules;
 mod mirror;
 mod openpgp;
 mod policy;
+mod range;
 mod reference;
 mod remote;
 mod signers;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use git2::Oid;
-use semver::{Version, VersionReq};
+use semver::Version;
 
 use crate::Error;
+use crate::range::Range;
 
 /// Which commit of a repository to take.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -90,7 +91,7 @@ impl Reference {
         match self {
             Self::Commit(id) => commit_id(id).map(Some),
             Self::Name(name) => Ok(commit_id(name).ok()),
-            Self::Semver(range) => ranges(range).map(|_| None),
+            Self::Semver(text) => range(text).map(|_| None),
             Self::Head | Self::Branch(_) | Self::Tag(_) => Ok(None),
         }
     }
@@ -113,10 +114,10 @@ impl Reference {
             Self::Branch(name) => branch(name),
             Self::Tag(name) => tag(name),
             Self::Name(name) | Self::Commit(name) => tag(name).or_else(|| branch(name)).or_else(|| remote.get(name)),
-            Self::Semver(range) => {
-                let ranges = ranges(range)?;
+            Self::Semver(text) => {
+                let range = range(text)?;
                 let versions = remote.under("refs/tags/").filter_map(|name| Some((version(name)?, name)));
-                let matching = versions.filter(|(version, _)| ranges.iter().any(|range| range.matches(version)));
+                let matching = versions.filter(|(version, _)| range.contains(version));
                 matching.max().and_then(|(_, name)| tag(name))
             }
         })
@@ -136,28 +137,8 @@ fn version(tag: &str) -> Option<Version> {
     Version::parse(text).ok().or_else(|| Version::parse(&format!("{text}.0")).ok())
 }
 
-/// Reads ranges as Flux and npm write them: spaces or commas mean "and", `||` means "or", a bare version is exact.
-fn ranges(text: &str) -> Result<Vec<VersionReq>, Error> {
-    let invalid = |why: &dyn fmt::Display| Error::InvalidReference(format!("{text:?} is not a semver range: {why}"));
-    let range = |alternative: &str| {
-        let alternative = match alternative.split_once(" - ") {
-            Some((lowest, highest)) => format!(">={lowest} <={highest}"),
-            None => alternative.to_owned(),
-        };
-        let (mut comparators, mut operator) = (Vec::new(), "");
-        for word in alternative.split([' ', ',']).filter(|word| !word.is_empty()) {
-            let (sign, version) = word.split_at(word.find(|c| !"<>=~^".contains(c)).unwrap_or(word.len()));
-            operator = if sign.is_empty() { operator } else { sign };
-            if !version.is_empty() {
-                let version = version.strip_prefix('v').unwrap_or(version);
-                let exact = operator.is_empty() && version.starts_with(|c: char| c.is_ascii_digit());
-                comparators.push(format!("{}{version}", if exact { "=" } else { operator }));
-                operator = "";
-            }
-        }
-        VersionReq::parse(&comparators.join(", ")).map_err(|error| invalid(&error))
-    };
-    text.split("||").map(range).collect()
+fn range(text: &str) -> Result<Range, Error> {
+    text.parse().map_err(|why| Error::InvalidReference(format!("{text:?} is not a semver range: {why}")))
 }
 
 impl fmt::Display for Reference {
@@ -200,6 +181,8 @@ mod tests {
             ("1.0.0 - 1.9.0", Some("1.9.0")),
             ("~1.2 || ^3", Some("v1.2.0")),
             ("~1.11.0-0", Some("v1.11.0-rc.1")),
+            (">=1.0.0-0 <2", Some("v1.11.0-rc.1")),
+            ("1.x, !=1.10.0", Some("1.9.0")),
             ("*", Some("v2.1")),
             ("^3", None),
         ] {
