@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use git2::{Buf, Index, IndexEntry, IndexTime, Oid, Repository, Signature, Time};
-use meitner_specs::{EntryKind, Tree};
+use meitner_specs::{EntryKind, Tree, path_to_bytes};
 
 use crate::Error;
 
@@ -45,7 +45,7 @@ fn add(repository: &Repository, index: &mut Index, prefix: &str, tree: &dyn Tree
             }
         };
         let id = repository.blob(&tree.read(entry).map_err(|error| Error::InvalidContent(error.message))?)?;
-        let (never, path) = (IndexTime::new(0, 0), path.into_bytes());
+        let never = IndexTime::new(0, 0);
         let (dev, ino, uid, gid, file_size, flags, flags_extended) = Default::default();
         index.add(&IndexEntry {
             ctime: never,
@@ -59,7 +59,7 @@ fn add(repository: &Repository, index: &mut Index, prefix: &str, tree: &dyn Tree
             id,
             flags,
             flags_extended,
-            path,
+            path: path_to_bytes(&path),
         })?;
     }
     Ok(())

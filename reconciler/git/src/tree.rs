@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use git2::{ObjectType, Oid, Repository, TreeEntry};
-use meitner_specs::{BlobId, Entry, EntryKind, Tree, TreeError};
+use meitner_specs::{BlobId, Entry, EntryKind, Tree, TreeError, path_to_text};
 
 use crate::remote::Remote;
 use crate::{Error, Reference, gitmodules};
@@ -112,7 +112,7 @@ pub(crate) fn walk(
     let mut directories = vec![(String::new(), root)];
     while let Some((prefix, id)) = directories.pop() {
         for entry in &repository.find_tree(id)? {
-            let name = String::from_utf8_lossy(entry.name_bytes());
+            let name = path_to_text(entry.name_bytes());
             let path = format!("{prefix}{name}");
             (count, bytes) = (count + 1, bytes + path.len());
             if count > MAX_ENTRIES || bytes > MAX_TOTAL_PATH_BYTES || path.len() > MAX_PATH_BYTES {
@@ -131,4 +131,28 @@ pub(crate) fn walk(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
+    use meitner_specs::Directory;
+
+    use super::*;
+    use crate::Snapshot;
+
+    #[test]
+    fn names_that_are_not_utf8_stay_apart_in_a_directory_and_in_its_commit() {
+        let [directory, scratch] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        for name in [b"caf\xe8.txt", b"caf\xe9.txt"] {
+            std::fs::write(directory.path().join(OsStr::from_bytes(name)), name).unwrap();
+        }
+        let files = Directory::new(directory.path()).scan().unwrap();
+        let snapshot = Snapshot::of(&files, "subject", scratch.path()).unwrap();
+        let listed = list(&Repository::open(scratch.path()).unwrap(), snapshot.commit.parse().unwrap()).unwrap();
+        assert_eq!(listed.len(), 2);
+        assert_eq!(listed, files.entries());
+    }
 }

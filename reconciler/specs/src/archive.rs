@@ -70,6 +70,14 @@ impl LocalArchive {
         raw.into_iter().chain(zipped.into_iter().flatten())
     }
 
+    /// The files by their names in the archive, unless it is one file as it is.
+    pub(crate) fn zipped_files(&self) -> Option<&BTreeMap<String, File>> {
+        match &self.0 {
+            Form::Raw(_) => None,
+            Form::Zip(files) => Some(files),
+        }
+    }
+
     pub(crate) fn is_lone_file(&self) -> bool {
         matches!(&self.0, Form::Raw(file) if !file.path.ends_with(".zip"))
     }

@@ -1,47 +1,66 @@
-//! Reads a document as Go would: keys in any case, nulls as unset, numbers as text where text is wanted.
+//! Fits a document to its schema: field names in any case, nulls as unset, and text as it was typed.
 
 use meitner_crds::validate::escape;
 use serde_json::{Map, Value, json};
 
-use crate::Problem;
-use crate::document::Document;
+use crate::document::{Document, field};
+use crate::kind::{FREE_TEXT, Kind};
 use crate::problem::{Report, did_you_mean};
+use crate::yaml::Origin;
+use crate::{Problem, syntax};
 
+/// What is being fitted, which decides what a null means and whether the file still shows each value.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Nulls {
-    Drop,
-    /// In a merge patch, a null deletes.
-    Keep,
+pub(crate) enum Stage {
+    /// An object as it was written.
+    Spec,
+    /// A partial object as it was written, in which a null deletes.
+    MergePatch,
+    /// An object whose parts were each fitted already, and may since have moved.
+    Patched,
 }
 
 /// Leaves only what the schema knows, under the schema's spelling and with the schema's types.
-pub(crate) fn conform(document: &mut Document, nulls: Nulls, report: &mut Report) {
+pub(crate) fn conform(document: &mut Document, stage: Stage, report: &mut Report) {
     let errors = report.errors();
     let value = document.value.take();
-    let conformed = Walk { document, nulls, report }.value(value, document.kind.schema(), "");
+    let conformed = Walk { document, stage, report }.value(value, document.kind.schema(), "");
     document.value = conformed.unwrap_or_else(|| json!({}));
     document.broken |= report.errors() > errors;
 }
 
+/// Fits the `value` of an RFC 6902 step to the field at its `path`, while it is still known where the value was typed.
+pub(crate) fn conform_step(step: &mut Value, kind: Kind, origin: &Origin, report: &mut Report) {
+    let Some(path) = step["path"].as_str().map(str::to_owned) else { return };
+    let Some(value) = step.get_mut("value") else { return };
+    let schema = path.split('/').skip(1).fold(kind.schema(), |schema, name| match schema["type"].as_str() {
+        Some("array") => &schema["items"],
+        _ if schema["properties"].is_object() => field(&schema["properties"], name),
+        _ => &schema["additionalProperties"],
+    });
+    let mut document = Document::new(kind, Value::Null, origin.clone());
+    document.patched(&path, origin.within("/value"));
+    let mut walk = Walk { document: &document, stage: Stage::Spec, report };
+    *value = walk.value(value.take(), schema, &path).unwrap_or_default();
+}
+
 struct Walk<'a> {
     document: &'a Document,
-    nulls: Nulls,
+    stage: Stage,
     report: &'a mut Report,
 }
 
 impl Walk<'_> {
     fn value(&mut self, value: Value, schema: &Value, at: &str) -> Option<Value> {
+        let is_scalar = !value.is_object() && !value.is_array();
         match (schema["type"].as_str(), value) {
-            (_, Value::Null) => (self.nulls == Nulls::Keep).then_some(Value::Null),
+            (Some("string"), scalar) if is_scalar => self.text(scalar, schema, at),
+            (_, Value::Null) => self.unset(),
             (Some("object"), Value::Object(fields)) => Some(self.object(fields, schema, at).into()),
-            (Some("object"), Value::String(name)) if at.eq_ignore_ascii_case("/spec/environment") => {
-                Some(json!({"name": name}))
+            (Some("object"), name) if is_scalar && at.eq_ignore_ascii_case("/spec/environment") => {
+                Some(json!({"name": self.text(name, &schema["properties"]["name"], at)?}))
             }
             (Some("array"), Value::Array(items)) => Some(self.array(items, &schema["items"], at)),
-            (Some("string"), Value::String(text)) => self.choice(text, schema, at),
-            (Some("string"), value @ (Value::Number(_) | Value::Bool(_))) => {
-                self.choice(self.document.spelling(at).unwrap_or_else(|| value.to_string()), schema, at)
-            }
             (Some("integer"), Value::Number(number)) if fits(&number, schema) => Some(number.into()),
             (Some("boolean"), value @ Value::Bool(_)) | (Some("number"), value @ Value::Number(_)) | (None, value) => {
                 Some(value)
@@ -67,22 +86,88 @@ impl Walk<'_> {
         }
     }
 
+    /// What stands for a null in a field that holds no free text.
+    fn unset(&self) -> Option<Value> {
+        if self.stage == Stage::MergePatch { Some(Value::Null) } else { None }
+    }
+
+    /// A scalar as it was typed, whatever type YAML took it for.
+    fn text(&mut self, scalar: Value, schema: &Value, at: &str) -> Option<Value> {
+        if self.stage == Stage::Patched {
+            return match scalar {
+                Value::Null => None,
+                Value::String(text) => self.choice(text, schema, at),
+                moved => self.choice(moved.to_string(), schema, at),
+            };
+        }
+        if self.document.has_foreign_tag(at) {
+            let problem = Problem::error(format!("{} begins with `!`, which YAML reads as a tag", dotted(at)));
+            self.report.push(problem.at(self.document.at_key(at)).hint("put the value in quotes, or remove the tag"));
+            return None;
+        }
+        let is_null = scalar.is_null();
+        let text = match scalar {
+            Value::String(text) => text,
+            Value::Null => self.document.spelling(at).unwrap_or_default(),
+            other => self.document.spelling(at).unwrap_or_else(|| other.to_string()),
+        };
+        if text.is_empty() {
+            self.warn_of_lost_text(at);
+        }
+        let deletes = self.stage == Stage::MergePatch && !text.is_empty();
+        if is_null && (schema[FREE_TEXT] != true || deletes) {
+            return self.unset();
+        }
+        self.choice(text, schema, at)
+    }
+
+    /// Warns where a value is empty because YAML took what was typed for its own notation, as in `colour: #fff`.
+    fn warn_of_lost_text(&mut self, at: &str) {
+        let Some(rest) = self.document.rest_of_line(at) else { return };
+        let cause = match rest.strip_prefix(':').map(|value| value.trim_start_matches([' ', '\t']).as_bytes()) {
+            None => "it has no colon, and inside braces a comma ends the value before it",
+            Some([b'#', next, ..]) if *next != b' ' => "YAML reads `#` as the start of a comment",
+            Some([b'&', ..]) => "YAML reads `&` as the start of an anchor",
+            Some([b'|' | b'>', ..]) => "YAML reads `|` and `>` as the start of a block of lines",
+            Some(_) => return,
+        };
+        let problem = Problem::warning(format!("{} is empty: {cause}", dotted(at))).at(self.document.at_key(at));
+        self.report.push(problem.hint("put the value in quotes, or write \"\" for an empty one"));
+    }
+
     fn array(&mut self, items: Vec<Value>, schema: &Value, at: &str) -> Value {
-        let items = items.into_iter().enumerate();
-        items.filter_map(|(index, item)| self.value(item, schema, &format!("{at}/{index}"))).collect()
+        // A merge patch replaces a list whole, so a null inside one deletes nothing.
+        let stage = if self.stage == Stage::MergePatch { Stage::Spec } else { self.stage };
+        let mut walk = Walk { document: self.document, stage, report: self.report };
+        let mut conformed = Vec::new();
+        for (index, item) in items.into_iter().enumerate() {
+            let is_null = item.is_null();
+            match walk.value(item, schema, &format!("{at}/{index}")) {
+                // A dash with nothing after it is no item.
+                Some(text) if is_null && text == "" => {}
+                item => conformed.extend(item),
+            }
+        }
+        conformed.into()
     }
 
     fn object(&mut self, fields: Map<String, Value>, schema: &Value, at: &str) -> Map<String, Value> {
         let known = schema["properties"].as_object();
         let mut conformed = Map::new();
+        let has_source = fields.iter().any(|(key, value)| key.eq_ignore_ascii_case("valueFrom") && value.is_object());
         for (key, value) in fields {
+            // Tools write `value: null` beside a variable's `valueFrom`.
+            if has_source && value.is_null() {
+                continue;
+            }
             let at = format!("{at}/{}", escape(&key));
             let (name, schema) = match known.map(|known| known.iter().find(|(name, _)| name.eq_ignore_ascii_case(&key)))
             {
                 None => (key.clone(), &schema["additionalProperties"]),
                 Some(Some((name, schema))) => (name.clone(), schema),
                 Some(None) => {
-                    let hint = did_you_mean(&key, known.into_iter().flatten().map(|(name, _)| name.as_str()));
+                    let names = known.into_iter().flatten().map(|(name, _)| name.as_str());
+                    let hint = syntax::odd_space(&key).or_else(|| did_you_mean(&key, names));
                     let message = format!("unknown field {}, which is ignored", dotted(&at));
                     self.report.push(Problem::warning(message).at(self.document.at_key(&at)).maybe_hint(hint));
                     continue;

@@ -1,6 +1,6 @@
-//! What only shows between objects: references and route conflicts.
+//! What only shows in typed objects: references between them, and fields that have no effect.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use meitner_crds::bundle::config_map_names;
 use meitner_crds::validate::escape;
@@ -9,12 +9,12 @@ use meitner_crds::{Environment, ExecutorType, FunctionReference, ReferenceKind, 
 use crate::Problem;
 use crate::document::Document;
 use crate::kind::Kind;
-use crate::objects::{Object, Objects};
+use crate::objects::{Object, Objects, is_short_form};
 use crate::problem::Report;
 
 pub(crate) fn check(objects: &Objects<'_>, report: &mut Report) {
     functions(objects, report);
-    routes(objects, report);
+    ignored_fields(objects, report);
     let http = objects.http_triggers.iter().map(|it| (it.document, &it.object.spec.functionref));
     let timers = objects.time_triggers.iter().map(|it| (it.document, &it.object.spec.functionref));
     let queues = objects.message_queue_triggers.iter().map(|it| (it.document, &it.object.spec.functionref));
@@ -68,10 +68,6 @@ fn functions(objects: &Objects<'_>, report: &mut Report) {
             let problem = Problem::error("this Environment has no runtime image, so it only builds wasm functions");
             report.push(problem.at(document.at("/spec/environment/name")).hint("set its spec.runtime.image"));
         }
-        for field in function.spec.ignored_fields() {
-            let message = format!("{field} has no effect on this {} function", function.spec.executor());
-            report.push(Problem::warning(message).at(document.at_key(&format!("/spec/{field}"))));
-        }
     }
 }
 
@@ -92,23 +88,43 @@ fn callees(objects: &Objects<'_>, trigger: &Document, reference: &FunctionRefere
     }
 }
 
-fn routes(objects: &Objects<'_>, report: &mut Report) {
-    let mut claimed: BTreeMap<String, &Document> = BTreeMap::new();
-    for Object { object: trigger, document } in &objects.http_triggers {
-        let Ok(route) = trigger.spec.route() else { continue };
-        let at = |document: &Document| {
-            document.at(if document.text("/spec/prefix").is_empty() { "/spec/relativeurl" } else { "/spec/prefix" })
-        };
-        if route.methods.is_empty() && !document.broken {
-            let problem = Problem::warning("this route has no method, so it matches no request");
-            report.push(problem.at(at(document)).hint("add `methods: [GET]`"));
+/// Warns of each field that is accepted and has no effect.
+fn ignored_fields(objects: &Objects<'_>, report: &mut Report) {
+    let mut warn = |document: &Document, subject: &str, fields: Vec<&str>| {
+        for field in fields {
+            let problem = Problem::warning(format!("{field} has no effect on this {subject}"));
+            report.push(problem.at(document.at_key(&format!("/spec/{}", field.replace('.', "/")))));
         }
-        let rivals: Vec<_> =
-            route.claims().filter_map(|claim| Some((claimed.insert(claim.clone(), document)?, claim))).collect();
-        if let Some((rival, claim)) = rivals.first() {
-            let message = format!("HTTPTriggers {:?} and {:?} both claim {claim}", rival.name(), document.name());
-            let hint = "give one of them another path, host or method";
-            report.push(Problem::error(message).at(at(document)).and_at(at(rival)).hint(hint));
+    };
+    for Object { object: function, document } in &objects.functions {
+        let mut fields = function.spec.ignored_fields();
+        if function.spec.executor() == ExecutorType::Container {
+            // The reader has taken these out of the typed object.
+            if !document.text("/spec/environment/name").is_empty() {
+                fields.push("environment");
+            }
+            if is_short_form(document) || !document.text("/spec/package/packageref/name").is_empty() {
+                fields.push("package");
+            }
+        }
+        warn(document, &format!("{} function", function.spec.executor()), fields);
+    }
+    let others = (objects.environments.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
+        .chain(objects.packages.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
+        .chain(objects.http_triggers.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
+        .chain(objects.time_triggers.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
+        .chain(objects.message_queue_triggers.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
+        .chain(objects.watch_triggers.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
+        .chain(objects.canary_configs.iter().map(|it| (it.document, it.object.spec.ignored_fields())));
+    for (document, fields) in others {
+        warn(document, document.kind.name(), fields);
+    }
+    for Object { object: trigger, document } in &objects.http_triggers {
+        for (field, name) in trigger.spec.ignored_annotations() {
+            let at = document.at_key(&format!("/spec/{}/{}", field.replace('.', "/"), escape(name)));
+            let problem = Problem::warning(format!("the annotation {name} is left out")).at(at);
+            report
+                .push(problem.hint("it could run code in the ingress controller, or read another namespace's Secret"));
         }
     }
 }

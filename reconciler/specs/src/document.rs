@@ -55,6 +55,16 @@ impl Document {
         self.written(pointer, Origin::spelling)
     }
 
+    /// Whether the scalar at `pointer` has a tag that is not one of YAML's own, as in `!secret name`.
+    pub fn has_foreign_tag(&self, pointer: &str) -> bool {
+        self.written(pointer, Origin::has_foreign_tag).unwrap_or(false)
+    }
+
+    /// See [`Origin::rest_of_line`].
+    pub fn rest_of_line(&self, pointer: &str) -> Option<String> {
+        self.written(pointer, Origin::rest_of_line)
+    }
+
     fn find(&self, pointer: &str, get: fn(&Origin, &str) -> Option<Location>) -> Location {
         let outward = std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0));
         outward.into_iter().find_map(|pointer| self.written(pointer, get)).expect("a document has a place")

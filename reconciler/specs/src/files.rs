@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::{Entry, EntryKind, Problem, Tree, limits};
+use crate::{Entry, EntryKind, Problem, Tree, limits, path_to_text};
 
 pub(crate) type Result<T> = std::result::Result<T, Box<Problem>>;
 
@@ -37,6 +37,22 @@ pub(crate) enum Item {
     File(File),
 }
 
+/// An entry that a walk could not open, such as a link that leads nowhere.
+pub(crate) struct Unopened<'a> {
+    /// From where the walk began.
+    pub path: &'a str,
+    pub dir: &'a Dir,
+    pub name: &'a str,
+    pub problem: Box<Problem>,
+}
+
+impl Unopened<'_> {
+    /// Whether it is a link that will never lead to anything in this commit.
+    pub fn is_broken_link(&self) -> bool {
+        self.dir.has_link(self.name) && !self.problem.transient
+    }
+}
+
 impl File {
     pub fn read(&self) -> Result<Vec<u8>> {
         Ok(self.tree.read(&self.entry).map_err(|error| Problem::unreadable(&self.path, &error))?)
@@ -62,6 +78,12 @@ impl Dir {
             rest = &rest[count..];
         }
         names
+    }
+
+    /// Whether `name` is a link in this directory, wherever it leads.
+    pub fn has_link(&self, name: &str) -> bool {
+        let path = format!("{}{name}", self.prefix);
+        self.below(&path).first().is_some_and(|entry| entry.path == path && entry.kind == EntryKind::Symlink)
     }
 
     fn below(&self, prefix: &str) -> &[Entry] {
@@ -99,24 +121,45 @@ impl Files {
     }
 
     /// Calls `visit` with each file below `dir` and its path from there. Paths that `wanted` refuses are not opened.
-    pub fn walk(&self, dir: &Rc<Dir>, wanted: &dyn Fn(&str) -> bool, visit: &mut dyn FnMut(&str, File)) -> Result<()> {
+    ///
+    /// Where an entry cannot be opened, `on_failure` decides whether the walk goes on without it.
+    pub fn walk(
+        &self,
+        dir: &Rc<Dir>,
+        wanted: &dyn Fn(&str) -> bool,
+        on_failure: &dyn Fn(Unopened<'_>) -> Result<()>,
+        visit: &mut dyn FnMut(&str, File),
+    ) -> Result<()> {
         let mut pending = vec![(String::new(), vec![dir.clone()])];
         while let Some((prefix, trail)) = pending.pop() {
             let Some(dir) = trail.last() else { continue };
             for name in dir.names() {
                 let path = format!("{prefix}{name}");
-                match wanted(&path).then(|| self.open(dir, name)).transpose()?.flatten() {
-                    Some(Item::File(file)) => visit(&path, file),
-                    Some(Item::Dir(inner)) if trail.iter().any(|outer| outer.path == inner.path) => {
-                        return Err(Problem::error(format!("the link {}{name} leads in a circle", dir.path)).into());
-                    }
-                    Some(Item::Dir(_)) if trail.len() >= limits::DIRECTORY_DEPTH => {
-                        let message = format!("directories may nest {} deep: {path}", limits::DIRECTORY_DEPTH);
-                        return Err(Problem::error(message).into());
-                    }
-                    Some(Item::Dir(inner)) => pending.push((path + "/", [&trail[..], &[inner]].concat())),
-                    None => {}
+                if !wanted(&path) {
+                    continue;
                 }
+                let problem = match self.open(dir, name) {
+                    Ok(Some(Item::Dir(inner))) if trail.iter().any(|outer| outer.path == inner.path) => {
+                        Problem::error(format!("the link {}{name} leads in a circle", dir.path)).into()
+                    }
+                    Ok(Some(Item::Dir(_))) if trail.len() >= limits::DIRECTORY_DEPTH => {
+                        Problem::error(format!("directories may nest {} deep: {path}", limits::DIRECTORY_DEPTH)).into()
+                    }
+                    Ok(Some(Item::Dir(inner))) => {
+                        pending.push((path + "/", [&trail[..], &[inner]].concat()));
+                        continue;
+                    }
+                    Ok(Some(Item::File(file))) => {
+                        visit(&path, file);
+                        continue;
+                    }
+                    Ok(None) => continue,
+                    Err(problem) => problem,
+                };
+                if self.visits.get() > limits::VISITS {
+                    return Err(problem);
+                }
+                on_failure(Unopened { path: &path, dir, name, problem })?;
             }
         }
         Ok(())
@@ -162,7 +205,7 @@ impl Files {
         if *links > limits::LINKS || link.entry.size > 4096 {
             return Err(Problem::error(format!("the link {} leads in a circle", link.path)).into());
         }
-        let target = String::from_utf8_lossy(&link.read()?).into_owned();
+        let target = path_to_text(&link.read()?).into_owned();
         let described = format!("the link {} to {target}", link.path);
         if target.starts_with('/') {
             return Err(outside(&described));

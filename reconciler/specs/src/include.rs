@@ -6,7 +6,7 @@ use std::rc::Rc;
 use globset::{Glob, GlobBuilder, GlobSet};
 
 use crate::document::Document;
-use crate::files::{Dir, File, Files, Item, Result};
+use crate::files::{Dir, File, Files, Item, Result, Unopened};
 use crate::problem::{Report, did_you_mean};
 use crate::{Fix, LocalArchive, Problem};
 
@@ -18,9 +18,9 @@ pub(crate) fn upload_spec(files: &Files, base: &Rc<Dir>, spec: &Document, report
     let (mut matches, mut unmatched) = (BTreeMap::new(), Vec::new());
     for (index, include) in includes.iter().enumerate() {
         let at = || spec.at(&format!("/include/{index}"));
-        let mut found = expand(files, &root, include).map_err(|problem| problem.at(at()))?;
+        let mut found = expand(files, &root, include, &excluded).map_err(|problem| problem.at(at()))?;
         if found.is_empty() && includes.len() == 1 && include.ends_with(".zip") {
-            found = expand(files, &files.root(), include).unwrap_or_default();
+            found = expand(files, &files.root(), include, &excluded).unwrap_or_default();
         }
         if found.is_empty() {
             unmatched.push(missing(files, &root, include, at()));
@@ -85,7 +85,7 @@ fn gather(
     chosen: &mut BTreeMap<String, File>,
 ) -> Result<()> {
     let mut clash = Ok(());
-    files.walk(dir, &|below| !excluded(below), &mut |below, file| {
+    files.walk(dir, &|below| !excluded(below), &|entry| Err(entry.problem), &mut |below, file| {
         if clash.is_ok() && chosen.len() <= crate::limits::ARCHIVE_FILES {
             clash = add(chosen, join(name, below), file);
         }
@@ -121,7 +121,9 @@ struct Match {
 }
 
 /// Go's Glob, but that `**` spans directories. What it finds keeps its path from where the `**` begins.
-fn expand(files: &Files, root: &Rc<Dir>, pattern: &str) -> Result<Vec<Match>> {
+///
+/// A broken link is an error only where the archive would take it.
+fn expand(files: &Files, root: &Rc<Dir>, pattern: &str, excluded: &dyn Fn(&str) -> bool) -> Result<Vec<Match>> {
     let segments: Vec<_> = pattern.split('/').filter(|segment| !matches!(*segment, "" | ".")).collect();
     let name = root.path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned();
     let mut matches = vec![Match { path: String::new(), name, item: Item::Dir(root.clone()) }];
@@ -135,14 +137,27 @@ fn expand(files: &Files, root: &Rc<Dir>, pattern: &str) -> Result<Vec<Match>> {
             let Item::Dir(dir) = item else { continue };
             let mut found = |name: &str, item| next.push(Match { path: join(&path, name), name: name.into(), item });
             match &matcher {
-                Some(matcher) if is_deep => files.walk(&dir, &|_| true, &mut |below, file| {
-                    if ancestors(below).any(|part| matcher.is_match(part)) {
-                        found(below, Item::File(file));
-                    }
-                })?,
+                Some(matcher) if is_deep => {
+                    let is_match = |below: &str| ancestors(below).any(|part| matcher.is_match(part));
+                    let on_failure = |entry: Unopened<'_>| {
+                        let is_unused = entry.is_broken_link() && !is_match(entry.path);
+                        if is_unused || excluded(&join(&path, entry.path)) { Ok(()) } else { Err(entry.problem) }
+                    };
+                    files.walk(&dir, &|_| true, &on_failure, &mut |below, file| {
+                        if is_match(below) {
+                            found(below, Item::File(file));
+                        }
+                    })?;
+                }
                 Some(matcher) => {
+                    let is_last = index + 1 == segments.len();
                     for name in dir.names().into_iter().filter(|name| matcher.is_match(name)) {
-                        files.open(&dir, name)?.into_iter().for_each(|item| found(name, item));
+                        match files.open(&dir, name) {
+                            Ok(item) => item.into_iter().for_each(|item| found(name, item)),
+                            Err(_) if excluded(&join(&path, name)) => {}
+                            Err(problem) if !is_last && dir.has_link(name) && !problem.transient => {}
+                            Err(problem) => return Err(problem),
+                        }
                     }
                 }
                 None => match (files.open(&dir, segment)?, *segment) {

@@ -42,6 +42,9 @@ pub(crate) const KINDS: [(Kind, &str); 11] = [
     (Kind::DeploymentConfig, "DeploymentConfig"),
 ];
 
+/// Marks the schema of a value that is the user's own text, so that `null`, `~` and nothing at all are text there too.
+pub(crate) const FREE_TEXT: &str = "x-free-text";
+
 impl Kind {
     pub fn named(name: &str) -> Option<Self> {
         KINDS.iter().find(|(_, known)| *known == name).map(|(kind, _)| *kind)
@@ -89,6 +92,7 @@ impl Kind {
         (fields["apiVersion"], fields["kind"]) = (text.clone(), text);
         let mut schema = json!({"type": "object", "properties": fields});
         describe_raw_parts(&mut schema, "");
+        mark_free_text(&mut schema, "");
         schema
     }
 }
@@ -115,5 +119,27 @@ fn describe_raw_parts(schema: &mut Value, field: &str) {
         describe_raw_parts(items, field);
     } else if let Some(Value::Object(fields)) = schema.get_mut("properties") {
         fields.iter_mut().for_each(|(name, inner)| describe_raw_parts(inner, name));
+    }
+}
+
+/// Marks the texts in maps and lists, and the values of variables. Any other field is named, and a null unsets it.
+fn mark_free_text(schema: &mut Value, field: &str) {
+    if matches!(field, "limits" | "requests" | "overhead") {
+        // Quantities are texts to the schema.
+        return;
+    }
+    let is_variable = schema.pointer("/properties/valueFrom").is_some();
+    for pointer in ["/additionalProperties", "/items"] {
+        match schema.pointer_mut(pointer) {
+            Some(inner) if inner["type"] == "string" => inner[FREE_TEXT] = true.into(),
+            Some(inner) => mark_free_text(inner, field),
+            None => {}
+        }
+    }
+    for (name, inner) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
+        if is_variable && name == "value" {
+            inner[FREE_TEXT] = true.into();
+        }
+        mark_free_text(inner, name);
     }
 }

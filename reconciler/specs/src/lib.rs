@@ -11,6 +11,7 @@ mod changes;
 mod conform;
 mod crosscheck;
 mod document;
+mod entry_point;
 mod files;
 mod include;
 mod kind;
@@ -22,6 +23,8 @@ mod packages;
 mod parsed;
 mod problem;
 mod read;
+mod routes;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -41,6 +44,7 @@ use crate::problem::Report;
 pub use crate::problem::{Fix, Location, Problem, Problems, Severity};
 pub use crate::tree::{
     BlobId, Directory, DirectoryTree, Entry, EntryKind, MemoryTree, NoSources, Source, Sources, Tree, TreeError,
+    path_to_bytes, path_to_text,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -100,6 +104,8 @@ pub fn render_after(
         let mut objects = objects::read(&specs.documents, options, &mut report);
         let (packages, pins) = packages::plan(&files, &specs.base, sources, &mut objects, options, &mut report);
         crosscheck::check(&objects, &mut report);
+        routes::check(&objects, &mut report);
+        entry_point::check(&objects, &packages, &mut report);
         let names = packages.iter().map(|planned| planned.name().to_owned()).collect();
         Some((objects.into_bundle(names, pins), packages))
     });

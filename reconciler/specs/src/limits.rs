@@ -30,5 +30,8 @@ pub const LINKS: usize = 16;
 /// Directory entries visited for all archives together.
 pub const VISITS: usize = 20_000_000;
 
+/// Routes that are compared with the patterns of others, to find those that can never match. The rest pass unseen.
+pub const ROUTE_COMPARISONS: usize = 200;
+
 /// Errors, and warnings, that are reported. The rest are counted.
 pub const PROBLEMS: usize = 1000;

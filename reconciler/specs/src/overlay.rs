@@ -1,9 +1,10 @@
 //! Overlays: merge patches, RFC 6902 patches, additions and removals, in file order.
 
 use json_patch::PatchOperation;
+use meitner_crds::validate::escape;
 use serde_json::Value;
 
-use crate::conform::{Nulls, conform};
+use crate::conform::{Stage, conform, conform_step};
 use crate::document::{Document, field};
 use crate::files::Files;
 use crate::kind::{KINDS, Kind};
@@ -23,18 +24,22 @@ pub(crate) fn apply(files: &Files, name: &str, specs: &mut Specs, report: &mut R
             if let Err(problem) = targeted(&value, &origin, deletes, specs, report) {
                 report.push(*problem);
             }
-        } else if let Some(mut patch) = read::classify(value, origin.clone(), report) {
-            conform(&mut patch, Nulls::Keep, report);
+        } else if let Some(patch) = read::classify(value, origin.clone(), report) {
             partial(patch, origin, deletes, &mut specs.documents, report);
         }
     }
     for document in &mut specs.documents {
-        conform(document, Nulls::Drop, report);
+        conform(document, Stage::Patched, report);
     }
 }
 
-fn partial(patch: Document, origin: Origin, deletes: bool, documents: &mut Vec<Document>, report: &mut Report) {
-    match documents.iter().position(|document| document.kind == patch.kind && document.name() == patch.name()) {
+fn partial(mut patch: Document, origin: Origin, deletes: bool, documents: &mut Vec<Document>, report: &mut Report) {
+    // What a null means depends on whether this is a patch, which only its fitted name tells.
+    let mut trial = Document::new(patch.kind, patch.value.clone(), origin.clone());
+    conform(&mut trial, Stage::MergePatch, &mut Report::default());
+    let existing = documents.iter().position(|document| document.kind == trial.kind && document.name() == trial.name());
+    conform(&mut patch, if existing.is_some() { Stage::MergePatch } else { Stage::Spec }, report);
+    match existing {
         Some(index) if deletes => drop(documents.remove(index)),
         Some(index) => {
             json_patch::merge(&mut documents[index].value, &patch.value);
@@ -83,18 +88,28 @@ fn targeted(
         at: origin.value(pointer).or_else(|| origin.key("/target")),
         ..Problem::error(message)
     };
-    let target =
-        Target::read(&value["target"]).map_err(|(pointer, message, hint)| error(&pointer, message).maybe_hint(hint))?;
+    let target = Target::read(&value["target"], origin)
+        .map_err(|(pointer, message, hint)| error(&pointer, message).maybe_hint(hint))?;
     if !specs.documents.iter().any(|document| target.matches(document)) {
         let others = specs.documents.iter().filter(|document| document.kind == target.kind).map(Document::name);
         let problem = error("/target/name", format!("this patch matches nothing: no {} fits", target.kind.name()));
-        let hint = target.name.and_then(|name| did_you_mean(name, others));
+        let hint = target.name.as_ref().and_then(|name| did_you_mean(name, others));
         return Err(problem.hint("patches apply in file order").maybe_hint(hint).into());
     }
-    let patch = match &value["patch"] {
-        Value::String(text) => serde_saphyr::from_str(text).unwrap_or(Value::Null),
-        patch => patch.clone(),
+    let errors = report.errors();
+    let (mut patch, patch_origin) = match &value["patch"] {
+        Value::String(text) => {
+            let parsed = origin.parse_text_at("/patch", text, &mut specs.budget, report);
+            parsed.unwrap_or_else(|| (Value::Null, origin.within("/patch")))
+        }
+        patch => (patch.clone(), origin.within("/patch")),
     };
+    for (index, step) in patch.as_array_mut().into_iter().flatten().enumerate() {
+        conform_step(step, target.kind, &patch_origin.within(&format!("/{index}")), report);
+    }
+    if report.errors() > errors {
+        return Ok(());
+    }
     if deletes || (patch[0]["op"] == "remove" && patch[0]["path"] == "") {
         specs.documents.retain(|document| !target.matches(document));
         return Ok(());
@@ -104,26 +119,27 @@ fn targeted(
         Value::Array(steps) => {
             for document in matched {
                 for (index, step) in steps.iter().enumerate() {
-                    let at = format!("/patch/{index}");
+                    let step_origin = patch_origin.within(&format!("/{index}"));
+                    let error = |message: String| Problem { at: step_origin.value(""), ..Problem::error(message) };
                     let failed = |cause: String| {
                         let problem =
-                            error(&at, format!("cannot patch {} {}: {cause}", target.kind.name(), document.name()));
+                            error(format!("cannot patch {} {}: {cause}", target.kind.name(), document.name()));
                         problem.hint("each step has an op and a path; `replace` and `remove` need a field that is set")
                     };
                     let mut patched = document.value.clone();
                     let size = operate(&mut patched, step).map_err(failed)?;
                     specs.budget.spend(0, size);
                     if specs.budget.is_spent() {
-                        return Err(error(&at, "with this patch, the specs grow past their limits".into()).into());
+                        return Err(error("with this patch, the specs grow past their limits".into()).into());
                     }
                     document.value = patched;
-                    document.patched(step["path"].as_str().unwrap_or_default(), origin.within(&format!("{at}/value")));
+                    document.patched(step["path"].as_str().unwrap_or_default(), step_origin.within("/value"));
                 }
             }
         }
-        Value::Object(_) if origin.key("/patch").is_some() => {
-            let mut patch = Document::new(target.kind, patch, origin.within("/patch"));
-            conform(&mut patch, Nulls::Keep, report);
+        Value::Object(_) if patch_origin.key("").is_some() => {
+            let mut patch = Document::new(target.kind, patch, patch_origin.clone());
+            conform(&mut patch, Stage::MergePatch, report);
             let size = patch.value.to_string().len();
             for document in matched {
                 specs.budget.spend(0, size);
@@ -131,7 +147,7 @@ fn targeted(
                     return Err(error("/patch", "with this patch, the specs grow past their limits".into()).into());
                 }
                 json_patch::merge(&mut document.value, &patch.value);
-                document.patched("", origin.within("/patch"));
+                document.patched("", patch_origin.clone());
             }
         }
         _ => {
@@ -164,34 +180,45 @@ fn depth(value: &Value) -> usize {
 
 struct Target<'a> {
     kind: Kind,
-    name: Option<&'a str>,
+    name: Option<String>,
     /// With no value, the label need only be there.
-    labels: Vec<(&'a str, Option<&'a str>)>,
+    labels: Vec<(&'a str, Option<String>)>,
 }
 
 impl<'a> Target<'a> {
     /// A field that is not understood is an error: without it, the target would match too much.
-    fn read(target: &'a Value) -> Result<Self, (String, String, Option<String>)> {
+    fn read(target: &'a Value, origin: &Origin) -> Result<Self, (String, String, Option<String>)> {
         const FIELDS: [&str; 6] = ["kind", "name", "labelSelector", "labels", "group", "version"];
         let kind = field(target, "kind").as_str().unwrap_or_default();
         let Some(kind) = Kind::named(kind) else {
             let hint = did_you_mean(kind, KINDS.map(|(_, name)| name));
             return Err(("/target/kind".into(), format!("a target needs one of Fission's kinds, not {kind:?}"), hint));
         };
+        let as_typed = |scalar: &Value, pointer: &str| match scalar {
+            Value::String(text) => text.clone(),
+            _ => origin.spelling(&format!("/target/{pointer}")).unwrap_or_default(),
+        };
         let mut this = Self { kind, name: None, labels: Vec::new() };
         for (key, value) in target.as_object().into_iter().flatten() {
             match (key.as_str(), value) {
                 ("kind" | "group" | "version", _) => {}
-                ("name", Value::String(name)) => this.name = Some(name),
+                ("name", Value::String(_) | Value::Number(_) | Value::Bool(_)) => {
+                    this.name = Some(as_typed(value, key))
+                }
                 ("labelSelector" | "labels", Value::String(selector)) if !selector.contains(['!', '(']) => {
                     this.labels.extend(selector.split(',').map(|term| match term.split_once('=') {
-                        Some((key, value)) => (key.trim(), Some(value.trim_start_matches('=').trim())),
+                        Some((key, value)) => (key.trim(), Some(value.trim_start_matches('=').trim().to_owned())),
                         None => (term.trim(), None),
                     }));
                 }
                 ("labelSelector" | "labels", Value::Object(labels)) => {
-                    let labels = labels.get("matchLabels").and_then(Value::as_object).unwrap_or(labels);
-                    this.labels.extend(labels.iter().map(|(key, value)| (key.as_str(), value.as_str().or(Some("")))));
+                    let (labels, at) = match labels.get("matchLabels").and_then(Value::as_object) {
+                        Some(inner) => (inner, format!("{key}/matchLabels")),
+                        None => (labels, key.clone()),
+                    };
+                    for (label, value) in labels {
+                        this.labels.push((label, Some(as_typed(value, &format!("{at}/{}", escape(label))))));
+                    }
                 }
                 _ => {
                     let usage = "a target has a kind, and a name or a labelSelector such as tier=web".to_owned();
@@ -204,12 +231,12 @@ impl<'a> Target<'a> {
     }
 
     fn matches(&self, document: &Document) -> bool {
-        let has_label = |(key, wanted): &(&str, Option<&str>)| {
+        let has_label = |(key, wanted): &(&str, Option<String>)| {
             let value = document.value["metadata"]["labels"][key].as_str();
-            value.is_some() && wanted.is_none_or(|wanted| Some(wanted) == value)
+            value.is_some() && wanted.as_deref().is_none_or(|wanted| Some(wanted) == value)
         };
         document.kind == self.kind
-            && self.name.is_none_or(|name| name == document.name())
+            && self.name.as_deref().is_none_or(|name| name == document.name())
             && self.labels.iter().all(has_label)
     }
 }

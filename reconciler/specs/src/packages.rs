@@ -15,6 +15,7 @@ use crate::files::{Dir, Files, Result};
 use crate::kind::Kind;
 use crate::objects::{Object, Objects, is_short_form};
 use crate::problem::Report;
+use crate::tree::ESCAPE;
 use crate::{LocalArchive, Location, Options, Problem, Sources, include, limits};
 
 /// With a Repository's name of 40 characters, the Package's fits a label.
@@ -106,6 +107,13 @@ impl<'a> Planner<'a> {
                     .maybe_hint(objects.nearest(Kind::Package, wanted));
                 self.report.push(problem.at(document.at("/spec/package/packageref/name")));
             }
+            for field in ["buildcmd", "exclude", "ref"] {
+                let pointer = format!("/spec/package/{field}");
+                if document.value.pointer(&pointer).is_some() {
+                    let problem = Problem::warning(format!("package.{field} has no effect beside package.packageref"));
+                    self.report.push(problem.at(document.at_key(&pointer)));
+                }
+            }
             let package = declared.get(wanted)?;
             let name = classic.entry(wanted).or_insert_with(|| {
                 let planned = self.classic(package, &function.spec.environment.name);
@@ -142,7 +150,13 @@ impl<'a> Planner<'a> {
         let lone_file = declared.is_some_and(|it| it.protocol() == 1);
         let archive = match (field("type"), field("url")) {
             ("git", "") => return Err(error("type", "a package of type git needs a url").into()),
-            ("" | "local", "") => include::subpath(self.files, self.base, function, lone_file)?,
+            ("" | "local", "") => {
+                if !field("ref").is_empty() {
+                    let problem = Problem::warning("package.ref has no effect without package.url");
+                    self.report.push(problem.at(function.at_key("/spec/package/ref")));
+                }
+                include::subpath(self.files, self.base, function, lone_file)?
+            }
             (_, url) if has_password(url) => {
                 let at = Location { text: String::new(), span: 0..0, ..function.at("/spec/package/url") };
                 let problem = Problem::error("the URL holds a password").at(at);
@@ -225,7 +239,14 @@ impl<'a> Planner<'a> {
             }
         }
         let (identity, local) = match content {
-            Content::Local(archive) => (archive.key(), Some(archive)),
+            Content::Local(archive) => {
+                let mut files = archive.zipped_files().into_iter().flatten();
+                if let Some((_, file)) = files.find(|(name, _)| name.contains(ESCAPE)) {
+                    let message = format!("the name of {} is not UTF-8, so it differs in the archive", file.path);
+                    self.report.push(Problem::warning(message).hint("rename the file, or exclude it"));
+                }
+                (archive.key(), Some(archive))
+            }
             Content::Given(archive) => {
                 let identity = sha256_of_json(&archive);
                 *(if needs_build { &mut spec.source } else { &mut spec.deployment }) = archive;

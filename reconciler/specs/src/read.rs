@@ -6,9 +6,9 @@ use std::rc::Rc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::Value;
 
-use crate::conform::{Nulls, conform};
+use crate::conform::{Stage, conform};
 use crate::document::{Document, field};
-use crate::files::{self, Dir, File, Files, Item};
+use crate::files::{self, Dir, File, Files, Item, Unopened};
 use crate::kind::{KINDS, Kind};
 use crate::problem::{Report, did_you_mean};
 use crate::yaml::{self, Budget, Origin};
@@ -30,7 +30,7 @@ pub(crate) fn specs(files: &Files, options: &Options, earlier: &Parsed, report: 
             let (before, problems) = (*budget, report.problems());
             let values = values(file, budget, report).into_iter().filter(|_| !budget.is_spent());
             let mut documents: Vec<_> = values.filter_map(|(value, origin)| classify(value, origin, report)).collect();
-            documents.iter_mut().for_each(|document| conform(document, Nulls::Drop, report));
+            documents.iter_mut().for_each(|document| conform(document, Stage::Spec, report));
             if report.problems() == problems {
                 parsed.keep(file, &mut documents, before.less(*budget));
             }
@@ -65,7 +65,7 @@ pub(crate) fn each_file<T>(
     mut read: impl FnMut(&File, &mut Budget, &mut Report) -> Vec<T>,
 ) -> Option<Vec<T>> {
     let mut documents = Vec::new();
-    for file in spec_files(files, dir).map_err(|problem| report.push(*problem)).ok()?.into_values() {
+    for file in spec_files(files, dir, report).map_err(|problem| report.push(*problem)).ok()?.into_values() {
         if file.entry.size > limits::SPEC_FILE_BYTES {
             let message = format!("{} is larger than {} MiB", file.path, limits::SPEC_FILE_BYTES >> 20);
             report.push(Problem::error(message).hint("split it, or list it in .specignore"));
@@ -94,21 +94,54 @@ pub(crate) fn values(file: &File, budget: &mut Budget, report: &mut Report) -> V
     documents
 }
 
-fn spec_files(files: &Files, dir: &Rc<Dir>) -> files::Result<BTreeMap<String, File>> {
+fn spec_files(files: &Files, dir: &Rc<Dir>, report: &mut Report) -> files::Result<BTreeMap<String, File>> {
     let ignored = ignore_file(files, dir)?;
+    let is_ignored = |path: &str, is_dir| ignored.matched_path_or_any_parents(path, is_dir).is_ignore();
     // Specs at the root have the overlays, and a forge's own files, inside them.
     let beside = |path: &str| dir.path.is_empty() && (path == "overlays" || path.starts_with('.'));
+    // What may be a directory of specs is never passed over unasked: that would delete its objects.
+    let on_failure = |entry: Unopened<'_>| {
+        let is_link = entry.dir.has_link(entry.name);
+        let is_listed = is_ignored(entry.path, true) || is_ignored(&format!("{}{}", entry.dir.path, entry.name), true);
+        // A pattern with `!` can take back files inside an ignored submodule.
+        let is_skipped = is_listed && (is_link || ignored.num_whitelists() == 0);
+        if is_skipped || (is_link && is_other_file(entry.name)) {
+            return Ok(());
+        }
+        Err(entry.problem.hint("if it holds no specs, list it in .specignore").into())
+    };
     let mut found = BTreeMap::new();
-    files.walk(dir, &|path| !beside(path), &mut |path, file| {
-        let is_yaml = path.rsplit_once('.').is_some_and(|(_, extension)| matches!(extension, "yaml" | "yml"));
-        // macOS leaves `._name` beside a file on some disks.
-        let is_fork = path.rsplit('/').next().is_some_and(|name| name.starts_with("._"));
-        let is_ignored = |path: &str| ignored.matched_path_or_any_parents(path, false).is_ignore();
-        if is_yaml && !is_fork && !is_ignored(path) && !is_ignored(&file.path) {
+    files.walk(dir, &|path| !beside(path), &on_failure, &mut |path, file| {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        if is_litter(name) || is_ignored(path, false) || is_ignored(&file.path, false) {
+            return;
+        }
+        if is_yaml(name) {
             found.insert(path.to_owned(), file);
+        } else if is_yaml(name.to_lowercase().trim_end().trim_end_matches(".txt")) {
+            let message = format!("{}{path} is skipped, because its name does not end in .yaml or .yml", dir.path);
+            report.push(Problem::warning(message).hint("rename it, in lower case, or list it in .specignore"));
         }
     })?;
     Ok(found)
+}
+
+fn is_yaml(name: &str) -> bool {
+    name.ends_with(".yaml") || name.ends_with(".yml")
+}
+
+/// What macOS leaves beside a file on some disks, and the link with which Emacs locks one.
+fn is_litter(name: &str) -> bool {
+    name.starts_with("._") || name.starts_with(".#")
+}
+
+/// Whether a name is evidently neither a spec's nor a directory's, as `NOTES.md` and `LICENSE` are, and `conf.d` is not.
+fn is_other_file(name: &str) -> bool {
+    let is_a_files = match name.rsplit_once('.') {
+        Some((_, extension)) => extension.len() > 1 && extension.starts_with(|first: char| first.is_ascii_alphabetic()),
+        None => ["README", "LICENSE", "Makefile"].contains(&name),
+    };
+    is_litter(name) || (is_a_files && !is_yaml(name))
 }
 
 fn ignore_file(files: &Files, dir: &Rc<Dir>) -> files::Result<Gitignore> {

@@ -1,24 +1,28 @@
 //! From the bytes of a file to JSON values that remember where each part was written.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::{Arc, OnceLock};
+use std::{fmt, thread};
 
 use meitner_crds::validate::escape;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use serde_saphyr::Spanned;
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned, Tagged};
 
 use crate::line::Line;
 use crate::problem::Report;
-use crate::{Location, Problem, limits};
+use crate::{Location, Problem, TreeError, limits, syntax};
 
 /// Longer lines are shown in part.
 const SHOWN_BYTES: usize = 300;
+/// A document that nests to the limit takes about 4 MiB in a debug build, which is twice what a thread has by default.
+const PARSER_STACK_BYTES: usize = 16 << 20;
 
 pub(crate) struct Text {
     path: String,
     lines: Vec<Line>,
+    /// How many lines of the file precede `lines`. Only a patch that is written inside a string has any.
+    lines_above: usize,
     /// For each document, by pointer. They are most of the memory, and are found again if a message needs one.
     places: OnceLock<Vec<HashMap<String, Places>>>,
 }
@@ -36,9 +40,12 @@ struct Places {
     key: Place,
     /// Only for a scalar.
     value: Option<Place>,
+    /// An item of a list has no key, so `key` is the item's own place.
+    is_item: bool,
+    has_foreign_tag: bool,
 }
 
-/// Where the parts of one document are. Pointers are compared without case, as keys are.
+/// Where the parts of one document are. A pointer that is not found as it is spelled is tried in any case.
 #[derive(Clone)]
 pub(crate) struct Origin {
     text: Arc<Text>,
@@ -56,15 +63,24 @@ impl Origin {
     pub fn shrink<'a>(all: impl Iterator<Item = &'a mut Self>) {
         let mut shared = None;
         for origin in all {
-            let Text { path, lines, .. } = &*origin.text;
-            let bare = || Arc::new(Text { path: path.clone(), lines: lines.clone(), places: OnceLock::new() });
+            let Text { path, lines, lines_above, .. } = &*origin.text;
+            let bare = || {
+                Arc::new(Text {
+                    path: path.clone(),
+                    lines: lines.clone(),
+                    lines_above: *lines_above,
+                    places: OnceLock::new(),
+                })
+            };
             origin.text = shared.get_or_insert_with(bare).clone();
         }
     }
 
     fn places(&self, pointer: &str) -> Option<&Places> {
         let find = || self.text.documents(&mut Budget::default(), &mut Report::default()).1;
-        self.text.places.get_or_init(find).get(self.document)?.get(&format!("{}{pointer}", self.prefix).to_lowercase())
+        let places = self.text.places.get_or_init(find).get(self.document)?;
+        let pointer = format!("{}{pointer}", self.prefix);
+        places.get(&pointer).or_else(|| places.get(&pointer.to_lowercase()))
     }
 
     /// The scalar at `pointer`, or else its key.
@@ -78,26 +94,80 @@ impl Origin {
 
     /// A scalar as it was spelled, so that `1.10` or `no` can be the text that the schema wants.
     pub fn spelling(&self, pointer: &str) -> Option<String> {
-        let place = self.places(pointer)?.value?;
-        let line = self.text.lines.get(place.line)?;
-        Some(line[line.offset(place.column)..line.offset(place.column + place.length)].to_owned())
+        Some(self.text.spelling(self.places(pointer)?.value?).to_owned())
+    }
+
+    /// `None` if nothing is written at `pointer`.
+    pub fn has_foreign_tag(&self, pointer: &str) -> Option<bool> {
+        Some(self.places(pointer)?.has_foreign_tag)
+    }
+
+    /// The start of what follows the key at `pointer`, from its colon on. An item of a list is given a colon too.
+    pub fn rest_of_line(&self, pointer: &str) -> Option<String> {
+        let Places { key, is_item, .. } = self.places(pointer)?;
+        let line = self.text.lines.get(key.line)?;
+        let start = |text: &str| text[..text.floor_char_boundary(SHOWN_BYTES)].trim_start_matches(' ').to_owned();
+        if *is_item {
+            return Some(format!(":{}", start(line).strip_prefix('-')?));
+        }
+        Some(start(&line[line.offset(key.column + key.length)..]))
+    }
+
+    /// Reads `yaml`, which is the string at `pointer`, as a document of its own.
+    pub fn parse_text_at(
+        &self,
+        pointer: &str,
+        yaml: &str,
+        budget: &mut Budget,
+        report: &mut Report,
+    ) -> Option<(Value, Self)> {
+        let lines_above = self.value(pointer)?.line - 1;
+        let lines = yaml.lines().map(Line::new).collect();
+        let text = Text { path: self.text.path.clone(), lines, lines_above, places: OnceLock::new() };
+        text.parse(budget, report).into_iter().next()
     }
 }
 
 impl Text {
-    /// Each is parsed by itself, so a mistake in one hides none in the next.
+    fn parse(self, budget: &mut Budget, report: &mut Report) -> Vec<(Value, Origin)> {
+        let (values, places) = self.documents(budget, report);
+        let text = Arc::new(Self { places: places.into(), ..self });
+        let origins = (0..).map(|document| Origin { text: text.clone(), document, prefix: String::new() });
+        values.into_iter().zip(origins).collect()
+    }
+
+    /// The scalar at `place`, less the quotes that a number can have after a tag.
+    fn spelling(&self, place: Place) -> &str {
+        let Some(line) = self.lines.get(place.line) else { return "" };
+        line[line.offset(place.column)..line.offset(place.column + place.length)].trim_matches(['"', '\''])
+    }
+
+    /// The documents and their places. The parser gets a thread, so that no caller's stack is too small for it.
     fn documents(&self, budget: &mut Budget, report: &mut Report) -> (Vec<Value>, Vec<HashMap<String, Places>>) {
+        let parsed = thread::scope(|scope| {
+            let builder = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+            let parser = builder.spawn_scoped(scope, || self.parse_each(budget, report))?;
+            Ok(parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        parsed.unwrap_or_else(|error: std::io::Error| {
+            report.push(Problem::unreadable(&self.path, &TreeError::transient(error)));
+            Default::default()
+        })
+    }
+
+    /// Each document is parsed by itself, so a mistake in one hides none in the next.
+    fn parse_each(&self, budget: &mut Budget, report: &mut Report) -> (Vec<Value>, Vec<HashMap<String, Places>>) {
         let (mut documents, mut first_line) = ((Vec::new(), Vec::new()), 0);
         for lines in self.lines.chunk_by(|_, line| !line.starts_with("---")) {
             if budget.is_spent() {
                 break;
             }
             let chunk = String::from_iter(lines.iter().flat_map(|line| [significant(line), "\n"]));
-            match serde_saphyr::from_multiple_with_options::<Spanned<Node>>(&chunk, options()) {
+            match serde_saphyr::from_multiple_with_options::<Written>(&chunk, options()) {
                 Ok(nodes) => documents.extend(nodes.into_iter().map(|node| {
-                    let mut flatten = Flatten { first_line, places: HashMap::new(), budget };
+                    let mut flatten = Flatten { text: self, first_line, places: HashMap::new(), budget };
                     let key = flatten.place(&node.referenced);
-                    (flatten.value(node, key, &mut String::new()), flatten.places)
+                    (flatten.value(node, key, false, &mut String::new()), flatten.places)
                 })),
                 Err(error) => report.push(syntax_error(&error, self, first_line, &chunk)),
             }
@@ -113,7 +183,7 @@ impl Text {
         let from = line.floor_char_boundary(start.saturating_sub(SHOWN_BYTES / 2));
         let to = line.floor_char_boundary(from + SHOWN_BYTES);
         let (file, text) = (self.path.clone(), line[from..to].to_owned());
-        Location { file, line: place.line + 1, text, span: start - from..end.min(to) - from }
+        Location { file, line: self.lines_above + place.line + 1, text, span: start - from..end.min(to) - from }
     }
 }
 
@@ -155,12 +225,7 @@ impl Budget {
 
 pub(crate) fn parse(path: &str, bytes: &[u8], budget: &mut Budget, report: &mut Report) -> Vec<(Value, Origin)> {
     let Ok(text) = decode(path, bytes).map_err(|problem| report.push(*problem)) else { return Vec::new() };
-    let (values, places) = text.documents(budget, report);
-    let text = Arc::new(Text { places: places.into(), ..text });
-    values
-        .into_iter()
-        .zip((0..).map(|document| Origin { text: text.clone(), document, prefix: String::new() }))
-        .collect()
+    text.parse(budget, report)
 }
 
 /// Fission splits at any row of dashes, and a directive belongs to the document after the split.
@@ -174,6 +239,9 @@ fn options() -> serde_saphyr::Options {
     // As kubectl has it: `defaultMode: 0644`.
     options.legacy_octal_numbers = true;
     options.with_snippet = false;
+    // A key such as `null`, and a value such as the commit id `1234e56789`, are text.
+    options.null_as_string = true;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::PassThrough;
     if let Some(budget) = &mut options.budget {
         budget.max_depth = limits::NESTING;
         budget.max_aliases = limits::ALIASES;
@@ -196,16 +264,7 @@ fn syntax_error(error: &serde_saphyr::Error, text: &Text, first_line: usize, chu
     // The parser counts lines from the start of the document, not of the file.
     let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let words = words.split(" at line ").next().unwrap_or_default();
-    let hint = if error.budget_breach().is_some() {
-        let (nodes, depth, aliases) = (limits::DOCUMENT_NODES, limits::NESTING, limits::ALIASES);
-        format!("a document may have {nodes} values, {depth} levels and {aliases} aliases")
-    } else if at.text.starts_with(['<', '=', '>']) {
-        "this looks like a merge conflict".to_owned()
-    } else if at.text.trim_start_matches(' ').starts_with('\t') {
-        "YAML is indented with spaces, not tabs".to_owned()
-    } else {
-        "check the indentation and the quotes here and on the line above".to_owned()
-    };
+    let hint = syntax::hint(error, &text.lines[line], &text.lines[first_line..line]);
     Problem::error(format!("invalid YAML: {words}")).at(at).hint(hint)
 }
 
@@ -225,16 +284,22 @@ fn decode(path: &str, bytes: &[u8]) -> Result<Text, Box<Problem>> {
     let text = text.replace("\r\n", "\n");
     // Joining files leaves their byte-order marks at the starts of lines.
     let lines = text.split_terminator(['\n', '\r']).map(|line| Line::new(line.trim_start_matches('\u{feff}')));
-    Ok(Text { path: path.to_owned(), lines: lines.collect(), places: OnceLock::new() })
+    Ok(Text { path: path.to_owned(), lines: lines.collect(), lines_above: 0, places: OnceLock::new() })
 }
+
+/// A node with its place and its tag.
+type Written = Spanned<Tagged<Node>>;
 
 enum Node {
     Scalar(Value),
-    List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Spanned<Node>)>),
+    /// What YAML takes for a number and JSON cannot hold, such as `1e999`, `.inf` or thirty digits.
+    HugeNumber,
+    List(Vec<Written>),
+    Map(Vec<(Spanned<String>, Written)>),
 }
 
 struct Flatten<'a> {
+    text: &'a Text,
     first_line: usize,
     places: HashMap<String, Places>,
     budget: &'a mut Budget,
@@ -246,36 +311,51 @@ impl Flatten<'_> {
         Place { line, column: (at.column() as usize).saturating_sub(1), length: at.span().len() as usize }
     }
 
-    fn value(&mut self, node: Spanned<Node>, key: Place, pointer: &mut String) -> Value {
-        let value = matches!(node.value, Node::Scalar(_)).then(|| self.place(&node.defined));
+    fn value(&mut self, written: Written, key: Place, is_item: bool, pointer: &mut String) -> Value {
+        let Tagged(node, tag) = written.value;
+        let place = self.place(&written.defined);
+        let value = matches!(node, Node::Scalar(_) | Node::HugeNumber).then_some(place);
         self.budget.spend(1, pointer.len());
         if self.budget.is_spent() {
             return Value::Null;
         }
-        self.places.insert(pointer.to_lowercase(), Places { key, value });
+        let places = Places { key, value, is_item, has_foreign_tag: tag.is_some_and(|tag| !is_standard_tag(&tag)) };
+        // `PORT` and `port` are two keys of a ConfigMap, so a pointer in lower case yields to one that is spelled so.
+        self.places.entry(pointer.to_lowercase()).or_insert(places);
+        self.places.insert(pointer.clone(), places);
         let length = pointer.len();
-        let mut child = |this: &mut Self, name: &str, key, node| {
+        let mut child = |this: &mut Self, name: &str, key, is_item, node| {
             pointer.extend(["/", name]);
-            let value = this.value(node, key, pointer);
+            let value = this.value(node, key, is_item, pointer);
             pointer.truncate(length);
             value
         };
-        match node.value {
+        match node {
+            Node::HugeNumber => {
+                self.budget.spend(0, place.length);
+                self.text.spelling(place).into()
+            }
             Node::Scalar(scalar) => {
                 self.budget.spend(0, scalar.as_str().map_or(0, str::len));
                 scalar
             }
             Node::List(items) => Value::from_iter(items.into_iter().enumerate().map(|(index, item)| {
                 let key = self.place(&item.referenced);
-                child(self, &index.to_string(), key, item)
+                child(self, &index.to_string(), key, true, item)
             })),
             Node::Map(fields) => Value::Object(Map::from_iter(fields.into_iter().map(|(name, item)| {
                 let key = self.place(&name.defined);
-                let value = child(self, &escape(&name.value), key, item);
+                let value = child(self, &escape(&name.value), key, false, item);
                 (name.value, value)
             }))),
         }
     }
+}
+
+/// Whether a tag is one of those that give a scalar its type, as `!!str` does.
+fn is_standard_tag(tag: &str) -> bool {
+    let name = tag.strip_prefix("tag:yaml.org,2002:").or_else(|| tag.strip_prefix("!!"));
+    matches!(name, Some("str" | "binary" | "int" | "float" | "bool" | "null"))
 }
 
 impl<'de> Deserialize<'de> for Node {
@@ -301,7 +381,19 @@ impl<'de> Visitor<'de> for NodeVisitor {
         f.write_str("a value that JSON can hold")
     }
 
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Node, E> {
+        Ok(if value.is_finite() { Node::Scalar(value.into()) } else { Node::HugeNumber })
+    }
+
+    fn visit_i128<E: de::Error>(self, _: i128) -> Result<Node, E> {
+        Ok(Node::HugeNumber)
+    }
+
+    fn visit_u128<E: de::Error>(self, _: u128) -> Result<Node, E> {
+        Ok(Node::HugeNumber)
+    }
 
     fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
         Ok(Node::Scalar(Value::Null))

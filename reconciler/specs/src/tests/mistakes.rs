@@ -85,3 +85,40 @@ fn oversized_input_is_refused() {
         assert!(errors[0].contains(expected), "{errors:?}");
     }
 }
+
+#[test]
+fn invalid_yaml_is_told_its_cause() {
+    let cases = [
+        ("spec:\n  cron: */5 * * * *\n", 2, "`*` at the start of a value as an alias"),
+        ("spec:\n  cron: * * * * *\n", 2, "`*` at the start of a value as an alias"),
+        ("spec:\n  cron: @every 1m\n", 2, "`@` at the start"),
+        ("hosts:\n  - *.example.com\n", 2, "`*` at the start"),
+        ("spec: &shared {a: b}\n---\nspec: {<<: *shared, c: d}\n", 3, "does not reach past `---`"),
+        ("data:\n  host: {{ .Values.host }}\n", 2, "looks like a template"),
+        ("{{- if .Values.on }}\nkind: ConfigMap\n{{- end }}\n", 1, "looks like a template"),
+        ("kind: ConfigMap\nmetadata:\u{a0}x\ndata: {}\n", 2, "a no-break space (U+00A0)"),
+        ("data:\n  a: [x\n  b: y\n  c: z\n", 3, "the bracket on the line above is not closed"),
+        ("kind:\u{a0}ConfigMap\nmetadata: {name: n}\n", 2, "a no-break space (U+00A0)"),
+        ("data:\n  note: see: here\n", 2, "a colon before a space"),
+        ("data:\n  path: \"C:\\work\"\n", 2, "a backslash begins an escape"),
+        ("spec: {relativeurl: /a/{id}}\n", 1, "needs quotes"),
+        ("kind: ConfigMap\ndata: {}\nkind: ConfigMap\n", 3, "put `---` before it"),
+        ("a: b\n<<<<<<< HEAD\nc: d\n", 2, "a merge conflict"),
+        ("data:\n\ta: b\n", 2, "not tabs"),
+    ];
+    let wrong = Vec::from_iter(cases.into_iter().filter_map(|(specs, line, cause)| {
+        let problems = problems(hello().file("specs/more.yaml", specs));
+        let problem = problems.errors().next().unwrap();
+        let is_right = problem.at.as_ref().unwrap().line == line && problem.hint.as_ref().unwrap().contains(cause);
+        (!is_right).then(|| problem.to_string())
+    }));
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_document_may_nest_up_to_the_limit() {
+    let depth = crate::limits::NESTING - 1;
+    let result =
+        rendered(hello().file("specs/deep.yaml", format!("a: {}1{}", "{a: ".repeat(depth), "}".repeat(depth))));
+    assert_eq!(warnings(&result), ["specs/deep.yaml:1: this document has no kind, and is skipped"]);
+}

@@ -4,6 +4,10 @@ mod oddities;
 mod overlays;
 mod properties;
 mod rereading;
+mod routes;
+mod scalars;
+mod unused;
+mod warnings;
 
 use std::io::{Cursor, Read};
 use std::sync::Arc;

@@ -63,6 +63,11 @@ fn a_mistake_points_into_the_overlay() {
             "kind: Environment\nmetadata: {name: node}\nspec:\n  runtime: {podspec: {hostPID: true}}",
             "a.yaml:4: hostPID is not",
         ),
+        (
+            "target: {kind: Function}\npatch: |\n  - op: add\n    path: /spec/concurrency\n    value: x",
+            "a.yaml:5: spec.concurrency must be",
+        ),
+        ("target: {kind: Function}\npatch: |\n  - op: add\n    value: @daily", "a.yaml:4: invalid YAML"),
         (&format!("target: {{kind: Function}}\npatch: [{copies}]"), "it grows past"),
     ];
     for (overlay, expected) in cases {
@@ -70,4 +75,16 @@ fn a_mistake_points_into_the_overlay() {
         assert!(summary.contains(expected), "{summary}");
     }
     assert!(overlaid(&[]).unwrap_err().summary().contains("overlays/prod does not exist"));
+}
+
+#[test]
+fn a_target_and_a_test_compare_text_as_it_was_typed() {
+    let bundle = overlaid(&[
+        "kind: ConfigMap\nmetadata: {name: 404, labels: {v: 1.10}}\ndata: {a: 010, gone: x, blank: x}",
+        "target: {kind: ConfigMap, name: 404, labels: {v: 1.10}}\npatch:\n- {op: test, path: /data/a, value: 010}\n\
+         - {op: copy, from: /data/a, path: /data/b}",
+        "kind: ConfigMap\nmetadata: {name: 404}\ndata:\n  gone: null\n  blank:\n",
+    ]);
+    let data = serde_json::json!(bundle.unwrap().config_maps[0].data);
+    assert_eq!(data, serde_json::json!({"a": "010", "b": "010", "blank": ""}));
 }

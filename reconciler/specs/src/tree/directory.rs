@@ -1,9 +1,10 @@
 //! The files of a directory, as a commit of them would hold them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use git2::{AttrCheckFlags, AttrValue, Repository};
 
-use super::{BlobHasher, BlobId, Entry, EntryKind, Tree, TreeError};
+use super::{BlobHasher, BlobId, Entry, EntryKind, Tree, TreeError, path_to_bytes, path_to_text};
 use crate::limits;
 
 /// File times are coarse: a file this young could change again and keep its stamp, so its hash is not reused.
@@ -80,7 +81,7 @@ impl Directory {
                 tree.entries.push(Entry { path, kind: EntryKind::Submodule, id, size: 0 });
                 continue;
             }
-            let full = tree.root.join(&path);
+            let full = on_disk(&tree.root, &path);
             let (metadata, content) = match self.examine(&path, &full, checkout.as_ref()) {
                 Ok(Some(found)) => found,
                 Ok(None) => continue,
@@ -124,7 +125,7 @@ impl Tree for DirectoryTree {
     }
 
     fn read(&self, entry: &Entry) -> Result<Vec<u8>, TreeError> {
-        let mut bytes = read(&self.root.join(&entry.path), entry.kind == EntryKind::Symlink)
+        let mut bytes = read(&on_disk(&self.root, &entry.path), entry.kind == EntryKind::Symlink)
             .map_err(|error| TreeError { message: error.to_string(), transient: is_gone(&error) })?;
         if self.converted.contains(&entry.path) {
             bytes = with_unix_line_ends(&bytes);
@@ -171,7 +172,7 @@ impl Checkout {
         // libgit2 cannot read a sparse or split index. The ignore patterns alone must do then.
         let Ok(index) = self.repository.index() else { return Ok(()) };
         for entry in index.iter() {
-            let full = self.top.join(std::ffi::OsString::from_vec(entry.path));
+            let full = self.top.join(OsString::from_vec(entry.path));
             let Some(path) = relative(root, &full).filter(|path| !path.is_empty()) else { continue };
             let inner = (entry.mode == SUBMODULE_MODE).then(|| Self::around(&full)).flatten();
             match inner.filter(|inner| inner.top == full) {
@@ -260,7 +261,12 @@ fn has_settled(metadata: &Metadata) -> bool {
 }
 
 fn relative(root: &Path, full: &Path) -> Option<String> {
-    full.strip_prefix(root).ok()?.to_str().map(str::to_owned)
+    Some(path_to_text(full.strip_prefix(root).ok()?.as_os_str().as_bytes()).into_owned())
+}
+
+/// The inverse of [`relative`].
+fn on_disk(root: &Path, path: &str) -> PathBuf {
+    root.join(OsString::from_vec(path_to_bytes(path)))
 }
 
 fn is_gone(error: &io::Error) -> bool {

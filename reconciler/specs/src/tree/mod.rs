@@ -2,12 +2,15 @@
 
 mod directory;
 mod memory;
+mod name;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use directory::{Directory, DirectoryTree};
 pub use memory::MemoryTree;
+pub(crate) use name::ESCAPE;
+pub use name::{path_to_bytes, path_to_text};
 
 /// Why a tree, a file or another repository could not be read. Its text is shown to users.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,7 +68,7 @@ impl Sources for NoSources {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
-    /// From the root of the tree, with `/` between names.
+    /// From the root of the tree, with `/` between names, as [`path_to_text`] spells it.
     pub path: String,
     pub kind: EntryKind,
     /// The blob's id, or a submodule's commit.

@@ -1,0 +1,118 @@
+//! Why a document is not valid YAML. The parser says what it expected, which is seldom what the writer did wrong.
+
+use crate::limits;
+use crate::line::Line;
+
+/// What to tell the writer. `line` is where the parser stopped, and `above` is its document up to there.
+pub(crate) fn hint(error: &serde_saphyr::Error, line: &str, above: &[Line]) -> String {
+    if error.budget_breach().is_some() {
+        let (nodes, depth, aliases) = (limits::DOCUMENT_NODES, limits::NESTING, limits::ALIASES);
+        return format!("a document may have {nodes} values, {depth} levels and {aliases} aliases");
+    }
+    match error.original_error() {
+        serde_saphyr::Error::DuplicateMappingKey { .. } => {
+            return "remove one, or put `---` before it if a new object begins here".to_owned();
+        }
+        serde_saphyr::Error::UnknownAnchor { .. } => {
+            if let Some(name) = alias_on(line) {
+                return format!(
+                    "no anchor &{name} is above it in this document, and an anchor does not reach past `---`; \
+                     if *{name} is text, put it in quotes"
+                );
+            }
+        }
+        _ => {}
+    }
+    let previous = above.iter().rfind(|line| !line.trim().is_empty());
+    let cause = line_mistake(line)
+        .or_else(|| line_mistake(previous?))
+        .or_else(|| value_mistake(value_on(line)))
+        .or_else(|| unclosed_bracket(above));
+    cause.unwrap_or_else(|| "check the indentation and the quotes here and on the line above".to_owned())
+}
+
+/// Names the first character of `text` that looks like a space, or like nothing, and is text to YAML.
+pub(crate) fn odd_space(text: &str) -> Option<String> {
+    let is_odd = |character: &char| !character.is_ascii() && (character.is_whitespace() || *character == '\u{200b}');
+    let character = text.chars().find(is_odd)?;
+    let name = if matches!(character, '\u{a0}' | '\u{202f}') { "a no-break space" } else { "an unusual space" };
+    Some(format!("YAML reads {name} (U+{:04X}) as text; type a plain space in its place", u32::from(character)))
+}
+
+/// What follows the dashes and the key of a line.
+fn value_on(line: &str) -> &str {
+    let item = line.trim_start_matches(' ').trim_start_matches("- ");
+    let is_quoted = |text: &str| text.starts_with(['"', '\'']) && text.ends_with(['"', '\'']);
+    let is_key = |text: &str| is_quoted(text) || !text.contains([' ', '"', '\'', '{', '[']);
+    match item.split_once(": ") {
+        Some((key, value)) if is_key(key) => value.trim_matches(' '),
+        _ => item.trim_matches(' '),
+    }
+}
+
+/// The name in the first alias of a line, as in `*shared`. A schedule such as `*/5 * * * *` has none.
+fn alias_on(line: &str) -> Option<&str> {
+    let words = line.split([' ', ',', '{', '}', '[', ']']);
+    let name = words.filter_map(|word| word.strip_prefix('*')).next()?;
+    name.starts_with(|first: char| first.is_alphanumeric() || first == '_').then_some(name)
+}
+
+/// A mistake that the parser may notice only on the next line.
+fn line_mistake(line: &str) -> Option<String> {
+    let value = value_on(line);
+    let is_quoted = value.starts_with(['"', '\'']);
+    if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker)) {
+        Some("this looks like a merge conflict".to_owned())
+    } else if line.trim_start_matches(' ').starts_with('\t') {
+        Some("YAML is indented with spaces, not tabs".to_owned())
+    } else if line.contains("{{") && !is_quoted {
+        let advice = "render it first or list the file in .specignore; if the braces are text, put the value in quotes";
+        Some(format!("`{{{{ }}}}` looks like a template, and specs are not templates: {advice}"))
+    } else if is_quoted {
+        None
+    } else {
+        odd_space(line)
+    }
+}
+
+/// Points at the last value that opens a bracket which nothing in `lines` closes.
+fn unclosed_bracket(lines: &[Line]) -> Option<String> {
+    let mut closed = 0;
+    for (distance, line) in lines.iter().rev().enumerate() {
+        closed += line.matches([']', '}']).count();
+        let opened = line.matches(['[', '{']).count();
+        if opened > closed && value_on(line).starts_with(['[', '{', '&', '!']) {
+            let place = if distance == 0 { "on the line".to_owned() } else { format!("{} lines", distance + 1) };
+            return Some(format!("the bracket {place} above is not closed; if it is text, put the value in quotes"));
+        }
+        closed = closed.saturating_sub(opened);
+    }
+    None
+}
+
+/// Why a value needs quotes, or what is wrong with those that it has.
+fn value_mistake(value: &str) -> Option<String> {
+    let first = value.chars().next()?;
+    let meaning = match first {
+        '*' => "as an alias",
+        '&' => "as an anchor",
+        '!' => "as a tag",
+        '|' | '>' => "as the start of a block of lines",
+        '@' | '`' | '%' | ',' | ']' | '}' => "as reserved",
+        '-' | '?' | ':' if value.len() == 1 || value[1..].starts_with([' ', '\t']) => "as structure",
+        '"' if value.contains('\\') => {
+            return Some("in double quotes a backslash begins an escape; use single quotes".to_owned());
+        }
+        '"' | '\'' => return Some(format!("a value that begins with {first} must end with it; quote all of it")),
+        '[' | '{' => {
+            let rule = "inside brackets or braces, a value that holds any of `[]{},` needs quotes";
+            return Some(format!("each bracket must be closed, and {rule}; so does text that begins with `{first}`"));
+        }
+        _ if value.contains(": ") || value.ends_with(':') => {
+            let rule = "a colon before a space or the end of the line makes a key";
+            return Some(format!("{rule}: put the value in quotes, or check the indentation if this is a key"));
+        }
+        _ => return None,
+    };
+    Some(format!("YAML reads `{first}` at the start of a value {meaning}, so put the value in quotes"))
+}
