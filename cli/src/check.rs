@@ -16,6 +16,9 @@ pub struct Args {
     /// Where an include names a zip that is not in Git and its source is evident, include the source instead.
     #[arg(long)]
     fix: bool,
+    /// Fail on warnings too.
+    #[arg(long)]
+    strict: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -30,6 +33,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     specs::problems(&verdict).into_iter().for_each(|problem| print::line(format!("{problem}\n")));
     match verdict {
+        Ok(rendered) if args.strict && !rendered.warnings.is_empty() => {
+            print::line(format!("failed: 0 errors, {}", count(rendered.warnings.len(), "warning")));
+            Ok(ExitCode::FAILURE)
+        }
         Ok(rendered) => {
             let (functions, routes) = (
                 count(rendered.bundle.functions.len(), "function"),

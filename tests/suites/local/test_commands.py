@@ -48,6 +48,25 @@ def test_check_reports_every_mistake_with_its_place(tmp_path):
     assert meitner("render", tmp_path, check=False).returncode == 1
 
 
+def test_check_strict_fails_on_a_warning(tmp_path):
+    write_files(tmp_path, shell_function("hello", "echo hi"))
+    meitner("check", tmp_path, "--strict")
+    write_files(tmp_path, {"specs/later.yaml": route("hello", "/later", name="later", invocationMode="async")})
+    assert meitner("check", tmp_path).stdout.endswith("ok: 1 function, 2 routes, 1 warning\n")
+    done = meitner("check", tmp_path, "--strict", check=False)
+    assert done.returncode == 1
+    assert "invocationMode has no effect" in done.stdout
+    assert done.stdout.endswith("failed: 0 errors, 1 warning\n")
+
+
+def test_a_variable_does_not_take_the_requests_of_a_literal_route(tmp_path, dev):
+    files = shell_function("me", "echo myself") | shell_function("other", "echo someone")
+    files["specs/users.yaml"] = [route("other", "/users/{id}", name="by-id"), route("me", "/users/me", name="self")]
+    running = dev(write_files(tmp_path / "app", files))
+    running.wait_answer("/users/7", "someone")
+    running.wait_answer("/users/me", "myself")
+
+
 def test_check_fix_includes_the_source_of_a_zip_that_is_not_there(tmp_path):
     upload = "\ufeffkind: ArchiveUploadSpec\r\nname: code\r\ninclude: [hello.zip] # made by hand\r\n"
     package = fission("Package", "code", environment={"name": "binary"}, deployment={"url": "archive://code"})
@@ -61,6 +80,29 @@ def test_check_fix_includes_the_source_of_a_zip_that_is_not_there(tmp_path):
 def test_render_prints_the_same_objects_as_yaml_and_as_json():
     as_yaml = list(yaml.safe_load_all(meitner("render", EXAMPLES).stdout))
     assert as_yaml == list(rendered(EXAMPLES).values())
+
+
+def test_rendered_text_is_text_to_another_yaml_reader(tmp_path):
+    texts = [
+        "1.10",
+        "0644",
+        "no",
+        "y",
+        "null",
+        "~",
+        "",
+        "1e3",
+        "1234e56789",
+        ".inf",
+        "12:30:45",
+        "2024-01-02",
+        "=",
+        "<<",
+    ]
+    lines = "".join(f"  key{index}: {text}\n" for index, text in enumerate(texts))
+    write_files(tmp_path, {"specs/a.yaml": f"kind: ConfigMap\nmetadata: {{name: a}}\ndata:\n{lines}"})
+    [printed] = yaml.safe_load_all(meitner("render", tmp_path).stdout)
+    assert printed["data"] == {f"key{index}": text for index, text in enumerate(texts)}
 
 
 def test_an_overlay_changes_what_is_rendered():
