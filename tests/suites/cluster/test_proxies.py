@@ -1,8 +1,10 @@
 """Components behind a proxy."""
 
+from urllib.parse import urlsplit
+
 import pytest
 
-from harness import eventually, unique
+from harness import PLATFORM, eventually, unique
 from harness.installation import upgraded
 from harness.manifests import shell_function
 from harness.proxy import ForwardProxy
@@ -19,7 +21,7 @@ def test_s3_is_reached_through_the_proxy(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.disruptive
-def test_git_and_the_forge_go_through_the_charts_proxy_and_nothing_else_does(project, gitea):
+def test_git_and_the_forge_go_through_the_charts_proxy_and_calls_between_components_do_not(project, gitea, platform):
     root = f"/repos/{project.remote.owner}/{project.remote.name}"
     with ForwardProxy(gitea.url) as proxy, upgraded(f"proxy.httpProxy={proxy.url}", f"proxy.httpsProxy={proxy.url}"):
         project.spec["previews"] = {"enabled": True}
@@ -30,5 +32,11 @@ def test_git_and_the_forge_go_through_the_charts_proxy_and_nothing_else_does(pro
         # The count comes from the routers' metrics, which the reconciler reads over plain HTTP.
         eventually(lambda: "/a: 1 requests" in gitea.api("GET", f"{root}/issues/1/comments")[0]["body"])
         targets = [request.split()[1] for request in proxy.requests]
-        assert [target for target in targets if not target.startswith(gitea.url)] == []
-        assert any("/info/refs" in it for it in targets) and any("/api/v1/" in it for it in targets)
+        assert any(it.startswith(f"{project.remote.url}/info/refs") for it in targets)
+        assert any(it.startswith(f"{gitea.url}/api/v1{root}/") for it in targets)
+        # Other tests' Repositories use the proxy too, so not every target is Gitea.
+        ours = {pod["status"].get("podIP") for pod in platform.items("pods")}
+        for service in platform.items("services"):
+            name = service["metadata"]["name"]
+            ours |= {service["spec"]["clusterIP"], name, f"{name}.{PLATFORM}"}
+        assert not ours & {urlsplit("//" + it.removeprefix("http://")).hostname for it in targets}
