@@ -1,7 +1,7 @@
 //! The fields that are accepted and have no effect, for `meitner check` and for each object's status.
 //!
-//! Each `ignored_fields` names the fields that are set, as dotted paths below `spec`. A default that the `fission` CLI
-//! writes where it has no meaning, such as `concurrency: 500` on a Deployment, is not named: nobody asked for it.
+//! Each `ignored_fields` names the fields that are set, as dotted paths below `spec`. A field that works elsewhere
+//! is not named while it has the default that the `fission` CLI writes, such as `concurrency: 500` on a Deployment.
 
 use crate::{
     CanaryConfigSpec, EnvironmentSpec, ExecutorType, FunctionReference, FunctionSpec, HTTPTriggerSpec,

@@ -1,7 +1,7 @@
 //! Why a document is not valid YAML. The parser says what it expected, which is seldom what the writer did wrong.
 
-use crate::limits;
 use crate::line::Line;
+use crate::{limits, yaml};
 
 /// What to tell the writer. `line` is where the parser stopped, and `above` is its document up to there.
 pub(crate) fn hint(error: &serde_saphyr::Error, line: &str, above: &[Line]) -> String {
@@ -24,9 +24,12 @@ pub(crate) fn hint(error: &serde_saphyr::Error, line: &str, above: &[Line]) -> S
         _ => {}
     }
     let previous = above.iter().rfind(|line| !line.trim().is_empty());
-    let cause = line_mistake(line)
-        .or_else(|| line_mistake(previous?))
-        .or_else(|| value_mistake(value_on(line)))
+    let mut cause = line_mistake(line);
+    if cause.is_none() && is_invalid_alone(line) {
+        cause = value_mistake(value_on(line));
+    }
+    let cause = cause
+        .or_else(|| line_mistake(previous?).map(|mistake| format!("on the line above, {mistake}")))
         .or_else(|| unclosed_bracket(above));
     cause.unwrap_or_else(|| "check the indentation and the quotes here and on the line above".to_owned())
 }
@@ -57,21 +60,34 @@ fn alias_on(line: &str) -> Option<&str> {
     name.starts_with(|first: char| first.is_alphanumeric() || first == '_').then_some(name)
 }
 
+/// Whether the line itself is at fault, and not its indentation or what precedes it.
+fn is_invalid_alone(line: &str) -> bool {
+    match serde_saphyr::from_str_with_options::<serde_json::Value>(line.trim_start(), yaml::options()) {
+        Ok(_) => false,
+        Err(error) if matches!(error.original_error(), serde_saphyr::Error::UnknownAnchor { .. }) => {
+            alias_on(line).is_none()
+        }
+        Err(_) => true,
+    }
+}
+
 /// A mistake that the parser may notice only on the next line.
 fn line_mistake(line: &str) -> Option<String> {
-    let value = value_on(line);
-    let is_quoted = value.starts_with(['"', '\'']);
+    let item = line.trim_start_matches([' ', '-']);
     if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker)) {
         Some("this looks like a merge conflict".to_owned())
+    } else if line.starts_with("```") {
+        Some("this looks like the fence of a code block in Markdown; remove it".to_owned())
     } else if line.trim_start_matches(' ').starts_with('\t') {
         Some("YAML is indented with spaces, not tabs".to_owned())
-    } else if line.contains("{{") && !is_quoted {
+    } else if item.starts_with('#') {
+        None
+    } else if line.contains("{{") && is_invalid_alone(line) {
         let advice = "render it first or list the file in .specignore; if the braces are text, put the value in quotes";
         Some(format!("`{{{{ }}}}` looks like a template, and specs are not templates: {advice}"))
-    } else if is_quoted {
-        None
     } else {
-        odd_space(line)
+        // After the key and its colon, such a space is part of the value.
+        odd_space(item.split(": ").next().unwrap_or(item))
     }
 }
 

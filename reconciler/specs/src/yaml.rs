@@ -234,7 +234,8 @@ fn significant(line: &str) -> &str {
     if is_rule || line.starts_with("%YAML") { "" } else { line }
 }
 
-fn options() -> serde_saphyr::Options {
+/// How the parser reads a spec, and where it gives up.
+pub(crate) fn options() -> serde_saphyr::Options {
     let mut options = serde_saphyr::Options::default();
     // As kubectl has it: `defaultMode: 0644`.
     options.legacy_octal_numbers = true;

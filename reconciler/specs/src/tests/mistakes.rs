@@ -103,6 +103,9 @@ fn invalid_yaml_is_told_its_cause() {
         ("data:\n  path: \"C:\\work\"\n", 2, "a backslash begins an escape"),
         ("spec: {relativeurl: /a/{id}}\n", 1, "needs quotes"),
         ("kind: ConfigMap\ndata: {}\nkind: ConfigMap\n", 3, "put `---` before it"),
+        ("```yaml\nkind: ConfigMap\n```\n", 1, "a code block in Markdown"),
+        ("kind: ConfigMap\n  data: {a: b}\n", 2, "check the indentation"),
+        ("data:\n    a: '{{ x }}\u{a0}!'\n  b: \"c\"\n", 3, "check the indentation"),
         ("a: b\n<<<<<<< HEAD\nc: d\n", 2, "a merge conflict"),
         ("data:\n\ta: b\n", 2, "not tabs"),
     ];
