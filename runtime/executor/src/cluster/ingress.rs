@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use meitner_catalog::{Catalog, Key};
-use meitner_crds::{HTTPTriggerSpec, RouteConfig};
+use meitner_crds::{HTTPTriggerSpec, RouteConfig, is_unsafe_annotation};
 use meitner_wire::digest::sha256_of_json;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -40,21 +40,9 @@ pub async fn publish(kit: &Kit, mut catalog: watch::Receiver<Arc<Catalog>>, enab
 
 /// What a trigger's status should add to its route.
 pub fn remarks(spec: &HTTPTriggerSpec) -> String {
-    let annotations =
-        spec.ingressconfig.annotations.keys().chain(spec.route_config.iter().flat_map(|it| it.annotations.keys()));
-    let fields = [
-        ("invocationMode", &spec.invocation_mode),
-        ("functionref.alias", &spec.functionref.alias),
-        ("functionref.version", &spec.functionref.version),
-    ];
-    let unused = fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, _)| name);
-    let ignored: Vec<_> = unused.chain(annotations.map(String::as_str).filter(|key| is_unsafe(key))).collect();
+    let mut ignored = spec.ignored_fields();
+    ignored.extend(spec.ignored_annotations().into_iter().map(|(_, name)| name));
     if ignored.is_empty() { String::new() } else { format!("; not acted on: {}", ignored.join(", ")) }
-}
-
-/// These run code in the ingress controller, or read Secrets of the router's namespace.
-fn is_unsafe(annotation: &str) -> bool {
-    ["snippet", "secret", "lua"].iter().any(|word| annotation.to_lowercase().contains(word))
 }
 
 /// By kind and name.
@@ -101,7 +89,7 @@ fn manifest((namespace, name): &Key, spec: &HTTPTriggerSpec) -> Option<(&'static
         None => (vec![spec.host.split(':').next()?.to_owned()], own_path, &old.tls, &old.annotations),
     };
     let hosts: Vec<_> = hosts.into_iter().filter(|host| !host.is_empty() && host != "*").collect();
-    let annotations: BTreeMap<_, _> = annotations.iter().filter(|(key, _)| !is_unsafe(key)).collect();
+    let annotations: BTreeMap<_, _> = annotations.iter().filter(|(key, _)| !is_unsafe_annotation(key)).collect();
     let short_name = format!("{name:.63}");
     let labels = json!({
         labels::MANAGED_BY: "executor",
