@@ -23,14 +23,16 @@ mod raw;
 pub mod route;
 mod sandbox;
 pub mod schedule;
+#[cfg(feature = "client")]
 pub mod stored;
+pub mod track;
 pub mod validate;
 pub mod variables;
 
 pub use bundle::Bundle;
 pub use fission::*;
 pub use meitner::*;
-pub use member::Member;
+pub use member::{Kind, Member};
 pub use raw::Raw;
 
 /// Keeps unset fields out of the JSON, so that adding a field changes no stored object and no digest.

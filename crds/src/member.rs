@@ -1,7 +1,7 @@
 //! A bundle's objects, whatever their kind.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ObjectMeta;
+use kube::core::{ApiResource, ObjectMeta};
 
 use crate::bundle::find;
 use crate::{
@@ -10,16 +10,47 @@ use crate::{
 
 macro_rules! members {
     ($($kind:ident in $list:ident),*) => {
+        /// A kind of object that a Release holds, and that a Repository applies.
+        #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+        pub enum Kind {
+            $(#[doc = concat!("A [`", stringify!($kind), "`].")] $kind),*
+        }
+
+        impl Kind {
+            /// Every kind, each after those that it refers to.
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// Its name in a manifest.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => stringify!($kind)),*
+                }
+            }
+
+            /// Where the API server keeps it.
+            pub fn resource(self) -> ApiResource {
+                match self {
+                    $(Self::$kind => ApiResource::erase::<$kind>(&())),*
+                }
+            }
+        }
+
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub enum Member<'a> {
             $($kind(&'a $kind)),*
         }
 
         impl<'a> Member<'a> {
-            pub fn kind(self) -> &'static str {
+            /// The kind of the object.
+            pub fn typed_kind(self) -> Kind {
                 match self {
-                    $(Self::$kind(_) => stringify!($kind)),*
+                    $(Self::$kind(_) => Kind::$kind),*
                 }
+            }
+
+            /// The name of that kind.
+            pub fn kind(self) -> &'static str {
+                self.typed_kind().name()
             }
 
             pub fn json(self) -> serde_json::Value {
@@ -66,5 +97,11 @@ members!(
 impl<'a> Member<'a> {
     pub fn name(self) -> &'a str {
         self.metadata().name.as_deref().unwrap_or_default()
+    }
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
     }
 }

@@ -3,7 +3,7 @@
 //! The mark names the object as well as the Repository's UID. So a copy made with `kubectl get -o yaml` is nobody's,
 //! and neither is what a deleted Repository left behind.
 
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 
 use crate::names;
 

@@ -1,5 +1,5 @@
 use kube::CustomResource;
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use meitner_wire::digest::sha256;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -135,32 +135,11 @@ impl Preview {
         format!("{}.{}", self.spec.repository, own.unwrap_or(name))
     }
 
-    /// A preview's Releases go the same way as a Repository's, so it stands in for one that has no spec.
+    /// A Repository with no spec, and with the preview's metadata and status. [`crate::track::Track`] is the typed form.
     pub fn as_repository(&self) -> Repository {
-        let PreviewStatus {
-            observed_generation,
-            fetched_commit,
-            live_commit,
-            live_release,
-            last_handled_sync,
-            leader,
-            conditions,
-            ..
-        } = self.status.clone().unwrap_or_default();
-        let rest = RepositoryStatus::default();
-        let status = RepositoryStatus {
-            observed_generation,
-            fetched_commit,
-            live_commit,
-            live_release,
-            last_handled_sync,
-            leader,
-            conditions,
-            ..rest
-        };
         Repository {
             metadata: ObjectMeta { name: Some(self.subject()), ..self.metadata.clone() },
-            status: Some(status),
+            status: Some(self.status.clone().unwrap_or_default().into()),
             ..Repository::default()
         }
     }

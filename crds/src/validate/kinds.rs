@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use meitner_wire::wasm::HostPattern;
 use serde::Serialize;
 use serde_json::json;

@@ -73,26 +73,42 @@ impl Instance {
 pub struct Failure {
     pub why: Refusal,
     pub message: String,
-    /// Whether it is only that something is not known yet.
-    pub is_pending: bool,
+    /// What it means for the function's last plan, and for its Release.
+    pub effect: Effect,
+}
+
+/// What follows from a [`Failure`], besides that no instance starts now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The last plan is void, and a Release that needs the function does not go live.
+    Blocks,
+    /// Something is not known yet, so the last plan stays in force.
+    Pending,
+    /// This backend cannot run such a function at all. Its Release goes live without proof of it.
+    Unsupported,
 }
 
 impl Failure {
     /// Something is being read or built. Unlike a thing that is gone, that does not outdate what was known of it.
     pub fn pending(message: impl Into<String>) -> Self {
-        Self { is_pending: true, ..Self::unavailable(message) }
+        Self { effect: Effect::Pending, ..Self::unavailable(message) }
+    }
+
+    /// The function needs what this backend lacks, as a container function does on a laptop.
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self { effect: Effect::Unsupported, ..Self::broken(message) }
     }
 
     pub fn broken(message: impl Into<String>) -> Self {
-        Self { why: Refusal::Broken, message: message.into(), is_pending: false }
+        Self { why: Refusal::Broken, message: message.into(), effect: Effect::Blocks }
     }
 
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self { why: Refusal::Unavailable, message: message.into(), is_pending: false }
+        Self { why: Refusal::Unavailable, message: message.into(), effect: Effect::Blocks }
     }
 
     pub fn timed_out(message: impl Into<String>) -> Self {
-        Self { why: Refusal::TimedOut, message: message.into(), is_pending: false }
+        Self { why: Refusal::TimedOut, message: message.into(), effect: Effect::Blocks }
     }
 }
 

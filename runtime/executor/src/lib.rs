@@ -13,8 +13,10 @@ mod group;
 mod ledger;
 mod metrics;
 mod plans;
+mod reports;
 mod warmup;
 
-pub use crate::backend::{Backend, Failure, Instance, Notice, Notices, Planned, Sharing};
+pub use crate::backend::{Backend, Effect, Failure, Instance, Notice, Notices, Planned, Sharing};
 pub use crate::driver::{Executor, Handle};
 pub use crate::ledger::{Census, FunctionCensus, Reports};
+pub use crate::reports::write_reports;

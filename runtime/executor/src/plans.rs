@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use meitner_wire::link::Target;
 
-use crate::{Failure, Planned};
+use crate::{Effect, Failure, Planned};
 
 /// By target. A plan outlives its validity, as scaling a function down needs it too.
 pub(crate) struct Plans<P>(HashMap<Target, Entry<P>>);
@@ -30,7 +30,7 @@ impl<P: Clone> Plans<P> {
             Err(failure) => failure,
         };
         if let Some(last) = self.0.get_mut(target) {
-            last.is_valid &= failure.is_pending;
+            last.is_valid &= failure.effect == Effect::Pending;
             if last.is_valid {
                 return Ok(last.inputs.clone());
             }

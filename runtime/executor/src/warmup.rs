@@ -8,7 +8,7 @@ use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_crds::{Verify, Warmup as Verdict};
 use meitner_wire::link::{Refusal, Target};
 
-use crate::backend::Sharing;
+use crate::backend::{Effect, Sharing};
 use crate::group::Group;
 
 /// How many functions load at once, and how many keep the instance that proved them.
@@ -145,6 +145,11 @@ impl Task {
         }
         let unplanned = group.inputs.as_ref().err().map(|(_, failure)| failure);
         match unplanned.or(group.setback.as_ref().map(|setback| &setback.failure)).filter(|_| group.fresh() == 0) {
+            Some(failure) if failure.effect == Effect::Unsupported => {
+                self.done = true;
+                self.keep = false;
+                Ok(None)
+            }
             Some(failure) if failure.why != Refusal::Unavailable || now - began > self.limit => {
                 Err(failure.message.clone())
             }

@@ -122,7 +122,7 @@ async fn lead(
     tokio::join!(
         executor.run(cluster.clone(), serving, noticed),
         cluster.pools.maintain(),
-        status::write_reports(&kit, handle.reports),
+        crate::write_reports(&kit.client, &kit.term, handle.reports),
         ingress::publish(&kit, published, settings.publish_routes),
         OptionFuture::from(settings.router_alias.as_ref().map(|at| alias::keep(&kit, at, routers, routers_changed))),
         tidy,

@@ -13,18 +13,16 @@ use kube::{Api, Client};
 use meitner_catalog::{Catalog, ServedFunction};
 use meitner_cluster::{Cache, Events, Key, Namespaced, PodView, Scope, Term, Watch, put_status};
 use meitner_crds::condition::{self, Condition, Health, Statement};
-use meitner_crds::{
-    Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, Release, TriggerStatus, names,
-};
+use meitner_crds::{Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, TriggerStatus, names};
 use meitner_wire::link::Refusal;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::kit::{FIELD_MANAGER, Kit};
+use super::kit::FIELD_MANAGER;
 use super::{Cluster, ingress, labels};
-use crate::{Census, Failure, FunctionCensus, Reports};
+use crate::{Census, Failure, FunctionCensus};
 
 const PARALLEL_WRITES: usize = 4;
 /// What is left is written in the next pass, so that a large deploy does not hold up the rest of the tidying.
@@ -249,23 +247,4 @@ fn conditions<S>(
 
 fn health(failure: &Failure) -> Health {
     if failure.why == Refusal::Broken { Health::Stalled } else { Health::Reconciling }
-}
-
-/// The reconciler switches on these, so they do not wait for the other statuses. Never returns.
-pub async fn write_reports(kit: &Kit, mut reports: watch::Receiver<Reports>) {
-    let mut written = Reports::new();
-    loop {
-        let mut current = reports.borrow_and_update().clone();
-        current.values_mut().for_each(|report| report.message = condition::shorten(&report.message, 8192));
-        written.retain(|id, _| current.contains_key(id));
-        for (id, report) in current.into_iter().filter(|_| kit.term.is_current()) {
-            let key = (id.namespace.clone(), id.name.clone());
-            if written.get(&id) != Some(&report)
-                && put_status::<Release>(&kit.client, &key, "/status/runtime", json!(report)).await.is_some()
-            {
-                written.insert(id, report);
-            }
-        }
-        timeout(Duration::from_secs(1), reports.changed()).await.ok();
-    }
 }

@@ -13,10 +13,10 @@ use meitner_wire::wasm::Manifest;
 use serde_json::json;
 
 use super::{Planner, Tenancy, missing, short, wasm};
-use crate::Failure;
 use crate::cluster::labels;
 use crate::cluster::template::directories;
 use crate::cluster::values::{Contents, HasContents, Lookup};
+use crate::{Effect, Failure};
 
 /// A Package, as far as running it goes.
 #[derive(PartialEq)]
@@ -103,7 +103,7 @@ impl Planner {
         let name = &function.spec.package.packageref.name;
         let code = self.packages.get(namespace, name).ok_or_else(|| Failure {
             // A Release's Package is made again, with the same content.
-            is_pending: served.release.is_some(),
+            effect: if served.release.is_some() { Effect::Pending } else { Effect::Blocks },
             ..missing("Package", namespace, name)
         })?;
         let (archive, _) = code.deployment.as_ref().map_err(|why| Failure::pending(format!("Package {name} {why}")))?;
