@@ -15,6 +15,13 @@ pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// With the pauses, these take under a minute.
 const PATIENT_TRIES: usize = 10;
+/// The router's refusals of a call for what it holds. The same call would be refused for ever.
+const MESSAGES_FAULTS: [StatusCode; 4] = [
+    StatusCode::BAD_REQUEST,
+    StatusCode::PAYLOAD_TOO_LARGE,
+    StatusCode::URI_TOO_LONG,
+    StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+];
 
 #[derive(Clone, Default)]
 pub(crate) struct Call {
@@ -123,9 +130,36 @@ fn judge(
     };
     let words: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
     let message = format!("the router answered {status}: {}", words["message"].as_str().unwrap_or_default());
-    let is_the_messages_fault = matches!(status, StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE);
+    let is_the_messages_fault = MESSAGES_FAULTS.contains(&status);
     if (component == "router" || component == "executor") && !is_the_messages_fault {
         return Err(Failure::NotRun(message));
     }
     Err(Failure::Failed(message, Some(response)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_platforms_own_trouble_is_not_a_try() {
+        for (status, component, is_a_try) in [
+            (503, None, true),
+            (503, Some("executor"), false),
+            (429, Some("router"), false),
+            (404, Some("router"), false),
+            (413, Some("router"), true),
+            (414, Some("router"), true),
+            (431, Some("router"), true),
+            (502, Some("function"), true),
+            (504, Some("timeout"), true),
+        ] {
+            let mut answer = Response::builder().status(status);
+            if let Some(component) = component {
+                answer = answer.header("x-fission-component", component);
+            }
+            let failure = judge(Ok(answer.body(Bytes::new()).unwrap()), StatusCode::is_success).unwrap_err();
+            assert_eq!(matches!(failure, Failure::Failed(..)), is_a_try, "{status} from {component:?}");
+        }
+    }
 }
