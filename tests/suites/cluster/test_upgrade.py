@@ -85,7 +85,6 @@ def assert_takes_over(project, change_version):
 
     pods_before, before = state()
     change_version()
-    project.sync()
     eventually(lambda: condition(project.repository())["status"] == "True")
     eventually(lambda: not project.kube.pods_of("cold"))
     assert project.router.text("/cold") == str(DATA_BYTES)
@@ -110,6 +109,7 @@ def test_an_upgrade_from_the_last_release_and_the_way_back_lose_no_request_and_b
         def upgrade():
             helm("upgrade", "meitner", CHART, "--wait", f"--values={released.checkout_values}")
             assert image_tags(platform) == {"dev"}
+            project.sync()
 
         def go_back():
             helm("rollback", "meitner", "1", "--wait")
