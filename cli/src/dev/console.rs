@@ -44,6 +44,14 @@ impl Source for Console {
         Ok(["", &self.options.namespace].contains(&access.namespace))
     }
 
+    fn client(&self) -> &kube::Client {
+        unreachable!("every method that would use a client is replaced here")
+    }
+
+    async fn traffic(&self, namespace: &str) -> Counts {
+        [(String::new(), self.router.traffic(namespace))].into()
+    }
+
     fn repositories(&self) -> Vec<Arc<Repository>> {
         let entries = self.journal.entries();
         let own = || entries.iter().map(|entry| &entry.release).filter(|release| release.spec.sandbox.is_none());
@@ -95,7 +103,7 @@ impl Source for Console {
 
     async fn routes(&self, namespace: &str) -> Result<(Vec<HTTPTrigger>, Counts), Problem> {
         let triggers = self.catalog.borrow().http_triggers.values().map(|served| (*served.trigger).clone()).collect();
-        Ok((triggers, [(String::new(), self.router.traffic(namespace))].into()))
+        Ok((triggers, self.traffic(namespace).await))
     }
 
     async fn roll_back(&self, _: &Repository, request: &RollbackRequest) -> Result<(), Problem> {

@@ -84,7 +84,7 @@ pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
 }
 
 async fn list(State(cluster): State<Arc<Cluster>>, Path(namespace): Path<String>) -> Reply<Vec<Function>> {
-    cluster.list(&namespace).await.map(Json)
+    crate::source::list(&cluster.client, &namespace).await.map(Json)
 }
 
 async fn get(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): Place) -> Reply<Function> {
