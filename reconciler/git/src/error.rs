@@ -26,8 +26,14 @@ pub enum Error {
     /// The commit holds something that cannot be deployed.
     #[error("{0}")]
     InvalidContent(String),
-    #[error("{0}")]
-    Unsigned(String),
+    /// The commit is not signed by one of the listed keys.
+    #[error("commit {commit} {why}")]
+    Unsigned {
+        /// The id of the commit.
+        commit: String,
+        /// Completes the sentence "the commit …".
+        why: String,
+    },
     /// The copy on this machine is damaged, or cannot be written.
     #[error("the Git cache failed: {0}")]
     Cache(String),
@@ -49,7 +55,15 @@ impl Error {
             | Self::Forbidden(_)
             | Self::TooLarge(_)
             | Self::InvalidContent(_)
-            | Self::Unsigned(_) => false,
+            | Self::Unsigned { .. } => false,
+        }
+    }
+
+    /// The commit that was refused for its signature, if that is the error.
+    pub fn refused_commit(&self) -> Option<&str> {
+        match self {
+            Self::Unsigned { commit, .. } => Some(commit),
+            _ => None,
         }
     }
 
@@ -67,7 +81,7 @@ impl Error {
             Self::NotFound(_) => "GitNotFound",
             Self::TooLarge(_) => "RepositoryTooLarge",
             Self::InvalidContent(_) => "InvalidContent",
-            Self::Unsigned(_) => "SignatureRefused",
+            Self::Unsigned { .. } => "SignatureRefused",
             Self::Cache(_) => "GitCacheFailed",
         }
     }

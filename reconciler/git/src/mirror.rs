@@ -96,7 +96,7 @@ impl Mirror {
             Err(error) if error.code() == git2::ErrorCode::NotFound => Err("is not signed".to_owned()),
             Err(error) => return Err(error.into()),
         };
-        verdict.map_err(|why| Error::Unsigned(format!("commit {commit} {why}")))
+        verdict.map_err(|why| Error::Unsigned { commit: commit.to_owned(), why })
     }
 
     fn access(&self, credentials: &Credentials) -> Arc<Access> {

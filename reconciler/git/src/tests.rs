@@ -327,7 +327,10 @@ fn only_commits_signed_by_listed_keys_pass() {
         it.mirror.verify(commit, &Signers::parse(signers).unwrap(), now).unwrap_or_else(|error| error.to_string())
     };
     let stranger = ssh_key(it.server.root.path(), "stranger", "ed25519");
-    assert!(verify(&it.repo.commit("v", "unsigned"), &stranger).ends_with("is not signed"));
+    let unsigned = it.repo.commit("v", "unsigned");
+    assert_eq!(verify(&unsigned, &stranger), format!("commit {unsigned} is not signed"));
+    let refusal = it.mirror.verify(&unsigned, &Signers::parse(&stranger).unwrap(), now).unwrap_err();
+    assert_eq!(refusal.refused_commit(), Some(unsigned.as_str()));
 
     it.repo.git(&["config", "gpg.format", "ssh"]);
     it.repo.git(&["config", "commit.gpgSign", "true"]);
