@@ -1,27 +1,51 @@
+//! Every way in which a call to the store fails.
+
 use std::path::PathBuf;
 
 use http::StatusCode;
 
 use crate::{ArchiveId, IdError};
 
-/// No variant holds a grant, so any of them may go into a log or a status.
+/// Why a call to the store failed. No variant holds a grant, so any of them may go into a log or a status.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The store's address is not one that this client can use.
     #[error("the archive store's address must be an http:// URL, such as http://storagesvc.meitner")]
     Address,
+    /// The store gave no answer, or a broken one. The text has the causes.
     #[error("cannot reach the archive store: {0}")]
     Unreachable(String),
     /// The store does not hold the archive, or has set it aside as damaged. Only a new upload brings it back.
     #[error("{0}")]
     Missing(String),
+    /// The store answered with an error.
     #[error("the archive store answered {status}: {message}")]
-    Refused { status: StatusCode, message: String },
+    Refused {
+        /// The answer's status.
+        status: StatusCode,
+        /// The answer's body.
+        message: String,
+    },
+    /// A Package names another namespace's archive.
     #[error("the archive {id} belongs to another namespace than {namespace}")]
-    Foreign { id: ArchiveId, namespace: String },
+    Foreign {
+        /// The archive.
+        id: ArchiveId,
+        /// The Package's namespace.
+        namespace: String,
+    },
+    /// The store's answer is not what was asked for.
     #[error("the archive store's answer makes no sense: {0}")]
     Answer(String),
+    /// The file to upload cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
-    File { path: PathBuf, cause: std::io::Error },
+    File {
+        /// The file.
+        path: PathBuf,
+        /// Why it cannot be read.
+        cause: std::io::Error,
+    },
+    /// An id or a namespace is malformed.
     #[error(transparent)]
     Id(#[from] IdError),
 }
@@ -36,7 +60,7 @@ impl Error {
         }
     }
 
-    /// hyper's errors say little until their causes are added.
+    /// Describes an error of the connection. hyper's say little until their causes are added.
     pub(crate) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
         let causes = std::iter::successors(Some(error), |error| error.source());
         Self::Unreachable(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))

@@ -16,11 +16,13 @@ pub(crate) type Body = StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>;
 
 const CHUNK_BYTES: usize = 256 * 1024;
 
+/// Where the bytes to upload are.
 pub(crate) enum Content<'a> {
     Memory(Bytes),
     File(&'a Path),
 }
 
+/// An upload whose size and digest are known. Its body can be made again for each try.
 pub(crate) struct Form<'a> {
     content: Content<'a>,
     pub size: u64,
@@ -29,7 +31,9 @@ pub(crate) struct Form<'a> {
 
 impl<'a> Form<'a> {
     pub async fn new(content: Content<'a>) -> Result<Self, Error> {
-        let (mut chunks, mut hasher, mut size) = (content.open().await?, Sha256::new(), 0);
+        let mut chunks = content.open().await?;
+        let mut hasher = Sha256::new();
+        let mut size = 0;
         while let Some(chunk) = chunks.try_next().await.map_err(|cause| content.unreadable(cause))? {
             hasher.update(&chunk);
             size += chunk.len() as u64;
@@ -37,7 +41,7 @@ impl<'a> Form<'a> {
         Ok(Self { content, size, digest: hasher.finish() })
     }
 
-    /// The boundary is the content's digest, which the content cannot contain.
+    /// The request's `Content-Type`. The boundary is the content's digest, which the content cannot contain.
     pub fn content_type(&self) -> String {
         format!("multipart/form-data; boundary={}", self.digest)
     }

@@ -8,7 +8,7 @@ use http::Uri;
 /// The path of the store's API.
 pub const ARCHIVE_PATH: &str = "/v1/archive";
 
-/// In the URL of an archive that came from Fission: the id of our copy.
+/// The query parameter that holds the id of our copy, in the URL of an archive that came from Fission.
 pub const IMPORTED_AS: &str = "meitner-id";
 
 const OWNED: &str = "_tenant_";
@@ -35,10 +35,13 @@ enum Name {
     Uuid(String),
 }
 
+/// Why a text is not an archive's id.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum IdError {
+    /// It has none of the forms of an id.
     #[error("not an archive id")]
     Malformed,
+    /// Its namespace is not a DNS label.
     #[error("{0:?} is not the name of a namespace")]
     Namespace(String),
 }
@@ -49,10 +52,12 @@ impl ArchiveId {
     /// The directory of those that belong to none.
     pub const SHARED: &str = SHARED;
 
+    /// Names the archive with this digest, in lower-case hex.
     pub fn new(namespace: Option<&str>, sha256: &str) -> Result<Self, IdError> {
         Ok(Self { namespace: namespace.map(checked_namespace).transpose()?, name: content_name(sha256)? })
     }
 
+    /// The namespace that owns the archive, if one does.
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
     }
@@ -65,7 +70,7 @@ impl ArchiveId {
         }
     }
 
-    /// An archive that belongs to no namespace is open to whoever knows its id.
+    /// Whether a namespace may read the archive. One that belongs to none is open to whoever knows its id.
     pub fn readable_by(&self, namespace: &str) -> bool {
         self.namespace().is_none_or(|owner| owner == namespace)
     }

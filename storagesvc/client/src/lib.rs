@@ -2,6 +2,8 @@
 //!
 //! Every call waits a bounded time, and is repeated for a while if the store is restarting.
 
+#![warn(missing_docs)]
+
 mod error;
 mod form;
 mod id;
@@ -10,6 +12,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{Method, Request, Response, StatusCode, Uri};
@@ -20,21 +23,23 @@ use hyper_util::rt::TokioExecutor;
 use meitner_wire::auth::{Keyring, NAMESPACE_HEADER, Service};
 use meitner_wire::digest::sha256;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 pub use crate::error::Error;
 use crate::form::{Body, Content, Form, no_body};
 pub use crate::id::{ARCHIVE_PATH, ArchiveId, IMPORTED_AS, IdError, archive_id};
 
+/// The header in which an upload gives its file's size in bytes.
 pub const FILE_SIZE_HEADER: &str = "x-file-size";
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long the store may stay silent.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 512 * 1024;
 const MAX_ANSWER_BYTES: usize = 64 * 1024 * 1024;
 
+/// How a client proves its right to the store.
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "a process has one or two")]
 pub enum Credentials {
@@ -49,38 +54,46 @@ pub enum Credentials {
 /// The store's answer to an upload.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Receipt {
+    /// The archive's id, which may begin with the store's own directories.
     pub id: String,
 }
 
 /// An archive that the store has made durable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stored {
+    /// The archive's id.
     pub id: ArchiveId,
-    /// For a Package. It holds no grant.
+    /// The URL for a Package. It holds no grant.
     pub url: String,
+    /// Its digest, in hex.
     pub sha256: String,
+    /// Its size in bytes.
     pub size: u64,
 }
 
+/// A client of one store. It is cheap to clone.
 #[derive(Clone)]
 pub struct Client {
     http: legacy::Client<HttpConnector, Body>,
     origin: String,
     credentials: Credentials,
-    patience: Duration,
+    retry_timeout: Duration,
 }
 
 impl Client {
-    /// Only the scheme, host and port of `base_url` are used.
+    /// Makes a client, and no request. Only the scheme, host and port of `base_url` are used.
     pub fn new(base_url: &str, credentials: Credentials) -> Result<Self, Error> {
         let url: Uri = base_url.parse().map_err(|_| Error::Address)?;
-        let authority = url.authority().filter(|_| url.scheme_str() == Some("http")).ok_or(Error::Address)?;
+        if url.scheme_str() != Some("http") {
+            return Err(Error::Address);
+        }
+        let authority = url.authority().ok_or(Error::Address)?;
         let mut connector = HttpConnector::new();
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         connector.set_nodelay(true);
         // Calls are few and large: a fresh connection costs nothing, and never leads to a replica that has gone.
         let http = legacy::Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
-        Ok(Self { http, origin: format!("http://{authority}"), credentials, patience: DEFAULT_PATIENCE })
+        Ok(Self { http, origin: format!("http://{authority}"), credentials, retry_timeout: DEFAULT_RETRY_TIMEOUT })
     }
 
     /// The client and the id for a URL from [`Self::granted_url`].
@@ -92,9 +105,9 @@ impl Client {
         Ok((Self::new(url, credentials)?, id))
     }
 
-    /// For how long a transient failure is retried: a minute, unless set here.
+    /// Sets for how long a transient failure is retried. The default is a minute.
     pub fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+        Self { retry_timeout: patience, ..self }
     }
 
     /// The archive's URL, for a Package.
@@ -127,13 +140,14 @@ impl Client {
         self.upload(namespace, Content::File(path)).await
     }
 
+    /// Begins to read an archive.
     pub async fn download(&self, id: &ArchiveId) -> Result<Download, Error> {
         let (head, body) = self.call(Method::GET, Some(id)).await?.into_parts();
         let size = head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
         Ok(Download { size, body })
     }
 
-    /// `false` also for an archive that the store has found damaged.
+    /// Whether the store holds the archive. One that it has found damaged does not count.
     pub async fn exists(&self, id: &ArchiveId) -> Result<bool, Error> {
         match self.call(Method::HEAD, Some(id)).await {
             Ok(_) => Ok(true),
@@ -183,8 +197,8 @@ impl Client {
             let request = Request::builder().method(&method).uri(format!("{}{target}", self.origin));
             let mut request = request.body(no_body()).map_err(|_| Error::Address)?;
             if let Credentials::Keys(keyring) = &self.credentials {
-                let (body, now) = (sha256(""), SystemTime::now());
-                *request.headers_mut() = keyring.sign(Service::Storage, None, &method, &target, &body, now);
+                *request.headers_mut() =
+                    keyring.sign(Service::Storage, None, &method, &target, &sha256(""), SystemTime::now());
             }
             self.send(request, STALL_TIMEOUT).await
         })
@@ -205,24 +219,26 @@ impl Client {
         })
     }
 
+    /// Repeats an attempt while it fails for a transient cause, until the retry timeout.
     async fn retry<T, F: Future<Output = Result<T, Error>>>(&self, attempt: impl Fn() -> F) -> Result<T, Error> {
-        let deadline = Instant::now() + self.patience;
-        let mut pause = Duration::from_millis(50);
-        loop {
-            match attempt().await {
-                // A full disk does not mend itself in a minute, and each try would fill it again.
-                Err(error @ Error::Refused { status: StatusCode::INSUFFICIENT_STORAGE, .. }) => return Err(error),
-                Err(error) if error.is_transient() && Instant::now() + pause < deadline => sleep(pause).await,
-                result => return result,
-            }
-            pause = (2 * pause).min(Duration::from_secs(2));
-        }
+        let deadline = Instant::now() + self.retry_timeout;
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(50))
+            .with_max_delay(Duration::from_secs(1))
+            .with_jitter()
+            .without_max_times()
+            .build()
+            .take_while(|pause| Instant::now() + *pause < deadline);
+        // A full disk does not mend itself in a minute, and each try would fill it again.
+        let is_full = |error: &Error| matches!(error, Error::Refused { status: StatusCode::INSUFFICIENT_STORAGE, .. });
+        attempt.retry(pauses).when(|error| error.is_transient() && !is_full(error)).await
     }
 }
 
 /// An archive on its way. If the store finds it damaged, the stream fails before its end, and the next download
 /// gives [`Error::Missing`].
 pub struct Download {
+    /// The archive's size in bytes, if the store gave it.
     pub size: Option<u64>,
     body: Incoming,
 }

@@ -10,7 +10,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 const BATCH_BYTES: usize = 256 * 1024;
 
-/// Of no more use once a call has been dropped half way.
+/// Hashes a stream of bytes. It is of no more use once a call has been dropped half way.
 #[derive(Default)]
 pub(crate) struct Hasher {
     batch: Vec<u8>,

@@ -6,7 +6,9 @@
 //!    └────────────────────────────────┘
 //! ```
 //!
-//! [`Store`] and [`pruner::Pruner`] need no cluster, so `meitner dev` uses them too.
+//! [`Store`] and [`pruner::Pruner`] need no cluster.
+
+#![warn(missing_docs)]
 
 mod api;
 mod hasher;

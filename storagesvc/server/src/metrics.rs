@@ -18,15 +18,15 @@ use tokio::time::{Instant, timeout};
 
 use crate::{Entry, Store};
 
-/// Other replicas change the store too, so even an idle one counts again this often.
-const CENSUS_LIFETIME: Duration = Duration::from_secs(300);
-const CENSUS_TIMEOUT: Duration = Duration::from_secs(8);
+/// How often even an idle replica counts the archives again, as others change the store too.
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(300);
+const COUNT_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub(crate) struct Metrics {
     registry: Registry,
     store: Store,
     /// When the archives were last counted, and the store's change number then.
-    census: Mutex<Option<(Instant, u64)>>,
+    last_count: Mutex<Option<(Instant, u64)>>,
     archives: Gauge,
     bytes: Gauge,
     requests: Family<[(&'static str, String); 2], Counter>,
@@ -45,7 +45,7 @@ impl Metrics {
             requests: register(&mut registry, "meitner_archive_requests", "Requests to the archive API"),
             passes: register(&mut registry, "meitner_pruner_passes", "Passes of the pruner"),
             pruned: register(&mut registry, "meitner_archives_pruned", "Archives that the pruner deleted"),
-            census: Mutex::new(None),
+            last_count: Mutex::new(None),
             registry,
             store,
         })
@@ -55,17 +55,20 @@ impl Metrics {
         Router::new().route("/metrics", get(scrape)).with_state(self)
     }
 
-    /// A failed listing leaves the last figures standing.
+    /// Brings the gauges of archives up to date. A failed listing leaves the last figures standing.
     async fn count_archives(&self) {
-        let mut census = self.census.lock().await;
+        let mut last_count = self.last_count.lock().await;
         let changes = self.store.changes();
-        if census.is_some_and(|(taken, seen)| seen == changes && taken.elapsed() < CENSUS_LIFETIME) {
+        if last_count.is_some_and(|(taken, seen)| seen == changes && taken.elapsed() < RECOUNT_INTERVAL) {
             return;
         }
-        if let Ok(entries) = self.store.list(None).await {
-            self.archives.set(entries.len().try_into().unwrap_or(i64::MAX));
-            self.bytes.set(entries.iter().map(Entry::size).sum::<u64>().try_into().unwrap_or(i64::MAX));
-            *census = Some((Instant::now(), changes));
+        match self.store.list(None).await {
+            Ok(entries) => {
+                self.archives.set(entries.len().try_into().unwrap_or(i64::MAX));
+                self.bytes.set(entries.iter().map(Entry::size).sum::<u64>().try_into().unwrap_or(i64::MAX));
+                *last_count = Some((Instant::now(), changes));
+            }
+            Err(error) => tracing::warn!(%error, "cannot count the archives"),
         }
     }
 }
@@ -80,7 +83,9 @@ pub(crate) async fn count_request(State(metrics): State<Arc<Metrics>>, request: 
 }
 
 async fn scrape(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
-    let _ = timeout(CENSUS_TIMEOUT, metrics.count_archives()).await;
+    if timeout(COUNT_TIMEOUT, metrics.count_archives()).await.is_err() {
+        tracing::warn!("counting the archives took over {COUNT_TIMEOUT:?}");
+    }
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = prometheus_client::encoding::text::encode(&mut text, &metrics.registry);

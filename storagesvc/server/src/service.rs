@@ -13,23 +13,33 @@ use crate::metrics::{Metrics, count_request};
 use crate::pruner::{ClusterRoots, Pruner};
 use crate::{Store, api, readiness};
 
+/// How the store is served.
 pub struct Settings {
+    /// The address of the archive API.
     pub listen: SocketAddr,
+    /// The address of `/metrics`.
     pub metrics_listen: SocketAddr,
-    /// Without it, every request is served.
+    /// The keys that check requests. Without them, every request is served.
     pub keyring: Option<Keyring>,
+    /// The size of the largest archive that is taken.
     pub max_archive_mib: u32,
-    /// Only pruning needs a cluster.
+    /// Absent if nothing is ever pruned. Only pruning needs a cluster.
     pub prune: Option<PruneSettings>,
 }
 
+/// How unneeded archives are deleted.
 pub struct PruneSettings {
+    /// The cluster whose Packages, Repositories and pods say what is needed.
     pub cluster: kube::Client,
+    /// The time between two passes.
     pub interval: Duration,
+    /// The time that an uploader has to refer to its archive.
     pub grace: Duration,
+    /// Whether to report only, and delete nothing.
     pub dry_run: bool,
 }
 
+/// A port that cannot be opened.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause}")]
 pub struct ServeError {
@@ -48,7 +58,8 @@ pub fn serve(
 
 async fn listen_and_prune(store: Store, settings: Settings, shutdown: CancellationToken) -> Result<(), ServeError> {
     let bind = |address| async move { TcpListener::bind(address).await.map_err(|cause| ServeError { address, cause }) };
-    let (api_socket, metrics_socket) = (bind(settings.listen).await?, bind(settings.metrics_listen).await?);
+    let api_socket = bind(settings.listen).await?;
+    let metrics_socket = bind(settings.metrics_listen).await?;
     tracing::info!(address = %settings.listen, "serving archives");
     if settings.keyring.is_none() {
         tracing::warn!("{SECRET_VARIABLE} is empty: whoever reaches this port can read and delete every archive");

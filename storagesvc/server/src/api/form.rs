@@ -20,23 +20,24 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_OTHER_BYTES: u64 = 2 * 1024 * 1024;
 
 /// A request's body on its way in.
-pub(super) struct Intake {
+pub(super) struct UploadBody {
     chunks: BodyDataStream,
     /// Only a signed upload needs the body's own digest.
     hasher: Option<Hasher>,
     received: u64,
 }
 
-impl Intake {
+impl UploadBody {
     pub fn new(body: Body) -> Self {
         Self { chunks: body.into_data_stream(), hasher: None, received: 0 }
     }
 
-    pub fn hash(&mut self) {
+    /// Has the whole body hashed as it is read.
+    pub fn start_hashing(&mut self) {
         self.hasher = Some(Hasher::default());
     }
 
-    /// Empty unless [`Self::hash`] was called.
+    /// The digest of the whole body. It is empty unless [`Self::start_hashing`] was called.
     pub async fn sha256(&mut self) -> String {
         OptionFuture::from(self.hasher.take().map(Hasher::finish)).await.unwrap_or_default()
     }
@@ -44,9 +45,9 @@ impl Intake {
     /// Writes the form's file, which must have exactly `size` bytes, and reads the body to its end.
     pub async fn read_file(&mut self, boundary: String, size: u64, staged: &mut Staged) -> Result<(), ApiError> {
         let placed = AtomicU64::new(0);
-        let chunks = stream::try_unfold(&mut *self, |intake| async {
-            let chunk = intake.next(placed.load(Ordering::Relaxed)).await?;
-            Ok::<_, ApiError>(chunk.map(|chunk| (chunk, intake)))
+        let chunks = stream::try_unfold(&mut *self, |upload| async {
+            let chunk = upload.next(placed.load(Ordering::Relaxed)).await?;
+            Ok::<_, ApiError>(chunk.map(|chunk| (chunk, upload)))
         });
         let mut form = multer::Multipart::new(chunks, boundary);
         let mut found = false;
@@ -65,11 +66,16 @@ impl Intake {
         }
         drop(form);
         while self.next(size).await?.is_some() {}
-        match staged.size() {
-            _ if !found => Err(ApiError::Invalid(format!("the form has no field `{FILE_FIELD}`"))),
-            actual if actual == size => Ok(()),
-            actual => Err(ApiError::Invalid(format!("X-File-Size says {size} bytes, and the file has {actual}"))),
+        if !found {
+            return Err(ApiError::Invalid(format!("the form has no field `{FILE_FIELD}`")));
         }
+        if staged.size() != size {
+            return Err(ApiError::Invalid(format!(
+                "X-File-Size says {size} bytes, and the file has {}",
+                staged.size()
+            )));
+        }
+        Ok(())
     }
 
     /// Reads on after a refusal: closing on unread data resets the connection, and the sender never sees the reason.

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+/// What part of an archive a request asks for.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Wanted {
+pub(super) enum RequestedRange {
     Whole,
     Part { range: Range<u64>, of: u64 },
     Beyond { size: u64 },
 }
 
-impl Wanted {
-    /// A server may ignore the header, and we do for anything but one well-formed range of bytes.
+impl RequestedRange {
+    /// Reads the header, for an archive of `size` bytes. A server may ignore it, and we do for anything but one well-formed range of bytes.
     pub fn parse(header: &str, size: u64) -> Self {
         match requested(header, size) {
             None => Self::Whole,
@@ -27,7 +28,7 @@ fn requested(header: &str, size: u64) -> Option<Range<u64>> {
         (first, "") => Some(number(first)?..size),
         (first, last) => {
             let (first, last) = (number(first)?, number(last)?);
-            (first <= last).then(|| first..last.saturating_add(1).min(size))
+            if first <= last { Some(first..last.saturating_add(1).min(size)) } else { None }
         }
     }
 }
@@ -40,13 +41,13 @@ mod tests {
     fn ranges_are_clipped_refused_or_ignored() {
         let parts = [("0-0", 0..1), ("4-", 4..10), ("-3", 7..10), ("-30", 0..10), ("8-18446744073709551615", 8..10)];
         for (text, range) in parts {
-            assert_eq!(Wanted::parse(&format!("bytes={text}"), 10), Wanted::Part { range, of: 10 });
+            assert_eq!(RequestedRange::parse(&format!("bytes={text}"), 10), RequestedRange::Part { range, of: 10 });
         }
         for text in ["bytes=10-", "bytes=11-20", "bytes=-0"] {
-            assert_eq!(Wanted::parse(text, 10), Wanted::Beyond { size: 10 });
+            assert_eq!(RequestedRange::parse(text, 10), RequestedRange::Beyond { size: 10 });
         }
         for text in ["bytes=5-2", "bytes=0-1,4-5", "bytes=-", "lines=1-2", ""] {
-            assert_eq!(Wanted::parse(text, 10), Wanted::Whole);
+            assert_eq!(RequestedRange::parse(text, 10), RequestedRange::Whole);
         }
     }
 }

@@ -13,14 +13,23 @@ use meitner_crds::{Package, Repository, RepositorySpec, names};
 use meitner_storage_client::{ArchiveId, archive_id};
 use serde::Deserialize;
 
-use super::Roots;
+use super::roots::Roots;
 
-/// A Package may hold two archives of 256 KiB inline.
+/// The size of a page of Packages, each of which may hold two archives of 256 KiB inline.
 const PACKAGES_PER_PAGE: u32 = 20;
 const PER_PAGE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The archives that a cluster needs, as its API server lists them.
 pub struct ClusterRoots(pub kube::Client);
+
+/// A listing that failed or took too long.
+#[derive(Debug, thiserror::Error)]
+#[error("listing {plural}: {source}")]
+pub struct ListError {
+    plural: String,
+    source: Box<dyn std::error::Error + Send + Sync>,
+}
 
 /// The fields in which any kind names an archive. No others are parsed, so no other can stop the pruner.
 #[derive(Clone, Default, Deserialize)]
@@ -59,7 +68,9 @@ struct Status {
 }
 
 impl Roots for ClusterRoots {
-    async fn needed(&self) -> Result<HashSet<ArchiveId>, String> {
+    type Error = ListError;
+
+    async fn needed(&self) -> Result<HashSet<ArchiveId>, ListError> {
         let mut needed = HashSet::new();
         self.each::<Package>(PACKAGES_PER_PAGE, |References { spec, status, .. }| {
             let urls = [spec.source.url, spec.deployment.url, status.log_url];
@@ -81,19 +92,19 @@ impl Roots for ClusterRoots {
 }
 
 impl ClusterRoots {
-    async fn each<K>(&self, page_size: u32, mut note: impl FnMut(References)) -> Result<(), String>
+    async fn each<K>(&self, page_size: u32, mut visit: impl FnMut(References)) -> Result<(), ListError>
     where
         K: Resource<DynamicType = ()>,
     {
-        let failed = |cause: &dyn std::fmt::Display| format!("listing {}: {cause}", K::plural(&()));
+        let failed = |source| ListError { plural: K::plural(&()).into(), source };
         let all = Request::new(K::url_path(&(), None));
         let mut params = ListParams::default().limit(page_size);
         loop {
             let request = if K::metadata_api() { all.list_metadata(&params) } else { all.list(&params) };
-            let page = self.0.request::<ObjectList<References>>(request.map_err(|error| failed(&error))?);
+            let page = self.0.request::<ObjectList<References>>(request.map_err(|error| failed(error.into()))?);
             let page = tokio::time::timeout(PAGE_TIMEOUT, page).await;
-            let page = page.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
-            page.items.into_iter().for_each(&mut note);
+            let page = page.map_err(|error| failed(error.into()))?.map_err(|error| failed(error.into()))?;
+            page.items.into_iter().for_each(&mut visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(());
@@ -102,6 +113,8 @@ impl ClusterRoots {
     }
 }
 
+/// The archive that a URL may name.
+///
 /// Sparing too much is harmless, so any URL whose path ends in an id counts: it may point straight at the bucket.
 fn may_name(url: &str) -> Option<ArchiveId> {
     archive_id(url).or_else(|| url.parse::<Uri>().ok()?.path().parse().ok())

@@ -5,43 +5,43 @@
 //! which S3 sets to the *start* of a multipart upload. Passes may overlap, so replicas need no leader.
 
 mod cluster;
+mod roots;
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use meitner_storage_client::ArchiveId;
-
-pub use self::cluster::ClusterRoots;
+pub use self::cluster::{ClusterRoots, ListError};
+pub use self::roots::Roots;
 use crate::{Entry, Store, StoreError};
 
 /// What is needed is asked again after this many deletions, so that the answer stays fresh in a long pass.
 const BATCH: usize = 200;
 
-/// Knows which archives are needed.
-pub trait Roots {
-    /// The whole answer or an error, never a part.
-    fn needed(&self) -> impl Future<Output = Result<HashSet<ArchiveId>, String>> + Send;
-}
-
+/// Why a pass ended early.
 #[derive(Debug, thiserror::Error)]
 pub enum PruneError {
+    /// The [`Roots`] gave no answer.
     #[error("cannot tell which archives are needed: {0}")]
-    Roots(String),
+    Roots(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The store could not list or delete.
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
+/// Deletes from a store what its roots do not need.
 pub struct Pruner<R> {
+    /// The store to prune.
     pub store: Store,
+    /// What says which archives are needed.
     pub roots: R,
     /// The time that an uploader has to refer to its archive.
     pub grace: Duration,
-    /// Report, and delete nothing.
+    /// Whether to report only, and delete nothing.
     pub dry_run: bool,
 }
 
 impl<R: Roots> Pruner<R> {
-    /// Gives the archives that it deleted, or would have. Any error ends the pass.
+    /// Makes one pass, and returns the archives that it deleted, or would have. Any error ends the pass.
+    #[tracing::instrument(name = "prune", skip_all)]
     pub async fn pass(&self) -> Result<Vec<Entry>, PruneError> {
         let orphans = self.orphans(&self.store.list(None).await?).await?;
         if orphans.is_empty() {
@@ -65,15 +65,18 @@ impl<R: Roots> Pruner<R> {
     }
 
     async fn orphans(&self, archives: &[Entry]) -> Result<Vec<Entry>, PruneError> {
-        let needed = self.roots.needed().await.map_err(PruneError::Roots)?;
+        let needed = self.roots.needed().await.map_err(|error| PruneError::Roots(error.into()))?;
         Ok(archives.iter().filter(|entry| !needed.contains(&entry.id)).cloned().collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Mutex;
+    use std::collections::HashSet;
+    use std::io::{self, ErrorKind};
 
+    use meitner_storage_client::ArchiveId;
+    use parking_lot::Mutex;
     use tempfile::TempDir;
 
     use super::*;
@@ -81,11 +84,13 @@ mod tests {
     const GRACE: Duration = Duration::from_secs(60);
 
     /// Gives its answers in turn.
-    struct Script(Mutex<Vec<Result<Vec<ArchiveId>, String>>>);
+    struct Script(Mutex<Vec<io::Result<Vec<ArchiveId>>>>);
 
     impl Roots for Script {
-        async fn needed(&self) -> Result<HashSet<ArchiveId>, String> {
-            self.0.lock().unwrap().remove(0).map(HashSet::from_iter)
+        type Error = io::Error;
+
+        async fn needed(&self) -> io::Result<HashSet<ArchiveId>> {
+            self.0.lock().remove(0).map(HashSet::from_iter)
         }
     }
 
@@ -99,7 +104,7 @@ mod tests {
         (directory, store, ids.try_into().unwrap())
     }
 
-    fn pruner(store: &Store, answers: Vec<Result<Vec<ArchiveId>, String>>) -> Pruner<Script> {
+    fn pruner(store: &Store, answers: Vec<io::Result<Vec<ArchiveId>>>) -> Pruner<Script> {
         Pruner { store: store.clone(), roots: Script(Mutex::new(answers)), grace: GRACE, dry_run: false }
     }
 
@@ -125,7 +130,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_failed_listing_deletes_nothing() {
         let (_directory, store, ids) = store_with(["orphan"]).await;
-        for answers in [vec![Err("forbidden".into())], vec![Ok(vec![]), Err("forbidden".into())]] {
+        for answers in
+            [vec![Err(ErrorKind::PermissionDenied.into())], vec![Ok(vec![]), Err(ErrorKind::PermissionDenied.into())]]
+        {
             assert!(matches!(pruner(&store, answers).pass().await, Err(PruneError::Roots(_))));
             assert_eq!(held(&store).await, HashSet::from(ids.clone()));
         }

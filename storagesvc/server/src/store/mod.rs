@@ -3,6 +3,7 @@
 //! An archive is gathered in a local file and published in one step, so nobody ever sees a part of one. Publishing
 //! always overwrites: that renews the archive for the pruner, and repairs a damaged copy.
 
+mod error;
 mod read;
 mod removal;
 mod s3;
@@ -10,74 +11,37 @@ mod staging;
 #[cfg(test)]
 mod tests;
 
-use std::io;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::TryStreamExt;
-use meitner_storage_client::{ArchiveId, IdError};
+use meitner_storage_client::ArchiveId;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Semaphore;
 
+pub use self::error::StoreError;
 pub use self::read::Archive;
 use self::s3::Bucket;
 pub use self::s3::S3Settings;
 pub(crate) use self::staging::Staged;
 
-/// Parts on their way to the bucket, over all uploads. This is what bounds the store's memory.
+/// The most parts on their way to the bucket, over all uploads. This is what bounds the store's memory.
 const PARTS_IN_FLIGHT: usize = 3;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("the archive {0} is not in the store")]
-    NotFound(ArchiveId),
-    #[error("the archive {0} is damaged: it does not match its SHA-256. Upload or build it again")]
-    Damaged(ArchiveId),
-    #[error("the store's disk is full: enlarge the volume (persistence.size), or let the pruner free it")]
-    Full,
-    #[error("cannot {action}: {cause}")]
-    Io { action: String, cause: io::Error },
-    #[error("the storage backend failed: {0}")]
-    Backend(String),
-    #[error("{0}")]
-    Settings(String),
-    #[error(transparent)]
-    Id(#[from] IdError),
-}
-
-impl StoreError {
-    fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
-        |cause| match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
-            _ => Self::Io { action: action.into(), cause },
-        }
-    }
-}
-
-impl From<object_store::Error> for StoreError {
-    /// The message leaves out the innermost cause, such as a refused connection or an unknown certificate.
-    fn from(error: object_store::Error) -> Self {
-        let mut text = error.to_string();
-        let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
-        if let Some(cause) = causes.last().map(ToString::to_string).filter(|cause| !text.contains(cause)) {
-            text = format!("{text}: {cause}");
-        }
-        Self::Backend(text)
-    }
-}
 
 /// An archive as it was when somebody looked.
 #[derive(Clone, Debug)]
 pub struct Entry {
+    /// The archive's id.
     pub id: ArchiveId,
     meta: ObjectMeta,
 }
 
 impl Entry {
+    /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.meta.size
     }
@@ -89,6 +53,7 @@ enum Backend {
     Bucket(Arc<Bucket>),
 }
 
+/// The archives of one directory or bucket. It is cheap to clone.
 #[derive(Clone)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
@@ -111,7 +76,7 @@ impl Store {
         Ok(Self::new(Arc::new(objects), Backend::Directory(root.to_owned())))
     }
 
-    /// Makes no request: [`Self::probe`] tells whether the settings work.
+    /// Opens a store in a bucket. It makes no request: [`Self::probe`] tells whether the settings work.
     pub fn s3(settings: S3Settings) -> Result<Self, StoreError> {
         let bucket = Bucket::new(settings)?;
         Ok(Self::new(bucket.objects(), Backend::Bucket(Arc::new(bucket))))
@@ -122,10 +87,11 @@ impl Store {
         Self { objects, backend, parts, changes: Arc::default(), damaged: Counter::default() }
     }
 
+    /// Looks an archive up, without reading it.
     pub async fn stat(&self, id: &ArchiveId) -> Result<Entry, StoreError> {
         match self.objects.head(&key(id)).await {
             Ok(meta) => Ok(Entry { id: id.clone(), meta }),
-            Err(error) => Err(self.explain(id, error).await),
+            Err(error) => Err(self.read_error(id, error).await),
         }
     }
 
@@ -150,6 +116,7 @@ impl Store {
         Ok(objects.into_iter().filter_map(entry).collect())
     }
 
+    /// Deletes an archive, whatever may need it.
     pub async fn delete(&self, id: &ArchiveId) -> Result<(), StoreError> {
         self.stat(id).await?;
         self.remove(&key(id)).await
@@ -188,7 +155,8 @@ impl Store {
         }
     }
 
-    async fn explain(&self, id: &ArchiveId, error: object_store::Error) -> StoreError {
+    /// Turns a failed read into our error, telling a damaged archive from one that never was.
+    async fn read_error(&self, id: &ArchiveId, error: object_store::Error) -> StoreError {
         if !matches!(error, object_store::Error::NotFound { .. }) {
             error.into()
         } else if self.objects.head(&quarantine_key(id)).await.is_ok() {

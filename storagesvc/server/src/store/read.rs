@@ -1,4 +1,4 @@
-//! Reading an archive, and noticing on the way that it has been damaged.
+//! VerifyingReader an archive, and noticing on the way that it has been damaged.
 
 use std::fs::File;
 use std::ops::Range;
@@ -19,8 +19,11 @@ const CHUNKS_AHEAD: usize = 3;
 
 type Chunks = BoxStream<'static, Result<Bytes, StoreError>>;
 
+/// An archive, or a part of one, that is being read.
 pub struct Archive {
+    /// How many bytes will come.
     pub size: u64,
+    /// The bytes.
     pub chunks: Chunks,
 }
 
@@ -32,8 +35,9 @@ impl Store {
         if id.sha256().is_none() {
             return Ok(Archive { size: entry.size(), chunks });
         }
-        let reading = Reading { store: self.clone(), id: id.clone(), chunks, hasher: Hasher::default(), held: None };
-        let mut verified = stream::try_unfold(Some(reading), Reading::next).boxed().fuse();
+        let reading =
+            VerifyingReader { store: self.clone(), id: id.clone(), chunks, hasher: Hasher::default(), held: None };
+        let mut verified = stream::try_unfold(Some(reading), VerifyingReader::next).boxed().fuse();
         // A small archive is judged here, while the caller can still answer with an error.
         let first = verified.try_next().await?;
         Ok(Archive { size: entry.size(), chunks: stream::iter(first.map(Ok)).chain(verified).boxed() })
@@ -49,7 +53,7 @@ impl Store {
         let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
         let object = match self.objects.get_opts(&key(id), options).await {
             Ok(object) => object,
-            Err(error) => return Err(self.explain(id, error).await),
+            Err(error) => return Err(self.read_error(id, error).await),
         };
         let chunks = match object.payload {
             GetResultPayload::Stream(chunks) => chunks.err_into().boxed(),
@@ -59,7 +63,7 @@ impl Store {
         Ok((Entry { id: id.clone(), meta: object.meta }, chunks))
     }
 
-    /// Reads the archive once more, since the fault may have been on the way, and keeps what it takes out of service.
+    /// Moves a damaged archive aside. It is read once more first, since the fault may have been on the way.
     async fn quarantine(&self, id: &ArchiveId) -> Result<(), StoreError> {
         let (entry, mut chunks) = self.open(id, None).await?;
         let mut hasher = Hasher::default();
@@ -78,9 +82,10 @@ impl Store {
     }
 }
 
-/// The next chunks are read while this one is hashed and sent.
+/// Reads a range of a file. The next chunks are read while this one is hashed and sent.
 fn read_ahead(file: File, range: Range<u64>) -> Chunks {
-    let (file, end) = (Arc::new(file), range.end);
+    let file = Arc::new(file);
+    let end = range.end;
     let reads = stream::iter(range.step_by(CHUNK_BYTES)).map(move |start| {
         let file = file.clone();
         spawn_blocking(move || {
@@ -92,7 +97,8 @@ fn read_ahead(file: File, range: Range<u64>) -> Chunks {
     reads.buffered(CHUNKS_AHEAD).map(|read| read?).map_err(unreadable).boxed()
 }
 
-struct Reading {
+/// Hashes an archive as it is read, and keeps one chunk back until the next has come.
+struct VerifyingReader {
     store: Store,
     id: ArchiveId,
     chunks: Chunks,
@@ -100,7 +106,7 @@ struct Reading {
     held: Option<Bytes>,
 }
 
-impl Reading {
+impl VerifyingReader {
     async fn next(state: Option<Self>) -> Result<Option<(Bytes, Option<Self>)>, StoreError> {
         let Some(mut reading) = state else { return Ok(None) };
         while let Some(chunk) = reading.chunks.try_next().await? {
@@ -117,8 +123,10 @@ impl Reading {
         }
         // In a task, so that a reader who hangs up does not leave it half done.
         let verdict = tokio::spawn(async move {
-            let failure = store.quarantine(&id).await.err();
-            failure.unwrap_or(StoreError::Damaged(id))
+            match store.quarantine(&id).await {
+                Ok(()) => StoreError::Damaged(id),
+                Err(error) => error,
+            }
         });
         Err(verdict.await.unwrap_or_else(|error| StoreError::Backend(error.to_string())))
     }

@@ -22,10 +22,10 @@ use super::{Entry, Store, StoreError, key};
 
 pub(super) const NOTICES: &str = "_deleting_";
 /// A deletion is given up after this long.
-const DELETION_LIMIT: Duration = Duration::from_secs(10);
+const DELETION_TIMEOUT: Duration = Duration::from_secs(10);
 /// A notice that stays this long was left by a process that died.
 const NOTICE_LIFETIME: Duration = Duration::from_secs(20);
-const NOTICE_POLL: Duration = Duration::from_millis(50);
+const NOTICE_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Store {
     /// Deletes the archive unless it has been uploaded again since `seen`. Tells whether it did.
@@ -44,18 +44,18 @@ impl Store {
             self.remove(&notice).await?;
             Ok(unchanged)
         };
-        let late = |_| StoreError::Backend(format!("deleting {} took over {DELETION_LIMIT:?}", seen.id));
-        timeout(DELETION_LIMIT, deletion).await.map_err(late)?
+        let late = |_| StoreError::Backend(format!("deleting {} took over {DELETION_TIMEOUT:?}", seen.id));
+        timeout(DELETION_TIMEOUT, deletion).await.map_err(late)?
     }
 
     /// Waits for the deletions now in progress to end.
-    pub(super) async fn outlast_deletions(&self) -> Result<(), StoreError> {
+    pub(super) async fn wait_for_deletions(&self) -> Result<(), StoreError> {
         let notices = self.notices().await?;
         let deadline = Instant::now() + NOTICE_LIFETIME;
         for notice in &notices {
             loop {
                 match self.objects.head(notice).await {
-                    Ok(_) if Instant::now() < deadline => sleep(NOTICE_POLL).await,
+                    Ok(_) if Instant::now() < deadline => sleep(NOTICE_POLL_INTERVAL).await,
                     Ok(_) => self.remove(notice).await?,
                     Err(object_store::Error::NotFound { .. }) => break,
                     Err(error) => return Err(error.into()),
@@ -65,13 +65,14 @@ impl Store {
         Ok(())
     }
 
+    /// Announces a deletion to the uploads of every replica.
     pub(super) async fn post_notice(&self) -> Result<Path, StoreError> {
         let notice = Path::from(format!("{NOTICES}/{:032x}", rand::random::<u128>()));
         self.objects.put(&notice, PutPayload::new()).await?;
         Ok(notice)
     }
 
-    /// Also the cheapest request that shows the backend to be alive.
+    /// Lists the deletions in progress. This is also the cheapest request that shows the backend to be alive.
     pub(crate) async fn notices(&self) -> Result<Vec<Path>, StoreError> {
         match self.objects.list(Some(&NOTICES.into())).map_ok(|meta| meta.location).try_collect().await {
             // With credentials that may not list, no pruner runs either.
@@ -81,6 +82,8 @@ impl Store {
     }
 }
 
+/// Whether two looks at an archive saw the same upload of it.
+///
 /// S3 gives milliseconds in a listing and seconds in a header. In a directory, each upload has an ETag of its own.
 fn same_upload(seen: &ObjectMeta, current: &ObjectMeta) -> bool {
     let identity = |meta: &ObjectMeta| {

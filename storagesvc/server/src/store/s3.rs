@@ -10,20 +10,27 @@ use object_store::client::{HttpConnector, HttpRequestBody, ReqwestConnector};
 use object_store::prefix::PrefixStore;
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 
-use super::StoreError;
+use super::error::StoreError;
 
 const DEFAULT_REGION: &str = "us-east-1";
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Where a bucket is, and how to reach it.
+///
 /// Empty text means unset, as in Fission's chart. The standard `AWS_*` variables are read as well.
 #[derive(Clone, Default)]
 pub struct S3Settings {
-    /// Without a scheme it is plain HTTP, as in Fission, unless the host is Amazon's.
+    /// The URL of the service. Without a scheme it is plain HTTP, as in Fission, unless the host is Amazon's.
     pub endpoint: String,
+    /// The bucket's name.
     pub bucket: String,
+    /// What all of the store's keys begin with.
     pub sub_dir: String,
+    /// The bucket's region. Default: us-east-1.
     pub region: String,
+    /// The id of a static key.
     pub access_key_id: String,
+    /// That key's secret.
     pub secret_access_key: String,
     /// Whether the node's metadata service may be asked for credentials when there are no others.
     pub instance_role: bool,
@@ -85,7 +92,7 @@ impl Bucket {
         Arc::new(PrefixStore::new(self.client.clone(), self.sub_dir.as_str()))
     }
 
-    /// object_store has no call for this, but lends its signer.
+    /// Makes the bucket. object_store has no call for this, but lends its signer.
     pub(super) async fn create(&self) -> Result<(), StoreError> {
         let failed = |cause: String| {
             StoreError::Backend(format!("the bucket {} does not exist, and cannot be made: {cause}", self.name))

@@ -15,9 +15,9 @@ use super::{Backend, Store, StoreError, key, quarantine_key};
 use crate::hasher::Hasher;
 
 pub(super) const INCOMING: &str = ".incoming";
-/// The least that S3 takes. Each thread's allocator may keep as much after a part is sent.
+/// The size of a part, which is the least that S3 takes. Each thread's allocator may keep as much after a part is sent.
 const PART_BYTES: u64 = 5 * 1024 * 1024;
-/// The most that S3 takes.
+/// The most parts that S3 takes.
 const MAX_PARTS: u64 = 10_000;
 const CHUNK_BYTES: usize = 256 * 1024;
 
@@ -55,6 +55,7 @@ impl Store {
         }
     }
 
+    /// Begins an upload.
     pub(crate) async fn stage(&self) -> Result<Staged, StoreError> {
         let backend = self.backend.clone();
         let created = blocking(move || match backend {
@@ -69,6 +70,7 @@ impl Store {
         Ok(Staged { file: file.into(), path, hasher: Hasher::default(), size: 0 })
     }
 
+    /// Makes an upload durable under its digest.
     pub(crate) async fn publish(&self, namespace: Option<&str>, staged: Staged) -> Result<ArchiveId, StoreError> {
         let Staged { mut file, path, hasher, size } = staged;
         let id = ArchiveId::new(namespace, &hasher.finish().await)?;
@@ -76,12 +78,13 @@ impl Store {
         match (&self.backend, path) {
             (Backend::Directory(root), Some(path)) => {
                 file.sync_all().await.map_err(StoreError::io("write the upload"))?;
-                let (root, name) = (root.clone(), id.to_string());
+                let root = root.clone();
+                let name = id.to_string();
                 blocking(move || move_in(path, &root, &name)).await.map_err(StoreError::io("store the upload"))?;
             }
             _ => self.copy_in(&mut file, size, &key(&id)).await?,
         }
-        self.mend_if_deleted(&mut file, size, &id).await?;
+        self.restore_if_deleted(&mut file, size, &id).await?;
         self.changes.fetch_add(1, Ordering::Relaxed);
         if self.objects.head(&quarantine_key(&id)).await.is_ok() {
             tracing::info!(%id, "an upload repaired a damaged archive");
@@ -90,10 +93,15 @@ impl Store {
         Ok(id)
     }
 
-    /// A deletion that looked at the archive before this upload may have struck after it: see `removal`.
-    pub(super) async fn mend_if_deleted(&self, file: &mut File, size: u64, id: &ArchiveId) -> Result<(), StoreError> {
+    /// Writes the archive again if it is gone. A deletion that looked before this upload may act after it: see `removal`.
+    pub(super) async fn restore_if_deleted(
+        &self,
+        file: &mut File,
+        size: u64,
+        id: &ArchiveId,
+    ) -> Result<(), StoreError> {
         loop {
-            self.outlast_deletions().await?;
+            self.wait_for_deletions().await?;
             match self.stat(id).await {
                 Err(StoreError::NotFound(_) | StoreError::Damaged(_)) => self.copy_in(file, size, &key(id)).await?,
                 found => return found.map(drop),
@@ -104,7 +112,7 @@ impl Store {
     async fn copy_in(&self, file: &mut File, size: u64, key: &Path) -> Result<(), StoreError> {
         file.seek(SeekFrom::Start(0)).await.map_err(StoreError::io("read the upload"))?;
         if size <= PART_BYTES {
-            let _turn = self.parts.acquire().await;
+            let _permit = self.parts.acquire().await;
             self.objects.put(key, read_part(file, size).await?).await?;
             return Ok(());
         }
@@ -122,7 +130,7 @@ impl Store {
     async fn send_parts(&self, file: &mut File, size: u64, upload: &mut dyn MultipartUpload) -> Result<(), StoreError> {
         let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
         for _ in 0..size.div_ceil(part_bytes) {
-            let _turn = self.parts.acquire().await;
+            let _permit = self.parts.acquire().await;
             upload.put_part(read_part(file, part_bytes).await?).await?;
         }
         upload.complete().await?;
@@ -130,7 +138,7 @@ impl Store {
     }
 }
 
-/// In small pieces, which the allocator reuses; it would keep a whole part for each thread that ever held one.
+/// Reads one part, in small pieces that the allocator reuses. It would keep a whole part for each thread that ever held one.
 async fn read_part(file: &mut File, bytes: u64) -> Result<PutPayload, StoreError> {
     let mut part = file.take(bytes);
     let mut pieces = Vec::new();
@@ -147,12 +155,14 @@ async fn read_part(file: &mut File, bytes: u64) -> Result<PutPayload, StoreError
 fn move_in(staged: TempPath, root: &FilePath, name: &str) -> io::Result<()> {
     let destination = root.join(name);
     let directories: Vec<_> = destination.ancestors().skip(1).take_while(|path| path.starts_with(root)).collect();
-    directories.first().map(std::fs::create_dir_all).transpose()?;
+    if let Some(parent) = directories.first() {
+        std::fs::create_dir_all(parent)?;
+    }
     staged.persist(&destination)?;
     directories.iter().try_for_each(|directory| std::fs::File::open(directory)?.sync_all())
 }
 
-/// An upload holds a lock on its file, so a file that can be locked belongs to nobody.
+/// Deletes the files of dead uploads. An upload holds a lock on its file, so one that can be locked belongs to nobody.
 pub(super) fn clear_abandoned(root: &FilePath) -> io::Result<()> {
     for entry in std::fs::read_dir(root.join(INCOMING))? {
         let path = entry?.path();

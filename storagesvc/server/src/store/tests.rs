@@ -88,7 +88,7 @@ async fn an_upload_survives_a_deletion_that_ended_before_it_looked_for_notices()
     let mut written = tokio::fs::File::open(directory.path().join(id.to_string())).await.unwrap();
     store.delete(&id).await.unwrap();
 
-    store.mend_if_deleted(&mut written, 4, &id).await.unwrap();
+    store.restore_if_deleted(&mut written, 4, &id).await.unwrap();
     assert_eq!(read(&store, &id).await.0, b"code");
 }
 
