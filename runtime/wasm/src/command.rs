@@ -12,16 +12,17 @@ use wasmtime::{InstancePre, Linker, Module, ensure};
 use wasmtime_wasi::I32Exit;
 use wasmtime_wasi::cli::AsyncStdinStream;
 use wasmtime_wasi::p1::{WasiP1Ctx, add_to_linker_async};
+use wasmtime_wasi_http::WasiBody;
 
-use crate::failure::Failure;
-use crate::host::{Reply, whole};
-use crate::output::{Answer, Stream};
-use crate::sandbox::{Guest, Sandbox};
+use crate::error::CallError;
+use crate::output::{Captured, Stream, full_response};
+use crate::sandbox::{InstanceState, Sandbox};
 
 const ENTRY: &str = "_start";
 
-pub type Program = InstancePre<Guest<WasiP1Ctx>>;
+pub type Program = InstancePre<InstanceState<WasiP1Ctx>>;
 
+/// Checks that a module is a command, and resolves its imports.
 pub fn link(module: &Module) -> wasmtime::Result<Program> {
     let entry = module.get_export(ENTRY).and_then(|export| export.func().cloned());
     ensure!(
@@ -29,18 +30,20 @@ pub fn link(module: &Module) -> wasmtime::Result<Program> {
         "it is neither a WASI HTTP component nor a command, as it exports no function `{ENTRY}`"
     );
     let mut linker = Linker::new(module.engine());
-    add_to_linker_async(&mut linker, |guest: &mut Guest<WasiP1Ctx>| &mut guest.context)?;
+    add_to_linker_async(&mut linker, |guest: &mut InstanceState<WasiP1Ctx>| &mut guest.context)?;
     linker.instantiate_pre(module)
 }
 
+/// Runs the command for one request, and answers with its stdout.
 pub async fn call(
     program: &Program,
     sandbox: &Sandbox,
     request: Request<Incoming>,
-) -> Result<Response<Reply>, Failure> {
-    let output = Stream::new(Answer { bytes: Vec::new(), allowance: sandbox.allowance() });
+) -> Result<Response<WasiBody>, CallError> {
+    let output = Stream::new(Captured { bytes: Vec::new(), reservation: sandbox.reservation() });
     let run = async {
-        let ((head, body), mut wasi) = (request.into_parts(), sandbox.wasi()?);
+        let (head, body) = request.into_parts();
+        let mut wasi = sandbox.wasi()?;
         let is_set = |name: &str| sandbox.manifest.variables.contains_key(name);
         for (name, value) in cgi::variables(&head, body.size_hint().exact(), is_set) {
             wasi.env(name, value.to_string_lossy());
@@ -56,5 +59,5 @@ pub async fn call(
         }
     };
     sandbox.supervise(run).await?;
-    Ok(whole(StatusCode::OK, output.with(|answer| std::mem::take(&mut answer.bytes))))
+    Ok(full_response(StatusCode::OK, output.with(|answer| std::mem::take(&mut answer.bytes))))
 }

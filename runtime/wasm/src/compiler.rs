@@ -5,9 +5,10 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::process::{ExitCode, Stdio};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use meitner_wire::digest::sha256;
+use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::process::Command;
 use tokio::sync::{OnceCell, Semaphore};
@@ -19,7 +20,7 @@ use crate::{command, component, engine, limits};
 
 pub const SUBCOMMAND: &str = "compile";
 const MAX_MODULE_BYTES: u64 = 128 << 20;
-const AT_ONCE: usize = 2;
+const MAX_COMPILATIONS: usize = 2;
 const MAGIC: &[u8] = b"\0asm";
 /// What follows the magic number and the version in a component.
 const COMPONENT_LAYER: &[u8] = &[1, 0];
@@ -29,27 +30,27 @@ pub enum Program {
     Command(command::Program),
 }
 
-/// Functions with equal modules share one.
-pub type Shared = Arc<OnceCell<Program>>;
+/// A program that functions with equal modules share.
+pub type SharedProgram = Arc<OnceCell<Program>>;
 
 pub struct Compiler {
     engine: Engine,
-    turns: Semaphore,
-    /// By the module's digest.
+    permits: Semaphore,
+    /// The programs in use, by the module's digest.
     known: Mutex<HashMap<String, Weak<OnceCell<Program>>>>,
 }
 
 impl Compiler {
     pub fn new(engine: Engine) -> Self {
-        Self { engine, turns: Semaphore::new(AT_ONCE), known: Mutex::default() }
+        Self { engine, permits: Semaphore::new(MAX_COMPILATIONS), known: Mutex::default() }
     }
 
-    /// The cell that it returns is full.
-    pub async fn program(&self, module: &Path) -> wasmtime::Result<Shared> {
+    /// Compiles a module, unless an equal one is loaded. The cell that it returns is full.
+    pub async fn program(&self, module: &Path) -> wasmtime::Result<SharedProgram> {
         let path = module.to_owned();
         let digest = spawn_blocking(move || read(&path).map(sha256)).await??;
         let shared = {
-            let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut known = self.known.lock();
             known.retain(|_, program| program.strong_count() > 0);
             let shared = known.get(&digest).and_then(Weak::upgrade).unwrap_or_default();
             known.insert(digest, Arc::downgrade(&shared));
@@ -60,7 +61,8 @@ impl Compiler {
     }
 
     async fn compile(&self, module: &Path) -> wasmtime::Result<Program> {
-        let (_turn, artifact) = (self.turns.acquire().await?, tempfile::NamedTempFile::new()?);
+        let _permit = self.permits.acquire().await?;
+        let artifact = tempfile::NamedTempFile::new()?;
         let mut child = Command::new(std::env::current_exe()?);
         child.arg(SUBCOMMAND).args([module, artifact.path()]).stdin(Stdio::null()).kill_on_drop(true);
         let output = child.output().await?;
@@ -74,7 +76,7 @@ impl Compiler {
     }
 }
 
-/// The file stays mapped after it is deleted.
+/// Maps a compiled file, and links it. The file stays mapped after it is deleted.
 #[expect(unsafe_code, reason = "our own child has just written the file, where no function can reach it")]
 fn open(engine: &Engine, artifact: &Path) -> wasmtime::Result<Program> {
     Ok(match Engine::detect_precompiled_file(artifact)? {
@@ -85,12 +87,13 @@ fn open(engine: &Engine, artifact: &Path) -> wasmtime::Result<Program> {
     })
 }
 
-/// The child's whole work.
+/// Compiles a module into a file. This is the child process's whole work.
 pub fn compile(module: &Path, artifact: &Path) -> wasmtime::Result<ExitCode> {
     let share = limits::host_bytes().map(|bytes| bytes / 2);
     setrlimit(Resource::Data, Rlimit { current: share, maximum: share })?;
     rustix::process::nice(10)?;
-    let (engine, bytes) = (Engine::new(&engine::config())?, read(module)?);
+    let engine = Engine::new(&engine::config())?;
+    let bytes = read(module)?;
     let is_component = bytes.get(6..8) == Some(COMPONENT_LAYER);
     let compiled = if is_component { engine.precompile_component(&bytes) } else { engine.precompile_module(&bytes) };
     std::fs::write(artifact, compiled.map_err(|error| format_err!("it is not valid WebAssembly: {error:#}"))?)?;

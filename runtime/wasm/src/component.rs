@@ -19,15 +19,14 @@ use wasmtime_wasi_http::{
     Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView, default_send_request,
 };
 
-use crate::failure::Failure;
-use crate::host::Reply;
+use crate::error::CallError;
 use crate::output::log;
-use crate::sandbox::{Guest, Sandbox};
+use crate::sandbox::{InstanceState, Sandbox};
 
-/// Streams, headers and outgoing requests at once. They take the host's memory, not the instance's.
+/// The most streams, headers and outgoing requests that an instance holds. They take the host's memory, not the instance's.
 const MAX_RESOURCES: usize = 1024;
 
-pub type Program = ProxyPre<Guest<Context>>;
+pub type Program = ProxyPre<InstanceState<Context>>;
 
 pub struct Context {
     table: ResourceTable,
@@ -36,8 +35,10 @@ pub struct Context {
     egress: Egress,
 }
 
+/// Lets an instance's own requests reach only the function's `allowedHosts`.
 struct Egress(Arc<Sandbox>);
 
+/// Checks that a component handles HTTP, and resolves its imports.
 pub fn link(component: &Component) -> wasmtime::Result<Program> {
     let mut linker = Linker::new(component.engine());
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
@@ -46,16 +47,19 @@ pub fn link(component: &Component) -> wasmtime::Result<Program> {
         .map_err(|error| format_err!("it is a component, but not of WASI HTTP 0.2: {error:#}"))
 }
 
+/// Runs the component for one request.
+///
 /// The instance goes on after the head of its answer, to write the body. Until then it ends with the request.
 pub async fn call(
     program: Program,
     sandbox: Arc<Sandbox>,
     request: Request<Incoming>,
-) -> Result<Response<Reply>, Failure> {
+) -> Result<Response<WasiBody>, CallError> {
     let (answer, answered) = oneshot::channel();
     let instance = AbortOnDropHandle::new(tokio::spawn(async move {
         let run = async {
-            let (mut table, wasi) = (ResourceTable::new(), sandbox.wasi()?.build());
+            let wasi = sandbox.wasi()?.build();
+            let mut table = ResourceTable::new();
             table.set_max_capacity(MAX_RESOURCES);
             let context = Context { table, wasi, http: WasiHttpCtx::new(), egress: Egress(sandbox.clone()) };
             let mut store = sandbox.store(context);
@@ -71,8 +75,8 @@ pub async fn call(
             drop(instance.detach());
             Ok(response)
         }
-        Ok(Err(code)) => Err(Failure::Trap(code.to_string())),
-        Err(_) => Err(instance.await.ok().and_then(Result::err).unwrap_or(Failure::Silent)),
+        Ok(Err(code)) => Err(CallError::Trap(code.to_string())),
+        Err(_) => Err(instance.await.ok().and_then(Result::err).unwrap_or(CallError::NoAnswer)),
     }
 }
 
@@ -85,7 +89,8 @@ impl WasiHttpHooks for Egress {
         options: Option<RequestOptions>,
         _: Work<()>,
     ) -> Work<(Response<WasiBody>, Work<()>)> {
-        let (manifest, uri) = (&self.0.manifest, request.uri());
+        let manifest = &self.0.manifest;
+        let uri = request.uri();
         let host = uri.host().unwrap_or_default();
         let port = uri.port_u16().unwrap_or(if uri.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 });
         let mut listed = manifest.allowed_hosts.iter().filter_map(|text| HostPattern::parse(text));
@@ -102,13 +107,13 @@ impl WasiHttpHooks for Egress {
     }
 }
 
-impl WasiView for Guest<Context> {
+impl WasiView for InstanceState<Context> {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         WasiCtxView { ctx: &mut self.context.wasi, table: &mut self.context.table }
     }
 }
 
-impl WasiHttpView for Guest<Context> {
+impl WasiHttpView for InstanceState<Context> {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
         let Context { table, http, egress, .. } = &mut self.context;
         WasiHttpCtxView { hooks: egress, table, ctx: http }

@@ -10,41 +10,43 @@ use crate::limits::{self, Budget};
 
 /// How long one instance keeps a thread while others wait.
 const TIME_SLICE: Duration = Duration::from_millis(5);
-/// Instances at once.
-const SLOTS: u32 = 1000;
+/// The most instances at once.
+const MAX_INSTANCES: u32 = 1000;
 /// Of each slot, this much is cleared by hand, which is quicker than asking the kernel.
 const KEPT_RESIDENT: usize = 64 << 10;
 
-pub struct Machine {
+/// What all functions share: the engine, the memory budget, and the clock that interrupts instances.
+pub struct Runtime {
     pub engine: Engine,
     pub budget: Arc<Budget>,
     running: Arc<()>,
     clock: Thread,
 }
 
-/// The clock ticks while any of these exists.
-pub struct Running {
+/// Held by each instance. The clock ticks while any of these exists.
+pub struct ActiveInstance {
     _count: Arc<()>,
 }
 
-/// The compiler and the host must agree on these.
+/// The settings on which the compiler and the host must agree.
 pub fn config() -> Config {
     let mut config = Config::new();
     config.epoch_interruption(true);
     config
 }
 
-impl Machine {
+impl Runtime {
     pub fn start() -> wasmtime::Result<Self> {
         let mut pool = PoolingAllocationConfig::new();
-        pool.total_component_instances(SLOTS).total_stacks(SLOTS).total_memories(2 * SLOTS);
-        pool.total_core_instances(20 * SLOTS).total_tables(4 * SLOTS).max_tables_per_module(4);
+        pool.total_component_instances(MAX_INSTANCES).total_stacks(MAX_INSTANCES).total_memories(2 * MAX_INSTANCES);
+        pool.total_core_instances(20 * MAX_INSTANCES).total_tables(4 * MAX_INSTANCES).max_tables_per_module(4);
         pool.table_elements(limits::TABLE_ELEMENTS).max_core_instance_size(16 << 20);
         pool.linear_memory_keep_resident(KEPT_RESIDENT).table_keep_resident(KEPT_RESIDENT);
         // The pool reserves terabytes of addresses, which not every kernel or sandbox has.
         let engine = Engine::new(config().allocation_strategy(pool)).or_else(|_| Engine::new(&config()))?;
         let running = Arc::new(());
-        let (ticked, count) = (engine.clone(), Arc::downgrade(&running));
+        let ticked = engine.clone();
+        let count = Arc::downgrade(&running);
         let clock = thread::spawn(move || {
             loop {
                 thread::sleep(TIME_SLICE);
@@ -57,8 +59,9 @@ impl Machine {
         Ok(Self { engine, budget: Budget::of_host(), running, clock: clock.thread().clone() })
     }
 
-    pub fn run(&self) -> Running {
-        let running = Running { _count: self.running.clone() };
+    /// Keeps the clock ticking for as long as the result is held.
+    pub fn activate(&self) -> ActiveInstance {
+        let running = ActiveInstance { _count: self.running.clone() };
         self.clock.unpark();
         running
     }

@@ -11,7 +11,7 @@ mod command;
 mod compiler;
 mod component;
 mod engine;
-mod failure;
+mod error;
 mod host;
 mod limits;
 mod output;
@@ -38,10 +38,12 @@ fn main() -> ExitCode {
 fn serve() -> wasmtime::Result<ExitCode> {
     // Each loaded module keeps a file open.
     let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
-    let machine = engine::Machine::start()?;
-    let runtime = tokio::runtime::Runtime::new()?;
-    let code = runtime.block_on(meitner_env_binary::serve(|volume| host::Host::start(machine, volume)));
-    runtime.shutdown_background();
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
+        eprintln!("cannot raise the limit on open files: {error}");
+    }
+    let runtime = engine::Runtime::start()?;
+    let tokio = tokio::runtime::Runtime::new()?;
+    let code = tokio.block_on(meitner_env_binary::serve(|volume| host::Host::start(runtime, volume)));
+    tokio.shutdown_background();
     Ok(code)
 }

@@ -2,30 +2,43 @@
 
 use std::io::{self, Write};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+use meitner_env_binary::cgi;
 use meitner_wire::wasm::log_prefix;
+use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError};
+use wasmtime_wasi_http::WasiBody;
 
-use crate::failure::Failure;
-use crate::limits::Allowance;
+use crate::error::CallError;
+use crate::limits::Reservation;
 
 const MAX_LINE_BYTES: usize = 16 << 10;
 const MAX_LOG_BYTES: usize = 1 << 20;
 const MAX_WRITE_BYTES: usize = 64 << 10;
 
+/// Makes a response whose whole body is at hand.
+pub fn full_response(status: StatusCode, body: Vec<u8>) -> Response<WasiBody> {
+    cgi::response(status, body).map(|body| body.map_err(|never| match never {}).boxed_unsync())
+}
+
+/// Writes lines to the host's log, each under the function's name.
 pub fn log(function: &str, text: &str) {
     let prefix = log_prefix(function);
     let lines = String::from_iter(text.lines().map(|line| format!("{prefix}{line}\n")));
+    // A log that cannot be written has nowhere to say so, and must not fail the request.
     io::stdout().write_all(lines.as_bytes()).ok();
 }
 
+/// Takes what an instance writes to a stream.
 pub trait Sink: Send + 'static {
-    fn take(&mut self, bytes: &[u8]) -> Result<(), Failure>;
+    fn append(&mut self, bytes: &[u8]) -> Result<(), CallError>;
 }
 
 /// One request's log.
@@ -42,7 +55,7 @@ impl Log {
 }
 
 impl Sink for Log {
-    fn take(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    fn append(&mut self, bytes: &[u8]) -> Result<(), CallError> {
         if self.written > MAX_LOG_BYTES {
             return Ok(());
         }
@@ -66,15 +79,15 @@ impl Drop for Log {
     }
 }
 
-/// A command's output is held, because its exit code decides the status.
-pub struct Answer {
+/// A command's output, which is held because its exit code decides the status.
+pub struct Captured {
     pub bytes: Vec<u8>,
-    pub allowance: Allowance,
+    pub reservation: Reservation,
 }
 
-impl Sink for Answer {
-    fn take(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.allowance.take(bytes.len())?;
+impl Sink for Captured {
+    fn append(&mut self, bytes: &[u8]) -> Result<(), CallError> {
+        self.reservation.take(bytes.len())?;
         self.bytes.extend(bytes);
         Ok(())
     }
@@ -89,7 +102,7 @@ impl<S> Stream<S> {
     }
 
     pub fn with<T>(&self, action: impl FnOnce(&mut S) -> T) -> T {
-        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        action(&mut self.0.lock())
     }
 }
 
@@ -122,7 +135,7 @@ impl<S: Sink> Pollable for Stream<S> {
 
 impl<S: Sink> OutputStream for Stream<S> {
     fn write(&mut self, bytes: Bytes) -> Result<(), StreamError> {
-        self.with(|sink| sink.take(&bytes)).map_err(|failure| StreamError::Trap(failure.into()))
+        self.with(|sink| sink.append(&bytes)).map_err(|failure| StreamError::Trap(failure.into()))
     }
 
     fn flush(&mut self) -> Result<(), StreamError> {
@@ -136,7 +149,7 @@ impl<S: Sink> OutputStream for Stream<S> {
 
 impl<S: Sink> AsyncWrite for Stream<S> {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Poll::Ready(self.with(|sink| sink.take(bytes)).map(|()| bytes.len()).map_err(io::Error::other))
+        Poll::Ready(self.with(|sink| sink.append(bytes)).map(|()| bytes.len()).map_err(io::Error::other))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

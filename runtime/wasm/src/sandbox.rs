@@ -9,31 +9,34 @@ use tokio::time::timeout;
 use wasmtime::{Store, UpdateDeadline};
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
 
-use crate::engine::{Machine, Running};
-use crate::failure::Failure;
-use crate::limits::Allowance;
+use crate::engine::{ActiveInstance, Runtime};
+use crate::error::CallError;
+use crate::limits::Reservation;
 use crate::output::{Log, Stream, log};
 
-/// The router gives up at the same limit, and only the host can say why.
-const HEAD_START: Duration = Duration::from_millis(100);
+/// How much earlier than its limit an instance is ended. The router gives up at the same limit, and only the host can say why.
+const TIMEOUT_MARGIN: Duration = Duration::from_millis(100);
 
+/// What each instance of one function is given.
 pub struct Sandbox {
-    pub machine: Arc<Machine>,
+    pub runtime: Arc<Runtime>,
     pub manifest: Manifest,
-    /// Each with the path at which the function sees it.
+    /// The directories that it may read, each with the path at which the function sees it.
     pub directories: Vec<(PathBuf, String)>,
 }
 
-pub struct Guest<T> {
+/// The data of one instance's store.
+pub struct InstanceState<T> {
     pub context: T,
-    allowance: Allowance,
-    _running: Running,
+    reservation: Reservation,
+    _active: ActiveInstance,
 }
 
 impl Sandbox {
-    /// It has no sockets, and no file that it can write.
+    /// Begins an instance's WASI context. It has no sockets, and no file that it can write.
     pub fn wasi(&self) -> wasmtime::Result<WasiCtxBuilder> {
-        let (mut wasi, log) = (WasiCtxBuilder::new(), Stream::new(Log::new(&self.manifest.name)));
+        let log = Stream::new(Log::new(&self.manifest.name));
+        let mut wasi = WasiCtxBuilder::new();
         wasi.arg(&self.manifest.name).stdout(log.clone()).stderr(log);
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
         for (name, value) in &self.manifest.variables {
@@ -45,14 +48,14 @@ impl Sandbox {
         Ok(wasi)
     }
 
-    pub fn allowance(&self) -> Allowance {
-        Allowance::new(self.machine.budget.clone(), self.manifest.memory_bytes)
+    pub fn reservation(&self) -> Reservation {
+        Reservation::new(self.runtime.budget.clone(), self.manifest.memory_bytes)
     }
 
-    pub fn store<T: Send>(&self, context: T) -> Store<Guest<T>> {
-        let guest = Guest { context, allowance: self.allowance(), _running: self.machine.run() };
-        let mut store = Store::new(&self.machine.engine, guest);
-        store.limiter(|guest| &mut guest.allowance);
+    pub fn store<T: Send>(&self, context: T) -> Store<InstanceState<T>> {
+        let guest = InstanceState { context, reservation: self.reservation(), _active: self.runtime.activate() };
+        let mut store = Store::new(&self.runtime.engine, guest);
+        store.limiter(|guest| &mut guest.reservation);
         store.set_epoch_deadline(1);
         // Tokio's own yield lets it look at sockets and timers, which a plain wake-up would put off.
         store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
@@ -60,14 +63,22 @@ impl Sandbox {
     }
 
     /// Ends the work at the time limit, and logs how it failed.
-    pub async fn supervise<T>(&self, work: impl Future<Output = wasmtime::Result<T>>) -> Result<T, Failure> {
+    pub async fn supervise<T>(&self, work: impl Future<Output = wasmtime::Result<T>>) -> Result<T, CallError> {
         let seconds = self.manifest.timeout_seconds;
-        let outcome = timeout(Duration::from_secs(seconds).saturating_sub(HEAD_START), work).await;
-        outcome.unwrap_or_else(|_| Err(Failure::Time(seconds).into())).map_err(|error| {
-            let (failure, trace) = (Failure::of(&error), error.downcast_ref::<wasmtime::WasmBacktrace>());
-            let trace = trace.filter(|_| !matches!(failure, Failure::Exit(_))).map(ToString::to_string);
-            log(&self.manifest.name, &format!("meitner: {failure}\n{}", trace.unwrap_or_default()));
-            failure
-        })
+        let outcome = timeout(Duration::from_secs(seconds).saturating_sub(TIMEOUT_MARGIN), work).await;
+        let error = match outcome {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => error,
+            Err(_) => CallError::Timeout(seconds).into(),
+        };
+        let failure = CallError::from_trap(&error);
+        log(
+            &self.manifest.name,
+            &match error.downcast_ref::<wasmtime::WasmBacktrace>() {
+                Some(trace) if !matches!(failure, CallError::Exit(_)) => format!("meitner: {failure}\n{trace}"),
+                _ => format!("meitner: {failure}"),
+            },
+        );
+        Err(failure)
     }
 }

@@ -10,6 +10,8 @@ use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
 
+/// The variables that describe a request to a program.
+///
 /// A header must not replace a variable that the function's spec sets, which `is_set` tells.
 pub fn variables(head: &Parts, length: Option<u64>, is_set: impl Fn(&str) -> bool) -> BTreeMap<String, OsString> {
     let own = [
@@ -42,6 +44,7 @@ fn header_variables(head: &Parts) -> BTreeMap<String, OsString> {
     variables
 }
 
+/// Makes a response of a program's output.
 pub fn response(status: StatusCode, body: Vec<u8>) -> Response<Full<Bytes>> {
     let content_type = HeaderValue::from_static(content_type(&body));
     let mut response = Response::new(Full::from(body));
@@ -50,7 +53,7 @@ pub fn response(status: StatusCode, body: Vec<u8>) -> Response<Full<Bytes>> {
     response
 }
 
-/// A program cannot set headers, so the type is read off its output, as Fission's server does.
+/// Guesses the type of a program's output, as Fission's server does. A program cannot set headers.
 fn content_type(body: &[u8]) -> &'static str {
     const SIGNATURES: [(&[u8], &str); 6] = [
         (b"<!doctype html", "text/html; charset=utf-8"),

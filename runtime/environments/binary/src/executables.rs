@@ -1,4 +1,4 @@
-//! The load requests of protocol v1 to v3, and everything else to the program.
+//! Loads a program on a request of protocol v1 to v3, and passes every other request to it.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -8,32 +8,55 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 
-use crate::invoke::invoke;
-use crate::program::Program;
-use crate::{Environment, LoadRequest, cgi};
+use crate::cgi;
+use crate::invoke::{InvokeError, invoke};
+use crate::program::{LoadError, Program};
+use crate::server::{Environment, InvalidLoadRequest, LoadRequest};
 
+/// The environment for executables, which holds at most one function.
 pub(crate) struct Executables {
     volume: PathBuf,
     program: OnceLock<Program>,
+}
+
+/// Why a request failed. Its text goes to the log, and is the response's body.
+#[derive(Debug, thiserror::Error)]
+enum RequestError {
+    #[error("no function is loaded")]
+    NotLoaded,
+    #[error("a function is loaded already")]
+    AlreadyLoaded,
+    #[error(transparent)]
+    InvalidLoadRequest(#[from] InvalidLoadRequest),
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error(transparent)]
+    Invoke(#[from] InvokeError),
+}
+
+impl RequestError {
+    fn status(&self) -> StatusCode {
+        match self {
+            Self::AlreadyLoaded | Self::InvalidLoadRequest(_) => StatusCode::BAD_REQUEST,
+            Self::NotLoaded | Self::Load(_) | Self::Invoke(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
 }
 
 impl Environment for Executables {
     type Body = Full<Bytes>;
 
     async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let outcome = match (request.method(), request.uri().path(), self.program.get()) {
-            (&Method::GET, "/healthz", _) => Ok(Vec::new()),
-            (&Method::POST, "/specialize" | "/v2/specialize", _) => self.load(request).await.map(|()| Vec::new()),
-            (_, _, None) => Err((StatusCode::INTERNAL_SERVER_ERROR, "no function is loaded".to_owned())),
-            (_, _, Some(program)) => {
-                invoke(program, request).await.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
-            }
+        let outcome = match (request.method(), request.uri().path()) {
+            (&Method::GET, "/healthz") => Ok(Vec::new()),
+            (&Method::POST, "/specialize" | "/v2/specialize") => self.load(request).await.map(|()| Vec::new()),
+            _ => self.call(request).await,
         };
         match outcome {
             Ok(body) => cgi::response(StatusCode::OK, body),
-            Err((status, cause)) => {
-                eprintln!("{cause}");
-                cgi::response(status, cause.into_bytes())
+            Err(error) => {
+                eprintln!("{error}");
+                cgi::response(error.status(), error.to_string().into_bytes())
             }
         }
     }
@@ -44,16 +67,18 @@ impl Executables {
         Arc::new(Self { volume, program: OnceLock::new() })
     }
 
-    async fn load(&self, request: Request<Incoming>) -> Result<(), (StatusCode, String)> {
-        let taken = || (StatusCode::BAD_REQUEST, "a function is loaded already".to_owned());
+    async fn load(&self, request: Request<Incoming>) -> Result<(), RequestError> {
         if self.program.get().is_some() {
-            return Err(taken());
+            return Err(RequestError::AlreadyLoaded);
         }
-        let request = LoadRequest::read(request.into_body()).await.map_err(|cause| (StatusCode::BAD_REQUEST, cause))?;
+        let request = LoadRequest::read(request.into_body()).await?;
         let path = request.filepath.filter(|path| !path.as_os_str().is_empty());
-        let program = Program::load(&path.unwrap_or_else(|| self.volume.join("user")), &request.function_name)
-            .await
-            .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-        self.program.set(program).map_err(|_| taken())
+        let program = Program::load(&path.unwrap_or_else(|| self.volume.join("user")), &request.function_name).await?;
+        self.program.set(program).map_err(|_| RequestError::AlreadyLoaded)
+    }
+
+    async fn call(&self, request: Request<Incoming>) -> Result<Vec<u8>, RequestError> {
+        let program = self.program.get().ok_or(RequestError::NotLoaded)?;
+        Ok(invoke(program, request).await?)
     }
 }

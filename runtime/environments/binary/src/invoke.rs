@@ -14,7 +14,7 @@ use tokio::process::ChildStdin;
 use crate::cgi;
 use crate::program::Program;
 
-/// The output is held in memory, because the exit code decides the status.
+/// The most that a program may write. Its output is held in memory, because the exit code decides the status.
 const MAX_OUTPUT_MIB: u64 = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,12 +35,13 @@ struct ProcessGroup(Option<Pid>);
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
+            // This fails only if they have all ended.
             let _ = kill_process_group(leader, Signal::KILL);
         }
     }
 }
 
-/// Returns the program's stdout. Its stderr goes to the environment's log.
+/// Runs the program, and returns its stdout. Its stderr goes to the environment's log.
 pub(crate) async fn invoke(program: &Program, request: Request<Incoming>) -> Result<Vec<u8>, InvokeError> {
     let (head, body) = request.into_parts();
     let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
@@ -56,9 +57,11 @@ pub(crate) async fn invoke(program: &Program, request: Request<Incoming>) -> Res
         .spawn()?;
     let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
 
-    let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
     let read = async {
-        let (limit, mut output) = (MAX_OUTPUT_MIB << 20, Vec::new());
+        let limit = MAX_OUTPUT_MIB << 20;
+        let mut output = Vec::new();
         if let Some(stdout) = stdout {
             stdout.take(limit + 1).read_to_end(&mut output).await?;
         }
@@ -70,7 +73,7 @@ pub(crate) async fn invoke(program: &Program, request: Request<Incoming>) -> Res
     if status.success() { Ok(output) } else { Err(InvokeError::Failed(status)) }
 }
 
-/// A program need not read its input. The rest is then discarded, which keeps the connection usable.
+/// Writes the body to the program, which need not read it. The rest is then discarded, which keeps the connection usable.
 async fn feed(mut stdin: Option<ChildStdin>, mut body: Incoming) -> Result<(), InvokeError> {
     while let Some(frame) = body.frame().await {
         if let (Some(pipe), Ok(data)) = (&mut stdin, frame?.into_data())

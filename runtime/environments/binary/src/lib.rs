@@ -3,6 +3,8 @@
 //!
 //! The WebAssembly host shares its server and its conventions.
 
+#![warn(missing_docs)]
+
 pub mod cgi;
 mod executables;
 mod invoke;
@@ -21,7 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::executables::Executables;
-pub use crate::server::{Environment, LoadRequest};
+pub use crate::server::{Environment, InvalidLoadRequest, LoadRequest};
 
 /// The builder's `build` command, a shell script.
 pub const BUILD_SCRIPT: &str = include_str!("../build");
@@ -38,6 +40,7 @@ enum StartError {
     Process(#[from] io::Error),
 }
 
+/// Runs the environment for executables, until SIGTERM.
 pub async fn main() -> ExitCode {
     serve(Executables::new).await
 }
@@ -85,6 +88,7 @@ async fn run<E: Environment>(start: impl FnOnce(PathBuf) -> Arc<E>) -> Result<()
     Ok(())
 }
 
+/// Reads a variable of the process. An empty one counts as unset.
 fn setting<T: FromStr>(name: &'static str) -> Result<Option<T>, StartError> {
     match std::env::var(name) {
         Ok(value) if !value.is_empty() => value.parse().map(Some).map_err(|_| StartError::Setting { name, value }),

@@ -24,6 +24,7 @@ pub(crate) enum LoadError {
     Syntax(String),
 }
 
+/// A function's file, ready to run.
 pub(crate) struct Program {
     file: PathBuf,
     /// The program that reads `file`, and its options; none for a compiled program.
@@ -71,7 +72,7 @@ impl Program {
         command
     }
 
-    /// A shell script that does not parse fails its release, rather than each request.
+    /// Has the shell parse a script, so that a broken one fails its Release and not each request.
     async fn check_syntax(&self) -> Result<(), LoadError> {
         let Some((shell, _)) = self.interpreter.as_ref().filter(|(path, _)| is_shell(path)) else {
             return Ok(());
@@ -112,7 +113,7 @@ fn is_compiled(head: &[u8]) -> bool {
     head.starts_with(ELF) || head.starts_with(MACH_O)
 }
 
-/// An archive of a single file has lost that file's mode.
+/// Sets the executable bits, as an archive of a single file has lost that file's mode.
 fn make_executable(file: &Path) -> io::Result<()> {
     let mode = file.metadata()?.permissions().mode();
     if mode & 0o111 == 0 { fs::set_permissions(file, Permissions::from_mode(mode | 0o111)) } else { Ok(()) }

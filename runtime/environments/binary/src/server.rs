@@ -21,17 +21,22 @@ use tokio_util::sync::CancellationToken;
 
 const MAX_LOAD_REQUEST_BYTES: usize = 1 << 20;
 
+/// What loads functions and answers their requests.
 pub trait Environment: Send + Sync + 'static {
+    /// The body of its responses.
     type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send;
 
-    /// Takes both the requests to load, and those to the function.
+    /// Answers one request, be it to load a function or to call one.
     fn answer(&self, request: Request<Incoming>) -> impl Future<Output = Response<Self::Body>> + Send;
 }
 
+/// The body of a request to load a function, in Fission's environment protocol.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LoadRequest {
+    /// Where the function's package is.
     pub filepath: Option<PathBuf>,
+    /// The entry point within the package.
     pub function_name: String,
 }
 
@@ -61,24 +66,29 @@ pub(crate) async fn serve(listener: TcpListener, environment: Arc<impl Environme
 }
 
 async fn connection(stream: TcpStream, environment: Arc<impl Environment>, draining: CancellationToken) {
+    // This fails only on a connection that is closed already.
     let _ = stream.set_nodelay(true);
     let service = service_fn(|request| async { Ok::<_, Infallible>(environment.answer(request).await) });
     let mut connection = pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     if draining.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
+        // An error here is a client that has hung up, which is no news in a function's log.
         let _ = connection.await;
     }
 }
 
+/// A request to load whose body is cut short, too large, or not the expected JSON.
+#[derive(Debug, thiserror::Error)]
+#[error("invalid load request: {0}")]
+pub struct InvalidLoadRequest(Box<dyn Error + Send + Sync>);
+
 impl LoadRequest {
-    pub async fn read(body: Incoming) -> Result<Self, String> {
-        let invalid = |cause: &dyn Error| format!("invalid load request: {cause}");
-        let body = Limited::new(body, MAX_LOAD_REQUEST_BYTES).collect().await.map_err(|error| invalid(&*error))?;
-        let body = body.to_bytes();
+    /// Reads the body. An empty one, as in version 1 of the protocol, gives the defaults.
+    pub async fn read(body: Incoming) -> Result<Self, InvalidLoadRequest> {
+        let body = Limited::new(body, MAX_LOAD_REQUEST_BYTES).collect().await.map_err(InvalidLoadRequest)?.to_bytes();
         if body.is_empty() {
-            Ok(Self::default())
-        } else {
-            serde_json::from_slice(&body).map_err(|error| invalid(&error))
+            return Ok(Self::default());
         }
+        serde_json::from_slice(&body).map_err(|error| InvalidLoadRequest(error.into()))
     }
 }

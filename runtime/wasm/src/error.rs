@@ -4,35 +4,36 @@ use http::StatusCode;
 use wasmtime::{PoolConcurrencyLimitError, Trap};
 use wasmtime_wasi::I32Exit;
 
+/// Why a function gave no answer of its own.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum CallError {
     #[error("the function trapped: {0}")]
     Trap(String),
     #[error("the function exited with status {0}")]
     Exit(i32),
     #[error("the function gave no answer")]
-    Silent,
+    NoAnswer,
     #[error("the function ran for more than {0} s")]
-    Time(u64),
+    Timeout(u64),
     #[error("the function needs more than its {} MiB of memory", .0 >> 20)]
     Memory(u64),
     #[error("the host has no room for the request now")]
     HostFull,
     #[error("the function is not loaded here")]
-    Unknown,
+    NotLoaded,
 }
 
-impl Failure {
+impl CallError {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Trap(_) | Self::Exit(_) | Self::Silent | Self::Memory(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::Time(_) => StatusCode::GATEWAY_TIMEOUT,
-            Self::HostFull | Self::Unknown => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Trap(_) | Self::Exit(_) | Self::NoAnswer | Self::Memory(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Timeout(_) => StatusCode::GATEWAY_TIMEOUT,
+            Self::HostFull | Self::NotLoaded => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
-    /// With no backtrace, as the client reads it.
-    pub fn of(error: &wasmtime::Error) -> Self {
+    /// Classifies what ended an instance. The backtrace is left out, as the client reads this.
+    pub fn from_trap(error: &wasmtime::Error) -> Self {
         if let Some(failure) = error.downcast_ref::<Self>() {
             failure.clone()
         } else if let Some(I32Exit(status)) = error.downcast_ref() {
