@@ -10,13 +10,14 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use meitner_wire::digest::sha256;
 
-/// By path from the root: the mode and the content. Directories are implied.
+/// The mode and the content of each file, by its path from the root. Directories are implied.
 #[derive(Default)]
 pub struct Layer(BTreeMap<PathBuf, (u32, Vec<u8>)>);
 
+/// A layer as a registry stores it.
 pub struct Packed {
     pub gzip: Vec<u8>,
-    /// Of the archive before compression.
+    /// The digest of the archive before compression.
     pub diff_id: String,
 }
 
@@ -25,9 +26,11 @@ impl Layer {
     pub fn add(&mut self, from: &Path, to: &Path) -> anyhow::Result<()> {
         let metadata = from.metadata().with_context(|| format!("cannot read {}", from.display()))?;
         if metadata.is_dir() {
-            return from.read_dir()?.try_for_each(|entry| {
-                entry.map_err(Into::into).and_then(|it| self.add(&it.path(), &to.join(it.file_name())))
-            });
+            for entry in from.read_dir()? {
+                let entry = entry?;
+                self.add(&entry.path(), &to.join(entry.file_name()))?;
+            }
+            return Ok(());
         }
         let mode = if metadata.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
         self.0.insert(to.strip_prefix("/")?.to_owned(), (mode, std::fs::read(from)?));
@@ -48,7 +51,8 @@ impl Layer {
             header.set_size(content.len() as u64);
             archive.append_data(&mut header, path, content.as_slice())?;
         }
-        let (plain, mut gzip) = (archive.into_inner()?, GzEncoder::new(Vec::new(), Compression::new(3)));
+        let plain = archive.into_inner()?;
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::new(3));
         gzip.write_all(&plain)?;
         Ok(Packed { gzip: gzip.finish()?, diff_id: format!("sha256:{}", sha256(plain)) })
     }

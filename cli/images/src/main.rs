@@ -1,5 +1,6 @@
 //! Builds Meitner's images from this checkout and pushes them, with no Docker. Prints the chart's values.
 
+mod credentials;
 mod layer;
 mod recipe;
 mod registry;
@@ -10,7 +11,7 @@ use anyhow::{Context, ensure};
 use clap::{Parser, ValueEnum};
 use oci_client::Reference;
 
-use crate::recipe::{Image, Kitchen};
+use crate::recipe::{Image, ImageBuilder};
 use crate::registry::Registries;
 
 /// Builds Meitner's images for this machine's architecture, pushes them, and prints Helm values with their digests.
@@ -51,17 +52,20 @@ async fn main() -> anyhow::Result<()> {
     };
     let bases: Vec<_> = args.base.iter().map(base).collect::<anyhow::Result<_>>()?;
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let (kitchen, registries) = (Kitchen { checkout, binaries: args.binaries }, Registries::new(args.insecure));
+    let builder = ImageBuilder { checkout, binaries: args.binaries };
+    let registries = Registries::new(args.insecure);
+    let images = if args.only.is_empty() { Image::value_variants() } else { &args.only };
     let mut values = String::new();
-    for &image in if args.only.is_empty() { Image::value_variants() } else { &args.only } {
-        let (name, given) = (image.name(), bases.iter().find(|(of, _)| *of == image));
+    for &image in images {
+        let name = image.name();
         let repository = format!("{}/{name}", args.prefix.trim_end_matches('/'));
         let target: Reference =
             format!("{repository}:{}", args.tag).parse().with_context(|| format!("{repository} is no image name"))?;
         // Before a build that takes minutes.
         registries.log_in(&target).await.with_context(|| format!("cannot push to {target}"))?;
         eprintln!("{name}: building");
-        let recipe = kitchen.prepare(image).with_context(|| format!("cannot build {name}"))?;
+        let recipe = builder.prepare(image).with_context(|| format!("cannot build {name}"))?;
+        let given = bases.iter().find(|(of, _)| *of == image);
         let base = given.map(|(_, base)| base.as_str()).or(image.base()).map(str::parse).transpose()?;
         eprintln!("{name}: pushing {target}");
         let digest =

@@ -11,7 +11,7 @@ use crate::layer::Layer;
 const CERTIFICATES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
-/// Each with its package.
+/// The package and the name of each program in the platform's image.
 const PLATFORM_PROGRAMS: [(&str, &str); 3] =
     [("meitner", "meitner"), ("meitner-brokers", "meitner-triggers"), ("meitner-wasm", "meitner-wasm")];
 
@@ -31,7 +31,7 @@ impl Image {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
-    /// The platform's image has none: no shell, and nothing to patch but its own libraries.
+    /// The image that it is built on. The platform's has none: no shell, and nothing to patch but its own libraries.
     pub fn base(self) -> Option<&'static str> {
         match self {
             Self::Meitner => None,
@@ -44,19 +44,23 @@ impl Image {
     }
 }
 
+/// What an image adds to its base.
 pub struct Recipe {
     pub layer: Layer,
     pub entrypoint: Vec<&'static str>,
 }
 
-pub struct Kitchen {
+/// Gathers each image's files from a checkout.
+pub struct ImageBuilder {
     pub checkout: PathBuf,
+    /// Where compiled programs are taken from, if they are not to be compiled.
     pub binaries: Option<PathBuf>,
 }
 
-impl Kitchen {
+impl ImageBuilder {
     pub fn prepare(&self, image: Image) -> anyhow::Result<Recipe> {
-        let (mut layer, app) = (Layer::default(), tempfile::tempdir()?);
+        let mut layer = Layer::default();
+        let app = tempfile::tempdir()?;
         let language =
             self.checkout.join("runtime/environments").join(image.name().rsplit('-').next().unwrap_or_default());
         let entrypoint = match image {
@@ -101,7 +105,7 @@ impl Kitchen {
         Ok(Recipe { layer, entrypoint })
     }
 
-    /// One that runs in another's image is static.
+    /// Compiles a program, and returns its path. One that runs in another's image must be static.
     fn program(&self, package: &str, name: &str, is_static: bool) -> anyhow::Result<PathBuf> {
         if let Some(directory) = &self.binaries {
             return Ok(directory.join(name));
@@ -120,6 +124,7 @@ impl Kitchen {
     }
 }
 
+/// The shared libraries that a program loads.
 fn libraries(program: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let listing = output(Command::new("ldd").arg(program))?;
     Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())

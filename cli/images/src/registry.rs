@@ -1,21 +1,16 @@
 //! Puts a layer on a base image, in a registry.
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
-
 use anyhow::Context;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use meitner_wire::digest::sha256;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::manifest::{
     IMAGE_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE, IMAGE_LAYER_GZIP_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
     OciDescriptor,
 };
-use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use serde_json::{Value, json};
 
+use crate::credentials::login;
 use crate::recipe::Recipe;
 
 const PATH: &str = "PATH=/usr/local/bin:/usr/bin:/bin";
@@ -33,12 +28,13 @@ impl Registries {
         Self(Client::new(config))
     }
 
+    /// Fails if the registry would refuse a push.
     pub async fn log_in(&self, target: &Reference) -> anyhow::Result<()> {
         self.0.auth(target, &login(target)?, RegistryOperation::Push).await?;
         Ok(self.0.blob_exists(target, &format!("sha256:{}", sha256(""))).await.map(drop)?)
     }
 
-    /// Returns the manifest's digest.
+    /// Pushes an image, and returns its manifest's digest.
     pub async fn push(&self, target: &Reference, base: Option<&Reference>, recipe: Recipe) -> anyhow::Result<String> {
         let (mut layers, mut config) = match base {
             Some(base) => {
@@ -54,8 +50,9 @@ impl Registries {
         }
         let settings = &mut config["config"];
         push(&mut settings["Env"], json!("HOME=/tmp"));
-        (settings["Entrypoint"], settings["Cmd"], settings["User"]) =
-            (json!(recipe.entrypoint), Value::Null, json!("10001:10001"));
+        settings["Entrypoint"] = json!(recipe.entrypoint);
+        settings["Cmd"] = Value::Null;
+        settings["User"] = json!("10001:10001");
         let config = self.put(target, IMAGE_CONFIG_MEDIA_TYPE, serde_json::to_vec(&config)?).await?;
         let manifest =
             json!({"schemaVersion": 2, "mediaType": OCI_IMAGE_MEDIA_TYPE, "config": config, "layers": layers})
@@ -65,6 +62,7 @@ impl Registries {
         Ok(digest)
     }
 
+    /// Copies a base image's layers to the target, and returns them with its configuration.
     async fn copy(&self, base: &Reference, target: &Reference) -> anyhow::Result<(Vec<OciDescriptor>, Value)> {
         let (mut manifest, _, config) = self.0.pull_manifest_and_config(base, &login(base)?).await?;
         for layer in &mut manifest.layers {
@@ -98,40 +96,7 @@ fn empty_config() -> Value {
     json!({"os": "linux", "architecture": architecture, "config": {"Env": [PATH]}, "rootfs": {"type": "layers"}})
 }
 
+/// Appends to a JSON array, which may be absent.
 fn push(list: &mut Value, item: Value) {
     *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect();
-}
-
-/// As `docker login` has left it.
-fn login(image: &Reference) -> anyhow::Result<RegistryAuth> {
-    let directory =
-        std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".docker")));
-    let Some(Ok(text)) = directory.map(|directory| std::fs::read(directory.join("config.json"))) else {
-        return Ok(RegistryAuth::Anonymous);
-    };
-    let (config, host): (Value, _) =
-        (serde_json::from_slice(&text).context("Docker's config.json is not valid")?, image.resolve_registry());
-    // A key is a host, or a URL.
-    let is_its = |key: &str| key.rsplit("://").next().and_then(|rest| rest.split('/').next()) == Some(host);
-    let entry = config["auths"].as_object().into_iter().flatten().find(|(key, _)| is_its(key));
-    if let Some(encoded) = entry.and_then(|(_, entry)| entry["auth"].as_str()) {
-        let login = String::from_utf8(BASE64_STANDARD.decode(encoded)?)?;
-        let (user, password) = login.split_once(':').context("a login in Docker's config.json has no password")?;
-        return Ok(RegistryAuth::Basic(user.into(), password.into()));
-    }
-    let helper = config["credHelpers"][host].as_str().or(entry.and(config["credsStore"].as_str()));
-    helper.map_or(Ok(RegistryAuth::Anonymous), |helper| ask(helper, entry.map_or(host, |(key, _)| key)))
-}
-
-fn ask(helper: &str, server: &str) -> anyhow::Result<RegistryAuth> {
-    let program = format!("docker-credential-{helper}");
-    let child = Command::new(&program).arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-    let mut child = child.with_context(|| format!("cannot run {program}"))?;
-    child.stdin.take().map(|mut input| input.write_all(server.as_bytes())).transpose()?;
-    let answer: Value = serde_json::from_slice(&child.wait_with_output()?.stdout).unwrap_or_default();
-    let (user, secret) = answer["Username"]
-        .as_str()
-        .zip(answer["Secret"].as_str())
-        .with_context(|| format!("{program} has no login for {server}"))?;
-    Ok(RegistryAuth::Basic(user.into(), secret.into()))
 }
