@@ -1,24 +1,60 @@
-import { element } from "./dom.js";
+import { badge, element, keyed } from "./dom.js";
+import { routeFault } from "./status.js";
 
+const MAX_ROUTES = 50;
 const STEP_SECONDS = 5;
 const STEPS = 120;
 const SVG = "http://www.w3.org/2000/svg";
 
-/** @param {import("./api.js").Route} route */
-export function routeCard({ route, functions, points }) {
+/**
+ * A card for each route: first those that fail, then those with calls.
+ * @param {import("./api.js").Route[]} routes
+ */
+export function routeCards(routes) {
+  const now = Date.now() / 1000;
+  const rank = (/** @type {import("./api.js").Route} */ route) => {
+    if (routeFault(route, now)) return 0;
+    return route.points.length > 0 ? 1 : 2;
+  };
+  const shown = routes.toSorted((a, b) => rank(a) - rank(b)).slice(0, MAX_ROUTES);
+  const cards = shown.map((route) => routeCard(route, now));
+  if (routes.length > MAX_ROUTES) cards.push(element("p.faint", `and ${routes.length - MAX_ROUTES} more`));
+  return cards;
+}
+
+/**
+ * @param {import("./api.js").Route} route
+ * @param {number} now In Unix seconds.
+ */
+function routeCard(route, now) {
+  const fault = routeFault(route, now);
+  const card = element(
+    fault ? "div.card.failing" : "div.card",
+    element("code", route.route),
+    element("span.faint", ` → ${route.functions.join(", ")}`),
+  );
+  if (fault) card.append(" ", badge(fault), element("div.faint", fault.message));
+  card.append(plots(route.points, now));
+  return keyed(route.name, card);
+}
+
+/**
+ * @param {import("./api.js").Point[]} points
+ * @param {number} now In Unix seconds.
+ */
+function plots(points, now) {
   // The step that is still being counted would look like a drop.
-  const last = Math.floor(Date.now() / 1000 / STEP_SECONDS) - 1;
+  const last = Math.floor(now / STEP_SECONDS) - 1;
   const byStep = new Map(points.map((point) => [point.time / STEP_SECONDS, point]));
   const steps = Array.from({ length: STEPS }, (_, index) => byStep.get(last - STEPS + 1 + index));
-  const plots = steps.some(Boolean)
-    ? element(
-        "div.plots",
-        plot("figure", "calls/s", steps.map((point) => point?.callsPerSecond ?? 0)),
-        plot("figure.bad", "errors/s", steps.map((point) => point?.failuresPerSecond ?? 0)),
-        plot("figure.good", "ms mean", steps.map((point) => point?.milliseconds)),
-      )
-    : element("div.faint", "No calls");
-  return element("div.card", element("code", route), element("span.faint", ` → ${functions.join(", ")}`), plots);
+  if (!steps.some(Boolean)) return element("div.faint", "No calls");
+  const failures = steps.map((point) => point?.failuresPerSecond ?? 0);
+  return element(
+    "div.plots",
+    plot("figure", "calls/s", steps.map((point) => point?.callsPerSecond ?? 0)),
+    plot(failures.some(Boolean) ? "figure.bad" : "figure.idle", "errors/s", failures),
+    plot("figure", "ms mean", steps.map((point) => point?.milliseconds)),
+  );
 }
 
 /**
