@@ -73,7 +73,7 @@ impl Journal {
     pub fn build_begins(&self, function: &str) {
         self.note(|entry| {
             entry.builds.iter_mut().for_each(|build| build.state = "succeeded".into());
-            entry.builds.push(Build { function: function.to_owned(), state: "running".into(), log: String::new() });
+            entry.builds.push(Build { function: function.to_owned(), state: "running".into(), ..Build::default() });
         });
     }
 

@@ -7,9 +7,13 @@
 //!
 //! Each route is declared once, with the Kubernetes right that it needs. That declaration guards it and describes it.
 
+#![warn(missing_docs)]
+
 pub mod cluster;
 mod console;
+mod objects;
 mod openapi;
+mod operation;
 mod page;
 mod problem;
 mod routes;
@@ -21,7 +25,7 @@ use std::sync::Arc;
 pub use crate::problem::Problem;
 pub use crate::source::{Access, Source, User};
 
-/// The page, and the part of the API that it uses.
+/// Serves the page, and the part of the API that it uses.
 pub fn console<S: Source>(source: Arc<S>) -> axum::Router {
     console::add(routes::Routes::new(source)).finish()
 }

@@ -9,32 +9,48 @@ use serde::{Deserialize, Serialize};
 /// Carries the token through the API server's proxy, which keeps `Authorization` for itself.
 pub const TOKEN_HEADER: &str = "x-meitner-authorization";
 
+/// Names the Preview in the answer that holds its function's log. An older server would send production's instead.
+pub const PREVIEW_HEADER: &str = "x-meitner-preview";
+
+/// The build of one function, for a Release.
 #[derive(Clone, Debug, Default, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Build {
+    /// The name of the Function.
     pub function: String,
     /// `pending`, `running`, `succeeded` or `failed`.
     pub state: String,
     /// The end of its log so far.
     pub log: String,
+    /// How much of the log comes before `log`, and is left out.
+    pub omitted_bytes: u64,
 }
 
+/// An HTTPTrigger, and its traffic in production.
 #[derive(JsonSchema, Serialize)]
 pub struct Route {
+    /// The name of the HTTPTrigger.
     pub name: String,
-    /// Absent for a route that is not from Git.
+    /// The Repository that it comes from. Absent for a route that is not from Git.
     pub repository: Option<String>,
     /// Its methods, host and path.
     pub route: String,
+    /// The Functions that it calls.
     pub functions: Vec<String>,
+    /// Why routers do not serve it, or only some of its methods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
     /// The last ten minutes, oldest first. Five seconds with no calls have no point.
     pub points: Vec<Point>,
 }
 
+/// Five seconds of a route's traffic.
 #[derive(JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Point {
-    /// In Unix seconds.
+    /// When they began, in Unix seconds.
     pub time: u64,
+    /// Calls with any answer.
     pub calls_per_second: f32,
     /// Answers with a status of 500 or above.
     pub failures_per_second: f32,
@@ -42,34 +58,41 @@ pub struct Point {
     pub milliseconds: f32,
 }
 
+/// A request to go back to an earlier Release.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rollback {
-    /// Default: the Release that was live before this one.
+    /// The Release to serve. Default: the one that was live before this one.
     pub release: Option<String>,
+    /// Holds until `meitner resume`, and not only until the next new commit.
     pub pin: bool,
+    /// Why. It is kept with the Release that is rolled back.
     pub reason: String,
 }
 
+/// A request for a function.
 #[derive(Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Invocation {
-    /// Default: GET.
+    /// The HTTP method. Default: GET.
     pub method: String,
-    /// What the function sees, with any query. Default: `/`.
+    /// The path that the function sees, with any query. Default: `/`.
     pub path: String,
+    /// The request's headers.
     pub headers: HashMap<String, String>,
-    /// In base64.
+    /// The request's body, in base64.
     #[schemars(with = "String")]
     pub body: ByteString,
 }
 
-/// In an envelope, so that a function's page is never served from the API's origin.
+/// A function's answer. It comes in this envelope, so that a function's page is never served from the API's origin.
 #[derive(Deserialize, JsonSchema, Serialize)]
 pub struct Outcome {
+    /// The HTTP status.
     pub status: u16,
+    /// The name and the value of each header.
     pub headers: Vec<(String, String)>,
-    /// In base64.
+    /// The answer's body, in base64.
     #[schemars(with = "String")]
     pub body: ByteString,
 }
@@ -78,18 +101,23 @@ pub struct Outcome {
 #[derive(Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
 pub struct Line {
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub pod: String,
-    /// In RFC 3339. A build's lines have none.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub time: String,
+    /// The pod that wrote it. A build's lines have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// When it was written, in RFC 3339. A build's lines have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
+    /// The line, without its end.
     pub text: String,
 }
 
+/// An archive that has been stored.
 #[derive(Deserialize, JsonSchema, Serialize)]
 pub struct Stored {
-    /// For a Package's `source` or `deployment`.
+    /// The URL for a Package's `source` or `deployment`.
     pub url: String,
+    /// Its digest, in hex.
     pub sha256: String,
+    /// Its size in bytes.
     pub size: u64,
 }

@@ -11,18 +11,19 @@ use kube::api::{ObjectMeta, PostParams};
 use meitner_crds::validate::Validate;
 use meitner_crds::{Function, owner};
 
-use super::Cluster;
+use super::state::Cluster;
 use crate::Problem;
-use crate::console::{Place, Reply};
-use crate::routes::{Operation, Routes, json};
+use crate::operation::{JsonResult, NamespaceAndName, Operation, json};
+use crate::routes::Routes;
 use crate::types::{Invocation, Outcome};
 
 const ROUTERS: &str = "http://router-internal:8889";
-/// A write to its status makes an update conflict that asked for no version.
+/// How often an update that names no `resourceVersion` is tried, as a write to the status can make it conflict.
 const UPDATE_TRIES: usize = 5;
 
 pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
-    let (op, function) = (Operation::new, json::<Function>());
+    let op = Operation::new;
+    let function = json::<Function>();
     routes
         .add(
             list,
@@ -32,7 +33,7 @@ pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
                 "list functions.fission.io",
                 "A namespace's Functions",
             )
-            .gives(json::<Vec<Function>>()),
+            .returns(json::<Vec<Function>>()),
         )
         .add(
             create,
@@ -42,13 +43,13 @@ pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
                 "create functions.fission.io",
                 "Create a Function",
             )
-            .takes(function)
-            .gives(function),
+            .accepts(function)
+            .returns(function),
         )
         .add(
             get,
             op("getFunction", "GET /namespaces/{namespace}/functions/{name}", "get functions.fission.io", "A Function")
-                .gives(function),
+                .returns(function),
         )
         .add(
             update,
@@ -58,8 +59,8 @@ pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
                 "update functions.fission.io",
                 "Replace a Function's spec",
             )
-            .takes(function)
-            .gives(function),
+            .accepts(function)
+            .returns(function),
         )
         .add(
             delete,
@@ -78,16 +79,16 @@ pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
                 "create functions.fission.io/invoke",
                 "Call a Function, which needs no route",
             )
-            .takes(json::<Invocation>())
-            .gives(json::<Outcome>()),
+            .accepts(json::<Invocation>())
+            .returns(json::<Outcome>()),
         )
 }
 
-async fn list(State(cluster): State<Arc<Cluster>>, Path(namespace): Path<String>) -> Reply<Vec<Function>> {
-    crate::source::list(&cluster.client, &namespace).await.map(Json)
+async fn list(State(cluster): State<Arc<Cluster>>, Path(namespace): Path<String>) -> JsonResult<Vec<Function>> {
+    crate::objects::list(&cluster.client, &namespace).await.map(Json)
 }
 
-async fn get(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): Place) -> Reply<Function> {
+async fn get(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): NamespaceAndName) -> JsonResult<Function> {
     Ok(Json(cluster.api(&namespace).get(&name).await?))
 }
 
@@ -95,7 +96,7 @@ async fn create(
     State(cluster): State<Arc<Cluster>>,
     Path(namespace): Path<String>,
     Json(given): Json<Function>,
-) -> Reply<Function> {
+) -> JsonResult<Function> {
     let ObjectMeta { name, labels, annotations, .. } = given.metadata;
     let metadata =
         ObjectMeta { name, namespace: Some(namespace.clone()), labels, annotations, ..ObjectMeta::default() };
@@ -104,12 +105,12 @@ async fn create(
     Ok(Json(cluster.api(&namespace).create(&PostParams::default(), &function).await?))
 }
 
-/// With a `resourceVersion`, only if it is still that one.
+/// Replaces the spec. A body with a `resourceVersion` does so only if that is still the Function's.
 async fn update(
     State(cluster): State<Arc<Cluster>>,
-    Path((namespace, name)): Place,
+    Path((namespace, name)): NamespaceAndName,
     Json(given): Json<Function>,
-) -> Reply<Function> {
+) -> JsonResult<Function> {
     if given.metadata.name.as_ref().is_some_and(|other| *other != name) {
         return Err(Problem::invalid(format!("the path names {name}, and the body {}", given.name_any())));
     }
@@ -126,46 +127,38 @@ async fn update(
     }
 }
 
-async fn delete(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): Place) -> Result<(), Problem> {
+async fn delete(State(cluster): State<Arc<Cluster>>, Path((namespace, name)): NamespaceAndName) -> Result<(), Problem> {
     let uid = editable(&cluster, &namespace, &name).await?.uid();
     Ok(meitner_cluster::delete(&cluster.api::<Function>(&namespace), &name, uid.as_deref(), None).await?)
 }
 
-/// An edit of what Git owns would only be healed.
+/// Reads a Function for an edit. One that Git owns is refused, as the edit would only be undone.
 async fn editable(cluster: &Cluster, namespace: &str, name: &str) -> Result<Function, Problem> {
     let function = cluster.api::<Function>(namespace).get(name).await?;
-    let mark = owner::repository_uid(&function.metadata).filter(|_| !owner::is_detached(&function.metadata));
-    match cluster
-        .repositories
-        .in_namespace(namespace)
-        .iter()
-        .find(|it| mark.is_some() && it.metadata.uid.as_deref() == mark)
+    if !owner::is_detached(&function.metadata)
+        && let Some(uid) = owner::repository_uid(&function.metadata)
+        && let Some(owner) =
+            cluster.repositories.in_namespace(namespace).iter().find(|it| it.metadata.uid.as_deref() == Some(uid))
     {
-        Some(owner) => Err(Problem(
-            StatusCode::CONFLICT,
-            format!("Function {name} comes from Repository {}; push a commit to change it", owner.name_any()),
-        )),
-        None => Ok(function),
+        let message = format!("Function {name} comes from Repository {}; push a commit to change it", owner.name_any());
+        return Err(Problem(StatusCode::CONFLICT, message));
     }
+    Ok(function)
 }
 
 async fn invoke(
     State(cluster): State<Arc<Cluster>>,
-    Path((namespace, name)): Place,
+    Path((namespace, name)): NamespaceAndName,
     Json(call): Json<Invocation>,
-) -> Reply<Outcome> {
+) -> JsonResult<Outcome> {
     // The router would otherwise try the namespace as the name of a function in `default`.
     cluster.api::<Function>(&namespace).get(&name).await?;
     let method = if call.method.is_empty() { Method::GET } else { call.method.parse().map_err(Problem::invalid)? };
     let headers = HeaderMap::try_from(&call.headers).map_err(Problem::invalid)?;
     let url = format!("{ROUTERS}/fission-function/{namespace}/{name}/{}", call.path.trim_start_matches('/'));
     url.parse::<axum::http::Uri>().map_err(|_| Problem::invalid(format!("{:?} is not a path", call.path)))?;
-    let (head, body) = cluster
-        .caller
-        .call(method, &url, headers, call.body.0.into())
-        .await
-        .map_err(Problem::unavailable)?
-        .into_parts();
+    let answer = cluster.invoker.call(method, &url, headers, call.body.0.into()).await.map_err(Problem::unavailable)?;
+    let (head, body) = answer.into_parts();
     let headers =
         head.headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
     Ok(Json(Outcome { status: head.status.as_u16(), headers: headers.collect(), body: ByteString(body.into()) }))

@@ -1,0 +1,77 @@
+//! Reads and writes of the objects that the page shows.
+
+use std::fmt::Debug;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use meitner_cluster::list_readable;
+use meitner_crds::stored::load_bundle;
+use meitner_crds::{Package, Release, Repository, RollbackRequest};
+use serde::de::DeserializeOwned;
+
+use crate::Problem;
+use crate::types::Build;
+
+/// Lists a namespace's objects of one kind, without their managed fields.
+pub(crate) async fn list<K>(client: &Client, namespace: &str) -> Result<Vec<K>, Problem>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    let mut items: Vec<K> = list_readable(&Api::namespaced(client.clone(), namespace), &ListParams::default()).await?;
+    for item in &mut items {
+        item.meta_mut().managed_fields = None;
+    }
+    Ok(items)
+}
+
+/// Reads the builds that a Release had to wait for.
+pub(crate) async fn builds(client: &Client, release: &Release) -> Result<Vec<Build>, Problem> {
+    let Some(status) = release.status.as_ref().filter(|status| !status.new_builds.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let bundle = load_bundle(client, release).await.map_err(Problem::unavailable)?;
+    let packages = Api::<Package>::namespaced(client.clone(), &release.namespace().unwrap_or_default());
+    let mut builds = Vec::new();
+    for function in status.new_builds.iter().filter_map(|name| bundle.function(name)) {
+        if let Some(package) = packages.get_opt(&function.spec.package.packageref.name).await? {
+            builds.push(build_of(function.name_any(), package));
+        }
+    }
+    Ok(builds)
+}
+
+fn build_of(function: String, package: Package) -> Build {
+    let state = package.build_state().to_string();
+    let status = package.status.unwrap_or_default();
+    let omitted_bytes = status.log_bytes.unwrap_or(0).saturating_sub(status.buildlog.len() as u64);
+    Build { function, state, log: status.buildlog, omitted_bytes }
+}
+
+/// Asks the reconciler for a rollback.
+pub(crate) async fn roll_back(
+    client: &Client,
+    repository: &Repository,
+    request: &RollbackRequest,
+) -> Result<(), Problem> {
+    let api = Api::<Repository>::namespaced(client.clone(), &repository.namespace().unwrap_or_default());
+    api.patch(&repository.name_any(), &PatchParams::default(), &Patch::Merge(request.as_patch())).await?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use meitner_crds::PackageStatus;
+
+    use super::*;
+
+    #[test]
+    fn a_build_says_how_much_of_its_log_is_left_out() {
+        let omitted = |log_bytes| {
+            let status = PackageStatus { buildlog: "the end\n".into(), log_bytes, ..PackageStatus::default() };
+            build_of("a".into(), Package { status: Some(status), ..Package::new("a", Default::default()) })
+                .omitted_bytes
+        };
+        assert_eq!([omitted(Some(100)), omitted(Some(8)), omitted(Some(0)), omitted(None)], [92, 0, 0, 0]);
+    }
+}
