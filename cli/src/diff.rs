@@ -4,9 +4,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
-use kube::Api;
-use meitner_crds::stored::load_bundle;
-use meitner_crds::{Bundle, Release};
+use meitner_client::repositories;
+use meitner_crds::Bundle;
 use meitner_git::{Credentials, Mirror, Policy, Revision};
 use meitner_specs::{Options, changes};
 use similar::TextDiff;
@@ -37,8 +36,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if changes.is_empty() {
         print::line("no changes");
+        return Ok(ExitCode::SUCCESS);
     }
-    Ok(ExitCode::from(u8::from(!changes.is_empty())))
+    Ok(ExitCode::FAILURE)
 }
 
 fn of_commit(specs: &specs::Args, revision: &str) -> anyhow::Result<Bundle> {
@@ -53,12 +53,5 @@ fn of_commit(specs: &specs::Args, revision: &str) -> anyhow::Result<Bundle> {
 
 async fn of_cluster(target: &cluster::Target) -> anyhow::Result<(Bundle, Options)> {
     let (client, repository) = target.find().await?;
-    let bundle = match repository.status.as_ref().map(|status| status.live_release.as_str()) {
-        None | Some("") => Bundle::default(),
-        Some(name) => {
-            let release = Api::<Release>::default_namespaced(client.clone()).get(name).await?;
-            load_bundle(&client, &release).await.with_context(|| format!("cannot read Release {name}"))?
-        }
-    };
-    Ok((bundle, meitner_reconciler::options(&repository)))
+    Ok((repositories::live_bundle(&client, &repository).await?, meitner_reconciler::options(&repository)))
 }

@@ -1,6 +1,6 @@
 //! `meitner init`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
@@ -17,48 +17,30 @@ pub struct Args {
     image: String,
 }
 
-const FUNCTION: &str = "\
-apiVersion: fission.io/v1
-kind: Function
-metadata:
-  name: hello
-spec:
-  environment: shell
-  package:
-    subpath: functions/hello
-    functionName: hello.sh
----
-apiVersion: fission.io/v1
-kind: HTTPTrigger
-metadata:
-  name: hello
-spec:
-  relativeurl: /hello
-  methods: [GET]
-  functionref:
-    name: hello
-";
-
 pub fn run(Args { directory, image }: Args) -> anyhow::Result<ExitCode> {
-    let image = serde_json::Value::from(image);
-    let environment = format!(
-        "apiVersion: fission.io/v1\nkind: Environment\nmetadata:\n  name: shell\nspec:\n  version: 3\n  poolsize: 1\n  runtime:\n    image: {image}\n"
-    );
+    let quoted_image = serde_json::Value::from(image).to_string();
+    let environment = include_str!("../templates/shell/specs/shell.yaml").replace(r#""IMAGE""#, &quoted_image);
     let files = [
         ("specs/shell.yaml", environment.as_str()),
-        ("specs/hello.yaml", FUNCTION),
-        ("functions/hello/hello.sh", "#!/bin/sh\necho \"Hello, world!\"\n"),
+        ("specs/hello.yaml", include_str!("../templates/shell/specs/hello.yaml")),
+        ("functions/hello/hello.sh", include_str!("../templates/shell/functions/hello/hello.sh")),
     ];
     if let Some((name, _)) = files.iter().find(|(name, _)| directory.join(name).symlink_metadata().is_ok()) {
         bail!("{} exists already; nothing was written", directory.join(name).display());
     }
     for (name, text) in files {
         let path = directory.join(name);
-        let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, text));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+        write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
         print::line(format!("wrote {}", path.display()));
     }
     meitner_git::init_unless_inside_one(&directory)?;
     print::line(format!("\nServe it with: meitner dev {}", directory.display()));
     Ok(ExitCode::SUCCESS)
+}
+
+fn write(path: &Path, text: &str) -> std::io::Result<()> {
+    if let Some(directory) = path.parent() {
+        std::fs::create_dir_all(directory)?;
+    }
+    std::fs::write(path, text)
 }

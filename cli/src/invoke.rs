@@ -33,40 +33,52 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let method = args.method.unwrap_or_else(|| if args.data.is_some() { "POST" } else { "GET" }.into()).to_uppercase();
-    let header = |text: &String| {
-        let (name, value) = text.split_once(':').with_context(|| format!("the header {text:?} has no colon"))?;
-        Ok((name.trim().to_owned(), value.trim().to_owned()))
+    let default_method = if args.data.is_some() { "POST" } else { "GET" };
+    let invocation = Invocation {
+        method: args.method.as_deref().unwrap_or(default_method).to_uppercase(),
+        path: args.path,
+        headers: args.headers.iter().map(|text| parse_header(text)).collect::<anyhow::Result<_>>()?,
+        body: ByteString(read_body(args.data.unwrap_or_default())?),
     };
-    let headers = args.headers.iter().map(header).collect::<anyhow::Result<_>>()?;
-    let call = Invocation { method, path: args.path, headers, body: ByteString(body(args.data.unwrap_or_default())?) };
-    let path = format!("functions/{}/invoke", args.function);
-    let outcome: Outcome = args.controller.connect().await?.post(&path, serde_json::to_vec(&call)?).await?;
+    let outcome = args.controller.connect().await?.invoke(&args.function, &invocation).await?;
     if args.output.is_json() {
         print::json(&outcome)?;
     } else {
-        if args.include {
-            let lines = outcome.headers.iter().map(|(name, value)| format!("{name}: {value}\n"));
-            print::line(format!("{}\n{}", outcome.status, String::from_iter(lines)));
-        }
-        match std::io::stdout().is_terminal() {
-            true => print::line(String::from_utf8_lossy(&outcome.body.0).trim_end()),
-            false => std::io::stdout().write_all(&outcome.body.0)?,
-        }
+        print_outcome(&outcome, args.include)?;
     }
-    if outcome.status < 400 {
-        return Ok(ExitCode::SUCCESS);
+    if outcome.status >= 400 {
+        eprintln!("error: {} answered {}", args.function, outcome.status);
+        return Ok(ExitCode::from(crate::UNWELL));
     }
-    eprintln!("error: {} answered {}", args.function, outcome.status);
-    Ok(ExitCode::from(crate::UNWELL))
+    Ok(ExitCode::SUCCESS)
 }
 
-fn body(data: String) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+fn parse_header(text: &str) -> anyhow::Result<(String, String)> {
+    let (name, value) = text.split_once(':').with_context(|| format!("the header {text:?} has no colon"))?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+fn read_body(data: String) -> anyhow::Result<Vec<u8>> {
     match data.strip_prefix('@') {
-        None => bytes = data.into_bytes(),
-        Some("-") => _ = std::io::stdin().read_to_end(&mut bytes)?,
-        Some(path) => bytes = std::fs::read(path).with_context(|| format!("cannot read {path}"))?,
+        None => Ok(data.into_bytes()),
+        Some("-") => {
+            let mut bytes = Vec::new();
+            std::io::stdin().read_to_end(&mut bytes)?;
+            Ok(bytes)
+        }
+        Some(path) => std::fs::read(path).with_context(|| format!("cannot read {path}")),
     }
-    Ok(bytes)
+}
+
+/// Prints the function's answer. A pipe gets the body's very bytes, and a terminal gets no control characters.
+fn print_outcome(outcome: &Outcome, with_head: bool) -> std::io::Result<()> {
+    if with_head {
+        let headers = outcome.headers.iter().map(|(name, value)| format!("{name}: {value}\n"));
+        print::line(format!("{}\n{}", outcome.status, String::from_iter(headers)));
+    }
+    if !std::io::stdout().is_terminal() {
+        return std::io::stdout().write_all(&outcome.body.0);
+    }
+    print::line(String::from_utf8_lossy(&outcome.body.0).trim_end());
+    Ok(())
 }

@@ -2,14 +2,8 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
-use http::Method;
-use http_body_util::BodyExt;
-use kube::Api;
-use kube::api::ListParams;
-use meitner_api::types::Line;
-use meitner_crds::stored::load_bundle;
-use meitner_crds::{Function, Package, Release};
+use meitner_client::logs::LogRequest;
+use meitner_client::previews;
 
 use crate::{controller, print};
 
@@ -20,6 +14,9 @@ pub struct Args {
     /// Show its newest build, also one that has failed or is still running.
     #[arg(long)]
     build: bool,
+    /// Show this preview's function, and not production's: the Preview's name, the end of it (pr-7), or its branch.
+    #[arg(long, value_name = "NAME")]
+    preview: Option<String>,
     /// Go on as lines are written.
     #[arg(short, long)]
     follow: bool,
@@ -36,48 +33,30 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (controller, name) = (args.controller.connect().await?, &args.name);
-    let subject = match args.build {
-        true => format!("packages/{}", package_of(&controller.client, name).await?),
-        false => format!("functions/{name}"),
+    let controller = args.controller.connect().await?;
+    let preview = match &args.preview {
+        Some(name) => Some(previews::find(&controller.client, None, name).await?),
+        None => None,
     };
-    let path = format!("{subject}/log?follow={}&tail={}", args.follow, args.tail);
-    let (mut body, mut pending, mut count) = (controller.send(Method::GET, &path, Vec::new()).await?, Vec::new(), 0);
-    while let Some(frame) = body.frame().await {
-        pending.extend(frame.context("the log breaks off")?.into_data().unwrap_or_default());
-        let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-        for line in serde_json::Deserializer::from_slice(pending.drain(..whole).as_slice()).into_iter::<Line>() {
-            let line = line?;
-            count += 1;
-            match (args.output.is_json(), args.prefix && !line.pod.is_empty()) {
-                (true, _) => print::line(serde_json::to_string(&line)?),
-                (_, true) => print::line(format!("{} {} {}", line.time, line.pod, line.text)),
-                _ => print::line(line.text),
-            }
+    let request = LogRequest { name: &args.name, preview: preview.as_ref(), follow: args.follow, tail: args.tail };
+    let mut log =
+        if args.build { request.build_log(&controller).await? } else { request.function_log(&controller).await? };
+    let mut is_empty = true;
+    while let Some(line) = log.next_line().await? {
+        is_empty = false;
+        if args.output.is_json() {
+            print::line(serde_json::to_string(&line)?);
+        } else if args.prefix
+            && let Some(pod) = &line.pod
+        {
+            print::line(format!("{} {pod} {}", line.time.unwrap_or_default(), line.text));
+        } else {
+            print::line(line.text);
         }
     }
-    if count == 0 && !args.build {
-        let functions = Api::<Function>::default_namespaced(controller.client);
-        functions.get_opt(name).await?.with_context(|| format!("there is no Function {name}"))?;
-        eprintln!("{name} has no pod that has written anything");
+    if is_empty && !args.build {
+        request.check_function_exists(&controller.client).await?;
+        eprintln!("{} has no pod that has written anything", args.name);
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// The plain Function names only what is live, so the newest Release that has it is asked first.
-async fn package_of(client: &kube::Client, name: &str) -> anyhow::Result<String> {
-    if Api::<Package>::default_namespaced(client.clone()).get_metadata_opt(name).await?.is_some() {
-        return Ok(name.to_owned());
-    }
-    let mut releases = Api::<Release>::default_namespaced(client.clone()).list(&ListParams::default()).await?.items;
-    releases.retain(|release| release.spec.sandbox.is_none() && release.spec.contents.is_some());
-    releases.sort_by_key(|release| (release.spec.repository.clone(), std::cmp::Reverse(release.spec.sequence)));
-    releases.dedup_by_key(|release| release.spec.repository.clone());
-    for release in &releases {
-        if let Some(function) = load_bundle(client, release).await?.function(name) {
-            return Ok(function.spec.package.packageref.name.clone());
-        }
-    }
-    let function = Api::<Function>::default_namespaced(client.clone()).get_opt(name).await?;
-    Ok(function.with_context(|| format!("there is no Function or Package {name}"))?.spec.package.packageref.name)
 }

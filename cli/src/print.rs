@@ -18,12 +18,15 @@ impl Output {
     }
 }
 
+/// Prints a value as indented JSON.
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     line(serde_json::to_string_pretty(value)?);
     Ok(())
 }
 
-/// A reader that has gone, as `head` does, is no error. Control characters in others' text are not passed on.
+/// Prints a line, with control characters replaced, as the text may be anybody's.
+///
+/// A reader that has gone, as `head` does, is no error.
 pub fn line(text: impl Display) {
     let text = text
         .to_string()
@@ -31,6 +34,7 @@ pub fn line(text: impl Display) {
     writeln!(std::io::stdout(), "{text}").ok();
 }
 
+/// Prints rows in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) {
     let rows = Vec::from_iter(rows);
     let widths: [_; N] =
@@ -40,6 +44,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) {
     }
 }
 
+/// How long ago something happened, in the largest unit of which at least two have passed.
 pub fn age(since: Timestamp) -> String {
     let seconds = Timestamp::now().duration_since(since).as_secs().max(0);
     let (size, unit) =

@@ -14,7 +14,7 @@ use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::digest::sha256;
 use serde_json::json;
 
-use crate::controller::{Controller, accept, proxy};
+use meitner_client::controller::{Controller, accept, proxy};
 
 /// Each with its Package and its field.
 fn stored(packages: &[Package]) -> impl Iterator<Item = (&Package, &'static str, &Archive)> {

@@ -93,9 +93,12 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     Ok(meitner_storagesvc::serve(store, settings, shutdown).await?)
 }
 
+/// Reads a number of minutes, as Fission's variable has it, or else a duration.
 fn minutes(text: &str) -> anyhow::Result<Duration> {
-    let interval =
-        text.parse::<u32>().map_or_else(|_| duration::parse(text), |minutes| Ok(minutes * Duration::from_secs(60)))?;
+    let interval = match text.parse::<u32>() {
+        Ok(minutes) => minutes * Duration::from_secs(60),
+        Err(_) => duration::parse(text)?,
+    };
     anyhow::ensure!(!interval.is_zero(), "it cannot be zero");
     Ok(interval)
 }

@@ -82,6 +82,44 @@ def test_a_pull_request_from_opening_to_merging(project, pulls):
     pulls.comment(1, "removed")
 
 
+def test_wait_and_logs_see_a_preview(project, pulls):
+    project.spec["interval"] = "2s"
+    project.deploy(shell_function("a", "echo production speaks >&2", project.host))
+    branches = ["one", "two"]
+    commits = [project.push_branch(it, {"functions/a/run.sh": f"echo {it} speaks >&2"}) for it in branches]
+    for branch in branches:
+        pulls.open(branch)
+
+    def wait(commit, *arguments):
+        return project.meitner("wait", "--commit", commit, *arguments, check=False)
+
+    def speakers(*arguments):
+        lines = project.meitner("logs", "a", *arguments).stdout.splitlines()
+        return {line.removesuffix(" speaks") for line in lines if line.endswith(" speaks")}
+
+    assert f"as the preview http://pr-1-app-{project.namespace}.{DOMAIN}" in wait(commits[0]).stdout
+    assert wait(commits[1], "--preview", "pr-2").returncode == 0
+    for elsewhere in [["--production"], ["--preview", "pr-2"]]:
+        assert wait(commits[0], *elsewhere, "--timeout", "1s").returncode == 2
+
+    for site in [project.router, project.preview("pr-1", commits[0]), project.preview("pr-2", commits[1])]:
+        assert site.get("/a").status == 200
+    eventually(lambda: speakers() == {"production"})
+    for name in ["app-pr-1", "pr-1", "one"]:
+        eventually(lambda name=name: speakers("--preview", name) == {"one"})
+    assert "no Preview pr-9" in project.meitner("logs", "a", "--preview", "pr-9", check=False).stderr
+    assert "no Function typo in" in project.meitner("logs", "typo", "--preview", "pr-1", check=False).stderr
+
+    broken = wait(project.push_branch("two", built_function("made", "echo no such compiler; exit 1", project.host)))
+    assert (broken.returncode, "no such compiler" in broken.stderr) == (1, True), broken.stderr
+    eventually(lambda: "no such compiler" in project.meitner("logs", "--build", "made", "--preview", "pr-2").stdout)
+    assert "no Function or Package made" in project.meitner("logs", "--build", "made", check=False).stderr
+
+    # A fast-forward gives production the very commit that a preview serves already.
+    project.repo.git("push", "-q", "origin", "one:main")
+    assert wait(commits[0]).stdout == f"app-2 is live, at {commits[0][:7]}\n"
+
+
 def test_a_preview_cannot_touch_production_or_another_preview(project, pulls, router, platform):
     kube, host, public = project.kube, project.host, f"/{project.namespace}"
     call = f'wget -qO- --header "Host: {host}" "http://$(cat)"'

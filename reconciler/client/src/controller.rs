@@ -1,0 +1,132 @@
+//! Calls to the controller API, through the API server's proxy.
+
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::PostParams;
+use kube::client::{Body, ConfigExt};
+use kube::{Api, Client, Config};
+use meitner_api::types::{Invocation, Outcome, Stored, TOKEN_HEADER};
+use serde::de::DeserializeOwned;
+use tower::{Layer, ServiceExt};
+
+use crate::{ConnectOptions, Error};
+
+/// The service account whose token a user with a client certificate borrows.
+const OPERATOR: &str = "meitner-operator";
+
+/// A client of the controller API, for one namespace.
+pub struct Controller {
+    /// The client of the API server through which calls go.
+    pub client: Client,
+    /// The path of the namespace in the controller API, behind the proxy.
+    base: String,
+    authorization: HeaderValue,
+}
+
+impl Controller {
+    /// Gets a token for the Meitner that is installed in `meitner_namespace`.
+    pub async fn connect(options: &ConnectOptions, meitner_namespace: &str) -> Result<Self, Error> {
+        let mut config = options.config().await?;
+        // An invocation must not be made twice.
+        config.default_retry = false;
+        let client = Client::try_from(config.clone())?;
+        let authorization = match own_token(&config).await? {
+            Some(value) => value,
+            None => borrowed_token(&client, meitner_namespace).await?,
+        };
+        let base =
+            format!("{}/api/v1/namespaces/{}", proxy(meitner_namespace, "reconciler"), client.default_namespace());
+        Ok(Self { client, base, authorization })
+    }
+
+    /// Stores an archive, which a Package or a Repository must name within a minute.
+    pub async fn upload(&self, archive: Vec<u8>) -> Result<Stored, Error> {
+        self.post("archives", archive).await.map_err(|error| Error::Upload(Box::new(error)))
+    }
+
+    /// Calls a function, which needs no route. An error status of its own is an outcome like any other.
+    pub async fn invoke(&self, function: &str, invocation: &Invocation) -> Result<Outcome, Error> {
+        self.post(&format!("functions/{function}/invoke"), serde_json::to_vec(invocation)?).await
+    }
+
+    /// Sends a request to a path below the namespace's, and returns the answer as it is.
+    pub(crate) async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, Error> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}/{path}", self.base))
+            .header(TOKEN_HEADER, &self.authorization)
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.into())?;
+        Ok(self.client.send(request).await?)
+    }
+
+    async fn post<T: DeserializeOwned>(&self, path: &str, body: Vec<u8>) -> Result<T, Error> {
+        let answer = accept(self.send(Method::POST, path, body).await?).await?;
+        Ok(serde_json::from_slice(&answer.collect().await?.to_bytes())?)
+    }
+}
+
+/// The path at which the API server passes calls on to port 80 of a Service.
+pub fn proxy(namespace: &str, service: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/services/{service}:80/proxy")
+}
+
+/// Returns the body of a successful answer, and turns any other answer into an error.
+pub async fn accept(response: Response<Body>) -> Result<Body, Error> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response.into_body());
+    }
+    let body = response.into_body().collect().await?.to_bytes();
+    Err(Error::Refused { status, message: refusal_message(status, &body) })
+}
+
+/// The words of an error's body. The controller's errors and the API server's both have a `message`.
+fn refusal_message(status: StatusCode, body: &[u8]) -> String {
+    let json: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    match json["message"].as_str() {
+        Some(message) if json["details"]["kind"] == "services" => format!("{message}; is --meitner-namespace right?"),
+        Some(message) => message.to_owned(),
+        None => format!("{status}: {}", String::from_utf8_lossy(body).trim()),
+    }
+}
+
+/// The token that kubectl would send, be it from a file, a plugin or the kubeconfig itself.
+async fn own_token(config: &Config) -> Result<Option<HeaderValue>, Error> {
+    let Some(layer) = config.auth_layer()? else { return Ok(None) };
+    let echo = tower::service_fn(async |request: Request<Body>| Ok::<_, tower::BoxError>(Response::new(request)));
+    let sent = layer.layer(echo).oneshot(Request::new(Body::empty())).await.map_err(Error::Credentials)?;
+    Ok(sent.body().headers().get(AUTHORIZATION).cloned())
+}
+
+/// A token of the [`OPERATOR`], for a user whose client certificate cannot be passed on through the proxy.
+async fn borrowed_token(client: &Client, meitner_namespace: &str) -> Result<HeaderValue, Error> {
+    let no_token = |source| Error::NoToken { account: format!("{meitner_namespace}/{OPERATOR}"), source };
+    let spec = TokenRequestSpec { expiration_seconds: Some(3600), ..TokenRequestSpec::default() };
+    let request = TokenRequest { spec, ..TokenRequest::default() };
+    let answer = Api::<ServiceAccount>::namespaced(client.clone(), meitner_namespace)
+        .create_token_request(OPERATOR, &PostParams::default(), &request)
+        .await
+        .map_err(|error| no_token(Some(Box::new(error))))?;
+    let token = answer.status.ok_or_else(|| no_token(None))?.token;
+    Ok(HeaderValue::try_from(format!("Bearer {token}")).map_err(http::Error::from)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_given_in_its_senders_words() {
+        let message = |body: &str| refusal_message(StatusCode::NOT_FOUND, body.as_bytes());
+        assert_eq!(message(r#"{"message": "there is no Release a"}"#), "there is no Release a");
+        assert_eq!(
+            message(r#"{"message": "not found", "details": {"kind": "services"}}"#),
+            "not found; is --meitner-namespace right?"
+        );
+        assert_eq!(message("no such page\n"), "404 Not Found: no such page");
+    }
+}
