@@ -20,7 +20,10 @@ const STALE_MILLISECONDS = 5000;
  * @property {import("./api.js").Route[]} routes
  */
 
-/** @type {Map<string, boolean>} Whether each Release that the user has touched is unfolded. Of the others, the newest is. */
+/**
+ * Whether each Release that the user has touched is unfolded. Of the others, only the newest is.
+ * @type {Map<string, boolean>}
+ */
 const unfolded = new Map();
 /** Refreshes can overlap, and are numbered so that only the newest is drawn. */
 let newestRefresh = 0;

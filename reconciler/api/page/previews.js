@@ -9,7 +9,8 @@ import { previewStatus } from "./status.js";
 export function previewCard(preview, releases) {
   const { metadata, spec, status = {} } = preview;
   const state = previewStatus(preview);
-  const card = element(`li.card.${state.tone}`, element("b", spec.title || spec.branch || metadata.name), " ", badge(state));
+  const title = element("b", spec.title || spec.branch || metadata.name);
+  const card = element(`li.card.${state.tone}`, title, " ", badge(state));
   if (status.liveCommit && status.url) {
     const link = element("a", status.url);
     if (/^https?:\/\//.test(status.url)) link.setAttribute("href", status.url);

@@ -63,7 +63,8 @@ export function list(title, items) {
 function buildSection({ function: name, state, log, omittedBytes }) {
   const section = element("div", element("h3", `Build of ${name}: ${state}`));
   if (omittedBytes > 0) {
-    section.append(element("div.faint", `The first ${omittedBytes.toLocaleString("en")} bytes of its log are left out.`));
+    const count = omittedBytes.toLocaleString("en");
+    section.append(element("div.faint", `The first ${count} bytes of its log are left out.`));
   }
   if (log) section.append(logBox(`Build log of ${name}`, log));
   return keyed(`build ${name}`, section);

@@ -3,7 +3,8 @@
 //! Most operations read and write resources, in the default namespace of the [`kube::Client`] that they are given.
 //! Logs, invocations and uploads go through the reconciler's API, by way of a [`Controller`].
 //!
-//! An operation that takes time has two parts: one that asks for it, and a `progress` that [`wait::until_settled`] polls.
+//! An operation that takes time has two parts: one that asks for it, and a `progress` that [`wait::until_settled`]
+//! polls.
 
 #![warn(missing_docs)]
 

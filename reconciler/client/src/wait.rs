@@ -9,7 +9,8 @@ use crate::{Error, Progress};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Polls until the operation is done or has failed, and returns its last progress, which is still `Waiting` if time ran out.
+/// Polls until the operation is done or has failed, and returns its last progress, which is still `Waiting` if time ran
+/// out.
 ///
 /// `report` is given each new reason for waiting. A cluster that cannot be reached for a moment is one.
 pub async fn until_settled(

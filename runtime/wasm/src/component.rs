@@ -23,7 +23,9 @@ use crate::error::CallError;
 use crate::output::log;
 use crate::sandbox::{InstanceState, Sandbox};
 
-/// The most streams, headers and outgoing requests that an instance holds. They take the host's memory, not the instance's.
+/// The most streams, headers and outgoing requests that an instance holds.
+///
+/// They take the host's memory, not the instance's.
 const MAX_RESOURCES: usize = 1024;
 
 pub type Program = ProxyPre<InstanceState<Context>>;

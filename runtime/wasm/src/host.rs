@@ -30,7 +30,9 @@ pub struct Host {
     compiler: Compiler,
     code: PathBuf,
     files: PathBuf,
-    /// The versions of each function, by its key. While a changed Secret takes effect there are two, and the last one serves.
+    /// The versions of each function, by its key.
+    ///
+    /// While a changed Secret takes effect there are two, and the last one serves.
     loaded: RwLock<HashMap<String, Vec<Function>>>,
 }
 

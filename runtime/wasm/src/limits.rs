@@ -58,7 +58,9 @@ impl Drop for Reservation {
     }
 }
 
-/// Charges an instance's growth, and traps where it is refused. Told that it has no memory, a guest would fail in words of its own, or in none.
+/// Charges an instance's growth, and traps where it is refused.
+///
+/// Told that it has no memory, a guest would fail in words of its own, or in none.
 impl ResourceLimiter for Reservation {
     fn memory_growing(&mut self, current: usize, desired: usize, most: Option<usize>) -> wasmtime::Result<bool> {
         if most.is_some_and(|most| desired > most) {

@@ -14,7 +14,9 @@ use crate::error::CallError;
 use crate::limits::Reservation;
 use crate::output::{Log, Stream, log};
 
-/// How much earlier than its limit an instance is ended. The router gives up at the same limit, and only the host can say why.
+/// How much earlier than its limit an instance is ended.
+///
+/// The router gives up at the same limit, and only the host can say why.
 const TIMEOUT_MARGIN: Duration = Duration::from_millis(100);
 
 /// What each instance of one function is given.
@@ -72,13 +74,13 @@ impl Sandbox {
             Err(_) => CallError::Timeout(seconds).into(),
         };
         let failure = CallError::from_trap(&error);
-        log(
-            &self.manifest.name,
-            &match error.downcast_ref::<wasmtime::WasmBacktrace>() {
-                Some(trace) if !matches!(failure, CallError::Exit(_)) => format!("meitner: {failure}\n{trace}"),
-                _ => format!("meitner: {failure}"),
-            },
-        );
+        let mut text = format!("meitner: {failure}");
+        if !matches!(failure, CallError::Exit(_))
+            && let Some(trace) = error.downcast_ref::<wasmtime::WasmBacktrace>()
+        {
+            text += &format!("\n{trace}");
+        }
+        log(&self.manifest.name, &text);
         Err(failure)
     }
 }

@@ -73,7 +73,9 @@ pub(crate) async fn invoke(program: &Program, request: Request<Incoming>) -> Res
     if status.success() { Ok(output) } else { Err(InvokeError::Failed(status)) }
 }
 
-/// Writes the body to the program, which need not read it. The rest is then discarded, which keeps the connection usable.
+/// Writes the body to the program, which need not read it.
+///
+/// The rest is then discarded, which keeps the connection usable.
 async fn feed(mut stdin: Option<ChildStdin>, mut body: Incoming) -> Result<(), InvokeError> {
     while let Some(frame) = body.frame().await {
         if let (Some(pipe), Ok(data)) = (&mut stdin, frame?.into_data())

@@ -11,7 +11,9 @@ pub(super) enum RequestedRange {
 }
 
 impl RequestedRange {
-    /// Reads the header, for an archive of `size` bytes. A server may ignore it, and we do for anything but one well-formed range of bytes.
+    /// Reads the header, for an archive of `size` bytes.
+    ///
+    /// A server may ignore it, and we do for anything but one well-formed range of bytes.
     pub fn parse(header: &str, size: u64) -> Self {
         match requested(header, size) {
             None => Self::Whole,

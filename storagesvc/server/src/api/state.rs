@@ -14,7 +14,9 @@ pub(super) struct ApiState {
 }
 
 impl ApiState {
-    /// The id as clients are told it. In a bucket that is the whole key, as in Fission, whose CLI makes an address of it.
+    /// The id as clients are told it.
+    ///
+    /// In a bucket that is the whole key, as in Fission, whose CLI makes an address of it.
     pub fn public_id(&self, id: &ArchiveId) -> String {
         match self.store.bucket() {
             Some(bucket) if !bucket.sub_dir.is_empty() => format!("{}/{id}", bucket.sub_dir),

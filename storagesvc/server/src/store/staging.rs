@@ -93,7 +93,9 @@ impl Store {
         Ok(id)
     }
 
-    /// Writes the archive again if it is gone. A deletion that looked before this upload may act after it: see `removal`.
+    /// Writes the archive again if it is gone.
+    ///
+    /// A deletion that looked before this upload may act after it: see `removal`.
     pub(super) async fn restore_if_deleted(
         &self,
         file: &mut File,
@@ -138,7 +140,9 @@ impl Store {
     }
 }
 
-/// Reads one part, in small pieces that the allocator reuses. It would keep a whole part for each thread that ever held one.
+/// Reads one part, in small pieces that the allocator reuses.
+///
+/// It would keep a whole part for each thread that ever held one.
 async fn read_part(file: &mut File, bytes: u64) -> Result<PutPayload, StoreError> {
     let mut part = file.take(bytes);
     let mut pieces = Vec::new();

@@ -173,7 +173,9 @@ impl FunctionLog {
         Ok(())
     }
 
-    /// Sends the function's lines among a host's. The tail is counted here, as the kubelet would count others' lines too.
+    /// Sends the function's lines among a host's.
+    ///
+    /// The tail is counted here, as the kubelet would count others' lines too.
     async fn send_wasm_host(&self, pod: &Pod, tail: Option<u32>) -> std::io::Result<()> {
         let name = pod.name_any();
         let mut already_read = 0_usize;
