@@ -13,6 +13,8 @@ pub mod duration;
 pub mod fission;
 #[cfg(test)]
 mod fuzz;
+#[cfg(test)]
+mod golden;
 pub mod meitner;
 mod member;
 pub mod names;
