@@ -1,4 +1,4 @@
-//! The resources of one commit, and the form in which a Release stores them.
+//! The form in which a Release stores a [`Bundle`], and the digests of a bundle's functions.
 
 use std::io::{self, Read, Write};
 
@@ -6,45 +6,17 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Resource;
 use meitner_wire::digest::{sha256, sha256_of_json};
-use serde::{Deserialize, Serialize};
 
+pub use crate::member::{Bundle, find};
 use crate::validate::config_maps_in;
-use crate::{
-    CanaryConfig, Contents, Environment, Function, HTTPTrigger, KubernetesWatchTrigger, MessageQueueTrigger,
-    PinnedSource, TimeTrigger, is_default, names, owner,
-};
+use crate::{Contents, Environment, Function, names, owner};
 
 /// Format 1: the [`Bundle`] as JSON, gzipped, cut into parts.
 pub const FORMAT: u32 = 1;
 /// In base64 this stays well under etcd's 1.5 MiB.
 const PART_BYTES: usize = 700 * 1024;
 pub const MAX_BUNDLE_BYTES: usize = 128 << 20;
-
-/// Every list is sorted by name, and every object is in the Repository's namespace. Call [`Bundle::sort`] after
-/// filling one in.
-///
-/// A Function whose spec named another namespace keeps that name in the annotation [`names::PATH_NAMESPACES`].
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Bundle {
-    pub environments: Vec<Environment>,
-    pub config_maps: Vec<ConfigMap>,
-    pub functions: Vec<Function>,
-    pub http_triggers: Vec<HTTPTrigger>,
-    pub time_triggers: Vec<TimeTrigger>,
-    pub message_queue_triggers: Vec<MessageQueueTrigger>,
-    pub watch_triggers: Vec<KubernetesWatchTrigger>,
-    pub canary_configs: Vec<CanaryConfig>,
-    /// Packages are immutable objects of their own, which Releases share.
-    pub packages: Vec<String>,
-    /// The commits that `type: git` sources resolved to.
-    pub sources: Vec<PinnedSource>,
-    /// The `uid` of the DeploymentConfig, by which objects of `fission spec apply` are adopted.
-    #[serde(skip_serializing_if = "is_default")]
-    pub deployment_uid: String,
-}
 
 /// A bundle ready to store.
 pub struct Packed {
@@ -67,19 +39,6 @@ pub enum BundleError {
 }
 
 impl Bundle {
-    pub fn sort(&mut self) {
-        sort(&mut self.environments);
-        sort(&mut self.config_maps);
-        sort(&mut self.functions);
-        sort(&mut self.http_triggers);
-        sort(&mut self.time_triggers);
-        sort(&mut self.message_queue_triggers);
-        sort(&mut self.watch_triggers);
-        sort(&mut self.canary_configs);
-        self.packages.sort();
-        self.packages.dedup();
-    }
-
     pub fn environment(&self, name: &str) -> Option<&Environment> {
         find(&self.environments, name)
     }
@@ -145,16 +104,6 @@ pub fn config_map_names<'a>(function: &'a Function, environment: Option<&'a Envi
     let parts = spec.env.iter().chain(&spec.env_from).chain([&spec.podspec]).chain(runtime);
     names.extend(parts.flat_map(|part| config_maps_in(&part.0)));
     names
-}
-
-fn sort<K: Resource>(objects: &mut [K]) {
-    objects.sort_by(|a, b| a.meta().name.cmp(&b.meta().name));
-}
-
-/// Looks a name up in a sorted list.
-pub fn find<'a, K: Resource>(objects: &'a [K], name: &str) -> Option<&'a K> {
-    let index = objects.binary_search_by(|object| object.meta().name.as_deref().cmp(&Some(name))).ok()?;
-    objects.get(index)
 }
 
 #[cfg(test)]

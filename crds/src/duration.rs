@@ -21,6 +21,11 @@ pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
     }
 }
 
+/// Reads an optional field of a resource. An invalid one counts as unset, since validation reports it.
+pub(crate) fn of_field(field: &Option<String>) -> Option<Duration> {
+    parse(field.as_deref()?).ok()
+}
+
 fn sum_of_terms(text: &str) -> Option<Duration> {
     if text == "0" {
         return Some(Duration::ZERO);

@@ -7,8 +7,12 @@ mod string_enum;
 
 mod base64;
 pub mod bundle;
+#[cfg(test)]
+mod chart;
 pub mod condition;
+mod config_map;
 pub mod definitions;
+mod deployable;
 pub mod duration;
 pub mod fission;
 #[cfg(test)]
@@ -23,7 +27,6 @@ mod quantity;
 pub mod queue;
 mod raw;
 pub mod route;
-mod sandbox;
 pub mod schedule;
 #[cfg(feature = "client")]
 pub mod stored;
@@ -31,10 +34,10 @@ pub mod track;
 pub mod validate;
 pub mod variables;
 
-pub use bundle::Bundle;
+pub use deployable::{FunctionCall, ParentField};
 pub use fission::*;
 pub use meitner::*;
-pub use member::{Kind, Member};
+pub use member::{Bundle, Kind, Member, OwnedMember};
 pub use raw::Raw;
 
 /// Keeps unset fields out of the JSON, so that adding a field changes no stored object and no digest.

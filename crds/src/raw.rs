@@ -1,3 +1,5 @@
+//! Parts of a resource that have no schema.
+
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};

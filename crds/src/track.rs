@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
-use crate::{Preview, PreviewStatus, Release, Repository, RepositoryStatus, Sandbox};
+use crate::{Preview, PreviewScope, PreviewStatus, Release, Repository, RepositoryStatus};
 
 /// Names a track within its Repository's namespace.
 ///
@@ -133,8 +133,8 @@ impl Track {
     }
 
     /// Where a preview's functions run. Production's run beside the Repository.
-    pub fn sandbox(&self) -> Option<Sandbox> {
-        self.preview().map(|it| Sandbox { namespace: self.repository().preview_namespace(), fork: it.spec.fork })
+    pub fn sandbox(&self) -> Option<PreviewScope> {
+        self.preview().map(|it| PreviewScope { namespace: self.repository().preview_namespace(), fork: it.spec.fork })
     }
 
     /// Its status, or an empty one.

@@ -1,10 +1,16 @@
+//! The kind Environment.
+
 use kube::CustomResource;
 use meitner_wire::fetcher::DEFAULT_BUILD_COMMAND;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::condition::Condition;
-use crate::{Raw, is_default};
+use crate::definitions::Definition;
+use crate::deployable::{Deployable, has_any, names_where};
+use crate::validate::{MAX_STANDING_PODS, Validate, Violations, common, is_dns_label, pod};
+use crate::{FunctionCall, ParentField, PreviewScope, Raw, is_default};
 
 /// A language runtime, and optionally its builder.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -63,6 +69,12 @@ impl EnvironmentSpec {
             (_, 1 | 2) => 3,
             _ => self.poolsize.try_into().unwrap_or(0),
         }
+    }
+
+    /// The fields that are set and have no effect.
+    pub fn ignored_fields(&self) -> Vec<&'static str> {
+        let is_size_overruled = i64::from(self.poolsize) != i64::from(self.pool_size());
+        names_where([("poolsize", is_size_overruled && !matches!(self.poolsize, 0 | 3))])
     }
 }
 
@@ -128,4 +140,71 @@ pub struct EnvironmentReference {
     pub namespace: String,
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
+}
+
+impl Deployable for Environment {
+    const PARENT: Option<ParentField> = None;
+
+    fn definition() -> Option<Definition> {
+        let has_image = "has(self.runtime) && (has(self.runtime.image) && self.runtime.image != '' || has(self.runtime.container)) \
+        || has(self.builder) && has(self.builder.image)";
+        let definition = Definition::of::<Self>()
+            .rule(has_image, "runtime.image is required, unless it only builds wasm functions")
+            .limit("version", json!({"minimum": 0, "maximum": 3}))
+            .limit("poolsize", json!({"minimum": 0, "maximum": MAX_STANDING_PODS}))
+            .text_column("Image", ".spec.runtime.image")
+            .column("Pool", "integer", ".spec.poolsize")
+            .ready_columns();
+        Some(definition)
+    }
+
+    fn is_complete(manifest: &Value) -> bool {
+        has_any(manifest, &["/spec/runtime/image", "/spec/builder/image"])
+    }
+
+    fn ignored_fields(&self) -> Vec<&'static str> {
+        self.spec.ignored_fields()
+    }
+
+    fn calls(&self) -> Vec<FunctionCall<'_>> {
+        Vec::new()
+    }
+
+    fn for_preview(mut self, _: &PreviewScope) -> Option<Self> {
+        self.spec.allowed_functions_per_container = FunctionsPerContainer::Single;
+        Some(self)
+    }
+}
+
+impl Validate for Environment {
+    fn check(&self, found: &mut Violations) {
+        common::metadata(&self.metadata, is_dns_label, found);
+        let spec = &self.spec;
+        if !(0..=3).contains(&spec.version) {
+            found.add("/spec/version", "the version must be 1, 2 or 3");
+        }
+        if spec.poolsize < 0 {
+            found.add("/spec/poolsize", "poolsize cannot be negative");
+        }
+        if spec.poolsize > MAX_STANDING_PODS {
+            found.add("/spec/poolsize", format!("poolsize may be at most {MAX_STANDING_PODS}"));
+        }
+        if spec.runtime_image().is_none() && spec.builder.image.is_empty() {
+            found.add("/spec/runtime/image", "the Environment has no runtime image").hint("set spec.runtime.image");
+        }
+        pod::resources(&spec.resources.0, "/spec/resources", found);
+        pod::container(&spec.runtime.container.0, "/spec/runtime/container", found);
+        pod::pod_spec(&spec.runtime.podspec.0, "/spec/runtime/podspec", found);
+        spec.builder.check(found);
+        common::no_platform_key(&spec.runtime, "/spec/runtime", found);
+    }
+}
+
+impl Validate for Builder {
+    fn check(&self, found: &mut Violations) {
+        pod::container(&self.container.0, "/spec/builder/container", found);
+        pod::pod_spec(&self.podspec.0, "/spec/builder/podspec", found);
+        common::no_platform_key(self, "/spec/builder", found);
+        common::build_command(&self.command, "/spec/builder/command", found);
+    }
 }

@@ -1,10 +1,23 @@
+//! The kind HTTPTrigger.
+
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{FunctionReference, TriggerStatus, is_default};
+use super::trigger;
+use crate::definitions::Definition;
+use crate::deployable::{Deployable, has_all, has_any, names_where};
+use crate::validate::{Validate, Violations, common, is_host_name, is_subdomain};
+use crate::{
+    FunctionCall, FunctionReference, ParentField, PreviewScope, ReferenceKind, TriggerStatus, duration, is_default,
+};
+
+/// The paths at which the router answers for itself.
+const ROUTER_PATHS: [&str; 4] = ["/router-healthz", "/readyz", "/_version", "/auth/login"];
 
 /// A route to a function.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -54,6 +67,45 @@ impl HTTPTriggerSpec {
     pub fn pattern(&self) -> &str {
         if self.prefix.is_empty() { &self.relativeurl } else { &self.prefix }
     }
+
+    /// The fields that are set and have no effect. [`Self::ignored_annotations`] has the rest of what is left out.
+    pub fn ignored_fields(&self) -> Vec<&'static str> {
+        let ingress = &self.ingressconfig;
+        let has_ingress_settings =
+            !matches!(ingress.host.as_str(), "" | "*") || !ingress.tls.is_empty() || !ingress.annotations.is_empty();
+        let uses_ingress_settings = self.createingress && self.route_config.is_none();
+        let has_two_paths = !self.prefix.is_empty() && !self.relativeurl.is_empty() && self.relativeurl != self.prefix;
+        let mut fields = names_where([
+            ("invocationMode", !matches!(self.invocation_mode.as_str(), "" | "sync")),
+            ("relativeurl", has_two_paths),
+            ("keepPrefix", self.keep_prefix && self.prefix.is_empty()),
+            ("ingressconfig", has_ingress_settings && !uses_ingress_settings),
+        ]);
+        if let Some(config) = &self.route_config {
+            let is_gateway = config.provider == "gateway";
+            fields.extend(names_where([
+                ("routeConfig.tls", is_gateway && !config.tls.is_empty()),
+                ("routeConfig.gateway", !is_gateway && config.gateway.is_some()),
+            ]));
+        }
+        fields.extend(self.functionref.ignored_fields());
+        fields
+    }
+
+    /// The annotations that its Ingress or HTTPRoute does not get, each as the field that holds it and its name.
+    pub fn ignored_annotations(&self) -> Vec<(&'static str, &str)> {
+        let (field, annotations) = match &self.route_config {
+            Some(config) => ("routeConfig.annotations", &config.annotations),
+            None => ("ingressconfig.annotations", &self.ingressconfig.annotations),
+        };
+        annotations.keys().filter(|name| is_unsafe_annotation(name)).map(|name| (field, name.as_str())).collect()
+    }
+}
+
+/// Whether an annotation could run code in the ingress controller, or read Secrets of the router's namespace.
+pub fn is_unsafe_annotation(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["snippet", "secret", "lua"].iter().any(|word| name.contains(word))
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -140,4 +192,106 @@ pub struct CorsConfig {
     /// How long a browser may keep a preflight's answer, such as `10m`.
     #[serde(skip_serializing_if = "is_default")]
     pub max_age: String,
+}
+
+impl CorsConfig {
+    /// The value of `maxAge`, if it is set and valid.
+    pub fn max_age(&self) -> Option<Duration> {
+        duration::parse(&self.max_age).ok()
+    }
+}
+
+impl Deployable for HTTPTrigger {
+    const PARENT: Option<ParentField> = Some(trigger::CALLED_FUNCTION);
+
+    fn definition() -> Option<Definition> {
+        let has_path = "has(self.prefix) && self.prefix.startsWith('/') || has(self.relativeurl) && self.relativeurl.startsWith('/')";
+        let definition = trigger::definition::<Self>()
+            .rule(has_path, "relativeurl or prefix must begin with /")
+            .text_column("URL", ".spec.relativeurl")
+            .text_column("Prefix", ".spec.prefix")
+            .text_column("Function", trigger::FUNCTION_NAME)
+            .ready_columns();
+        Some(definition)
+    }
+
+    fn is_complete(manifest: &Value) -> bool {
+        has_all(manifest, &["/spec/functionref"]) && has_any(manifest, &["/spec/relativeurl", "/spec/prefix"])
+    }
+
+    fn normalize(&mut self) {
+        let reference = &mut self.spec.functionref;
+        if reference.name.is_empty() && !reference.functionweights.is_empty() {
+            reference.kind = ReferenceKind::Weights;
+        }
+    }
+
+    fn ignored_fields(&self) -> Vec<&'static str> {
+        self.spec.ignored_fields()
+    }
+
+    fn calls(&self) -> Vec<FunctionCall<'_>> {
+        self.spec.functionref.calls()
+    }
+
+    fn for_preview(mut self, _: &PreviewScope) -> Option<Self> {
+        // A preview is reached only by its own host.
+        self.spec.host.clear();
+        self.spec.createingress = false;
+        self.spec.route_config = None;
+        Some(self)
+    }
+}
+
+impl Validate for HTTPTrigger {
+    fn check(&self, found: &mut Violations) {
+        common::metadata(&self.metadata, is_subdomain, found);
+        let spec = &self.spec;
+        spec.functionref.check(found);
+        let (at, path) = match spec.prefix.as_str() {
+            "" => ("/spec/relativeurl", spec.relativeurl.as_str()),
+            prefix => ("/spec/prefix", prefix),
+        };
+        match spec.route() {
+            Err(error) => _ = found.add(at, error.to_string()),
+            Ok(_) if !path.starts_with('/') || path.split('/').any(|part| part == "..") => {
+                found.add(at, "the path must begin with / and have no `..`");
+            }
+            Ok(_) if is_routers_path(path) && !is_host_name(&spec.host) => {
+                found.add(at, format!("{path} belongs to the router")).hint("give the route a host name to use it");
+            }
+            Ok(route) => {
+                if let Err(error) = route.path.expression() {
+                    found.add(at, error.to_string());
+                }
+                for method in route.methods.iter().filter(|method| !common::METHODS.contains(&method.as_str())) {
+                    let at = if spec.method.eq_ignore_ascii_case(method) { "/spec/method" } else { "/spec/methods" };
+                    found.add(at, format!("{method} is not an HTTP method"));
+                }
+            }
+        }
+        if !spec.host.is_empty() && (spec.host.contains('@') || spec.host.parse::<http::uri::Authority>().is_err()) {
+            found.add("/spec/host", format!("{:?} is not a host", spec.host)).hint("leave out the scheme and path");
+        }
+        if let Some(cors) = &spec.cors_config {
+            if cors.allow_credentials && cors.allow_origins.iter().any(|origin| origin == "*") {
+                found.add("/spec/corsConfig/allowCredentials", "the origin * cannot be given credentials");
+            }
+            if !cors.max_age.is_empty() {
+                common::duration(&cors.max_age, "/spec/corsConfig/maxAge", found);
+            }
+        }
+        if let Some(config) = &spec.route_config {
+            if !matches!(config.provider.as_str(), "" | "ingress" | "gateway") {
+                found.add("/spec/routeConfig/provider", "the provider must be ingress or gateway");
+            }
+            if config.provider == "gateway" && config.gateway.as_ref().is_none_or(|it| it.parent_refs.is_empty()) {
+                found.add("/spec/routeConfig", "a gateway route needs gateway.parentRefs");
+            }
+        }
+    }
+}
+
+fn is_routers_path(path: &str) -> bool {
+    ROUTER_PATHS.contains(&path) || path.starts_with("/fission-function/")
 }

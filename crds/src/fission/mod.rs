@@ -4,14 +4,23 @@ mod canary;
 mod environment;
 mod function;
 mod http_trigger;
-mod ignored;
+mod message_queue_trigger;
 mod package;
-mod triggers;
+#[cfg(test)]
+mod tests;
+mod time_trigger;
+mod trigger;
+mod watch_trigger;
 
 pub use canary::*;
 pub use environment::*;
 pub use function::*;
 pub use http_trigger::*;
-pub use ignored::is_unsafe_annotation;
+pub use message_queue_trigger::*;
 pub use package::*;
-pub use triggers::*;
+pub use time_trigger::*;
+pub use trigger::*;
+pub use watch_trigger::*;
+
+/// The API group of these kinds.
+pub const FISSION_GROUP: &str = "fission.io";

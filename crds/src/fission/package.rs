@@ -1,9 +1,14 @@
+//! The kind Package.
+
 use k8s_openapi::ByteString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Time};
+use crate::definitions::{Definition, READY_MESSAGE};
+use crate::deployable::names_where;
+use crate::validate::{Validate, Violations, common};
 use crate::{Builder, EnvironmentReference, Raw, is_default};
 
 /// Archives smaller than this are kept in the Package itself.
@@ -29,6 +34,17 @@ pub struct PackageSpec {
     /// Set on a Package that comes from Git, which makes it immutable.
     #[serde(skip_serializing_if = "is_default")]
     pub pinned: Option<Pinned>,
+}
+
+impl PackageSpec {
+    /// The fields that are set and have no effect.
+    pub fn ignored_fields(&self) -> Vec<&'static str> {
+        names_where([
+            ("source.oci", !self.source.oci.is_empty()),
+            ("deployment.oci", !self.deployment.oci.is_empty()),
+            ("buildcmd", self.source.is_empty() && !self.buildcmd.is_empty()),
+        ])
+    }
 }
 
 /// What a commit fixed about a Package.
@@ -161,6 +177,17 @@ pub struct BuildRecord {
 }
 
 impl Package {
+    pub(crate) fn definition() -> Definition {
+        let pinned = "!has(oldSelf.pinned) || (has(self.pinned) && self.pinned.key == oldSelf.pinned.key \
+        && (has(oldSelf.source) ? has(self.source) && self.source == oldSelf.source \
+        : !has(self.source) && has(self.deployment) && self.deployment == oldSelf.deployment))";
+        Definition::of::<Self>()
+            .rule(pinned, "this Package comes from Git; push a commit to change it")
+            .text_column("Environment", ".spec.environment.name")
+            .text_column("Build", ".status.buildstatus")
+            .text_column("Status", READY_MESSAGE)
+    }
+
     /// The state in status or, before there is one, the state that the spec implies. Never `Unset`.
     pub fn build_state(&self) -> BuildState {
         match self.status.as_ref().map(|status| status.buildstatus).unwrap_or_default() {
@@ -169,5 +196,30 @@ impl Package {
             BuildState::Unset => BuildState::Failed,
             state => state,
         }
+    }
+}
+
+impl Validate for Package {
+    fn check(&self, found: &mut Violations) {
+        common::build_command(&self.spec.buildcmd, "/spec/buildcmd", found);
+        check_archive(&self.spec.source, "/spec/source", found);
+        check_archive(&self.spec.deployment, "/spec/deployment", found);
+        if self.spec.source.is_empty() && self.spec.deployment.is_empty() {
+            found.add("/spec", "the Package has neither a source nor a deployment");
+        }
+    }
+}
+
+fn check_archive(archive: &Archive, at: &str, found: &mut Violations) {
+    if !archive.oci.is_empty() && archive.url.is_empty() && archive.literal.0.is_empty() {
+        found.add(format!("{at}/oci"), "OCI archives are not supported").hint("use a container function");
+    }
+    let scheme = archive.url.split_once("://").map(|(scheme, _)| scheme);
+    if !archive.url.is_empty() && !matches!(scheme, Some("http" | "https" | "archive")) {
+        found.add(format!("{at}/url"), "the URL must begin with archive://, https:// or http://");
+    }
+    let sum = &archive.checksum.sum;
+    if !sum.is_empty() && (sum.len() != 64 || !sum.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+        found.add(format!("{at}/checksum/sum"), "the checksum must be a SHA-256, as 64 hex digits");
     }
 }

@@ -9,3 +9,6 @@ pub use preview::*;
 pub use release::*;
 pub use repository::*;
 pub use rollback::*;
+
+/// The API group of these kinds.
+pub const MEITNER_GROUP: &str = "meitner.dev";

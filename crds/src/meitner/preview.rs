@@ -1,3 +1,7 @@
+//! The kind Preview, and a Repository's settings for previews.
+
+use std::time::Duration;
+
 use kube::CustomResource;
 use kube::core::ObjectMeta;
 use meitner_wire::digest::sha256;
@@ -5,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
+use crate::definitions::Definition;
 use crate::{Repository, RepositoryStatus, RouteConfig, SecretReference, duration, is_default};
 
 /// One open pull request or branch, served at a host of its own. The reconciler makes and deletes these.
@@ -105,7 +110,7 @@ pub struct Previews {
 /// Marks a Release as a preview's.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Sandbox {
+pub struct PreviewScope {
     /// Where its functions run.
     pub namespace: String,
     /// The commit is a fork's, and gets no Secrets.
@@ -113,9 +118,17 @@ pub struct Sandbox {
     pub fork: bool,
 }
 
+/// Another name for [`PreviewScope`], after the field of a Release that holds it.
+pub type Sandbox = PreviewScope;
+
 impl Previews {
     pub fn domain(&self) -> &str {
         if self.domain.is_empty() { "localhost" } else { &self.domain }
+    }
+
+    /// How long a preview lasts with no change, if that is set and valid.
+    pub fn ttl(&self) -> Option<Duration> {
+        duration::of_field(&self.ttl)
     }
 }
 
@@ -128,6 +141,10 @@ impl Repository {
 }
 
 impl Preview {
+    pub(crate) fn definition() -> Definition {
+        Definition::of::<Self>().text_column("URL", ".status.url").text_column("Title", ".spec.title").ready_columns()
+    }
+
     /// What its Releases have as their repository. No Repository's name has a dot.
     pub fn subject(&self) -> String {
         let name = self.metadata.name.as_deref().unwrap_or_default();

@@ -1,3 +1,5 @@
+//! The kinds Release and ReleasePart.
+
 use std::borrow::Borrow;
 
 use k8s_openapi::ByteString;
@@ -6,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Time};
-use crate::{RollbackRequest, Sandbox, is_default};
+use crate::definitions::Definition;
+use crate::{PreviewScope, RollbackRequest, is_default};
 
 /// What one commit resolved to. Immutable.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -34,7 +37,7 @@ pub struct ReleaseSpec {
     pub sources: Vec<PinnedSource>,
     /// Set on a preview's Release.
     #[serde(skip_serializing_if = "is_default")]
-    pub sandbox: Option<Sandbox>,
+    pub sandbox: Option<PreviewScope>,
     /// Where the resolved resources are. Absent if the specs could not be read.
     #[serde(skip_serializing_if = "is_default")]
     pub contents: Option<Contents>,
@@ -144,6 +147,14 @@ string_enum! {
 }
 
 impl Release {
+    pub(crate) fn definition() -> Definition {
+        Definition::of::<Self>()
+            .immutable()
+            .text_column("Phase", ".status.phase")
+            .text_column("Subject", ".spec.subject")
+            .ready_columns()
+    }
+
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }
@@ -179,4 +190,10 @@ pub struct ReleasePartSpec {
     #[serde(deserialize_with = "crate::base64::deserialize")]
     #[schemars(with = "String", pattern(crate::base64::PATTERN))]
     pub data: ByteString,
+}
+
+impl ReleasePart {
+    pub(crate) fn definition() -> Definition {
+        Definition::of::<Self>().immutable()
+    }
 }

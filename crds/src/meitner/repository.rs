@@ -1,10 +1,15 @@
+//! The kind Repository.
+
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Time};
+use crate::definitions::Definition;
+use crate::validate::{Validate, Violations, common};
 use crate::{Previews, Raw, RollbackStatus, duration, is_default};
 
 /// A Git repository of function specs, deployed into this namespace.
@@ -76,6 +81,11 @@ impl RepositorySpec {
     pub fn specs_path(&self) -> &str {
         if self.path.is_empty() { "specs" } else { &self.path }
     }
+
+    /// How often to poll, if that is set and valid.
+    pub fn interval(&self) -> Option<Duration> {
+        duration::of_field(&self.interval)
+    }
 }
 
 /// At most one of the fields.
@@ -133,6 +143,13 @@ pub struct AutoRollback {
     pub window: Option<String>,
 }
 
+impl AutoRollback {
+    /// How long a new Release is watched, if that is set and valid.
+    pub fn window(&self) -> Option<Duration> {
+        duration::of_field(&self.window)
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Forge {
@@ -182,6 +199,13 @@ pub struct BuildGrants {
     pub resources: Raw,
 }
 
+impl BuildGrants {
+    /// How long a build may take, if that is set and valid.
+    pub fn timeout(&self) -> Option<Duration> {
+        duration::of_field(&self.timeout)
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RepositoryStatus {
@@ -213,4 +237,37 @@ pub struct RepositoryStatus {
     pub leader: String,
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
+}
+
+impl Repository {
+    pub(crate) fn definition() -> Definition {
+        let one_reference = "!has(self.ref) || \
+            [has(self.ref.branch), has(self.ref.tag), has(self.ref.semver), has(self.ref.commit)].filter(x, x).size() <= 1";
+        // The name goes into labels and into the names of Releases and Packages.
+        let short_name = "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$')";
+        Definition::of::<Self>()
+            .rule("has(self.url) && self.url != ''", "url is required")
+            .rule(one_reference, "ref takes one of branch, tag, semver and commit")
+            .object_rule(short_name, "the name takes at most 40 lower-case letters, digits and dashes")
+            .text_column("Live", ".status.liveRelease")
+            .ready_columns()
+    }
+}
+
+/// The schema refuses all of this too, but an object may be older than its schema.
+impl Validate for Repository {
+    fn check(&self, found: &mut Violations) {
+        let spec = &self.spec;
+        let durations = [
+            ("/spec/interval", spec.interval.as_ref()),
+            ("/spec/builds/timeout", spec.builds.timeout.as_ref()),
+            ("/spec/previews/ttl", spec.previews.ttl.as_ref()),
+            ("/spec/autoRollback/window", spec.auto_rollback.as_ref().and_then(|policy| policy.window.as_ref())),
+        ];
+        for (at, text) in durations {
+            if let Some(text) = text {
+                common::duration(text, at, found);
+            }
+        }
+    }
 }

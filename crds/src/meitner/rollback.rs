@@ -1,3 +1,5 @@
+//! How a rollback is asked for, and how a Repository's status shows it.
+
 use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

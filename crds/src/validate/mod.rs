@@ -1,12 +1,15 @@
 //! What makes an object unusable. The spec reader and the runtime ask the same questions, so they agree.
 
-mod kinds;
-mod pod;
+pub(crate) mod common;
+pub(crate) mod pod;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::fmt;
 
 pub use pod::{config_maps_in, secret_names};
+pub(crate) use text::is_data_key;
 pub use text::{is_dns_label, is_host_name, is_label_value, is_subdomain};
 
 /// The most pods that `poolsize` or `MinScale` may ask for, so that a mistyped number cannot flood a cluster.
@@ -46,12 +49,12 @@ pub trait Validate {
 pub struct Violations(Vec<Violation>);
 
 impl Violations {
-    fn add(&mut self, pointer: impl Into<String>, message: impl Into<String>) -> &mut Self {
+    pub(crate) fn add(&mut self, pointer: impl Into<String>, message: impl Into<String>) -> &mut Self {
         self.0.push(Violation { pointer: pointer.into(), message: message.into(), hint: None });
         self
     }
 
-    fn hint(&mut self, hint: &'static str) {
+    pub(crate) fn hint(&mut self, hint: &'static str) {
         if let Some(last) = self.0.last_mut() {
             last.hint = Some(hint);
         }

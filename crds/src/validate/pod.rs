@@ -17,7 +17,7 @@ const SECURITY: &str = "runAsUser runAsGroup runAsNonRoot fsGroup fsGroupChangeP
     readOnlyRootFilesystem seccompProfile capabilities";
 const VOLUME: &str = "name emptyDir configMap secret persistentVolumeClaim downwardAPI projected image";
 
-pub(super) fn pod_spec(pod: &Map<String, Value>, at: &str, found: &mut Violations) {
+pub(crate) fn pod_spec(pod: &Map<String, Value>, at: &str, found: &mut Violations) {
     only(POD, pod, at, found);
     lists_of_objects("containers initContainers volumes imagePullSecrets", pod, at, found);
     security(pod, at, found);
@@ -35,7 +35,7 @@ pub(super) fn pod_spec(pod: &Map<String, Value>, at: &str, found: &mut Violation
     }
 }
 
-pub(super) fn container(container: &Map<String, Value>, at: &str, found: &mut Violations) {
+pub(crate) fn container(container: &Map<String, Value>, at: &str, found: &mut Violations) {
     only(CONTAINER, container, at, found);
     lists_of_objects("env envFrom ports volumeMounts", container, at, found);
     security(container, at, found);
@@ -53,7 +53,7 @@ pub(super) fn container(container: &Map<String, Value>, at: &str, found: &mut Vi
     }
 }
 
-pub(super) fn resources(resources: &Map<String, Value>, at: &str, found: &mut Violations) {
+pub(crate) fn resources(resources: &Map<String, Value>, at: &str, found: &mut Violations) {
     for side in ["requests", "limits"] {
         for (name, amount) in object(resources, side).into_iter().flatten() {
             if !amount.is_number() && !amount.as_str().is_some_and(is_quantity) {

@@ -33,7 +33,7 @@ pub(super) fn is_qualified_name(text: &str) -> bool {
 }
 
 /// The key of a ConfigMap's or a Secret's value.
-pub(super) fn is_data_key(text: &str) -> bool {
+pub(crate) fn is_data_key(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     !matches!(text, "" | ".") && !text.starts_with("..") && text.len() <= 253 && text.bytes().all(allowed)
 }

@@ -1,3 +1,7 @@
+//! The kind Function.
+
+mod rules;
+
 use std::time::Duration;
 
 use kube::CustomResource;
