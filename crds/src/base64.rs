@@ -6,14 +6,15 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Deserializer};
 
-/// In place of `format: byte`, which Kubernetes' validation rules decode with the wrong alphabet.
+/// The schema's pattern for base64. It stands in for `format: byte`, which Kubernetes' validation rules decode with the
+/// wrong alphabet.
 pub(crate) const PATTERN: &str = r"^[A-Za-z0-9+/\s]*[=\s]*$";
 
 const LENIENT: GeneralPurposeConfig = GeneralPurposeConfig::new()
     .with_decode_allow_trailing_bits(true)
     .with_decode_padding_mode(DecodePaddingMode::Indifferent);
 
-/// Takes all that [`PATTERN`] does, so that one odd object cannot fail every listing of its kind.
+/// Decodes any text that [`PATTERN`] accepts, so that one odd object cannot fail every listing of its kind.
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteString, D::Error> {
     let mut text = String::deserialize(deserializer)?;
     text.retain(|character| character != '=' && !character.is_ascii_whitespace());

@@ -12,41 +12,53 @@ pub use crate::member::{Bundle, find};
 use crate::validate::config_maps_in;
 use crate::{Contents, Environment, Function, names, owner};
 
-/// Format 1: the [`Bundle`] as JSON, gzipped, cut into parts.
+/// The version of the stored format. Format 1 is the [`Bundle`] as JSON, gzipped and cut into parts.
 pub const FORMAT: u32 = 1;
-/// In base64 this stays well under etcd's 1.5 MiB.
+/// The size of one part. In base64 it stays well under etcd's 1.5 MiB.
 const PART_BYTES: usize = 700 * 1024;
+/// The largest bundle, as JSON.
 pub const MAX_BUNDLE_BYTES: usize = 128 << 20;
 
 /// A bundle ready to store.
 pub struct Packed {
+    /// The SHA-256 of the bundle's JSON.
     pub digest: String,
+    /// The data of each ReleasePart, in order.
     pub parts: Vec<Vec<u8>>,
 }
 
+/// Why a bundle cannot be stored, or read back.
 #[derive(Debug, thiserror::Error)]
 pub enum BundleError {
+    /// Its JSON is over [`MAX_BUNDLE_BYTES`].
     #[error("the resources take more than {} MiB", MAX_BUNDLE_BYTES >> 20)]
     TooLarge,
+    /// It was stored in a format that this version does not know.
     #[error("the Release is stored in format {0}, and this version reads format {FORMAT}; upgrade Meitner")]
     UnknownFormat(u32),
+    /// What was read is not what was stored.
     #[error("the stored resources do not match their digest")]
     Damaged,
+    /// The parts cannot be decompressed.
     #[error("the stored resources are not valid gzip: {0}")]
     Gzip(#[from] io::Error),
+    /// The JSON is not that of a bundle.
     #[error("the stored resources are not valid: {0}")]
     Json(#[from] serde_json::Error),
 }
 
 impl Bundle {
+    /// Looks an Environment up by name.
     pub fn environment(&self, name: &str) -> Option<&Environment> {
         find(&self.environments, name)
     }
 
+    /// Looks a ConfigMap up by name.
     pub fn config_map(&self, name: &str) -> Option<&ConfigMap> {
         find(&self.config_maps, name)
     }
 
+    /// Looks a Function up by name.
     pub fn function(&self, name: &str) -> Option<&Function> {
         find(&self.functions, name)
     }
@@ -72,6 +84,7 @@ impl Bundle {
         digest
     }
 
+    /// Compresses the bundle and cuts it into parts.
     pub fn pack(&self) -> Result<Packed, BundleError> {
         let json = serde_json::to_vec(self)?;
         if json.len() > MAX_BUNDLE_BYTES {
@@ -82,7 +95,7 @@ impl Bundle {
         Ok(Packed { digest: sha256(&json), parts: gzip.finish()?.chunks(PART_BYTES).map(Vec::from).collect() })
     }
 
-    /// Reads the parts' data, joined in order.
+    /// Reads a bundle back from its parts' data, joined in order.
     pub fn unpack(contents: &Contents, data: &[u8]) -> Result<Self, BundleError> {
         if contents.format != FORMAT {
             return Err(BundleError::UnknownFormat(contents.format));

@@ -3,35 +3,44 @@
 use jiff::Timestamp;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+/// The type of the condition that says whether an object works as its spec asks.
 pub const READY: &str = "Ready";
+/// The type of the condition that is present while Meitner works on an object.
 pub const RECONCILING: &str = "Reconciling";
+/// The type of the condition that is present while an object needs an edit.
 pub const STALLED: &str = "Stalled";
 
-/// Well under Kubernetes' limit of 32,768, as a status holds several messages.
+/// The longest message. It is well under Kubernetes' limit of 32,768, as a status holds several.
 const MAX_MESSAGE_BYTES: usize = 8192;
 
 /// What a condition says, apart from when it was said.
 #[derive(Clone, Copy, Debug)]
 pub struct Statement<'a> {
+    /// The condition's type, such as [`READY`].
     pub kind: &'a str,
-    /// `None` is `Unknown`.
+    /// The condition's status. `None` is `Unknown`.
     pub holds: Option<bool>,
+    /// The cause, as one word for programs.
     pub reason: &'a str,
+    /// The cause, for people.
     pub message: &'a str,
 }
 
 /// The three conditions of kstatus, as one statement.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
+    /// The object works as its spec asks.
     Ready,
+    /// Meitner is working on the object.
     Reconciling,
-    /// It needs an edit.
+    /// The object needs an edit.
     Stalled,
-    /// None of the three: it has had its day.
+    /// None of the three holds, because the object is no longer in use.
     Retired,
 }
 
 impl Health {
+    /// Sets and removes the three conditions so that they say this.
     pub fn state(
         self,
         conditions: &mut Vec<Condition>,
@@ -56,8 +65,9 @@ impl Health {
 
 /// The `Ready` condition of `new`, if it is false and was not so for the same reason before. That is worth an Event.
 pub fn new_trouble<'a>(old: &[Condition], new: &'a [Condition]) -> Option<&'a Condition> {
-    let trouble = find(new, READY).filter(|ready| ready.status == "False")?;
-    find(old, READY).is_none_or(|before| before.reason != trouble.reason).then_some(trouble)
+    let ready = find(new, READY)?;
+    let is_known = find(old, READY).is_some_and(|before| before.reason == ready.reason);
+    if ready.status == "False" && !is_known { Some(ready) } else { None }
 }
 
 /// Adds or updates a condition. Its time moves only when its status does, so saying the same again changes nothing.
@@ -84,19 +94,22 @@ pub fn set(conditions: &mut Vec<Condition>, statement: Statement<'_>, generation
     }
 }
 
+/// Removes the condition of one type.
 pub fn remove(conditions: &mut Vec<Condition>, kind: &str) {
     conditions.retain(|condition| condition.type_ != kind);
 }
 
+/// Looks a condition up by its type.
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
     conditions.iter().find(|condition| condition.type_ == kind)
 }
 
+/// Whether the condition of one type is present and true.
 pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
     find(conditions, kind).is_some_and(|condition| condition.status == "True")
 }
 
-/// Whole seconds, as the API server stores them, so that a status equals itself read back.
+/// Rounds a time down to whole seconds, as the API server does, so that a status equals itself read back.
 pub fn time(now: Timestamp) -> Time {
     Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
 }

@@ -86,21 +86,10 @@ fn push(list: &mut Value, item: Value) {
     }
 }
 
-/// The fields that mean the same in every kind.
-fn common_description(field: &str) -> Option<&'static str> {
-    Some(match field {
-        "spec" => "What is asked for.",
-        "status" => "What Meitner has made of it.",
-        "observedGeneration" => "The generation that this status is about.",
-        "conditions" => "Ready, and Reconciling or Stalled while they hold, as kstatus reads them.",
-        "name" => "Its name.",
-        "namespace" => "Its namespace.",
-        _ => return None,
-    })
-}
-
-/// The types fill their own defaults in. The API server should store what was written, and prune nulls as it does
-/// for Fission.
+/// Adapts a derived schema to the API server, and bounds its numbers and durations.
+///
+/// The types fill their own defaults in, so the API server should store what was written. It should also prune nulls,
+/// as it does for Fission.
 fn tidy(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
     schema.remove("default");
@@ -109,14 +98,7 @@ fn tidy(schema: &mut Value) {
     bound_duration(schema);
     for (key, child) in schema {
         match (key.as_str(), child) {
-            ("properties", Value::Object(properties)) => {
-                for (field, property) in properties {
-                    if let (Value::Null, Some(text)) = (&property["description"], common_description(field)) {
-                        property["description"] = json!(text);
-                    }
-                    tidy(property);
-                }
-            }
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
             ("items" | "additionalProperties", child) => tidy(child),
             _ => {}
         }

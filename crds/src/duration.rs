@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-/// For the schema of a field that holds one.
+/// The pattern for the schema of a field that holds a duration. A field with it is also limited to [`MAX`].
 pub const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
 
 /// The longest duration: 292 years, as in Go. Any clock can add it without overflow.
 pub const MAX: Duration = Duration::from_secs(2_562_047 * 3600);
 
 /// A text that is not a duration, or is longer than [`MAX`].
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0:?} is not a duration such as 30s, 5m or 1h30m, of at most 2562047h")]
 pub struct InvalidDuration(String);
 

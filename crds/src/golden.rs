@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Bundle, Sandbox};
+use crate::{Bundle, PreviewScope};
 
 fn object(name: &str, spec: Value) -> Value {
     json!({"metadata": {"name": name, "namespace": "shop", "labels": {"tier": "web"}}, "spec": spec})
@@ -54,14 +54,19 @@ fn an_empty_bundle_names_only_the_kinds_of_the_first_format() {
 #[test]
 fn digests_and_revisions_stay_as_they_were_stored() {
     let bundle = sample();
-    let preview = sample().into_preview(&Sandbox { namespace: "shop-preview".into(), fork: false });
-    let fork = sample().into_preview(&Sandbox { namespace: "shop-preview".into(), fork: true });
+    let preview = sample().into_preview(&PreviewScope { namespace: "shop-preview".into(), fork: false });
+    let fork = sample().into_preview(&PreviewScope { namespace: "shop-preview".into(), fork: true });
     let found = [
         bundle.pack().unwrap().digest,
         preview.pack().unwrap().digest,
         fork.pack().unwrap().digest,
         bundle.revision(bundle.function("web").unwrap()),
     ];
-    let expected = ["GOLD"; 4];
+    let expected = [
+        "f4ea554eecf2b7a665dc9e4cc284a7807f99982fcecd74490c260acd1af1f5da",
+        "1ba0f89c055bef340f7716df70dab9539af4fda858387034585a2404e033d5f5",
+        "21d90e11b986bb80407023f59ac7671596537cfa872a2b22b1ec68b731fae99a",
+        "6b0a8ac32f1782248f59",
+    ];
     assert_eq!(found, expected);
 }

@@ -1,6 +1,9 @@
 //! The resources of Meitner and Fission, and their validation.
 //!
 //! The reconciler and the runtime meet here: one writes these resources and the other serves them.
+//! Each kind has a file of its own in `fission/` or `meitner/`, and `member.rs` has the one list of them.
+
+#![warn(missing_docs)]
 
 #[macro_use]
 mod string_enum;
@@ -45,7 +48,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// For the fields in which Fission's own definitions let a null be stored.
+/// Reads a null as the default value, in the fields where Fission's own definitions let a null be stored.
 fn or_default<'de, D: serde::Deserializer<'de>, T: Default + serde::Deserialize<'de>>(from: D) -> Result<T, D::Error> {
     Ok(<Option<T> as serde::Deserialize>::deserialize(from)?.unwrap_or_default())
 }

@@ -7,6 +7,7 @@ use kube::core::ObjectMeta;
 
 use crate::names;
 
+/// The value of the annotation [`names::OWNER`] for one object of a Repository.
 pub fn mark(repository_uid: &str, object_name: &str) -> String {
     format!("{repository_uid}/{object_name}")
 }
@@ -14,17 +15,20 @@ pub fn mark(repository_uid: &str, object_name: &str) -> String {
 /// The UID of the Repository that marked the object. That Repository may be gone.
 pub fn repository_uid(object: &ObjectMeta) -> Option<&str> {
     let (uid, name) = annotation(object, names::OWNER)?.split_once('/')?;
-    (Some(name) == object.name.as_deref()).then_some(uid)
+    if Some(name) == object.name.as_deref() { Some(uid) } else { None }
 }
 
+/// Whether a user has asked that the object be served as edited.
 pub fn is_detached(object: &ObjectMeta) -> bool {
     annotation(object, names::DETACHED).is_some_and(|value| value != "false")
 }
 
+/// The value of one of an object's annotations.
 pub fn annotation<'a>(object: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     object.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
+/// The value of one of an object's labels.
 pub fn label<'a>(object: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     object.labels.as_ref()?.get(key).map(String::as_str)
 }

@@ -4,14 +4,27 @@ use serde_json::Value;
 
 const PREFIXES: [&str; 6] = ["k", "M", "G", "T", "P", "E"];
 
+/// Reads a quantity such as `64Mi` as a number of bytes.
 pub(crate) fn bytes(quantity: &Value) -> Option<u64> {
     let Some(text) = quantity.as_str() else { return quantity.as_f64().map(|number| number as u64) };
-    let scaled = (1..).zip(PREFIXES).find_map(|(power, prefix)| {
-        let binary = text.strip_suffix(&format!("{}i", prefix.to_uppercase())).map(|it| (it, 1024_f64.powi(power)));
-        binary.or(text.strip_suffix(prefix).map(|it| (it, 1000_f64.powi(power))))
-    });
-    let (number, unit) = scaled.or(text.strip_suffix('m').map(|it| (it, 0.001))).unwrap_or((text, 1.0));
+    let (number, unit) = split_unit(text);
     Some((number.parse::<f64>().ok()? * unit) as u64)
+}
+
+/// Splits a quantity into its number and the factor that its suffix stands for.
+fn split_unit(text: &str) -> (&str, f64) {
+    for (power, prefix) in (1..).zip(PREFIXES) {
+        if let Some(number) = text.strip_suffix(&format!("{}i", prefix.to_uppercase())) {
+            return (number, 1024_f64.powi(power));
+        }
+        if let Some(number) = text.strip_suffix(prefix) {
+            return (number, 1000_f64.powi(power));
+        }
+    }
+    match text.strip_suffix('m') {
+        Some(number) => (number, 0.001),
+        None => (text, 1.0),
+    }
 }
 
 #[cfg(test)]

@@ -16,10 +16,12 @@ use serde_json::{Map, Value};
 pub struct Raw(pub Map<String, Value>);
 
 impl Raw {
+    /// Whether it has no fields.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Reads it as the type `T`.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
         T::deserialize(&self.0)
     }

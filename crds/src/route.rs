@@ -7,39 +7,53 @@ use regex::{Regex, RegexBuilder};
 
 use crate::HTTPTriggerSpec;
 
+/// The requests that an HTTPTrigger matches.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Route {
-    /// Empty for any host.
+    /// The Host header, in lower case. It is empty for any host.
     pub host: String,
+    /// The paths that match.
     pub path: RoutePath,
-    /// In upper case.
+    /// The methods that match, in upper case.
     pub methods: BTreeSet<String>,
 }
 
+/// The paths that a route matches.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum RoutePath {
+    /// A template for the whole path.
     Exact(Vec<Piece>),
+    /// A path and all below it.
     Prefix(String),
 }
 
+/// One part of a path's template.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Piece {
+    /// Text that matches only itself.
     Literal(String),
-    /// With no pattern it matches one segment.
+    /// A part in braces, whose text the function is given.
     Variable {
+        /// The name under which the function gets it.
         name: String,
+        /// The regular expression that it must match. With none, it matches one segment.
         pattern: Option<String>,
     },
 }
 
+/// Why an HTTPTrigger has no route.
 #[derive(Debug, Eq, PartialEq, thiserror::Error)]
 pub enum InvalidRoute {
+    /// It names no path.
     #[error("it has neither relativeurl nor prefix")]
     NoPath,
+    /// The braces of this template do not match.
     #[error("the braces in {0:?} do not match")]
     Braces(String),
+    /// This template has `{}` or `{name:}`.
     #[error("a variable in {0:?} has no name or an empty pattern")]
     EmptyVariable(String),
+    /// A variable's regular expression does not compile, for this reason.
     #[error("a variable's pattern is not a valid regular expression: {0}")]
     Pattern(String),
 }
@@ -61,7 +75,7 @@ enum Breadth {
 #[derive(Clone, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Precedence(Vec<Breadth>);
 
-/// Far above any real route, and small enough that ten thousand routes fit in a router.
+/// The largest compiled expression. It is far above any real route's, and ten thousand routes still fit in a router.
 const MAX_EXPRESSION_BYTES: usize = 1 << 20;
 
 impl RoutePath {
@@ -140,6 +154,7 @@ impl RoutePath {
 }
 
 impl HTTPTriggerSpec {
+    /// Reads the host, path and methods that the trigger matches.
     pub fn route(&self) -> Result<Route, InvalidRoute> {
         let path = match (self.prefix.as_str(), self.relativeurl.as_str()) {
             ("", "") => return Err(InvalidRoute::NoPath),
@@ -156,7 +171,8 @@ impl HTTPTriggerSpec {
 }
 
 impl Route {
-    /// One key for each method. Two routes conflict when they share a key: one of them could never be reached.
+    /// The keys that the route claims, one for each method. Two routes that share a key conflict, as one of them could
+    /// never be reached.
     pub fn claims(&self) -> impl Iterator<Item = String> {
         let path = match &self.path {
             RoutePath::Prefix(prefix) => format!("{prefix} and below"),
@@ -189,7 +205,8 @@ impl fmt::Display for Route {
 fn parse_template(template: &str) -> Result<Vec<Piece>, InvalidRoute> {
     let unmatched = || InvalidRoute::Braces(template.to_owned());
     let mut pieces = Vec::new();
-    let (mut depth, mut start) = (0_usize, 0);
+    let mut depth = 0_usize;
+    let mut start = 0;
     for (at, brace) in template.match_indices(['{', '}']) {
         depth = if brace == "{" { depth + 1 } else { depth.checked_sub(1).ok_or_else(unmatched)? };
         let text = &template[start..at];

@@ -11,37 +11,73 @@ use crate::duration;
 const MAX_BYTES: usize = 1024;
 const MAX_INTERVAL: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
+/// When a TimeTrigger fires.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Schedule {
-    /// Whole seconds, and at least one.
+    /// It fires at an interval of whole seconds, from one second to ten years.
     Every(Duration),
+    /// It fires at the times that cron fields match.
     Calendar(Box<Calendar>),
 }
 
+/// The fields of a cron expression.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Calendar {
-    /// Absent for the process's own.
+    /// The time zone in which they count. It is absent for the process's own.
     pub zone: Option<TimeZone>,
+    /// The seconds of the minute.
     pub seconds: Field,
+    /// The minutes of the hour.
     pub minutes: Field,
+    /// The hours of the day.
     pub hours: Field,
+    /// The days of the month, from 1.
     pub days: Field,
+    /// The months, from 1.
     pub months: Field,
-    /// Sunday is 0.
+    /// The days of the week. Sunday is 0.
     pub weekdays: Field,
 }
 
+/// One field of a cron expression.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Field {
+    /// The values that match.
     pub values: BTreeSet<u8>,
-    /// Written as `*` or `?`. Where neither day field is, a day needs to match only one of them.
+    /// Whether it was written as `*` or `?`. Where neither day field is, a day needs to match only one of them.
     pub is_wildcard: bool,
 }
 
+/// What is wrong with a schedule's text.
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct InvalidSchedule(String);
+#[error(transparent)]
+pub struct InvalidSchedule(Mistake);
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Mistake {
+    #[error("the schedule is over {MAX_BYTES} bytes")]
+    TooLong,
+    #[error(transparent)]
+    Interval(#[from] duration::InvalidDuration),
+    #[error("the interval is over ten years")]
+    LongInterval,
+    #[error("a schedule has 5 fields, or 6 with seconds first, and this has {0}")]
+    FieldCount(usize),
+    #[error("{0:?} is not a time zone such as Europe/Berlin")]
+    Zone(String),
+    #[error("{0:?} is none of @yearly, @monthly, @weekly, @daily, @hourly and @every 30m")]
+    Descriptor(String),
+    #[error("the range {0} runs backwards; write it as two")]
+    Backwards(String),
+    #[error("the step in {0} must be a number above 0")]
+    Step(String),
+    #[error("{text:?} names no {unit}")]
+    NoValue { text: String, unit: &'static str },
+    #[error("{text:?} is not a {unit}, which runs from {least} to {most}")]
+    Value { text: String, unit: &'static str, least: u8, most: u8 },
+}
+
+/// The values that one field takes, and their names.
 struct Unit {
     name: &'static str,
     least: u8,
@@ -70,9 +106,9 @@ impl FromStr for Schedule {
     }
 }
 
-fn parse(text: &str) -> Result<Schedule, String> {
+fn parse(text: &str) -> Result<Schedule, Mistake> {
     if text.len() > MAX_BYTES {
-        return Err(format!("the schedule is over {MAX_BYTES} bytes"));
+        return Err(Mistake::TooLong);
     }
     let (zone, text) = match text.strip_prefix("TZ=").or_else(|| text.strip_prefix("CRON_TZ=")) {
         Some(rest) => {
@@ -82,9 +118,9 @@ fn parse(text: &str) -> Result<Schedule, String> {
         None => (None, text),
     };
     if let Some(interval) = text.strip_prefix("@every ") {
-        let interval = duration::parse(interval.trim()).map_err(|error| error.to_string())?;
+        let interval = duration::parse(interval.trim())?;
         if interval > MAX_INTERVAL {
-            return Err("the interval is over ten years".into());
+            return Err(Mistake::LongInterval);
         }
         return Ok(Schedule::Every(Duration::from_secs(interval.as_secs().max(1))));
     }
@@ -93,7 +129,7 @@ fn parse(text: &str) -> Result<Schedule, String> {
         fields.insert(0, "0");
     }
     let [seconds, minutes, hours, days, months, weekdays] = fields[..] else {
-        return Err(format!("a schedule has 5 fields, or 6 with seconds first, and this has {}", fields.len()));
+        return Err(Mistake::FieldCount(fields.len()));
     };
     Ok(Schedule::Calendar(Box::new(Calendar {
         zone,
@@ -106,15 +142,15 @@ fn parse(text: &str) -> Result<Schedule, String> {
     })))
 }
 
-fn time_zone(name: &str) -> Result<Option<TimeZone>, String> {
+fn time_zone(name: &str) -> Result<Option<TimeZone>, Mistake> {
     match name {
         "Local" => Ok(None),
         "" => Ok(Some(TimeZone::UTC)),
-        _ => TimeZone::get(name).map(Some).map_err(|_| format!("{name:?} is not a time zone such as Europe/Berlin")),
+        _ => TimeZone::get(name).map(Some).map_err(|_| Mistake::Zone(name.into())),
     }
 }
 
-fn spell_out(text: &str) -> Result<&str, String> {
+fn spell_out(text: &str) -> Result<&str, Mistake> {
     Ok(match text {
         "@yearly" | "@annually" => "0 0 1 1 *",
         "@monthly" => "0 0 1 * *",
@@ -122,14 +158,14 @@ fn spell_out(text: &str) -> Result<&str, String> {
         "@daily" | "@midnight" => "0 0 * * *",
         "@hourly" => "0 * * * *",
         _ if text.starts_with('@') => {
-            return Err(format!("{text:?} is none of @yearly, @monthly, @weekly, @daily, @hourly and @every 30m"));
+            return Err(Mistake::Descriptor(text.into()));
         }
         _ => text,
     })
 }
 
 impl Unit {
-    fn field(&self, text: &str) -> Result<Field, String> {
+    fn field(&self, text: &str) -> Result<Field, Mistake> {
         let mut field = Field::default();
         for part in text.split(',').filter(|part| !part.is_empty()) {
             let (range, step) = part.split_once('/').map_or((part, None), |(range, step)| (range, Some(step)));
@@ -141,22 +177,25 @@ impl Unit {
                 None => (self.value(range)?, self.value(range)?),
             };
             if first > last {
-                return Err(format!("the range {range} runs backwards; write it as two"));
+                return Err(Mistake::Backwards(range.into()));
             }
             let step = step.map_or(Some(1), |step| step.parse().ok().filter(|step| *step > 0));
-            let step = step.ok_or_else(|| format!("the step in {part} must be a number above 0"))?;
+            let step = step.ok_or_else(|| Mistake::Step(part.into()))?;
             field.values.extend((first..=last).step_by(step));
             field.is_wildcard |= is_wildcard && step == 1;
         }
-        if field.values.is_empty() { Err(format!("{text:?} names no {}", self.name)) } else { Ok(field) }
+        if field.values.is_empty() { Err(Mistake::NoValue { text: text.into(), unit: self.name }) } else { Ok(field) }
     }
 
-    fn value(&self, text: &str) -> Result<u8, String> {
+    fn value(&self, text: &str) -> Result<u8, Mistake> {
         let named = (self.least..).zip(self.words).find(|(_, word)| word.eq_ignore_ascii_case(text));
         let value = named.map(|(value, _)| value).or_else(|| text.parse().ok());
-        value
-            .filter(|value| (self.least..=self.most).contains(value))
-            .ok_or_else(|| format!("{text:?} is not a {}, which runs from {} to {}", self.name, self.least, self.most))
+        value.filter(|value| (self.least..=self.most).contains(value)).ok_or_else(|| Mistake::Value {
+            text: text.into(),
+            unit: self.name,
+            least: self.least,
+            most: self.most,
+        })
     }
 }
 

@@ -5,19 +5,24 @@ use kube::{Api, Client, ResourceExt};
 use crate::bundle::BundleError;
 use crate::{Bundle, Release, ReleasePart};
 
+/// Why a Release's bundle cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
+    /// The Release has none.
     #[error("it holds no resources, as its specs could not be read")]
     Empty,
+    /// The ReleasePart of this name does not exist.
     #[error("its ReleasePart {0} is missing")]
     MissingPart(String),
+    /// The parts do not make a bundle.
     #[error(transparent)]
     Bundle(#[from] BundleError),
-    /// The only kind that a retry can mend.
+    /// The API server did not give a part. Only this failure is worth a retry.
     #[error("cannot read its ReleaseParts: {0}")]
     Api(#[from] Box<kube::Error>),
 }
 
+/// Fetches a Release's parts and unpacks them.
 pub async fn load_bundle(client: &Client, release: &Release) -> Result<Bundle, LoadError> {
     let contents = release.spec.contents.as_ref().ok_or(LoadError::Empty)?;
     let parts = Api::<ReleasePart>::namespaced(client.clone(), &release.namespace().unwrap_or_default());

@@ -15,6 +15,7 @@ macro_rules! string_enum {
         }
 
         impl $name {
+            /// The value as JSON spells it.
             pub fn as_str(self) -> &'static str {
                 match self {
                     Self::$first => $first_text,

@@ -2,23 +2,35 @@
 
 use serde_json::{Map, Value};
 
+/// One entry of `env` or `envFrom`.
 #[derive(Debug, PartialEq)]
 pub enum Variable<'a> {
+    /// A variable whose value is in the spec.
     Given {
+        /// The variable's name.
         name: &'a str,
+        /// Its value.
         value: &'a str,
     },
+    /// A variable whose value is one key of a Secret or a ConfigMap.
     Key {
+        /// The variable's name.
         name: &'a str,
+        /// The key that holds its value.
         key: &'a str,
+        /// The object that has the key.
         source: Source<'a>,
     },
+    /// A variable for each key of a Secret or a ConfigMap.
     AllKeys {
+        /// What is put before each key to make the variable's name.
         prefix: &'a str,
+        /// The object that has the keys.
         source: Source<'a>,
     },
-    /// A field or a resource of the pod.
+    /// A variable whose value is a field or a resource of the pod.
     OfPod {
+        /// The variable's name.
         name: &'a str,
     },
 }
@@ -26,14 +38,17 @@ pub enum Variable<'a> {
 /// A Secret or a ConfigMap.
 #[derive(Debug, PartialEq)]
 pub struct Source<'a> {
+    /// Whether it is a Secret.
     pub is_secret: bool,
+    /// The object's name.
     pub name: &'a str,
+    /// Whether the object or the key may be missing.
     pub is_optional: bool,
 }
 
 type Fields = Map<String, Value>;
 
-/// Later ones win.
+/// Lists a container's variables. Where two have one name, the later wins.
 pub fn read<'a>(
     env_from: impl Iterator<Item = &'a Fields>,
     env: impl Iterator<Item = &'a Fields>,
@@ -43,7 +58,8 @@ pub fn read<'a>(
         Some(Variable::AllKeys { prefix: text(item, "prefix"), source })
     });
     let singles = env.map(|item| {
-        let (name, from) = (text(item, "name"), item.get("valueFrom").and_then(Value::as_object));
+        let name = text(item, "name");
+        let from = item.get("valueFrom").and_then(Value::as_object);
         match from.map(|from| source(from, "secretKeyRef", "configMapKeyRef")) {
             None => Variable::Given { name, value: text(item, "value") },
             Some(None) => Variable::OfPod { name },

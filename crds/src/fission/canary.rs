@@ -68,8 +68,10 @@ pub struct CanaryStatus {
     /// A digest of what is on trial. When that changes, the canary begins again.
     #[serde(skip_serializing_if = "is_default")]
     pub trial: String,
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }

@@ -56,6 +56,7 @@ impl EnvironmentSpec {
         self.version.try_into().ok().filter(|version| *version > 0).unwrap_or(3)
     }
 
+    /// The image that runs functions. One in `runtime.container` comes before `runtime.image`.
     pub fn runtime_image(&self) -> Option<&str> {
         let in_container = self.runtime.container.0.get("image").and_then(|image| image.as_str());
         [in_container, Some(self.runtime.image.as_str())].into_iter().flatten().find(|image| !image.is_empty())
@@ -79,12 +80,16 @@ impl EnvironmentSpec {
 }
 
 string_enum! {
+    /// How many functions one runtime container loads.
     FunctionsPerContainer {
+        /// Each function has pods of its own.
         Single = "single",
+        /// All functions share one pod.
         Infinite = "infinite",
     }
 }
 
+/// The container that runs an Environment's functions.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Runtime {
@@ -99,6 +104,7 @@ pub struct Runtime {
     pub podspec: Raw,
 }
 
+/// The container that builds an Environment's source packages.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Builder {
@@ -123,11 +129,14 @@ impl Builder {
     }
 }
 
+/// Whether the Environment works.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EnvironmentStatus {
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }
@@ -136,8 +145,10 @@ pub struct EnvironmentStatus {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EnvironmentReference {
+    /// Its namespace.
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: String,
+    /// Its name.
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
 }

@@ -108,16 +108,17 @@ pub fn is_unsafe_annotation(name: &str) -> bool {
     ["snippet", "secret", "lua"].iter().any(|word| name.contains(word))
 }
 
+/// The settings of the Ingress that `createingress` makes.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct IngressConfig {
-    /// For the Ingress's controller.
+    /// Annotations for the Ingress's controller.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::or_default")]
     pub annotations: BTreeMap<String, String>,
-    /// Default: the route's own.
+    /// The path to publish. Default: the route's own.
     #[serde(skip_serializing_if = "is_default")]
     pub path: String,
-    /// `*` means any host.
+    /// The host to publish it at. `*` means any host.
     #[serde(skip_serializing_if = "is_default")]
     pub host: String,
     /// The Secret with the certificate.
@@ -125,6 +126,7 @@ pub struct IngressConfig {
     pub tls: String,
 }
 
+/// The settings of an Ingress or an HTTPRoute that publishes a route.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RouteConfig {
@@ -134,20 +136,21 @@ pub struct RouteConfig {
     /// The hosts to publish it at.
     #[serde(skip_serializing_if = "is_default")]
     pub hostnames: Vec<String>,
-    /// Default: the route's own.
+    /// The path to publish. Default: the route's own.
     #[serde(skip_serializing_if = "is_default")]
     pub path: String,
-    /// For the controller of the Ingress or the Gateway.
+    /// Annotations for the controller of the Ingress or the Gateway.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::or_default")]
     pub annotations: BTreeMap<String, String>,
     /// The Secret with an Ingress's certificate.
     #[serde(skip_serializing_if = "is_default")]
     pub tls: String,
-    /// For the provider `gateway`.
+    /// The settings of the provider `gateway`.
     #[serde(skip_serializing_if = "is_default")]
     pub gateway: Option<GatewayConfig>,
 }
 
+/// The settings that only an HTTPRoute has.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GatewayConfig {
@@ -156,11 +159,14 @@ pub struct GatewayConfig {
     pub parent_refs: Vec<GatewayParent>,
 }
 
+/// A Gateway that an HTTPRoute attaches to.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GatewayParent {
+    /// Its name.
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
+    /// Its namespace.
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: String,
     /// The Gateway's listener.
@@ -171,13 +177,14 @@ pub struct GatewayParent {
     pub port: i32,
 }
 
+/// Which pages of other origins may call a route.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CorsConfig {
     /// Exact origins, or `*`.
     #[serde(skip_serializing_if = "is_default")]
     pub allow_origins: Vec<String>,
-    /// Default: the trigger's methods.
+    /// The methods that a page may use. Default: the trigger's methods.
     #[serde(skip_serializing_if = "is_default")]
     pub allow_methods: Vec<String>,
     /// The request headers that a page may send.
@@ -186,7 +193,7 @@ pub struct CorsConfig {
     /// The response headers that a page may read.
     #[serde(skip_serializing_if = "is_default")]
     pub expose_headers: Vec<String>,
-    /// Not with the origin `*`.
+    /// Lets a page send credentials. It cannot be used with the origin `*`.
     #[serde(skip_serializing_if = "is_default")]
     pub allow_credentials: bool,
     /// How long a browser may keep a preflight's answer, such as `10m`.

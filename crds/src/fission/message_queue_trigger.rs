@@ -19,6 +19,7 @@ use crate::{FunctionCall, FunctionReference, ParentField, PreviewScope, Raw, Run
 #[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "Calls a function for each message.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct MessageQueueTriggerSpec {
+    /// The function to call, in the trigger's own namespace.
     pub functionref: FunctionReference,
     /// `kafka`, `nats-jetstream`, `rabbitmq` or `redis`.
     #[serde(skip_serializing_if = "is_default")]

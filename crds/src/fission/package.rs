@@ -68,6 +68,7 @@ pub struct Pinned {
     pub imagepullsecret: String,
 }
 
+/// A Package's source or deployment: its bytes, or where to get them.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Archive {
@@ -82,7 +83,7 @@ pub struct Archive {
     /// Where to download the archive.
     #[serde(skip_serializing_if = "is_default")]
     pub url: String,
-    /// Verified before anything runs, where it is set.
+    /// The archive's digest. Where it is set, it is verified before anything runs.
     #[serde(skip_serializing_if = "is_default")]
     pub checksum: Checksum,
     /// Fission's OCI delivery: accepted, not acted on.
@@ -91,19 +92,23 @@ pub struct Archive {
 }
 
 impl Archive {
+    /// An archive that the Package holds itself.
     pub fn literal(bytes: Vec<u8>) -> Self {
         Self { kind: "literal".into(), literal: ByteString(bytes), ..Self::default() }
     }
 
+    /// An archive to download, with its SHA-256 in hex.
     pub fn stored(url: String, sha256: String) -> Self {
         Self { kind: "url".into(), url, checksum: Checksum { kind: "sha256".into(), sum: sha256 }, ..Self::default() }
     }
 
+    /// Whether it names no content at all.
     pub fn is_empty(&self) -> bool {
         self.literal.0.is_empty() && self.url.is_empty() && self.oci.is_empty()
     }
 }
 
+/// The digest of an archive.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Checksum {
@@ -116,22 +121,28 @@ pub struct Checksum {
 }
 
 string_enum! {
+    /// How far a Package's build has come.
     BuildState {
         /// Nobody has looked at the Package yet.
         Unset = "unset",
+        /// The build waits to start.
         Pending = "pending",
+        /// The build runs.
         Running = "running",
+        /// The build has written the deployment.
         Succeeded = "succeeded",
+        /// The build failed, or the Package has nothing to build or run.
         Failed = "failed",
         /// There is nothing to build.
         None = "none",
     }
 }
 
+/// How the Package's build went.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PackageStatus {
-    /// Set it to `pending` to build again.
+    /// How far the build has come. Set it to `pending` to build again.
     #[serde(skip_serializing_if = "is_default")]
     pub buildstatus: BuildState,
     /// The end of the build's output.
@@ -155,14 +166,18 @@ pub struct PackageStatus {
     /// The build that runs, or ran last.
     #[serde(skip_serializing_if = "is_default")]
     pub build: Option<BuildRecord>,
+    /// When this status was last written.
     #[serde(skip_serializing_if = "is_default")]
     pub last_update_timestamp: Option<Time>,
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }
 
+/// One build of a Package.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BuildRecord {

@@ -21,6 +21,7 @@ pub struct TimeTriggerSpec {
     /// Five cron fields, six with seconds first, or a descriptor such as `@every 30m`.
     #[serde(skip_serializing_if = "is_default")]
     pub cron: String,
+    /// The function to call, in the trigger's own namespace.
     pub functionref: FunctionReference,
     /// Default: POST.
     #[serde(skip_serializing_if = "is_default")]

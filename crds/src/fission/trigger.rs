@@ -36,6 +36,7 @@ pub struct FunctionReference {
     /// Which of the two fields counts. Only HTTP triggers take weights.
     #[serde(rename = "type")]
     pub kind: ReferenceKind,
+    /// Its name.
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
     /// Each function's share of the requests, relative to the sum.
@@ -105,17 +106,23 @@ impl FunctionReference {
 }
 
 string_enum! {
+    /// Which field of a [`FunctionReference`] counts.
     ReferenceKind {
+        /// `name` gives one function.
         Name = "name",
+        /// `functionweights` shares the requests among several.
         Weights = "function-weights",
     }
 }
 
+/// Whether the route is served.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TriggerStatus {
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }
@@ -124,8 +131,10 @@ pub struct TriggerStatus {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RunStatus {
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
     /// When the function was last called.

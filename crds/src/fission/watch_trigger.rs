@@ -28,6 +28,7 @@ pub struct KubernetesWatchTriggerSpec {
     /// Only objects with all of these labels.
     #[serde(skip_serializing_if = "is_default")]
     pub labelselector: BTreeMap<String, String>,
+    /// The function to call, in the trigger's own namespace.
     pub functionref: FunctionReference,
 }
 

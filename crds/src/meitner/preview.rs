@@ -41,9 +41,11 @@ pub struct PreviewSpec {
     pub token_sha256: String,
 }
 
+/// What the preview serves, and where.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PreviewStatus {
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
     /// Where it is served.
@@ -64,6 +66,7 @@ pub struct PreviewStatus {
     /// The reconciler that leads.
     #[serde(skip_serializing_if = "is_default")]
     pub leader: String,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }
@@ -107,7 +110,7 @@ pub struct Previews {
     pub route: Option<RouteConfig>,
 }
 
-/// Marks a Release as a preview's.
+/// Where a preview's Release runs, and how far it is trusted.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PreviewScope {
@@ -122,6 +125,7 @@ pub struct PreviewScope {
 pub type Sandbox = PreviewScope;
 
 impl Previews {
+    /// The domain under which previews have their hosts.
     pub fn domain(&self) -> &str {
         if self.domain.is_empty() { "localhost" } else { &self.domain }
     }
@@ -135,8 +139,9 @@ impl Previews {
 impl Repository {
     /// Where all its previews run.
     pub fn preview_namespace(&self) -> String {
-        let (namespace, name) = (self.metadata.namespace.as_deref(), self.metadata.name.as_deref());
-        dns_label(&format!("{}-{}-preview", namespace.unwrap_or_default(), name.unwrap_or_default()), 63)
+        let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        dns_label(&format!("{namespace}-{name}-preview"), 63)
     }
 }
 
@@ -145,7 +150,7 @@ impl Preview {
         Definition::of::<Self>().text_column("URL", ".status.url").text_column("Title", ".spec.title").ready_columns()
     }
 
-    /// What its Releases have as their repository. No Repository's name has a dot.
+    /// The name of its track, which its Releases have in `spec.repository`, such as `shop.pr-7`.
     pub fn subject(&self) -> String {
         let name = self.metadata.name.as_deref().unwrap_or_default();
         let own = name.strip_prefix(&self.spec.repository).and_then(|rest| rest.strip_prefix('-'));
@@ -163,6 +168,7 @@ impl Preview {
 }
 
 impl PreviewStatus {
+    /// Takes from a track's status the fields that a preview has.
     pub fn new(url: String, status: RepositoryStatus) -> Self {
         let RepositoryStatus {
             observed_generation,
@@ -187,7 +193,8 @@ impl PreviewStatus {
     }
 }
 
-/// `text` if it is a label of at most `length`. Otherwise what can be kept of it, and a digest that keeps it distinct.
+/// Makes a DNS label of at most `length`. A text that is not one already is cut, and gets a digest that keeps it
+/// distinct.
 pub fn dns_label(text: &str, length: usize) -> String {
     if text.len() <= length && crate::validate::is_dns_label(text) {
         return text.to_owned();

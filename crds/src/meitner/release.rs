@@ -35,7 +35,7 @@ pub struct ReleaseSpec {
     /// The commits that sources from other repositories were pinned to.
     #[serde(skip_serializing_if = "is_default")]
     pub sources: Vec<PinnedSource>,
-    /// Set on a preview's Release.
+    /// Where a preview's Release runs. Absent for production.
     #[serde(skip_serializing_if = "is_default")]
     pub sandbox: Option<PreviewScope>,
     /// Where the resolved resources are. Absent if the specs could not be read.
@@ -43,6 +43,7 @@ pub struct ReleaseSpec {
     pub contents: Option<Contents>,
 }
 
+/// The commit that a source in another repository resolved to.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PinnedSource {
@@ -55,6 +56,7 @@ pub struct PinnedSource {
     pub commit: String,
 }
 
+/// Where a Release's resources are stored.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Contents {
@@ -67,19 +69,28 @@ pub struct Contents {
 }
 
 string_enum! {
+    /// Where a Release is in its life.
     Phase {
+        /// Its Packages are being built.
         Building = "Building",
+        /// Its changed functions are being loaded.
         Warming = "Warming",
+        /// Routers serve it.
         Live = "Live",
+        /// It was live, and another has taken its place.
         Superseded = "Superseded",
+        /// It cannot go live, because its specs, a build or a load failed.
         Failed = "Failed",
+        /// It was given up before it went live.
         Cancelled = "Cancelled",
     }
 }
 
+/// How far the Release has come.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleaseStatus {
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
     /// Building, Warming and Live in turn; then Superseded. Or Failed, or Cancelled.
@@ -114,10 +125,12 @@ pub struct ReleaseStatus {
     /// The executor's report. Nobody else writes it.
     #[serde(skip_serializing_if = "is_default")]
     pub runtime: Option<RuntimeReport>,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }
 
+/// What the executor has seen of a Release.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RuntimeReport {
@@ -139,9 +152,13 @@ pub struct RuntimeReport {
 }
 
 string_enum! {
+    /// Whether a Release's changed functions load.
     Warmup {
+        /// Some are still being loaded.
         Loading = "Loading",
+        /// All have loaded.
         Loaded = "Loaded",
+        /// One could not be loaded.
         Failed = "Failed",
     }
 }
@@ -155,10 +172,12 @@ impl Release {
             .ready_columns()
     }
 
+    /// Its phase. A Release with no status yet is building.
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }
 
+    /// Whether it has ever served.
     pub fn has_been_live(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.live_since.is_some())
     }
@@ -167,8 +186,11 @@ impl Release {
     pub fn previous<'a, R: Borrow<Self>>(releases: &'a [R], live: &str) -> Option<&'a R> {
         let candidates = releases.iter().filter_map(|it| {
             let release: &Self = it.borrow();
-            let status = release.status.as_ref().filter(|status| status.rolled_back.is_none())?;
-            (release.metadata.name.as_deref() != Some(live)).then_some((status.live_since.as_ref()?.0, it))
+            let status = release.status.as_ref()?;
+            if status.rolled_back.is_some() || release.metadata.name.as_deref() == Some(live) {
+                return None;
+            }
+            Some((status.live_since.as_ref()?.0, it))
         });
         candidates.max_by_key(|(since, _)| *since).map(|(_, release)| release)
     }

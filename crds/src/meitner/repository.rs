@@ -71,6 +71,7 @@ pub struct RepositorySpec {
 }
 
 impl RepositorySpec {
+    /// What `url` begins with when the commit was uploaded by `meitner apply`.
     pub const UPLOAD: &str = "upload://";
 
     /// The SHA-256 of the stored pack that holds its commit, if it has no Git server.
@@ -78,6 +79,7 @@ impl RepositorySpec {
         self.url.strip_prefix(Self::UPLOAD)
     }
 
+    /// The specs directory, from the root of the repository.
     pub fn specs_path(&self) -> &str {
         if self.path.is_empty() { "specs" } else { &self.path }
     }
@@ -88,7 +90,7 @@ impl RepositorySpec {
     }
 }
 
-/// At most one of the fields.
+/// What to deploy. At most one of the fields is set.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GitReference {
@@ -110,23 +112,31 @@ pub struct GitReference {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SecretReference {
+    /// Its name.
     pub name: String,
 }
 
 string_enum! {
+    /// Which changed functions are loaded before a switch.
     Verify {
+        /// Every one is loaded.
         All = "All",
+        /// Those with traffic are loaded, and one for each Environment.
         Busy = "Busy",
     }
 }
 
 string_enum! {
+    /// What becomes of a Repository's objects when it is deleted.
     DeletionPolicy {
+        /// They go on serving as plain Fission objects.
         Orphan = "Orphan",
+        /// They are deleted.
         Delete = "Delete",
     }
 }
 
+/// When a new Release is rolled back without being asked.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AutoRollback {
@@ -150,6 +160,7 @@ impl AutoRollback {
     }
 }
 
+/// The service that hosts the repository.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Forge {
@@ -166,15 +177,22 @@ pub struct Forge {
 }
 
 string_enum! {
+    /// The forges whose webhooks and APIs Meitner knows.
     ForgeKind {
+        /// GitHub, or GitHub Enterprise.
         GitHub = "github",
+        /// GitLab.
         GitLab = "gitlab",
+        /// Gitea.
         Gitea = "gitea",
+        /// Forgejo, which has Gitea's API.
         Forgejo = "forgejo",
+        /// Bitbucket.
         Bitbucket = "bitbucket",
     }
 }
 
+/// What an administrator grants to a Repository's builds.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BuildGrants {
@@ -206,9 +224,11 @@ impl BuildGrants {
     }
 }
 
+/// What was fetched, and what is live.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RepositoryStatus {
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
     /// The commit that `ref` pointed to at the last fetch.
@@ -235,6 +255,7 @@ pub struct RepositoryStatus {
     /// The reconciler that leads. A new one writes its name first, which voids any switch that the old one has begun.
     #[serde(skip_serializing_if = "is_default")]
     pub leader: String,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }

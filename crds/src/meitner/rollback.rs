@@ -21,10 +21,10 @@ pub struct RollbackRequest {
     /// Who asked.
     #[serde(skip_serializing_if = "is_default")]
     pub by: String,
-    /// Why.
+    /// Why it was asked for.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: String,
-    /// When.
+    /// When it was asked for.
     #[serde(skip_serializing_if = "is_default")]
     pub at: Option<Time>,
 }
@@ -34,9 +34,12 @@ impl Repository {
     pub fn rollback_target(&self, releases: &[Release], name: Option<&str>) -> Result<String, String> {
         let live = self.status.as_ref().map_or("", |status| &status.live_release);
         let release = match name {
-            Some(name) => releases.iter().find(|it| it.name_any() == name).ok_or(format!("there is no Release {name}")),
-            None => Release::previous(releases, live).ok_or("there is no earlier Release to go back to".into()),
-        }?;
+            Some(name) => {
+                let named = releases.iter().find(|release| release.name_any() == name);
+                named.ok_or_else(|| format!("there is no Release {name}"))?
+            }
+            None => Release::previous(releases, live).ok_or("there is no earlier Release to go back to")?,
+        };
         let name = release.name_any();
         if release.has_been_live() { Ok(name) } else { Err(format!("Release {name} has never been live")) }
     }
@@ -48,6 +51,7 @@ impl RollbackRequest {
         json!({"metadata": {"annotations": {names::ROLLBACK: json!(self).to_string()}}})
     }
 
+    /// Reads the annotation's value, in either form.
     pub fn from_annotation(value: &str) -> Result<Self, serde_json::Error> {
         match value.trim() {
             json if json.starts_with('{') => serde_json::from_str(json),
@@ -56,6 +60,7 @@ impl RollbackRequest {
     }
 }
 
+/// A rollback that decides what is live.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RollbackStatus {

@@ -15,11 +15,14 @@ pub use text::{is_dns_label, is_host_name, is_label_value, is_subdomain};
 /// The most pods that `poolsize` or `MinScale` may ask for, so that a mistyped number cannot flood a cluster.
 pub const MAX_STANDING_PODS: i32 = 1000;
 
+/// One thing that is wrong with an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
-    /// A JSON pointer into the object.
+    /// The field at fault, as a JSON pointer into the object.
     pub pointer: String,
+    /// What is wrong with it.
     pub message: String,
+    /// How to put it right.
     pub hint: Option<&'static str>,
 }
 
@@ -29,22 +32,26 @@ impl fmt::Display for Violation {
     }
 }
 
+/// An object that can say what makes it unusable.
 pub trait Validate {
+    /// Adds everything that is wrong with the object to `found`.
     fn check(&self, found: &mut Violations);
 
+    /// Everything that is wrong with the object.
     fn violations(&self) -> Vec<Violation> {
         let mut found = Violations::default();
         self.check(&mut found);
         found.0
     }
 
-    /// Every violation on one line, for a status.
+    /// Gives every violation on one line, for a status.
     fn validate(&self) -> Result<(), String> {
         let all: Vec<_> = self.violations().iter().map(ToString::to_string).collect();
         if all.is_empty() { Ok(()) } else { Err(all.join("; ")) }
     }
 }
 
+/// Collects what [`Validate::check`] finds.
 #[derive(Default)]
 pub struct Violations(Vec<Violation>);
 
@@ -54,6 +61,7 @@ impl Violations {
         self
     }
 
+    /// Gives a hint to the violation that was added last.
     pub(crate) fn hint(&mut self, hint: &'static str) {
         if let Some(last) = self.0.last_mut() {
             last.hint = Some(hint);

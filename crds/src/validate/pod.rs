@@ -17,6 +17,7 @@ const SECURITY: &str = "runAsUser runAsGroup runAsNonRoot fsGroup fsGroupChangeP
     readOnlyRootFilesystem seccompProfile capabilities";
 const VOLUME: &str = "name emptyDir configMap secret persistentVolumeClaim downwardAPI projected image";
 
+/// Checks a pod's spec, which is at the JSON pointer `at`.
 pub(crate) fn pod_spec(pod: &Map<String, Value>, at: &str, found: &mut Violations) {
     only(POD, pod, at, found);
     lists_of_objects("containers initContainers volumes imagePullSecrets", pod, at, found);
@@ -35,6 +36,7 @@ pub(crate) fn pod_spec(pod: &Map<String, Value>, at: &str, found: &mut Violation
     }
 }
 
+/// Checks one container.
 pub(crate) fn container(container: &Map<String, Value>, at: &str, found: &mut Violations) {
     only(CONTAINER, container, at, found);
     lists_of_objects("env envFrom ports volumeMounts", container, at, found);
@@ -53,6 +55,7 @@ pub(crate) fn container(container: &Map<String, Value>, at: &str, found: &mut Vi
     }
 }
 
+/// Checks that requests and limits are quantities.
 pub(crate) fn resources(resources: &Map<String, Value>, at: &str, found: &mut Violations) {
     for side in ["requests", "limits"] {
         for (name, amount) in object(resources, side).into_iter().flatten() {
@@ -76,6 +79,7 @@ fn security(parent: &Map<String, Value>, at: &str, found: &mut Violations) {
     }
 }
 
+/// Refuses each field that is set and is not among the `allowed` words.
 fn only(allowed: &str, fields: &Map<String, Value>, at: &str, found: &mut Violations) {
     for (key, value) in fields {
         if is_set(value) && !allowed.split(' ').any(|name| name == key) {
@@ -94,7 +98,7 @@ fn lists_of_objects(keys: &str, fields: &Map<String, Value>, at: &str, found: &m
     }
 }
 
-/// Go writes its zero values out, and `hostNetwork: false` asks for nothing.
+/// Whether a value asks for anything. Go writes its zero values out, and `hostNetwork: false` does not.
 fn is_set(value: &Value) -> bool {
     !(value.is_null() || *value == false || *value == "" || *value == 0 || value.as_array().is_some_and(Vec::is_empty))
 }

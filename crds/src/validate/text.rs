@@ -1,9 +1,11 @@
 //! Kubernetes' rules for names, keys and quantities.
 
+/// Whether a text is a DNS label, as the name of a Namespace or a Service must be.
 pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && is_lower_word(text)
 }
 
+/// Whether a text is a DNS subdomain, as the name of most objects must be.
 pub fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_lower_word)
 }
@@ -22,17 +24,18 @@ fn has_plain_ends(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.ends_with(|c: char| c.is_ascii_alphanumeric())
 }
 
+/// Whether a text may be the value of a label.
 pub fn is_label_value(text: &str) -> bool {
     text.is_empty() || (text.len() <= 63 && has_plain_ends(text) && is_data_key(text))
 }
 
-/// The key of a label or an annotation.
+/// Whether a text may be the key of a label or an annotation.
 pub(super) fn is_qualified_name(text: &str) -> bool {
     let (prefix, name) = text.split_once('/').unwrap_or(("a", text));
     is_subdomain(prefix) && !name.is_empty() && is_label_value(name)
 }
 
-/// The key of a ConfigMap's or a Secret's value.
+/// Whether a text may be a key of a ConfigMap or a Secret.
 pub(crate) fn is_data_key(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     !matches!(text, "" | ".") && !text.starts_with("..") && text.len() <= 253 && text.bytes().all(allowed)

@@ -119,7 +119,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What Meitner has made of it.
+            description: Whether the Environment works.
             properties:
               conditions:
                 description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.

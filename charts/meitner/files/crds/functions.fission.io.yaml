@@ -270,7 +270,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What Meitner has made of it.
+            description: Whether the function works, and what serves it.
             properties:
               activePods:
                 description: The pods that have the function loaded.

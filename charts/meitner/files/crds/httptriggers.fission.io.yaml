@@ -44,7 +44,7 @@ spec:
                 description: Answers preflight requests and adds CORS headers.
                 properties:
                   allowCredentials:
-                    description: Not with the origin `*`.
+                    description: Lets a page send credentials. It cannot be used with the origin `*`.
                     type: boolean
                   allowHeaders:
                     description: The request headers that a page may send.
@@ -52,7 +52,7 @@ spec:
                       type: string
                     type: array
                   allowMethods:
-                    description: "Default: the trigger's methods."
+                    description: "The methods that a page may use. Default: the trigger's methods."
                     items:
                       type: string
                     type: array
@@ -110,13 +110,13 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: For the Ingress's controller.
+                    description: Annotations for the Ingress's controller.
                     type: object
                   host:
-                    description: "`*` means any host."
+                    description: The host to publish it at. `*` means any host.
                     type: string
                   path:
-                    description: "Default: the route's own."
+                    description: "The path to publish. Default: the route's own."
                     type: string
                   tls:
                     description: The Secret with the certificate.
@@ -150,14 +150,15 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: For the controller of the Ingress or the Gateway.
+                    description: Annotations for the controller of the Ingress or the Gateway.
                     type: object
                   gateway:
-                    description: For the provider `gateway`.
+                    description: The settings of the provider `gateway`.
                     properties:
                       parentRefs:
                         description: The Gateways that the HTTPRoute attaches to.
                         items:
+                          description: A Gateway that an HTTPRoute attaches to.
                           properties:
                             name:
                               description: Its name.
@@ -183,7 +184,7 @@ spec:
                       type: string
                     type: array
                   path:
-                    description: "Default: the route's own."
+                    description: "The path to publish. Default: the route's own."
                     type: string
                   provider:
                     description: "`ingress` or `gateway`."
@@ -205,7 +206,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What Meitner has made of it.
+            description: Whether the route is served.
             properties:
               conditions:
                 description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.

@@ -41,7 +41,7 @@ spec:
             description: Calls a function when Kubernetes objects change.
             properties:
               functionref:
-                description: What a trigger calls, in its own namespace.
+                description: The function to call, in the trigger's own namespace.
                 properties:
                   alias:
                     description: "Fission's function aliases: accepted, not acted on."

@@ -56,7 +56,7 @@ spec:
                 description: Receives what failed.
                 type: string
               functionref:
-                description: What a trigger calls, in its own namespace.
+                description: The function to call, in the trigger's own namespace.
                 properties:
                   alias:
                     description: "Fission's function aliases: accepted, not acted on."

@@ -43,7 +43,7 @@ spec:
                 description: What runs. A build writes it.
                 properties:
                   checksum:
-                    description: Verified before anything runs, where it is set.
+                    description: The archive's digest. Where it is set, it is verified before anything runs.
                     properties:
                       sum:
                         description: The digest, in hex.
@@ -117,7 +117,7 @@ spec:
                 description: What is built.
                 properties:
                   checksum:
-                    description: Verified before anything runs, where it is set.
+                    description: The archive's digest. Where it is set, it is verified before anything runs.
                     properties:
                       sum:
                         description: The digest, in hex.
@@ -146,7 +146,7 @@ spec:
             - message: this Package comes from Git; push a commit to change it
               rule: "!has(oldSelf.pinned) || (has(self.pinned) && self.pinned.key == oldSelf.pinned.key && (has(oldSelf.source) ? has(self.source) && self.source == oldSelf.source : !has(self.source) && has(self.deployment) && self.deployment == oldSelf.deployment))"
           status:
-            description: What Meitner has made of it.
+            description: How the Package's build went.
             properties:
               build:
                 description: The build that runs, or ran last.
@@ -174,7 +174,7 @@ spec:
                 description: The end of the build's output.
                 type: string
               buildstatus:
-                description: Set it to `pending` to build again.
+                description: How far the build has come. Set it to `pending` to build again.
                 enum:
                 - unset
                 - pending
@@ -238,10 +238,7 @@ spec:
                 description: The digest of the inputs that were last built.
                 type: string
               lastUpdateTimestamp:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When this status was last written.
                 format: date-time
                 type: string
               logBytes:

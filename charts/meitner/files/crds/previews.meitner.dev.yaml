@@ -72,7 +72,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What Meitner has made of it.
+            description: What the preview serves, and where.
             properties:
               conditions:
                 description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.

@@ -67,7 +67,7 @@ spec:
                   preview's name after it.
                 type: string
               sandbox:
-                description: Set on a preview's Release.
+                description: Where a preview's Release runs. Absent for production.
                 properties:
                   fork:
                     description: The commit is a fork's, and gets no Secrets.
@@ -88,6 +88,7 @@ spec:
               sources:
                 description: The commits that sources from other repositories were pinned to.
                 items:
+                  description: The commit that a source in another repository resolved to.
                   properties:
                     commit:
                       description: What that resolved to.
@@ -110,7 +111,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What Meitner has made of it.
+            description: How far the Release has come.
             properties:
               activation:
                 description: >-
@@ -213,7 +214,7 @@ spec:
                 description: The rollback that took it out of service.
                 properties:
                   at:
-                    description: When.
+                    description: When it was asked for.
                     format: date-time
                     type: string
                   by:
@@ -223,7 +224,7 @@ spec:
                     description: Holds until the annotation is removed, not only until the next new commit.
                     type: boolean
                   reason:
-                    description: Why.
+                    description: Why it was asked for.
                     type: string
                   release:
                     description: The Release to go back to.

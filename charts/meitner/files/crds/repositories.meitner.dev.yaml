@@ -203,14 +203,15 @@ spec:
                       annotations:
                         additionalProperties:
                           type: string
-                        description: For the controller of the Ingress or the Gateway.
+                        description: Annotations for the controller of the Ingress or the Gateway.
                         type: object
                       gateway:
-                        description: For the provider `gateway`.
+                        description: The settings of the provider `gateway`.
                         properties:
                           parentRefs:
                             description: The Gateways that the HTTPRoute attaches to.
                             items:
+                              description: A Gateway that an HTTPRoute attaches to.
                               properties:
                                 name:
                                   description: Its name.
@@ -236,7 +237,7 @@ spec:
                           type: string
                         type: array
                       path:
-                        description: "Default: the route's own."
+                        description: "The path to publish. Default: the route's own."
                         type: string
                       provider:
                         description: "`ingress` or `gateway`."
@@ -322,7 +323,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: What Meitner has made of it.
+            description: What was fetched, and what is live.
             properties:
               conditions:
                 description: Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
@@ -418,7 +419,7 @@ spec:
                     description: What was asked for.
                     properties:
                       at:
-                        description: When.
+                        description: When it was asked for.
                         format: date-time
                         type: string
                       by:
@@ -428,7 +429,7 @@ spec:
                         description: Holds until the annotation is removed, not only until the next new commit.
                         type: boolean
                       reason:
-                        description: Why.
+                        description: Why it was asked for.
                         type: string
                       release:
                         description: The Release to go back to.

@@ -48,7 +48,7 @@ spec:
                 pattern: ^\s*((CRON_)?TZ=\S*\s+)?(@[a-z]+.*|\S+(\s+\S+){4,5})\s*$
                 type: string
               functionref:
-                description: What a trigger calls, in its own namespace.
+                description: The function to call, in the trigger's own namespace.
                 properties:
                   alias:
                     description: "Fission's function aliases: accepted, not acted on."

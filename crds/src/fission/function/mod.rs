@@ -94,15 +94,17 @@ pub struct FunctionSpec {
 }
 
 impl FunctionSpec {
+    /// The executor that runs the function.
     pub fn executor(&self) -> ExecutorType {
         self.invoke_strategy.execution_strategy.executor_type
     }
 
+    /// Whether the function is a WebAssembly module.
     pub fn is_wasm(&self) -> bool {
         self.executor() == ExecutorType::Wasm
     }
 
-    /// Every request to a wasm function has an instance of its own anyway.
+    /// Whether each request gets a pod of its own. Never for wasm, where each has an instance of its own anyway.
     pub fn is_once_only(&self) -> bool {
         self.once_only && !self.is_wasm()
     }
@@ -120,10 +122,12 @@ impl FunctionSpec {
         given.filter(|bytes| *bytes > 0).unwrap_or(128 << 20)
     }
 
+    /// How long a request may take.
     pub fn request_timeout(&self) -> Duration {
         seconds(positive_or(self.function_timeout, 60))
     }
 
+    /// How long a pod stays without a request.
     pub fn idle_timeout(&self) -> Duration {
         let default = if self.executor() == ExecutorType::Container { 60 } else { 120 };
         seconds(self.idletimeout.and_then(|set| set.try_into().ok()).unwrap_or(default))
@@ -134,10 +138,12 @@ impl FunctionSpec {
         seconds(positive_or(self.invoke_strategy.execution_strategy.specialization_timeout, 0).max(120) + 10)
     }
 
+    /// The most pods that poolmgr starts, or the most hosts that load a wasm function.
     pub fn max_pods(&self) -> u32 {
         positive_or(self.concurrency, if self.is_wasm() { 10 } else { 500 })
     }
 
+    /// The most requests that one pod takes at once.
     pub fn slots_per_pod(&self) -> u32 {
         if self.is_once_only() { 1 } else { positive_or(self.requests_per_pod, if self.is_wasm() { 64 } else { 1 }) }
     }
@@ -165,6 +171,7 @@ fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
 }
 
+/// A function's code, and its entry point.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FunctionPackage {
@@ -176,11 +183,14 @@ pub struct FunctionPackage {
     pub function_name: String,
 }
 
+/// A Package in the same namespace.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PackageReference {
+    /// Its namespace.
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: String,
+    /// Its name.
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
     /// Written by Fission's tools. Meitner follows the Package's content instead.
@@ -192,8 +202,10 @@ pub struct PackageReference {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MountReference {
+    /// Its namespace.
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: String,
+    /// Its name.
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
     /// A relative path to use in place of `<namespace>/<name>`.
@@ -201,6 +213,7 @@ pub struct MountReference {
     pub mount_path: String,
 }
 
+/// Fission's wrapper around the executor's settings.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InvokeStrategy {
@@ -212,6 +225,7 @@ pub struct InvokeStrategy {
     pub execution_strategy: ExecutionStrategy,
 }
 
+/// The executor that runs a function, and its scale.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ExecutionStrategy {
@@ -240,14 +254,20 @@ pub struct ExecutionStrategy {
 }
 
 string_enum! {
+    /// The ways to run a function.
     ExecutorType {
+        /// It is loaded into waiting pods of its Environment.
         Poolmgr = "poolmgr",
+        /// It has a Deployment of its Environment's image.
         Newdeploy = "newdeploy",
+        /// It has a Deployment of its own image.
         Container = "container",
+        /// It is a WebAssembly module, which a shared host runs.
         Wasm = "wasm",
     }
 }
 
+/// The limits of a long response.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Streaming {
@@ -262,9 +282,11 @@ pub struct Streaming {
     pub max_duration_seconds: i32,
 }
 
+/// Whether the function works, and what serves it.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FunctionStatus {
+    /// The generation that this status is about.
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
     /// The pods that have the function loaded.
@@ -278,6 +300,7 @@ pub struct FunctionStatus {
     /// Fields that are set but have no effect.
     #[serde(skip_serializing_if = "is_default")]
     pub ignored_fields: Vec<String>,
+    /// Ready, and Reconciling or Stalled while they hold, as kstatus reads them.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 }
