@@ -23,25 +23,25 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut verdict = args.specs.read(Options::default())?;
-    if args.fix {
-        let mut fixes: Vec<_> =
-            specs::problems(&verdict).into_iter().filter_map(|problem| problem.fix.as_ref()).collect();
-        // From the right, so that an edit moves no other on its line.
-        fixes.sort_by_key(|fix| std::cmp::Reverse(fix.at.span.start));
-        fixes.into_iter().try_for_each(|fix| apply(&args.specs.directory, fix))?;
+    if args.fix
+        && let Err(problems) = &verdict
+    {
+        for fix in problems.fixes() {
+            apply(&args.specs.directory, fix)?;
+        }
         verdict = args.specs.read(Options::default())?;
     }
-    specs::problems(&verdict).into_iter().for_each(|problem| print::line(format!("{problem}\n")));
+    for problem in specs::problems(&verdict) {
+        print::line(format!("{problem}\n"));
+    }
     match verdict {
         Ok(rendered) if args.strict && !rendered.warnings.is_empty() => {
             print::line(format!("failed: 0 errors, {}", count(rendered.warnings.len(), "warning")));
             Ok(ExitCode::FAILURE)
         }
         Ok(rendered) => {
-            let (functions, routes) = (
-                count(rendered.bundle.functions.len(), "function"),
-                count(rendered.bundle.http_triggers.len(), "route"),
-            );
+            let functions = count(rendered.bundle.functions.len(), "function");
+            let routes = count(rendered.bundle.http_triggers.len(), "route");
             print::line(format!("ok: {functions}, {routes}, {}", count(rendered.warnings.len(), "warning")));
             Ok(ExitCode::SUCCESS)
         }
@@ -56,18 +56,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Changes those bytes alone, so comments and line ends stay as they are.
-fn apply(root: &Path, Fix { at, replacement }: &Fix) -> anyhow::Result<()> {
+/// Makes one edit in a spec file below `root`, and says so.
+fn apply(root: &Path, fix: &Fix) -> anyhow::Result<()> {
+    let Fix { at, replacement } = fix;
+    let old = fix.old_text();
     let path = root.join(&at.file);
-    let mut text = std::fs::read_to_string(&path).with_context(|| format!("cannot edit {}", at.file))?;
-    let start: usize = text.split_inclusive('\n').take(at.line - 1).map(str::len).sum();
-    let (before, old) = (&at.text[..at.span.end], &at.text[at.span.clone()]);
-    let offset = text[start..].lines().next().and_then(|line| line.find(before));
-    let end = start
-        + offset.with_context(|| format!("cannot edit {at}: replace {old} with {replacement} by hand"))?
-        + before.len();
-    text.replace_range(end - old.len()..end, replacement);
-    std::fs::write(&path, text).with_context(|| format!("cannot edit {}", at.file))?;
+    let text = std::fs::read_to_string(&path).with_context(|| format!("cannot edit {}", at.file))?;
+    let edited =
+        fix.apply(&text).with_context(|| format!("cannot edit {at}: replace {old} with {replacement} by hand"))?;
+    std::fs::write(&path, edited).with_context(|| format!("cannot edit {}", at.file))?;
     print::line(format!("fixed {at}: {old} is now {replacement}"));
     Ok(())
 }

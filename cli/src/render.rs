@@ -3,9 +3,7 @@
 use std::process::ExitCode;
 
 use meitner_crds::Member;
-use meitner_crds::{Archive, LITERAL_LIMIT};
-use meitner_specs::{Options, PlannedPackage};
-use meitner_wire::digest::sha256;
+use meitner_specs::Options;
 use serde_json::{Value, json};
 
 use crate::{print, specs};
@@ -32,14 +30,17 @@ enum Format {
 
 pub fn run(Args { specs, output, repository, namespace }: Args) -> anyhow::Result<ExitCode> {
     let rendered = specs::accept(specs.read(Options { repository, namespace, ..Options::default() })?)?;
-    let mut items = rendered.packages.iter().map(package).collect::<anyhow::Result<Vec<_>>>()?;
+    let mut items = Vec::new();
+    for planned in &rendered.packages {
+        items.push(json!(planned.without_upload()?));
+    }
     items.extend(rendered.bundle.members().map(Member::json));
     match output {
-        Format::Json => {
-            print::line(serde_json::to_string_pretty(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?)
-        }
+        Format::Json => print::json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?,
         Format::Yaml => {
-            items.iter().try_for_each(|item| yaml(item).map(|text| print::line(format!("---\n{}", text.trim_end()))))?
+            for item in &items {
+                print::line(format!("---\n{}", yaml(item)?.trim_end()));
+            }
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -47,13 +48,4 @@ pub fn run(Args { specs, output, repository, namespace }: Args) -> anyhow::Resul
 
 pub fn yaml(object: &Value) -> anyhow::Result<String> {
     Ok(serde_saphyr::to_string(object)?)
-}
-
-/// An archive that a push would upload has no address yet, so its digest stands in.
-fn package(planned: &PlannedPackage) -> anyhow::Result<Value> {
-    let archive = planned.local.as_ref().map(|local| local.bytes()).transpose()?.map(|bytes| match bytes.len() {
-        ..LITERAL_LIMIT => Archive::literal(bytes),
-        _ => Archive::stored(format!("archive://{}", sha256(&bytes)), sha256(&bytes)),
-    });
-    Ok(json!(planned.package(archive)))
 }

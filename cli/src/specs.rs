@@ -16,6 +16,7 @@ pub struct Args {
     pub layout: Layout,
 }
 
+/// Where in a repository the specs are.
 #[derive(Clone, clap::Args)]
 pub struct Layout {
     /// The specs directory. Default: specs.
@@ -27,6 +28,7 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Puts the flags that were given in place of those `options`.
     pub fn over(&self, options: Options) -> Options {
         Options {
             path: self.path.clone().unwrap_or(options.path),
@@ -37,20 +39,23 @@ impl Layout {
 }
 
 impl Args {
+    /// Reads the directory's specs. The outer error is for a directory that cannot be scanned.
     pub fn read(&self, options: Options) -> anyhow::Result<Result<Rendered, Problems>> {
         Ok(read(Arc::new(Directory::new(&self.directory).scan()?), &self.layout.over(options)))
     }
 }
 
+/// Reads a tree's specs, and fetches other repositories with the user's own credentials.
 pub fn read(tree: Arc<dyn Tree>, options: &Options) -> Result<Rendered, Problems> {
     render(tree, &GitSources::new(git_cache(), Policy::workstation(), Credentials::of_user()), options)
 }
 
+/// Where this user's mirrors of repositories are kept.
 pub fn git_cache() -> PathBuf {
     user_cache().join("git")
 }
 
-/// Errors first.
+/// Every error and then every warning.
 pub fn problems(verdict: &Result<Rendered, Problems>) -> Vec<&Problem> {
     match verdict {
         Ok(rendered) => rendered.warnings.iter().collect(),
@@ -58,12 +63,15 @@ pub fn problems(verdict: &Result<Rendered, Problems>) -> Vec<&Problem> {
     }
 }
 
-/// For commands whose output is something else: problems go to stderr.
+/// Prints the problems to stderr and fails on an error, for commands whose output is something else.
 pub fn accept(verdict: Result<Rendered, Problems>) -> anyhow::Result<Rendered> {
-    problems(&verdict).into_iter().for_each(|problem| eprintln!("{problem}\n"));
+    for problem in problems(&verdict) {
+        eprintln!("{problem}\n");
+    }
     verdict.map_err(|problems| anyhow::anyhow!("the specs have {}", count(problems.errors().count(), "error")))
 }
 
+/// Gives a number with its noun, as in `1 error` and `2 errors`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

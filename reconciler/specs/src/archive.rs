@@ -14,6 +14,7 @@ const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 /// A pointer has a version, a digest and a size, and perhaps extensions.
 const LFS_POINTER_BYTES: std::ops::Range<u64> = 100..1024;
 
+/// An archive that is made of files in a tree. They are read only when it is written.
 #[derive(Clone)]
 pub struct LocalArchive(Form);
 
@@ -61,7 +62,7 @@ impl LocalArchive {
         Ok(self)
     }
 
-    /// By their names in the archive. A raw file has none.
+    /// The files, by their names in the archive. A raw file's name is empty.
     fn files(&self) -> impl Iterator<Item = (&str, &File)> {
         let (raw, zipped) = match &self.0 {
             Form::Raw(file) => (Some(("", file)), None),
@@ -82,7 +83,7 @@ impl LocalArchive {
         matches!(&self.0, Form::Raw(file) if !file.path.ends_with(".zip"))
     }
 
-    /// Before compression.
+    /// The bytes of all its files, before compression.
     pub fn size(&self) -> u64 {
         self.files().map(|(_, file)| file.entry.size).sum()
     }
@@ -97,7 +98,7 @@ impl LocalArchive {
         digest.finish()
     }
 
-    /// The same files always give the same bytes.
+    /// Writes the archive. The same files always give the same bytes.
     pub fn write(&self, mut out: impl Write + Seek) -> io::Result<()> {
         let read = |file: &File| file.read().map_err(|problem| io::Error::other(problem.message));
         if let Form::Raw(file) = &self.0 {
@@ -111,6 +112,7 @@ impl LocalArchive {
         zip.finish()?.flush()
     }
 
+    /// Writes the archive to memory.
     pub fn bytes(&self) -> io::Result<Vec<u8>> {
         let mut bytes = io::Cursor::new(Vec::new());
         self.write(&mut bytes)?;

@@ -5,22 +5,32 @@ use std::fmt;
 use meitner_crds::{Bundle, Member};
 use serde_json::Value;
 
+/// What a commit does to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
+    /// The object is new.
     Added,
+    /// The object differs.
     Changed,
+    /// The object is gone.
     Removed,
 }
 
+/// One object that differs between two commits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
+    /// The name of the object's kind.
     pub kind: String,
+    /// The object's name.
     pub name: String,
+    /// Its manifest in the earlier commit, if it was there.
     pub before: Option<Value>,
+    /// Its manifest in the later commit, if it is there.
     pub after: Option<Value>,
 }
 
 impl Change {
+    /// What happens to the object.
     pub fn verb(&self) -> Verb {
         match (&self.before, &self.after) {
             (None, _) => Verb::Added,
@@ -41,18 +51,31 @@ impl fmt::Display for Change {
     }
 }
 
-/// Sorted by kind and name. Changed code shows as a Function that names another Package.
+/// Lists what differs between two bundles, by kind and name. Changed code shows as a Function that names another
+/// Package.
 pub fn changes(before: &Bundle, after: &Bundle) -> Vec<Change> {
-    let present = after.members().map(|new| (new, before.counterpart(new), Some(new)));
-    let removed = before.members().filter(|old| after.counterpart(*old).is_none()).map(|old| (old, Some(old), None));
-    let differing = present.chain(removed).filter(|(_, old, new)| old != new).map(|(member, old, new)| Change {
-        kind: member.kind().to_owned(),
-        name: member.name().to_owned(),
-        before: old.map(Member::json),
-        after: new.map(Member::json),
-    });
-    // An empty field and an absent one are stored alike.
-    let mut changes: Vec<_> = differing.filter(|change| change.before != change.after).collect();
+    let mut changes = Vec::new();
+    let mut compare = |member: Member<'_>, old: Option<Member<'_>>, new: Option<Member<'_>>| {
+        if old == new {
+            return;
+        }
+        let change = Change {
+            kind: member.kind().to_owned(),
+            name: member.name().to_owned(),
+            before: old.map(Member::json),
+            after: new.map(Member::json),
+        };
+        // An empty field and an absent one are stored alike.
+        if change.before != change.after {
+            changes.push(change);
+        }
+    };
+    for new in after.members() {
+        compare(new, before.counterpart(new), Some(new));
+    }
+    for old in before.members().filter(|old| after.counterpart(*old).is_none()) {
+        compare(old, Some(old), None);
+    }
     changes.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
     changes
 }

@@ -4,7 +4,7 @@ use meitner_crds::validate::escape;
 use serde_json::{Map, Value, json};
 
 use crate::document::{Document, field};
-use crate::kind::{FREE_TEXT, Kind};
+use crate::kind::{DocumentKind, FREE_TEXT};
 use crate::problem::{Report, did_you_mean};
 use crate::yaml::Origin;
 use crate::{Problem, syntax};
@@ -26,11 +26,11 @@ pub(crate) fn conform(document: &mut Document, stage: Stage, report: &mut Report
     let value = document.value.take();
     let conformed = Walk { document, stage, report }.value(value, document.kind.schema(), "");
     document.value = conformed.unwrap_or_else(|| json!({}));
-    document.broken |= report.errors() > errors;
+    document.has_errors |= report.errors() > errors;
 }
 
 /// Fits the `value` of an RFC 6902 step to the field at its `path`, while it is still known where the value was typed.
-pub(crate) fn conform_step(step: &mut Value, kind: Kind, origin: &Origin, report: &mut Report) {
+pub(crate) fn conform_step(step: &mut Value, kind: DocumentKind, origin: &Origin, report: &mut Report) {
     let Some(path) = step["path"].as_str().map(str::to_owned) else { return };
     let Some(value) = step.get_mut("value") else { return };
     let schema = path.split('/').skip(1).fold(kind.schema(), |schema, name| match schema["type"].as_str() {

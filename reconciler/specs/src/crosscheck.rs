@@ -4,25 +4,19 @@ use std::collections::BTreeSet;
 
 use meitner_crds::bundle::config_map_names;
 use meitner_crds::validate::escape;
-use meitner_crds::{Environment, ExecutorType, FunctionReference, ReferenceKind, queue};
+use meitner_crds::{Environment, ExecutorType, Function, Kind, Member, queue};
 
 use crate::Problem;
 use crate::document::Document;
-use crate::kind::Kind;
 use crate::objects::{Object, Objects, is_short_form};
 use crate::problem::Report;
 
+/// Reports on all the objects of a commit.
 pub(crate) fn check(objects: &Objects<'_>, report: &mut Report) {
     functions(objects, report);
     ignored_fields(objects, report);
-    let http = objects.http_triggers.iter().map(|it| (it.document, &it.object.spec.functionref));
-    let timers = objects.time_triggers.iter().map(|it| (it.document, &it.object.spec.functionref));
-    let queues = objects.message_queue_triggers.iter().map(|it| (it.document, &it.object.spec.functionref));
-    let watches = objects.watch_triggers.iter().map(|it| (it.document, &it.object.spec.functionref));
-    for (document, reference) in http.chain(timers).chain(queues).chain(watches) {
-        callees(objects, document, reference, report);
-    }
-    for Object { object: trigger, document } in &objects.message_queue_triggers {
+    calls(objects, report);
+    for Object { object: trigger, document } in objects.message_queue_triggers() {
         let kind = trigger.spec.message_queue_type.as_str();
         if !queue::TYPES.contains(&kind) {
             report.push(Problem::warning(queue::unsupported(kind)).at(document.at("/spec/messageQueueType")));
@@ -31,13 +25,14 @@ pub(crate) fn check(objects: &Objects<'_>, report: &mut Report) {
     canaries(objects, report);
 }
 
+/// Warns of each canary whose route is missing, or does not weigh its two functions.
 fn canaries(objects: &Objects<'_>, report: &mut Report) {
-    for Object { object: canary, document } in &objects.canary_configs {
+    for Object { object: canary, document } in objects.canary_configs() {
         let spec = &canary.spec;
-        let Some(trigger) = objects.http_triggers.iter().find(|trigger| trigger.document.name() == spec.trigger) else {
+        let Some(trigger) = objects.http_triggers().find(|trigger| trigger.document.name() == spec.trigger) else {
             let message = format!("HTTPTrigger {:?} is not in the specs, so the cluster must have it", spec.trigger);
             let problem = Problem::warning(message).at(document.at("/spec/trigger"));
-            report.push(problem.maybe_hint(objects.nearest(Kind::HttpTrigger, &spec.trigger)));
+            report.push(problem.maybe_hint(objects.nearest(Kind::HTTPTrigger, &spec.trigger)));
             continue;
         };
         for (field, name) in [("/spec/newfunction", &spec.newfunction), ("/spec/oldfunction", &spec.oldfunction)] {
@@ -49,9 +44,10 @@ fn canaries(objects: &Objects<'_>, report: &mut Report) {
     }
 }
 
+/// Checks what each function says of its Environment and ConfigMaps.
 fn functions(objects: &Objects<'_>, report: &mut Report) {
     let mut unknown = BTreeSet::new();
-    for Object { object: function, document } in &objects.functions {
+    for Object { object: function, document } in objects.functions() {
         let mut expect = |kind: Kind, name: &str, pointer: &str| {
             if !name.is_empty() && objects.declared(kind, name).is_none() && unknown.insert((kind, name.to_owned())) {
                 let message = format!("{} {name:?} is not in the specs, so the cluster must have it", kind.name());
@@ -61,29 +57,30 @@ fn functions(objects: &Objects<'_>, report: &mut Report) {
         if function.spec.executor() != ExecutorType::Container {
             expect(Kind::Environment, &function.spec.environment.name, "/spec/environment/name");
         }
-        config_map_names(function, None).into_iter().for_each(|name| expect(Kind::ConfigMap, name, "/spec/configmaps"));
-        let environment = objects.environments.iter().find(|it| it.document.name() == function.spec.environment.name);
+        for name in config_map_names(function, None) {
+            expect(Kind::ConfigMap, name, "/spec/configmaps");
+        }
+        let environment = objects.environments().find(|it| it.document.name() == function.spec.environment.name);
         let only_builds = |it: &Environment| it.spec.runtime_image().is_none() && !it.spec.builder.image.is_empty();
-        if environment.is_some_and(|it| only_builds(&it.object)) && !function.spec.is_wasm() {
+        if environment.is_some_and(|it| only_builds(it.object)) && !function.spec.is_wasm() {
             let problem = Problem::error("this Environment has no runtime image, so it only builds wasm functions");
             report.push(problem.at(document.at("/spec/environment/name")).hint("set its spec.runtime.image"));
         }
     }
 }
 
-fn callees(objects: &Objects<'_>, trigger: &Document, reference: &FunctionReference, report: &mut Report) {
-    for name in reference.names() {
-        if !name.is_empty() && objects.declared(Kind::Function, name).is_none() {
-            let at = match reference.kind {
-                ReferenceKind::Name => trigger.at("/spec/functionref/name"),
-                ReferenceKind::Weights => {
-                    trigger.at_key(&format!("/spec/functionref/functionweights/{}", escape(name)))
-                }
-            };
+/// Refuses each call to a function that the specs do not declare.
+fn calls(objects: &Objects<'_>, report: &mut Report) {
+    for Object { object, document } in objects.members() {
+        for call in object.calls() {
+            let name = call.function;
+            if name.is_empty() || objects.declared(Kind::Function, name).is_some() {
+                continue;
+            }
+            let at = if call.is_key { document.at_key(&call.pointer) } else { document.at(&call.pointer) };
             let problem = Problem::error(format!("Function {name:?} is not in the specs")).at(at);
-            report.push(
-                problem.hint("declare it, or remove this trigger").maybe_hint(objects.nearest(Kind::Function, name)),
-            );
+            let problem = problem.hint("declare it, or remove this trigger");
+            report.push(problem.maybe_hint(objects.nearest(Kind::Function, name)));
         }
     }
 }
@@ -96,30 +93,18 @@ fn ignored_fields(objects: &Objects<'_>, report: &mut Report) {
             report.push(problem.at(document.at_key(&format!("/spec/{}", field.replace('.', "/")))));
         }
     };
-    for Object { object: function, document } in &objects.functions {
-        let mut fields = function.spec.ignored_fields();
-        if function.spec.executor() == ExecutorType::Container {
-            // The reader has taken these out of the typed object.
-            if !document.text("/spec/environment/name").is_empty() {
-                fields.push("environment");
-            }
-            if is_short_form(document) || !document.text("/spec/package/packageref/name").is_empty() {
-                fields.push("package");
-            }
+    for Object { object, document } in objects.members() {
+        if let Member::Function(function) = object {
+            let fields = [object.ignored_fields(), removed_fields(function, document)].concat();
+            warn(document, &format!("{} function", function.spec.executor()), fields);
+        } else {
+            warn(document, object.kind(), object.ignored_fields());
         }
-        warn(document, &format!("{} function", function.spec.executor()), fields);
     }
-    let others = (objects.environments.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
-        .chain(objects.packages.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
-        .chain(objects.http_triggers.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
-        .chain(objects.time_triggers.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
-        .chain(objects.message_queue_triggers.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
-        .chain(objects.watch_triggers.iter().map(|it| (it.document, it.object.spec.ignored_fields())))
-        .chain(objects.canary_configs.iter().map(|it| (it.document, it.object.spec.ignored_fields())));
-    for (document, fields) in others {
-        warn(document, document.kind.name(), fields);
+    for Object { object: package, document } in &objects.packages {
+        warn(document, "Package", package.spec.ignored_fields());
     }
-    for Object { object: trigger, document } in &objects.http_triggers {
+    for Object { object: trigger, document } in objects.http_triggers() {
         for (field, name) in trigger.spec.ignored_annotations() {
             let at = document.at_key(&format!("/spec/{}/{}", field.replace('.', "/"), escape(name)));
             let problem = Problem::warning(format!("the annotation {name} is left out")).at(at);
@@ -127,4 +112,18 @@ fn ignored_fields(objects: &Objects<'_>, report: &mut Report) {
                 .push(problem.hint("it could run code in the ingress controller, or read another namespace's Secret"));
         }
     }
+}
+
+/// The fields that a container function's document sets, and that the reader has taken out of the typed object.
+fn removed_fields(function: &Function, document: &Document) -> Vec<&'static str> {
+    let mut fields = Vec::new();
+    if function.spec.executor() == ExecutorType::Container {
+        if !document.text("/spec/environment/name").is_empty() {
+            fields.push("environment");
+        }
+        if is_short_form(document) || !document.text("/spec/package/packageref/name").is_empty() {
+            fields.push("package");
+        }
+    }
+    fields
 }

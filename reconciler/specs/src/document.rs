@@ -3,29 +3,30 @@
 use serde_json::Value;
 
 use crate::Location;
-use crate::kind::Kind;
+use crate::kind::DocumentKind;
 use crate::yaml::Origin;
 
+/// One object of the specs, with the place where each of its values was written.
 pub(crate) struct Document {
-    pub kind: Kind,
+    pub kind: DocumentKind,
     pub value: Value,
     pub origin: Origin,
     /// The patches that changed it, each under the pointer that it applied at.
     patches: Vec<(String, Origin)>,
-    /// An error was reported already, so that more would only be its echoes.
-    pub broken: bool,
+    /// Whether an error was reported already, so that more would only repeat it.
+    pub has_errors: bool,
 }
 
 impl Document {
-    pub fn new(kind: Kind, value: Value, origin: Origin) -> Self {
-        Self { kind, value, origin, patches: Vec::new(), broken: false }
+    pub fn new(kind: DocumentKind, value: Value, origin: Origin) -> Self {
+        Self { kind, value, origin, patches: Vec::new(), has_errors: false }
     }
 
     pub fn name(&self) -> &str {
         self.text(self.kind.name_pointer())
     }
 
-    /// Empty if there is none.
+    /// The text at a JSON pointer. It is empty if there is none.
     pub fn text(&self, pointer: &str) -> &str {
         self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
@@ -34,6 +35,7 @@ impl Document {
         self.value.pointer(pointer).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).collect()
     }
 
+    /// Notes that a patch wrote the values at and below `pointer`.
     pub fn patched(&mut self, pointer: &str, by: Origin) {
         self.patches.push((pointer.to_owned(), by));
     }
@@ -43,6 +45,7 @@ impl Document {
         self.find(pointer, Origin::value)
     }
 
+    /// Does what [`Self::at`] does, for the value's key.
     pub fn at_key(&self, pointer: &str) -> Location {
         self.find(pointer, Origin::key)
     }

@@ -23,9 +23,8 @@ enum Wanted {
 /// Warns of each function whose entry point is not in its package.
 pub(crate) fn check(objects: &Objects<'_>, packages: &[PlannedPackage], report: &mut Report) {
     let packages: BTreeMap<_, _> = packages.iter().map(|planned| (planned.name(), planned)).collect();
-    let environments: BTreeMap<_, _> =
-        objects.environments.iter().map(|it| (it.document.name(), &it.object.spec)).collect();
-    for Object { object: function, document } in &objects.functions {
+    let environments: BTreeMap<_, _> = objects.environments().map(|it| (it.document.name(), &it.object.spec)).collect();
+    for Object { object: function, document } in objects.functions() {
         let Some(package) = packages.get(function.spec.package.packageref.name.as_str()) else { continue };
         let Some(files) = package.local.as_ref().and_then(|archive| archive.zipped_files()) else { continue };
         let environment = environments.get(function.spec.environment.name.as_str()).copied();

@@ -9,6 +9,7 @@ use crate::{Entry, EntryKind, Problem, Tree, limits, path_to_text};
 
 pub(crate) type Result<T> = std::result::Result<T, Box<Problem>>;
 
+/// Opens the paths of one tree and its submodules, within the reader's limits.
 pub(crate) struct Files {
     root: Rc<Dir>,
     submodules: RefCell<HashMap<String, Arc<dyn Tree>>>,
@@ -16,7 +17,7 @@ pub(crate) struct Files {
 }
 
 pub(crate) struct Dir {
-    /// From the root, with no link in it. Empty, or ends in a slash.
+    /// Its path from the root, with no link in it. It is empty, or ends in a slash.
     pub path: String,
     parent: Option<Rc<Dir>>,
     tree: Arc<dyn Tree>,
@@ -39,7 +40,7 @@ pub(crate) enum Item {
 
 /// An entry that a walk could not open, such as a link that leads nowhere.
 pub(crate) struct Unopened<'a> {
-    /// From where the walk began.
+    /// Its path from where the walk began.
     pub path: &'a str,
     pub dir: &'a Dir,
     pub name: &'a str,
@@ -60,7 +61,7 @@ impl File {
 }
 
 impl Dir {
-    /// The root is its own parent.
+    /// The directory that holds this one. The root is its own parent.
     pub fn parent(self: &Rc<Self>) -> Rc<Self> {
         self.parent.clone().unwrap_or_else(|| self.clone())
     }
@@ -95,10 +96,10 @@ impl Dir {
 
 impl Files {
     pub fn new(tree: Arc<dyn Tree>) -> Result<Self> {
-        let (count, bytes) = (tree.entries().len(), tree.entries().iter().map(|entry| entry.size).sum::<u64>());
-        if count > limits::REPOSITORY_FILES || bytes > limits::REPOSITORY_BYTES {
-            let (files, gib) = (limits::REPOSITORY_FILES, limits::REPOSITORY_BYTES >> 30);
-            return Err(Problem::error(format!("a repository may hold {files} files and {gib} GiB")).into());
+        let bytes: u64 = tree.entries().iter().map(|entry| entry.size).sum();
+        if tree.entries().len() > limits::REPOSITORY_FILES || bytes > limits::REPOSITORY_BYTES {
+            let limit = format!("{} files and {} GiB", limits::REPOSITORY_FILES, limits::REPOSITORY_BYTES >> 30);
+            return Err(Problem::error(format!("a repository may hold {limit}")).into());
         }
         let root = Rc::new(Dir { path: String::new(), parent: None, tree, prefix: String::new() });
         Ok(Self { root, submodules: RefCell::default(), visits: Cell::new(0) })
@@ -108,9 +109,9 @@ impl Files {
         self.root.clone()
     }
 
-    /// `None` if there is nothing at `path`.
+    /// Opens what is at `path`, or gives `None` if nothing is.
     pub fn open(&self, from: &Rc<Dir>, path: &str) -> Result<Option<Item>> {
-        self.follow(from, path, &mut 0)
+        self.follow(from, path, &mut 0).map_err(FollowError::into_problem)
     }
 
     pub fn open_dir(&self, from: &Rc<Dir>, path: &str) -> Result<Option<Rc<Dir>>> {
@@ -165,12 +166,12 @@ impl Files {
         Ok(())
     }
 
-    fn follow(&self, from: &Rc<Dir>, path: &str, links: &mut usize) -> Result<Option<Item>> {
+    fn follow(&self, from: &Rc<Dir>, path: &str, links: &mut usize) -> Followed<Option<Item>> {
         let mut item = Item::Dir(from.clone());
         for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
             let Item::Dir(dir) = &item else { return Ok(None) };
             let next = match name {
-                ".." => Some(Item::Dir(dir.parent.clone().ok_or_else(|| outside(path))?)),
+                ".." => Some(Item::Dir(dir.parent.clone().ok_or_else(|| FollowError::Outside(path.to_owned()))?)),
                 name => self.child(dir, name, links)?,
             };
             let Some(next) = next else { return Ok(None) };
@@ -179,18 +180,22 @@ impl Files {
         Ok(Some(item))
     }
 
-    fn child(&self, dir: &Rc<Dir>, name: &str, links: &mut usize) -> Result<Option<Item>> {
+    fn child(&self, dir: &Rc<Dir>, name: &str, links: &mut usize) -> Followed<Option<Item>> {
         if self.visits.replace(self.visits.get() + 1) > limits::VISITS {
             return Err(Problem::error(format!("the specs reach more than {} paths", limits::VISITS)).into());
         }
-        let (path, inner) = (format!("{}{name}", dir.path), format!("{}{name}", dir.prefix));
+        let path = format!("{}{name}", dir.path);
+        let inner = format!("{}{name}", dir.prefix);
         let directory = |tree, prefix| {
             Item::Dir(Rc::new(Dir { path: format!("{path}/"), parent: Some(dir.clone()), tree, prefix }))
         };
         let entries = dir.tree.entries();
         let Ok(index) = entries.binary_search_by(|entry| entry.path.cmp(&inner)) else {
             let prefix = inner + "/";
-            return Ok((!dir.below(&prefix).is_empty()).then(|| directory(dir.tree.clone(), prefix)));
+            if dir.below(&prefix).is_empty() {
+                return Ok(None);
+            }
+            return Ok(Some(directory(dir.tree.clone(), prefix)));
         };
         let file = File { path: path.clone(), entry: entries[index].clone(), tree: dir.tree.clone() };
         match file.entry.kind {
@@ -200,7 +205,7 @@ impl Files {
         }
     }
 
-    fn target(&self, dir: &Rc<Dir>, link: &File, links: &mut usize) -> Result<Item> {
+    fn target(&self, dir: &Rc<Dir>, link: &File, links: &mut usize) -> Followed<Item> {
         *links += 1;
         if *links > limits::LINKS || link.entry.size > 4096 {
             return Err(Problem::error(format!("the link {} leads in a circle", link.path)).into());
@@ -208,12 +213,14 @@ impl Files {
         let target = path_to_text(&link.read()?).into_owned();
         let described = format!("the link {} to {target}", link.path);
         if target.starts_with('/') {
-            return Err(outside(&described));
+            return Err(FollowError::Outside(described));
         }
-        let found = self.follow(dir, &target, links);
-        let found =
-            found.map_err(|problem| if problem.message.ends_with(OUTSIDE) { outside(&described) } else { problem })?;
-        Ok(found.ok_or_else(|| Problem::error(format!("{described} leads to nothing that is in Git")))?)
+        match self.follow(dir, &target, links) {
+            Ok(Some(item)) => Ok(item),
+            Ok(None) => Err(Problem::error(format!("{described} leads to nothing that is in Git")).into()),
+            Err(FollowError::Outside(_)) => Err(FollowError::Outside(described)),
+            Err(other) => Err(other),
+        }
     }
 
     fn submodule(&self, mount: &File) -> Result<Arc<dyn Tree>> {
@@ -230,8 +237,35 @@ impl Files {
     }
 }
 
-const OUTSIDE: &str = "leads outside the repository";
+type Followed<T> = std::result::Result<T, FollowError>;
 
-fn outside(what: &str) -> Box<Problem> {
-    Problem::error(format!("{what} {OUTSIDE}")).hint("only files in Git can be deployed").into()
+/// Why a path could not be followed.
+enum FollowError {
+    /// The path or the link that is described here leaves the repository.
+    Outside(String),
+    Other(Box<Problem>),
+}
+
+impl FollowError {
+    fn into_problem(self) -> Box<Problem> {
+        match self {
+            Self::Outside(what) => {
+                let problem = Problem::error(format!("{what} leads outside the repository"));
+                problem.hint("only files in Git can be deployed").into()
+            }
+            Self::Other(problem) => problem,
+        }
+    }
+}
+
+impl From<Box<Problem>> for FollowError {
+    fn from(problem: Box<Problem>) -> Self {
+        Self::Other(problem)
+    }
+}
+
+impl From<Problem> for FollowError {
+    fn from(problem: Problem) -> Self {
+        Self::Other(problem.into())
+    }
 }

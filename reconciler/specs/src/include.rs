@@ -10,12 +10,15 @@ use crate::files::{Dir, File, Files, Item, Result, Unopened};
 use crate::problem::{Report, did_you_mean};
 use crate::{Fix, LocalArchive, Problem};
 
-/// Fission's rules: each match lands at the archive's root under its own name, and a lone file is not zipped.
+/// Makes the archive of an ArchiveUploadSpec by Fission's rules.
+///
+/// Each match lands at the archive's root under its own name, and a lone file is not zipped.
 pub(crate) fn upload_spec(files: &Files, base: &Rc<Dir>, spec: &Document, report: &mut Report) -> Result<LocalArchive> {
     let root = root(files, base, spec)?;
     let includes = spec.texts("/include");
     let excluded = exclusions(spec, "/exclude")?;
-    let (mut matches, mut unmatched) = (BTreeMap::new(), Vec::new());
+    let mut matches = BTreeMap::new();
+    let mut unmatched = Vec::new();
     for (index, include) in includes.iter().enumerate() {
         let at = || spec.at(&format!("/include/{index}"));
         let mut found = expand(files, &root, include, &excluded).map_err(|problem| problem.at(at()))?;
@@ -49,7 +52,7 @@ pub(crate) fn upload_spec(files: &Files, base: &Rc<Dir>, spec: &Document, report
     zip(chosen)
 }
 
-/// The short form: a directory's contents, or one file as it is.
+/// Makes the archive of a Function in the short form: a directory's contents, or one file as it is.
 pub(crate) fn subpath(files: &Files, base: &Rc<Dir>, function: &Document, lone_file: bool) -> Result<LocalArchive> {
     let path = function.text("/spec/package/subpath");
     let from = if path.starts_with('/') { files.root() } else { base.clone() };
@@ -104,7 +107,8 @@ fn add(chosen: &mut BTreeMap<String, File>, name: String, file: File) -> Result<
     }
 }
 
-/// Fission reads `rootdir` from the working directory, which is the base as a rule, and else the repository's root.
+/// Finds the directory that `rootdir` names. Fission reads it from the working directory, which as a rule is the base,
+/// and else the repository's root.
 fn root(files: &Files, base: &Rc<Dir>, spec: &Document) -> Result<Rc<Dir>> {
     let path = spec.text("/rootdir");
     let found = [base.clone(), files.root()].into_iter().find_map(|from| files.open_dir(&from, path).ok().flatten());
@@ -112,17 +116,19 @@ fn root(files: &Files, base: &Rc<Dir>, spec: &Document) -> Result<Rc<Dir>> {
     Ok(found.ok_or_else(problem)?)
 }
 
+/// One file or directory that an include matches.
 struct Match {
-    /// From the root of the includes.
+    /// Its path from the root of the includes.
     path: String,
-    /// In the archive.
+    /// Its name in the archive.
     name: String,
     item: Item,
 }
 
-/// Go's Glob, but that `**` spans directories. What it finds keeps its path from where the `**` begins.
+/// Finds what a pattern matches, as Go's Glob does, except that `**` spans directories.
 ///
-/// A broken link is an error only where the archive would take it.
+/// What `**` finds keeps its path from where the `**` begins. A broken link is an error only where the archive would
+/// take it.
 fn expand(files: &Files, root: &Rc<Dir>, pattern: &str, excluded: &dyn Fn(&str) -> bool) -> Result<Vec<Match>> {
     let segments: Vec<_> = pattern.split('/').filter(|segment| !matches!(*segment, "" | ".")).collect();
     let name = root.path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned();
@@ -130,8 +136,7 @@ fn expand(files: &Files, root: &Rc<Dir>, pattern: &str, excluded: &dyn Fn(&str) 
     for (index, segment) in segments.iter().enumerate() {
         let is_deep = *segment == "**" && index + 1 < segments.len();
         let text = if is_deep { &segments[index..].join("/") } else { &segment.replace("**", "*") };
-        let matcher =
-            text.contains(['*', '?', '[', '\\']).then(|| glob(text)).transpose()?.map(|it| it.compile_matcher());
+        let matcher = if text.contains(['*', '?', '[', '\\']) { Some(glob(text)?.compile_matcher()) } else { None };
         let mut next = Vec::new();
         for Match { path, item, .. } in matches {
             let Item::Dir(dir) = item else { continue };
@@ -177,7 +182,8 @@ fn expand(files: &Files, root: &Rc<Dir>, pattern: &str, excluded: &dyn Fn(&str) 
     Ok(matches)
 }
 
-/// A pattern with no slash excludes that name at any depth, and an excluded directory takes all that it holds.
+/// Makes the test for excluded paths. A pattern with no slash excludes that name at any depth, and an excluded
+/// directory takes all that it holds.
 fn exclusions(document: &Document, pointer: &str) -> Result<impl Fn(&str) -> bool + use<>> {
     let mut set = GlobSet::builder();
     for (index, pattern) in document.texts(pointer).into_iter().enumerate() {
@@ -209,6 +215,7 @@ fn join(directory: &str, name: &str) -> String {
     if directory.is_empty() { name.to_owned() } else { format!("{directory}/{name}") }
 }
 
+/// The error for a path that is not in Git, with a fix where it is a zip whose source is evident.
 fn missing(files: &Files, root: &Rc<Dir>, path: &str, mut at: crate::Location) -> Problem {
     let problem =
         Problem::error(format!("{}{} is not in Git", root.path, path.trim_start_matches("./"))).at(at.clone());
@@ -224,10 +231,12 @@ fn missing(files: &Files, root: &Rc<Dir>, path: &str, mut at: crate::Location) -
         return Problem { fix, ..problem };
     }
     let parent = files.open_dir(root, parent).ok().flatten();
-    let hint = match () {
-        () if name.ends_with(".zip") => "include the directory that it is made from, as `directory/*`, or commit it",
-        () if path.contains('\\') => "write paths with forward slashes",
-        () => "commit it, or have the build make it; paths start at the parent of the specs directory",
+    let hint = if name.ends_with(".zip") {
+        "include the directory that it is made from, as `directory/*`, or commit it"
+    } else if path.contains('\\') {
+        "write paths with forward slashes"
+    } else {
+        "commit it, or have the build make it; paths start at the parent of the specs directory"
     };
     problem.hint(hint).maybe_hint(parent.and_then(|parent| did_you_mean(name, parent.names())))
 }
@@ -236,7 +245,9 @@ fn missing(files: &Files, root: &Rc<Dir>, path: &str, mut at: crate::Location) -
 fn evident_source(files: &Files, root: &Rc<Dir>, parent: &str, stem: &str) -> Option<String> {
     const SUFFIXES: [&str; 8] = ["", "-src", "_src", "-source", "-src-pkg", "-pkg", "-deploy", "-deploy-pkg"];
     let stems = || SUFFIXES.iter().filter_map(|suffix| stem.strip_suffix(suffix)).filter(|stem| !stem.is_empty());
-    let holder = stems().any(|stem| parent.rsplit('/').next() == Some(stem)).then(|| parent.to_owned());
-    let mut candidates = stems().map(|stem| join(parent, stem)).chain(holder);
-    candidates.find(|path| files.open_dir(root, path).is_ok_and(|dir| dir.is_some()))
+    let mut candidates = Vec::from_iter(stems().map(|stem| join(parent, stem)));
+    if stems().any(|stem| parent.rsplit('/').next() == Some(stem)) {
+        candidates.push(parent.to_owned());
+    }
+    candidates.into_iter().find(|path| files.open_dir(root, path).is_ok_and(|dir| dir.is_some()))
 }

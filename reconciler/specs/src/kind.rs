@@ -1,95 +1,109 @@
 //! The kinds that a specs directory can hold, and the schema of each.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscalerBehavior, MetricSpec};
-use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvFromSource, EnvVar, PodSpec, ResourceRequirements};
+use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVar, PodSpec, ResourceRequirements};
 use kube::api::ObjectMeta;
-use meitner_crds::{
-    CanaryConfigSpec, EnvironmentSpec, FunctionSpec, HTTPTriggerSpec, KubernetesWatchTriggerSpec,
-    MessageQueueTriggerSpec, PackageSpec, TimeTriggerSpec,
-};
-use schemars::JsonSchema;
+use meitner_crds::{FISSION_GROUP, Kind, Package};
 use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
+/// The kind of a document in the specs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
-    Environment,
+pub(crate) enum DocumentKind {
+    /// One of the kinds that a Release holds.
+    Member(Kind),
+    /// A Package, which the reader replaces with one that is named after its content.
     Package,
-    Function,
-    HttpTrigger,
-    TimeTrigger,
-    MessageQueueTrigger,
-    WatchTrigger,
-    CanaryConfig,
-    ConfigMap,
+    /// Fission's list of the files in an archive. It is no resource, and has no metadata.
     ArchiveUploadSpec,
+    /// Fission's name for a specs directory. It is no resource, and has no metadata.
     DeploymentConfig,
 }
-
-pub(crate) const KINDS: [(Kind, &str); 11] = [
-    (Kind::Environment, "Environment"),
-    (Kind::Package, "Package"),
-    (Kind::Function, "Function"),
-    (Kind::HttpTrigger, "HTTPTrigger"),
-    (Kind::TimeTrigger, "TimeTrigger"),
-    (Kind::MessageQueueTrigger, "MessageQueueTrigger"),
-    (Kind::WatchTrigger, "KubernetesWatchTrigger"),
-    (Kind::CanaryConfig, "CanaryConfig"),
-    (Kind::ConfigMap, "ConfigMap"),
-    (Kind::ArchiveUploadSpec, "ArchiveUploadSpec"),
-    (Kind::DeploymentConfig, "DeploymentConfig"),
-];
 
 /// Marks the schema of a value that is the user's own text, so that `null`, `~` and nothing at all are text there too.
 pub(crate) const FREE_TEXT: &str = "x-free-text";
 
-impl Kind {
+impl From<Kind> for DocumentKind {
+    fn from(kind: Kind) -> Self {
+        Self::Member(kind)
+    }
+}
+
+impl DocumentKind {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let members = Kind::ALL.iter().copied().map(Self::Member);
+        members.chain([Self::Package, Self::ArchiveUploadSpec, Self::DeploymentConfig])
+    }
+
     pub fn named(name: &str) -> Option<Self> {
-        KINDS.iter().find(|(_, known)| *known == name).map(|(kind, _)| *kind)
+        Self::all().find(|kind| kind.name() == name)
     }
 
     pub fn name(self) -> &'static str {
-        KINDS[self as usize].1
+        match self {
+            Self::Member(kind) => kind.name(),
+            Self::Package => "Package",
+            Self::ArchiveUploadSpec => "ArchiveUploadSpec",
+            Self::DeploymentConfig => "DeploymentConfig",
+        }
     }
 
-    /// Fission's two pseudo-kinds have no metadata.
+    /// The only API group that a document of this kind may name. It may also name none.
+    pub fn group(self) -> String {
+        match self {
+            Self::Member(kind) if kind.is_custom() => kind.resource().group,
+            Self::Member(_) | Self::Package | Self::ArchiveUploadSpec | Self::DeploymentConfig => FISSION_GROUP.into(),
+        }
+    }
+
+    /// Where a document of this kind has its name.
     pub fn name_pointer(self) -> &'static str {
-        if matches!(self, Self::ArchiveUploadSpec | Self::DeploymentConfig) { "/name" } else { "/metadata/name" }
+        match self {
+            Self::Member(_) | Self::Package => "/metadata/name",
+            Self::ArchiveUploadSpec | Self::DeploymentConfig => "/name",
+        }
     }
 
+    /// Whether a document could stand by itself. In an overlay, that makes it a new object and not a patch.
+    pub fn is_complete(self, document: &Value) -> bool {
+        let has = |pointer| document.pointer(pointer).is_some();
+        match self {
+            Self::Member(kind) => kind.is_complete(document),
+            Self::Package => has("/spec/environment") && (has("/spec/source") || has("/spec/deployment")),
+            Self::ArchiveUploadSpec => has("/include"),
+            Self::DeploymentConfig => has("/uid"),
+        }
+    }
+
+    /// The schema that documents of this kind are fitted to.
     pub fn schema(self) -> &'static Value {
-        static SCHEMAS: LazyLock<[Value; KINDS.len()]> = LazyLock::new(|| KINDS.map(|(kind, _)| kind.build_schema()));
-        &SCHEMAS[self as usize]
+        static SCHEMAS: LazyLock<BTreeMap<DocumentKind, Value>> =
+            LazyLock::new(|| DocumentKind::all().map(|kind| (kind, kind.build_schema())).collect());
+        &SCHEMAS[&self]
     }
 
     fn build_schema(self) -> Value {
         let text = json!({"type": "string"});
         let texts = json!({"type": "array", "items": text});
-        let resource = |spec| json!({"metadata": of::<ObjectMeta>(), "spec": spec, "status": {}});
         let mut fields = match self {
-            Self::Environment => resource(of::<EnvironmentSpec>()),
-            Self::Package => resource(of::<PackageSpec>()),
-            Self::Function => {
-                let mut spec = of::<FunctionSpec>();
-                let package = &mut spec["properties"]["package"]["properties"];
-                for short_form in ["subpath", "type", "url", "ref", "buildcmd"] {
-                    package[short_form] = text.clone();
-                }
-                package["exclude"] = texts;
-                resource(spec)
-            }
-            Self::HttpTrigger => resource(of::<HTTPTriggerSpec>()),
-            Self::TimeTrigger => resource(of::<TimeTriggerSpec>()),
-            Self::MessageQueueTrigger => resource(of::<MessageQueueTriggerSpec>()),
-            Self::WatchTrigger => resource(of::<KubernetesWatchTriggerSpec>()),
-            Self::CanaryConfig => resource(of::<CanaryConfigSpec>()),
-            Self::ConfigMap => of::<ConfigMap>()["properties"].take(),
+            Self::Member(kind) => resource_fields(kind.schema(generator()).to_value()),
+            Self::Package => resource_fields(of::<Package>()),
             Self::ArchiveUploadSpec => json!({"name": text, "include": texts, "exclude": texts, "rootdir": text}),
             Self::DeploymentConfig => json!({"name": text, "uid": text}),
         };
-        (fields["apiVersion"], fields["kind"]) = (text.clone(), text);
+        if self == Self::Member(Kind::Function) {
+            let package = &mut fields["spec"]["properties"]["package"]["properties"];
+            for short_form in ["subpath", "type", "url", "ref", "buildcmd"] {
+                package[short_form] = text.clone();
+            }
+            package["exclude"] = texts;
+        }
+        fields["apiVersion"] = text.clone();
+        fields["kind"] = text;
         let mut schema = json!({"type": "object", "properties": fields});
         describe_raw_parts(&mut schema, "");
         mark_free_text(&mut schema, "");
@@ -97,9 +111,22 @@ impl Kind {
     }
 }
 
+/// The schemas of a resource's top-level fields. A status may hold anything, as the reader drops it.
+fn resource_fields(mut schema: Value) -> Value {
+    let mut fields = schema["properties"].take();
+    fields["metadata"] = of::<ObjectMeta>();
+    if fields.get("spec").is_some() {
+        fields["status"] = json!({});
+    }
+    fields
+}
+
+fn generator() -> SchemaGenerator {
+    SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).into_generator()
+}
+
 fn of<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    generator().into_root_schema_for::<T>().to_value()
 }
 
 /// The CRDs store parts of pod specs as written. Here they get Kubernetes' schemas, so that a mistake has a line.

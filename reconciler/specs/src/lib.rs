@@ -6,6 +6,8 @@
 //!
 //! Every step reports into one list and goes on, so that all mistakes come at once.
 
+#![warn(missing_docs)]
+
 mod archive;
 mod changes;
 mod conform;
@@ -47,13 +49,16 @@ pub use crate::tree::{
     path_to_bytes, path_to_text,
 };
 
+/// The settings under which a tree is read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     /// The Repository's name, which begins the names of its Packages.
     pub repository: String,
+    /// The Repository's namespace, which every object is moved to.
     pub namespace: String,
     /// The specs directory, from the root of the tree.
     pub path: String,
+    /// The overlay to apply, by the name of its directory under `overlays/`.
     pub overlay: Option<String>,
     /// Whatever else decides a build's result, such as the architecture and the build secrets' names.
     pub build_context: String,
@@ -61,33 +66,44 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (repository, namespace, path) = ("local".into(), "default".into(), "specs".into());
-        Self { repository, namespace, path, overlay: None, build_context: String::new() }
+        Self {
+            repository: "local".into(),
+            namespace: "default".into(),
+            path: "specs".into(),
+            overlay: None,
+            build_context: String::new(),
+        }
     }
 }
 
 impl Options {
-    /// A preview gets the overlay `preview` where the tree has one, and never production's.
+    /// The options for a preview. It gets the overlay `preview` where the tree has one, and never production's.
     pub fn for_preview(&self, tree: &dyn Tree) -> Self {
         let overlay = Path::new(self.path.trim_start_matches("./")).with_file_name("overlays/preview");
         let exists = tree.entries().iter().any(|entry| Path::new(&entry.path).starts_with(&overlay));
-        Self { overlay: exists.then(|| "preview".to_owned()), ..self.clone() }
+        let overlay = if exists { Some("preview".to_owned()) } else { None };
+        Self { overlay, ..self.clone() }
     }
 }
 
+/// What a tree with no errors resolves to.
 pub struct Rendered {
+    /// The objects of its Release.
     pub bundle: Bundle,
-    /// Sorted by name.
+    /// The Packages that its functions need, sorted by name.
     pub packages: Vec<PlannedPackage>,
+    /// What deserves a look and stops nothing, in file order.
     pub warnings: Vec<Problem>,
 }
 
-/// What a push of `tree` would apply. Equal trees give equal results.
+/// Works out what a push of `tree` would apply. Equal trees give equal results.
 pub fn render(tree: Arc<dyn Tree>, sources: &dyn Sources, options: &Options) -> Result<Rendered, Problems> {
     render_after(&mut Parsed::default(), tree, sources, options)
 }
 
-/// The same result, sooner: `parsed` has the files of an earlier tree, and then those of this one.
+/// Does what [`render`] does, and parses only the files that changed.
+///
+/// `parsed` holds the files of an earlier tree, and afterwards those of this one.
 pub fn render_after(
     parsed: &mut Parsed,
     tree: Arc<dyn Tree>,
@@ -95,21 +111,31 @@ pub fn render_after(
     options: &Options,
 ) -> Result<Rendered, Problems> {
     let mut report = Report::default();
-    let rendered = Files::new(tree).map_err(|problem| report.push(*problem)).ok().and_then(|files| {
-        let mut specs = read::specs(&files, options, parsed, &mut report)?;
-        *parsed = std::mem::take(&mut specs.parsed);
-        if let Some(name) = &options.overlay {
-            overlay::apply(&files, name, &mut specs, &mut report);
-        }
-        let mut objects = objects::read(&specs.documents, options, &mut report);
-        let (packages, pins) = packages::plan(&files, &specs.base, sources, &mut objects, options, &mut report);
-        crosscheck::check(&objects, &mut report);
-        routes::check(&objects, &mut report);
-        entry_point::check(&objects, &packages, &mut report);
-        let names = packages.iter().map(|planned| planned.name().to_owned()).collect();
-        Some((objects.into_bundle(names, pins), packages))
-    });
+    let result = run_steps(parsed, tree, sources, options, &mut report);
     let warnings = report.verdict()?;
-    let (bundle, packages) = rendered.expect("a step that gives up reports an error");
+    let (bundle, packages) = result.expect("a step that gives up reports an error");
     Ok(Rendered { bundle, packages, warnings })
+}
+
+/// Runs the reader's steps in order. It gives `None` if the specs cannot be read at all.
+fn run_steps(
+    parsed: &mut Parsed,
+    tree: Arc<dyn Tree>,
+    sources: &dyn Sources,
+    options: &Options,
+    report: &mut Report,
+) -> Option<(Bundle, Vec<PlannedPackage>)> {
+    let files = report.value_of(Files::new(tree))?;
+    let mut specs = read::specs(&files, options, parsed, report)?;
+    *parsed = std::mem::take(&mut specs.parsed);
+    if let Some(name) = &options.overlay {
+        overlay::apply(&files, name, &mut specs, report);
+    }
+    let mut objects = objects::read(&specs.documents, options, report);
+    let (packages, pins) = packages::plan(&files, &specs.base, sources, &mut objects, options, report);
+    crosscheck::check(&objects, report);
+    routes::check(&objects, report);
+    entry_point::check(&objects, &packages, report);
+    let names = packages.iter().map(|planned| planned.name().to_owned()).collect();
+    Some((objects.into_bundle(names, pins), packages))
 }

@@ -2,47 +2,44 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Resource;
 use meitner_crds::validate::{Validate, is_dns_label};
 use meitner_crds::{
-    Bundle, CanaryConfig, Environment, ExecutorType, Function, HTTPTrigger, KubernetesWatchTrigger,
-    MessageQueueTrigger, Package, PinnedSource, ReferenceKind, TimeTrigger, names,
+    Bundle, CanaryConfig, Environment, ExecutorType, Function, HTTPTrigger, Kind, Member, MessageQueueTrigger,
+    OwnedMember, Package, PinnedSource, names,
 };
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use serde_json::{Value, json};
+use serde_path_to_error::{Deserializer, Track};
 
 use crate::document::Document;
-use crate::kind::Kind;
+use crate::kind::DocumentKind;
 use crate::problem::{Report, did_you_mean};
 use crate::{Options, Problem, limits};
 
+/// A typed object, and the document that it was read from.
 pub(crate) struct Object<'a, K> {
     pub object: K,
     pub document: &'a Document,
 }
 
+/// All the objects of the specs, in the order of their documents.
 #[derive(Default)]
 pub(crate) struct Objects<'a> {
     /// Every document, also those too broken to be typed, so that references to them raise no second error.
-    declared: BTreeMap<Kind, BTreeMap<&'a str, &'a Document>>,
-    pub environments: Vec<Object<'a, Environment>>,
+    declared: BTreeMap<DocumentKind, BTreeMap<&'a str, &'a Document>>,
+    /// The objects that a Release will hold, not yet sorted.
+    bundle: Bundle,
+    /// The document of each object in `bundle`, in the same order.
+    documents: BTreeMap<Kind, Vec<&'a Document>>,
     pub packages: Vec<Object<'a, Package>>,
-    pub functions: Vec<Object<'a, Function>>,
-    pub config_maps: Vec<Object<'a, ConfigMap>>,
-    pub http_triggers: Vec<Object<'a, HTTPTrigger>>,
-    pub time_triggers: Vec<Object<'a, TimeTrigger>>,
-    pub message_queue_triggers: Vec<Object<'a, MessageQueueTrigger>>,
-    pub watch_triggers: Vec<Object<'a, KubernetesWatchTrigger>>,
-    pub canary_configs: Vec<Object<'a, CanaryConfig>>,
-    deployment_uid: String,
 }
 
+/// Types and validates every document.
 pub(crate) fn read<'a>(documents: &'a [Document], options: &Options, report: &mut Report) -> Objects<'a> {
     let mut all = Objects::default();
     for document in documents {
-        if document.kind == Kind::DeploymentConfig {
-            document.text("/uid").clone_into(&mut all.deployment_uid);
+        if document.kind == DocumentKind::DeploymentConfig {
+            document.text("/uid").clone_into(&mut all.bundle.deployment_uid);
             continue;
         }
         if let Some(first) = all.declared.entry(document.kind).or_default().insert(document.name(), document) {
@@ -51,55 +48,47 @@ pub(crate) fn read<'a>(documents: &'a [Document], options: &Options, report: &mu
             report.push(Problem::error(message).at(document.at_name()).and_at(first.at_name()).hint(hint));
             continue;
         }
-        let namespace = &options.namespace;
-        match document.kind {
-            Kind::Environment => all.environments.extend(typed(document, namespace, |_| {}, report)),
-            Kind::Package => all.packages.extend(typed(document, namespace, |_| {}, report)),
-            Kind::Function => {
-                let settle = |function: &mut Function| settle_function(function, document, namespace);
-                all.functions.extend(typed(document, namespace, settle, report));
-            }
-            Kind::ConfigMap => all.config_maps.extend(typed(document, namespace, |_| {}, report)),
-            Kind::HttpTrigger => all.http_triggers.extend(typed(document, namespace, settle_route, report)),
-            Kind::TimeTrigger => all.time_triggers.extend(typed(document, namespace, |_| {}, report)),
-            Kind::MessageQueueTrigger => all.message_queue_triggers.extend(typed(document, namespace, |_| {}, report)),
-            Kind::WatchTrigger => {
-                let settle = |trigger: &mut KubernetesWatchTrigger| trigger.spec.namespace.clone_from(namespace);
-                all.watch_triggers.extend(typed(document, namespace, settle, report));
-            }
-            Kind::CanaryConfig => all.canary_configs.extend(typed(document, namespace, |_| {}, report)),
-            Kind::ArchiveUploadSpec | Kind::DeploymentConfig => {}
+        let added = match document.kind {
+            DocumentKind::Member(kind) => all.add_member(kind, document, &options.namespace, report),
+            DocumentKind::Package => all.add_package(document, &options.namespace, report),
+            DocumentKind::ArchiveUploadSpec | DocumentKind::DeploymentConfig => Ok(()),
+        };
+        if let Err(problem) = added {
+            report.push(*problem);
         }
     }
     all
 }
 
-fn typed<'a, K: DeserializeOwned + Resource + Validate>(
-    document: &'a Document,
+/// Reads a document with `parse`, and says where in the document that failed.
+fn typed<T>(
+    document: &Document,
     namespace: &str,
-    settle: impl FnOnce(&mut K),
-    report: &mut Report,
-) -> Option<Object<'a, K>> {
+    parse: impl FnOnce(Deserializer<'_, '_, Value>) -> serde_json::Result<T>,
+) -> Result<T, Box<Problem>> {
     let value = essentials(document, namespace);
     if value.to_string().len() > limits::OBJECT_BYTES {
         let message = format!("this {} is larger than {} MiB", document.kind.name(), limits::OBJECT_BYTES >> 20);
-        report.push(Problem::error(message).at(document.at_name()).hint("ship large data in a function's package"));
-        return None;
+        let problem = Problem::error(message).at(document.at_name());
+        return Err(problem.hint("ship large data in a function's package").into());
     }
-    let mut object: K = serde_path_to_error::deserialize(value)
-        .map_err(|error| {
-            let pointer = format!("/{}", error.path()).replace(['.', '['], "/").replace(']', "");
-            report.push(Problem::error(error.to_string()).at(document.at(&pointer)));
-        })
-        .ok()?;
-    settle(&mut object);
-    // A value of the wrong type was dropped, and its absence is no second mistake.
-    let is_echo = |pointer: &str| document.broken && document.value.pointer(pointer).is_none();
-    for violation in object.violations().into_iter().filter(|violation| !is_echo(&violation.pointer)) {
+    let mut track = Track::new();
+    parse(Deserializer::new(value, &mut track)).map_err(|error| {
+        let error = serde_path_to_error::Error::new(track.path(), error);
+        let pointer = format!("/{}", error.path()).replace(['.', '['], "/").replace(']', "");
+        Problem::error(error.to_string()).at(document.at(&pointer)).into()
+    })
+}
+
+fn report_violations(object: &impl Validate, document: &Document, report: &mut Report) {
+    for violation in object.violations() {
+        // A value of the wrong type was dropped, and its absence is no second mistake.
+        if document.has_errors && document.value.pointer(&violation.pointer).is_none() {
+            continue;
+        }
         let problem = Problem::error(violation.message).at(document.at(&violation.pointer));
         report.push(problem.maybe_hint(violation.hint.map(str::to_owned)));
     }
-    Some(Object { object, document })
 }
 
 /// The document without what a server or a tool wrote into it.
@@ -119,21 +108,24 @@ fn essentials(document: &Document, namespace: &str) -> Value {
     }
     if let Some(fields) = value.as_object_mut() {
         fields.retain(|key, _| !["status", "apiVersion", "kind"].contains(&key.as_str()));
-        if document.kind != Kind::ConfigMap {
+        if document.kind.schema()["properties"].get("spec").is_some() {
             fields.entry("spec").or_insert_with(|| json!({}));
         }
     }
     value
 }
 
-fn settle_function(function: &mut Function, document: &Document, namespace: &str) {
+/// Moves a Function's references to `namespace`, and notes which other namespaces its document named.
+fn normalize_function(function: &mut Function, document: &Document, namespace: &str) {
     let spec = &mut function.spec;
     spec.invoke_strategy.strategy_type = "execution".into();
     spec.package.packageref.resourceversion.clear();
     if spec.executor() == ExecutorType::Container {
-        (spec.environment, spec.package) = Default::default();
+        spec.environment = Default::default();
+        spec.package = Default::default();
     } else {
-        (spec.environment.namespace, spec.package.packageref.namespace) = (namespace.into(), namespace.into());
+        spec.environment.namespace = namespace.into();
+        spec.package.packageref.namespace = namespace.into();
         if spec.environment.name.is_empty() {
             spec.environment = Default::default();
         }
@@ -144,7 +136,10 @@ fn settle_function(function: &mut Function, document: &Document, namespace: &str
     }
 
     // With no namespace anywhere, `fission spec apply` would have used `default`.
-    let own = Some(document.text("/metadata/namespace")).filter(|it| !it.is_empty()).unwrap_or("default");
+    let own = match document.text("/metadata/namespace") {
+        "" => "default",
+        own => own,
+    };
     let mut named = BTreeSet::new();
     for mounts in [&mut spec.secrets, &mut spec.configmaps] {
         mounts.retain(|mount| !mount.name.is_empty());
@@ -159,47 +154,97 @@ fn settle_function(function: &mut Function, document: &Document, namespace: &str
     }
 }
 
+/// Whether a Function names its files itself, in place of a Package.
 pub(crate) fn is_short_form(function: &Document) -> bool {
     ["subpath", "url", "type"].iter().any(|field| !function.text(&format!("/spec/package/{field}")).is_empty())
 }
 
-fn settle_route(trigger: &mut HTTPTrigger) {
-    let reference = &mut trigger.spec.functionref;
-    if reference.name.is_empty() && !reference.functionweights.is_empty() {
-        reference.kind = ReferenceKind::Weights;
-    }
-}
-
 impl<'a> Objects<'a> {
-    pub fn declared(&self, kind: Kind, name: &str) -> Option<&'a Document> {
-        self.declared.get(&kind)?.get(name).copied()
+    fn add_member(
+        &mut self,
+        kind: Kind,
+        document: &'a Document,
+        namespace: &str,
+        report: &mut Report,
+    ) -> Result<(), Box<Problem>> {
+        let mut member = typed(document, namespace, |value| kind.parse(value))?;
+        member.normalize();
+        if let OwnedMember::Function(function) = &mut member {
+            normalize_function(function, document, namespace);
+        }
+        report_violations(&member.as_member(), document, report);
+        self.bundle.push(member);
+        self.documents.entry(kind).or_default().push(document);
+        Ok(())
     }
 
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &'a Document> {
+    fn add_package(
+        &mut self,
+        document: &'a Document,
+        namespace: &str,
+        report: &mut Report,
+    ) -> Result<(), Box<Problem>> {
+        let object = typed(document, namespace, |value| Package::deserialize(value))?;
+        report_violations(&object, document, report);
+        self.packages.push(Object { object, document });
+        Ok(())
+    }
+
+    /// The document that declares an object, even if it has errors.
+    pub fn declared(&self, kind: impl Into<DocumentKind>, name: &str) -> Option<&'a Document> {
+        self.declared.get(&kind.into())?.get(name).copied()
+    }
+
+    /// Every document of one kind, by name.
+    pub fn all(&self, kind: DocumentKind) -> impl Iterator<Item = &'a Document> {
         self.declared.get(&kind).into_iter().flat_map(|documents| documents.values().copied())
     }
 
-    pub fn nearest(&self, kind: Kind, name: &str) -> Option<String> {
-        did_you_mean(name, self.all(kind).map(Document::name))
+    /// A hint that names the object which a mistyped `name` may mean.
+    pub fn nearest(&self, kind: impl Into<DocumentKind>, name: &str) -> Option<String> {
+        did_you_mean(name, self.all(kind.into()).map(Document::name))
+    }
+
+    /// Every object that a Release will hold.
+    pub fn members(&self) -> impl Iterator<Item = Object<'_, Member<'_>>> {
+        let documents = self.documents.values().flatten();
+        self.bundle.members().zip(documents).map(|(object, document)| Object { object, document })
+    }
+
+    pub fn environments(&self) -> impl Iterator<Item = Object<'_, &Environment>> {
+        self.with_documents(Kind::Environment, &self.bundle.environments)
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = Object<'_, &Function>> {
+        self.with_documents(Kind::Function, &self.bundle.functions)
+    }
+
+    pub fn http_triggers(&self) -> impl Iterator<Item = Object<'_, &HTTPTrigger>> {
+        self.with_documents(Kind::HTTPTrigger, &self.bundle.http_triggers)
+    }
+
+    pub fn message_queue_triggers(&self) -> impl Iterator<Item = Object<'_, &MessageQueueTrigger>> {
+        self.with_documents(Kind::MessageQueueTrigger, &self.bundle.message_queue_triggers)
+    }
+
+    pub fn canary_configs(&self) -> impl Iterator<Item = Object<'_, &CanaryConfig>> {
+        self.with_documents(Kind::CanaryConfig, &self.bundle.canary_configs)
+    }
+
+    fn with_documents<'s, K>(&'s self, kind: Kind, objects: &'s [K]) -> impl Iterator<Item = Object<'s, &'s K>> {
+        let documents = self.documents.get(&kind).into_iter().flatten();
+        objects.iter().zip(documents).map(|(object, document)| Object { object, document })
+    }
+
+    /// Gives each function the name of its Package, if it has one. `names` are in the order of [`Self::functions`].
+    pub fn set_package_names(&mut self, names: Vec<Option<String>>) {
+        for (function, name) in self.bundle.functions.iter_mut().zip(names) {
+            function.spec.package.packageref.name = name.unwrap_or_default();
+        }
     }
 
     pub fn into_bundle(self, packages: Vec<String>, sources: Vec<PinnedSource>) -> Bundle {
-        fn plain<K>(objects: Vec<Object<'_, K>>) -> Vec<K> {
-            objects.into_iter().map(|object| object.object).collect()
-        }
-        let mut bundle = Bundle {
-            environments: plain(self.environments),
-            config_maps: plain(self.config_maps),
-            functions: plain(self.functions),
-            http_triggers: plain(self.http_triggers),
-            time_triggers: plain(self.time_triggers),
-            message_queue_triggers: plain(self.message_queue_triggers),
-            watch_triggers: plain(self.watch_triggers),
-            canary_configs: plain(self.canary_configs),
-            packages,
-            sources,
-            deployment_uid: self.deployment_uid,
-        };
+        let mut bundle = Bundle { packages, sources, ..self.bundle };
         bundle.sort();
         bundle
     }

@@ -7,12 +7,13 @@ use serde_json::Value;
 use crate::conform::{Stage, conform, conform_step};
 use crate::document::{Document, field};
 use crate::files::Files;
-use crate::kind::{KINDS, Kind};
+use crate::kind::DocumentKind;
 use crate::problem::{Report, did_you_mean};
 use crate::read::{self, Specs};
 use crate::yaml::Origin;
 use crate::{Problem, limits};
 
+/// Applies the overlay `name` to the documents of the specs.
 pub(crate) fn apply(files: &Files, name: &str, specs: &mut Specs, report: &mut Report) {
     let Some(dir) = read::directory(files, &specs.base, &format!("overlays/{name}"), "the overlay", report) else {
         return;
@@ -21,11 +22,11 @@ pub(crate) fn apply(files: &Files, name: &str, specs: &mut Specs, report: &mut R
     {
         let deletes = value.as_object_mut().and_then(|fields| fields.remove("$patch")).is_some_and(|it| it == "delete");
         if value.get("target").is_some() {
-            if let Err(problem) = targeted(&value, &origin, deletes, specs, report) {
+            if let Err(problem) = apply_targeted(&value, &origin, deletes, specs, report) {
                 report.push(*problem);
             }
         } else if let Some(patch) = read::classify(value, origin.clone(), report) {
-            partial(patch, origin, deletes, &mut specs.documents, report);
+            apply_partial(patch, origin, deletes, &mut specs.documents, report);
         }
     }
     for document in &mut specs.documents {
@@ -33,7 +34,14 @@ pub(crate) fn apply(files: &Files, name: &str, specs: &mut Specs, report: &mut R
     }
 }
 
-fn partial(mut patch: Document, origin: Origin, deletes: bool, documents: &mut Vec<Document>, report: &mut Report) {
+/// Applies a document that names its object by kind and name: it patches, deletes or adds that object.
+fn apply_partial(
+    mut patch: Document,
+    origin: Origin,
+    deletes: bool,
+    documents: &mut Vec<Document>,
+    report: &mut Report,
+) {
     // What a null means depends on whether this is a patch, which only its fitted name tells.
     let mut trial = Document::new(patch.kind, patch.value.clone(), origin.clone());
     conform(&mut trial, Stage::MergePatch, &mut Report::default());
@@ -45,7 +53,7 @@ fn partial(mut patch: Document, origin: Origin, deletes: bool, documents: &mut V
             json_patch::merge(&mut documents[index].value, &patch.value);
             documents[index].patched("", origin);
         }
-        None if !deletes && is_whole(&patch) => documents.push(patch),
+        None if !deletes && patch.kind.is_complete(&patch.value) => documents.push(patch),
         None => {
             let others = documents.iter().filter(|document| document.kind == patch.kind).map(Document::name);
             let message = format!("this patch matches nothing: there is no {} {:?}", patch.kind.name(), patch.name());
@@ -55,29 +63,8 @@ fn partial(mut patch: Document, origin: Origin, deletes: bool, documents: &mut V
     }
 }
 
-/// Whether the document could stand by itself, which makes it an addition and not a patch with a mistaken name.
-fn is_whole(document: &Document) -> bool {
-    let any = |pointers: &str| pointers.split('|').any(|pointer| document.value.pointer(pointer).is_some());
-    let executor = document.value.pointer("/spec/InvokeStrategy/ExecutionStrategy/ExecutorType");
-    let needed: &[&str] = match document.kind {
-        Kind::Environment => &["/spec/runtime/image|/spec/builder/image"],
-        Kind::Package => &["/spec/environment", "/spec/source|/spec/deployment"],
-        Kind::Function if any("/spec/podspec/containers/0/image") => &["/spec/InvokeStrategy"],
-        Kind::Function if executor.is_some_and(|it| it == "wasm") => &["/spec/package"],
-        Kind::Function => &["/spec/environment", "/spec/package"],
-        Kind::HttpTrigger => &["/spec/functionref", "/spec/relativeurl|/spec/prefix"],
-        Kind::TimeTrigger => &["/spec/functionref", "/spec/cron"],
-        Kind::MessageQueueTrigger => &["/spec/functionref", "/spec/topic"],
-        Kind::WatchTrigger => &["/spec/functionref", "/spec/type"],
-        Kind::CanaryConfig => &["/spec/trigger", "/spec/newfunction", "/spec/oldfunction"],
-        Kind::ConfigMap => &["/data|/binaryData"],
-        Kind::ArchiveUploadSpec => &["/include"],
-        Kind::DeploymentConfig => &["/uid"],
-    };
-    needed.iter().all(|pointers| any(pointers))
-}
-
-fn targeted(
+/// Applies a document with a `target` and a `patch` to every object that the target matches.
+fn apply_targeted(
     value: &Value,
     origin: &Origin,
     deletes: bool,
@@ -89,7 +76,7 @@ fn targeted(
         ..Problem::error(message)
     };
     let target = Target::read(&value["target"], origin)
-        .map_err(|(pointer, message, hint)| error(&pointer, message).maybe_hint(hint))?;
+        .map_err(|invalid| error(&invalid.pointer, invalid.message).maybe_hint(invalid.hint))?;
     if !specs.documents.iter().any(|document| target.matches(document)) {
         let others = specs.documents.iter().filter(|document| document.kind == target.kind).map(Document::name);
         let problem = error("/target/name", format!("this patch matches nothing: no {} fits", target.kind.name()));
@@ -121,13 +108,13 @@ fn targeted(
                 for (index, step) in steps.iter().enumerate() {
                     let step_origin = patch_origin.within(&format!("/{index}"));
                     let error = |message: String| Problem { at: step_origin.value(""), ..Problem::error(message) };
-                    let failed = |cause: String| {
+                    let failed = |cause: StepError| {
                         let problem =
                             error(format!("cannot patch {} {}: {cause}", target.kind.name(), document.name()));
                         problem.hint("each step has an op and a path; `replace` and `remove` need a field that is set")
                     };
                     let mut patched = document.value.clone();
-                    let size = operate(&mut patched, step).map_err(failed)?;
+                    let size = apply_step(&mut patched, step).map_err(failed)?;
                     specs.budget.spend(0, size);
                     if specs.budget.is_spent() {
                         return Err(error("with this patch, the specs grow past their limits".into()).into());
@@ -158,14 +145,25 @@ fn targeted(
     Ok(())
 }
 
+/// Why one step of an RFC 6902 patch failed.
+#[derive(Debug, thiserror::Error)]
+enum StepError {
+    #[error(transparent)]
+    Malformed(#[from] serde_json::Error),
+    #[error("{} at {}", .0.kind, .0.path)]
+    Failed(#[from] json_patch::PatchError),
+    #[error("it grows past {} MiB or {} levels", limits::OBJECT_BYTES >> 20, limits::NESTING)]
+    TooLarge,
+}
+
 /// Applies one step, and returns by how much the object grew. `copy` can double it, in size and in depth.
-fn operate(object: &mut Value, step: &Value) -> Result<usize, String> {
-    let operation: PatchOperation = serde_json::from_value(step.clone()).map_err(|error| error.to_string())?;
+fn apply_step(object: &mut Value, step: &Value) -> Result<usize, StepError> {
+    let operation: PatchOperation = serde_json::from_value(step.clone())?;
     let before = object.to_string().len();
-    json_patch::patch(object, &[operation]).map_err(|error| format!("{} at {}", error.kind, error.path))?;
+    json_patch::patch(object, &[operation])?;
     let after = object.to_string().len();
     if after > limits::OBJECT_BYTES || depth(object) > limits::NESTING {
-        return Err(format!("it grows past {} MiB or {} levels", limits::OBJECT_BYTES >> 20, limits::NESTING));
+        return Err(StepError::TooLarge);
     }
     Ok(after.saturating_sub(before))
 }
@@ -178,21 +176,30 @@ fn depth(value: &Value) -> usize {
     }
 }
 
+/// What is wrong with a patch's `target`, and where.
+struct InvalidTarget {
+    pointer: String,
+    message: String,
+    hint: Option<String>,
+}
+
+/// The objects that a patch applies to.
 struct Target<'a> {
-    kind: Kind,
+    kind: DocumentKind,
     name: Option<String>,
-    /// With no value, the label need only be there.
+    /// The labels that an object must have. One with no value need only be there.
     labels: Vec<(&'a str, Option<String>)>,
 }
 
 impl<'a> Target<'a> {
-    /// A field that is not understood is an error: without it, the target would match too much.
-    fn read(target: &'a Value, origin: &Origin) -> Result<Self, (String, String, Option<String>)> {
+    /// Reads a `target`. A field that is not understood is an error, since without it the target would match too much.
+    fn read(target: &'a Value, origin: &Origin) -> Result<Self, InvalidTarget> {
         const FIELDS: [&str; 6] = ["kind", "name", "labelSelector", "labels", "group", "version"];
         let kind = field(target, "kind").as_str().unwrap_or_default();
-        let Some(kind) = Kind::named(kind) else {
-            let hint = did_you_mean(kind, KINDS.map(|(_, name)| name));
-            return Err(("/target/kind".into(), format!("a target needs one of Fission's kinds, not {kind:?}"), hint));
+        let Some(kind) = DocumentKind::named(kind) else {
+            let hint = did_you_mean(kind, DocumentKind::all().map(DocumentKind::name));
+            let message = format!("a target needs one of Fission's kinds, not {kind:?}");
+            return Err(InvalidTarget { pointer: "/target/kind".into(), message, hint });
         };
         let as_typed = |scalar: &Value, pointer: &str| match scalar {
             Value::String(text) => text.clone(),
@@ -223,7 +230,8 @@ impl<'a> Target<'a> {
                 _ => {
                     let usage = "a target has a kind, and a name or a labelSelector such as tier=web".to_owned();
                     let hint = did_you_mean(key, FIELDS.into_iter().filter(|field| field != key)).unwrap_or(usage);
-                    return Err((format!("/target/{key}"), format!("cannot use the target's {key}"), Some(hint)));
+                    let message = format!("cannot use the target's {key}");
+                    return Err(InvalidTarget { pointer: format!("/target/{key}"), message, hint: Some(hint) });
                 }
             }
         }

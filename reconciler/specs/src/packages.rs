@@ -1,35 +1,40 @@
 //! Gives each function a Package that is named after everything that decides its content.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::rc::Rc;
 
 use kube::api::ObjectMeta;
 use meitner_crds::{
-    Archive, Environment, EnvironmentReference, ExecutorType, Package, PackageSpec, Pinned, PinnedSource, names,
+    Archive, Environment, EnvironmentReference, ExecutorType, LITERAL_LIMIT, Package, PackageSpec, Pinned,
+    PinnedSource, names,
 };
-use meitner_wire::digest::sha256_of_json;
+use meitner_wire::digest::{sha256, sha256_of_json};
 use meitner_wire::fetcher::shell_syntax;
 
 use crate::document::Document;
 use crate::files::{Dir, Files, Result};
-use crate::kind::Kind;
+use crate::kind::DocumentKind;
 use crate::objects::{Object, Objects, is_short_form};
 use crate::problem::Report;
 use crate::tree::ESCAPE;
-use crate::{LocalArchive, Location, Options, Problem, Sources, include, limits};
+use crate::{LocalArchive, Options, Problem, Sources, include, limits};
 
-/// With a Repository's name of 40 characters, the Package's fits a label.
+/// How much of the key is in a Package's name. With a Repository's name of 40 characters, it still fits a label.
 const KEY_DIGITS: usize = 20;
 
+/// A Package that a commit needs. Its archive may still have to be stored.
 #[derive(Clone)]
 pub struct PlannedPackage {
     package: Package,
     /// The files in Git that are its source, or its deployment. Absent for a URL or a literal in the specs.
     pub local: Option<LocalArchive>,
+    /// Whether its archive is a source to build, and not yet the deployment.
     pub needs_build: bool,
 }
 
 impl PlannedPackage {
+    /// The name of the Package.
     pub fn name(&self) -> &str {
         self.package.metadata.name.as_deref().unwrap_or_default()
     }
@@ -42,11 +47,38 @@ impl PlannedPackage {
         }
         package
     }
+
+    /// The Package as `meitner render` shows it. An archive that a push would upload has its digest for an address.
+    pub fn without_upload(&self) -> io::Result<Package> {
+        let Some(local) = &self.local else { return Ok(self.package(None)) };
+        let bytes = local.bytes()?;
+        let archive = if bytes.len() < LITERAL_LIMIT {
+            Archive::literal(bytes)
+        } else {
+            let digest = sha256(&bytes);
+            Archive::stored(format!("archive://{digest}"), digest)
+        };
+        Ok(self.package(Some(archive)))
+    }
 }
 
+/// What a Package's archive is made from: files in Git, or a URL or literal in the specs.
 enum Content {
     Local(LocalArchive),
     Given(Archive),
+}
+
+/// Another repository, as a package of type git names it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SourceKey {
+    url: String,
+    reference: String,
+}
+
+/// The commit that a [`SourceKey`] resolved to, and its files.
+struct OpenSource {
+    commit: String,
+    files: Files,
 }
 
 struct Planner<'a> {
@@ -56,12 +88,13 @@ struct Planner<'a> {
     options: &'a Options,
     objects: &'a Objects<'a>,
     environments: BTreeMap<&'a str, &'a Environment>,
-    opened: BTreeMap<(String, String), Result<(String, Files)>>,
+    opened: BTreeMap<SourceKey, Result<OpenSource>>,
     used_archives: BTreeSet<&'a str>,
     planned: BTreeMap<String, PlannedPackage>,
     report: &'a mut Report,
 }
 
+/// Plans the Package of every function, and points the function at it. Also gives the other repositories' commits.
 pub(crate) fn plan(
     files: &Files,
     base: &Rc<Dir>,
@@ -70,28 +103,37 @@ pub(crate) fn plan(
     options: &Options,
     report: &mut Report,
 ) -> (Vec<PlannedPackage>, Vec<PinnedSource>) {
-    let environments = objects.environments.iter().map(|it| (it.document.name(), &it.object)).collect();
-    let (opened, used_archives, planned) = Default::default();
-    let mut planner =
-        Planner { files, base, sources, options, objects, environments, opened, used_archives, planned, report };
+    let mut planner = Planner {
+        files,
+        base,
+        sources,
+        options,
+        objects,
+        environments: objects.environments().map(|it| (it.document.name(), it.object)).collect(),
+        opened: BTreeMap::new(),
+        used_archives: BTreeSet::new(),
+        planned: BTreeMap::new(),
+        report,
+    };
     let names = planner.name_each_function();
-    let pins = planner
-        .opened
-        .into_iter()
-        .filter_map(|((url, reference), opened)| Some(PinnedSource { url, reference, commit: opened.ok()?.0 }));
-    let (packages, pins) = (planner.planned.into_values().collect(), pins.collect());
-    for (function, name) in objects.functions.iter_mut().zip(names) {
-        function.object.spec.package.packageref.name = name.unwrap_or_default();
+    let packages = planner.planned.into_values().collect();
+    let mut pins = Vec::new();
+    for (SourceKey { url, reference }, opened) in planner.opened {
+        if let Ok(OpenSource { commit, .. }) = opened {
+            pins.push(PinnedSource { url, reference, commit });
+        }
     }
+    objects.set_package_names(names);
     (packages, pins)
 }
 
 impl<'a> Planner<'a> {
+    /// Plans each function's Package, and gives their names in the order of the functions.
     fn name_each_function(&mut self) -> Vec<Option<String>> {
         let objects = self.objects;
         let declared: BTreeMap<_, _> = objects.packages.iter().map(|it| (it.document.name(), it)).collect();
         let mut classic: BTreeMap<&str, Option<String>> = BTreeMap::new();
-        let names = objects.functions.iter().map(|Object { object: function, document }| {
+        let names = objects.functions().map(|Object { object: function, document }| {
             let wanted = function.spec.package.packageref.name.as_str();
             if function.spec.executor() == ExecutorType::Container || wanted.is_empty() {
                 return None;
@@ -100,11 +142,11 @@ impl<'a> Planner<'a> {
                 let planned = self.short_form(document, &function.spec.environment.name);
                 return self.or_report(planned, document, "/spec/package/subpath");
             }
-            if objects.declared(Kind::Package, wanted).is_none() {
+            if objects.declared(DocumentKind::Package, wanted).is_none() {
                 let problem = Problem::error(format!("Package {wanted:?} is not in the specs"));
                 let problem = problem
                     .hint("declare it, or use package.subpath")
-                    .maybe_hint(objects.nearest(Kind::Package, wanted));
+                    .maybe_hint(objects.nearest(DocumentKind::Package, wanted));
                 self.report.push(problem.at(document.at("/spec/package/packageref/name")));
             }
             for field in ["buildcmd", "exclude", "ref"] {
@@ -123,11 +165,12 @@ impl<'a> Planner<'a> {
         });
         let names = names.collect();
 
-        let idle_packages = objects.all(Kind::Package).filter(|it| !classic.contains_key(it.name()));
-        let idle_archives = objects.all(Kind::ArchiveUploadSpec).filter(|it| !self.used_archives.contains(it.name()));
-        for idle in idle_packages.chain(idle_archives) {
-            let message = format!("no function uses {} {:?}, so it is left out", idle.kind.name(), idle.name());
-            self.report.push(Problem::warning(message).at(idle.at_name()));
+        let unused_packages = objects.all(DocumentKind::Package).filter(|it| !classic.contains_key(it.name()));
+        let unused_archives =
+            objects.all(DocumentKind::ArchiveUploadSpec).filter(|it| !self.used_archives.contains(it.name()));
+        for unused in unused_packages.chain(unused_archives) {
+            let message = format!("no function uses {} {:?}, so it is left out", unused.kind.name(), unused.name());
+            self.report.push(Problem::warning(message).at(unused.at_name()));
         }
         names
     }
@@ -137,6 +180,7 @@ impl<'a> Planner<'a> {
         planned.map_err(|problem| self.report.push(located(*problem))).ok()
     }
 
+    /// Plans the Package of a Function that names its files itself.
     fn short_form(&mut self, function: &Document, environment: &str) -> Result<String> {
         let field = |name| function.text(&format!("/spec/package/{name}"));
         let error = |name, message: &str| Problem::error(message).at(function.at(&format!("/spec/package/{name}")));
@@ -158,7 +202,7 @@ impl<'a> Planner<'a> {
                 include::subpath(self.files, self.base, function, lone_file)?
             }
             (_, url) if has_password(url) => {
-                let at = Location { text: String::new(), span: 0..0, ..function.at("/spec/package/url") };
+                let at = function.at("/spec/package/url").without_text();
                 let problem = Problem::error("the URL holds a password").at(at);
                 return Err(problem.hint("the Repository's Secret also serves sources on its own host").into());
             }
@@ -173,20 +217,23 @@ impl<'a> Planner<'a> {
         self.add(Content::Local(archive), needs_build, field("buildcmd"), environment)
     }
 
+    /// Opens another repository, once for each URL and reference.
     fn open(&mut self, url: &str, reference: &str) -> Result<&Files> {
         if self.opened.len() > limits::SOURCES {
             return Err(Problem::error(format!("the specs may name {} other repositories", limits::SOURCES)).into());
         }
-        let opened = self.opened.entry((url.to_owned(), reference.to_owned())).or_insert_with(|| {
-            let source = self.sources.open(url, Some(reference).filter(|it| !it.is_empty()));
+        let key = SourceKey { url: url.to_owned(), reference: reference.to_owned() };
+        let opened = self.opened.entry(key).or_insert_with(|| {
+            let source = self.sources.open(url, if reference.is_empty() { None } else { Some(reference) });
             let source = source.map_err(|error| Problem::unreadable(url, &error))?;
-            Ok((source.commit, Files::new(source.tree)?))
+            Ok(OpenSource { commit: source.commit, files: Files::new(source.tree)? })
         });
-        opened.as_ref().map(|(_, files)| files).map_err(Clone::clone)
+        opened.as_ref().map(|source| &source.files).map_err(Clone::clone)
     }
 
+    /// Plans a Package that the specs declare, as Fission's do.
     fn classic(&mut self, package: &'a Object<'a, Package>, environment: &str) -> Result<String> {
-        let (spec, document) = (&package.object.spec, package.document);
+        let Object { object: Package { spec, .. }, document } = package;
         let needs_build = spec.deployment.is_empty();
         let (archive, field) = if needs_build { (&spec.source, "source") } else { (&spec.deployment, "deployment") };
         let at = || document.at(&format!("/spec/{field}/url"));
@@ -197,11 +244,11 @@ impl<'a> Planner<'a> {
             self.report.push(problem.at(document.at_key("/spec/source")).hint("remove the deployment to build it"));
         }
         let content = if let Some(name) = archive.url.strip_prefix("archive://") {
-            let Some(upload) = self.objects.declared(Kind::ArchiveUploadSpec, name) else {
+            let Some(upload) = self.objects.declared(DocumentKind::ArchiveUploadSpec, name) else {
                 let problem = Problem::error(format!("ArchiveUploadSpec {name:?} is not in the specs")).at(at());
                 return Err(problem
                     .hint("declare it")
-                    .maybe_hint(self.objects.nearest(Kind::ArchiveUploadSpec, name))
+                    .maybe_hint(self.objects.nearest(DocumentKind::ArchiveUploadSpec, name))
                     .into());
             };
             let archive = include::upload_spec(self.files, self.base, upload, self.report);
@@ -217,6 +264,7 @@ impl<'a> Planner<'a> {
         self.add(content, needs_build, &spec.buildcmd, environment)
     }
 
+    /// Names a Package after all that decides its content, and adds it to the plan.
     fn add(&mut self, content: Content, needs_build: bool, buildcmd: &str, environment: &str) -> Result<String> {
         let namespace = self.options.namespace.clone();
         let reference = EnvironmentReference { namespace: namespace.clone(), name: environment.into() };
@@ -235,7 +283,8 @@ impl<'a> Planner<'a> {
                     return Err(problem.hint("set spec.builder.image there, or deploy the files as they are").into());
                 }
                 pinned.builder = Some(declared.builder.clone());
-                (pinned.keeparchive, pinned.imagepullsecret) = (declared.keeparchive, declared.imagepullsecret.clone());
+                pinned.keeparchive = declared.keeparchive;
+                pinned.imagepullsecret = declared.imagepullsecret.clone();
             }
         }
         let (identity, local) = match content {
@@ -253,8 +302,10 @@ impl<'a> Planner<'a> {
                 (identity, None)
             }
         };
-        let clusters_builder = pinned.builder.is_none().then_some(environment);
-        let build = needs_build.then_some((&pinned, buildcmd, clusters_builder, &self.options.build_context));
+        // Where the specs declare no Environment, the cluster's builds it, and only its name is known.
+        let clusters_builder = if pinned.builder.is_none() { Some(environment) } else { None };
+        let build =
+            if needs_build { Some((&pinned, buildcmd, clusters_builder, &self.options.build_context)) } else { None };
         pinned.key = sha256_of_json(&(identity, build));
 
         let name = format!("{}-{}", self.options.repository, &pinned.key[..KEY_DIGITS]);

@@ -6,31 +6,31 @@ use std::sync::Arc;
 use crate::BlobId;
 use crate::document::Document;
 use crate::files::File;
-use crate::kind::Kind;
+use crate::kind::DocumentKind;
 use crate::yaml::{Budget, Origin};
 
-/// By path. A file about which there is anything to say is left out.
+/// The parsed spec files of one tree, by path. A file with an error or a warning is left out.
 #[derive(Clone, Default)]
 pub struct Parsed(HashMap<String, Arc<ParsedFile>>);
 
 struct ParsedFile {
     id: BlobId,
-    /// As JSON text, which takes a tenth of the memory.
-    documents: Vec<(Kind, String, Origin)>,
+    /// Its documents. Each is kept as JSON text, which takes a tenth of the memory.
+    documents: Vec<(DocumentKind, String, Origin)>,
     /// What it counts against the limits.
     cost: Budget,
 }
 
 impl Parsed {
-    /// Leaves the documents with the smaller origins too.
+    /// Keeps a file's documents. It also shrinks their origins, in place.
     pub(crate) fn keep(&mut self, file: &File, documents: &mut [Document], cost: Budget) {
         Origin::shrink(documents.iter_mut().map(|document| &mut document.origin));
         let documents = documents.iter().map(|it| (it.kind, it.value.to_string(), it.origin.clone())).collect();
         self.0.insert(file.path.clone(), Arc::new(ParsedFile { id: file.entry.id, documents, cost }));
     }
 
-    /// Takes the file over from `earlier`, unless it has changed.
-    pub(crate) fn recall(&mut self, file: &File, earlier: &Self, budget: &mut Budget) -> Option<Vec<Document>> {
+    /// Takes a file over from `earlier` and gives its documents, unless it has changed.
+    pub(crate) fn reuse(&mut self, file: &File, earlier: &Self, budget: &mut Budget) -> Option<Vec<Document>> {
         let known = earlier.0.get(&file.path).filter(|known| known.id == file.entry.id)?;
         let documents = known
             .documents

@@ -9,11 +9,12 @@ use serde_json::Value;
 use crate::conform::{Stage, conform};
 use crate::document::{Document, field};
 use crate::files::{self, Dir, File, Files, Item, Unopened};
-use crate::kind::{KINDS, Kind};
+use crate::kind::DocumentKind;
 use crate::problem::{Report, did_you_mean};
 use crate::yaml::{self, Budget, Origin};
 use crate::{Options, Parsed, Problem, limits};
 
+/// The documents of a specs directory, each fitted to its schema.
 pub(crate) struct Specs {
     /// The parent of the specs directory, where includes, subpaths and overlays start.
     pub base: Rc<Dir>,
@@ -22,24 +23,35 @@ pub(crate) struct Specs {
     pub parsed: Parsed,
 }
 
+/// Reads the specs directory. Files that `earlier` holds unchanged are not parsed again.
 pub(crate) fn specs(files: &Files, options: &Options, earlier: &Parsed, report: &mut Report) -> Option<Specs> {
     let dir = directory(files, &files.root(), &options.path, "the specs directory", report)?;
-    let (mut budget, mut parsed) = (Budget::default(), Parsed::default());
+    let mut budget = Budget::default();
+    let mut parsed = Parsed::default();
     let documents = each_file(files, &dir, &mut budget, report, |file, budget, report| {
-        parsed.recall(file, earlier, budget).unwrap_or_else(|| {
-            let (before, problems) = (*budget, report.problems());
-            let values = values(file, budget, report).into_iter().filter(|_| !budget.is_spent());
-            let mut documents: Vec<_> = values.filter_map(|(value, origin)| classify(value, origin, report)).collect();
-            documents.iter_mut().for_each(|document| conform(document, Stage::Spec, report));
-            if report.problems() == problems {
-                parsed.keep(file, &mut documents, before.less(*budget));
-            }
-            documents
-        })
+        if let Some(documents) = parsed.reuse(file, earlier, budget) {
+            return documents;
+        }
+        let budget_before = *budget;
+        let problems_before = report.problems();
+        let values = values(file, budget, report);
+        if budget.is_spent() {
+            return Vec::new();
+        }
+        let mut documents: Vec<_> =
+            values.into_iter().filter_map(|(value, origin)| classify(value, origin, report)).collect();
+        for document in &mut documents {
+            conform(document, Stage::Spec, report);
+        }
+        if report.problems() == problems_before {
+            parsed.keep(file, &mut documents, budget_before.less(*budget));
+        }
+        documents
     })?;
     Some(Specs { base: dir.parent(), documents, budget, parsed })
 }
 
+/// Opens a directory that must exist. `what` names it in the error.
 pub(crate) fn directory(files: &Files, from: &Rc<Dir>, path: &str, what: &str, report: &mut Report) -> Option<Rc<Dir>> {
     let problem = match files.open_dir(from, path) {
         Ok(Some(dir)) => return Some(dir),
@@ -56,7 +68,7 @@ pub(crate) fn directory(files: &Files, from: &Rc<Dir>, path: &str, what: &str, r
     None
 }
 
-/// What `read` makes of each file below `dir`, in order. `None` past a limit.
+/// Collects what `read` makes of each spec file below `dir`, in order. It gives `None` past a limit.
 pub(crate) fn each_file<T>(
     files: &Files,
     dir: &Rc<Dir>,
@@ -65,7 +77,8 @@ pub(crate) fn each_file<T>(
     mut read: impl FnMut(&File, &mut Budget, &mut Report) -> Vec<T>,
 ) -> Option<Vec<T>> {
     let mut documents = Vec::new();
-    for file in spec_files(files, dir, report).map_err(|problem| report.push(*problem)).ok()?.into_values() {
+    let found = spec_files(files, dir, report);
+    for file in report.value_of(found)?.into_values() {
         if file.entry.size > limits::SPEC_FILE_BYTES {
             let message = format!("{} is larger than {} MiB", file.path, limits::SPEC_FILE_BYTES >> 20);
             report.push(Problem::error(message).hint("split it, or list it in .specignore"));
@@ -74,8 +87,12 @@ pub(crate) fn each_file<T>(
         budget.spend(0, file.entry.size as usize);
         documents.extend(read(&file, budget, report));
         if budget.is_spent() {
-            let (objects, nodes, mib) = (limits::OBJECTS, limits::SPEC_NODES, limits::SPEC_BYTES >> 20);
-            let limit = format!("{objects} objects, {nodes} values or {mib} MiB");
+            let limit = format!(
+                "{} objects, {} values or {} MiB",
+                limits::OBJECTS,
+                limits::SPEC_NODES,
+                limits::SPEC_BYTES >> 20
+            );
             report.push(Problem::error(format!("with {}, the specs hold more than {limit}", file.path)));
             return None;
         }
@@ -83,9 +100,9 @@ pub(crate) fn each_file<T>(
     Some(documents)
 }
 
-/// A file's documents, with Lists opened.
+/// Parses a file into its documents, with each item of a List as one.
 pub(crate) fn values(file: &File, budget: &mut Budget, report: &mut Report) -> Vec<(Value, Origin)> {
-    let bytes = file.read().map_err(|problem| report.push(*problem)).unwrap_or_default();
+    let bytes = report.value_of(file.read()).unwrap_or_default();
     let mut documents = Vec::new();
     for (value, origin) in yaml::parse(&file.path, &bytes, budget, report) {
         open_lists(value, origin, &mut documents);
@@ -113,7 +130,7 @@ fn spec_files(files: &Files, dir: &Rc<Dir>, report: &mut Report) -> files::Resul
     let mut found = BTreeMap::new();
     files.walk(dir, &|path| !beside(path), &on_failure, &mut |path, file| {
         let name = path.rsplit('/').next().unwrap_or(path);
-        if is_litter(name) || is_ignored(path, false) || is_ignored(&file.path, false) {
+        if is_editor_or_os_file(name) || is_ignored(path, false) || is_ignored(&file.path, false) {
             return;
         }
         if is_yaml(name) {
@@ -130,8 +147,8 @@ fn is_yaml(name: &str) -> bool {
     name.ends_with(".yaml") || name.ends_with(".yml")
 }
 
-/// What macOS leaves beside a file on some disks, and the link with which Emacs locks one.
-fn is_litter(name: &str) -> bool {
+/// Whether a name is of what macOS leaves beside a file on some disks, or of the link with which Emacs locks one.
+fn is_editor_or_os_file(name: &str) -> bool {
     name.starts_with("._") || name.starts_with(".#")
 }
 
@@ -141,7 +158,7 @@ fn is_other_file(name: &str) -> bool {
         Some((_, extension)) => extension.len() > 1 && extension.starts_with(|first: char| first.is_ascii_alphabetic()),
         None => ["README", "LICENSE", "Makefile"].contains(&name),
     };
-    is_litter(name) || (is_a_files && !is_yaml(name))
+    is_editor_or_os_file(name) || (is_a_files && !is_yaml(name))
 }
 
 fn ignore_file(files: &Files, dir: &Rc<Dir>) -> files::Result<Gitignore> {
@@ -159,37 +176,35 @@ fn ignore_file(files: &Files, dir: &Rc<Dir>) -> files::Result<Gitignore> {
 
 fn open_lists(mut value: Value, origin: Origin, documents: &mut Vec<(Value, Origin)>) {
     let is_list = field(&value, "kind").as_str().is_some_and(|kind| kind.ends_with("List"));
-    match value.get_mut("items").filter(|_| is_list).map(Value::take) {
-        Some(Value::Array(items)) => {
-            for (index, item) in items.into_iter().enumerate() {
-                open_lists(item, origin.within(&format!("/items/{index}")), documents);
-            }
+    if is_list && let Some(Value::Array(items)) = value.get_mut("items").map(Value::take) {
+        for (index, item) in items.into_iter().enumerate() {
+            open_lists(item, origin.within(&format!("/items/{index}")), documents);
         }
-        _ if value.is_null() => {}
-        _ => documents.push((value, origin)),
+    } else if !value.is_null() {
+        documents.push((value, origin));
     }
 }
 
-/// `None`, with a warning, for what is not ours.
+/// Finds a document's kind. A document of no known kind gives `None` and a warning.
 pub(crate) fn classify(value: Value, origin: Origin, report: &mut Report) -> Option<Document> {
     let name = field(&value, "kind").as_str().unwrap_or_default();
     let group =
         field(&value, "apiVersion").as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
-    let warning = match Kind::named(name) {
-        Some(kind) if group.is_none_or(|group| group == "fission.io") => {
+    let warning = match DocumentKind::named(name) {
+        Some(kind) if group.is_none_or(|group| group == kind.group()) => {
             return Some(Document::new(kind, value, origin));
         }
-        Some(_) => Problem::warning(format!("this {name} is not of fission.io/v1, and is skipped")),
+        Some(kind) => Problem::warning(format!("this {name} is not of {}/v1, and is skipped", kind.group())),
         None if name.is_empty() => Problem::warning("this document has no kind, and is skipped"),
         None if name == "Secret" => {
             Problem::warning("a Secret is skipped").hint("create it in the cluster, and keep its values out of Git")
         }
         None => Problem::warning(format!("the kind {name} is not Fission's, and is skipped"))
-            .maybe_hint(did_you_mean(name, KINDS.map(|(_, name)| name))),
+            .maybe_hint(did_you_mean(name, DocumentKind::all().map(DocumentKind::name))),
     };
     let mut at = origin.value("/kind").or_else(|| origin.key(""))?;
     if name == "Secret" || name.is_empty() {
-        (at.text, at.span) = (String::new(), 0..0);
+        at = at.without_text();
     }
     report.push(warning.at(at));
     None

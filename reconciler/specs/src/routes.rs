@@ -14,7 +14,7 @@ use crate::problem::Report;
 use crate::{Location, Problem, limits};
 
 /// The most earlier routes that one route is compared with.
-const MAX_RIVALS: usize = 16;
+const MAX_EARLIER_ROUTES: usize = 16;
 /// The most states of an automaton that one comparison visits before it gives up.
 const MAX_STATES: usize = 500;
 const MAX_AUTOMATON_BYTES: usize = 256 << 10;
@@ -60,27 +60,27 @@ pub(crate) fn check(objects: &Objects<'_>, report: &mut Report) {
     let mut claimed: BTreeMap<String, usize> = BTreeMap::new();
     let mut routes: Vec<Declared<'_>> = Vec::new();
     let mut has_conflict = false;
-    for Object { object: trigger, document } in &objects.http_triggers {
+    for Object { object: trigger, document } in objects.http_triggers() {
         let Ok(route) = trigger.spec.route() else { continue };
         let this = Declared { route, document };
-        if this.route.methods.is_empty() && !document.broken {
+        if this.route.methods.is_empty() && !document.has_errors {
             let problem = Problem::warning("this route has no method, so it matches no request");
             report.push(problem.at(this.at()).hint("add `methods: [GET]`"));
         }
         if let Some(problem) = foreign_notation(&this) {
             report.push(problem.at(this.at()));
         }
-        let rivals: Vec<_> = this
+        let others: Vec<_> = this
             .route
             .claims()
             .filter_map(|claim| Some((claimed.insert(claim.clone(), routes.len())?, claim)))
             .collect();
-        if let Some((index, claim)) = rivals.first() {
-            let rival = &routes[*index];
+        if let Some((index, claim)) = others.first() {
+            let other = &routes[*index];
             let message =
-                format!("HTTPTriggers {:?} and {:?} both claim {claim}", rival.document.name(), document.name());
+                format!("HTTPTriggers {:?} and {:?} both claim {claim}", other.document.name(), document.name());
             let hint = "give one of them another path, host or method";
-            report.push(Problem::error(message).at(this.at()).and_at(rival.at()).hint(hint));
+            report.push(Problem::error(message).at(this.at()).and_at(other.at()).hint(hint));
             has_conflict = true;
         }
         routes.push(this);
@@ -130,16 +130,17 @@ fn unreachable_routes(routes: &[Declared<'_>], report: &mut Report) {
         let host = this.route.host.as_str();
         let start = this.literals().first().copied().unwrap_or_default();
         let stems = Vec::from_iter(start.match_indices('/').take(limits::NESTING).map(|(at, _)| &start[..at]));
-        let nearby = stems.iter().rev().filter_map(|stem| earlier.get(&(host, *stem))).flatten().take(MAX_RIVALS);
-        let rivals = Vec::from_iter(nearby.copied().filter(|it| it.route.methods.is_superset(&this.route.methods)));
+        let nearby =
+            stems.iter().rev().filter_map(|stem| earlier.get(&(host, *stem))).flatten().take(MAX_EARLIER_ROUTES);
+        let others = Vec::from_iter(nearby.copied().filter(|it| it.route.methods.is_superset(&this.route.methods)));
         let patterns = this.patterns();
         let has_anchor = patterns.iter().any(|pattern| pattern.starts_with('^') || pattern.ends_with('$'));
-        if (has_anchor || !rivals.is_empty()) && !this.route.methods.is_empty() {
+        if (has_anchor || !others.is_empty()) && !this.route.methods.is_empty() {
             comparisons += 1;
             if comparisons > limits::ROUTE_COMPARISONS {
                 return;
             }
-            if let Some(problem) = never_matches(this, &rivals) {
+            if let Some(problem) = never_matches(this, &others) {
                 report.push(problem.at(this.at()));
             }
         }
@@ -151,9 +152,9 @@ fn unreachable_routes(routes: &[Declared<'_>], report: &mut Report) {
     }
 }
 
-/// The warning for a route all of whose paths, if it has any, go to `rivals`.
-fn never_matches(this: &Declared<'_>, rivals: &[&Declared<'_>]) -> Option<Problem> {
-    let patterns = [this].into_iter().chain(rivals.iter().copied()).map(|it| it.route.path.pattern());
+/// The warning for a route all of whose paths, if it has any, go to `others`.
+fn never_matches(this: &Declared<'_>, others: &[&Declared<'_>]) -> Option<Problem> {
+    let patterns = [this].into_iter().chain(others.iter().copied()).map(|it| it.route.path.pattern());
     match who_matches(&Vec::from_iter(patterns))? {
         Matched::Alone => None,
         Matched::Never => {
@@ -161,12 +162,12 @@ fn never_matches(this: &Declared<'_>, rivals: &[&Declared<'_>]) -> Option<Proble
             Some(problem.hint("a variable's pattern is for its own part of the path, so it takes no `^` or `$`"))
         }
         Matched::AlwaysWith(index) => {
-            let rival = rivals[index - 1];
-            let name = rival.document.name();
+            let other = others[index - 1];
+            let name = other.document.name();
             let problem =
                 Problem::warning(format!("this route can never match, because HTTPTrigger {name:?} comes first"));
             let hint = "narrow that one's pattern: any relativeurl comes before a prefix, and between patterns the names decide";
-            Some(problem.and_at(rival.at()).hint(hint))
+            Some(problem.and_at(other.at()).hint(hint))
         }
     }
 }

@@ -6,8 +6,12 @@ use crate::{limits, yaml};
 /// What to tell the writer. `line` is where the parser stopped, and `above` is its document up to there.
 pub(crate) fn hint(error: &serde_saphyr::Error, line: &str, above: &[Line]) -> String {
     if error.budget_breach().is_some() {
-        let (nodes, depth, aliases) = (limits::DOCUMENT_NODES, limits::NESTING, limits::ALIASES);
-        return format!("a document may have {nodes} values, {depth} levels and {aliases} aliases");
+        return format!(
+            "a document may have {} values, {} levels and {} aliases",
+            limits::DOCUMENT_NODES,
+            limits::NESTING,
+            limits::ALIASES
+        );
     }
     match error.original_error() {
         serde_saphyr::Error::DuplicateMappingKey { .. } => {
@@ -57,7 +61,7 @@ fn value_on(line: &str) -> &str {
 fn alias_on(line: &str) -> Option<&str> {
     let words = line.split([' ', ',', '{', '}', '[', ']']);
     let name = words.filter_map(|word| word.strip_prefix('*')).next()?;
-    name.starts_with(|first: char| first.is_alphanumeric() || first == '_').then_some(name)
+    if name.starts_with(|first: char| first.is_alphanumeric() || first == '_') { Some(name) } else { None }
 }
 
 /// Whether the line itself is at fault, and not its indentation or what precedes it.

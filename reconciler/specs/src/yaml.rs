@@ -13,21 +13,24 @@ use crate::line::Line;
 use crate::problem::Report;
 use crate::{Location, Problem, TreeError, limits, syntax};
 
-/// Longer lines are shown in part.
+/// The most of one line that a message shows.
 const SHOWN_BYTES: usize = 300;
-/// A document that nests to the limit takes about 4 MiB in a debug build, which is twice what a thread has by default.
+/// The stack of the parser's thread. A document that nests to the limit takes about 4 MiB in a debug build, which is
+/// twice what a thread has by default.
 const PARSER_STACK_BYTES: usize = 16 << 20;
 
+/// The lines of one file.
 pub(crate) struct Text {
     path: String,
     lines: Vec<Line>,
     /// How many lines of the file precede `lines`. Only a patch that is written inside a string has any.
     lines_above: usize,
-    /// For each document, by pointer. They are most of the memory, and are found again if a message needs one.
+    /// Where each value of each document is, by pointer. These take most of the memory, so they can be dropped, and are
+    /// found again if a message needs one.
     places: OnceLock<Vec<HashMap<String, Places>>>,
 }
 
-/// Counted from 0, in lines and characters.
+/// A stretch of one line, counted from 0 in lines and characters.
 #[derive(Clone, Copy, Default)]
 struct Place {
     line: usize,
@@ -35,12 +38,13 @@ struct Place {
     length: usize,
 }
 
+/// Where one value and its key are.
 #[derive(Clone, Copy)]
 struct Places {
     key: Place,
-    /// Only for a scalar.
+    /// The value's place, if it is a scalar.
     value: Option<Place>,
-    /// An item of a list has no key, so `key` is the item's own place.
+    /// Whether it is an item of a list. That has no key, so `key` is the item's own place.
     is_item: bool,
     has_foreign_tag: bool,
 }
@@ -97,7 +101,7 @@ impl Origin {
         Some(self.text.spelling(self.places(pointer)?.value?).to_owned())
     }
 
-    /// `None` if nothing is written at `pointer`.
+    /// Whether the value at `pointer` has a tag that is not YAML's own. It is `None` if nothing is written there.
     pub fn has_foreign_tag(&self, pointer: &str) -> Option<bool> {
         Some(self.places(pointer)?.has_foreign_tag)
     }
@@ -157,7 +161,8 @@ impl Text {
 
     /// Each document is parsed by itself, so a mistake in one hides none in the next.
     fn parse_each(&self, budget: &mut Budget, report: &mut Report) -> (Vec<Value>, Vec<HashMap<String, Places>>) {
-        let (mut documents, mut first_line) = ((Vec::new(), Vec::new()), 0);
+        let mut documents = (Vec::new(), Vec::new());
+        let mut first_line = 0;
         for lines in self.lines.chunk_by(|_, line| !line.starts_with("---")) {
             if budget.is_spent() {
                 break;
@@ -179,11 +184,16 @@ impl Text {
     fn locate(&self, place: Place) -> Location {
         let empty = Line::new("");
         let line = self.lines.get(place.line).unwrap_or(&empty);
-        let (start, end) = (line.offset(place.column), line.offset(place.column + place.length.max(1)));
+        let start = line.offset(place.column);
+        let end = line.offset(place.column + place.length.max(1));
         let from = line.floor_char_boundary(start.saturating_sub(SHOWN_BYTES / 2));
         let to = line.floor_char_boundary(from + SHOWN_BYTES);
-        let (file, text) = (self.path.clone(), line[from..to].to_owned());
-        Location { file, line: self.lines_above + place.line + 1, text, span: start - from..end.min(to) - from }
+        Location {
+            file: self.path.clone(),
+            line: self.lines_above + place.line + 1,
+            text: line[from..to].to_owned(),
+            span: start - from..end.min(to) - from,
+        }
     }
 }
 
@@ -224,11 +234,12 @@ impl Budget {
 }
 
 pub(crate) fn parse(path: &str, bytes: &[u8], budget: &mut Budget, report: &mut Report) -> Vec<(Value, Origin)> {
-    let Ok(text) = decode(path, bytes).map_err(|problem| report.push(*problem)) else { return Vec::new() };
+    let Some(text) = report.value_of(decode(path, bytes)) else { return Vec::new() };
     text.parse(budget, report)
 }
 
-/// Fission splits at any row of dashes, and a directive belongs to the document after the split.
+/// What the parser gets of a line. Fission splits at any row of dashes, and a directive belongs to the document after
+/// the split, so both are blanked.
 fn significant(line: &str) -> &str {
     let is_rule = line.starts_with("---") && line.trim_end().bytes().all(|byte| byte == b'-');
     if is_rule || line.starts_with("%YAML") { "" } else { line }
@@ -257,10 +268,9 @@ pub(crate) fn options() -> serde_saphyr::Options {
 fn syntax_error(error: &serde_saphyr::Error, text: &Text, first_line: usize, chunk: &str) -> Problem {
     let (line, column) = error.location().map_or((1, 1), |at| (at.line() as usize, at.column() as usize));
     let line = first_line + line.clamp(1, chunk.lines().count().max(1)) - 1;
-    let mut at = text.locate(Place { line, column: column.saturating_sub(1), length: 1 });
+    let at = text.locate(Place { line, column: column.saturating_sub(1), length: 1 });
     if chunk.lines().any(|line| line.starts_with("kind:") && line.contains("Secret")) {
-        (at.text, at.span) = (String::new(), 0..0);
-        return Problem::error("this Secret is not valid YAML").at(at);
+        return Problem::error("this Secret is not valid YAML").at(at.without_text());
     }
     // The parser counts lines from the start of the document, not of the file.
     let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
@@ -315,7 +325,7 @@ impl Flatten<'_> {
     fn value(&mut self, written: Written, key: Place, is_item: bool, pointer: &mut String) -> Value {
         let Tagged(node, tag) = written.value;
         let place = self.place(&written.defined);
-        let value = matches!(node, Node::Scalar(_) | Node::HugeNumber).then_some(place);
+        let value = if matches!(node, Node::Scalar(_) | Node::HugeNumber) { Some(place) } else { None };
         self.budget.spend(1, pointer.len());
         if self.budget.is_spent() {
             return Value::Null;

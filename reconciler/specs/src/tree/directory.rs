@@ -15,9 +15,10 @@ use git2::{AttrCheckFlags, AttrValue, Repository};
 use super::{BlobHasher, BlobId, Entry, EntryKind, Tree, TreeError, path_to_bytes, path_to_text};
 use crate::limits;
 
-/// File times are coarse: a file this young could change again and keep its stamp, so its hash is not reused.
-const SETTLED: Duration = Duration::from_secs(2);
-/// Larger files are hashed as a stream, and their line ends are left alone.
+/// How old a file must be for its hash to be reused. File times are coarse, so a younger one could change again and
+/// keep its stamp.
+const MIN_AGE: Duration = Duration::from_secs(2);
+/// The largest file whose line ends are converted. Larger ones are hashed as a stream.
 const LARGEST_TEXT: u64 = 8 << 20;
 const SUBMODULE_MODE: u32 = 0o160000;
 
@@ -37,6 +38,7 @@ pub struct DirectoryTree {
     converted: BTreeSet<String>,
 }
 
+/// What changes when a file does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Stamp {
     inode: u64,
@@ -53,6 +55,7 @@ struct Content {
 }
 
 impl Directory {
+    /// Names the directory. Nothing is read until [`Self::scan`].
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), hashes: HashMap::new() }
     }
@@ -94,7 +97,7 @@ impl Directory {
                 0 => EntryKind::File,
                 _ => EntryKind::Executable,
             };
-            if has_settled(&metadata) {
+            if is_old_enough(&metadata) {
                 hashes.insert(path.clone(), (Stamp::of(&metadata), content));
             }
             if content.converted {
@@ -174,7 +177,7 @@ impl Checkout {
         for entry in index.iter() {
             let full = self.top.join(OsString::from_vec(entry.path));
             let Some(path) = relative(root, &full).filter(|path| !path.is_empty()) else { continue };
-            let inner = (entry.mode == SUBMODULE_MODE).then(|| Self::around(&full)).flatten();
+            let inner = if entry.mode == SUBMODULE_MODE { Self::around(&full) } else { None };
             match inner.filter(|inner| inner.top == full) {
                 Some(inner) => inner.list(root, tracked)?,
                 None => {
@@ -229,7 +232,9 @@ fn unignored(root: &Path, in_checkout: bool) -> io::Result<BTreeSet<String>> {
 
 fn hash(full: &Path, metadata: &Metadata, checkout: Option<&Checkout>) -> io::Result<Content> {
     if metadata.len() > LARGEST_TEXT {
-        let (mut file, mut hasher, mut buffer) = (File::open(full)?, BlobHasher::new(metadata.len()), vec![0; 1 << 16]);
+        let mut file = File::open(full)?;
+        let mut hasher = BlobHasher::new(metadata.len());
+        let mut buffer = vec![0; 1 << 16];
         loop {
             match file.read(&mut buffer)? {
                 0 => return Ok(Content { id: hasher.finish(), size: metadata.len(), converted: false }),
@@ -255,9 +260,9 @@ fn with_unix_line_ends(bytes: &[u8]) -> Vec<u8> {
     (0..bytes.len()).filter(|&index| !ends_line(index)).map(|index| bytes[index]).collect()
 }
 
-fn has_settled(metadata: &Metadata) -> bool {
+fn is_old_enough(metadata: &Metadata) -> bool {
     let age = metadata.modified().ok().and_then(|modified| SystemTime::now().duration_since(modified).ok());
-    age.is_some_and(|age| age > SETTLED)
+    age.is_some_and(|age| age > MIN_AGE)
 }
 
 fn relative(root: &Path, full: &Path) -> Option<String> {

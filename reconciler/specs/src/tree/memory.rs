@@ -14,22 +14,27 @@ pub struct MemoryTree {
 }
 
 impl MemoryTree {
+    /// An empty tree.
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// Adds a file.
     pub fn file(self, path: &str, content: impl Into<Vec<u8>>) -> Self {
         self.blob(path, EntryKind::File, content.into())
     }
 
+    /// Adds an executable file.
     pub fn executable(self, path: &str, content: impl Into<Vec<u8>>) -> Self {
         self.blob(path, EntryKind::Executable, content.into())
     }
 
+    /// Adds a symbolic link.
     pub fn symlink(self, path: &str, target: &str) -> Self {
         self.blob(path, EntryKind::Symlink, target.into())
     }
 
+    /// Adds a submodule.
     pub fn mount(mut self, path: &str, submodule: impl Tree + 'static) -> Self {
         let id = BlobId::of(format!("{:?}", submodule.entries()).as_bytes());
         self.submodules.insert(path.to_owned(), Arc::new(submodule));

@@ -16,16 +16,19 @@ pub use name::{path_to_bytes, path_to_text};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct TreeError {
+    /// What went wrong.
     pub message: String,
     /// Whether trying again may help, with no change to the commit.
     pub transient: bool,
 }
 
 impl TreeError {
+    /// An error that only another commit can end.
     pub fn permanent(cause: impl fmt::Display) -> Self {
         Self { message: cause.to_string(), transient: false }
     }
 
+    /// An error that may be gone on the next try.
     pub fn transient(cause: impl fmt::Display) -> Self {
         Self { message: cause.to_string(), transient: true }
     }
@@ -45,18 +48,20 @@ pub trait Tree: Send + Sync {
 
 /// Opens the other repositories that `type: git` packages name.
 pub trait Sources {
-    /// `reference` is a branch, a tag or a commit; without it, the remote's HEAD.
+    /// Opens a repository at a branch, a tag or a commit. With no `reference`, it opens the remote's HEAD.
     fn open(&self, url: &str, reference: Option<&str>) -> Result<Source, TreeError>;
 }
 
 /// Another repository, at the commit that its reference resolved to.
 #[derive(Clone)]
 pub struct Source {
+    /// The commit's id.
     pub commit: String,
+    /// The commit's files.
     pub tree: Arc<dyn Tree>,
 }
 
-/// For callers that cannot reach other repositories.
+/// Refuses to open any repository, for callers that cannot reach them.
 #[derive(Clone, Copy, Debug)]
 pub struct NoSources;
 
@@ -66,22 +71,29 @@ impl Sources for NoSources {
     }
 }
 
+/// One file, link or submodule of a tree.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
-    /// From the root of the tree, with `/` between names, as [`path_to_text`] spells it.
+    /// Its path from the root of the tree, with `/` between names, as [`path_to_text`] spells it.
     pub path: String,
+    /// What it is.
     pub kind: EntryKind,
     /// The blob's id, or a submodule's commit.
     pub id: BlobId,
-    /// In bytes; 0 for a submodule.
+    /// Its size in bytes. A submodule's is 0.
     pub size: u64,
 }
 
+/// What an [`Entry`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum EntryKind {
+    /// A file that is not executable.
     File,
+    /// An executable file.
     Executable,
+    /// A symbolic link, whose content is its target.
     Symlink,
+    /// A commit of another repository.
     Submodule,
 }
 
