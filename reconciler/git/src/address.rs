@@ -16,7 +16,7 @@ pub(crate) enum Address {
     Http(Url),
     Ssh(SshAddress),
     Local(PathBuf),
-    /// Its commits are imported into the cache, and never fetched.
+    /// What `meitner apply` has sent. Its commits are imported into the cache, and never fetched.
     Upload,
 }
 
@@ -25,7 +25,7 @@ pub(crate) struct SshAddress {
     pub user: String,
     pub host: String,
     pub port: u16,
-    /// As `git-upload-pack` gets it: absolute, or relative to the user's home.
+    /// The path as `git-upload-pack` gets it: absolute, or relative to the user's home.
     pub path: String,
 }
 
@@ -42,7 +42,7 @@ pub fn web_address(url: &str) -> Result<(String, String), Error> {
 }
 
 impl Address {
-    /// Errors never quote `text`: a URL that does not parse may still hold a token.
+    /// Reads a URL, an scp-like address or a path. Errors never quote `text`, which may hold a token.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let invalid = |why: &str| Error::InvalidUrl(why.to_owned());
         if text.is_empty() || text.len() > MAX_LENGTH || text.chars().any(char::is_control) {
@@ -104,8 +104,8 @@ impl Address {
 /// Splits `[user@]host:path`. Git reads a colon that follows a slash as part of a local path.
 fn split_scp(text: &str) -> Option<(&str, &str)> {
     let colon = text.find("]:").map(|bracket| bracket + 1).or_else(|| text.find(':'))?;
-    let (login, path) = (&text[..colon], &text[colon + 1..]);
-    (!login.contains('/')).then_some((login, path))
+    let login = &text[..colon];
+    if login.contains('/') { None } else { Some((login, &text[colon + 1..])) }
 }
 
 fn ssh(user: &str, host: &str, port: u16, path: &str) -> Result<Address, Error> {

@@ -11,9 +11,9 @@ use url::Url;
 use crate::Error;
 use crate::address::{Address, SshAddress, decode};
 
-/// GitHub asks for this name beside a token. GitLab, Gitea and Forgejo take any.
+/// The user name that goes with a token. GitHub asks for this one; GitLab, Gitea and Forgejo take any.
 const TOKEN_USER: &str = "x-access-token";
-/// Bitbucket Cloud takes an access token beside this name alone.
+/// The only user name with which Bitbucket Cloud takes an access token.
 const BITBUCKET_TOKEN_USER: &str = "x-token-auth";
 
 /// The credentials of one repository. The default is anonymous.
@@ -48,7 +48,8 @@ impl Credentials {
             let text = str::from_utf8(value.as_ref())
                 .map_err(|_| Error::InvalidCredentials(format!("the key {key} does not hold text")))?;
             // `kubectl create secret --from-file` keeps the file's last line end.
-            *field = Some(text.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty());
+            let text = text.trim_end_matches(['\r', '\n']);
+            *field = if text.is_empty() { None } else { Some(text.to_owned()) };
         }
         found.check()?;
         Ok(found)
@@ -112,19 +113,21 @@ impl Credentials {
             return sensitive(&format!("Bearer {token}"));
         }
         // With an SSH URL, `password` unlocks the key and is not for any server.
-        let password = self.password.as_ref().filter(|_| matches!(owner, Address::Http(_)));
+        let password = if matches!(owner, Address::Http(_)) { self.password.as_ref() } else { None };
         let token_user = if target.host_str() == Some("bitbucket.org") { BITBUCKET_TOKEN_USER } else { TOKEN_USER };
         basic(self.username.as_deref().unwrap_or(token_user), password.or(self.token.as_ref())?)
     }
 
     /// The private key for `target` and its passphrase, if credentials given for `owner` may go there.
     pub(crate) fn identity(&self, owner: &Address, target: &SshAddress) -> Option<(&str, Option<&str>)> {
-        let key = self.identity.as_deref().filter(|_| owner.host() == Some(&target.host))?;
-        Some((key, self.password.as_deref()))
+        if owner.host() != Some(&target.host) {
+            return None;
+        }
+        Some((self.identity.as_deref()?, self.password.as_deref()))
     }
 }
 
-/// A password goes to the origin that it was given for, or to HTTPS on the standard port of that host.
+/// Whether a password for `owner` may go to `target`: to the same origin, or to HTTPS on that host's standard port.
 fn belongs_to(owner: &Address, target: &Url) -> bool {
     let standard_https = target.scheme() == "https" && target.port().is_none();
     match owner {
@@ -137,8 +140,11 @@ fn belongs_to(owner: &Address, target: &Url) -> bool {
 
 /// The `Authorization` header for `target` from the login written in `url`.
 pub(crate) fn login_in_url(url: &Url, target: &Url) -> Option<HeaderValue> {
-    let password = url.password().or((!url.username().is_empty()).then_some(""))?;
-    basic(&decode(url.username()), &decode(password)).filter(|_| belongs_to(&Address::Http(url.clone()), target))
+    let has_login = url.password().is_some() || !url.username().is_empty();
+    if !has_login || !belongs_to(&Address::Http(url.clone()), target) {
+        return None;
+    }
+    basic(&decode(url.username()), &decode(url.password().unwrap_or_default()))
 }
 
 /// Asks the user's credential helpers, which keep logins by host.

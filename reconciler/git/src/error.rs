@@ -1,26 +1,36 @@
+//! Why Git could not deliver, and why a signature was refused.
+
 /// Why Git could not deliver. No variant holds a password, a token or a key.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
+    /// The URL cannot be used.
     #[error("invalid Git URL: {0}")]
     InvalidUrl(String),
+    /// No repository could have the reference, or it names no commit.
     #[error("{0}")]
     InvalidReference(String),
+    /// The Secret with the credentials or the signers cannot be used.
     #[error("invalid Git credentials: {0}")]
     InvalidCredentials(String),
     /// The [`Policy`](crate::Policy) does not let a fetch go there.
     #[error("{0}")]
     Forbidden(String),
+    /// The server cannot be reached, or answers with an error.
     #[error("{0}")]
     Unreachable(String),
+    /// The server or another fetch took longer than the policy allows.
     #[error("{0}")]
     TimedOut(String),
+    /// The server wants credentials, or refused those that it got.
     #[error("{0}")]
     Unauthorized(String),
     /// The server did not prove who it is, by certificate or host key.
     #[error("{0}")]
     Untrusted(String),
+    /// The repository or the reference does not exist.
     #[error("{0}")]
     NotFound(String),
+    /// The repository is over a limit.
     #[error("{0}")]
     TooLarge(String),
     /// The commit holds something that cannot be deployed.
@@ -97,6 +107,45 @@ impl From<git2::Error> for Error {
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::Cache(error.to_string())
+    }
+}
+
+/// Why a commit's signature is refused. Its text completes the sentence "the commit …".
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SignatureError {
+    #[error("is not signed")]
+    Missing,
+    #[error("has a signature, but not an SSH or OpenPGP one")]
+    UnknownFormat,
+    #[error("has an OpenPGP signature that cannot be read")]
+    Unreadable,
+    #[error("is signed by the {0}, which is not listed")]
+    NotListed(KeyName),
+    #[error("is signed by the {0}, which is revoked")]
+    Revoked(KeyName),
+    #[error("is signed by the {0}, which has expired")]
+    Expired(KeyName),
+    #[error("is signed by the {0}, which is not valid at this time")]
+    NotValidNow(KeyName),
+    #[error("is signed with the hash {0}, which is too weak")]
+    WeakHash(pgp::crypto::hash::HashAlgorithm),
+    #[error("does not match its signature")]
+    Mismatch,
+}
+
+/// The key that made a signature, as its own tools print it.
+#[derive(Debug)]
+pub(crate) enum KeyName {
+    Ssh(String),
+    OpenPgp(String),
+}
+
+impl std::fmt::Display for KeyName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Ssh(fingerprint) => write!(f, "key {fingerprint}"),
+            Self::OpenPgp(id) => write!(f, "OpenPGP key {id}"),
+        }
     }
 }
 

@@ -2,10 +2,12 @@
 
 /// The URL of the submodule at `path`.
 pub(crate) fn url(text: &str, path: &str) -> Option<String> {
-    let (mut at_path, mut url) = (false, None);
+    let mut at_path = false;
+    let mut url = None;
     for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
         if line.starts_with('[') {
-            (at_path, url) = (false, None);
+            at_path = false;
+            url = None;
         } else if let Some((key, text)) = line.split_once('=') {
             match key.trim().to_ascii_lowercase().as_str() {
                 "path" => at_path = value(text).trim_start_matches("./").trim_end_matches('/') == path,
@@ -22,7 +24,9 @@ pub(crate) fn url(text: &str, path: &str) -> Option<String> {
 
 /// Removes quotes, escapes and a trailing comment.
 fn value(text: &str) -> String {
-    let (mut value, mut quoted, mut characters) = (String::new(), false, text.chars());
+    let mut value = String::new();
+    let mut quoted = false;
+    let mut characters = text.chars();
     while let Some(character) = characters.next() {
         match character {
             '"' => quoted = !quoted,

@@ -3,10 +3,13 @@
 //! Every call blocks, for at most what its [`Policy`] allows. Calls on different repositories share nothing, so a
 //! slow one delays no other.
 
+#![warn(missing_docs)]
+
 mod address;
 mod checkout;
 mod credentials;
 mod error;
+mod fetch;
 mod gitmodules;
 mod mirror;
 mod openpgp;
@@ -23,6 +26,7 @@ mod testing;
 mod tests;
 mod transport;
 mod tree;
+mod walk;
 pub mod webhook;
 
 pub use address::web_address;

@@ -11,17 +11,21 @@ use jiff::Timestamp;
 use meitner_specs::{Source, Sources, TreeError};
 
 use crate::address::Address;
-use crate::error::excerpt;
+use crate::error::{SignatureError, excerpt};
 use crate::reference::commit_id;
 use crate::remote::{Access, Remote};
 use crate::{Credentials, Error, GitTree, Policy, Reference, Signers, snapshot};
 
+/// A commit that is in the cache.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Commit {
+    /// Its full id.
     pub id: String,
+    /// The first line of its message.
     pub subject: String,
-    /// As `Name <address>`.
+    /// Its author, as `Name <address>`.
     pub author: String,
+    /// When it was committed.
     pub time: Timestamp,
     /// The branch or tag that led to it, such as `refs/tags/v1.2.0`.
     pub reference: Option<String>,
@@ -65,7 +69,8 @@ impl Mirror {
 
     /// Adds the pack of a [`crate::Snapshot`] to the cache.
     pub fn import(&self, pack: impl Read, commit: &str) -> Result<(), Error> {
-        let (store, commit) = (self.remote(&Credentials::default())?.store(), commit_id(commit)?);
+        let store = self.remote(&Credentials::default())?.store();
+        let commit = commit_id(commit)?;
         let _lock = store.lock(Instant::now() + self.policy.fetch_timeout)?;
         snapshot::import(&store.open_or_create()?, pack, commit)?;
         store.keep(commit)
@@ -93,10 +98,10 @@ impl Mirror {
         repository.find_commit(id)?;
         let verdict = match repository.extract_signature(&id, None) {
             Ok((signature, payload)) => signers.verify(&signature, &payload, now),
-            Err(error) if error.code() == git2::ErrorCode::NotFound => Err("is not signed".to_owned()),
+            Err(error) if error.code() == git2::ErrorCode::NotFound => Err(SignatureError::Missing),
             Err(error) => return Err(error.into()),
         };
-        verdict.map_err(|why| Error::Unsigned { commit: commit.to_owned(), why })
+        verdict.map_err(|why| Error::Unsigned { commit: commit.to_owned(), why: why.to_string() })
     }
 
     fn access(&self, credentials: &Credentials) -> Arc<Access> {
@@ -119,7 +124,8 @@ impl fmt::Display for Mirror {
 pub struct GitSources(Arc<Access>);
 
 impl GitSources {
-    /// For specs that come from no remote repository. Of `credentials`, only [`Credentials::of_user`] name a host.
+    /// Opens sources for specs that come from no remote repository. No host gets `credentials`, unless they are
+    /// [`Credentials::of_user`].
     pub fn new(directory: impl Into<PathBuf>, policy: Policy, credentials: Credentials) -> Self {
         Self(Access::new(directory.into(), policy, credentials, None))
     }

@@ -8,7 +8,7 @@ use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::{PublicKey, PublicSubkey, Signature, SignatureType};
 use pgp::types::{KeyDetails, Tag};
 
-use crate::error::excerpt;
+use crate::error::{KeyName, SignatureError, excerpt};
 
 pub(crate) const KEY_BEGINS: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
 pub(crate) const KEY_ENDS: &str = "-----END PGP PUBLIC KEY BLOCK-----";
@@ -20,7 +20,7 @@ pub(crate) struct SigningKey {
     /// Its owner's first user id.
     name: String,
     material: Material,
-    /// In seconds since 1970.
+    /// When it expires, in seconds since 1970.
     expires: Option<i64>,
     is_revoked: bool,
 }
@@ -40,30 +40,35 @@ pub(crate) fn parse(block: &str) -> pgp::errors::Result<Vec<SigningKey>> {
     Ok(keys)
 }
 
-/// Names the signer, or completes the sentence "the commit …".
-pub(crate) fn verify(keys: &[SigningKey], armored: &[u8], payload: &[u8], now: Timestamp) -> Result<String, String> {
-    let (DetachedSignature { signature }, _) = DetachedSignature::from_armor_single_buf(armored)
-        .map_err(|_| "has an OpenPGP signature that cannot be read".to_owned())?;
-    let issuer = issuer(&signature);
+/// Checks a signature against `keys`, and names the signer.
+pub(crate) fn verify(
+    keys: &[SigningKey],
+    armored: &[u8],
+    payload: &[u8],
+    now: Timestamp,
+) -> Result<String, SignatureError> {
+    let (DetachedSignature { signature }, _) =
+        DetachedSignature::from_armor_single_buf(armored).map_err(|_| SignatureError::Unreadable)?;
+    let issuer = KeyName::OpenPgp(issuer(&signature));
     let listed: Vec<_> = keys.iter().filter(|key| key.is_issuer_of(&signature)).collect();
     if listed.is_empty() {
-        return Err(format!("is signed by the OpenPGP key {issuer}, which is not listed"));
+        return Err(SignatureError::NotListed(issuer));
     }
     // An older copy of the key, from before its revocation, does not undo that.
     if listed.iter().any(|key| key.is_revoked) {
-        return Err(format!("is signed by the OpenPGP key {issuer}, which is revoked"));
+        return Err(SignatureError::Revoked(issuer));
     }
     let Some(key) = listed.iter().find(|key| key.expires.is_none_or(|end| now.as_second() < end)) else {
-        return Err(format!("is signed by the OpenPGP key {issuer}, which has expired"));
+        return Err(SignatureError::Expired(issuer));
     };
     if let Some(hash @ (HashAlgorithm::Md5 | HashAlgorithm::Sha1 | HashAlgorithm::Ripemd160)) = signature.hash_alg() {
-        return Err(format!("is signed with the hash {hash}, which is too weak"));
+        return Err(SignatureError::WeakHash(hash));
     }
     let verified = match &key.material {
         Material::Primary(primary) => signature.verify(primary, payload),
         Material::Subkey(subkey) => signature.verify(subkey, payload),
     };
-    verified.map_err(|_| "does not match its signature".to_owned())?;
+    verified.map_err(|_| SignatureError::Mismatch)?;
     Ok(key.name.clone())
 }
 

@@ -9,6 +9,7 @@ use crate::Error;
 const METADATA_SERVICES: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)), IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254))];
 
+/// Where a fetch may go, and what it may cost.
 #[derive(Clone, Debug)]
 pub struct Policy {
     /// Whether paths, `file://` URLs, and loopback and link-local addresses may be fetched.
@@ -22,7 +23,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// For the reconciler, whose disk and network are not for those who can push.
+    /// The policy of the reconciler, whose disk and network are not for those who can push.
     pub fn cluster() -> Self {
         Self {
             allow_local: false,
@@ -32,11 +33,13 @@ impl Policy {
         }
     }
 
-    /// For commands that a user runs on their own machine.
+    /// The policy of commands that a user runs on their own machine.
     pub fn workstation() -> Self {
         Self { allow_local: true, ..Self::cluster() }
     }
 
+    /// Looks a host up, and refuses it if any of its addresses is not allowed.
+    ///
     /// Callers connect to the addresses returned and look up nothing again, so a name cannot change its answer.
     pub(crate) fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Error> {
         let found = (host, port).to_socket_addrs();
@@ -46,6 +49,7 @@ impl Policy {
         Ok(addresses)
     }
 
+    /// Refuses an address that a fetch may not go to.
     pub(crate) fn admit(&self, host: &str, ip: IpAddr) -> Result<(), Error> {
         if self.allow_local || !is_local(ip) {
             return Ok(());

@@ -15,7 +15,9 @@ pub enum Reference {
     /// The remote's default branch.
     #[default]
     Head,
+    /// The head of this branch.
     Branch(String),
+    /// The commit of this tag.
     Tag(String),
     /// The highest tag in a range, such as `>=1.2.0 <2.0.0`.
     Semver(String),
@@ -32,6 +34,7 @@ pub(crate) struct Advertised {
     pub default_branch: Option<String>,
 }
 
+/// The commit that a [`Reference`] names on one remote.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Selected {
     pub commit: Oid,
@@ -55,7 +58,7 @@ impl Advertised {
         self.commits.keys().filter_map(move |name| name.strip_prefix(prefix))
     }
 
-    /// By name, less the default branch: each one's commit.
+    /// The commit of each branch but the default one, by name.
     pub fn other_branches(&self) -> BTreeMap<String, String> {
         let default = Reference::Head.select(self).ok().flatten().and_then(|head| head.name);
         let others = self.commits.iter().filter(|(name, _)| Some(*name) != default.as_ref());
@@ -107,7 +110,8 @@ impl Reference {
             Self::Head => {
                 // `git init --bare` may leave HEAD at a branch that nobody pushes. One branch alone leaves no doubt.
                 let mut branches = remote.under("refs/heads/");
-                let only = branches.next().filter(|_| branches.next().is_none());
+                let first = branches.next();
+                let only = if branches.next().is_none() { first } else { None };
                 let named = remote.default_branch.as_deref().and_then(|name| remote.get(name));
                 named.or_else(|| remote.get("HEAD")).or_else(|| only.and_then(branch))
             }
@@ -125,10 +129,10 @@ impl Reference {
 }
 
 pub(crate) fn commit_id(text: &str) -> Result<Oid, Error> {
-    Oid::from_str(text)
-        .ok()
-        .filter(|_| text.len() == 40)
-        .ok_or_else(|| Error::InvalidReference(format!("{text:?} is not a full commit id of 40 hexadecimal digits")))
+    match Oid::from_str(text) {
+        Ok(id) if text.len() == 40 => Ok(id),
+        _ => Err(Error::InvalidReference(format!("{text:?} is not a full commit id of 40 hexadecimal digits"))),
+    }
 }
 
 /// Reads `v1.2.3`, and `v1.2` as 1.2.0.

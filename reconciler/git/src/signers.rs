@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
 use crate::Error;
-use crate::error::excerpt;
+use crate::error::{KeyName, SignatureError, excerpt};
 use crate::openpgp;
 
 /// Git signs under this name, so that a signature made for another purpose does not pass.
@@ -29,13 +29,30 @@ struct Signer {
     valid_before: Timestamp,
 }
 
+/// Why a line of the list cannot be used. Its text completes the sentence "the line …".
+#[derive(Debug, thiserror::Error)]
+enum LineError {
+    #[error("has no SSH public key, and begins no armored OpenPGP public key")]
+    NoKey,
+    #[error("has the option {0:?}, which is not supported")]
+    UnknownOption(String),
+    #[error("has the time {0:?}, which is not YYYYMMDD[HHMM[SS]]")]
+    Time(String),
+    #[error("begins an OpenPGP block with no key that may sign")]
+    NoSigningKey,
+    #[error("begins an OpenPGP block that cannot be read: {}", excerpt(.0.to_string().as_bytes()))]
+    UnreadableBlock(#[source] Box<pgp::errors::Error>),
+    #[error("begins an OpenPGP block that has no end")]
+    UnendedBlock,
+}
+
 impl Signers {
     /// Reads lines of OpenSSH's `allowed_signers` format, plain SSH public keys, and armored OpenPGP public keys.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let mut signers = Self { ssh: Vec::new(), openpgp: Vec::new() };
         let mut lines = (1..).zip(text.lines().map(str::trim));
         while let Some((number, line)) = lines.next() {
-            let invalid = |why| Error::InvalidCredentials(format!("line {number} of the signers {why}"));
+            let invalid = |why: LineError| Error::InvalidCredentials(format!("line {number} of the signers {why}"));
             if line == openpgp::KEY_BEGINS {
                 signers.openpgp.extend(openpgp_block(lines.by_ref().map(|(_, line)| line)).map_err(invalid)?);
             } else if !line.is_empty() && !line.starts_with('#') {
@@ -48,35 +65,33 @@ impl Signers {
         Ok(signers)
     }
 
-    /// Names the signer, or completes the sentence "the commit …".
+    /// Checks a commit's signature, and names the signer.
     ///
     /// A key's validity is judged at `now`, not at the commit's date, which whoever holds the key chooses.
-    pub(crate) fn verify(&self, signature: &[u8], payload: &[u8], now: Timestamp) -> Result<String, String> {
+    pub(crate) fn verify(&self, signature: &[u8], payload: &[u8], now: Timestamp) -> Result<String, SignatureError> {
         if signature.starts_with(openpgp::SIGNATURE_BEGINS.as_bytes()) {
             return openpgp::verify(&self.openpgp, signature, payload, now);
         }
-        let signature =
-            SshSig::from_pem(signature).map_err(|_| "has a signature, but not an SSH or OpenPGP one".to_owned())?;
-        let fingerprint = signature.public_key().fingerprint(HashAlg::Sha256);
+        let signature = SshSig::from_pem(signature).map_err(|_| SignatureError::UnknownFormat)?;
+        let key_name = KeyName::Ssh(signature.public_key().fingerprint(HashAlg::Sha256).to_string());
         let mut listed =
             self.ssh.iter().filter(|it| it.signs_commits && it.key.key_data() == signature.public_key()).peekable();
         if listed.peek().is_none() {
-            return Err(format!("is signed by the key {fingerprint}, which is not listed"));
+            return Err(SignatureError::NotListed(key_name));
         }
         let signer = listed
             .find(|signer| (signer.valid_after..=signer.valid_before).contains(&now))
-            .ok_or_else(|| format!("is signed by the key {fingerprint}, which is not valid at this time"))?;
-        signer.key.verify(NAMESPACE, payload, &signature).map_err(|_| "does not match its signature".to_owned())?;
+            .ok_or(SignatureError::NotValidNow(key_name))?;
+        signer.key.verify(NAMESPACE, payload, &signature).map_err(|_| SignatureError::Mismatch)?;
         Ok(signer.name.clone())
     }
 }
 
 impl Signer {
-    fn parse(line: &str) -> Result<Self, String> {
+    fn parse(line: &str) -> Result<Self, LineError> {
         let words = split_unquoted(line, char::is_whitespace);
         let key_at = |at: usize| Some((at, PublicKey::from_openssh(&words.get(at..at + 2)?.join(" ")).ok()?));
-        let (at, key) =
-            (0..=2).find_map(key_at).ok_or("has no SSH public key, and begins no armored OpenPGP public key")?;
+        let (at, key) = (0..=2).find_map(key_at).ok_or(LineError::NoKey)?;
         let name = match (at, words.get(2)) {
             (0, Some(_)) => words[2..].join(" "),
             (0, None) => key.fingerprint(HashAlg::Sha256).to_string(),
@@ -91,30 +106,27 @@ impl Signer {
                 "namespaces" => signer.signs_commits = matches_patterns(value.split(','), NAMESPACE),
                 "valid-after" => signer.valid_after = time(value)?,
                 "valid-before" => signer.valid_before = time(value)?,
-                _ => return Err(format!("has the option {name:?}, which is not supported")),
+                _ => return Err(LineError::UnknownOption(name.to_owned())),
             }
         }
         Ok(signer)
     }
 }
 
-/// Reads an armored block from its second line to its last, or completes the sentence "the line …".
-fn openpgp_block<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<openpgp::SigningKey>, String> {
+/// Reads an armored block from its second line to its last.
+fn openpgp_block<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<openpgp::SigningKey>, LineError> {
     let mut block = format!("{}\n", openpgp::KEY_BEGINS);
     for line in lines {
         block.extend([line, "\n"]);
         if line == openpgp::KEY_ENDS {
             return match openpgp::parse(&block) {
-                Ok(keys) if keys.is_empty() => Err("begins an OpenPGP block with no key that may sign".into()),
+                Ok(keys) if keys.is_empty() => Err(LineError::NoSigningKey),
                 Ok(keys) => Ok(keys),
-                Err(error) => Err(format!(
-                    "begins an OpenPGP block that cannot be read: {}",
-                    excerpt(error.to_string().as_bytes())
-                )),
+                Err(error) => Err(LineError::UnreadableBlock(Box::new(error))),
             };
         }
     }
-    Err("begins an OpenPGP block that has no end".into())
+    Err(LineError::UnendedBlock)
 }
 
 fn split_unquoted(text: &str, separates: impl Fn(char) -> bool) -> Vec<&str> {
@@ -127,16 +139,18 @@ fn split_unquoted(text: &str, separates: impl Fn(char) -> bool) -> Vec<&str> {
 }
 
 /// Reads `YYYYMMDD[HHMM[SS]][Z]`, always as UTC.
-fn time(text: &str) -> Result<Timestamp, String> {
+fn time(text: &str) -> Result<Timestamp, LineError> {
     let digits = text.trim_end_matches('Z');
-    DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}"))
-        .and_then(|time| TimeZone::UTC.to_timestamp(time))
-        .ok()
-        .filter(|_| matches!(digits.len(), 8 | 12 | 14))
-        .ok_or_else(|| format!("has the time {text:?}, which is not YYYYMMDD[HHMM[SS]]"))
+    let invalid = || LineError::Time(text.to_owned());
+    if !matches!(digits.len(), 8 | 12 | 14) {
+        return Err(invalid());
+    }
+    let time = DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}"));
+    time.and_then(|time| TimeZone::UTC.to_timestamp(time)).map_err(|_| invalid())
 }
 
-/// OpenSSH's pattern lists: `*` and `?` are wildcards, and a match of a pattern that begins with `!` vetoes.
+/// Matches a text against one of OpenSSH's pattern lists. `*` and `?` are wildcards, and a match of a pattern that
+/// begins with `!` refuses the text.
 pub(crate) fn matches_patterns<'a>(patterns: impl Iterator<Item = &'a str>, text: &str) -> bool {
     let matches = |pattern: &str| {
         if !pattern.contains(['*', '?']) {

@@ -8,30 +8,35 @@ use meitner_specs::{EntryKind, Tree, path_to_bytes};
 
 use crate::Error;
 
-/// libgit2 keeps a record in memory for each object of a pack.
+/// The most objects in an upload. libgit2 keeps a record of each in memory.
 const MAX_OBJECTS: u32 = 1_000_000;
 
+/// A commit that was made from a tree, with all its files.
 pub struct Snapshot {
+    /// The commit's id.
     pub commit: String,
+    /// The commit and its files, as a Git pack.
     pub pack: Vec<u8>,
 }
 
 impl Snapshot {
-    /// Equal files and an equal `subject` give the same commit. `scratch` is an empty directory.
+    /// Commits `tree`. Equal files and an equal `subject` give the same commit. `scratch` is an empty directory.
     pub fn of(tree: &dyn Tree, subject: &str, scratch: &Path) -> Result<Self, Error> {
-        let (repository, mut index) = (Repository::init_bare(scratch)?, Index::new()?);
+        let repository = Repository::init_bare(scratch)?;
+        let mut index = Index::new()?;
         add(&repository, &mut index, "", tree)?;
         let root = repository.find_tree(index.write_tree_to(&repository)?)?;
         let author = Signature::new("meitner apply", "apply@meitner.invalid", &Time::new(0, 0))?;
         let commit = repository.commit(None, &author, &author, subject, &root, &[])?;
-        let (mut builder, mut pack) = (repository.packbuilder()?, Buf::new());
+        let mut builder = repository.packbuilder()?;
+        let mut pack = Buf::new();
         builder.insert_commit(commit)?;
         builder.write_buf(&mut pack)?;
         Ok(Self { commit: commit.to_string(), pack: pack.to_vec() })
     }
 }
 
-/// The files of a submodule that is checked out become the commit's own.
+/// Adds a tree's files to the index. Those of a submodule that is checked out become the commit's own.
 fn add(repository: &Repository, index: &mut Index, prefix: &str, tree: &dyn Tree) -> Result<(), Error> {
     for entry in tree.entries() {
         let path = format!("{prefix}{}", entry.path);
@@ -40,31 +45,34 @@ fn add(repository: &Repository, index: &mut Index, prefix: &str, tree: &dyn Tree
             EntryKind::Executable => 0o100_755,
             EntryKind::Symlink => 0o120_000,
             EntryKind::Submodule => {
-                tree.submodule(entry).map_or(Ok(()), |inner| add(repository, index, &(path + "/"), &*inner))?;
+                match tree.submodule(entry) {
+                    Ok(inner) => add(repository, index, &format!("{path}/"), &*inner)?,
+                    Err(error) => tracing::debug!(path, %error, "a submodule is left out of the upload"),
+                }
                 continue;
             }
         };
         let id = repository.blob(&tree.read(entry).map_err(|error| Error::InvalidContent(error.message))?)?;
         let never = IndexTime::new(0, 0);
-        let (dev, ino, uid, gid, file_size, flags, flags_extended) = Default::default();
         index.add(&IndexEntry {
             ctime: never,
             mtime: never,
-            dev,
-            ino,
+            dev: 0,
+            ino: 0,
             mode,
-            uid,
-            gid,
-            file_size,
+            uid: 0,
+            gid: 0,
+            file_size: 0,
             id,
-            flags,
-            flags_extended,
+            flags: 0,
+            flags_extended: 0,
             path: path_to_bytes(&path),
         })?;
     }
     Ok(())
 }
 
+/// Adds an uploaded pack to `repository`, and checks that it holds `commit`.
 pub(crate) fn import(repository: &Repository, mut pack: impl Read, commit: Oid) -> Result<(), Error> {
     let invalid =
         |why: &dyn std::fmt::Display| Error::InvalidContent(format!("the upload is not a usable pack: {why}"));
@@ -77,5 +85,8 @@ pub(crate) fn import(repository: &Repository, mut pack: impl Read, commit: Oid) 
     let mut writer = objects.packwriter()?;
     io::copy(&mut header.chain(pack), &mut writer).map_err(|error| invalid(&error))?;
     writer.commit().map_err(|error| invalid(&error.message()))?;
-    objects.exists(commit).then_some(()).ok_or_else(|| invalid(&format!("it lacks the commit {commit}")))
+    if !objects.exists(commit) {
+        return Err(invalid(&format!("it lacks the commit {commit}")));
+    }
+    Ok(())
 }

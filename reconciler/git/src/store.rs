@@ -14,7 +14,7 @@ use crate::Error;
 use crate::address::Address;
 
 const KEPT_PREFIX: &str = "refs/kept/";
-/// Under 20, libgit2 settles what to send in a single round.
+/// How many commits stay in the cache. Under 20, libgit2 settles what to send in a single round.
 const KEPT_COMMITS: u64 = 16;
 /// Each fetch adds a pack. After this many, the kept commits are packed into one and the rest goes.
 pub(crate) const COMPACT_EVERY: u64 = 32;
@@ -32,7 +32,9 @@ impl Store {
 
     /// Keeps other threads and processes from writing until the file is dropped.
     pub fn lock(&self, deadline: Instant) -> Result<File, Error> {
-        self.path.parent().map(fs::create_dir_all).transpose()?;
+        if let Some(parent) = self.path.parent() {
+            fs::create_dir_all(parent)?;
+        }
         let file = File::options().create(true).append(true).open(self.path.with_extension("lock"))?;
         loop {
             match file.try_lock() {
@@ -46,7 +48,7 @@ impl Store {
         }
     }
 
-    /// libgit2 reads the shallow boundary once, on opening, so every step opens the repository anew.
+    /// Opens the repository. Every step does so anew, because libgit2 reads the shallow boundary only on opening.
     pub fn open(&self) -> Result<Repository, Error> {
         Ok(Repository::open_bare(&self.path)?)
     }
@@ -88,7 +90,8 @@ impl Store {
     }
 
     fn compact(&self, repository: &Repository, kept: &[Oid]) -> Result<(), Error> {
-        let (objects, packs) = (self.path.join("objects"), self.path.join("objects/pack"));
+        let objects = self.path.join("objects");
+        let packs = objects.join("pack");
         let mut pack = repository.packbuilder()?;
         kept.iter().try_for_each(|&commit| pack.insert_commit(commit))?;
         pack.write(&packs, 0)?;

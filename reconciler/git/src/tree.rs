@@ -1,22 +1,21 @@
 //! The files of a commit, read from the cache.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use git2::{ObjectType, Oid, Repository, TreeEntry};
-use meitner_specs::{BlobId, Entry, EntryKind, Tree, TreeError, path_to_text};
+use git2::{ObjectType, Oid, Repository};
+use meitner_specs::{BlobId, Entry, EntryKind, Tree, TreeError};
+use parking_lot::Mutex;
 
 use crate::remote::Remote;
+use crate::walk::walk;
 use crate::{Error, Reference, gitmodules};
 
-/// A few small tree objects can describe billions of paths, so the walk counts what it visits.
-const MAX_ENTRIES: usize = 500_000;
-const MAX_PATH_BYTES: usize = 4096;
-const MAX_TOTAL_PATH_BYTES: usize = 64 << 20;
 const MAX_GITMODULES_BYTES: u64 = 1 << 20;
 
 const LINK_MODE: i32 = 0o120_000;
 const EXECUTABLE_MODE: i32 = 0o100_755;
 
+/// The files of one commit. If the cache loses them, they are fetched again.
 pub struct GitTree {
     remote: Remote,
     commit: Oid,
@@ -44,15 +43,19 @@ impl GitTree {
     fn content(&self, entry: &Entry) -> Result<Vec<u8>, Error> {
         let id = Oid::from_bytes(&entry.id.0)?;
         let content = |repository: &Repository| Ok::<_, Error>(repository.odb()?.read(id)?.data().to_vec());
-        let mut repository = self.repository.lock().unwrap_or_else(PoisonError::into_inner);
-        let cached = repository.as_ref().and_then(|repository| content(repository).ok());
-        cached.map(Ok).unwrap_or_else(|| {
-            // While any handle has a pack open, libgit2 reads that one for a new pack of the same name.
-            *repository = None;
-            let healed = self.remote.read(&Reference::Commit(self.commit.to_string()), |fresh, _| content(fresh))?;
-            *repository = Some(self.remote.store().open()?);
-            Ok(healed)
-        })
+        let mut repository = self.repository.lock();
+        match repository.as_ref().map(content) {
+            Some(Ok(bytes)) => return Ok(bytes),
+            Some(Err(error)) => {
+                tracing::debug!(path = entry.path, %error, "cannot read a cached file; opening the cache again")
+            }
+            None => {}
+        }
+        // While any handle has a pack open, libgit2 reads that one for a new pack of the same name.
+        *repository = None;
+        let bytes = self.remote.read(&Reference::Commit(self.commit.to_string()), |fresh, _| content(fresh))?;
+        *repository = Some(self.remote.store().open()?);
+        Ok(bytes)
     }
 
     fn submodule_url(&self, path: &str) -> Result<String, Error> {
@@ -100,37 +103,6 @@ fn list(repository: &Repository, commit: Oid) -> Result<Vec<Entry>, Error> {
         Some(pair) => Err(Error::InvalidContent(format!("the commit has the path {:?} twice", pair[0].path))),
         None => Ok(entries),
     }
-}
-
-/// Visits everything below `root`, a directory before what it holds.
-pub(crate) fn walk(
-    repository: &Repository,
-    root: Oid,
-    mut visit: impl FnMut(&str, &TreeEntry<'_>) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let (mut count, mut bytes) = (0, 0);
-    let mut directories = vec![(String::new(), root)];
-    while let Some((prefix, id)) = directories.pop() {
-        for entry in &repository.find_tree(id)? {
-            let name = path_to_text(entry.name_bytes());
-            let path = format!("{prefix}{name}");
-            (count, bytes) = (count + 1, bytes + path.len());
-            if count > MAX_ENTRIES || bytes > MAX_TOTAL_PATH_BYTES || path.len() > MAX_PATH_BYTES {
-                return Err(Error::TooLarge(format!(
-                    "a commit may have {MAX_ENTRIES} paths, of {MAX_PATH_BYTES} bytes each and {} MiB in all",
-                    MAX_TOTAL_PATH_BYTES >> 20
-                )));
-            }
-            if matches!(&*name, "" | "." | "..") || name.eq_ignore_ascii_case(".git") || name.contains('/') {
-                return Err(Error::InvalidContent(format!("the commit has the path {path:?}, which Git forbids")));
-            }
-            visit(&path, &entry)?;
-            if entry.kind() == Some(ObjectType::Tree) {
-                directories.push((path + "/", entry.id()));
-            }
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

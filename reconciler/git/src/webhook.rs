@@ -9,35 +9,47 @@ use ring::hmac;
 /// How far a signed timestamp may be from our clock, as Standard Webhooks advises.
 const MAX_SKEW_SECONDS: u64 = 300;
 
-/// Configuration chooses the forge, never the request: otherwise a caller could pick the weakest scheme.
+/// The scheme by which a delivery is signed.
+///
+/// Configuration chooses it, never the request: otherwise a caller could pick the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Forge {
+    /// GitHub's.
     GitHub,
+    /// GitLab's plain token, or its signing token.
     GitLab,
-    /// Forgejo too.
+    /// That of Gitea and Forgejo.
     Gitea,
-    /// Cloud and Data Center.
+    /// That of Bitbucket Cloud and Data Center.
     Bitbucket,
 }
 
+/// What a delivery is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// A branch or a tag was made, moved or deleted.
     Push,
+    /// A pull request was opened, changed or closed.
     PullRequest,
+    /// The forge tests the webhook.
     Ping,
-    /// Answer with success all the same: GitLab turns off a hook that keeps failing.
+    /// Anything else. Answer it with success too, since GitLab turns off a hook that keeps failing.
     Other,
 }
 
+/// Why a delivery is not taken to be the forge's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
+    /// There is no secret to check it with.
     #[error("no webhook secret is set")]
     NoSecret,
+    /// It lacks this header.
     #[error("the request has no {0} header; set the webhook's secret in the forge")]
     MissingHeader(&'static str),
+    /// Its signature or token is wrong.
     #[error("the signature does not match; check the webhook's secret, and that its content type is JSON")]
     Mismatch,
+    /// It is signed for another time.
     #[error("the signature's timestamp is more than 5 minutes from now")]
     Stale,
 }
@@ -69,7 +81,8 @@ pub fn verify(forge: Forge, headers: &HeaderMap, body: &[u8], secret: &[u8], now
         Forge::GitLab => {
             match secret.strip_prefix(b"whsec_").and_then(|encoded| STANDARD.decode(encoded).ok()) {
                 Some(signing_key) if !signing_key.is_empty() => {
-                    let (id, timestamp) = (header("webhook-id")?, header("webhook-timestamp")?);
+                    let id = header("webhook-id")?;
+                    let timestamp = header("webhook-timestamp")?;
                     standard_webhook(&signing_key, id, timestamp, header("webhook-signature")?, body, now)?;
                 }
                 // Comparing by way of a MAC takes the same time wherever the two differ.

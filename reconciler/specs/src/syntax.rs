@@ -1,7 +1,31 @@
-//! Why a document is not valid YAML. The parser says what it expected, which is seldom what the writer did wrong.
+//! The YAML that specs may use, and why a document is not valid.
+//!
+//! The parser says what it expected, which is seldom what the writer did wrong.
 
+use serde_saphyr::NonFiniteFloatPolicy;
+
+use crate::limits;
 use crate::line::Line;
-use crate::{limits, yaml};
+
+/// How the parser reads a spec, and where it gives up.
+pub(crate) fn parser_options() -> serde_saphyr::Options {
+    let mut options = serde_saphyr::Options::default();
+    // As kubectl has it: `defaultMode: 0644`.
+    options.legacy_octal_numbers = true;
+    options.with_snippet = false;
+    // A key such as `null`, and a value such as the commit id `1234e56789`, are text.
+    options.null_as_string = true;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::PassThrough;
+    if let Some(budget) = &mut options.budget {
+        budget.max_depth = limits::NESTING;
+        budget.max_aliases = limits::ALIASES;
+        budget.enforce_alias_anchor_ratio = false;
+        budget.max_nodes = limits::DOCUMENT_NODES;
+        budget.max_events = 2 * limits::DOCUMENT_NODES;
+        budget.max_total_scalar_bytes = limits::SPEC_FILE_BYTES as usize;
+    }
+    options
+}
 
 /// What to tell the writer. `line` is where the parser stopped, and `above` is its document up to there.
 pub(crate) fn hint(error: &serde_saphyr::Error, line: &str, above: &[Line]) -> String {
@@ -66,7 +90,7 @@ fn alias_on(line: &str) -> Option<&str> {
 
 /// Whether the line itself is at fault, and not its indentation or what precedes it.
 fn is_invalid_alone(line: &str) -> bool {
-    match serde_saphyr::from_str_with_options::<serde_json::Value>(line.trim_start(), yaml::options()) {
+    match serde_saphyr::from_str_with_options::<serde_json::Value>(line.trim_start(), parser_options()) {
         Ok(_) => false,
         Err(error) if matches!(error.original_error(), serde_saphyr::Error::UnknownAnchor { .. }) => {
             alias_on(line).is_none()

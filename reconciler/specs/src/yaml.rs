@@ -7,7 +7,7 @@ use std::{fmt, thread};
 use meitner_crds::validate::escape;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use serde_saphyr::{NonFiniteFloatPolicy, Spanned, Tagged};
+use serde_saphyr::{Spanned, Tagged};
 
 use crate::line::Line;
 use crate::problem::Report;
@@ -168,7 +168,7 @@ impl Text {
                 break;
             }
             let chunk = String::from_iter(lines.iter().flat_map(|line| [significant(line), "\n"]));
-            match serde_saphyr::from_multiple_with_options::<Written>(&chunk, options()) {
+            match serde_saphyr::from_multiple_with_options::<Written>(&chunk, syntax::parser_options()) {
                 Ok(nodes) => documents.extend(nodes.into_iter().map(|node| {
                     let mut flatten = Flatten { text: self, first_line, places: HashMap::new(), budget };
                     let key = flatten.place(&node.referenced);
@@ -243,26 +243,6 @@ pub(crate) fn parse(path: &str, bytes: &[u8], budget: &mut Budget, report: &mut 
 fn significant(line: &str) -> &str {
     let is_rule = line.starts_with("---") && line.trim_end().bytes().all(|byte| byte == b'-');
     if is_rule || line.starts_with("%YAML") { "" } else { line }
-}
-
-/// How the parser reads a spec, and where it gives up.
-pub(crate) fn options() -> serde_saphyr::Options {
-    let mut options = serde_saphyr::Options::default();
-    // As kubectl has it: `defaultMode: 0644`.
-    options.legacy_octal_numbers = true;
-    options.with_snippet = false;
-    // A key such as `null`, and a value such as the commit id `1234e56789`, are text.
-    options.null_as_string = true;
-    options.non_finite_float_policy = NonFiniteFloatPolicy::PassThrough;
-    if let Some(budget) = &mut options.budget {
-        budget.max_depth = limits::NESTING;
-        budget.max_aliases = limits::ALIASES;
-        budget.enforce_alias_anchor_ratio = false;
-        budget.max_nodes = limits::DOCUMENT_NODES;
-        budget.max_events = 2 * limits::DOCUMENT_NODES;
-        budget.max_total_scalar_bytes = limits::SPEC_FILE_BYTES as usize;
-    }
-    options
 }
 
 fn syntax_error(error: &serde_saphyr::Error, text: &Text, first_line: usize, chunk: &str) -> Problem {

@@ -11,7 +11,7 @@ use reqwest::{Certificate, Client, RequestBuilder, Response};
 use tokio::runtime::Runtime;
 use url::{Host, Url};
 
-use super::{Connection, silent};
+use super::{Connection, idle_timeout_error};
 use crate::address::without_login;
 use crate::credentials::{login_from_helper, login_in_url};
 use crate::error::excerpt;
@@ -100,7 +100,7 @@ impl Http {
         })
     }
 
-    /// As in Git, only this first request follows redirects.
+    /// Asks for the list of references. As in Git, only this first request follows redirects.
     fn list_references(&mut self) -> Result<Response, Error> {
         let mut may_ask_helper = self.remote.credentials().is_of_user();
         for _ in 0..=MAX_REDIRECTS {
@@ -151,9 +151,12 @@ impl Http {
         self.runtime.block_on(async { request.send().await }).map_err(|error| explain(&self.remote, &error))
     }
 
-    /// The body of a refusal is never quoted: a server may echo the request's headers in it.
+    /// Passes on a response of the expected type, and turns any other into an error.
+    ///
+    /// The body of a refusal is never quoted, since a server may echo the request's headers in it.
     fn accept(&self, response: Response, content_type: &str) -> Result<Response, Error> {
-        let (url, status) = (&self.server.base, response.status());
+        let url = &self.server.base;
+        let status = response.status();
         let typed =
             response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(content_type.as_bytes()));
         let anonymous = self.server.authorization.is_none();
@@ -222,7 +225,7 @@ fn explain(remote: &Remote, error: &reqwest::Error) -> Error {
         return Error::clone(ours);
     }
     if error.is_timeout() {
-        return silent(address, remote.policy());
+        return idle_timeout_error(address, remote.policy());
     }
     match root_cause(error) {
         // rustls's error arrives inside nested `io::Error`s, which hide it from `source`.

@@ -14,7 +14,7 @@ pub(super) struct HostKeys {
 }
 
 impl HostKeys {
-    /// Like OpenSSH, skips the lines that it cannot read.
+    /// Collects the keys that `known_hosts` has for a server. Like OpenSSH, it skips the lines that it cannot read.
     pub fn find(known_hosts: &str, host: &str, port: u16) -> Result<Self, Error> {
         let name = if port == 22 { host.to_owned() } else { format!("[{host}]:{port}") };
         let entries: Vec<_> =

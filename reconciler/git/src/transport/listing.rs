@@ -1,10 +1,10 @@
 //! Makes a server's list of references valid UTF-8, as git2 panics at a name that is not. No spec could ask for one.
 
-/// Bytes keep their places, because each line states its length.
+/// A buffer that replaces invalid bytes. All others keep their places, because each line states its length.
 #[derive(Default)]
 pub(super) struct Listing {
     bytes: Vec<u8>,
-    /// How many have been mended. The rest may be the start of a character.
+    /// How many bytes have been checked. The rest may be the start of a character.
     ready: usize,
 }
 

@@ -10,10 +10,11 @@ mod ssh;
 
 use std::cell::RefCell;
 use std::io::{self, Read, Write};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use git2::transport::{Service, SmartSubtransport, SmartSubtransportStream, Transport};
+use parking_lot::{Mutex, MutexGuard};
 
 use self::listing::Listing;
 use crate::address::Address;
@@ -41,7 +42,7 @@ trait Connection: Send {
 pub(crate) fn connect<T: Send>(
     remote: &Remote,
     deadline: Instant,
-    exchange: impl FnOnce(&str) -> Result<T, Failure> + Send,
+    exchange: impl FnOnce(&str) -> Result<T, ExchangeError> + Send,
 ) -> Result<T, Error> {
     register()?;
     let work = || {
@@ -50,9 +51,15 @@ pub(crate) fn connect<T: Send>(
             Address::Ssh(address) => Box::new(ssh::Ssh::connect(remote, address)?),
             other => return Err(Error::InvalidUrl(format!("{other} is not a server"))),
         };
-        let (address, policy) = (remote.address.clone(), remote.policy().clone());
-        let listing = Some(Listing::default());
-        let state = State { connection, address, policy, deadline, received: 0, listing, failure: None };
+        let state = State {
+            connection,
+            address: remote.address.clone(),
+            policy: remote.policy().clone(),
+            deadline,
+            received: 0,
+            listing: Some(Listing::default()),
+            failure: None,
+        };
         let session = Session(Arc::new(Mutex::new(state)));
         CURRENT.set(Some(session.clone()));
         let result = exchange(&format!("{SCHEME}://remote"));
@@ -64,12 +71,12 @@ pub(crate) fn connect<T: Send>(
 }
 
 /// What ended an exchange, when the connection itself did not.
-pub(crate) enum Failure {
+pub(crate) enum ExchangeError {
     Library(git2::Error),
     Known(Error),
 }
 
-impl Failure {
+impl ExchangeError {
     fn explain(self, address: &Address) -> Error {
         match self {
             Self::Known(error) => error,
@@ -81,13 +88,13 @@ impl Failure {
     }
 }
 
-impl From<git2::Error> for Failure {
+impl From<git2::Error> for ExchangeError {
     fn from(error: git2::Error) -> Self {
         Self::Library(error)
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for ExchangeError {
     fn from(error: Error) -> Self {
         Self::Known(error)
     }
@@ -116,15 +123,15 @@ struct State {
     policy: Policy,
     deadline: Instant,
     received: u64,
-    /// Until the first request.
+    /// The list of references as it arrives, until the first request is sent.
     listing: Option<Listing>,
-    /// Kept here because libgit2 reduces every failure of a stream to text.
+    /// Why the connection failed. It is kept here because libgit2 reduces every failure of a stream to text.
     failure: Option<Error>,
 }
 
 impl Session {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn attempt<T>(&self, step: impl FnOnce(&mut State) -> Result<T, Error>) -> io::Result<T> {
@@ -147,8 +154,10 @@ impl State {
             }
             let count = self.connection.receive(buffer)?;
             self.received += count as u64;
-            let Some(listing) = self.listing.as_mut().filter(|_| count > 0) else { return Ok(count) };
-            listing.add(&buffer[..count]);
+            match &mut self.listing {
+                Some(listing) if count > 0 => listing.add(&buffer[..count]),
+                _ => return Ok(count),
+            }
             self.check_budget()?;
         }
     }
@@ -169,7 +178,7 @@ pub(crate) fn too_large(address: &Address, policy: &Policy) -> Error {
     Error::TooLarge(format!("{address} is over the limit of {} MiB for one fetch", policy.max_fetch_bytes >> 20))
 }
 
-fn silent(address: &Address, policy: &Policy) -> Error {
+fn idle_timeout_error(address: &Address, policy: &Policy) -> Error {
     Error::TimedOut(format!("{address} did not answer within {:?}", policy.idle_timeout))
 }
 

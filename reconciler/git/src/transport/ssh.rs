@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use ssh2::{Channel, MethodType, Session};
 
 use super::known_hosts::HostKeys;
-use super::{Connection, silent};
+use super::{Connection, idle_timeout_error};
 use crate::Error;
 use crate::address::SshAddress;
 use crate::credentials::ssh_directory;
@@ -14,7 +14,7 @@ use crate::error::excerpt;
 use crate::remote::Remote;
 
 const USER_KEYS: [&str; 3] = ["id_ed25519", "id_ecdsa", "id_rsa"];
-const GOODBYE_TIMEOUT_MS: u32 = 1000;
+const CLOSE_TIMEOUT_MS: u32 = 1000;
 /// libssh2's `LIBSSH2_ERROR_KEX_FAILURE`.
 const NO_COMMON_ALGORITHM: ssh2::ErrorCode = ssh2::ErrorCode::Session(-5);
 
@@ -60,7 +60,8 @@ fn dial(remote: &Remote, address: &SshAddress) -> Result<TcpStream, Error> {
 }
 
 fn log_in(session: &Session, remote: &Remote, address: &SshAddress) -> Result<(), Error> {
-    let (user, shown) = (&address.user, &remote.address);
+    let user = &address.user;
+    let shown = &remote.address;
     if let Some((key, passphrase)) = remote.owner().and_then(|owner| remote.credentials().identity(owner, address)) {
         return session.userauth_pubkey_memory(user, None, &format!("{key}\n"), passphrase).map_err(|error| {
             Error::Unauthorized(format!("{shown} did not accept the key in identity: {}", error.message()))
@@ -70,7 +71,11 @@ fn log_in(session: &Session, remote: &Remote, address: &SshAddress) -> Result<()
         return Err(Error::Unauthorized(format!("{shown} needs an SSH key, and there is no identity for its host")));
     }
     let from_file = |name: &&str| session.userauth_pubkey_file(user, None, &ssh_directory().join(name), None).is_ok();
-    if log_in_by_agent(session, user).unwrap_or(false) || USER_KEYS.iter().any(from_file) {
+    let by_agent = log_in_by_agent(session, user).unwrap_or_else(|error| {
+        tracing::debug!(%error, "cannot use the SSH agent");
+        false
+    });
+    if by_agent || USER_KEYS.iter().any(from_file) {
         return Ok(());
     }
     Err(Error::Unauthorized(format!("{shown} accepted no key from the SSH agent or ~/.ssh; add one with ssh-add")))
@@ -90,7 +95,7 @@ fn quote(path: &str) -> String {
 
 fn explain(remote: &Remote, error: &io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::TimedOut => silent(&remote.address, remote.policy()),
+        io::ErrorKind::TimedOut => idle_timeout_error(&remote.address, remote.policy()),
         _ => Error::Unreachable(format!("cannot reach {}: {error}", remote.address)),
     }
 }
@@ -119,7 +124,7 @@ impl Connection for Ssh {
 impl Drop for Ssh {
     fn drop(&mut self) {
         // Closing the channel waits for the server, which may be the one that hung.
-        self.session.set_timeout(GOODBYE_TIMEOUT_MS);
+        self.session.set_timeout(CLOSE_TIMEOUT_MS);
     }
 }
 
