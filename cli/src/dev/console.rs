@@ -82,8 +82,10 @@ impl Source for Console {
         let catalog = self.catalog.borrow();
         let previews = catalog.live.iter().filter(|live| live.sandbox().is_some()).map(|live| {
             let branch = &live.release.spec.repository;
-            let mut status =
-                PreviewStatus { url: format!("http://{}:{}", live.entrance.0, self.port), ..Default::default() };
+            let mut status = PreviewStatus {
+                url: format!("http://{}:{}", live.access.as_ref().map_or("", |it| &it.host), self.port),
+                ..Default::default()
+            };
             Health::Ready.state(&mut status.conditions, "Serving", "", None, Timestamp::now());
             let spec = PreviewSpec {
                 repository: self.options.repository.clone(),

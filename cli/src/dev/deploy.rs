@@ -109,7 +109,8 @@ impl Deployer {
             Vec::from_iter(changes(&before.clone().unwrap_or_default(), &bundle).iter().map(ToString::to_string));
         self.journal.note(|entry| entry.status().changes.clone_from(&changed));
         let mut live = LoadedRelease::new(release.clone(), bundle.clone());
-        live.entrance.0 = label.map(|label| format!("{label}.localhost")).unwrap_or_default();
+        live.access = label
+            .map(|label| meitner_catalog::PreviewAccess { host: format!("{label}.localhost"), token_sha256: None });
         let live = Arc::new(live);
 
         let mut runnable = Bundle { functions: Vec::new(), ..bundle.clone() };
@@ -208,7 +209,7 @@ impl Deployer {
     }
 
     fn summarize(&self, before: Option<&Bundle>, live: &LoadedRelease) {
-        let (after, own_host) = (&live.bundle, &live.entrance.0);
+        let (after, own_host) = (&live.bundle, live.access.as_ref().map_or("", |it| &it.host));
         let url = if own_host.is_empty() {
             self.url.clone()
         } else {

@@ -18,7 +18,7 @@ use meitner_git::user_cache;
 use meitner_local::{Output, Processes, Toolchains, Workshop};
 use meitner_router::{Port, Router, Traces};
 use meitner_specs::Options;
-use meitner_triggers::{Kit, run_timers};
+use meitner_triggers::{TriggerContext, run_timers};
 use meitner_wire::auth::Keyring;
 use meitner_wire::digest::sha256;
 use meitner_wire::link::Channel;
@@ -84,6 +84,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let keyring = Keyring::new(&rand::random::<[u8; 32]>(), None);
     let settings = meitner_router::Settings {
         detailed_errors: true,
+        reserves_preview_domains: true,
         keyring: Some(keyring.clone()),
         traces: traces.clone(),
         ..Default::default()
@@ -99,7 +100,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let origin = format!("http://{}", internal.local_addr()?);
     let complain = |kind: &str, (_, name): &Key, cause: &str| print::line(format!("{kind} {name}: {cause}"));
-    let timing = run_timers(Kit::new(keyring, origin, &mut registry, complain), catalog.subscribe());
+    let timing = run_timers(TriggerContext::new(keyring, origin, &mut registry, complain), catalog.subscribe());
     let (options, (rollbacks, asked)) = (args.layout.over(Options::default()), mpsc::unbounded_channel());
     let console = Console {
         options: options.clone(),
@@ -125,7 +126,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         tokio::join!(
             executing,
             handle.converse(executors_end),
-            router.converse(routers_end),
+            router.serve_link(routers_end),
             router.serve(listener, Port::Public, shutdown.clone()),
             router.serve(internal, Port::Internal, shutdown.clone()),
             timing,

@@ -70,6 +70,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         encoded_paths: args.use_encoded_path,
         port_forward_calls: args.port_forward_calls,
         detailed_errors: false,
+        reserves_preview_domains: false,
         queue_depth: args.queue_depth,
         client_timeout: args.client_timeout,
         fallback: args.fallback.clone(),

@@ -14,7 +14,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::Client;
 use meitner_component::{Pod, become_server, block_on, choose_cryptography};
-use meitner_triggers::Kit;
+use meitner_triggers::TriggerContext;
 use meitner_triggers::cluster::Leader;
 use meitner_triggers::queue::{Consumer, Queues};
 use meitner_wire::auth::Keyring;
@@ -53,7 +53,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
         return Ok(());
     };
     let mut registry = Registry::default();
-    let kit = Kit::new(keyring.clone(), args.router, &mut registry, |kind, (namespace, name), cause| {
+    let kit = TriggerContext::new(keyring.clone(), args.router, &mut registry, |kind, (namespace, name), cause| {
         tracing::warn!(kind, namespace, name, cause, "a trigger failed");
     });
     args.pod.serve_metrics(registry).await?;

@@ -1,16 +1,21 @@
-//! Turns watch events into snapshots. No I/O.
+//! Turns watch events into snapshots. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::Resource;
 use kube::api::ObjectMeta;
-use meitner_cluster::{Change, key_in, key_of};
+use meitner_cluster::{Change, Key, key_of};
+use meitner_crds::track::Track;
 use meitner_crds::{Bundle, CanaryConfig, Function, HTTPTrigger, Phase, Preview, Release, Repository, owner};
 
-use crate::catalog::created;
-use crate::{Catalog, Key, LoadedRelease};
+use crate::catalog::Catalog;
+use crate::listing::Listing;
+use crate::release::{LoadedRelease, PreviewAccess};
+use crate::served::creation_time;
+use crate::track::{ServedTrack, WeightedRelease};
 
+/// Something that the index is told.
 #[expect(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]
 pub(crate) enum Input {
     Repository(Change<Repository>),
@@ -19,11 +24,13 @@ pub(crate) enum Input {
     Function(Change<Function>),
     HttpTrigger(Change<HTTPTrigger>),
     Canary(Change<CanaryConfig>),
+    /// The resources of a Release have been read.
     Loaded(Release, Bundle),
     /// The Release or its parts are gone or damaged.
     Lost(Key),
 }
 
+/// What is known of the cluster, from which each snapshot is made.
 #[derive(Default)]
 pub(crate) struct Index {
     repositories: Listing<Repository>,
@@ -34,48 +41,58 @@ pub(crate) struct Index {
     canaries: Listing<CanaryConfig>,
     loaded: BTreeMap<Key, LoadedRelease>,
     lost: BTreeSet<Key>,
-    /// By Repository UID: the Release that serves. It lags the pointer until the new one has loaded.
-    serving: BTreeMap<String, Key>,
-    changed: bool,
-    started: bool,
+    /// The Releases that each track serves, by its UID. A set lags the track's status until all of the new one has loaded.
+    serving: BTreeMap<String, Vec<Member>>,
+    /// Whether the next snapshot would differ from the last.
+    has_changed: bool,
+    /// Whether the first snapshot has been made.
+    has_started: bool,
+}
+
+/// One Release of a track's set.
+#[derive(Clone, PartialEq)]
+struct Member {
+    release: Key,
+    weight: u32,
 }
 
 impl Index {
     pub fn apply(&mut self, input: Input) {
         let serving = &self.serving;
-        let visible = |object: &ObjectMeta| {
-            owner::is_detached(object) || owner::repository_uid(object).is_none_or(|uid| !serving.contains_key(uid))
+        // A Release's plain copies are not served, so a write to one changes nothing.
+        let plain_view = |object: &ObjectMeta| {
+            let is_copy = owner::repository_uid(object).is_some_and(|uid| serving.contains_key(uid));
+            if is_copy && !owner::is_detached(object) { None } else { Some(without_version(object)) }
         };
-        self.changed |= match input {
-            Input::Repository(event) => self.repositories.apply(event, |repository| {
-                Some((
-                    repository.metadata.uid.clone(),
-                    repository.spec.verify,
-                    repository.spec.previews.clone(),
-                    pointer(repository),
-                ))
+        self.has_changed |= match input {
+            Input::Repository(change) => self.repositories.apply(change, |repository| {
+                let members = members_of(&Track::Production(repository.clone()));
+                let spec = &repository.spec;
+                Some((repository.metadata.uid.clone(), spec.verify, spec.previews.clone(), members))
             }),
-            Input::Preview(event) => self.previews.apply(event, |preview| {
-                Some((preview.metadata.uid.clone(), entrance(preview), pointer(&preview.as_repository())))
+            Input::Preview(change) => self.previews.apply(change, |preview| {
+                let members = members_of(&preview_track(&self.repositories, preview)?);
+                Some((preview.metadata.uid.clone(), PreviewAccess::of(preview), members))
             }),
-            Input::Release(event) => self.releases.apply(event, |release| {
+            Input::Release(change) => self.releases.apply(change, |release| {
                 let status = release.status.as_ref().filter(|status| status.activation > 0)?;
                 Some((status.phase == Phase::Warming, status.activation, status.watch_until.clone()))
             }),
-            Input::Function(mut event) => {
-                if let Change::Listed(function) | Change::Written(function) = &mut event {
+            Input::Function(mut change) => {
+                if let Change::Listed(function) | Change::Written(function) = &mut change {
                     function.status = None;
                 }
-                self.functions.apply(event, |function| visible(function.meta()).then(|| version(function.meta())))
+                self.functions.apply(change, |function| plain_view(function.meta()))
             }
-            Input::HttpTrigger(mut event) => {
-                if let Change::Listed(trigger) | Change::Written(trigger) = &mut event {
+            Input::HttpTrigger(mut change) => {
+                if let Change::Listed(trigger) | Change::Written(trigger) = &mut change {
                     trigger.status = None;
                 }
-                self.http_triggers.apply(event, |trigger| visible(trigger.meta()).then(|| version(trigger.meta())))
+                self.http_triggers.apply(change, |trigger| plain_view(trigger.meta()))
             }
-            Input::Canary(event) => self.canaries.apply(event, |canary| {
-                canary.status.as_ref().map(|status| (canary.spec.clone(), status.trial.clone(), status.weights.clone()))
+            Input::Canary(change) => self.canaries.apply(change, |canary| {
+                let status = canary.status.as_ref()?;
+                Some((canary.spec.clone(), status.trial.clone(), status.weights.clone()))
             }),
             Input::Loaded(release, bundle) => {
                 self.lost.remove(&key_of(&release));
@@ -96,18 +113,22 @@ impl Index {
     /// There is none until every listing is complete and every live Release has been tried: a router that starts must
     /// not take a part for the whole.
     pub fn snapshot(&mut self) -> Option<Catalog> {
-        self.started = self.started || self.has_everything();
-        if !self.started || !std::mem::take(&mut self.changed) {
+        self.has_started = self.has_started || self.has_everything();
+        if !self.has_started || !self.has_changed {
             return None;
         }
-        self.follow_pointers();
-        let mut catalog = Catalog::of_releases(
-            self.serving.values().filter_map(|key| self.release(key)).collect(),
-            self.warming().filter(|key| !self.is_serving(key)).filter_map(|key| self.release(key)).collect(),
-        );
-        let with_previews = self.repositories.objects.iter().filter(|(_, repository)| repository.spec.previews.enabled);
-        catalog.preview_settings =
-            with_previews.map(|(key, repository)| (key.clone(), repository.spec.previews.clone())).collect();
+        self.has_changed = false;
+        self.switch_tracks();
+        self.forget_unneeded();
+
+        let tracks = self.tracks().filter_map(|track| self.served_track(&track)).collect();
+        let warming = self.warming().filter_map(|(key, release)| self.warming_release(key, release)).collect();
+        let mut catalog = Catalog::of_tracks(tracks, warming);
+        for (key, repository) in &self.repositories.objects {
+            if repository.spec.previews.enabled {
+                catalog.preview_settings.insert(key.clone(), repository.spec.previews.clone());
+            }
+        }
         catalog.owners = self.owners();
         for function in self.functions.objects.values() {
             if catalog.is_plain(function.meta()) {
@@ -119,32 +140,47 @@ impl Index {
                 catalog.add_http_trigger(trigger.clone());
             }
         }
-        self.canaries.objects.values().for_each(|canary| catalog.follow_canary(canary));
+        for canary in self.canaries.objects.values() {
+            catalog.apply_canary(canary);
+        }
         Some(catalog)
     }
 
     fn has_everything(&self) -> bool {
-        let mut pointers = self.subjects().filter_map(|subject| pointer(&subject));
-        [
-            self.repositories.listed,
-            self.previews.listed,
-            self.releases.listed,
-            self.functions.listed,
-            self.http_triggers.listed,
-            self.canaries.listed,
-        ] == [true; 6]
-            && pointers.all(|key| self.is_loaded(&key) || self.lost.contains(&key))
+        self.repositories.is_listed
+            && self.previews.is_listed
+            && self.releases.is_listed
+            && self.functions.is_listed
+            && self.http_triggers.is_listed
+            && self.canaries.is_listed
+            && self.tracks().flat_map(|track| members_of(&track)).all(|member| self.has_tried(&member.release))
     }
 
-    fn follow_pointers(&mut self) {
-        let next = self.subjects().filter_map(|repository| {
-            let uid = repository.metadata.uid.clone()?;
-            let key = pointer(&repository).filter(|key| self.is_loaded(key));
-            Some((uid.clone(), key.or_else(|| self.serving.get(&uid).cloned())?))
-        });
+    /// Moves each track to the set that its status names, if that set is ready.
+    fn switch_tracks(&mut self) {
+        let next = self.tracks().filter_map(|track| Some((track.uid().to_owned(), self.next_members(&track)?)));
         self.serving = next.collect();
+    }
+
+    fn next_members(&self, track: &Track) -> Option<Vec<Member>> {
+        let mut members = members_of(track);
+        if !members.is_empty() && members.iter().all(|member| self.is_loaded(&member.release)) {
+            return Some(members);
+        }
+        if let Some(present) = self.serving.get(track.uid()) {
+            return Some(present.clone());
+        }
+        if !members.iter().all(|member| self.has_tried(&member.release)) {
+            return None;
+        }
+        // With no older set to stay on, the Releases that can be read are better than none.
+        members.retain(|member| self.is_loaded(&member.release));
+        if members.is_empty() { None } else { Some(members) }
+    }
+
+    fn forget_unneeded(&mut self) {
         let mut needed = self.wanted();
-        needed.extend(self.serving.values().cloned());
+        needed.extend(self.serving.values().flatten().map(|member| member.release.clone()));
         self.loaded.retain(|key, _| needed.contains(key));
         self.lost.retain(|key| needed.contains(key));
     }
@@ -152,114 +188,109 @@ impl Index {
     /// The Repositories whose plain copies are not served. Where the live Release is lost and no other is at hand,
     /// the copies are all that is left, and they serve until the reconciler has made a new one.
     fn owners(&self) -> BTreeSet<String> {
-        let owners = self.repositories.objects.values().filter_map(|repository| {
-            let uid = repository.metadata.uid.as_deref()?;
-            let lost = pointer(repository).is_some_and(|key| self.lost.contains(&key));
-            (self.serving.contains_key(uid) || !lost).then(|| uid.to_owned())
-        });
-        owners.collect()
+        let mut owners = BTreeSet::new();
+        for track in self.production_tracks() {
+            let is_lost = members_of(&track).iter().any(|member| self.lost.contains(&member.release));
+            if self.serving.contains_key(track.uid()) || !is_lost {
+                owners.insert(track.uid().to_owned());
+            }
+        }
+        owners
     }
 
-    /// Everything that has a pointer.
-    fn subjects(&self) -> impl Iterator<Item = Arc<Repository>> {
-        let previews = self.previews.objects.values().map(|preview| Arc::new(preview.as_repository()));
-        self.repositories.objects.values().cloned().chain(previews)
+    fn production_tracks(&self) -> impl Iterator<Item = Track> {
+        self.repositories.objects.values().cloned().map(Track::Production)
     }
 
-    fn warming(&self) -> impl Iterator<Item = &Key> {
-        self.releases.objects.iter().filter(|(_, release)| release.phase() == Phase::Warming).map(|(key, _)| key)
+    fn tracks(&self) -> impl Iterator<Item = Track> {
+        let previews = self.previews.objects.values().filter_map(|it| preview_track(&self.repositories, it));
+        self.production_tracks().chain(previews)
     }
 
+    /// The track that a Release was made for, if it still exists.
+    fn track_of(&self, release: &Release) -> Option<Track> {
+        let namespace = release.metadata.namespace.as_deref()?;
+        let id = release.track();
+        let repository = self.repositories.get(namespace, &id.repository)?.clone();
+        match id.preview_name() {
+            None => Some(Track::Production(repository)),
+            Some(name) => Some(Track::Preview(repository, self.previews.get(namespace, &name)?.clone())),
+        }
+    }
+
+    fn warming(&self) -> impl Iterator<Item = (&Key, &Arc<Release>)> {
+        self.releases.objects.iter().filter(|(_, release)| release.phase() == Phase::Warming)
+    }
+
+    /// The Releases that are to be served, now or soon.
     fn wanted(&self) -> BTreeSet<Key> {
-        let pointers = self.subjects().filter_map(|subject| pointer(&subject));
-        pointers.chain(self.warming().cloned()).collect()
+        let named = self.tracks().flat_map(|track| members_of(&track)).map(|member| member.release);
+        named.chain(self.warming().map(|(key, _)| key.clone())).collect()
     }
 
-    fn is_serving(&self, key: &Key) -> bool {
-        self.serving.values().any(|serving| serving == key)
-    }
-
-    /// A name can come back with other contents, after its Repository was deleted and made again.
+    /// Whether a Release's resources are here. The UID counts, since a name comes back with other contents after its
+    /// Repository was deleted and made again.
     fn is_loaded(&self, key: &Key) -> bool {
         self.loaded.get(key).is_some_and(|loaded| {
             self.releases.objects.get(key).is_none_or(|listed| listed.metadata.uid == loaded.release.metadata.uid)
         })
     }
 
-    fn release(&self, key: &Key) -> Option<Arc<LoadedRelease>> {
+    fn has_tried(&self, key: &Key) -> bool {
+        self.is_loaded(key) || self.lost.contains(key)
+    }
+
+    fn served_track(&self, track: &Track) -> Option<ServedTrack> {
+        let mut releases = self.serving.get(track.uid())?.iter().filter_map(|member| {
+            Some(WeightedRelease { release: self.release_on(track, &member.release)?, weight: member.weight })
+        });
+        Some(ServedTrack { main: releases.next()?, others: releases.collect() })
+    }
+
+    fn warming_release(&self, key: &Key, release: &Release) -> Option<Arc<LoadedRelease>> {
+        let is_serving = self.serving.values().flatten().any(|member| member.release == *key);
+        if is_serving || !self.is_loaded(key) {
+            return None;
+        }
+        self.release_on(&self.track_of(release)?, key)
+    }
+
+    /// A loaded Release, with its newest status and its track's settings.
+    fn release_on(&self, track: &Track, key: &Key) -> Option<Arc<LoadedRelease>> {
         let mut loaded = self.loaded.get(key)?.clone();
-        if let Some(listed) = self.releases.objects.get(key) {
-            if listed.metadata.uid != loaded.release.metadata.uid && !self.is_serving(key) {
-                return None;
-            }
-            if listed.metadata.uid == loaded.release.metadata.uid {
-                loaded.release = listed.clone();
-            }
+        // Only a Release's sandbox keeps it out of production, so a status that names the wrong kind serves nothing.
+        if loaded.sandbox().is_some() != track.preview().is_some() {
+            return None;
         }
-        let subject = loaded.release.spec.repository.clone();
-        if loaded.sandbox().is_some() {
-            loaded.entrance = entrance(self.previews.objects.get(&(key.0.clone(), subject.replacen('.', "-", 1)))?);
+        if let Some(listed) = self.releases.objects.get(key)
+            && listed.metadata.uid == loaded.release.metadata.uid
+        {
+            loaded.release = listed.clone();
         }
-        let repository = self.repositories.objects.get(&(key.0.clone(), subject.split('.').next()?.to_owned()))?;
-        loaded.verify = repository.spec.verify;
-        loaded.created = created(&**repository);
+        loaded.access = track.preview().map(|preview| PreviewAccess::of(preview));
+        loaded.verify = track.repository().spec.verify;
+        loaded.created = creation_time(&**track.repository());
         Some(Arc::new(loaded))
     }
 }
 
-fn entrance(preview: &Preview) -> (String, String) {
-    (preview.spec.host.clone(), preview.spec.token_sha256.clone())
+/// A Preview's track. It has none while its Repository is missing.
+fn preview_track(repositories: &Listing<Repository>, preview: &Arc<Preview>) -> Option<Track> {
+    let repository = repositories.get(preview.metadata.namespace.as_deref()?, &preview.spec.repository)?;
+    Some(Track::Preview(repository.clone(), preview.clone()))
 }
 
-fn pointer(repository: &Repository) -> Option<Key> {
-    let name = &repository.status.as_ref()?.live_release;
-    (!name.is_empty()).then(|| (key_of(repository).0, name.clone()))
+/// The set that a track's status names, with its main Release first.
+fn members_of(track: &Track) -> Vec<Member> {
+    let mut shares = track.serving();
+    shares.sort_by_key(|share| Some(share.release.as_str()) != track.live_release());
+    let namespace = track.namespace();
+    shares.into_iter().map(|it| Member { release: (namespace.to_owned(), it.release), weight: it.weight }).collect()
 }
 
-/// All of an object that a write to its status leaves alone.
-fn version(object: &ObjectMeta) -> ObjectMeta {
+/// All of an object's metadata that a write to its status leaves alone.
+fn without_version(object: &ObjectMeta) -> ObjectMeta {
     ObjectMeta { resource_version: None, ..object.clone() }
-}
-
-/// The objects of one kind. A new listing replaces the old only once it is complete.
-struct Listing<K> {
-    objects: BTreeMap<Key, Arc<K>>,
-    incoming: BTreeMap<Key, Arc<K>>,
-    listed: bool,
-}
-
-impl<K> Default for Listing<K> {
-    fn default() -> Self {
-        Self { objects: BTreeMap::new(), incoming: BTreeMap::new(), listed: false }
-    }
-}
-
-impl<K: Resource> Listing<K> {
-    /// Returns whether the `view` of an object changed.
-    fn apply<V: PartialEq>(&mut self, event: Change<K>, view: impl Fn(&K) -> Option<V>) -> bool {
-        match event {
-            Change::Written(object) => {
-                let new = view(&object);
-                self.objects.insert(key_of(&object), Arc::new(object)).and_then(|old| view(&old)) != new
-            }
-            Change::Removed(metadata) => {
-                self.objects.remove(&key_in(&metadata)).is_some_and(|old| view(&old).is_some())
-            }
-            Change::ListingBegan => {
-                self.incoming.clear();
-                false
-            }
-            Change::Listed(object) => {
-                self.incoming.insert(key_of(&object), Arc::new(object));
-                false
-            }
-            Change::ListingEnded => {
-                self.objects = std::mem::take(&mut self.incoming);
-                self.listed = true;
-                true
-            }
-        }
-    }
 }
 
 #[cfg(test)]

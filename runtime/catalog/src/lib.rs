@@ -1,23 +1,32 @@
-//! What the runtime serves: live Releases and plain objects, as one snapshot.
+//! What the runtime serves: the Releases of every track, and plain objects, as one snapshot.
 //!
 //! ```text
-//! Repository.status.liveRelease ─► Release ─► ReleaseParts ─► Bundle ─┐
-//! Functions and HTTPTriggers that no Repository owns ─────────────────┴─► Catalog
+//! Repository or Preview ─► Track::serving ─► Releases ─► ReleaseParts ─► Bundles ─┐
+//! Functions and HTTPTriggers that no Repository owns ─────────────────────────────┴─► Catalog
 //! ```
 //!
 //! A snapshot holds all of a commit or none of it, so whoever swaps snapshots switches a commit at once.
 
+#![warn(missing_docs)]
+
 mod canary;
 mod catalog;
 mod index;
+mod listing;
 mod release;
+mod route_set;
 mod routes;
+mod served;
+mod track;
 mod watch;
 
-pub use canary::Trial;
-pub use catalog::{Catalog, ServedFunction, ServedTrigger};
+pub use canary::{Trial, TrialError};
+pub use catalog::Catalog;
 pub use meitner_cluster::Key;
 pub use meitner_crds::stored::load_bundle;
-pub use release::LoadedRelease;
-pub use routes::{NotAdmitted, ServedRoute};
+pub use release::{LoadedRelease, PreviewAccess, PreviewKey};
+pub use route_set::RouteSet;
+pub use routes::{NotAdmitted, Rank, ServedRoute};
+pub use served::{ServedFunction, ServedTrigger};
+pub use track::{ServedTrack, WeightedRelease};
 pub use watch::watch;

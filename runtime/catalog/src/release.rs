@@ -1,87 +1,120 @@
+//! A Release whose resources have been read.
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use meitner_crds::{Bundle, Function, HTTPTrigger, Release, Sandbox, Verify};
+use meitner_crds::track::TrackId;
+use meitner_crds::{Bundle, Function, HTTPTrigger, Preview, Release, Sandbox, Verify};
 use meitner_wire::digest::sha256;
 use meitner_wire::link::{ReleaseId, Target};
 
-use crate::{ServedFunction, ServedTrigger};
-
-/// A Release together with its resources.
+/// A Release together with its resources, and with the settings of its track. Clones share the resources.
 #[derive(Clone, Debug)]
 pub struct LoadedRelease {
+    /// Its namespace and name.
     pub id: ReleaseId,
-    /// Current in its activation and `watchUntil`. Other changes of status make no new snapshot.
+    /// The object. Its activation and `watchUntil` are current, but other changes of status make no new snapshot.
     pub release: Arc<Release>,
+    /// Its resources.
     pub bundle: Arc<Bundle>,
-    /// The Repository's setting.
+    /// Which of its functions must load before it goes live. This is the Repository's setting.
     pub verify: Verify,
-    /// A preview's host, and the digest of its token.
-    pub entrance: (String, String),
+    /// How clients reach it, if it is a preview's.
+    pub access: Option<PreviewAccess>,
     /// When the Repository was made. Its routes count as that old, so that no deploy changes their precedence.
     pub created: Timestamp,
-    functions: Arc<[(Target, Arc<Function>)]>,
-    http_triggers: Arc<[Arc<HTTPTrigger>]>,
+    /// The bundle's Functions by name, each with the revision that its instances belong to.
+    pub(crate) functions: Arc<BTreeMap<String, (Target, Arc<Function>)>>,
+    pub(crate) http_triggers: Arc<[Arc<HTTPTrigger>]>,
+}
+
+/// How clients reach a preview.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct PreviewAccess {
+    /// The host at which it is served.
+    pub host: String,
+    /// The SHA-256 of the token that a request must bring, if it needs one.
+    pub token_sha256: Option<String>,
+}
+
+/// Names a preview as its pods do, by their namespace and their label.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct PreviewKey {
+    /// Where its functions run, which is not the Repository's namespace.
+    pub namespace: String,
+    /// Its track.
+    pub track: TrackId,
+}
+
+impl PreviewAccess {
+    pub(crate) fn of(preview: &Preview) -> Self {
+        let digest = &preview.spec.token_sha256;
+        let token_sha256 = if digest.is_empty() { None } else { Some(digest.clone()) };
+        Self { host: preview.spec.host.clone(), token_sha256 }
+    }
 }
 
 impl LoadedRelease {
+    /// Works out the revision of each function. The track's settings start at their defaults.
     pub fn new(release: impl Into<Arc<Release>>, bundle: Bundle) -> Self {
         let release = release.into();
-        let id = ReleaseId { namespace: release.namespace().unwrap_or_default(), name: release.name_any() };
-        let with_target = |function: &Function| {
-            let (namespace, revision) = match &release.spec.sandbox {
-                None => (id.namespace.clone(), bundle.revision(function)),
-                // Routers know a preview by its pods, so no two share one.
-                Some(sandbox) => (
-                    sandbox.namespace.clone(),
-                    sha256(bundle.revision(function) + &release.spec.repository)[..20].to_owned(),
-                ),
-            };
-            (Target { namespace, name: function.name_any(), revision }, Arc::new(function.clone()))
-        };
+        let functions = bundle.functions.iter().map(|function| {
+            let target = target_of(function, &release, &bundle);
+            (function.name_any(), (target, Arc::new(function.clone())))
+        });
         Self {
-            functions: bundle.functions.iter().map(with_target).collect(),
+            id: ReleaseId { namespace: release.namespace().unwrap_or_default(), name: release.name_any() },
+            functions: Arc::new(functions.collect()),
             http_triggers: bundle.http_triggers.iter().cloned().map(Arc::new).collect(),
-            id,
             release,
             bundle: Arc::new(bundle),
             verify: Verify::All,
-            entrance: Default::default(),
+            access: None,
             created: Timestamp::UNIX_EPOCH,
         }
     }
 
+    /// Where its functions run, if it is a preview's.
     pub fn sandbox(&self) -> Option<&Sandbox> {
         self.release.spec.sandbox.as_ref()
     }
 
+    /// The preview that it belongs to, unless it is production's.
+    pub fn preview_key(&self) -> Option<PreviewKey> {
+        Some(PreviewKey { namespace: self.sandbox()?.namespace.clone(), track: self.release.track() })
+    }
+
+    /// The id of its commit.
     pub fn commit(&self) -> &str {
         &self.release.spec.commit
     }
 
+    /// How many times it has begun warming.
     pub fn activation(&self) -> u32 {
         self.release.status.as_ref().map_or(0, |status| status.activation)
     }
 
+    /// The time until which its errors count towards an automatic rollback.
     pub fn watch_until(&self) -> Option<Timestamp> {
         Some(self.release.status.as_ref()?.watch_until.as_ref()?.0)
     }
 
-    pub fn functions(self: &Arc<Self>) -> impl Iterator<Item = ServedFunction> {
-        self.functions.iter().cloned().map(|(target, function)| ServedFunction {
-            target,
-            function,
-            release: Some(self.clone()),
-        })
+    pub(crate) fn is_on_track_of(&self, other: &Self) -> bool {
+        self.id.namespace == other.id.namespace && self.release.spec.repository == other.release.spec.repository
     }
+}
 
-    pub(crate) fn http_triggers(self: &Arc<Self>) -> impl Iterator<Item = ServedTrigger> {
-        self.http_triggers.iter().cloned().map(|trigger| ServedTrigger {
-            trigger,
-            created: self.created,
-            canary_weights: Default::default(),
-            release: Some(self.clone()),
-        })
+fn target_of(function: &Function, release: &Release, bundle: &Bundle) -> Target {
+    let name = function.name_any();
+    let revision = bundle.revision(function);
+    match &release.spec.sandbox {
+        None => Target { namespace: release.namespace().unwrap_or_default(), name, revision },
+        Some(sandbox) => {
+            // Routers know a preview by its pods, so no two previews may share a revision.
+            let revision = sha256(revision + &release.spec.repository)[..20].to_owned();
+            Target { namespace: sandbox.namespace.clone(), name, revision }
+        }
     }
 }

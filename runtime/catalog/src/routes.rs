@@ -1,87 +1,111 @@
-//! Which triggers get a route. The router builds its table from this, and the executor writes it into status.
+//! Which triggers get a route, and in what order. The router builds its tables by these rules, and the executor
+//! writes the result into each trigger's status.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use meitner_cluster::Key;
 use meitner_crds::route::{Precedence, Route};
+use meitner_crds::track::TrackId;
 use meitner_crds::validate::Validate;
 
-use crate::{Catalog, Key, ServedTrigger};
+use crate::catalog::Catalog;
+use crate::served::ServedTrigger;
 
+/// A trigger that has a route.
 pub struct ServedRoute {
+    /// The trigger.
     pub trigger: Arc<ServedTrigger>,
+    /// The requests that it matches.
     pub route: Route,
-    /// The methods that an older trigger takes first, and that trigger.
+    /// A message that names an older trigger which takes some of those requests first. Only [`Catalog::routes`] sets it.
     pub shadowed: Option<String>,
 }
 
+/// Why a trigger has no route, as its status gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NotAdmitted {
+    /// The reason of the condition.
     pub reason: &'static str,
+    /// Its message.
     pub message: String,
 }
 
-/// A trigger's place in the order of routes. The fields are compared from the first to the last, and no two triggers
-/// are equal in all of them.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Rank<'a> {
+/// A trigger's place in the order of routes: the oldest comes first. Within one Repository, whose triggers are all of
+/// its age, a literal segment comes before a variable.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    // The fields are compared from the first to the last.
     created: Timestamp,
-    namespace: &'a str,
+    namespace: String,
     /// Keeps a Repository's triggers together when something else was made in the same second.
-    repository: Option<&'a str>,
+    track: Option<TrackId>,
     /// The same for all plain triggers.
     precedence: Precedence,
-    name: &'a str,
+    name: String,
 }
 
-impl<'a> Rank<'a> {
-    fn of((namespace, name): &'a Key, served: &'a ServedTrigger) -> Self {
-        let repository = served.release.as_ref().map(|loaded| loaded.release.spec.repository.as_str());
+impl ServedTrigger {
+    /// Its place in the order in which routes are tried.
+    pub fn rank(&self) -> Rank {
+        let track = self.release.as_ref().map(|loaded| loaded.release.track());
         let mut precedence = Precedence::default();
-        if repository.is_some()
-            && let Ok(route) = served.trigger.spec.route()
+        if track.is_some()
+            && let Ok(route) = self.trigger.spec.route()
         {
             precedence = route.path.precedence();
         }
-        Self { created: served.created, namespace, repository, precedence, name }
+        let namespace = self.namespace().to_owned();
+        Rank { created: self.created, namespace, track, precedence, name: self.trigger.name_any() }
+    }
+
+    /// Its route, if it is valid and `has_function` knows each name that it refers to.
+    pub(crate) fn admit(self: &Arc<Self>, has_function: impl Fn(&str) -> bool) -> Result<ServedRoute, NotAdmitted> {
+        let invalid = |message| NotAdmitted { reason: "InvalidRouteTemplate", message };
+        // The spec reader has validated what is in a Release.
+        if self.release.is_none() {
+            self.trigger.validate().map_err(invalid)?;
+        }
+        let spec = &self.trigger.spec;
+        let route = spec.route().map_err(|error| invalid(error.to_string()))?;
+        if let Some(name) = spec.functionref.names().into_iter().find(|name| !has_function(name)) {
+            return Err(NotAdmitted { reason: "FunctionNotFound", message: format!("there is no Function {name}") });
+        }
+        Ok(ServedRoute { trigger: self.clone(), route, shadowed: None })
     }
 }
 
 impl Catalog {
-    /// Every trigger, in the order in which routes are tried: the oldest first, and within one Repository, whose
-    /// triggers are all of its age, a literal segment before a variable.
+    /// Every trigger in the order of its [`Rank`], with its route or the reason why it has none.
     pub fn routes(&self) -> Vec<(&Key, Result<ServedRoute, NotAdmitted>)> {
         let mut triggers = Vec::from_iter(&self.http_triggers);
-        triggers.sort_by_cached_key(|&(key, served)| Rank::of(key, served));
-        let mut claims = HashMap::new();
-        triggers.into_iter().map(|(key, served)| (key, self.admit(key, served, &mut claims))).collect()
+        triggers.sort_by_cached_key(|(_, served)| served.rank());
+        let mut owners = HashMap::new();
+        let mut routes = Vec::with_capacity(triggers.len());
+        for (key, served) in triggers {
+            let mut verdict = served.admit(|name| self.function(served.namespace(), name).is_some());
+            if let Ok(admitted) = &mut verdict {
+                admitted.shadowed = claim(&admitted.route, key, &mut owners);
+            }
+            routes.push((key, verdict));
+        }
+        routes
     }
+}
 
-    fn admit<'a>(
-        &self,
-        key: &'a Key,
-        served: &Arc<ServedTrigger>,
-        claims: &mut HashMap<String, &'a Key>,
-    ) -> Result<ServedRoute, NotAdmitted> {
-        let invalid = |message| NotAdmitted { reason: "InvalidRouteTemplate", message };
-        // The spec reader has validated what is in a Release.
-        if served.release.is_none() {
-            served.trigger.validate().map_err(invalid)?;
+/// Gives a trigger what is still free of its route. Returns a message if an older trigger has any of it.
+fn claim<'a>(route: &Route, trigger: &'a Key, owners: &mut HashMap<String, &'a Key>) -> Option<String> {
+    let mut shadowed = None;
+    for claim in route.claims() {
+        let owner = *owners.entry(claim.clone()).or_insert(trigger);
+        if owner != trigger {
+            let (namespace, name) = owner;
+            shadowed = Some(format!("{claim} belongs to the older HTTPTrigger {namespace}/{name}"));
         }
-        let spec = &served.trigger.spec;
-        let route = spec.route().map_err(|error| invalid(error.to_string()))?;
-        if let Some(name) = spec.functionref.names().into_iter().find(|name| self.function(&key.0, name).is_none()) {
-            return Err(NotAdmitted { reason: "FunctionNotFound", message: format!("there is no Function {name}") });
-        }
-        let taken = route.claims().filter_map(|claim| {
-            let (namespace, name) = *claims.entry(claim.clone()).or_insert(key);
-            ((namespace, name) != (&key.0, &key.1))
-                .then(|| format!("{claim} belongs to the older HTTPTrigger {namespace}/{name}"))
-        });
-        let shadowed = taken.last();
-        Ok(ServedRoute { trigger: served.clone(), route, shadowed })
     }
+    shadowed
 }
 
 #[cfg(test)]

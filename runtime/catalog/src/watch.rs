@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered, select_all};
 use futures::{FutureExt, StreamExt};
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Change, Parsed, Scope, Watch, rested};
+use meitner_cluster::{Change, Key, Parsed, Scope, Watch, rested};
 use meitner_crds::Release;
 use meitner_crds::stored::{LoadError, load_bundle};
 use serde::de::DeserializeOwned;
@@ -17,8 +17,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{error, warn};
 
+use crate::catalog::Catalog;
 use crate::index::{Index, Input};
-use crate::{Catalog, Key};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -27,7 +27,8 @@ const BATCH: usize = 1024;
 
 /// Follows the cluster until the last receiver is dropped. Returns once the first complete snapshot is there.
 ///
-/// While the API server cannot be reached, the last snapshot stands.
+/// It lists and watches Repositories, Previews, Releases, Functions, HTTPTriggers and CanaryConfigs, and reads Releases
+/// and their parts. While the API server cannot be reached, the last snapshot stands.
 pub fn watch(client: Client, scope: Scope) -> BoxFuture<'static, watch::Receiver<Arc<Catalog>>> {
     let (sender, mut receiver) = watch::channel(Arc::default());
     tokio::spawn(follow(client, scope, sender));
@@ -49,13 +50,15 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
     .ready_chunks(BATCH);
     let mut index = Index::default();
     let mut loads = FuturesUnordered::new();
-    let (mut loading, mut failed) = (BTreeSet::new(), BTreeSet::new());
+    let mut loading = BTreeSet::new();
+    // A Release that has been tried and is still missing is tried again only after a pause.
+    let mut tried = BTreeSet::new();
     loop {
         tokio::select! {
             Some(batch) = events.next() => batch.into_iter().for_each(|input| index.apply(input)),
             Some((key, input)) = loads.next() => {
                 loading.remove(&key);
-                failed.insert(key);
+                tried.insert(key);
                 if let Some(input) = input {
                     index.apply(input);
                 }
@@ -63,12 +66,18 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
             () = sender.closed() => return,
         }
         let began = Instant::now();
-        let is_new = index.snapshot().map(|catalog| sender.send_replace(Arc::new(catalog))).is_some();
+        let snapshot = index.snapshot();
+        let is_new = snapshot.is_some();
+        if let Some(catalog) = snapshot {
+            sender.send_replace(Arc::new(catalog));
+        }
         let missing = index.missing();
-        failed.retain(|key| missing.contains(key));
-        for key in missing.into_iter().filter(|key| loading.insert(key.clone())) {
-            let delay = if failed.contains(&key) { RETRY_DELAY } else { Duration::ZERO };
-            loads.push(load(&client, key.clone(), delay).map(|input| (key, input)));
+        tried.retain(|key| missing.contains(key));
+        for key in missing {
+            if loading.insert(key.clone()) {
+                let delay = if tried.contains(&key) { RETRY_DELAY } else { Duration::ZERO };
+                loads.push(load(&client, key.clone(), delay).map(|input| (key, input)));
+            }
         }
         if is_new {
             sleep_until(rested(began)).await;
@@ -83,14 +92,14 @@ where
     Watch::all(client).within(scope).changes().map(input).boxed()
 }
 
-/// `None` is a failure that says nothing about the Release.
+/// Reads a Release and its resources after `delay`. `None` is a failure that says nothing about the Release.
 async fn load(client: &Client, key: Key, delay: Duration) -> Option<Input> {
     if !delay.is_zero() {
         sleep(delay).await;
     }
     let (namespace, name) = &key;
     let read = async {
-        // Not from the watch, which may lag the pointer.
+        // The watch of Releases may lag the track's status, so this asks the API server.
         let releases = Api::<Parsed<Release>>::namespaced(client.clone(), namespace);
         let Some(Parsed(Ok(release))) = releases.get_opt(name).await.map_err(Box::new)? else { return Ok(None) };
         let bundle = load_bundle(client, &release).await?;

@@ -40,9 +40,7 @@ impl Warmup {
         groups: &BTreeMap<Target, Group>,
         now: Instant,
     ) -> Self {
-        let subject =
-            release.sandbox().map(|sandbox| (sandbox.namespace.clone(), release.release.spec.repository.clone()));
-        let before = subject.as_ref().map_or(Some(catalog), |key| catalog.previews.get(key));
+        let before = catalog.for_track_of(release);
         let serving = before.iter().flat_map(|before| before.functions.values());
         let mut proven: HashSet<_> =
             serving.map(|live| (live.target.namespace.clone(), live.target.revision.clone())).collect();
@@ -63,8 +61,10 @@ impl Warmup {
             let is_first_of_environment = environments.insert(spec.environment.name.clone());
             let needs_proof = release.verify == Verify::All || is_first_of_environment;
             if (needs_proof && proven.insert((new.target.namespace.clone(), new.target.revision.clone()))) || busy > 0 {
-                let (size, keep) =
-                    (busy.clamp(1, spec.max_pods()), busy > 0 || (subject.is_none() && tasks.len() < BREADTH));
+                let (size, keep) = (
+                    busy.clamp(1, spec.max_pods()),
+                    busy > 0 || (release.sandbox().is_none() && tasks.len() < BREADTH),
+                );
                 tasks.push(Task {
                     target: new.target,
                     size,

@@ -120,7 +120,7 @@ impl Leases {
         }
     }
 
-    pub async fn converse(&self, name: &str, mut channel: Channel<ToExecutor, ToRouter>) {
+    pub async fn serve_link(&self, name: &str, mut channel: Channel<ToExecutor, ToRouter>) {
         self.greet(name, channel.sender);
         while let Some(message) = channel.receiver.recv().await {
             self.receive(message);

@@ -74,6 +74,8 @@ pub struct Settings {
     pub port_forward_calls: bool,
     /// Show clients why a function does not load, which can quote its code.
     pub detailed_errors: bool,
+    /// Treat every host under a preview domain as a preview's, and not only `pr-*` and `br-*`.
+    pub reserves_preview_domains: bool,
     /// How many requests may wait for one function. Ten times as many may wait in one namespace.
     pub queue_depth: usize,
     /// How long a client may stay silent, or leave an answer unread.
@@ -92,6 +94,7 @@ impl Default for Settings {
             encoded_paths: false,
             port_forward_calls: false,
             detailed_errors: false,
+            reserves_preview_domains: false,
             queue_depth: 1000,
             // Above the 60 s for which common proxies keep an idle connection, so that they close it and not we.
             client_timeout: Duration::from_secs(75),
@@ -157,8 +160,8 @@ impl Router {
     }
 
     /// Talks to an executor until the channel closes.
-    pub async fn converse(&self, channel: Channel<ToExecutor, ToRouter>) {
-        self.leases.converse(&self.settings.name, channel).await;
+    pub async fn serve_link(&self, channel: Channel<ToExecutor, ToRouter>) {
+        self.leases.serve_link(&self.settings.name, channel).await;
     }
 
     fn switch_to(&self, catalog: &Catalog) {

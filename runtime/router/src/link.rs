@@ -28,7 +28,7 @@ impl Router {
             match timeout(DIAL_TIMEOUT, dial(address, keyring)).await.unwrap_or_else(|late| Err(late.into())) {
                 Ok(connection) => {
                     info!("connected to the executor");
-                    self.converse(Channel::over(TokioIo::new(connection))).await;
+                    self.serve_link(Channel::over(TokioIo::new(connection))).await;
                     warn!("lost the executor; warm functions keep serving");
                 }
                 Err(error) if failures % 100 == 99 => warn!(address, %error, "cannot reach the executor"),

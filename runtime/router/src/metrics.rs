@@ -163,6 +163,8 @@ impl Calls {
         let ([_, function, path], counted) = (self.subject.clone(), lock(&self.counted));
         Traffic {
             path,
+            route: None,
+            preview: None,
             function,
             calls: counted.series.iter().map(|series| series.calls.get()).sum(),
             errors: counted.series.iter().flat_map(|series| &series.errors).map(Counter::get).sum(),

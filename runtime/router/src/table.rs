@@ -108,7 +108,9 @@ impl Table {
         let mut previews = Vec::from_iter(&catalog.previews);
         previews.sort_by_key(|(_, preview)| (preview.live[0].created, &preview.live[0].id));
         for (key, catalog) in previews {
-            let (host, token_sha256) = catalog.live[0].entrance.clone();
+            let Some(access) = catalog.live[0].access.clone() else { continue };
+            let (host, token_sha256) = (access.host, access.token_sha256.unwrap_or_default());
+            let key = &(key.namespace.clone(), key.track.to_string());
             let previous = previous.previews.by_key.get(key).map_or(previous, |preview| &preview.table);
             let preview = Arc::new(Preview { table: Self::new(catalog, previous, leases, metrics), token_sha256 });
             table.previews.by_host.entry(host).or_insert_with(|| preview.clone());

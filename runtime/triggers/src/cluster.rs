@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::canary::Canaries;
-use crate::crew::{Crew, Duty, Kit, Trigger};
+use crate::crew::{Crew, Duty, Trigger, TriggerContext};
 use crate::queue::{Consumer, Queues};
 use crate::record::is_due;
 use crate::timer;
@@ -38,7 +38,7 @@ pub struct Leader {
     pub term: Term,
     pub scope: Scope,
     pub keyring: Keyring,
-    pub kit: Kit,
+    pub kit: TriggerContext,
     pub catalog: watch::Receiver<Arc<Catalog>>,
     pub shutdown: CancellationToken,
 }

@@ -41,7 +41,7 @@ type Complain = dyn Fn(&str, &Key, &str) + Send + Sync;
 
 /// What all triggers share.
 #[derive(Clone)]
-pub struct Kit {
+pub struct TriggerContext {
     pub(crate) routers: SignedClient,
     /// The routers' internal port, as a URL with no path.
     pub(crate) origin: String,
@@ -51,7 +51,7 @@ pub struct Kit {
     complain: Arc<Complain>,
 }
 
-impl Kit {
+impl TriggerContext {
     /// `complain` hears of each failure, with the trigger's kind and key.
     pub fn new(
         keyring: Keyring,
@@ -76,7 +76,7 @@ impl Kit {
 #[derive(Clone)]
 pub(crate) struct Duty<K> {
     pub trigger: Arc<K>,
-    pub kit: Kit,
+    pub kit: TriggerContext,
     pub record: Record,
     /// Begin nothing new, and end what has begun.
     pub stop: CancellationToken,
@@ -116,12 +116,12 @@ pub(crate) struct Member<K> {
 
 pub(crate) struct Crew<K> {
     pub members: BTreeMap<Key, Member<K>>,
-    kit: Kit,
+    kit: TriggerContext,
     work: Box<dyn Fn(Duty<K>) -> BoxFuture<'static, ()> + Send + Sync>,
 }
 
 impl<K: Trigger> Crew<K> {
-    pub fn new(kit: Kit, work: impl Fn(Duty<K>) -> BoxFuture<'static, ()> + Send + Sync + 'static) -> Self {
+    pub fn new(kit: TriggerContext, work: impl Fn(Duty<K>) -> BoxFuture<'static, ()> + Send + Sync + 'static) -> Self {
         Self { members: BTreeMap::new(), kit, work: Box::new(work) }
     }
 
@@ -164,7 +164,7 @@ impl<K: Trigger> Crew<K> {
 /// Those of the live Releases and the plain ones, each with only what decides how it runs.
 fn wanted<K: Trigger>(catalog: &Catalog, plain: &[Arc<K>]) -> BTreeMap<Key, K> {
     let plain: BTreeMap<_, _> = plain.iter().map(|object| (key_of(&**object), &**object)).collect();
-    let released = catalog.live.iter().flat_map(|release| K::all_in(&release.bundle));
+    let released = catalog.tracks.iter().flat_map(|track| K::all_in(&track.main.release.bundle));
     let mut all: BTreeMap<_, _> = released.map(|trigger| (key_of(trigger), trigger)).collect();
     for (key, object) in plain.iter().filter(|(_, object)| catalog.is_plain(object.meta())) {
         if meitner_crds::owner::is_detached(object.meta()) || !all.contains_key(key) {

@@ -17,5 +17,5 @@ mod ticks;
 mod timer;
 mod watch;
 
-pub use crate::crew::Kit;
+pub use crate::crew::TriggerContext;
 pub use crate::timer::run_timers;

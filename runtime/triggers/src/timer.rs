@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 
 use crate::call::{Call, set};
-use crate::crew::{Crew, Duty, Kit, Trigger};
+use crate::crew::{Crew, Duty, Trigger, TriggerContext};
 use crate::ticks::Ticks;
 
 const MAX_OVERLAP: usize = 10;
@@ -35,7 +35,7 @@ impl Trigger for TimeTrigger {
 }
 
 /// Runs the timers of the live Releases with no cluster, until the catalog ends.
-pub async fn run_timers(kit: Kit, mut catalog: watch::Receiver<Arc<Catalog>>) {
+pub async fn run_timers(kit: TriggerContext, mut catalog: watch::Receiver<Arc<Catalog>>) {
     let mut crew = Crew::new(kit, |duty| run(duty, RunStatus::default(), || true).boxed());
     loop {
         crew.follow(&catalog.borrow_and_update(), &[]);

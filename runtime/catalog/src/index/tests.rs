@@ -121,3 +121,51 @@ fn a_lost_release_does_not_hold_up_the_start() {
     index.apply(Input::Lost(("shop".into(), "shop-1".into())));
     assert_eq!(served(&mut index), ["a from the cluster"]);
 }
+
+/// Adds the Preview `shop-pr-7`, and has it serve a Release with the function `b`.
+fn add_preview(index: &mut Index) {
+    let spec = json!({"repository": "shop", "host": "pr-7.example.com"});
+    let preview = object("shop-pr-7", json!({"spec": spec, "status": {"liveRelease": "shop-pr-7-1"}}));
+    index.apply(Input::Preview(Change::Written(preview)));
+    assert_eq!(index.missing(), [("shop".into(), "shop-pr-7-1".into())]);
+    let spec = json!({"repository": "shop.pr-7", "sandbox": {"namespace": "previews"}});
+    let bundle = Bundle { functions: vec![object("b", json!({"spec": {}}))], ..Bundle::default() };
+    index.apply(Input::Loaded(object("shop-pr-7-1", json!({"spec": spec})), bundle));
+}
+
+#[test]
+fn a_preview_is_a_track_with_a_catalog_of_its_own() {
+    let mut index = serving();
+    add_preview(&mut index);
+    let catalog = index.snapshot().unwrap();
+    let preview = &catalog.previews[&crate::PreviewKey { namespace: "previews".into(), track: "shop.pr-7".into() }];
+    let access = PreviewAccess { host: "pr-7.example.com".into(), token_sha256: None };
+    assert_eq!(preview.tracks[0].main.release.access, Some(access));
+    assert!(catalog.function("shop", "b").is_none());
+    assert_eq!(Vec::from_iter(catalog.all_functions().map(|it| &it.target.name)), ["a", "b"]);
+    assert_eq!((catalog.tracks.len(), catalog.live.len()), (1, 2));
+}
+
+#[test]
+fn a_preview_goes_with_its_repository() {
+    let mut index = serving();
+    add_preview(&mut index);
+    index.snapshot().unwrap();
+    index.apply(Input::Repository(Change::Removed(Box::new(repository("shop-1").metadata))));
+    assert!(index.snapshot().unwrap().previews.is_empty());
+}
+
+#[test]
+fn a_releases_route_set_stays_the_same_until_something_displaces_a_part_of_it() {
+    let mut index = serving();
+    let mut set_after = |function: Function| {
+        index.apply(Input::Function(Change::Written(function)));
+        let catalog = index.snapshot().unwrap();
+        catalog.route_set(&catalog.live[0])
+    };
+    let first = set_after(object("plain", json!({"spec": {}})));
+    assert!(set_after(object("another", json!({"spec": {}}))).is_same_as(&first));
+    let mut detached = copy("a");
+    detached.metadata.annotations.as_mut().unwrap().insert(names::DETACHED.into(), "true".into());
+    assert!(!set_after(detached).is_same_as(&first));
+}

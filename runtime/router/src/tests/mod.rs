@@ -77,7 +77,7 @@ impl Setup {
         let (routers_end, executors_end) = Channel::pair();
         let (tell, told) = mpsc::channel();
         let linked = router.clone();
-        runtime.spawn(async move { linked.converse(routers_end).await });
+        runtime.spawn(async move { linked.serve_link(routers_end).await });
         runtime.spawn(play_executor(executors_end, function.local_addr().unwrap(), self.refusal, tell));
         Bench { router, address, function, told, _runtime: runtime }
     }

@@ -48,7 +48,10 @@ fn a_preview_host_that_two_repositories_come_to_is_the_older_ones() {
         let spec = json!({"repository": format!("{repository}.pr-1"), "sandbox": {"namespace": namespace}});
         let release: Release = from_value(json!({"metadata": {"namespace": namespace}, "spec": spec})).unwrap();
         let mut loaded = LoadedRelease::new(release, Default::default());
-        loaded.entrance = ("pr-1-shop-api-prod.localhost".into(), format!("token of {repository}"));
+        loaded.access = Some(meitner_catalog::PreviewAccess {
+            host: "pr-1-shop-api-prod.localhost".into(),
+            token_sha256: Some(format!("token of {repository}")),
+        });
         loaded.created = created.parse().unwrap();
         Arc::new(loaded)
     };

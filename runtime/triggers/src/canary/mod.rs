@@ -32,7 +32,8 @@ impl Canaries {
     pub async fn advance(&mut self, catalog: &Catalog) {
         let mut before = std::mem::take(&mut self.windows);
         for canary in self.objects.all() {
-            let trial = match canary.validate().and_then(|()| catalog.trial(&canary)) {
+            let trial = match canary.validate().and_then(|()| catalog.trial(&canary).map_err(|error| error.to_string()))
+            {
                 Ok(trial) if has_ended(&canary, &trial) => continue,
                 Ok(trial) => trial,
                 Err(message) => {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::*;
-use crate::Kit;
+use crate::TriggerContext;
 use crate::queue::Settings;
 use crate::record::Record;
 
@@ -115,7 +115,12 @@ impl Fixture {
         let mut settings = Settings::of(&trigger.spec);
         settings.add_secret([("password".to_owned(), b"hunter2".to_vec())].into());
         let subscription = Subscription::new(&trigger, settings, FakeBroker::IN_FLIGHT).unwrap();
-        let kit = Kit::new(Keyring::new(b"key", None), "http://router".into(), &mut Registry::default(), |_, _, _| {});
+        let kit = TriggerContext::new(
+            Keyring::new(b"key", None),
+            "http://router".into(),
+            &mut Registry::default(),
+            |_, _, _| {},
+        );
         let duty = Duty { trigger: Arc::new(trigger), kit, record: Record::default(), stop: CancellationToken::new() };
         let replies = Mutex::new(replies.iter().copied().collect());
         let function = FakeFunction { replies, began: Instant::now(), calls: Mutex::default() };
