@@ -48,7 +48,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if outcome.status >= 400 {
         eprintln!("error: {} answered {}", args.function, outcome.status);
-        return Ok(ExitCode::from(crate::UNWELL));
+        return Ok(ExitCode::from(crate::EXIT_UNHEALTHY));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -26,7 +26,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use meitner_component::block_on;
 
 /// The exit code of a command that worked, and found that what it looked at does not.
-const UNWELL: u8 = 3;
+const EXIT_UNHEALTHY: u8 = 3;
 
 /// Functions on Kubernetes, deployed by git push.
 #[derive(Parser)]

@@ -33,7 +33,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     report(&args, &namespace, &migration)?;
     if !migration.survey.gaps.is_empty() && !args.ignore_gaps {
         eprintln!("nothing was changed; mend the gaps, or give --ignore-gaps");
-        return Ok(ExitCode::from(crate::UNWELL));
+        return Ok(ExitCode::from(crate::EXIT_UNHEALTHY));
     }
     if !args.execute {
         eprintln!("nothing was changed; give --execute to go ahead");

@@ -27,7 +27,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut shown = read(&client).await?;
     show(&args, &client, &shown)?;
     if !args.watch {
-        return Ok(if shown.iter().all(Node::is_healthy) { ExitCode::SUCCESS } else { ExitCode::from(crate::UNWELL) });
+        return Ok(if shown.iter().all(Node::is_healthy) {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::from(crate::EXIT_UNHEALTHY)
+        });
     }
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
