@@ -54,7 +54,7 @@ impl Reconciler {
         ) {
             return Ok((StatusCode::OK, "nothing to do for this event".into()));
         }
-        if lock(&self.pokes).get(&key).map(|poke| poke.webhook()).is_none() {
+        if lock(&self.signals).get(&key).map(|signal| signal.webhook()).is_none() {
             let patch = Patch::Merge(json!({"metadata": {"annotations": {names::WEBHOOK: Timestamp::now()}}}));
             let told = Api::<Repository>::namespaced(self.client.clone(), &key.0)
                 .patch(&key.1, &PatchParams::default(), &patch)

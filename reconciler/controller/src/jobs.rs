@@ -10,16 +10,16 @@ use meitner_crds::{Archive, Bundle, LITERAL_LIMIT, Package, PinnedSource, Releas
 use meitner_git::{GitSources, Reference};
 use meitner_specs::{LocalArchive, PlannedPackage, Source, Sources, TreeError};
 
-use crate::plan::Trouble;
+use crate::context::Context;
+use crate::plan::ReconcileError;
 use crate::plan::objects::{Desired, owner_references};
 use crate::poller::{self, Fetched};
 use crate::reading::{Read, Reader, Rejection};
-use crate::site::Site;
 
 pub(crate) const FIELD_MANAGER: &str = "meitner";
 const PARALLEL_CALLS: usize = 8;
 
-pub(crate) async fn read(reader: Reader, fetched: Arc<Fetched>) -> Result<Result<Read, Rejection>, Trouble> {
+pub(crate) async fn read(reader: Reader, fetched: Arc<Fetched>) -> Result<Result<Read, Rejection>, ReconcileError> {
     blocking(move || {
         let credentials = reader.credentials(&fetched.credentials);
         reader.read(
@@ -31,10 +31,14 @@ pub(crate) async fn read(reader: Reader, fetched: Arc<Fetched>) -> Result<Result
 }
 
 /// Has the API server look at what will be applied after the switch, when it would be too late to refuse.
-pub(crate) async fn vet(site: &Site, namespace: &str, changed: Vec<Arc<Desired>>) -> Result<(), Trouble> {
+pub(crate) async fn dry_run(
+    context: &Context,
+    namespace: &str,
+    changed: Vec<Arc<Desired>>,
+) -> Result<(), ReconcileError> {
     let dry_run = |desired: Arc<Desired>| async move {
         let options = PatchParams::apply(FIELD_MANAGER).force().dry_run();
-        match site
+        match context
             .plain_api(namespace, desired.kind)
             .patch(&desired.name, &options, &Patch::Apply(desired.manifest()))
             .await
@@ -47,8 +51,8 @@ pub(crate) async fn vet(site: &Site, namespace: &str, changed: Vec<Arc<Desired>>
     stream::iter(changed).map(Ok).try_for_each_concurrent(PARALLEL_CALLS, dry_run).await
 }
 
-pub(crate) struct Supply {
-    pub site: Arc<Site>,
+pub(crate) struct EnsurePackages {
+    pub context: Arc<Context>,
     pub reader: Reader,
     /// The Repository, or what stands in for it in a preview.
     pub subject: Arc<Repository>,
@@ -58,19 +62,19 @@ pub(crate) struct Supply {
     pub planned: Option<Vec<PlannedPackage>>,
 }
 
-impl Supply {
+impl EnsurePackages {
     /// Makes the Release's Packages that are missing. Git is needed only if there are some.
-    pub async fn run(mut self, retry_failed: bool) -> Result<(), Trouble> {
-        let (site, namespace) = (self.site.clone(), self.release.namespace().unwrap_or_default());
-        let api = site.api::<Package>(&namespace);
+    pub async fn run(mut self, retry_failed: bool) -> Result<(), ReconcileError> {
+        let (context, namespace) = (self.context.clone(), self.release.namespace().unwrap_or_default());
+        let api = context.api::<Package>(&namespace);
         let mut missing = Vec::new();
         for name in &self.bundle.packages {
-            match site.packages.get(&namespace, name) {
+            match context.packages.get(&namespace, name) {
                 None => missing.push(name.clone()),
                 Some(package) if package.has_failed && retry_failed => {
                     let deleted = meitner_cluster::delete(&api, name, package.metadata.uid.as_deref(), None).await;
                     deleted.map_err(|error| refusal(&format!("Package {name}"), &error))?;
-                    site.packages.forget(&namespace, name);
+                    context.packages.forget(&namespace, name);
                     missing.push(name.clone());
                 }
                 Some(_) => {}
@@ -86,7 +90,7 @@ impl Supply {
         planned.retain(|planned| missing.binary_search_by(|name| name.as_str().cmp(planned.name())).is_ok());
         if planned.len() < missing.len() {
             let message = "its Packages are gone, and the Repository's settings have changed since they were made";
-            return Err(Trouble::permanent("PackagesLost", message));
+            return Err(ReconcileError::permanent("PackagesLost", message));
         }
         stream::iter(planned)
             .map(Ok)
@@ -94,8 +98,8 @@ impl Supply {
             .await
     }
 
-    async fn read_again(&self) -> Result<Vec<PlannedPackage>, Trouble> {
-        let (mirror, credentials) = poller::open(&self.site, &self.subject).await?;
+    async fn read_again(&self) -> Result<Vec<PlannedPackage>, ReconcileError> {
+        let (mirror, credentials) = poller::open(&self.context, &self.subject).await?;
         let (release, reader) = (self.release.clone(), self.reader.clone());
         blocking(move || {
             mirror.fetch(&Reference::Commit(release.spec.commit.clone()), &credentials)?;
@@ -103,12 +107,12 @@ impl Supply {
             let (tree, sources) = (mirror.tree(&release.spec.commit, &credentials)?, mirror.sources(&credentials));
             let read = reader.read(Arc::new(tree), &Pinned(sources, &release.spec.sources))?;
             read.map(|read| read.rendered.packages)
-                .map_err(|rejection| Trouble::permanent("PackagesLost", rejection.message))
+                .map_err(|rejection| ReconcileError::permanent("PackagesLost", rejection.message))
         })
         .await
     }
 
-    async fn create(&self, planned: PlannedPackage, namespace: &str) -> Result<(), Trouble> {
+    async fn create(&self, planned: PlannedPackage, namespace: &str) -> Result<(), ReconcileError> {
         let archive = match planned.local.clone() {
             Some(local) => Some(self.store(local, namespace).await?),
             None => None,
@@ -116,7 +120,7 @@ impl Supply {
         let mut package = planned.package(archive);
         package.metadata.owner_references = owner_references(&self.reader.repository);
         package.spec.pinned.iter_mut().for_each(|pinned| pinned.fork = self.reader.is_fork() && planned.needs_build);
-        let api = self.site.api::<Package>(namespace);
+        let api = self.context.api::<Package>(namespace);
         let made = match api.create(&PostParams::default(), &package).await {
             // Either the cache lags, or someone took the label off.
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
@@ -125,15 +129,15 @@ impl Supply {
             }
             made => made,
         };
-        self.site.packages.put(made.map_err(|error| refusal(&format!("Package {}", planned.name()), &error))?);
+        self.context.packages.put(made.map_err(|error| refusal(&format!("Package {}", planned.name()), &error))?);
         Ok(())
     }
 
-    async fn store(&self, local: LocalArchive, namespace: &str) -> Result<Archive, Trouble> {
+    async fn store(&self, local: LocalArchive, namespace: &str) -> Result<Archive, ReconcileError> {
         let failed = |cause: &dyn std::fmt::Display| {
-            Trouble::transient("StorageFailed", format!("cannot store an archive: {cause}"))
+            ReconcileError::transient("StorageFailed", format!("cannot store an archive: {cause}"))
         };
-        let directory = self.site.settings.git_cache.clone();
+        let directory = self.context.settings.git_cache.clone();
         let written = blocking(move || {
             let write = || {
                 std::fs::create_dir_all(&directory)?;
@@ -146,9 +150,9 @@ impl Supply {
         });
         match written.await? {
             (Some(bytes), _) => Ok(Archive::literal(bytes)),
-            (None, file) => match self.site.settings.storage.upload_file(namespace, file.path()).await {
+            (None, file) => match self.context.settings.storage.upload_file(namespace, file.path()).await {
                 Ok(stored) => Ok(Archive::stored(stored.url, stored.sha256)),
-                Err(error) => Err(Trouble { is_transient: error.is_transient(), ..failed(&error) }),
+                Err(error) => Err(ReconcileError { is_transient: error.is_transient(), ..failed(&error) }),
             },
         }
     }
@@ -164,15 +168,17 @@ impl Sources for Pinned<'_> {
     }
 }
 
-pub(crate) fn refusal(what: &str, error: &kube::Error) -> Trouble {
+pub(crate) fn refusal(what: &str, error: &kube::Error) -> ReconcileError {
     let is_final = matches!(error, kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422));
     let message =
         format!("the API server {} {what}: {}", if is_final { "refuses" } else { "did not take" }, describe(error));
-    Trouble { reason: "ApplyFailed", message, is_transient: !is_final }
+    ReconcileError { reason: "ApplyFailed", message, is_transient: !is_final }
 }
 
 pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Trouble> + Send + 'static,
-) -> Result<T, Trouble> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Trouble::transient("InternalError", error.to_string()))?
+    work: impl FnOnce() -> Result<T, ReconcileError> + Send + 'static,
+) -> Result<T, ReconcileError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| ReconcileError::transient("InternalError", error.to_string()))?
 }

@@ -10,16 +10,16 @@
 //! Each Repository and each Preview has a poller and a worker of its own, so one that is slow or broken delays no
 //! other. Each Repository also has an envoy, which talks to its forge and makes its Previews.
 
-mod envoy;
+mod context;
 mod forge;
+mod forge_sync;
 mod hooks;
 mod jobs;
 mod metrics;
-mod plain;
+mod observed;
 mod plan;
 mod poller;
 mod reading;
-mod site;
 mod worker;
 
 use std::collections::HashMap;
@@ -35,11 +35,11 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::envoy::Envoy;
+use crate::context::Context;
+use crate::forge_sync::ForgeSync;
 use crate::metrics::Metrics;
 pub use crate::plan::options;
-use crate::poller::Poke;
-use crate::site::Site;
+use crate::poller::FetchSignal;
 use crate::worker::Worker;
 
 /// The source of its Events.
@@ -60,7 +60,7 @@ pub struct Reconciler {
     changed: watch::Sender<()>,
     wakers: Wakers,
     /// Empty in a standby.
-    pokes: Mutex<HashMap<Key, Arc<Poke>>>,
+    signals: Mutex<HashMap<Key, Arc<FetchSignal>>>,
 }
 
 /// Wakes the workers of a namespace.
@@ -105,7 +105,7 @@ impl Reconciler {
         )
         .await;
         let metrics = Metrics::new(registry, repositories.clone());
-        Arc::new(Self { client, scope, metrics, repositories, changed, wakers, pokes: Mutex::default() })
+        Arc::new(Self { client, scope, metrics, repositories, changed, wakers, signals: Mutex::default() })
     }
 
     pub fn repositories(&self) -> Cache<Repository> {
@@ -118,37 +118,37 @@ impl Reconciler {
     }
 
     async fn keep_workers(&self, term: Term, settings: Settings) {
-        let site = Arc::new(Site::start(self, term, settings).await);
+        let context = Arc::new(Context::start(self, term, settings).await);
         let mut changes = self.changed.subscribe();
         // By UID; an envoy also by the generation that it serves.
         let mut tasks: HashMap<(String, Option<i64>), AbortOnDropHandle<()>> = HashMap::new();
         loop {
             let mut present = self.repositories.all();
             present.retain(|repository| repository.metadata.deletion_timestamp.is_none());
-            lock(&self.pokes).retain(|key, _| present.iter().any(|repository| key_of(&**repository) == *key));
+            lock(&self.signals).retain(|key, _| present.iter().any(|repository| key_of(&**repository) == *key));
             let mut ended = std::mem::take(&mut tasks);
             for repository in present {
                 let (key, uid) = (key_of(&*repository), repository.uid().unwrap_or_default());
-                let poke = lock(&self.pokes).entry(key.clone()).or_default().clone();
+                let signal = lock(&self.signals).entry(key.clone()).or_default().clone();
                 let mut keep = |id, start: &dyn Fn(Arc<Notify>) -> JoinHandle<()>| {
                     let task =
                         ended.remove(&id).unwrap_or_else(|| AbortOnDropHandle::new(start(self.wakers.add(&key.0))));
                     tasks.insert(id, task);
                 };
-                let work = |preview, poke, wake| {
-                    tokio::spawn(Worker::new(site.clone(), repository.clone(), preview, wake, poke).run())
+                let work = |preview, signal, wake| {
+                    tokio::spawn(Worker::new(context.clone(), repository.clone(), preview, wake, signal).run())
                 };
-                keep((uid.clone(), None), &|wake| work(None, poke.clone(), wake));
+                keep((uid.clone(), None), &|wake| work(None, signal.clone(), wake));
                 keep((uid, repository.metadata.generation), &|wake| {
-                    tokio::spawn(Envoy::run(site.clone(), repository.clone(), wake, poke.clone()))
+                    tokio::spawn(ForgeSync::run(context.clone(), repository.clone(), wake, signal.clone()))
                 });
-                for preview in site.previews_of(&repository) {
+                for preview in context.previews_of(&repository) {
                     keep((preview.uid().unwrap_or_default(), None), &|wake| {
                         work(Some(preview.clone()), Arc::default(), wake)
                     });
                 }
             }
-            ended.into_keys().filter(|(_, generation)| generation.is_none()).for_each(|(uid, _)| site.forget(&uid));
+            ended.into_keys().filter(|(_, generation)| generation.is_none()).for_each(|(uid, _)| context.forget(&uid));
             changes.changed().await.ok();
         }
     }

@@ -11,7 +11,7 @@ use meitner_specs::{Options, Parsed, Problem, Problems, Rendered, Sources, Tree,
 use serde_json::json;
 
 use crate::lock;
-use crate::plan::{Trouble, options};
+use crate::plan::{ReconcileError, options};
 
 /// What decides how a commit is read. None of it comes from the commit.
 #[derive(Clone)]
@@ -46,11 +46,11 @@ impl Reader {
         if self.is_fork() { Credentials::default() } else { given.clone() }
     }
 
-    pub fn read(&self, tree: Arc<dyn Tree>, sources: &dyn Sources) -> Result<Result<Read, Rejection>, Trouble> {
+    pub fn read(&self, tree: Arc<dyn Tree>, sources: &dyn Sources) -> Result<Result<Read, Rejection>, ReconcileError> {
         let mut rendered = match self.render(tree, sources) {
             Ok(rendered) => rendered,
             Err(problems) if problems.is_transient() => {
-                return Err(Trouble::transient("SourceUnavailable", problems.summary()));
+                return Err(ReconcileError::transient("SourceUnavailable", problems.summary()));
             }
             Err(problems) => {
                 let message = format!("{}\n\n{problems}", problems.summary());

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use meitner_crds::owner::{annotation, label, repository_uid};
 use meitner_crds::{Bundle, Release, Repository, names};
 
-use super::{Trouble, World, short};
-use crate::plain::{Claims, Plain};
+use super::{ReconcileError, World, short};
+use crate::observed::{Claims, ObservedObject};
 
 const ROUTE: &str = "RouteConflict";
 const OWNERSHIP: &str = "OwnershipConflict";
@@ -26,16 +26,16 @@ pub fn is_conflict(reason: &str) -> bool {
     [ROUTE, OWNERSHIP, HOST].contains(&reason)
 }
 
-pub fn conflict(world: &World, bundle: &Bundle, neighbours: &Neighbours) -> Option<Trouble> {
+pub fn conflict(world: &World, bundle: &Bundle, neighbours: &Neighbours) -> Option<ReconcileError> {
     let taken = bundle.members().find_map(|member| {
         let (kind, name) = (member.kind(), member.name());
         let why = why_not_ours(world, bundle, world.objects.get(kind)?.get(name)?, neighbours)?;
-        Some(Trouble::permanent(OWNERSHIP, format!("{kind} {name} {why}")))
+        Some(ReconcileError::permanent(OWNERSHIP, format!("{kind} {name} {why}")))
     });
     taken.or_else(|| routes(world, bundle, neighbours))
 }
 
-fn why_not_ours(world: &World, bundle: &Bundle, object: &Plain, neighbours: &Neighbours) -> Option<String> {
+fn why_not_ours(world: &World, bundle: &Bundle, object: &ObservedObject, neighbours: &Neighbours) -> Option<String> {
     let (metadata, ours) = (&object.metadata, world.repository.name_any());
     let marked = repository_uid(metadata);
     if let Some(owner) =
@@ -52,7 +52,7 @@ fn why_not_ours(world: &World, bundle: &Bundle, object: &Plain, neighbours: &Nei
         .then(|| format!("exists and is not this Repository's; delete it, or annotate it with {}={ours}", names::ADOPT))
 }
 
-fn routes(world: &World, bundle: &Bundle, neighbours: &Neighbours) -> Option<Trouble> {
+fn routes(world: &World, bundle: &Bundle, neighbours: &Neighbours) -> Option<ReconcileError> {
     let (namespace, allowed) = (world.repository.namespace().unwrap_or_default(), &world.repository.spec.hosts);
     let claims_of = |bundle: &Bundle| {
         Vec::from_iter(bundle.http_triggers.iter().filter_map(|it| Some((it.name_any(), Claims::of(&it.spec)?))))
@@ -85,13 +85,13 @@ fn routes(world: &World, bundle: &Bundle, neighbours: &Neighbours) -> Option<Tro
         let mut new = claims.route.claims().filter(|claim| !held_routes.contains(claim));
         let clash = new.find_map(|claim| {
             let (at, rival) = rival_routes.get(&claim)?;
-            Some(Trouble::permanent(
+            Some(ReconcileError::permanent(
                 ROUTE,
                 format!("HTTPTrigger {namespace}/{name} claims {claim}, which belongs to HTTPTrigger {at}/{rival}"),
             ))
         });
         clash.or_else(|| {
-            Some(Trouble::permanent(
+            Some(ReconcileError::permanent(
                 HOST,
                 format!("HTTPTrigger {name} {}", claims.hosts.iter().find_map(host_trouble)?),
             ))

@@ -21,7 +21,7 @@ use meitner_crds::{Bundle, Phase, Release, Repository, RepositoryStatus};
 use meitner_specs::Options;
 use meitner_wire::digest::sha256_of_json;
 
-use crate::plain::{PackageView, Plain};
+use crate::observed::{ObservedObject, PackageView};
 
 /// One Repository, and all that bears on it.
 #[derive(Clone)]
@@ -31,18 +31,18 @@ pub struct World {
     pub is_preview: bool,
     pub now: Timestamp,
     /// The last fetch under the present spec.
-    pub fetch: Option<Result<Fetch, Trouble>>,
+    pub fetch: Option<Result<Fetch, ReconcileError>>,
     /// Oldest first.
     pub releases: Vec<Arc<Release>>,
     /// By Release name.
-    pub shelf: HashMap<String, Shelved>,
+    pub bundles: HashMap<String, BundleState>,
     pub packages: BTreeMap<String, Arc<PackageView>>,
     /// By kind, then name: every object in the namespace, whoever owns it.
-    pub objects: BTreeMap<&'static str, BTreeMap<String, Arc<Plain>>>,
+    pub objects: BTreeMap<&'static str, BTreeMap<String, Arc<ObservedObject>>>,
     /// The Packages that the Repository's previews need, unless that is not known yet.
     pub previewed: Option<Vec<String>>,
     /// What keeps a job or a write from succeeding.
-    pub setback: Option<Trouble>,
+    pub last_error: Option<ReconcileError>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ pub struct Fetch {
 
 /// What is known of a Release's stored resources.
 #[derive(Clone)]
-pub enum Shelved {
+pub enum BundleState {
     Loaded {
         bundle: Arc<Bundle>,
         /// Whether the API server has vetted its objects, and its Packages were made, in this attempt.
@@ -66,13 +66,13 @@ pub enum Shelved {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
+pub struct ReconcileError {
     pub reason: &'static str,
     pub message: String,
     pub is_transient: bool,
 }
 
-impl Trouble {
+impl ReconcileError {
     pub fn transient(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), is_transient: true }
     }
@@ -130,9 +130,9 @@ impl World {
     }
 
     pub fn bundle(&self, release: &Release) -> Option<&Arc<Bundle>> {
-        match self.shelf.get(&release.name_any())? {
-            Shelved::Loaded { bundle, .. } => Some(bundle),
-            Shelved::Packages(_) | Shelved::Lost(_) => None,
+        match self.bundles.get(&release.name_any())? {
+            BundleState::Loaded { bundle, .. } => Some(bundle),
+            BundleState::Packages(_) | BundleState::Lost(_) => None,
         }
     }
 

@@ -12,10 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::World;
-use crate::plain::{KINDS, Plain, body_digest};
+use crate::observed::{KINDS, ObservedObject, body_digest};
 
 /// The objects of one Release, under one deletion policy.
-pub struct Wishes {
+pub struct DesiredObjects {
     bundle: Arc<Bundle>,
     policy: DeletionPolicy,
     /// In the order of the bundle's members.
@@ -58,7 +58,7 @@ pub fn owner_references(repository: &Repository) -> Option<Vec<OwnerReference>> 
     (repository.spec.deletion_policy == DeletionPolicy::Delete).then(|| Vec::from_iter(repository.owner_ref(&())))
 }
 
-impl Wishes {
+impl DesiredObjects {
     /// What `earlier` has of an object that has not changed is kept.
     pub fn new(repository: &Repository, bundle: &Arc<Bundle>, earlier: Option<&Self>) -> Self {
         let policy = repository.spec.deletion_policy;
@@ -122,7 +122,7 @@ pub fn plan(world: &World, desired: &[Arc<Desired>], was_applied: bool) -> Plan 
 }
 
 /// Labels and annotations that others add are theirs to keep.
-fn is_as_desired(present: &Plain, wanted: &Desired) -> bool {
+fn is_as_desired(present: &ObservedObject, wanted: &Desired) -> bool {
     let has_all = |present: &Option<BTreeMap<String, String>>, wanted: &Option<BTreeMap<String, String>>| {
         wanted.iter().flatten().all(|(key, value)| present.as_ref().and_then(|all| all.get(key)) == Some(value))
     };

@@ -10,7 +10,7 @@ use meitner_crds::{
     ForgeKind, GitReference, Preview, PreviewSpec, Repository, RepositorySpec, dns_label, duration, names, owner,
 };
 
-use super::Trouble;
+use super::ReconcileError;
 use crate::forge::Proposal;
 
 const DEFAULT_MAX: u32 = 50;
@@ -27,7 +27,7 @@ pub struct Plan {
     /// By name.
     pub wanted: BTreeMap<String, PreviewSpec>,
     /// Why each further pull request or branch that the settings choose gets none.
-    pub refusals: Vec<Trouble>,
+    pub refusals: Vec<ReconcileError>,
 }
 
 /// Whether the Repository's previews are of pull requests, which only the forge's API can list.
@@ -74,13 +74,13 @@ fn refusal(
     spec: &PreviewSpec,
     chosen: &BTreeMap<String, PreviewSpec>,
     cluster: &Cluster,
-) -> Option<Trouble> {
+) -> Option<ReconcileError> {
     let refuse = |reason, cause: String| {
         let subject = match spec.number {
             Some(number) => format!("pull request {number}"),
             None => format!("branch {}", spec.branch),
         };
-        Some(Trouble::permanent(reason, format!("{subject} has no preview: {cause}")))
+        Some(ReconcileError::permanent(reason, format!("{subject} has no preview: {cause}")))
     };
     // A page of the listing can repeat a pull request, which is no clash.
     let is_rival = |other: &PreviewSpec| other.number != spec.number || other.branch != spec.branch;
@@ -98,7 +98,7 @@ fn refusal(
 }
 
 /// All of a Repository's refusals as one statement: the first, and how many more there are.
-pub fn summary(refusals: &[Trouble]) -> Option<Trouble> {
+pub fn summary(refusals: &[ReconcileError]) -> Option<ReconcileError> {
     let mut first = refusals.first()?.clone();
     if refusals.len() > 1 {
         first.message += &format!(" (and {} more)", refusals.len() - 1);
@@ -177,11 +177,14 @@ pub fn url(repository: &Repository, preview: &Preview) -> String {
 }
 
 /// A whole id, because the author of a fork could make another commit with the same first digits.
-pub fn awaits_approval(preview: &Preview) -> Option<Trouble> {
+pub fn awaits_approval(preview: &Preview) -> Option<ReconcileError> {
     let (namespace, name, commit) = (preview.namespace().unwrap_or_default(), preview.name_any(), &preview.spec.commit);
     (preview.spec.fork && owner::annotation(&preview.metadata, names::APPROVE) != Some(commit)).then(|| {
         let command = format!("kubectl -n {namespace} annotate --overwrite preview {name} {}={commit}", names::APPROVE);
-        Trouble::permanent("AwaitingApproval", format!("a maintainer must approve this commit of a fork: {command}"))
+        ReconcileError::permanent(
+            "AwaitingApproval",
+            format!("a maintainer must approve this commit of a fork: {command}"),
+        )
     })
 }
 

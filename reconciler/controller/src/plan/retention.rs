@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use meitner_crds::{Phase, Release};
 
 use super::rollout::{Wanted, wanted};
-use super::{Shelved, World};
-use crate::plain::PackageView;
+use super::{BundleState, World};
+use crate::observed::PackageView;
 
 const DEFAULT_KEPT: u32 = 10;
 
@@ -37,10 +37,10 @@ pub fn surplus_packages(world: &World) -> Vec<&Arc<PackageView>> {
     let Some(previewed) = world.previewed.as_ref().filter(|_| !world.is_preview) else { return Vec::new() };
     let (mut needed, mut kept) = (HashSet::<&String>::from_iter(previewed), HashSet::new());
     for release in world.releases.iter().filter(|release| release.spec.contents.is_some()) {
-        let names = match world.shelf.get(&release.name_any()) {
-            Some(Shelved::Loaded { bundle, .. }) => &bundle.packages[..],
-            Some(Shelved::Packages(names)) => names,
-            Some(Shelved::Lost(_)) => &[],
+        let names = match world.bundles.get(&release.name_any()) {
+            Some(BundleState::Loaded { bundle, .. }) => &bundle.packages[..],
+            Some(BundleState::Packages(names)) => names,
+            Some(BundleState::Lost(_)) => &[],
             None => return Vec::new(),
         };
         if world.is_live(release) || target == Some(release) { &mut needed } else { &mut kept }.extend(names);

@@ -8,7 +8,7 @@ use meitner_crds::condition::{self, READY, time};
 use meitner_crds::{Bundle, Phase, Release, ReleaseStatus, RollbackRequest, RollbackStatus, Warmup, duration};
 
 use super::admit::{self, Neighbours};
-use super::{Health, Shelved, Trouble, World, rollback};
+use super::{BundleState, Health, ReconcileError, World, rollback};
 
 const DEFAULT_WATCH: Duration = Duration::from_secs(300);
 
@@ -40,7 +40,7 @@ pub enum Job {
     /// Vet the objects, and make the Packages that are missing or have failed.
     Prepare(String),
     /// Make the Packages that are missing.
-    Supply(String),
+    EnsurePackages(String),
 }
 
 pub fn wanted(world: &World) -> Wanted<'_> {
@@ -68,7 +68,10 @@ pub fn matching<'a>(world: &'a World, commit: &str) -> Option<&'a Arc<Release>> 
         _ if is_undescribed(release) && !world.is_live(release) => false,
         // A commit that failed and comes back is tried again.
         Phase::Failed => world.releases.last() == Some(release),
-        _ => release.spec.contents.is_some() && !matches!(world.shelf.get(&release.name_any()), Some(Shelved::Lost(_))),
+        _ => {
+            release.spec.contents.is_some()
+                && !matches!(world.bundles.get(&release.name_any()), Some(BundleState::Lost(_)))
+        }
     };
     is_usable.then_some(release)
 }
@@ -83,7 +86,7 @@ pub fn next(world: &World, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> 
     let target = if let Wanted::Release(release) = wanted { Some(release) } else { None };
     let is_unloaded = |release: &&Arc<Release>| {
         release.spec.contents.is_some()
-            && matches!(world.shelf.get(&release.name_any()), None | Some(Shelved::Packages(_)))
+            && matches!(world.bundles.get(&release.name_any()), None | Some(BundleState::Packages(_)))
     };
     if let Some(release) = world.live().into_iter().chain(target).find(is_unloaded) {
         return Some(Step::Load(release.clone()));
@@ -108,14 +111,14 @@ pub fn next(world: &World, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> 
         })
         .or_else(|| {
             let live = world.live().filter(|_| !world.repository.spec.suspend)?;
-            is_missing_packages(world, world.bundle(live)?).then(|| Step::Run(Job::Supply(live.name_any())))
+            is_missing_packages(world, world.bundle(live)?).then(|| Step::Run(Job::EnsurePackages(live.name_any())))
         })
 }
 
-pub fn fail(world: &World, release: &Arc<Release>, trouble: &Trouble) -> Step {
+pub fn fail(world: &World, release: &Arc<Release>, error: &ReconcileError) -> Step {
     Step::Update(
         release.clone(),
-        restate(world, release, Phase::Failed, Health::Stalled, trouble.reason, &trouble.message).into(),
+        restate(world, release, Phase::Failed, Health::Stalled, error.reason, &error.message).into(),
     )
 }
 
@@ -184,12 +187,12 @@ fn advance(world: &World, release: &Arc<Release>, neighbours: &dyn Fn() -> Neigh
     let waiting = |phase, reason, message: &str| {
         update(release, restate(world, release, phase, Health::Reconciling, reason, message))
     };
-    let (bundle, is_prepared) = match world.shelf.get(&release.name_any())? {
-        Shelved::Loaded { bundle, is_prepared } => (bundle, *is_prepared),
-        Shelved::Lost(why) if release.phase() != Phase::Failed => {
-            return Some(fail(world, release, &Trouble::permanent("ReleaseLost", why)));
+    let (bundle, is_prepared) = match world.bundles.get(&release.name_any())? {
+        BundleState::Loaded { bundle, is_prepared } => (bundle, *is_prepared),
+        BundleState::Lost(why) if release.phase() != Phase::Failed => {
+            return Some(fail(world, release, &ReconcileError::permanent("ReleaseLost", why)));
         }
-        Shelved::Lost(_) | Shelved::Packages(_) => return None,
+        BundleState::Lost(_) | BundleState::Packages(_) => return None,
     };
     let conflict = || if world.is_preview { None } else { admit::conflict(world, bundle, &neighbours()) };
     match (release.phase(), release.report().map(|report| (report.warmup, &report.message))) {
@@ -199,14 +202,14 @@ fn advance(world: &World, release: &Arc<Release>, neighbours: &dyn Fn() -> Neigh
             waiting(Phase::Building, "Preparing", "checking its Packages")
         }
         (Phase::Building, _) => match conflict() {
-            Some(trouble) => Some(fail(world, release, &trouble)),
+            Some(error) => Some(fail(world, release, &error)),
             None => build(world, release, bundle, is_prepared),
         },
         (Phase::Warming, _) if is_missing_packages(world, bundle) => {
             waiting(Phase::Building, "Preparing", "checking its Packages")
         }
         (Phase::Warming, Some((Warmup::Failed, why))) => {
-            Some(fail(world, release, &Trouble::permanent("LoadFailed", why)))
+            Some(fail(world, release, &ReconcileError::permanent("LoadFailed", why)))
         }
         (Phase::Warming, Some((Warmup::Loaded, _))) => {
             Some(conflict().map_or(Step::Switch(release.clone()), |it| fail(world, release, &it)))
@@ -227,7 +230,7 @@ fn build(world: &World, release: &Arc<Release>, bundle: &Bundle, is_prepared: bo
         return Some(Step::Run(Job::Prepare(release.name_any())));
     }
     if is_missing_packages(world, bundle) {
-        return Some(Step::Run(Job::Supply(release.name_any())));
+        return Some(Step::Run(Job::EnsurePackages(release.name_any())));
     }
     let unbuilt: Vec<_> =
         bundle.packages.iter().map(|name| &world.packages[name]).filter(|package| !package.is_built).collect();

@@ -7,7 +7,7 @@ use meitner_crds::{Release, RepositoryStatus};
 use super::objects::Plan;
 use super::rollback::{self, AUTOMATIC};
 use super::rollout::{Wanted, wanted};
-use super::{Health, Trouble, World, short};
+use super::{Health, ReconcileError, World, short};
 
 const FETCHED: &str = "Fetched";
 
@@ -41,7 +41,7 @@ pub fn of_repository(world: &World, objects: &Plan) -> Option<RepositoryStatus> 
             }
             status.fetched_commit.clone_from(&fetch.commit);
         }
-        Some(Err(trouble)) => say(false, trouble.reason, &trouble.message),
+        Some(Err(error)) => say(false, error.reason, &error.message),
         None => {}
     }
     // Under a new spec, the commit that was fetched for the old one is not to be deployed.
@@ -57,22 +57,25 @@ pub fn of_repository(world: &World, objects: &Plan) -> Option<RepositoryStatus> 
 }
 
 fn verdict(world: &World, objects: &Plan) -> (Health, String, String) {
-    let troubled = |trouble: &Trouble| {
+    let troubled = |error: &ReconcileError| {
         (
-            if trouble.is_transient { Health::Reconciling } else { Health::Stalled },
-            trouble.reason.to_owned(),
-            trouble.message.clone(),
+            if error.is_transient { Health::Reconciling } else { Health::Stalled },
+            error.reason.to_owned(),
+            error.message.clone(),
         )
     };
     let working = |reason: &str, message: String| (Health::Reconciling, reason.to_owned(), message);
     let request = match rollback::request(world) {
-        Some(Err(why)) => return troubled(&Trouble::permanent("RollbackRefused", why)),
+        Some(Err(why)) => return troubled(&ReconcileError::permanent("RollbackRefused", why)),
         request => request.and_then(Result::ok),
     };
-    if let Some(trouble) =
-        world.setback.as_ref().or(world.fetch.as_ref().and_then(|it| it.as_ref().err()).filter(|_| request.is_none()))
+    if let Some(error) = world.last_error.as_ref().or(world
+        .fetch
+        .as_ref()
+        .and_then(|it| it.as_ref().err())
+        .filter(|_| request.is_none()))
     {
-        return troubled(trouble);
+        return troubled(error);
     }
     let release = match wanted(world) {
         Wanted::Release(release) => release,

@@ -8,7 +8,7 @@ use super::admit::Neighbours;
 use super::objects::Write;
 use super::rollout::{Job, Step};
 use super::*;
-use crate::plain::{Claims, KINDS};
+use crate::observed::{Claims, KINDS};
 
 /// A cluster in which every write, build and load succeeds at once.
 struct Bench {
@@ -33,7 +33,7 @@ fn bundle(functions: &[impl AsRef<str>]) -> Bundle {
 impl Bench {
     fn new() -> Self {
         let repository = json!({"metadata": {"name": "shop", "namespace": "n", "uid": "u", "generation": 1}, "spec": {}, "status": {}});
-        let (fetch, releases, shelf, packages, setback) = Default::default();
+        let (fetch, releases, bundles, packages, last_error) = Default::default();
         let (repository, objects) =
             (Arc::new(serde_json::from_value(repository).unwrap()), KINDS.map(|kind| (kind, BTreeMap::new())).into());
         let world = World {
@@ -43,10 +43,10 @@ impl Bench {
             now: Timestamp::UNIX_EPOCH,
             fetch,
             releases,
-            shelf,
+            bundles,
             packages,
             objects,
-            setback,
+            last_error,
         };
         Self { world, commits: HashMap::new(), rivals: Vec::new(), switches: Vec::new() }
     }
@@ -121,7 +121,7 @@ impl Bench {
                     Some(rollout::restate(&self.world, &release, Phase::Building, super::Health::Reconciling, "", ""));
                 self.world.releases.push(Arc::new(release));
             }
-            Step::Run(Job::Prepare(name) | Job::Supply(name)) => {
+            Step::Run(Job::Prepare(name) | Job::EnsurePackages(name)) => {
                 let release = self.world.release(&name).unwrap().clone();
                 self.shelve(&release, true);
                 for name in &self.commits[&release.spec.commit].packages {
@@ -142,17 +142,17 @@ impl Bench {
 
     fn shelve(&mut self, release: &Release, is_prepared: bool) {
         let bundle = Arc::new(self.commits[&release.spec.commit].clone());
-        self.world.shelf.insert(release.name_any(), Shelved::Loaded { bundle, is_prepared });
+        self.world.bundles.insert(release.name_any(), BundleState::Loaded { bundle, is_prepared });
     }
 
     fn put(&mut self, kind: &'static str, object: Value) {
-        let object = Plain::of(serde_json::from_value(object).unwrap());
+        let object = ObservedObject::of(serde_json::from_value(object).unwrap());
         self.world.objects.get_mut(kind).unwrap().insert(object.name().to_owned(), Arc::new(object));
     }
 
     fn apply_objects(&mut self) -> usize {
         let Some(live) = self.world.served() else { return 0 };
-        let desired = objects::Wishes::new(&self.world.repository, self.world.bundle(live).unwrap(), None).all;
+        let desired = objects::DesiredObjects::new(&self.world.repository, self.world.bundle(live).unwrap(), None).all;
         let writes = objects::plan(&self.world, &desired, false).writes;
         for write in &writes {
             match write {
@@ -180,7 +180,7 @@ impl Bench {
 fn a_rollback_holds_until_the_next_commit_and_needs_no_git() {
     let mut bench = Bench::new();
     bench.push("one", &["a"]).push("two", &["a", "b"]).world.fetch =
-        Some(Err(Trouble::transient("GitUnreachable", "down")));
+        Some(Err(ReconcileError::transient("GitUnreachable", "down")));
     assert_eq!(bench.annotate(names::ROLLBACK, Some("")).settle().ready().0, "RolledBack");
     bench.push("two", &["a", "b"]).push("three", &["a"]);
     assert_eq!(bench.switches, ["one", "two", "one", "three"]);
@@ -248,7 +248,7 @@ fn anothers_object_is_neither_taken_nor_pruned() {
 #[test]
 fn a_failed_fetch_changes_nothing() {
     let mut bench = Bench::new();
-    bench.push("one", &["a"]).world.fetch = Some(Err(Trouble::transient("GitUnreachable", "down")));
+    bench.push("one", &["a"]).world.fetch = Some(Err(ReconcileError::transient("GitUnreachable", "down")));
     assert_eq!(bench.settle().ready(), ("GitUnreachable".into(), "down (shop-1 at one is serving)".into()));
     assert_eq!((bench.world.objects["Function"].len(), bench.world.packages.len()), (1, 1));
 }

@@ -10,9 +10,9 @@ use serde_json::json;
 
 use super::{Stop, Worker, stop};
 use crate::jobs::FIELD_MANAGER;
-use crate::plain::{BODY_FIELDS, body_digest};
+use crate::observed::{BODY_FIELDS, body_digest};
 use crate::plan::World;
-use crate::plan::objects::{self, Desired, Plan, Wishes, Write, owner_references};
+use crate::plan::objects::{self, Desired, DesiredObjects, Plan, Write, owner_references};
 
 const PARALLEL_WRITES: usize = 8;
 /// A rollback must not wait for thousands of writes.
@@ -20,7 +20,7 @@ const WRITES_PER_PASS: usize = 100;
 
 pub(super) struct Applied {
     of: (Option<String>, DeletionPolicy),
-    pub wishes: Wishes,
+    pub wishes: DesiredObjects,
     was_whole: bool,
 }
 
@@ -36,7 +36,7 @@ impl Worker {
         let earlier = self.applied.take_if(|applied| applied.of != of);
         let applied = self.applied.get_or_insert_with(|| Applied {
             of,
-            wishes: Wishes::new(&world.repository, bundle, earlier.as_ref().map(|it| &it.wishes)),
+            wishes: DesiredObjects::new(&world.repository, bundle, earlier.as_ref().map(|it| &it.wishes)),
             was_whole: false,
         });
         let mut plan = objects::plan(world, &applied.wishes.all, applied.was_whole);
@@ -49,7 +49,7 @@ impl Worker {
 
     /// Returns whether writes were left for the next pass.
     pub(super) async fn apply_objects(&mut self) -> Result<bool, Stop> {
-        let world = self.look()?;
+        let world = self.observe()?;
         let writes = self.object_plan(&world).writes;
         let has_more = writes.len() > WRITES_PER_PASS;
         if has_more {
@@ -79,12 +79,16 @@ impl Worker {
         let (index, drifted) = match write {
             Write::Apply { index, drifted } => (index, drifted),
             Write::Prune { kind, name, uid } => {
-                let deleted =
-                    meitner_cluster::delete(&self.site.plain_api(&self.namespace, kind), &name, uid.as_deref(), None)
-                        .await;
+                let deleted = meitner_cluster::delete(
+                    &self.context.plain_api(&self.namespace, kind),
+                    &name,
+                    uid.as_deref(),
+                    None,
+                )
+                .await;
                 deleted.map_err(stop(&format!("the deletion of {kind} {name}")))?;
-                self.site.objects[kind].forget(&self.namespace, &name);
-                self.site.events.normal(
+                self.context.objects[kind].forget(&self.namespace, &name);
+                self.context.events.normal(
                     self.repository.object_ref(&()),
                     "Pruned",
                     &format!("deleted {kind} {name}, which the commit does not have"),
@@ -96,9 +100,9 @@ impl Worker {
         let what = format!("{} {}", desired.kind, desired.name);
         let object = self.apply(desired).await.map_err(stop(&what))?;
         let stored = body_digest(&object.data);
-        self.site.objects[desired.kind].put(object);
+        self.context.objects[desired.kind].put(object);
         if drifted {
-            self.site.events.warning(
+            self.context.events.warning(
                 self.repository.object_ref(&()),
                 "Healed",
                 &format!("{what} was edited or deleted, and is back as Git has it"),
@@ -108,7 +112,7 @@ impl Worker {
     }
 
     async fn apply(&self, desired: &Desired) -> kube::Result<DynamicObject> {
-        let (api, name) = (self.site.plain_api(&self.namespace, desired.kind), &desired.name);
+        let (api, name) = (self.context.plain_api(&self.namespace, desired.kind), &desired.name);
         let (options, manifest) = (PatchParams::apply(FIELD_MANAGER).force(), desired.manifest());
         let applied = Patch::Apply(&manifest);
         let object = match api.patch(name, &options, &applied).await {
@@ -134,9 +138,12 @@ impl Worker {
         let references = owner_references(&world.repository);
         for package in world.packages.values().filter(|package| package.metadata.owner_references != references) {
             let patch = Patch::Merge(json!({"metadata": {"ownerReferences": references}}));
-            let written =
-                self.site.api::<Package>(&self.namespace).patch(package.name(), &PatchParams::default(), &patch).await;
-            self.site.packages.put(written.map_err(stop("a Package's owner"))?);
+            let written = self
+                .context
+                .api::<Package>(&self.namespace)
+                .patch(package.name(), &PatchParams::default(), &patch)
+                .await;
+            self.context.packages.put(written.map_err(stop("a Package's owner"))?);
         }
         Ok(())
     }

@@ -9,11 +9,11 @@ use meitner_crds::{Package, Phase, Release, ReleasePart, names};
 
 use super::{Stop, Worker, stop};
 use crate::plan::rollout::{self, Wanted};
-use crate::plan::{Shelved, World, retention};
+use crate::plan::{BundleState, World, retention};
 
 impl Worker {
     pub(super) async fn clean_up(&mut self) -> Result<(), Stop> {
-        let world = self.look()?;
+        let world = self.observe()?;
         // It can wait, and a deploy should not.
         if self.running.is_some() || world.releases.iter().any(|release| release.phase() == Phase::Warming) {
             return Ok(());
@@ -22,9 +22,9 @@ impl Worker {
         self.parts_are_tidy &= surplus.is_empty();
         for release in &surplus {
             self.delete::<Release>(&release.metadata).await?;
-            self.site.releases.forget(&self.namespace, &release.name_any());
+            self.context.releases.forget(&self.namespace, &release.name_any());
         }
-        let world = self.look()?;
+        let world = self.observe()?;
         if !self.parts_are_tidy {
             self.delete_unused_parts(&world).await?;
             self.parts_are_tidy = true;
@@ -33,18 +33,18 @@ impl Worker {
         for release in
             world.releases.iter().filter(|it| it.spec.contents.is_some() && !world.is_live(it) && target != Some(*it))
         {
-            if !self.shelf.contains_key(&release.name_any()) {
+            if !self.bundles.contains_key(&release.name_any()) {
                 self.load(release).await?;
             }
-            if let Some(shelved) = self.shelf.get_mut(&release.name_any())
-                && let Shelved::Loaded { bundle, .. } = shelved
+            if let Some(shelved) = self.bundles.get_mut(&release.name_any())
+                && let BundleState::Loaded { bundle, .. } = shelved
             {
-                *shelved = Shelved::Packages(bundle.packages.as_slice().into());
+                *shelved = BundleState::Packages(bundle.packages.as_slice().into());
             }
         }
-        for package in retention::surplus_packages(&self.look()?) {
+        for package in retention::surplus_packages(&self.observe()?) {
             self.delete::<Package>(&package.metadata).await?;
-            self.site.packages.forget(&self.namespace, package.name());
+            self.context.packages.forget(&self.namespace, package.name());
         }
         Ok(())
     }
@@ -52,7 +52,7 @@ impl Worker {
     async fn delete_unused_parts(&self, world: &World) -> Result<(), Stop> {
         let used: HashSet<_> =
             world.releases.iter().flat_map(|it| &it.spec.contents).flat_map(|contents| &contents.parts).collect();
-        let api = self.site.api::<PartialObjectMeta<ReleasePart>>(&self.namespace);
+        let api = self.context.api::<PartialObjectMeta<ReleasePart>>(&self.namespace);
         let ours = ListParams::default().labels(&format!("{}={}", names::REPOSITORY, self.repository.name_any()));
         for part in api
             .list(&ours)
@@ -67,7 +67,7 @@ impl Worker {
     }
 
     async fn delete<K: Namespaced>(&self, object: &ObjectMeta) -> Result<(), Stop> {
-        let (api, name) = (self.site.api::<K>(&self.namespace), object.name.as_deref().unwrap_or_default());
+        let (api, name) = (self.context.api::<K>(&self.namespace), object.name.as_deref().unwrap_or_default());
         let deleted = meitner_cluster::delete(&api, name, object.uid.as_deref(), None).await;
         deleted.map_err(stop(&format!("the deletion of a {}", K::kind(&()))))
     }

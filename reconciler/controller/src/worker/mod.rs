@@ -2,11 +2,11 @@
 
 mod apply;
 mod cleanup;
-mod look;
-mod making;
+mod create;
+mod job;
+mod observe;
 mod releases;
 mod report;
-mod running;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,13 +21,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::apply::Applied;
+use crate::context::Context;
 use crate::jobs::refusal;
 use crate::lock;
 use crate::plan::rollout::{self, Job, Step};
-use crate::plan::{Shelved, Trouble};
-use crate::poller::{self, Outcome, Poke};
+use crate::plan::{BundleState, ReconcileError};
+use crate::poller::{self, FetchSignal, Outcome};
 use crate::reading::{Read, Rejection};
-use crate::site::Site;
 
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 /// For what changes in other namespaces, such as a rival route that goes away.
@@ -37,20 +37,20 @@ const RETRY_DELAY: Duration = Duration::from_secs(3);
 const STEPS_PER_PASS: usize = 200;
 
 pub(crate) struct Worker {
-    site: Arc<Site>,
+    context: Arc<Context>,
     /// What is followed: the Repository, or what stands in for the preview.
     repository: Arc<Repository>,
     owner: Arc<Repository>,
     preview: Option<Arc<Preview>>,
     namespace: String,
     wake: Arc<Notify>,
-    poke: Arc<Poke>,
+    signal: Arc<FetchSignal>,
     poller: Option<Poller>,
-    shelf: HashMap<String, Shelved>,
-    running: Option<(Job, AbortOnDropHandle<Result<Done, Trouble>>)>,
+    bundles: HashMap<String, BundleState>,
+    running: Option<(Job, AbortOnDropHandle<Result<Done, ReconcileError>>)>,
     /// A job that has ended, and whose result is still to be written.
-    done: Option<(Job, Result<Done, Trouble>)>,
-    failed: Option<(Job, Trouble, Instant)>,
+    done: Option<(Job, Result<Done, ReconcileError>)>,
+    failed: Option<(Job, ReconcileError, Instant)>,
     /// The Packages of the Release that was made last, by its name.
     planned: Option<(String, Vec<PlannedPackage>)>,
     applied: Option<Applied>,
@@ -73,42 +73,42 @@ enum Done {
 enum Stop {
     /// Someone else wrote first. The cache will show it in a moment.
     Conflict,
-    Trouble(Trouble),
+    ReconcileError(ReconcileError),
 }
 
-impl From<Trouble> for Stop {
-    fn from(trouble: Trouble) -> Self {
-        Self::Trouble(trouble)
+impl From<ReconcileError> for Stop {
+    fn from(error: ReconcileError) -> Self {
+        Self::ReconcileError(error)
     }
 }
 
 fn stop(what: &str) -> impl Fn(kube::Error) -> Stop {
     move |error| match &error {
         kube::Error::Api(status) if status.code == 409 => Stop::Conflict,
-        _ => Stop::Trouble(Trouble { is_transient: true, ..refusal(what, &error) }),
+        _ => Stop::ReconcileError(ReconcileError { is_transient: true, ..refusal(what, &error) }),
     }
 }
 
 impl Worker {
     pub fn new(
-        site: Arc<Site>,
+        context: Arc<Context>,
         repository: Arc<Repository>,
         preview: Option<Arc<Preview>>,
         wake: Arc<Notify>,
-        poke: Arc<Poke>,
+        signal: Arc<FetchSignal>,
     ) -> Self {
         let namespace = repository.namespace().unwrap_or_default();
-        let (poller, shelf, running, done, failed, planned, applied) = Default::default();
+        let (poller, bundles, running, done, failed, planned, applied) = Default::default();
         Self {
-            site,
+            context,
             owner: repository.clone(),
             repository,
             preview,
             namespace,
             wake,
-            poke,
+            signal,
             poller,
-            shelf,
+            bundles,
             running,
             done,
             failed,
@@ -123,14 +123,14 @@ impl Worker {
             let began = Instant::now();
             let pause = match timeout(PASS_TIMEOUT, self.pass()).await {
                 Ok(Ok(())) if self.failed.is_none() => RESYNC_INTERVAL,
-                Ok(Err(Stop::Trouble(trouble))) => {
+                Ok(Err(Stop::ReconcileError(error))) => {
                     tracing::warn!(
                         namespace = self.namespace,
                         repository = self.repository.name_any(),
-                        cause = trouble.message,
+                        cause = error.message,
                         "trying again"
                     );
-                    timeout(RETRY_DELAY, self.report(Some(trouble))).await.ok();
+                    timeout(RETRY_DELAY, self.report(Some(error))).await.ok();
                     sleep(RETRY_DELAY).await;
                     continue;
                 }
@@ -148,7 +148,7 @@ impl Worker {
                 () = sleep(pause) => {}
                 Some(Ok(())) = async { Some(poller?.outcome.changed().await) } => {}
                 Some(result) = async { Some((&mut job?.1).await) } => {
-                    let result = result.unwrap_or_else(|error| Err(Trouble::transient("InternalError", error.to_string())));
+                    let result = result.unwrap_or_else(|error| Err(ReconcileError::transient("InternalError", error.to_string())));
                     self.done = self.running.take().map(|(job, _)| (job, result));
                 }
             }
@@ -158,17 +158,20 @@ impl Worker {
     async fn pass(&mut self) -> Result<(), Stop> {
         let mut job = None;
         for _ in 0..STEPS_PER_PASS {
-            let world = self.look()?;
-            if world.status().leader != self.site.term.identity() {
-                self.write_status(RepositoryStatus { leader: self.site.term.identity().to_owned(), ..world.status() })
-                    .await?;
+            let world = self.observe()?;
+            if world.status().leader != self.context.term.identity() {
+                self.write_status(RepositoryStatus {
+                    leader: self.context.term.identity().to_owned(),
+                    ..world.status()
+                })
+                .await?;
                 continue;
             }
             let step = rollout::next(&world, &|| self.neighbours());
             match step {
                 None => break,
                 Some(Step::Run(wanted)) => match self.done.take().filter(|(ended, _)| *ended == wanted) {
-                    Some((ended, result)) => self.conclude(&world, ended, result).await?,
+                    Some((ended, result)) => self.finish_job(&world, ended, result).await?,
                     None => {
                         job = Some(wanted);
                         break;
@@ -195,9 +198,9 @@ impl Worker {
     fn reserve_packages(&self) {
         let Some(uid) = self.preview.as_ref().and_then(|preview| preview.uid()) else { return };
         let loaded = self
-            .shelf
+            .bundles
             .values()
-            .filter_map(|it| if let Shelved::Loaded { bundle, .. } = it { Some(&bundle.packages) } else { None });
-        lock(&self.site.previewed).insert(uid, loaded.flatten().cloned().collect());
+            .filter_map(|it| if let BundleState::Loaded { bundle, .. } = it { Some(&bundle.packages) } else { None });
+        lock(&self.context.previewed).insert(uid, loaded.flatten().cloned().collect());
     }
 }

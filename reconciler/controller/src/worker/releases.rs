@@ -9,17 +9,17 @@ use meitner_crds::stored::{LoadError, load_bundle};
 use meitner_crds::{Phase, Release, ReleaseStatus, RepositoryStatus};
 
 use super::{Stop, Worker, stop};
-use crate::plan::Shelved;
+use crate::plan::BundleState;
 use crate::plan::rollout::{self, Step};
 
 impl Worker {
     pub(super) async fn load(&mut self, release: &Release) -> Result<(), Stop> {
-        let shelved = match load_bundle(&self.site.client, release).await {
-            Ok(bundle) => Shelved::Loaded { bundle: Arc::new(bundle), is_prepared: false },
+        let shelved = match load_bundle(&self.context.client, release).await {
+            Ok(bundle) => BundleState::Loaded { bundle: Arc::new(bundle), is_prepared: false },
             Err(LoadError::Api(error)) => return Err(stop("a request for a ReleasePart")(*error)),
-            Err(error) => Shelved::Lost(error.to_string()),
+            Err(error) => BundleState::Lost(error.to_string()),
         };
-        self.shelf.insert(release.name_any(), shelved);
+        self.bundles.insert(release.name_any(), shelved);
         Ok(())
     }
 
@@ -28,19 +28,19 @@ impl Worker {
         let note = condition::find(&status.conditions, READY).map(|it| (it.reason.clone(), it.message.clone()));
         let changed = Release { status: Some(status), ..release.clone() };
         let written =
-            self.site.api::<Release>(&self.namespace).replace_status(&name, &PostParams::default(), &changed).await;
-        self.site.releases.put(written.map_err(stop("a Release's status"))?);
+            self.context.api::<Release>(&self.namespace).replace_status(&name, &PostParams::default(), &changed).await;
+        self.context.releases.put(written.map_err(stop("a Release's status"))?);
         if !matches!(phase, Phase::Building | Phase::Warming) {
             self.set_prepared(&name, false);
         }
         if phase != release.phase() {
-            self.site.metrics.entered(release, phase);
+            self.context.metrics.entered(release, phase);
         }
         match note.filter(|_| phase != release.phase()) {
             Some((reason, message)) if phase == Phase::Failed => {
-                self.site.events.warning(release.object_ref(&()), &reason, &message)
+                self.context.events.warning(release.object_ref(&()), &reason, &message)
             }
-            Some((_, message)) => self.site.events.normal(release.object_ref(&()), &phase.to_string(), &message),
+            Some((_, message)) => self.context.events.normal(release.object_ref(&()), &phase.to_string(), &message),
             None => {}
         }
         Ok(())
@@ -48,19 +48,19 @@ impl Worker {
 
     /// The one write that makes a commit live.
     pub(super) async fn switch(&mut self, release: &Release) -> Result<(), Stop> {
-        let site = self.site.clone();
-        let _alone = site.switching.lock().await;
-        let world = self.look()?;
+        let context = self.context.clone();
+        let _alone = context.switching.lock().await;
+        let world = self.observe()?;
         if matches!(rollout::next(&world, &|| self.neighbours()), Some(Step::Switch(still)) if still.metadata.uid == release.metadata.uid)
         {
             self.write_status(RepositoryStatus { live_release: release.name_any(), ..world.status() }).await?;
-            self.look()?;
+            self.observe()?;
         }
         Ok(())
     }
 
     pub(super) fn set_prepared(&mut self, release: &str, value: bool) {
-        if let Some(Shelved::Loaded { is_prepared, .. }) = self.shelf.get_mut(release) {
+        if let Some(BundleState::Loaded { is_prepared, .. }) = self.bundles.get_mut(release) {
             *is_prepared = value;
         }
     }

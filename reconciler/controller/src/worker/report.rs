@@ -8,25 +8,25 @@ use meitner_crds::{Preview, PreviewStatus, Repository, RepositoryStatus, Rollbac
 use serde_json::json;
 
 use super::{Stop, Worker, stop};
-use crate::plan::{Trouble, previews, status};
+use crate::plan::{ReconcileError, previews, status};
 
 impl Worker {
-    pub(super) async fn report(&mut self, trouble: Option<Trouble>) -> Result<(), Stop> {
-        let mut world = self.look()?;
-        world.setback = trouble.or(world.setback);
+    pub(super) async fn report(&mut self, error: Option<ReconcileError>) -> Result<(), Stop> {
+        let mut world = self.observe()?;
+        world.last_error = error.or(world.last_error);
         let Some(status) = status::of_repository(&world, &self.object_plan(&world)) else { return Ok(()) };
         let ready = |status: &RepositoryStatus| {
             condition::find(&status.conditions, READY).map(|it| (it.reason.clone(), it.message.clone()))
         };
         let is_bad = condition::is_true(&status.conditions, STALLED)
-            || world.setback.is_some()
+            || world.last_error.is_some()
             || matches!(world.fetch, Some(Err(_)));
         let is_good = condition::is_true(&status.conditions, READY);
         let news = ready(&status).filter(|now| Some(now) != ready(&world.status()).as_ref());
         self.write_status(status).await?;
         match news {
-            Some((reason, message)) if is_good => self.site.events.normal(self.object_ref(), &reason, &message),
-            Some((reason, message)) if is_bad => self.site.events.warning(self.object_ref(), &reason, &message),
+            Some((reason, message)) if is_good => self.context.events.normal(self.object_ref(), &reason, &message),
+            Some((reason, message)) if is_bad => self.context.events.warning(self.object_ref(), &reason, &message),
             _ => {}
         }
         Ok(())
@@ -44,17 +44,17 @@ impl Worker {
                 ..(**preview).clone()
             };
             let written = self
-                .site
+                .context
                 .api::<Preview>(&self.namespace)
                 .replace_status(&preview.name_any(), &PostParams::default(), &preview)
                 .await;
-            self.site.previews.put(written.map_err(stop("the Preview's status"))?);
+            self.context.previews.put(written.map_err(stop("the Preview's status"))?);
             return Ok(());
         }
         let repository = Repository { status: Some(status), ..(*self.repository).clone() };
-        let api = self.site.api::<Repository>(&self.namespace);
+        let api = self.context.api::<Repository>(&self.namespace);
         let written = api.replace_status(&repository.name_any(), &PostParams::default(), &repository).await;
-        self.site.repositories.put(written.map_err(stop("the Repository's status"))?);
+        self.context.repositories.put(written.map_err(stop("the Repository's status"))?);
         Ok(())
     }
 
@@ -63,9 +63,9 @@ impl Worker {
         let patch = Patch::Merge(
             json!({"metadata": {"resourceVersion": self.repository.resource_version(), "annotations": annotations}}),
         );
-        let api = self.site.api::<Repository>(&self.namespace);
+        let api = self.context.api::<Repository>(&self.namespace);
         let written = api.patch(&self.repository.name_any(), &PatchParams::default(), &patch).await;
-        self.site.repositories.put(written.map_err(stop("the Repository's annotation"))?);
+        self.context.repositories.put(written.map_err(stop("the Repository's annotation"))?);
         Ok(())
     }
 }

@@ -14,14 +14,14 @@ use meitner_wire::digest::sha256;
 
 use super::{Stop, Worker, stop};
 use crate::jobs::FIELD_MANAGER;
-use crate::plan::{Health, Shelved, World, rollout};
+use crate::plan::{BundleState, Health, World, rollout};
 use crate::reading::{Read, Rejection};
 
 /// Of changes, and of warnings, in a Release's status.
 const MAX_LISTED: usize = 50;
 
 impl Worker {
-    pub(super) async fn make_release(
+    pub(super) async fn create_release(
         &mut self,
         world: &World,
         commit: &Commit,
@@ -39,7 +39,7 @@ impl Worker {
         }
         // Past those of an earlier Repository of this name, which the garbage collector may not have reached.
         let earlier = self
-            .site
+            .context
             .releases
             .in_namespace(&self.namespace)
             .into_iter()
@@ -78,7 +78,8 @@ impl Worker {
                 let [reused_builds, new_builds] =
                     [reused, new].map(|all| listed(all.into_iter().map(|(function, _)| function)));
                 let changes = listed(changes.into_iter());
-                self.shelf.insert(release.name_any(), Shelved::Loaded { bundle: Arc::new(bundle), is_prepared: false });
+                self.bundles
+                    .insert(release.name_any(), BundleState::Loaded { bundle: Arc::new(bundle), is_prepared: false });
                 self.planned = Some((release.name_any(), packages));
                 let status = rollout::restate(
                     world,
@@ -107,15 +108,15 @@ impl Worker {
             return Ok((**begun).clone());
         }
         let metadata = self.owned(format!("{}-{}", spec.repository, spec.sequence));
-        let (api, release) = (self.site.api::<Release>(&self.namespace), Release { metadata, spec, status: None });
+        let (api, release) = (self.context.api::<Release>(&self.namespace), Release { metadata, spec, status: None });
         let release = api.create(&PostParams::default(), &release).await.map_err(stop("a Release"))?;
-        self.site.releases.put(release.clone());
+        self.context.releases.put(release.clone());
         Ok(release)
     }
 
     /// Parts come before their Release, so no reader finds one missing. Their names are digests, so Releases share them.
     async fn store(&self, packed: &Packed) -> Result<Contents, Stop> {
-        let api = self.site.api::<ReleasePart>(&self.namespace);
+        let api = self.context.api::<ReleasePart>(&self.namespace);
         let mut parts = Vec::new();
         for data in &packed.parts {
             let name = format!(

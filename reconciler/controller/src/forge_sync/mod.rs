@@ -16,38 +16,39 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::publisher::{PublishError, Publisher};
+use crate::context::Context;
 use crate::forge::{Error, Forge, Secret};
 use crate::plan::previews::follows_pull_requests;
-use crate::poller::{self, Poke};
-use crate::site::Site;
+use crate::poller::{self, FetchSignal};
 
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 /// Lets a burst of changes become one post.
 const PAUSE: Duration = Duration::from_millis(200);
 
-pub(crate) struct Envoy {
-    site: Arc<Site>,
+pub(crate) struct ForgeSync {
+    context: Arc<Context>,
     repository: Arc<Repository>,
     namespace: String,
-    poke: Arc<Poke>,
+    signal: Arc<FetchSignal>,
     forge: Option<Forge>,
     publisher: Publisher,
     /// The last warning of each reason, so that none is repeated at each pass.
     warnings: HashMap<&'static str, String>,
 }
 
-impl Envoy {
+impl ForgeSync {
     /// Runs until dropped, which it is when the Repository's spec changes.
-    pub async fn run(site: Arc<Site>, repository: Arc<Repository>, wake: Arc<Notify>, poke: Arc<Poke>) {
+    pub async fn run(context: Arc<Context>, repository: Arc<Repository>, wake: Arc<Notify>, signal: Arc<FetchSignal>) {
         let namespace = repository.namespace().unwrap_or_default();
         let interval = poller::interval(&repository);
         let retry_delay = interval.min(RETRY_DELAY);
         let publisher = Publisher::new(format!("<!-- meitner {namespace}/{} -->", repository.name_any()));
-        let mut this = Self { site, repository, namespace, poke, forge: None, publisher, warnings: HashMap::new() };
+        let mut this =
+            Self { context, repository, namespace, signal, forge: None, publisher, warnings: HashMap::new() };
         let mut listing_due = Instant::now();
         loop {
             let mut pause = PAUSE;
-            if this.site.term.is_current() {
+            if this.context.term.is_current() {
                 if listing_due <= Instant::now() {
                     let listed = this.list().await;
                     listing_due = Instant::now() + if matches!(listed, Ok(true)) { interval } else { retry_delay };
@@ -66,7 +67,7 @@ impl Envoy {
             }
             sleep(pause).await;
             tokio::select! {
-                () = this.poke.listing.notified() => listing_due = Instant::now(),
+                () = this.signal.listing.notified() => listing_due = Instant::now(),
                 () = wake.notified() => {}
                 () = sleep_until(listing_due) => {}
             }
@@ -98,7 +99,7 @@ impl Envoy {
         }
         let secret = match settings.secret_ref.name.as_str() {
             "" => Secret::new(),
-            name => secret_data(&self.site.client, &self.namespace, name).await.map_err(Error::Other)?,
+            name => secret_data(&self.context.client, &self.namespace, name).await.map_err(Error::Other)?,
         };
         if let Some(message) = crate::plan::feedback::missing_keys(&repository, &secret) {
             self.warn("ForgeSecretIncomplete", message);
@@ -122,13 +123,13 @@ impl Envoy {
     /// Gives the Repository a warning Event, unless the last one of this reason said the same.
     fn warn(&mut self, reason: &'static str, message: String) {
         if self.warnings.get(reason) != Some(&message) {
-            self.site.events.warning(self.repository.object_ref(&()), reason, &message);
+            self.context.events.warning(self.repository.object_ref(&()), reason, &message);
             self.warnings.insert(reason, message);
         }
     }
 
     fn previews(&self) -> Vec<Arc<Preview>> {
-        self.site.previews_of(&self.repository)
+        self.context.previews_of(&self.repository)
     }
 }
 

@@ -13,10 +13,10 @@ use meitner_crds::{Bundle, Package, Preview, Release, Repository, names};
 use meitner_specs::Parsed;
 
 use crate::metrics::Metrics;
-use crate::plain::{KINDS, PackageView, Plain, resource};
+use crate::observed::{KINDS, ObservedObject, PackageView, resource};
 use crate::{COMPONENT, Reconciler, Settings, lock};
 
-pub(crate) struct Site {
+pub(crate) struct Context {
     pub client: Client,
     pub term: Term,
     pub events: Events,
@@ -27,7 +27,7 @@ pub(crate) struct Site {
     pub releases: Cache<Release>,
     pub packages: Cache<Package, PackageView>,
     /// By kind.
-    pub objects: BTreeMap<&'static str, Cache<DynamicObject, Plain>>,
+    pub objects: BTreeMap<&'static str, Cache<DynamicObject, ObservedObject>>,
     /// By Repository UID. Its plain objects lag a switch, and its routes are taken from the switch on.
     pub live: Mutex<HashMap<String, Arc<Bundle>>>,
     /// By Repository UID.
@@ -38,12 +38,12 @@ pub(crate) struct Site {
     pub switching: tokio::sync::Mutex<()>,
 }
 
-impl Site {
+impl Context {
     pub async fn start(reconciler: &Reconciler, term: Term, settings: Settings) -> Self {
         let (client, wakers) = (&reconciler.client, &reconciler.wakers);
         let objects = KINDS.map(|kind| async move {
             let watch = Watch::all_with(client, &resource(kind)).within(&reconciler.scope);
-            (kind, Cache::start(watch, Plain::of, wakers.observer()).await)
+            (kind, Cache::start(watch, ObservedObject::of, wakers.observer()).await)
         });
         let (previews, releases, packages, objects) = tokio::join!(
             Cache::start(

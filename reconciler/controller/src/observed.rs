@@ -38,7 +38,7 @@ pub(crate) fn resource(kind: &str) -> ApiResource {
 
 /// An object of one of [`KINDS`]. Writes to its status leave this as it is.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Plain {
+pub(crate) struct ObservedObject {
     pub metadata: ObjectMeta,
     /// See [`body_digest`]. Absent where no Repository has marked the object.
     pub body: Option<String>,
@@ -65,7 +65,7 @@ pub(crate) struct PackageView {
     pub log: String,
 }
 
-impl Plain {
+impl ObservedObject {
     pub fn of(DynamicObject { mut metadata, data, .. }: DynamicObject) -> Self {
         metadata.resource_version = None;
         metadata

@@ -12,10 +12,10 @@ use meitner_git::Reference;
 use meitner_wire::digest::sha256;
 use serde_json::json;
 
-use super::Envoy;
+use super::ForgeSync;
 use crate::forge::{Error, Proposal};
 use crate::jobs::{FIELD_MANAGER, blocking};
-use crate::plan::{Trouble, previews};
+use crate::plan::{ReconcileError, previews};
 use crate::poller;
 
 const POLICY: &str = "meitner-previews";
@@ -27,16 +27,16 @@ pub(super) struct Synced {
     /// Whether nothing is left to do before the next listing.
     pub is_complete: bool,
     /// Why each preview that was asked for and not made is missing.
-    pub refusals: Vec<Trouble>,
+    pub refusals: Vec<ReconcileError>,
 }
 
-impl From<Trouble> for Error {
-    fn from(trouble: Trouble) -> Self {
-        Self::Other(trouble.message)
+impl From<ReconcileError> for Error {
+    fn from(error: ReconcileError) -> Self {
+        Self::Other(error.message)
     }
 }
 
-impl Envoy {
+impl ForgeSync {
     /// Makes, updates and deletes Previews. A listing that fails deletes nothing.
     pub(super) async fn sync_previews(&mut self) -> Result<Synced, Error> {
         let (repository, present) = (self.repository.clone(), self.previews());
@@ -48,7 +48,7 @@ impl Envoy {
         };
         let find = |name: &str| present.iter().find(|preview| preview.name_any() == name).map(|it| &**it);
         let cluster =
-            previews::Cluster { repositories: self.site.repositories.all(), previews: self.site.previews.all() };
+            previews::Cluster { repositories: self.context.repositories.all(), previews: self.context.previews.all() };
         let previews::Plan { mut wanted, mut refusals } =
             previews::plan(&repository, &proposals, &cluster, Timestamp::now());
         let token_sha256 = self.token_sha256().await?;
@@ -66,7 +66,7 @@ impl Envoy {
         for (name, spec) in changed {
             if let Err(error) = self.write_preview(name, spec, find(name)).await {
                 let message = format!("cannot write Preview {name}: {}", meitner_cluster::describe(&error));
-                refusals.push(Trouble::transient("PreviewRefused", message));
+                refusals.push(ReconcileError::transient("PreviewRefused", message));
                 is_complete = false;
             }
         }
@@ -75,7 +75,7 @@ impl Envoy {
         if !surplus.is_empty() && settings.enabled && !self.production_has_caught_up().await {
             return Ok(Synced { is_complete: false, refusals });
         }
-        let api = self.site.api::<Preview>(&self.namespace);
+        let api = self.context.api::<Preview>(&self.namespace);
         for preview in surplus {
             let is_unlisted = |number: &u32| {
                 settings.enabled
@@ -92,14 +92,14 @@ impl Envoy {
             }
             self.say_goodbye(preview).await;
             meitner_cluster::delete(&api, &preview.name_any(), preview.uid().as_deref(), None).await?;
-            self.site.previews.forget(&self.namespace, &preview.name_any());
+            self.context.previews.forget(&self.namespace, &preview.name_any());
         }
         Ok(Synced { is_complete, refusals })
     }
 
     /// Creates the Preview, or replaces the spec of `known`.
     async fn write_preview(&self, name: &str, spec: &PreviewSpec, known: Option<&Preview>) -> kube::Result<()> {
-        let api = self.site.api::<Preview>(&self.namespace);
+        let api = self.context.api::<Preview>(&self.namespace);
         let written = match known {
             Some(known) => {
                 api.replace(name, &PostParams::default(), &Preview { spec: spec.clone(), ..known.clone() }).await
@@ -112,8 +112,8 @@ impl Envoy {
             }
         };
         match written {
-            Err(kube::Error::Api(status)) if status.is_conflict() => self.poke.listing.notify_one(),
-            written => self.site.previews.put(written?),
+            Err(kube::Error::Api(status)) if status.is_conflict() => self.signal.listing.notify_one(),
+            written => self.context.previews.put(written?),
         }
         Ok(())
     }
@@ -122,19 +122,20 @@ impl Envoy {
     pub(super) async fn report_previews(&mut self, synced: &Result<Synced, Error>) -> bool {
         let problem = match synced {
             Ok(synced) => previews::summary(&synced.refusals),
-            Err(error) => {
-                Some(Trouble::transient("ForgeFailed", format!("{}; previews stay as they are", self.describe(error))))
-            }
+            Err(error) => Some(ReconcileError::transient(
+                "ForgeFailed",
+                format!("{}; previews stay as they are", self.describe(error)),
+            )),
         };
         if let (Ok(_), Some(refusal)) = (synced, &problem) {
             self.warn(refusal.reason, refusal.message.clone());
         }
         let name = self.repository.name_any();
-        let Some(known) = self.site.repositories.get(&self.namespace, &name) else { return false };
+        let Some(known) = self.context.repositories.get(&self.namespace, &name) else { return false };
         let mut repository = (*known).clone();
         let Some(status) = &mut repository.status else { return problem.is_none() };
         match &problem {
-            Some(Trouble { reason, message, .. }) => {
+            Some(ReconcileError { reason, message, .. }) => {
                 let statement = Statement { kind: PREVIEWS, holds: Some(false), reason, message };
                 condition::set(
                     &mut status.conditions,
@@ -149,12 +150,12 @@ impl Envoy {
             return true;
         }
         // The worker writes the rest of the status. Both compare and swap, so neither undoes the other's write.
-        let api = self.site.api::<Repository>(&self.namespace);
+        let api = self.context.api::<Repository>(&self.namespace);
         api.replace_status(&name, &PostParams::default(), &repository).await.is_ok()
     }
 
     async fn branches(&self) -> Result<Vec<Proposal>, Error> {
-        let (mirror, credentials) = poller::open(&self.site, &self.repository).await?;
+        let (mirror, credentials) = poller::open(&self.context, &self.repository).await?;
         let (settings, deployed) =
             (self.repository.spec.previews.clone(), self.repository.spec.reference.branch.clone());
         let list = move || {
@@ -176,17 +177,17 @@ impl Envoy {
 
     /// A merged preview's builds go with it, unless production's Release names them first.
     async fn production_has_caught_up(&self) -> bool {
-        let Ok(fetched) = poller::fetch(&self.site, &self.repository, false).await else { return true };
-        let (releases, name) = (self.site.releases.in_namespace(&self.namespace), self.repository.name_any());
+        let Ok(fetched) = poller::fetch(&self.context, &self.repository, false).await else { return true };
+        let (releases, name) = (self.context.releases.in_namespace(&self.namespace), self.repository.name_any());
         let is_read =
             releases.iter().any(|release| release.spec.repository == name && release.spec.commit == fetched.commit.id);
         let is_held = self
-            .site
+            .context
             .repositories
             .get(&self.namespace, &name)
             .is_some_and(|it| it.annotations().contains_key(names::ROLLBACK));
         if !is_read {
-            self.poke.fetch.notify_one();
+            self.signal.fetch.notify_one();
         }
         is_read || is_held
     }
@@ -196,7 +197,7 @@ impl Envoy {
         let Some(secret) = settings.token_secret_ref.as_ref().filter(|_| settings.enabled) else {
             return Ok(String::new());
         };
-        let data = secret_data(&self.site.client, &self.namespace, &secret.name).await.map_err(Error::Other)?;
+        let data = secret_data(&self.context.client, &self.namespace, &secret.name).await.map_err(Error::Other)?;
         let token = data.get("token").map(|token| token.trim_ascii()).filter(|token| !token.is_empty());
         token.map(sha256).ok_or_else(|| Error::Other(format!("Secret {} has no key token", secret.name)))
     }
@@ -204,10 +205,10 @@ impl Envoy {
     /// Makes the namespace in which previews run, or returns why they cannot run there.
     ///
     /// A namespace of that name that is someone else's is never used: previews would get its Secrets.
-    async fn prepare_namespace(&self) -> Result<Option<Trouble>, Error> {
+    async fn prepare_namespace(&self) -> Result<Option<ReconcileError>, Error> {
         let (name, owner) =
             (self.repository.preview_namespace(), format!("{}/{}", self.namespace, self.repository.name_any()));
-        let namespaces = Api::<Namespace>::all(self.site.client.clone());
+        let namespaces = Api::<Namespace>::all(self.context.client.clone());
         let annotations = Some([(names::PREVIEWS_OF.into(), owner.clone())].into());
         let new = Namespace {
             metadata: ObjectMeta { name: Some(name.clone()), annotations, ..ObjectMeta::default() },
@@ -224,10 +225,10 @@ impl Envoy {
                         names::PREVIEWS_OF
                     ),
                 };
-                return Ok(Some(Trouble::permanent("NamespaceTaken", message)));
+                return Ok(Some(ReconcileError::permanent("NamespaceTaken", message)));
             }
         }
-        let platform = json!({"matchLabels": {"kubernetes.io/metadata.name": self.site.client.default_namespace()}});
+        let platform = json!({"matchLabels": {"kubernetes.io/metadata.name": self.context.client.default_namespace()}});
         let of_platform = |components| json!([{"namespaceSelector": platform, "podSelector": {"matchExpressions": [{"key": "svc", "operator": "In", "values": components}]}}]);
         let policy = json!({
             "apiVersion": "networking.k8s.io/v1",
@@ -240,7 +241,7 @@ impl Envoy {
                 "egress": [{"to": of_platform(["router", "storagesvc"])}, {"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]}],
             },
         });
-        self.site
+        self.context
             .api::<NetworkPolicy>(&name)
             .patch(POLICY, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(policy))
             .await?;

@@ -14,7 +14,7 @@ use meitner_crds::{Preview, Release};
 use reqwest::Client;
 use tokio::time::Instant;
 
-use super::Envoy;
+use super::ForgeSync;
 use super::publisher::{Comment, PublishError};
 use crate::forge::{CommitStatus, Forge, State};
 use crate::lock;
@@ -23,7 +23,7 @@ use crate::plan::{feedback, previews};
 const METRICS_PORT: u16 = 8080;
 const METRICS_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Envoy {
+impl ForgeSync {
     /// Brings the forge's statuses and comments up to date, if there are credentials for that.
     pub(super) async fn give_feedback(&mut self) -> Result<(), PublishError> {
         if !self.forge.as_ref().is_some_and(Forge::has_credentials) {
@@ -52,7 +52,7 @@ impl Envoy {
     /// The newest Release of each commit, by commit.
     fn releases_of(&self, preview: Option<&Preview>) -> BTreeMap<String, Arc<Release>> {
         let subject = preview.map_or_else(|| self.repository.name_any(), Preview::subject);
-        let mut releases = self.site.releases.in_namespace(&self.namespace);
+        let mut releases = self.context.releases.in_namespace(&self.namespace);
         releases.retain(|release| release.spec.repository == subject);
         releases.sort_by_key(|release| release.spec.sequence);
         releases.into_iter().map(|release| (release.spec.commit.clone(), release)).collect()
@@ -66,9 +66,11 @@ impl Envoy {
         let fork = preview.filter(|it| it.spec.fork).and_then(|it| it.spec.number);
         let conditions = match preview {
             Some(preview) => preview.status.clone().map(|status| status.conditions),
-            None => {
-                self.site.repositories.get(&self.namespace, &subject).and_then(|it| Some(it.status.clone()?.conditions))
-            }
+            None => self
+                .context
+                .repositories
+                .get(&self.namespace, &subject)
+                .and_then(|it| Some(it.status.clone()?.conditions)),
         };
         let refused = feedback::refusal(&conditions.unwrap_or_default());
         let mut verdicts = BTreeMap::from_iter(refused.map(|(commit, why)| (commit, (State::Failure, why))));
@@ -99,7 +101,7 @@ impl Envoy {
 
     async fn removed_routes(&self, release: Option<&Release>) -> Vec<(String, u64)> {
         let production =
-            lock(&self.site.live).get(&self.repository.uid().unwrap_or_default()).cloned().unwrap_or_default();
+            lock(&self.context.live).get(&self.repository.uid().unwrap_or_default()).cloned().unwrap_or_default();
         let changes =
             release.and_then(|release| release.status.as_ref()).map(|status| &status.changes[..]).unwrap_or_default();
         let names = changes.iter().filter_map(|change| change.strip_prefix("removed HTTPTrigger "));
@@ -126,7 +128,7 @@ impl Envoy {
     }
 
     async fn router_metrics(&self) -> String {
-        let routers = Api::<Pod>::default_namespaced(self.site.client.clone())
+        let routers = Api::<Pod>::default_namespaced(self.context.client.clone())
             .list(&ListParams::default().labels("svc=router"))
             .await;
         let mut all = String::new();
