@@ -11,12 +11,15 @@
 //! other. Each Repository also has an envoy, which talks to its forge and makes its Previews.
 
 mod context;
+#[path = "../../forge/src/lib.rs"]
 mod forge;
 mod forge_sync;
 mod hooks;
 mod jobs;
 mod metrics;
+#[path = "../../plan/src/observed.rs"]
 mod observed;
+#[path = "../../plan/src/world.rs"]
 mod plan;
 mod poller;
 mod reading;

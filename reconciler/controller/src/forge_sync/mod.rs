@@ -2,6 +2,7 @@
 
 mod feedback;
 mod previews;
+#[path = "../../../forge/src/publisher.rs"]
 mod publisher;
 
 use std::collections::HashMap;
