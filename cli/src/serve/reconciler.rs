@@ -2,13 +2,14 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
 use meitner_cluster::Term;
 use meitner_component::{Pod, listen, serve_http};
 use meitner_crds::duration;
-use meitner_reconciler::Reconciler;
+use meitner_reconciler::{GitSource, PreviewHosts, Reconciler};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
@@ -67,7 +68,13 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let Some((api, reconciler)) = shutdown.run_until_cancelled(start).await else { return Ok(()) };
     tokio::spawn(serve_http(listen(args.port).await?, api.merge(reconciler.clone().hooks()), shutdown.clone()));
     args.pod.serve_metrics(registry).await?;
-    let settings = meitner_reconciler::Settings { storage, git_cache: args.git_cache };
+    let source = GitSource { client: client.clone(), storage: storage.clone(), cache: args.git_cache.clone() };
+    let settings = meitner_reconciler::Settings {
+        source: Arc::new(source),
+        archives: Arc::new(storage),
+        scratch: args.git_cache,
+        preview_hosts: PreviewHosts::Shared,
+    };
     let work = async |term: Term| {
         tokio::join!(reconciler.lead(term.clone(), settings), meitner_builds::run(client.clone(), term, builds))
     };

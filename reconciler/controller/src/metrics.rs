@@ -1,4 +1,4 @@
-//! How deploys go.
+//! The reconciler's metrics: how deploys end, how long they take, and which Repositories are ready.
 
 use std::fmt;
 
@@ -35,11 +35,11 @@ impl Metrics {
             "From a Release's making to its first switch",
             this.seconds.clone(),
         );
-        registry.register_collector(Box::new(Standings(repositories)));
+        registry.register_collector(Box::new(RepositoryConditions(repositories)));
         this
     }
 
-    /// `release` is as it was before.
+    /// Counts a Release that enters a phase. `release` is as it was before.
     pub fn entered(&self, release: &Release, phase: Phase) {
         let outcome = match phase {
             Phase::Live if release.has_been_live() => "restored",
@@ -50,22 +50,25 @@ impl Metrics {
         };
         let kind = if release.spec.sandbox.is_some() { "preview" } else { "production" };
         self.outcomes.get_or_create(&[("kind", kind.into()), ("outcome", outcome.into())]).inc();
-        if let Some(made) = release.creation_timestamp().filter(|_| outcome == "live") {
+        if phase == Phase::Live
+            && !release.has_been_live()
+            && let Some(made) = release.creation_timestamp()
+        {
             self.seconds.observe(Timestamp::now().duration_since(made.0).as_secs_f64());
         }
     }
 }
 
-/// Read from the cache at each scrape, so a Repository's series go with it.
-struct Standings(Cache<Repository>);
+/// Gauges of each Repository's conditions. They are read from the cache at each scrape, so a Repository's series go with it.
+struct RepositoryConditions(Cache<Repository>);
 
-impl fmt::Debug for Standings {
+impl fmt::Debug for RepositoryConditions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Standings")
+        f.write_str("RepositoryConditions")
     }
 }
 
-impl Collector for Standings {
+impl Collector for RepositoryConditions {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         for (name, kind) in [("meitner_repository_ready", READY), ("meitner_repository_stalled", STALLED)] {
             let mut family = encoder.encode_descriptor(name, "Whether the condition holds", None, MetricType::Gauge)?;

@@ -3,7 +3,7 @@
 use meitner_crds::{Forge, ForgeKind};
 use reqwest::Url;
 
-use super::Error;
+use crate::Error;
 
 /// The two halves of a repository's address in the API.
 #[derive(Debug)]
@@ -40,7 +40,7 @@ impl Address {
 ///
 /// Groups nest, so only the API's address tells a sub-path from a group. An SSH URL never has the sub-path.
 fn gitlab_project<'a>(api: &str, git_url: &str, path: &'a str) -> Result<&'a str, Error> {
-    let api = Url::parse(api).map_err(|error| Error::Other(format!("forge.apiUrl is not a URL: {error}")))?;
+    let api = Url::parse(api).map_err(|error| Error::Settings(format!("forge.apiUrl is not a URL: {error}")))?;
     if !Url::parse(git_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
         return Ok(path);
     }

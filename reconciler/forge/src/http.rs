@@ -11,8 +11,8 @@ use reqwest::{Client, Method, Response, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use super::app::App;
-use super::rate_limit;
+use crate::app::App;
+use crate::{Error, rate_limit};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_BODY_BYTES: usize = 16 << 20;
@@ -26,30 +26,8 @@ const WRITE_SPACING: Duration = Duration::from_secs(1);
 /// An installation's token lasts an hour.
 const TOKEN_USE: Duration = Duration::from_secs(45 * 60);
 
-pub(crate) type Secret = BTreeMap<String, Vec<u8>>;
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("its rate limit is reached")]
-    RateLimited,
-    #[error("it answers {0}: {1}")]
-    Refused(u16, String),
-    #[error("{0}")]
-    Other(String),
-}
-
-impl From<meitner_git::Error> for Error {
-    fn from(error: meitner_git::Error) -> Self {
-        Self::Other(error.to_string())
-    }
-}
-
-impl From<reqwest::Error> for Error {
-    fn from(error: reqwest::Error) -> Self {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Self::Other(causes.last().map(ToString::to_string).unwrap_or_default())
-    }
-}
+/// The data of the Secret that `forge.secretRef` names.
+pub type Secret = BTreeMap<String, Vec<u8>>;
 
 #[derive(Clone)]
 struct Answer {
@@ -108,7 +86,7 @@ impl Http {
         let text = |key: &str| secret.get(key).map(|value| String::from_utf8_lossy(value).trim().to_owned());
         let client = meitner_git::http_client(&self.policy, &self.api, text("ca.crt").as_deref())?;
         self.app = match (text("appId"), text("privateKey")) {
-            (Some(id), Some(key)) => Some(App::new(id, &key).map_err(Error::Other)?),
+            (Some(id), Some(key)) => Some(App::new(id, &key)?),
             _ => None,
         };
         self.token = text("token").unwrap_or_default();
@@ -139,7 +117,7 @@ impl Http {
         Ok(self.call(Method::GET, path, None).await?.body)
     }
 
-    /// `path` ends in `?` or `&`. Pages are asked for by number, so a token never follows a link elsewhere.
+    /// Reads every page of a listing. `path` ends in `?` or `&`. Pages are asked for by number, so a token never follows a link elsewhere.
     pub async fn list(&mut self, path: &str) -> Result<Vec<Value>, Error> {
         let mut all = Vec::new();
         for page in 1..=MAX_PAGES {
@@ -149,14 +127,14 @@ impl Http {
                 answer
                     .body
                     .as_array()
-                    .ok_or_else(|| Error::Other("it answers a listing with something else".into()))?
+                    .ok_or_else(|| Error::Unexpected("it answers a listing with something else".into()))?
                     .clone(),
             );
             if !answer.has_more {
                 return Ok(all);
             }
         }
-        Err(Error::Other(format!("a listing has over {MAX_PAGES} pages")))
+        Err(Error::Unexpected(format!("a listing has over {MAX_PAGES} pages")))
     }
 
     pub async fn write(&mut self, method: Method, path: &str, body: &Value) -> Result<Value, Error> {
@@ -182,7 +160,7 @@ impl Http {
         if Instant::now() < self.token_fresh_until {
             return Ok(());
         }
-        let jwt = app.jwt(Timestamp::now()).map_err(Error::Other)?;
+        let jwt = app.jwt(Timestamp::now())?;
         let installation = self.send(Method::GET, &format!("{}/installation", self.root), None, &jwt).await?;
         // A renamed repository cannot be chosen by its old name. GitHub redirects to its id.
         let scope = match repository_id(&installation.url) {
@@ -239,7 +217,7 @@ impl Http {
             return Err(Error::RateLimited);
         }
         let body = serde_json::from_slice(&bytes)
-            .map_err(|_| Error::Other("its answer is not JSON, or is too large".into()))?;
+            .map_err(|_| Error::Unexpected("its answer is not JSON, or is too large".into()))?;
         let answer = Answer { body, has_more, etag: header("etag").map(str::to_owned), url: response.url().clone() };
         if self.cache.len() >= MAX_CACHED {
             self.cache.clear();
@@ -261,7 +239,7 @@ impl Http {
         token: &str,
         etag: Option<&str>,
     ) -> Result<Response, Error> {
-        let client = self.client.as_ref().ok_or_else(|| Error::Other("its Secret has not been read".into()))?;
+        let client = self.client.as_ref().ok_or_else(|| Error::Settings("its Secret has not been read".into()))?;
         let mut url = format!("{}{path}", self.api);
         for _ in 0..=MAX_REDIRECTS {
             let mut request =
@@ -279,11 +257,13 @@ impl Http {
             let Some(target) = redirect_target(&response) else { return Ok(response) };
             if target.origin() != response.url().origin() {
                 let origin = target.origin().ascii_serialization();
-                return Err(Error::Other(format!("it redirects to {origin}; if its API is there, set forge.apiUrl")));
+                return Err(Error::Unexpected(format!(
+                    "it redirects to {origin}; if its API is there, set forge.apiUrl"
+                )));
             }
             url = target.into();
         }
-        Err(Error::Other(format!("it redirects more than {MAX_REDIRECTS} times")))
+        Err(Error::Unexpected(format!("it redirects more than {MAX_REDIRECTS} times")))
     }
 }
 

@@ -4,16 +4,21 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use meitner_plan::feedback::CommitState;
+use meitner_plan::short;
 use tokio::time::Instant;
+use tracing::warn;
 
-use crate::forge::{CommitStatus, Error, Forge, State};
-use crate::plan::short;
+use crate::{CommitStatus, Error, Forge};
 
+/// The longest wait before a refused item's first retry. Jitter takes off up to half.
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(2);
+/// The same for any later retry.
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5 * 60);
 
 /// Remembers what the forge has taken and what it has refused.
-pub(super) struct Publisher {
+pub struct Publisher {
     /// Begins each of the Repository's comments, so that it is found again.
     marker: String,
     /// The last status that the forge took, by context and commit.
@@ -24,8 +29,10 @@ pub(super) struct Publisher {
 }
 
 /// What a pull request is to be told.
-pub(super) struct Comment {
+pub struct Comment {
+    /// The pull request's number.
     pub number: u32,
+    /// The comment, in Markdown.
     pub text: String,
     /// The text less its counts of requests, which change too often to be worth an edit.
     pub gist: String,
@@ -33,25 +40,48 @@ pub(super) struct Comment {
 
 /// One thing to post.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub(super) enum Item {
-    Status { context: String, commit: String, state: State },
-    Comment { number: u32 },
+pub enum Item {
+    /// A commit status.
+    Status {
+        /// The status's name.
+        context: String,
+        /// The commit's id.
+        commit: String,
+        /// The state to show.
+        state: CommitState,
+    },
+    /// The comment on a pull request.
+    Comment {
+        /// The pull request's number.
+        number: u32,
+    },
 }
 
 /// What could not be posted, and why.
 #[derive(Debug)]
-pub(super) struct PublishError {
+pub struct PublishError {
+    /// The first item that failed.
     pub item: Item,
+    /// Why it did.
     pub error: Error,
 }
 
 /// When a refused item is tried again.
 struct Retry {
     due: Instant,
-    delay: Duration,
+    delays: ExponentialBackoff,
+}
+
+impl Retry {
+    fn new(now: Instant) -> Self {
+        let delays =
+            ExponentialBuilder::new().with_min_delay(FIRST_RETRY_DELAY / 2).with_max_delay(MAX_RETRY_DELAY / 2);
+        Self { due: now, delays: delays.with_jitter().without_max_times().build() }
+    }
 }
 
 impl Publisher {
+    /// A publisher that has posted nothing. `marker` begins each of its comments.
     pub fn new(marker: String) -> Self {
         Self { marker, statuses: HashMap::new(), comments: HashMap::new(), retries: HashMap::new() }
     }
@@ -99,14 +129,18 @@ impl Publisher {
 
     /// Ends a removed preview's pending statuses and its comment, with one try for each.
     pub async fn withdraw(&mut self, forge: &mut Forge, statuses: Vec<CommitStatus>, number: Option<u32>) {
-        for status in statuses.into_iter().filter(|status| status.state == State::Pending) {
+        for status in statuses.into_iter().filter(|status| status.state == CommitState::Pending) {
             // If this fails, `publish` finds the status still pending, and ends it.
-            self.post_status(forge, cancelled(status, "its preview was removed")).await.ok();
+            if let Err(error) = self.post_status(forge, cancelled(status, "its preview was removed")).await {
+                warn!(%error, "cannot end the status of a removed preview");
+            }
         }
         if let Some(number) = number {
             self.comments.remove(&number);
             self.retries.remove(&Item::Comment { number });
-            forge.set_comment(number, &self.marker, "**Preview** removed.").await.ok();
+            if let Err(error) = forge.set_comment(number, &self.marker, "**Preview** removed.").await {
+                warn!(number, %error, "cannot tell a pull request that its preview was removed");
+            }
         }
     }
 
@@ -115,7 +149,7 @@ impl Publisher {
     /// A Release can be deleted before its end has been posted.
     fn passed_over(&mut self, current: &[CommitStatus]) -> Vec<CommitStatus> {
         let current: HashSet<_> = current.iter().map(key).collect();
-        self.statuses.retain(|key, status| current.contains(key) || status.state == State::Pending);
+        self.statuses.retain(|key, status| current.contains(key) || status.state == CommitState::Pending);
         let gone = self.statuses.iter().filter(|(key, _)| !current.contains(key));
         gone.map(|(_, status)| cancelled(status.clone(), "it was passed over")).collect()
     }
@@ -143,9 +177,8 @@ impl Publisher {
                 Ok(None)
             }
             Err(error @ Error::Refused(..)) => {
-                let delay =
-                    self.retries.get(&item).map_or(FIRST_RETRY_DELAY, |last| MAX_RETRY_DELAY.min(last.delay * 2));
-                self.retries.insert(item.clone(), Retry { due: now + delay, delay });
+                let retry = self.retries.entry(item.clone()).or_insert_with(|| Retry::new(now));
+                retry.due = now + retry.delays.next().unwrap_or(MAX_RETRY_DELAY);
                 Ok(Some(PublishError { item, error }))
             }
             Err(error) => Err(PublishError { item, error }),
@@ -163,7 +196,7 @@ fn key(status: &CommitStatus) -> (String, String) {
 }
 
 fn cancelled(status: CommitStatus, why: &str) -> CommitStatus {
-    CommitStatus { state: State::Cancelled, description: why.into(), ..status }
+    CommitStatus { state: CommitState::Cancelled, description: why.into(), ..status }
 }
 
 impl Item {
@@ -186,7 +219,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::forge::testing::{MockForge, TOKEN, status};
+    use crate::testing::{MockForge, TOKEN, status};
 
     const STATUS_A: &str = "POST /api/projects/a%2Fb/statuses/a";
     const STATUS_B: &str = "POST /api/projects/a%2Fb/statuses/b";
@@ -208,7 +241,7 @@ mod tests {
             mock.answer(&notes("POST", 2), 201, json!({}));
             let mut forge = mock.forge("gitlab", TOKEN);
             let mut publisher = Publisher::new("marker".into());
-            let statuses = || vec![status("a", State::Pending), status("b", State::Pending)];
+            let statuses = || vec![status("a", CommitState::Pending), status("b", CommitState::Pending)];
 
             let now = Instant::now();
             let refusal =
@@ -235,7 +268,7 @@ mod tests {
         let mut publisher = Publisher::new("marker".into());
         let now = Instant::now();
         mock.answer(STATUS_A, 201, json!({}));
-        publisher.publish(&mut forge, vec![status("a", State::Pending)], Vec::new(), now).await.unwrap();
+        publisher.publish(&mut forge, vec![status("a", CommitState::Pending)], Vec::new(), now).await.unwrap();
         mock.answer(STATUS_A, 502, json!({}));
         publisher.publish(&mut forge, Vec::new(), Vec::new(), now).await.unwrap_err();
         mock.answer(STATUS_A, 201, json!({}));

@@ -9,7 +9,8 @@ use meitner_git::Policy;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{CommitStatus, Forge, State};
+use crate::{CommitStatus, Forge};
+use meitner_plan::feedback::CommitState;
 
 /// A Secret with a plain token.
 pub const TOKEN: &[(&str, &str)] = &[("token", "secret")];
@@ -93,7 +94,7 @@ async fn serve(
 }
 
 /// A status of production's.
-pub fn status(commit: &str, state: State) -> CommitStatus {
+pub fn status(commit: &str, state: CommitState) -> CommitStatus {
     let context = "meitner/n/shop".into();
     CommitStatus { commit: commit.into(), context, state, description: "why".into(), url: None, fork: None }
 }

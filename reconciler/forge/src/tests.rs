@@ -5,7 +5,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::testing::{MockForge, TOKEN, status};
-use super::{Error, State};
+use crate::Error;
+use meitner_plan::feedback::CommitState;
 
 fn pulls() -> Value {
     let repo = json!({"id": 1});
@@ -26,7 +27,7 @@ async fn reads_and_writes_follow_a_renamed_repository() {
         mock.redirect("POST /api/repos/a/b/statuses/c", code, "/api/repositories/9/statuses/c");
         let mut forge = mock.forge("github", TOKEN);
         assert_eq!(forge.open_proposals().await.unwrap()[0].number, Some(3));
-        forge.set_status(&status("c", State::Success), false).await.unwrap();
+        forge.set_status(&status("c", CommitState::Success), false).await.unwrap();
         let last = mock.calls().pop().unwrap();
         assert_eq!(last.route, "POST /api/repositories/9/statuses/c");
         assert_eq!(last.body["state"], "success");
@@ -92,7 +93,7 @@ async fn writes_to_a_moved_gitlab_project_go_to_its_id() {
     mock.redirect("GET /api/projects/a%2Fb", 301, "/api/projects/9");
     mock.answer("GET /api/projects/9", 200, json!({"id": 9}));
     mock.answer("POST /api/projects/9/statuses/c", 201, json!({}));
-    mock.forge("gitlab", TOKEN).set_status(&status("c", State::Pending), false).await.unwrap();
+    mock.forge("gitlab", TOKEN).set_status(&status("c", CommitState::Pending), false).await.unwrap();
     assert_eq!(mock.writes().pop().unwrap(), "POST /api/projects/9/statuses/c");
 }
 
@@ -100,10 +101,10 @@ async fn writes_to_a_moved_gitlab_project_go_to_its_id() {
 async fn a_dropped_commit_is_no_error_and_a_hidden_repository_is_one() {
     let mock = MockForge::start().await;
     let mut forge = mock.forge("gitlab", TOKEN);
-    let error = forge.set_status(&status("c", State::Success), true).await.unwrap_err();
+    let error = forge.set_status(&status("c", CommitState::Success), true).await.unwrap_err();
     assert!(forge.advice(&error).unwrap().contains("sub-path"));
     mock.answer("GET /api/projects/a%2Fb", 200, json!({"id": 9}));
-    forge.set_status(&status("c", State::Success), true).await.unwrap();
+    forge.set_status(&status("c", CommitState::Success), true).await.unwrap();
 }
 
 #[tokio::test]

@@ -4,101 +4,187 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
+use meitner_crds::bundle::find;
 use meitner_crds::owner::{annotation, label, repository_uid};
-use meitner_crds::{Bundle, Release, Repository, names};
+use meitner_crds::{Bundle, HTTPTrigger, Kind, Release, Repository, names};
 
-use super::{ReconcileError, World, short};
 use crate::observed::{Claims, ObservedObject};
+use crate::{ReconcileError, World, short};
 
-const ROUTE: &str = "RouteConflict";
-const OWNERSHIP: &str = "OwnershipConflict";
-const HOST: &str = "HostNotAllowed";
+/// The reason of a Release or a Preview that waits for a person.
+pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
+/// From this many functions on, a commit that removes more than half of them needs approval.
+const MANY_FUNCTIONS: usize = 10;
 
 /// What the rest of the cluster claims.
 #[derive(Default)]
 pub struct Neighbours {
+    /// Every Repository, this one too.
     pub repositories: Vec<Arc<Repository>>,
-    /// The namespace, name and claims of each trigger that this Repository does not own.
-    pub triggers: Vec<(String, String, Claims)>,
+    /// The HTTPTriggers that this Repository does not own.
+    pub triggers: Vec<ClaimingTrigger>,
 }
 
-pub fn is_conflict(reason: &str) -> bool {
-    [ROUTE, OWNERSHIP, HOST].contains(&reason)
+/// An HTTPTrigger, and what it takes for itself.
+#[derive(Clone)]
+pub struct ClaimingTrigger {
+    /// The trigger's namespace.
+    pub namespace: String,
+    /// The trigger's name.
+    pub name: String,
+    /// Its route and its hosts.
+    pub claims: Claims,
 }
 
-pub fn conflict(world: &World, bundle: &Bundle, neighbours: &Neighbours) -> Option<ReconcileError> {
-    let taken = bundle.members().find_map(|member| {
-        let (kind, name) = (member.kind(), member.name());
-        let why = why_not_ours(world, bundle, world.objects.get(kind)?.get(name)?, neighbours)?;
-        Some(ReconcileError::permanent(OWNERSHIP, format!("{kind} {name} {why}")))
-    });
-    taken.or_else(|| routes(world, bundle, neighbours))
+/// The ways in which a Release can clash with the cluster. Each can end with no new commit.
+#[derive(Clone, Copy)]
+pub(crate) enum Conflict {
+    Route,
+    Ownership,
+    Host,
 }
 
-fn why_not_ours(world: &World, bundle: &Bundle, object: &ObservedObject, neighbours: &Neighbours) -> Option<String> {
-    let (metadata, ours) = (&object.metadata, world.repository.name_any());
-    let marked = repository_uid(metadata);
-    if let Some(owner) =
-        neighbours.repositories.iter().find(|it| marked.is_some() && it.metadata.uid.as_deref() == marked)
-    {
-        return (marked != Some(world.uid())).then(|| format!("belongs to Repository {}", owner.name_any()));
+impl ClaimingTrigger {
+    /// `None` if the trigger has no valid route, and so claims nothing.
+    pub fn of(trigger: &HTTPTrigger) -> Option<Self> {
+        let namespace = trigger.namespace().unwrap_or_default();
+        Some(Self { namespace, name: trigger.name_any(), claims: Claims::of(&trigger.spec)? })
     }
-    let may_adopt = marked == Some(world.uid())
-        || (marked.is_some() && label(metadata, names::REPOSITORY) == Some(&ours))
-        || annotation(metadata, names::ADOPT) == Some(&ours)
-        || (!bundle.deployment_uid.is_empty()
-            && annotation(metadata, names::FISSION_UID) == Some(&bundle.deployment_uid));
-    (!may_adopt)
-        .then(|| format!("exists and is not this Repository's; delete it, or annotate it with {}={ours}", names::ADOPT))
 }
 
-fn routes(world: &World, bundle: &Bundle, neighbours: &Neighbours) -> Option<ReconcileError> {
-    let (namespace, allowed) = (world.repository.namespace().unwrap_or_default(), &world.repository.spec.hosts);
-    let claims_of = |bundle: &Bundle| {
-        Vec::from_iter(bundle.http_triggers.iter().filter_map(|it| Some((it.name_any(), Claims::of(&it.spec)?))))
-    };
-    // A rival that appeared after a route went live must not block every later commit.
-    let live = world.live().and_then(|live| world.bundle(live)).map(|live| claims_of(live)).unwrap_or_default();
-    let held_routes: HashSet<_> = live.iter().flat_map(|(_, claims)| claims.route.claims()).collect();
-    let held_hosts: HashSet<_> = live.iter().flat_map(|(_, claims)| &claims.hosts).collect();
-
-    let is_replaced =
-        |at: &str, name: &str| at == namespace && meitner_crds::bundle::find(&bundle.http_triggers, name).is_some();
-    let (mut rival_routes, mut rival_hosts) = (HashMap::new(), HashMap::new());
-    for (at, name, claims) in neighbours.triggers.iter().filter(|(at, name, _)| !is_replaced(at, name)) {
-        rival_routes.extend(claims.route.claims().map(|claim| (claim, (at, name))));
-        rival_hosts.extend(claims.hosts.iter().filter(|_| *at != namespace).map(|host| (host, (at, name))));
+impl Conflict {
+    /// The conflict that a failed Release's condition stands for, if it is one.
+    pub fn from_reason(reason: &str) -> Option<Self> {
+        [Self::Route, Self::Ownership, Self::Host].into_iter().find(|conflict| conflict.reason() == reason)
     }
-    let host_trouble = |host: &String| {
-        if !allowed.is_empty() {
-            let what = if host.is_empty() { "has no host".into() } else { format!("claims the host {host}") };
-            return (!covers(allowed, host))
-                .then(|| format!("{what}, and the Repository's hosts are {}", allowed.join(", ")));
+
+    fn reason(self) -> &'static str {
+        match self {
+            Self::Route => "RouteConflict",
+            Self::Ownership => "OwnershipConflict",
+            Self::Host => "HostNotAllowed",
         }
-        (!host.is_empty() && !held_hosts.contains(host)).then_some(())?;
-        let lister = neighbours.repositories.iter().find(|other| covers(&other.spec.hosts, host));
-        let lister = lister.map(|it| format!("Repository {}/{}", it.namespace().unwrap_or_default(), it.name_any()));
-        let rival = lister.or_else(|| rival_hosts.get(host).map(|(at, name)| format!("HTTPTrigger {at}/{name}")))?;
-        Some(format!("claims the host {host}, which belongs to {rival}"))
-    };
-    claims_of(bundle).into_iter().find_map(|(name, claims)| {
-        let mut new = claims.route.claims().filter(|claim| !held_routes.contains(claim));
-        let clash = new.find_map(|claim| {
-            let (at, rival) = rival_routes.get(&claim)?;
-            Some(ReconcileError::permanent(
-                ROUTE,
-                format!("HTTPTrigger {namespace}/{name} claims {claim}, which belongs to HTTPTrigger {at}/{rival}"),
-            ))
-        });
-        clash.or_else(|| {
-            Some(ReconcileError::permanent(
-                HOST,
-                format!("HTTPTrigger {name} {}", claims.hosts.iter().find_map(host_trouble)?),
-            ))
-        })
-    })
+    }
+
+    fn error(self, message: String) -> ReconcileError {
+        ReconcileError::permanent(self.reason(), message)
+    }
 }
 
+/// The first object, route or host of `bundle` that is another's. A preview claims none.
+pub(crate) fn conflict(world: &World, bundle: &Bundle, neighbours: &dyn Fn() -> Neighbours) -> Option<ReconcileError> {
+    let repository = world.production()?;
+    let neighbours = neighbours();
+    for member in bundle.members() {
+        if let Some(object) = world.object(member.typed_kind(), member.name())
+            && let Some(why) = why_not_ours(repository, bundle, object, &neighbours)
+        {
+            return Some(Conflict::Ownership.error(format!("{} {} {why}", member.kind(), member.name())));
+        }
+    }
+    route_conflict(repository, bundle, world.live_bundle(), &neighbours)
+}
+
+/// Why the Repository may not write an object that exists.
+fn why_not_ours(
+    repository: &Repository,
+    bundle: &Bundle,
+    object: &ObservedObject,
+    neighbours: &Neighbours,
+) -> Option<String> {
+    let metadata = &object.metadata;
+    let name = repository.name_any();
+    if let Some(uid) = repository_uid(metadata) {
+        let has_uid = |other: &Repository| other.metadata.uid.as_deref() == Some(uid);
+        if has_uid(repository) {
+            return None;
+        }
+        if let Some(owner) = neighbours.repositories.iter().find(|other| has_uid(other)) {
+            return Some(format!("belongs to Repository {}", owner.name_any()));
+        }
+        // A deleted Repository of the same name has left it.
+        if label(metadata, names::REPOSITORY) == Some(&name) {
+            return None;
+        }
+    }
+    let is_offered = annotation(metadata, names::ADOPT) == Some(&name);
+    let is_from_same_specs =
+        !bundle.deployment_uid.is_empty() && annotation(metadata, names::FISSION_UID) == Some(&bundle.deployment_uid);
+    if is_offered || is_from_same_specs {
+        return None;
+    }
+    Some(format!("exists and is not this Repository's; delete it, or annotate it with {}={name}", names::ADOPT))
+}
+
+/// The first route or host of `bundle` that the Repository may not take.
+fn route_conflict(
+    repository: &Repository,
+    bundle: &Bundle,
+    live: Option<&Arc<Bundle>>,
+    neighbours: &Neighbours,
+) -> Option<ReconcileError> {
+    let namespace = repository.namespace().unwrap_or_default();
+    // What is live stays ours: a rival that appeared later must not block every further commit.
+    let live: Vec<_> = live.iter().flat_map(|live| &live.http_triggers).filter_map(ClaimingTrigger::of).collect();
+    let held_routes: HashSet<_> = live.iter().flat_map(|trigger| trigger.claims.route.claims()).collect();
+    let held_hosts: HashSet<_> = live.iter().flat_map(|trigger| &trigger.claims.hosts).collect();
+
+    let mut rival_routes = HashMap::new();
+    let mut rival_hosts = HashMap::new();
+    for rival in &neighbours.triggers {
+        if rival.namespace != namespace {
+            rival_hosts.extend(rival.claims.hosts.iter().map(|host| (host, rival)));
+        } else if find(&bundle.http_triggers, &rival.name).is_some() {
+            // The Release adopts it.
+            continue;
+        }
+        rival_routes.extend(rival.claims.route.claims().map(|claim| (claim, rival)));
+    }
+
+    let allowed = &repository.spec.hosts;
+    for ClaimingTrigger { name, claims, .. } in bundle.http_triggers.iter().filter_map(ClaimingTrigger::of) {
+        for claim in claims.route.claims().filter(|claim| !held_routes.contains(claim)) {
+            if let Some(rival) = rival_routes.get(&claim) {
+                let rival = format!("HTTPTrigger {}/{}", rival.namespace, rival.name);
+                let message = format!("HTTPTrigger {namespace}/{name} claims {claim}, which belongs to {rival}");
+                return Some(Conflict::Route.error(message));
+            }
+        }
+        for host in &claims.hosts {
+            let refusal = if !allowed.is_empty() {
+                why_not_listed(allowed, host)
+            } else if host.is_empty() || held_hosts.contains(host) {
+                None
+            } else {
+                why_taken(host, neighbours, rival_hosts.get(host).copied())
+            };
+            if let Some(why) = refusal {
+                return Some(Conflict::Host.error(format!("HTTPTrigger {name} {why}")));
+            }
+        }
+    }
+    None
+}
+
+/// Why a Repository that lists its hosts may not use this one.
+fn why_not_listed(allowed: &[String], host: &str) -> Option<String> {
+    if covers(allowed, host) {
+        return None;
+    }
+    let what = if host.is_empty() { "has no host".into() } else { format!("claims the host {host}") };
+    Some(format!("{what}, and the Repository's hosts are {}", allowed.join(", ")))
+}
+
+/// Why a Repository that lists no hosts may not use this one. `rival` is a trigger of another namespace that has it.
+fn why_taken(host: &str, neighbours: &Neighbours, rival: Option<&ClaimingTrigger>) -> Option<String> {
+    let owner = match neighbours.repositories.iter().find(|other| covers(&other.spec.hosts, host)) {
+        Some(other) => format!("Repository {}/{}", other.namespace().unwrap_or_default(), other.name_any()),
+        None => rival.map(|rival| format!("HTTPTrigger {}/{}", rival.namespace, rival.name))?,
+    };
+    Some(format!("claims the host {host}, which belongs to {owner}"))
+}
+
+/// Whether one of `patterns` is this host, or a wildcard for its first label.
 fn covers(patterns: &[String], host: &str) -> bool {
     patterns.iter().any(|pattern| match pattern.strip_prefix("*.") {
         Some(domain) => host.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain)),
@@ -106,30 +192,35 @@ fn covers(patterns: &[String], host: &str) -> bool {
     })
 }
 
-/// Says what to do, if the commit removes every function, or more than half of ten or more.
-pub fn awaits_approval(world: &World, release: &Release, bundle: &Bundle) -> Option<String> {
-    let before: Vec<_> = match world.live().and_then(|live| world.bundle(live)) {
+/// Says how to approve a Release that removes every function, or more than half of many, and is not approved yet.
+pub(crate) fn awaits_approval(world: &World, release: &Release, bundle: &Bundle) -> Option<String> {
+    let repository = world.production()?;
+    let approval = annotation(&repository.metadata, names::APPROVE).unwrap_or_default();
+    let is_approved = approval.len() >= 7 && release.spec.commit.starts_with(approval);
+    if is_approved || world.status().rollback.is_some() {
+        return None;
+    }
+    let before: Vec<_> = match world.live_bundle() {
         Some(live) => live.functions.iter().map(ResourceExt::name_any).collect(),
         // With the live Release lost, its plain copies say what there is to lose.
         None => world
-            .objects
-            .get("Function")?
-            .values()
-            .filter(|it| repository_uid(&it.metadata) == Some(world.uid()))
-            .map(|it| it.name().to_owned())
+            .objects_of(Kind::Function)
+            .filter(|function| repository_uid(&function.metadata) == Some(world.track.uid()))
+            .map(|function| function.name().to_owned())
             .collect(),
     };
     let removed = before.iter().filter(|name| bundle.function(name).is_none()).count();
-    let is_large = (removed > 0 && bundle.functions.is_empty()) || (before.len() >= 10 && 2 * removed > before.len());
-    let approval = annotation(&world.repository.metadata, names::APPROVE).unwrap_or_default();
-    let is_approved = approval.len() >= 7 && release.spec.commit.starts_with(approval);
-    (is_large && !world.is_preview && !is_approved && world.status().rollback.is_none()).then(|| {
-        let (namespace, name) = (world.repository.namespace().unwrap_or_default(), world.repository.name_any());
-        let command = format!(
-            "kubectl -n {namespace} annotate --overwrite repo {name} {}={}",
-            names::APPROVE,
-            short(&release.spec.commit)
-        );
-        format!("it removes {removed} of {} functions; to go ahead: {command}", before.len())
-    })
+    let removes_all = removed > 0 && bundle.functions.is_empty();
+    let removes_most = before.len() >= MANY_FUNCTIONS && 2 * removed > before.len();
+    if !removes_all && !removes_most {
+        return None;
+    }
+    let command = format!(
+        "kubectl -n {} annotate --overwrite repo {} {}={}",
+        world.track.namespace(),
+        repository.name_any(),
+        names::APPROVE,
+        short(&release.spec.commit)
+    );
+    Some(format!("it removes {removed} of {} functions; to go ahead: {command}", before.len()))
 }

@@ -1,44 +1,58 @@
 //! What the forge is told: a status for each commit, and a comment for each pull request.
 
-use std::fmt::Write;
+use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::ResourceExt;
 use meitner_crds::condition::{self, READY, STALLED, shorten};
 use meitner_crds::{Phase, Preview, Release, Repository};
 
-use super::{previews, short};
-use crate::forge::{Secret, State};
+use crate::{previews, release, short};
 
-/// Keeps a comment far under GitHub's 65,536 characters.
+/// The most text in one block of a comment, which keeps the comment far under GitHub's 65,536 characters.
 const MAX_BLOCK_BYTES: usize = 12_000;
+/// How many of a failed build's last lines a comment shows.
+const LOG_LINES: usize = 30;
 
-/// Success only once the routers serve it. The description changes with the state alone, so each is posted once.
-pub fn verdict(release: &Release) -> (State, String) {
-    let conditions = release.status.as_ref().map(|status| &status.conditions[..]).unwrap_or_default();
-    match release.phase() {
-        Phase::Failed => {
-            (State::Failure, condition::find(conditions, READY).map(|it| it.message.clone()).unwrap_or_default())
-        }
-        Phase::Cancelled => (State::Cancelled, "a newer commit took its place".into()),
-        phase if phase == Phase::Superseded || condition::is_true(conditions, READY) => {
-            (State::Success, format!("served as {}", release.name_any()))
-        }
-        _ => (State::Pending, "building and loading".into()),
-    }
+/// The state of a commit, as a forge shows it.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum CommitState {
+    /// It is being built or loaded.
+    Pending,
+    /// Routers serve it, or have.
+    Success,
+    /// It cannot go live.
+    Failure,
+    /// It was passed over.
+    Cancelled,
 }
 
-/// The commit that was refused for its signature, and why. It has no Release to speak for it.
-pub fn refusal(conditions: &[Condition]) -> Option<(String, String)> {
-    let refused = conditions.iter().find(|it| it.reason == "SignatureRefused")?;
-    let (commit, why) = refused.message.strip_prefix("commit ")?.split_once(' ')?;
-    Some((commit.to_owned(), format!("this commit {why}")))
+/// A route that a pull request removes.
+pub struct RemovedRoute {
+    /// Its methods and path.
+    pub route: String,
+    /// How many requests production has had for it.
+    pub requests: u64,
+}
+
+/// The state and the description of a Release's commit. The description changes with the state alone, so each is
+/// posted once.
+pub fn verdict(release: &Release) -> (CommitState, String) {
+    let is_served = condition::is_true(release::conditions(release), READY);
+    match release.phase() {
+        Phase::Failed => {
+            (CommitState::Failure, release::ready(release).map(|ready| ready.message.clone()).unwrap_or_default())
+        }
+        Phase::Cancelled => (CommitState::Cancelled, "a newer commit took its place".into()),
+        phase if phase == Phase::Superseded || is_served => {
+            (CommitState::Success, format!("served as {}", release.metadata.name.as_deref().unwrap_or_default()))
+        }
+        _ => (CommitState::Pending, "building and loading".into()),
+    }
 }
 
 /// What the Repository's `forge` cannot do with `secret`, where that is unlikely to be meant.
 ///
 /// A Secret that serves only webhooks, or only the API, is a common choice and gets no warning.
-pub fn missing_keys(repository: &Repository, secret: &Secret) -> Option<String> {
+pub fn missing_keys(repository: &Repository, secret: &BTreeMap<String, Vec<u8>>) -> Option<String> {
     let name = &repository.spec.forge.as_ref()?.secret_ref.name;
     let has = |key| secret.get(key).is_some_and(|value| !value.trim_ascii().is_empty());
     if has("token") || (has("appId") && has("privateKey")) {
@@ -58,50 +72,52 @@ pub fn missing_keys(repository: &Repository, secret: &Secret) -> Option<String> 
     }
 }
 
-/// `removed` has each route that the commit removes, with production's count of requests for it.
-pub fn comment(preview: &Preview, url: &str, release: Option<&Release>, removed: &[(String, u64)]) -> String {
+/// The comment on a preview's pull request, in Markdown. `release` is that of its newest commit.
+pub fn comment(preview: &Preview, url: &str, release: Option<&Release>, removed: &[RemovedRoute]) -> String {
     let commit = short(&preview.spec.commit);
     let Some(release) = release else {
-        let conditions = preview.status.as_ref().map(|status| &status.conditions[..]).unwrap_or_default();
-        let why = condition::find(conditions, STALLED).map(|stalled| block(&stalled.message)).unwrap_or_default();
+        let stalled = preview.status.as_ref().and_then(|status| condition::find(&status.conditions, STALLED));
+        let why = stalled.map(|stalled| block(&stalled.message)).unwrap_or_default();
         return format!("**Preview** of {commit} is waiting.\n{why}");
     };
-    let (status, (state, cause)) = (release.status.clone().unwrap_or_default(), verdict(release));
-    let mut text = match state {
-        State::Success => format!("**Preview** of {commit} is ready: {url}\n"),
-        State::Failure => format!(
-            "**Preview** of {commit} failed.\n{}",
-            block(format!("{cause}\n{}", tail(&status.build_log)).trim_end())
-        ),
-        State::Pending | State::Cancelled => format!("**Preview** of {commit} is on its way to {url}\n"),
+    let status = release.status.clone().unwrap_or_default();
+    let mut text = match verdict(release) {
+        (CommitState::Success, _) => format!("**Preview** of {commit} is ready: {url}\n"),
+        (CommitState::Failure, cause) => {
+            let details = format!("{cause}\n{}", tail(&status.build_log));
+            format!("**Preview** of {commit} failed.\n{}", block(details.trim_end()))
+        }
+        (CommitState::Pending | CommitState::Cancelled, _) => {
+            format!("**Preview** of {commit} is on its way to {url}\n")
+        }
     };
-    let in_use: Vec<_> = removed
-        .iter()
-        .filter(|(_, count)| *count > 0)
-        .map(|(route, count)| format!("{route}: {count} requests"))
-        .collect();
+    let in_use = removed.iter().filter(|removed| removed.requests > 0);
+    let in_use = in_use.map(|RemovedRoute { route, requests }| format!("{route}: {requests} requests")).collect();
     let sections = [
-        ("**Removed, and in use in production** since its routers started", &in_use),
-        ("Changes against production", &status.changes),
-        ("Built for this commit", &status.new_builds),
-        ("Builds reused", &status.reused_builds),
+        ("**Removed, and in use in production** since its routers started", in_use),
+        ("Changes against production", status.changes),
+        ("Built for this commit", status.new_builds),
+        ("Builds reused", status.reused_builds),
     ];
-    for (title, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
-        write!(text, "\n{title}:\n{}", block(&lines.join("\n"))).ok();
+    for (title, lines) in sections {
+        if !lines.is_empty() {
+            text += &format!("\n{title}:\n{}", block(&lines.join("\n")));
+        }
     }
     text
 }
 
 fn tail(log: &str) -> String {
     let lines: Vec<_> = log.lines().collect();
-    lines[lines.len().saturating_sub(30)..].join("\n")
+    lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
 }
 
-/// Nothing in `text` can close the fence. The indent keeps GitLab from reading a line as a command.
+/// Puts text in a fenced block that nothing in it can close. The indent keeps GitLab from reading a line as a command.
 fn block(text: &str) -> String {
-    let text =
-        shorten(text, MAX_BLOCK_BYTES).replace(|character: char| character.is_control() && character != '\n', " ");
-    let fence = "`".repeat(text.split(|character| character != '`').map(str::len).fold(2, usize::max) + 1);
+    let is_unprintable = |character: char| character.is_control() && character != '\n';
+    let text = shorten(text, MAX_BLOCK_BYTES).replace(is_unprintable, " ");
+    let longest_run = text.split(|character| character != '`').map(str::len).fold(2, usize::max);
+    let fence = "`".repeat(longest_run + 1);
     format!("{fence}text\n {}\n{fence}\n", text.replace('\n', "\n "))
 }
 

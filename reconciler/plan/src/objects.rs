@@ -1,135 +1,177 @@
 //! The plain objects: what to apply, heal and prune so that they equal the live Release.
+//!
+//! Routers serve the Release itself. Its Functions and triggers are also written as objects of their own, so that
+//! `kubectl` and Fission's tools see them, and so that they go on serving if the Repository is deleted.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use meitner_crds::{Bundle, DeletionPolicy, Member, Repository, names, owner};
+use meitner_crds::{Bundle, DeletionPolicy, Kind, Member, Repository, names, owner};
 use meitner_wire::digest::sha256_of_json;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::World;
-use crate::observed::{KINDS, ObservedObject, body_digest};
+use crate::World;
+use crate::observed::{ObservedObject, body_digest};
 
-/// The objects of one Release, under one deletion policy.
+/// The objects of one Release, as a Repository applies them.
 pub struct DesiredObjects {
     bundle: Arc<Bundle>,
     policy: DeletionPolicy,
-    /// In the order of the bundle's members.
-    pub all: Vec<Arc<Desired>>,
+    /// The objects, in the order of the bundle's members.
+    pub all: Vec<Arc<DesiredObject>>,
 }
 
+/// One object as it is applied.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Desired {
-    pub kind: &'static str,
+pub struct DesiredObject {
+    /// Its kind.
+    pub kind: Kind,
+    /// Its name.
     pub name: String,
     metadata: ObjectMeta,
-    /// As text, which takes a tenth of the memory.
+    /// The whole object as text, which takes a tenth of the memory.
     manifest: String,
     /// The digest of what the API server stores for the manifest. An admission webhook can make that differ.
     pub body: String,
 }
 
+/// One write to a plain object.
 #[derive(Debug, PartialEq)]
 pub enum Write {
-    /// `drifted` if the object once was as the commit has it. The index is into the desired objects.
+    /// Create or update an object.
     Apply {
+        /// Its place in [`DesiredObjects::all`].
         index: usize,
+        /// Whether it once was as the commit has it, so that someone has edited or deleted it.
         drifted: bool,
     },
+    /// Delete an object that the commit does not have.
     Prune {
-        kind: &'static str,
+        /// Its kind.
+        kind: Kind,
+        /// Its name.
         name: String,
+        /// Its UID, so that a newer object of that name stays.
         uid: Option<String>,
     },
 }
 
+/// How the plain objects differ from a Release.
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
-    /// Pruning comes last.
+    /// What to write. Pruning comes last.
     pub writes: Vec<Write>,
+    /// The objects that are left as someone edited them, each as `Kind/name`.
     pub detached: Vec<String>,
 }
 
+/// The owners that a Repository's objects and Packages have under its deletion policy.
 pub fn owner_references(repository: &Repository) -> Option<Vec<OwnerReference>> {
-    (repository.spec.deletion_policy == DeletionPolicy::Delete).then(|| Vec::from_iter(repository.owner_ref(&())))
-}
-
-impl DesiredObjects {
-    /// What `earlier` has of an object that has not changed is kept.
-    pub fn new(repository: &Repository, bundle: &Arc<Bundle>, earlier: Option<&Self>) -> Self {
-        let policy = repository.spec.deletion_policy;
-        let earlier =
-            earlier.filter(|it| it.policy == policy).into_iter().flat_map(|it| it.bundle.members().zip(&it.all));
-        let known: HashMap<_, _> = earlier.map(|(member, it)| ((member.kind(), member.name()), (member, it))).collect();
-        let all = bundle.members().map(|member| match known.get(&(member.kind(), member.name())) {
-            Some((before, desired)) if *before == member => Arc::clone(desired),
-            _ => Arc::new(Desired::new(repository, member)),
-        });
-        Self { bundle: bundle.clone(), policy, all: all.collect() }
+    match repository.spec.deletion_policy {
+        DeletionPolicy::Delete => Some(Vec::from_iter(repository.owner_ref(&()))),
+        DeletionPolicy::Orphan => None,
     }
 }
 
-impl Desired {
-    /// Nothing in a manifest names the Release, so an object that a commit leaves alone is not written again.
+impl DesiredObjects {
+    /// The objects of a bundle. Those that are the same in `earlier` are taken from there, with what was learnt of them.
+    pub fn new(repository: &Repository, bundle: &Arc<Bundle>, earlier: Option<&Self>) -> Self {
+        let policy = repository.spec.deletion_policy;
+        let mut known = HashMap::new();
+        if let Some(earlier) = earlier.filter(|earlier| earlier.policy == policy) {
+            for (member, desired) in earlier.bundle.members().zip(&earlier.all) {
+                known.insert((member.typed_kind(), member.name()), (member, desired));
+            }
+        }
+        let all = bundle.members().map(|member| match known.get(&(member.typed_kind(), member.name())) {
+            Some((before, desired)) if *before == member => Arc::clone(desired),
+            _ => Arc::new(DesiredObject::new(repository, member)),
+        });
+        Self { bundle: bundle.clone(), policy, all: all.collect() }
+    }
+
+    /// Those that an apply would change.
+    pub fn changed(&self, world: &World) -> Vec<Arc<DesiredObject>> {
+        self.all.iter().filter(|desired| desired.needs_applying(world)).cloned().collect()
+    }
+
+    /// What to write so that the namespace has these objects, and no others of the Repository's.
+    ///
+    /// `were_applied` says whether all of them have been in the cluster, so that any difference is drift.
+    pub fn plan(&self, world: &World, were_applied: bool) -> Plan {
+        let mut plan = Plan::default();
+        for (index, desired) in self.all.iter().enumerate() {
+            if desired.needs_applying(world) {
+                plan.writes.push(Write::Apply { index, drifted: were_applied });
+            }
+        }
+        let wanted: HashSet<_> = self.all.iter().map(|desired| (desired.kind, desired.name.as_str())).collect();
+        for &kind in Kind::ALL.iter().rev() {
+            for object in world.objects_of(kind) {
+                let metadata = &object.metadata;
+                if owner::repository_uid(metadata) != Some(world.track.uid()) {
+                    continue;
+                }
+                if owner::is_detached(metadata) {
+                    plan.detached.push(format!("{kind}/{}", object.name()));
+                } else if !wanted.contains(&(kind, object.name())) && metadata.deletion_timestamp.is_none() {
+                    plan.writes.push(Write::Prune { kind, name: object.name().to_owned(), uid: metadata.uid.clone() });
+                }
+            }
+        }
+        plan
+    }
+}
+
+impl DesiredObject {
+    /// Marks an object as the Repository's. No mark names the Release, so an unchanged object is not written again.
     fn new(repository: &Repository, member: Member<'_>) -> Self {
-        let (mut manifest, name) = (member.json(), member.name().to_owned());
+        let name = member.name().to_owned();
+        let mark = owner::mark(&repository.uid().unwrap_or_default(), &name);
+        let mut manifest = member.json();
         manifest["metadata"]["labels"][names::REPOSITORY] = json!(repository.name_any());
-        manifest["metadata"]["annotations"][names::OWNER] =
-            json!(owner::mark(&repository.uid().unwrap_or_default(), &name));
+        manifest["metadata"]["annotations"][names::OWNER] = json!(mark);
         if let Some(references) = owner_references(repository) {
             manifest["metadata"]["ownerReferences"] = json!(references);
         }
         manifest["metadata"]["annotations"][names::APPLIED] = json!(sha256_of_json(&manifest)[..20]);
-        let metadata = ObjectMeta::deserialize(&manifest["metadata"]).expect("it was metadata a moment ago");
-        Self { kind: member.kind(), name, metadata, body: body_digest(&manifest), manifest: manifest.to_string() }
+        Self {
+            kind: member.typed_kind(),
+            name,
+            metadata: ObjectMeta::deserialize(&manifest["metadata"]).expect("it was metadata a moment ago"),
+            body: body_digest(&manifest),
+            manifest: manifest.to_string(),
+        }
     }
 
+    /// The object to send to the API server.
     pub fn manifest(&self) -> Value {
         serde_json::from_str(&self.manifest).expect("it was written as JSON")
     }
-}
 
-/// `was_applied` says whether all of `desired` has been in the cluster, so that a missing object is drift.
-pub fn plan(world: &World, desired: &[Arc<Desired>], was_applied: bool) -> Plan {
-    let mut plan = Plan::default();
-    for (index, wanted) in desired.iter().enumerate() {
-        match world.objects.get(wanted.kind).and_then(|all| all.get(&wanted.name)) {
-            Some(present) if owner::is_detached(&present.metadata) => {}
-            Some(present) if is_as_desired(present, wanted) => {}
-            _ => plan.writes.push(Write::Apply { index, drifted: was_applied }),
+    fn needs_applying(&self, world: &World) -> bool {
+        match world.object(self.kind, &self.name) {
+            Some(present) => !owner::is_detached(&present.metadata) && !self.matches(present),
+            None => true,
         }
     }
-    let wanted: HashSet<_> = desired.iter().map(|desired| (desired.kind, desired.name.as_str())).collect();
-    for kind in KINDS.into_iter().rev() {
-        let all = world.objects.get(kind).into_iter().flat_map(BTreeMap::values);
-        for object in all.filter(|it| owner::repository_uid(&it.metadata) == Some(world.uid())) {
-            if owner::is_detached(&object.metadata) {
-                plan.detached.push(format!("{kind}/{}", object.name()));
-            } else if !wanted.contains(&(kind, object.name())) && object.metadata.deletion_timestamp.is_none() {
-                plan.writes.push(Write::Prune {
-                    kind,
-                    name: object.name().to_owned(),
-                    uid: object.metadata.uid.clone(),
-                });
-            }
-        }
+
+    /// Whether an object is as this one. Labels, annotations and owners that others add are theirs to keep.
+    fn matches(&self, present: &ObservedObject) -> bool {
+        let has_owner = |owner: &OwnerReference| {
+            present.metadata.owner_references.iter().flatten().any(|present| present.uid == owner.uid)
+        };
+        present.body.as_ref() == Some(&self.body)
+            && has_all(present.metadata.labels.as_ref(), self.metadata.labels.as_ref())
+            && has_all(present.metadata.annotations.as_ref(), self.metadata.annotations.as_ref())
+            && self.metadata.owner_references.iter().flatten().all(has_owner)
     }
-    plan
 }
 
-/// Labels and annotations that others add are theirs to keep.
-fn is_as_desired(present: &ObservedObject, wanted: &Desired) -> bool {
-    let has_all = |present: &Option<BTreeMap<String, String>>, wanted: &Option<BTreeMap<String, String>>| {
-        wanted.iter().flatten().all(|(key, value)| present.as_ref().and_then(|all| all.get(key)) == Some(value))
-    };
-    let has_owner =
-        |owner: &OwnerReference| present.metadata.owner_references.iter().flatten().any(|it| it.uid == owner.uid);
-    present.body.as_ref() == Some(&wanted.body)
-        && has_all(&present.metadata.labels, &wanted.metadata.labels)
-        && has_all(&present.metadata.annotations, &wanted.metadata.annotations)
-        && wanted.metadata.owner_references.iter().flatten().all(has_owner)
+fn has_all(present: Option<&BTreeMap<String, String>>, wanted: Option<&BTreeMap<String, String>>) -> bool {
+    wanted.into_iter().flatten().all(|(key, value)| present.and_then(|all| all.get(key)) == Some(value))
 }

@@ -1,112 +1,106 @@
-//! The cluster's objects, as far as the reconciler cares.
+//! The cluster's objects, cut down to what the planner needs. The reconciler's caches hold these, not whole objects.
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+use kube::core::{DynamicObject, ObjectMeta};
 use meitner_crds::route::Route;
-use meitner_crds::{
-    BuildState, CanaryConfig, Environment, Function, HTTPTrigger, HTTPTriggerSpec, KubernetesWatchTrigger,
-    MessageQueueTrigger, Package, TimeTrigger, owner,
-};
+use meitner_crds::{BuildState, HTTPTriggerSpec, Package, owner};
 use meitner_wire::digest::sha256_of_json;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-/// All that a Repository may write besides Packages, each after those that it refers to.
-pub(crate) const KINDS: [&str; 8] = [
-    "Environment",
-    "ConfigMap",
-    "Function",
-    "HTTPTrigger",
-    "TimeTrigger",
-    "MessageQueueTrigger",
-    "KubernetesWatchTrigger",
-    "CanaryConfig",
-];
+/// The fields that hold an object's content.
+pub const BODY_FIELDS: [&str; 4] = ["spec", "data", "binaryData", "immutable"];
 
-pub(crate) fn resource(kind: &str) -> ApiResource {
-    match kind {
-        "Environment" => ApiResource::erase::<Environment>(&()),
-        "ConfigMap" => ApiResource::erase::<ConfigMap>(&()),
-        "Function" => ApiResource::erase::<Function>(&()),
-        "HTTPTrigger" => ApiResource::erase::<HTTPTrigger>(&()),
-        "TimeTrigger" => ApiResource::erase::<TimeTrigger>(&()),
-        "MessageQueueTrigger" => ApiResource::erase::<MessageQueueTrigger>(&()),
-        "KubernetesWatchTrigger" => ApiResource::erase::<KubernetesWatchTrigger>(&()),
-        _ => ApiResource::erase::<CanaryConfig>(&()),
-    }
-}
-
-/// An object of one of [`KINDS`]. Writes to its status leave this as it is.
+/// An object of a kind that a Repository applies. A write to its status leaves this as it is, and so wakes no worker.
 #[derive(Debug, PartialEq)]
-pub(crate) struct ObservedObject {
+pub struct ObservedObject {
+    /// Its metadata, less the version.
     pub metadata: ObjectMeta,
-    /// See [`body_digest`]. Absent where no Repository has marked the object.
+    /// Its [`body_digest`]. Absent where no Repository has marked the object.
     pub body: Option<String>,
+    /// What it claims, if it is an HTTPTrigger.
     pub claims: Option<Claims>,
+    /// The name of its Package, if it is a Function.
     pub package: Option<String>,
 }
 
 /// What an HTTPTrigger takes for itself.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Claims {
+pub struct Claims {
+    /// Its methods, host and path.
     pub route: Route,
-    /// Those of its route and of its Ingress, without ports. An empty one is any host.
+    /// The hosts of its route and of its Ingress, without ports. An empty one is any host.
     pub hosts: Vec<String>,
 }
 
+/// A Package, less its archives.
 #[derive(Debug, PartialEq)]
-pub(crate) struct PackageView {
+pub struct ObservedPackage {
+    /// Its metadata, less the version.
     pub metadata: ObjectMeta,
+    /// Whether it has a source to build.
     pub has_source: bool,
+    /// Whether it has an archive to run.
     pub is_built: bool,
+    /// Whether its build ended with no archive.
     pub has_failed: bool,
+    /// What its build waits for, or why it failed.
     pub message: String,
-    /// Of a failed build only.
+    /// The end of its log, if the build failed.
     pub log: String,
 }
 
 impl ObservedObject {
+    /// Keeps what the planner needs of an object.
     pub fn of(DynamicObject { mut metadata, data, .. }: DynamicObject) -> Self {
         metadata.resource_version = None;
-        metadata
-            .annotations
-            .iter_mut()
-            .for_each(|all| _ = all.remove("kubectl.kubernetes.io/last-applied-configuration"));
+        if let Some(annotations) = &mut metadata.annotations {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
         let spec = &data["spec"];
-        let has_path = spec.get("relativeurl").or(spec.get("prefix")).is_some();
+        let mut claims = None;
+        if spec.get("relativeurl").is_some() || spec.get("prefix").is_some() {
+            claims = HTTPTriggerSpec::deserialize(spec).ok().as_ref().and_then(Claims::of);
+        }
         Self {
-            claims: has_path.then(|| Claims::of(&HTTPTriggerSpec::deserialize(spec).ok()?)).flatten(),
+            claims,
             package: spec["package"]["packageref"]["name"].as_str().map(str::to_owned),
             body: owner::repository_uid(&metadata).map(|_| body_digest(&data)),
             metadata,
         }
     }
 
+    /// The object's name.
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 }
 
 impl Claims {
+    /// What a trigger claims. One with no valid route claims nothing.
     pub fn of(spec: &HTTPTriggerSpec) -> Option<Self> {
         let route = spec.route().ok()?;
-        let of_ingress = spec.createingress.then_some(&spec.ingressconfig.host);
-        let others = spec.route_config.iter().flat_map(|config| &config.hostnames).chain(of_ingress);
-        let hosts = [&route.host].into_iter().chain(others.filter(|host| !["", "*"].contains(&host.as_str())));
-        let without_port =
-            |host: &String| host.rsplit_once(':').map_or(host.as_str(), |(name, _)| name).to_ascii_lowercase();
-        Some(Self { hosts: hosts.map(without_port).collect(), route })
+        let mut published: Vec<_> = spec.route_config.iter().flat_map(|config| &config.hostnames).collect();
+        if spec.createingress {
+            published.push(&spec.ingressconfig.host);
+        }
+        published.retain(|host| !host.is_empty() && *host != "*");
+        let hosts = [&route.host].into_iter().chain(published).map(|host| without_port(host).to_ascii_lowercase());
+        Some(Self { hosts: hosts.collect(), route })
     }
 }
 
-impl PackageView {
+fn without_port(host: &str) -> &str {
+    host.rsplit_once(':').map_or(host, |(name, _)| name)
+}
+
+impl ObservedPackage {
+    /// Keeps what the planner needs of a Package.
     pub fn of(package: Package) -> Self {
         let is_built = !package.spec.deployment.is_empty();
         let has_failed = !is_built && package.build_state() == BuildState::Failed;
         let status = package.status.unwrap_or_default();
-        let metadata = ObjectMeta { resource_version: None, ..package.metadata };
         Self {
-            metadata,
+            metadata: ObjectMeta { resource_version: None, ..package.metadata },
             has_source: !package.spec.source.is_empty(),
             is_built,
             has_failed,
@@ -115,28 +109,28 @@ impl PackageView {
         }
     }
 
+    /// The Package's name.
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 }
 
-/// The fields that hold an object's content.
-pub(crate) const BODY_FIELDS: [&str; 4] = ["spec", "data", "binaryData", "immutable"];
+/// The digest of an object's content, by which drift is found.
+pub fn body_digest(object: &Value) -> String {
+    sha256_of_json(&BODY_FIELDS.map(|field| without_empties(&object[field])))
+}
 
-/// The digest of an object's content, less the nulls and empty collections that the API server may drop.
-pub(crate) fn body_digest(object: &Value) -> String {
-    fn tidy(value: &Value) -> Option<Value> {
-        match value {
-            Value::Null => None,
-            Value::Array(items) if items.is_empty() => None,
-            Value::Array(items) => Some(items.iter().map(|item| tidy(item).unwrap_or_default()).collect()),
-            Value::Object(fields) => {
-                let kept: serde_json::Map<_, _> =
-                    fields.iter().filter_map(|(key, value)| Some((key.clone(), tidy(value)?))).collect();
-                (!kept.is_empty()).then(|| kept.into())
-            }
-            other => Some(other.clone()),
+/// A value less the nulls and empty collections in it, which the API server may drop.
+fn without_empties(value: &Value) -> Option<Value> {
+    match value {
+        Value::Null => None,
+        Value::Array(items) if items.is_empty() => None,
+        Value::Array(items) => Some(items.iter().map(|item| without_empties(item).unwrap_or_default()).collect()),
+        Value::Object(fields) => {
+            let kept = fields.iter().filter_map(|(key, value)| Some((key.clone(), without_empties(value)?)));
+            let kept: Map<_, _> = kept.collect();
+            if kept.is_empty() { None } else { Some(kept.into()) }
         }
+        other => Some(other.clone()),
     }
-    sha256_of_json(&BODY_FIELDS.map(|field| tidy(&object[field])))
 }

@@ -4,38 +4,41 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use meitner_crds::{Phase, Release};
+use meitner_crds::{Kind, Phase, Release};
 
-use super::rollout::{Wanted, wanted};
-use super::{BundleState, World};
-use crate::observed::PackageView;
+use crate::observed::ObservedPackage;
+use crate::{BundleState, Goal, World};
 
-const DEFAULT_KEPT: u32 = 10;
+const DEFAULT_KEPT_RELEASES: u32 = 10;
+const KEPT_PREVIEW_RELEASES: u32 = 2;
 
-/// The oldest go first, but a run of failures never pushes out the Release that a rollback would choose.
+/// The Releases that are too many. The oldest go first, but a run of failures never pushes out a rollback's target.
 pub fn surplus_releases(world: &World) -> Vec<&Arc<Release>> {
-    let excess =
-        world.releases.len().saturating_sub(world.repository.spec.keep_releases.unwrap_or(DEFAULT_KEPT) as usize);
-    let target = if let Wanted::Release(release) = wanted(world) { Some(release) } else { None };
-    let protected = [world.live(), world.previous(), world.releases.last(), target];
-    let is_done = |release: &Release| matches!(release.phase(), Phase::Superseded | Phase::Failed | Phase::Cancelled);
-    world
-        .releases
-        .iter()
-        .filter(|release| is_done(release) && !protected.contains(&Some(release)))
-        .take(excess)
-        .collect()
+    let kept = match world.production() {
+        Some(repository) => repository.spec.keep_releases.unwrap_or(DEFAULT_KEPT_RELEASES),
+        None => KEPT_PREVIEW_RELEASES,
+    };
+    let excess = world.releases.len().saturating_sub(kept as usize);
+    let protected = [world.previous(), world.releases.last(), Goal::of(world).release()];
+    let may_go = |release: &&Arc<Release>| {
+        let has_ended = matches!(release.phase(), Phase::Superseded | Phase::Failed | Phase::Cancelled);
+        has_ended && !world.is_serving(release) && !protected.contains(&Some(release))
+    };
+    world.releases.iter().filter(may_go).take(excess).collect()
 }
 
-/// Deleting an unfinished Package is what cancels its build. Nothing goes while a Release's list is unknown.
-pub fn surplus_packages(world: &World) -> Vec<&Arc<PackageView>> {
-    let target = match wanted(world) {
-        Wanted::Release(release) => Some(release),
-        Wanted::Nothing if world.repository.spec.suspend => None,
-        Wanted::Nothing | Wanted::Unread => return Vec::new(),
+/// The Packages that nothing needs. Deleting an unfinished one is what cancels its build.
+///
+/// Nothing goes while the list of any Release or preview is unknown.
+pub fn surplus_packages(world: &World) -> Vec<&Arc<ObservedPackage>> {
+    let goal = match Goal::of(world) {
+        Goal::Release(release) => Some(release),
+        Goal::Nothing if world.is_suspended() => None,
+        Goal::Nothing | Goal::Unread(_) => return Vec::new(),
     };
-    let Some(previewed) = world.previewed.as_ref().filter(|_| !world.is_preview) else { return Vec::new() };
-    let (mut needed, mut kept) = (HashSet::<&String>::from_iter(previewed), HashSet::new());
+    let Some(reserved) = &world.reserved_packages else { return Vec::new() };
+    let mut needed: HashSet<&String> = reserved.iter().collect();
+    let mut kept_if_finished = HashSet::new();
     for release in world.releases.iter().filter(|release| release.spec.contents.is_some()) {
         let names = match world.bundles.get(&release.name_any()) {
             Some(BundleState::Loaded { bundle, .. }) => &bundle.packages[..],
@@ -43,14 +46,20 @@ pub fn surplus_packages(world: &World) -> Vec<&Arc<PackageView>> {
             Some(BundleState::Lost(_)) => &[],
             None => return Vec::new(),
         };
-        if world.is_live(release) || target == Some(release) { &mut needed } else { &mut kept }.extend(names);
+        if world.is_serving(release) || goal == Some(release) {
+            needed.extend(names);
+        } else {
+            kept_if_finished.extend(names);
+        }
     }
-    needed.extend(
-        world.objects.get("Function").into_iter().flat_map(|all| all.values()).filter_map(|it| it.package.as_ref()),
-    );
-    let is_surplus = |(name, package): &(&String, &Arc<PackageView>)| {
+    needed.extend(world.objects_of(Kind::Function).filter_map(|function| function.package.as_ref()));
+    let mut surplus = Vec::new();
+    for (name, package) in &world.packages {
         let is_finished = package.is_built || package.has_failed;
-        !(needed.contains(name) || (is_finished && kept.contains(name)))
-    };
-    world.packages.iter().filter(is_surplus).map(|(_, package)| package).collect()
+        let stays = needed.contains(name) || (is_finished && kept_if_finished.contains(name));
+        if !stays {
+            surplus.push(package);
+        }
+    }
+    surplus
 }

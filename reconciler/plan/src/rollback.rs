@@ -1,69 +1,65 @@
-//! A rollback is asked for in an annotation, and holds while the status has it too.
-
-use std::sync::Arc;
+//! Rollbacks. One is asked for in an annotation of the Repository, and holds while the status has it too.
 
 use kube::ResourceExt;
 use meitner_crds::condition::time;
-use meitner_crds::{Phase, Release, RollbackRequest, RollbackStatus, names, owner};
+use meitner_crds::{RollbackRequest, names, owner};
 
-use super::World;
-use super::rollout::{Step, Wanted, wanted};
+use crate::World;
 
-pub const AUTOMATIC: &str = "autoRollback";
+/// Who asked, in a rollback that `spec.autoRollback` caused.
+pub(crate) const AUTOMATIC: &str = "autoRollback";
+const DEFAULT_ERROR_PERCENT: u32 = 10;
+const DEFAULT_MIN_REQUESTS: u32 = 20;
 
-/// The request in the annotation, with its Release filled in; or why it cannot be followed.
-pub fn request(world: &World) -> Option<Result<RollbackRequest, String>> {
-    let parsed = RollbackRequest::from_annotation(owner::annotation(&world.repository.metadata, names::ROLLBACK)?);
-    Some(parsed.map_err(|error| format!("the annotation {} is not valid: {error}", names::ROLLBACK)).and_then(
-        |mut request| {
-            if request.release.is_empty() {
-                let held = world.status().rollback.map(|held| held.request).filter(|held| held.at == request.at);
-                let chosen = held.map(|held| held.release).or_else(|| Some(world.previous()?.name_any()));
-                request.release = chosen.ok_or("no earlier Release has been live")?;
-            }
-            let release = world
-                .release(&request.release)
-                .ok_or_else(|| format!("there is no Release {} to go back to", request.release))?;
-            release
-                .has_been_live()
-                .then_some(())
-                .ok_or_else(|| format!("Release {} has never been live", request.release))?;
-            Ok(request)
-        },
-    ))
+/// Why a rollback cannot be followed.
+#[derive(Debug, thiserror::Error)]
+pub enum RollbackError {
+    /// The annotation is neither a name nor a request.
+    #[error("the annotation {annotation} is not valid: {0}", annotation = names::ROLLBACK)]
+    Invalid(#[from] serde_json::Error),
+    /// It names no Release, and none was live before this one.
+    #[error("no earlier Release has been live")]
+    NothingEarlier,
+    /// The named Release does not exist.
+    #[error("there is no Release {0} to go back to")]
+    NoSuchRelease(String),
+    /// The named Release has never served, so nothing shows that it can.
+    #[error("Release {0} has never been live")]
+    NeverLive(String),
 }
 
-pub fn step(world: &World) -> Option<Step> {
-    let held = world.status().rollback;
-    match (request(world), held) {
-        (None | Some(Err(_)), Some(_)) => Some(Step::Hold(None)),
-        (None, None) => automatic(world).map(|request| Step::Annotate(Some(request))),
-        (Some(Err(_)), None) => None,
-        (Some(Ok(request)), Some(held)) if held.request == request => {
-            let has_moved = matches!(&world.fetch, Some(Ok(fetch)) if fetch.commit != held.held_commit);
-            (has_moved && !request.pin).then_some(Step::Annotate(None))
-        }
-        (Some(Ok(request)), _) => {
-            Some(match world.release(&request.release).filter(|it| it.phase() == Phase::Failed) {
-                // An earlier rollback to it failed, and this is a new try.
-                Some(failed) => super::rollout::retire(world, failed),
-                None => {
-                    let held_commit = world.commit().map_or_else(|| world.status().fetched_commit, str::to_owned);
-                    Step::Hold(Some(RollbackStatus { request, held_commit }))
-                }
-            })
-        }
+/// The rollback that the annotation asks for, with its Release filled in. `None` if there is no annotation.
+pub fn request(world: &World) -> Option<Result<RollbackRequest, RollbackError>> {
+    let annotation = owner::annotation(&world.production()?.metadata, names::ROLLBACK)?;
+    Some(resolve(world, annotation))
+}
+
+fn resolve(world: &World, annotation: &str) -> Result<RollbackRequest, RollbackError> {
+    let mut request = RollbackRequest::from_annotation(annotation)?;
+    if request.release.is_empty() {
+        // The choice is made once: after the switch, "the one before" would be another.
+        request.release = match world.status().rollback {
+            Some(held) if held.request.at == request.at => held.request.release,
+            _ => world.previous().ok_or(RollbackError::NothingEarlier)?.name_any(),
+        };
+    }
+    match world.release(&request.release) {
+        None => Err(RollbackError::NoSuchRelease(request.release)),
+        Some(release) if !release.has_been_live() => Err(RollbackError::NeverLive(request.release)),
+        Some(_) => Ok(request),
     }
 }
 
-fn automatic(world: &World) -> Option<RollbackRequest> {
-    let (policy, live) = (world.repository.spec.auto_rollback.as_ref()?, world.served()?);
-    let (report, limit) = (live.report()?, u64::from(policy.error_percent.unwrap_or(10)));
-    let is_failing =
-        report.requests >= policy.min_requests.unwrap_or(20).into() && report.errors * 100 > limit * report.requests;
-    // A newer commit that is on its way may be the cure, and a hold would keep it out.
-    let is_settled = matches!(wanted(world), Wanted::Release(it) if world.is_live(it) || it.phase() == Phase::Failed);
-    (is_failing && is_settled).then_some(())?;
+/// The rollback that `spec.autoRollback` calls for, if the live Release answers with too many errors.
+pub(crate) fn automatic(world: &World) -> Option<RollbackRequest> {
+    let policy = world.production()?.spec.auto_rollback.as_ref()?;
+    let live = world.served()?;
+    let report = live.report()?;
+    let limit = u64::from(policy.error_percent.unwrap_or(DEFAULT_ERROR_PERCENT));
+    let min_requests = u64::from(policy.min_requests.unwrap_or(DEFAULT_MIN_REQUESTS));
+    if report.requests < min_requests || report.errors * 100 <= limit * report.requests {
+        return None;
+    }
     Some(RollbackRequest {
         release: world.previous()?.name_any(),
         pin: false,
@@ -76,10 +72,4 @@ fn automatic(world: &World) -> Option<RollbackRequest> {
         ),
         at: Some(time(world.now)),
     })
-}
-
-impl World {
-    pub fn previous(&self) -> Option<&Arc<Release>> {
-        Release::previous(&self.releases, &self.repository.status.as_ref()?.live_release)
-    }
 }

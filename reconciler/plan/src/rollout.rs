@@ -1,230 +1,177 @@
-//! The way of a Release: `Building`, `Warming`, the switch, `Live`. One step at a time, each from what the cluster shows.
+//! The way of a Release: `Building`, `Warming`, the switch, `Live`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
-use meitner_crds::condition::{self, READY, time};
-use meitner_crds::{Bundle, Phase, Release, ReleaseStatus, RollbackRequest, RollbackStatus, Warmup, duration};
+use meitner_crds::condition::{Health, time};
+use meitner_crds::{Bundle, Phase, Release, ReleaseStatus, RollbackStatus, Warmup, duration};
 
-use super::admit::{self, Neighbours};
-use super::{BundleState, Health, ReconcileError, World, rollback};
+use crate::admit::{self, Conflict, Neighbours};
+use crate::observed::ObservedPackage;
+use crate::release::{failed, ready, restated, retired, working};
+use crate::{BundleState, Goal, Job, ReconcileError, Step, World, rollback};
 
+/// How long a new Release is watched for an automatic rollback, unless the Repository says.
 const DEFAULT_WATCH: Duration = Duration::from_secs(300);
 
-pub enum Wanted<'a> {
-    Release(&'a Arc<Release>),
-    /// The commit has no Release yet, or is to be read again.
-    Unread,
-    Nothing,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Step {
-    Hold(Option<RollbackStatus>),
-    Annotate(Option<RollbackRequest>),
-    Load(Arc<Release>),
-    Update(Arc<Release>, Box<ReleaseStatus>),
-    Switch(Arc<Release>),
-    /// Nothing can be written until this has ended.
-    Run(Job),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Job {
-    Read {
-        commit: String,
-        settings: String,
-        sync: String,
-    },
-    /// Vet the objects, and make the Packages that are missing or have failed.
-    Prepare(String),
-    /// Make the Packages that are missing.
-    EnsurePackages(String),
-}
-
-pub fn wanted(world: &World) -> Wanted<'_> {
-    let status = world.status();
-    match rollback::request(world) {
-        Some(Ok(request)) => return world.release(&request.release).map_or(Wanted::Nothing, Wanted::Release),
-        Some(Err(_)) => return Wanted::Nothing,
-        None if world.repository.spec.suspend => return Wanted::Nothing,
-        None => {}
-    }
-    let fresh = world.fetch.as_ref().and_then(|fetch| fetch.as_ref().ok());
-    match world.commit().and_then(|commit| matching(world, commit)) {
-        Some(release) if fresh.is_none_or(|fetch| fetch.sync == status.last_handled_sync) => Wanted::Release(release),
-        _ if fresh.is_some() => Wanted::Unread,
-        _ => Wanted::Nothing,
-    }
-}
-
-/// The Release that stands for a commit under the present settings.
-pub fn matching<'a>(world: &'a World, commit: &str) -> Option<&'a Arc<Release>> {
-    let settings = world.settings();
-    let release =
-        world.releases.iter().rfind(|release| release.spec.commit == commit && release.spec.settings == settings)?;
-    let is_usable = match release.phase() {
-        _ if is_undescribed(release) && !world.is_live(release) => false,
-        // A commit that failed and comes back is tried again.
-        Phase::Failed => world.releases.last() == Some(release),
-        _ => {
-            release.spec.contents.is_some()
-                && !matches!(world.bundles.get(&release.name_any()), Some(BundleState::Lost(_)))
-        }
-    };
-    is_usable.then_some(release)
-}
-
-/// Its first status, which only the reading of its commit can give, has not been written.
-pub fn is_undescribed(release: &Release) -> bool {
-    release.status.as_ref().is_none_or(|status| status.conditions.is_empty())
-}
-
+/// The one next step that brings a track closer to its [`Goal`], or `None` if it is there or must wait.
+///
+/// Each step follows from what the cluster shows, never from the step before, so a new leader goes on wherever the last
+/// one ended. The order puts what serves first: a rollback and the live Release never wait for a new commit.
+///
+/// `neighbours` is called only when claims must be checked, as it looks at the whole cluster.
 pub fn next(world: &World, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> {
-    let wanted = wanted(world);
-    let target = if let Wanted::Release(release) = wanted { Some(release) } else { None };
-    let is_unloaded = |release: &&Arc<Release>| {
-        release.spec.contents.is_some()
-            && matches!(world.bundles.get(&release.name_any()), None | Some(BundleState::Packages(_)))
-    };
-    if let Some(release) = world.live().into_iter().chain(target).find(is_unloaded) {
-        return Some(Step::Load(release.clone()));
-    }
-    let is_undecided = matches!(wanted, Wanted::Unread)
-        || (world.fetch.is_none() && target.is_none() && !world.repository.spec.suspend);
-    let is_passed_over = |release: &&Arc<Release>| match release.phase() {
-        _ if world.is_live(release) || target == Some(*release) => false,
-        Phase::Building | Phase::Warming => !is_undecided,
-        phase => phase == Phase::Live,
-    };
-    rollback::step(world)
-        .or_else(|| go_live(world, world.live()?))
-        .or_else(|| Some(retire(world, world.releases.iter().find(is_passed_over)?)))
-        .or_else(|| match (&wanted, &world.fetch) {
-            (Wanted::Unread, Some(Ok(fetch))) => Some(Step::Run(Job::Read {
-                commit: fetch.commit.clone(),
-                settings: world.settings(),
-                sync: fetch.sync.clone(),
-            })),
-            _ => advance(world, target.filter(|release| !world.is_live(release))?, neighbours),
-        })
-        .or_else(|| {
-            let live = world.live().filter(|_| !world.repository.spec.suspend)?;
-            is_missing_packages(world, world.bundle(live)?).then(|| Step::Run(Job::EnsurePackages(live.name_any())))
-        })
-}
-
-pub fn fail(world: &World, release: &Arc<Release>, error: &ReconcileError) -> Step {
-    Step::Update(
-        release.clone(),
-        restate(world, release, Phase::Failed, Health::Stalled, error.reason, &error.message).into(),
-    )
-}
-
-/// Takes a Release out of the running.
-pub fn retire(world: &World, release: &Arc<Release>) -> Step {
-    let mut status = match release.has_been_live() {
-        true => {
-            restate(world, release, Phase::Superseded, Health::Retired, "Superseded", "another Release took its place")
+    let goal = Goal::of(world);
+    for release in world.live().into_iter().chain(goal.release()) {
+        if world.needs_loading(release) {
+            return Some(Step::Load(release.clone()));
         }
-        false => restate(
-            world,
-            release,
-            Phase::Cancelled,
-            Health::Retired,
-            "Cancelled",
-            "it was passed over before it went live",
-        ),
-    };
-    if release.phase() == Phase::Live {
-        status.rolled_back = world.status().rollback.map(|held| held.request);
     }
-    Step::Update(release.clone(), status.into())
+    if let Some(step) = follow_rollback(world, goal) {
+        return Some(step);
+    }
+    if let Some(live) = world.live()
+        && let Some(step) = update(live, live_status(world, live))
+    {
+        return Some(step);
+    }
+    if let Some(release) = world.releases.iter().find(|release| is_passed_over(world, goal, release)) {
+        return update(release, retired(world, release));
+    }
+    let step = match goal {
+        Goal::Unread(fetch) => {
+            let job = Job::Read { commit: fetch.commit.clone(), settings: world.settings(), sync: fetch.sync.clone() };
+            Some(Step::Run(job))
+        }
+        Goal::Release(release) if !world.is_live(release) => advance(world, release, neighbours),
+        Goal::Release(_) | Goal::Nothing => None,
+    };
+    step.or_else(|| restore_packages(world))
 }
 
-pub fn restate(
-    world: &World,
-    release: &Release,
-    phase: Phase,
-    health: Health,
-    reason: &str,
-    message: &str,
-) -> ReleaseStatus {
-    let generation = release.metadata.generation;
-    let mut status =
-        ReleaseStatus { phase, observed_generation: generation, ..release.status.clone().unwrap_or_default() };
-    health.state(&mut status.conditions, reason, message, generation, world.now);
+/// Keeps the rollback annotation and the status in step, and asks for a rollback when the live Release fails too often.
+fn follow_rollback(world: &World, goal: Goal<'_>) -> Option<Step> {
+    let held = world.status().rollback;
+    let request = match rollback::request(world) {
+        Some(Ok(request)) => request,
+        _ if held.is_some() => return Some(Step::Hold(None)),
+        Some(Err(_)) => return None,
+        None => {
+            // A newer commit that is on its way may be the cure, and a hold would keep it out.
+            let release = goal.release()?;
+            if !world.is_live(release) && release.phase() != Phase::Failed {
+                return None;
+            }
+            return rollback::automatic(world).map(|request| Step::Annotate(Some(request)));
+        }
+    };
+    if let Some(held) = held.filter(|held| held.request == request) {
+        let has_new_commit = world.fetched().is_some_and(|fetch| fetch.commit != held.held_commit);
+        return (has_new_commit && !request.pin).then_some(Step::Annotate(None));
+    }
+    if let Some(release) = world.release(&request.release)
+        && release.phase() == Phase::Failed
+    {
+        // An earlier rollback to it failed, and this is a new try.
+        return update(release, retired(world, release));
+    }
+    let held_commit = world.commit().unwrap_or_else(|| world.status().fetched_commit);
+    Some(Step::Hold(Some(RollbackStatus { request, held_commit })))
+}
+
+/// The status that the live Release should have.
+fn live_status(world: &World, live: &Release) -> ReleaseStatus {
+    let mut status = if live.report().is_some_and(|report| report.served) {
+        restated(world, live, Phase::Live, Health::Ready, "Serving", "every router serves it")
+    } else {
+        working(world, live, Phase::Live, "Switching", "waiting for every router to serve it")
+    };
+    if live.phase() != Phase::Live {
+        status.live_since = Some(time(switch_time(world)));
+        status.watch_until = watch_end(world).map(time);
+        status.rolled_back = None;
+    }
     status
 }
 
-fn update(release: &Arc<Release>, status: ReleaseStatus) -> Option<Step> {
-    (release.status.as_ref() != Some(&status)).then(|| Step::Update(release.clone(), status.into()))
+/// The time of a switch: later than any other, even within a second, as the order decides what a rollback goes back to.
+fn switch_time(world: &World) -> Timestamp {
+    let earlier = world.releases.iter().filter_map(|release| release.status.as_ref()?.live_since.as_ref());
+    earlier.filter_map(|since| since.0.checked_add(Duration::from_secs(1)).ok()).fold(world.now, Ord::max)
 }
 
-fn go_live(world: &World, live: &Arc<Release>) -> Option<Step> {
-    let mut status = match live.report().is_some_and(|report| report.served) {
-        true => restate(world, live, Phase::Live, Health::Ready, "Serving", "every router serves it"),
-        false => {
-            restate(world, live, Phase::Live, Health::Reconciling, "Switching", "waiting for every router to serve it")
-        }
-    };
-    if live.phase() != Phase::Live {
-        let policy = world.repository.spec.auto_rollback.as_ref().filter(|_| world.status().rollback.is_none());
-        let window =
-            policy.map(|it| it.window.as_deref().and_then(|text| duration::parse(text).ok()).unwrap_or(DEFAULT_WATCH));
-        // Strictly later than any other, even within a second: the order decides what a rollback goes back to.
-        let others = world.releases.iter().filter_map(|release| release.status.as_ref()?.live_since.as_ref());
-        let since =
-            others.filter_map(|since| since.0.checked_add(Duration::from_secs(1)).ok()).fold(world.now, Ord::max);
-        status.watch_until = window.and_then(|window| world.now.checked_add(window).ok()).map(time);
-        (status.live_since, status.rolled_back) = (Some(time(since)), None);
+/// Until when a Release that goes live now is watched for an automatic rollback. The target of a rollback is not.
+fn watch_end(world: &World) -> Option<Timestamp> {
+    let policy = world.production()?.spec.auto_rollback.as_ref()?;
+    if world.status().rollback.is_some() {
+        return None;
     }
-    update(live, status)
+    let window = policy.window.as_deref().and_then(|text| duration::parse(text).ok());
+    world.now.checked_add(window.unwrap_or(DEFAULT_WATCH)).ok()
 }
 
+/// Whether a Release still counts as live or on its way, though the track has moved on.
+fn is_passed_over(world: &World, goal: Goal<'_>, release: &Arc<Release>) -> bool {
+    if world.is_serving(release) || goal.release() == Some(release) {
+        return false;
+    }
+    match (release.phase(), goal) {
+        (Phase::Live, _) => true,
+        (Phase::Superseded | Phase::Failed | Phase::Cancelled, _) => false,
+        (Phase::Building | Phase::Warming, Goal::Release(_)) => true,
+        // The reading may end in this very Release.
+        (Phase::Building | Phase::Warming, Goal::Unread(_)) => false,
+        // So may a new leader's first fetch.
+        (Phase::Building | Phase::Warming, Goal::Nothing) => world.fetch.is_some() || world.is_suspended(),
+    }
+}
+
+/// Takes the Release that should be live one phase further.
 fn advance(world: &World, release: &Arc<Release>, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> {
-    let waiting = |phase, reason, message: &str| {
-        update(release, restate(world, release, phase, Health::Reconciling, reason, message))
-    };
+    let fail = |error: ReconcileError| update(release, failed(world, release, &error));
     let (bundle, is_prepared) = match world.bundles.get(&release.name_any())? {
         BundleState::Loaded { bundle, is_prepared } => (bundle, *is_prepared),
         BundleState::Lost(why) if release.phase() != Phase::Failed => {
-            return Some(fail(world, release, &ReconcileError::permanent("ReleaseLost", why)));
+            return fail(ReconcileError::permanent("ReleaseLost", why));
         }
         BundleState::Lost(_) | BundleState::Packages(_) => return None,
     };
-    let conflict = || if world.is_preview { None } else { admit::conflict(world, bundle, &neighbours()) };
-    match (release.phase(), release.report().map(|report| (report.warmup, &report.message))) {
-        // What stood in its way is in the cluster, not in the commit, so it may go away.
-        (Phase::Failed, _) if !admit::is_conflict(reason(release)) || conflict().is_some() => None,
-        (Phase::Failed | Phase::Superseded | Phase::Cancelled | Phase::Live, _) => {
-            waiting(Phase::Building, "Preparing", "checking its Packages")
+    let conflict = || admit::conflict(world, bundle, neighbours);
+    let begin_again =
+        || update(release, working(world, release, Phase::Building, "Preparing", "checking its Packages"));
+    match release.phase() {
+        Phase::Failed => {
+            // What stood in its way is in the cluster, not in the commit, so it may have gone.
+            let had_conflict = ready(release).is_some_and(|ready| Conflict::from_reason(&ready.reason).is_some());
+            if had_conflict && conflict().is_none() { begin_again() } else { None }
         }
-        (Phase::Building, _) => match conflict() {
-            Some(error) => Some(fail(world, release, &error)),
+        Phase::Superseded | Phase::Cancelled | Phase::Live => begin_again(),
+        Phase::Building => match conflict() {
+            Some(error) => fail(error),
             None => build(world, release, bundle, is_prepared),
         },
-        (Phase::Warming, _) if is_missing_packages(world, bundle) => {
-            waiting(Phase::Building, "Preparing", "checking its Packages")
+        Phase::Warming if is_missing_packages(world, bundle) => begin_again(),
+        Phase::Warming => {
+            let report = release.report()?;
+            match report.warmup {
+                Warmup::Loading => update(release, working(world, release, Phase::Warming, "Warming", &report.message)),
+                Warmup::Failed => fail(ReconcileError::permanent("LoadFailed", &report.message)),
+                Warmup::Loaded => match conflict() {
+                    Some(error) => fail(error),
+                    None => Some(Step::Switch(release.clone())),
+                },
+            }
         }
-        (Phase::Warming, Some((Warmup::Failed, why))) => {
-            Some(fail(world, release, &ReconcileError::permanent("LoadFailed", why)))
-        }
-        (Phase::Warming, Some((Warmup::Loaded, _))) => {
-            Some(conflict().map_or(Step::Switch(release.clone()), |it| fail(world, release, &it)))
-        }
-        (Phase::Warming, Some((Warmup::Loading, message))) => waiting(Phase::Warming, "Warming", message),
-        (Phase::Warming, None) => None,
     }
 }
 
+/// Has a Release's Packages made and built, and then hands it to the executor.
 fn build(world: &World, release: &Arc<Release>, bundle: &Bundle, is_prepared: bool) -> Option<Step> {
-    let building = |health, reason, message: &str| {
-        update(release, restate(world, release, Phase::Building, health, reason, message))
-    };
     if let Some(message) = admit::awaits_approval(world, release, bundle) {
-        return building(Health::Stalled, "AwaitingApproval", &message);
+        let status = restated(world, release, Phase::Building, Health::Stalled, admit::AWAITING_APPROVAL, &message);
+        return update(release, status);
     }
     if !is_prepared {
         return Some(Step::Run(Job::Prepare(release.name_any())));
@@ -232,63 +179,52 @@ fn build(world: &World, release: &Arc<Release>, bundle: &Bundle, is_prepared: bo
     if is_missing_packages(world, bundle) {
         return Some(Step::Run(Job::EnsurePackages(release.name_any())));
     }
-    let unbuilt: Vec<_> =
-        bundle.packages.iter().map(|name| &world.packages[name]).filter(|package| !package.is_built).collect();
-    let function = |package: &str| {
-        bundle
-            .functions
-            .iter()
-            .find(|it| it.spec.package.packageref.name == package)
-            .map(ResourceExt::name_any)
-            .unwrap_or_default()
-    };
+    let packages = bundle.packages.iter().map(|name| &world.packages[name]);
+    let unbuilt: Vec<_> = packages.filter(|package| !package.is_built).collect();
     if let Some(package) = unbuilt.iter().find(|package| package.has_failed) {
-        let message = format!(
-            "Function {} does not build (Package {}): {}",
-            function(package.name()),
-            package.name(),
-            package.message
-        );
-        let status = restate(world, release, Phase::Failed, Health::Stalled, "BuildFailed", &message);
-        return update(release, ReleaseStatus { build_log: package.log.clone(), ..status });
+        let function = function_of(bundle, package);
+        let message = format!("Function {function} does not build (Package {}): {}", package.name(), package.message);
+        let mut status = failed(world, release, &ReconcileError::permanent("BuildFailed", message));
+        status.build_log.clone_from(&package.log);
+        return update(release, status);
     }
     if let Some(first) = unbuilt.first() {
-        let message = format!(
-            "{} of {} Packages to build; Function {}: {}",
-            unbuilt.len(),
-            bundle.packages.len(),
-            function(first.name()),
-            first.message
-        );
-        return building(Health::Reconciling, "Building", message.trim_end_matches([':', ' ']));
+        let progress = format!("{} of {} Packages to build", unbuilt.len(), bundle.packages.len());
+        let message = format!("{progress}; Function {}: {}", function_of(bundle, first), first.message);
+        let status = working(world, release, Phase::Building, "Building", message.trim_end_matches([':', ' ']));
+        return update(release, status);
     }
-    let status = restate(
-        world,
-        release,
-        Phase::Warming,
-        Health::Reconciling,
-        "Warming",
-        "waiting for the executor to load its functions",
-    );
-    update(
-        release,
-        ReleaseStatus {
-            activation: status.activation.wrapping_add(1),
-            build_log: String::new(),
-            watch_until: None,
-            ..status
-        },
-    )
+    let mut status =
+        working(world, release, Phase::Warming, "Warming", "waiting for the executor to load its functions");
+    status.activation = status.activation.wrapping_add(1);
+    status.build_log.clear();
+    status.watch_until = None;
+    update(release, status)
+}
+
+/// Makes the live Release's Packages again, if someone has deleted them.
+fn restore_packages(world: &World) -> Option<Step> {
+    let live = world.live()?;
+    if world.is_suspended() || !is_missing_packages(world, world.bundle(live)?) {
+        return None;
+    }
+    Some(Step::Run(Job::EnsurePackages(live.name_any())))
+}
+
+/// The step that writes a status, unless the Release has it already.
+fn update(release: &Arc<Release>, status: ReleaseStatus) -> Option<Step> {
+    if release.status.as_ref() == Some(&status) {
+        return None;
+    }
+    Some(Step::Update(release.clone(), Box::new(status)))
 }
 
 fn is_missing_packages(world: &World, bundle: &Bundle) -> bool {
     bundle.packages.iter().any(|name| !world.packages.contains_key(name))
 }
 
-fn reason(release: &Release) -> &str {
-    release
-        .status
-        .as_ref()
-        .and_then(|status| condition::find(&status.conditions, READY))
-        .map_or("", |ready| &ready.reason)
+/// The name of the first function that uses a Package. People know their functions, and not its generated name.
+fn function_of(bundle: &Bundle, package: &ObservedPackage) -> String {
+    let function = bundle.functions.iter().find(|function| function.spec.package.packageref.name == package.name());
+    function.map(ResourceExt::name_any).unwrap_or_default()
 }

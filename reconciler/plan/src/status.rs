@@ -1,126 +1,160 @@
-//! A Repository's status: which commit serves, which one is stuck, and why.
+//! A track's status: which commit serves, which one is stuck, and why.
 
 use kube::ResourceExt;
-use meitner_crds::condition::{self, READY, STALLED, Statement, time};
-use meitner_crds::{Release, RepositoryStatus};
+use meitner_crds::condition::{self, Health, STALLED, Statement, time};
+use meitner_crds::track::TrackStatus;
+use meitner_crds::{Release, RollbackRequest};
 
-use super::objects::Plan;
-use super::rollback::{self, AUTOMATIC};
-use super::rollout::{Wanted, wanted};
-use super::{Health, ReconcileError, World, short};
+use crate::objects::Plan;
+use crate::rollback::{self, AUTOMATIC};
+use crate::{Goal, ReconcileError, World, release, short};
 
-const FETCHED: &str = "Fetched";
+/// The condition that says whether the last fetch succeeded.
+pub const FETCHED: &str = "Fetched";
 
-/// `objects` is what is left to write for the live Release. `None` leaves the status as it is.
-pub fn of_repository(world: &World, objects: &Plan) -> Option<RepositoryStatus> {
-    let (old, generation) = (world.status(), world.repository.metadata.generation);
-    let is_known = old.observed_generation == generation;
-    let is_held = world.repository.spec.suspend || rollback::request(world).is_some();
+/// What a track's `Ready`, `Reconciling` and `Stalled` conditions say.
+struct Verdict {
+    health: Health,
+    reason: String,
+    message: String,
+}
+
+/// The status that a track should have, or `None` if it is to stay as it is.
+///
+/// `objects` is what is left to write for the live Release.
+pub fn of_track(world: &World, objects: &Plan) -> Option<TrackStatus> {
+    let old = world.status();
+    let generation = world.track.metadata().generation;
+    let is_same_spec = old.observed_generation == generation;
+    let is_held = world.is_suspended() || rollback::request(world).is_some();
     // A new leader has nothing to say before it has fetched.
-    if world.fetch.is_none() && !is_held && is_known {
+    if world.fetch.is_none() && !is_held && is_same_spec {
         return None;
     }
-    let mut status =
-        RepositoryStatus { observed_generation: generation, detached: objects.detached.clone(), ..old.clone() };
+    let mut status = TrackStatus { observed_generation: generation, detached: objects.detached.clone(), ..old.clone() };
     if let Some(served) = world.served() {
         status.live_commit.clone_from(&served.spec.commit);
     }
-    let mut say = |holds, reason: &str, message: &str| {
-        condition::set(
-            &mut status.conditions,
-            Statement { kind: FETCHED, holds: Some(holds), reason, message },
-            generation,
-            world.now,
-        );
-    };
-    match &world.fetch {
-        Some(Ok(fetch)) => {
-            say(true, "Fetched", &format!("commit {}", short(&fetch.commit)));
-            if fetch.by_webhook && fetch.commit != old.fetched_commit {
-                status.last_webhook = Some(time(world.now));
-            }
-            status.fetched_commit.clone_from(&fetch.commit);
-        }
-        Some(Err(error)) => say(false, error.reason, &error.message),
-        None => {}
-    }
+    record_fetch(world, &mut status);
     // Under a new spec, the commit that was fetched for the old one is not to be deployed.
-    if !is_known && !is_held && !matches!(world.fetch, Some(Ok(_))) {
+    if !is_same_spec && !is_held && world.fetched().is_none() {
         status.fetched_commit.clear();
     }
-    let (health, reason, mut message) = verdict(world, objects);
-    if let (Some(served), true) = (world.served(), health != Health::Ready && reason != "Applying") {
-        message += &format!(" ({} is serving)", describe(served));
-    }
+    let Verdict { health, reason, message } = verdict(world, objects);
     health.state(&mut status.conditions, &reason, &message, generation, world.now);
     (status != old).then_some(status)
 }
 
-fn verdict(world: &World, objects: &Plan) -> (Health, String, String) {
-    let troubled = |error: &ReconcileError| {
-        (
-            if error.is_transient { Health::Reconciling } else { Health::Stalled },
-            error.reason.to_owned(),
-            error.message.clone(),
-        )
-    };
-    let working = |reason: &str, message: String| (Health::Reconciling, reason.to_owned(), message);
-    let request = match rollback::request(world) {
-        Some(Err(why)) => return troubled(&ReconcileError::permanent("RollbackRefused", why)),
-        request => request.and_then(Result::ok),
-    };
-    if let Some(error) = world.last_error.as_ref().or(world
-        .fetch
-        .as_ref()
-        .and_then(|it| it.as_ref().err())
-        .filter(|_| request.is_none()))
-    {
-        return troubled(error);
-    }
-    let release = match wanted(world) {
-        Wanted::Release(release) => release,
-        Wanted::Unread => {
-            return working("Reading", format!("reading commit {}", short(world.commit().unwrap_or_default())));
+fn record_fetch(world: &World, status: &mut TrackStatus) {
+    let (holds, reason, message) = match &world.fetch {
+        None => return,
+        Some(Err(error)) => (false, error.reason, error.message.clone()),
+        Some(Ok(fetch)) => {
+            if fetch.by_webhook && fetch.commit != status.fetched_commit {
+                status.last_webhook = Some(time(world.now));
+            }
+            status.fetched_commit.clone_from(&fetch.commit);
+            (true, "Fetched", format!("commit {}", short(&fetch.commit)))
         }
-        Wanted::Nothing if world.repository.spec.suspend => {
-            return match world.served() {
-                Some(served) => {
-                    (Health::Ready, "Suspended".into(), format!("suspended; {} is serving", describe(served)))
-                }
-                None => (Health::Retired, "Suspended".into(), "suspended".into()),
-            };
-        }
-        Wanted::Nothing => return working("Fetching", "fetching".into()),
     };
-    if world.served() != Some(release) {
-        let conditions = release.status.as_ref().map(|status| &status.conditions[..]).unwrap_or_default();
-        let (reason, message) =
-            condition::find(conditions, READY).map_or(("Preparing", ""), |it| (&it.reason, &it.message));
-        let health = if condition::is_true(conditions, STALLED) { Health::Stalled } else { Health::Reconciling };
-        return (
-            health,
-            reason.to_owned(),
-            format!("{}: {}", describe(release), message.lines().next().unwrap_or_default()),
-        );
-    }
-    if !objects.writes.is_empty() {
-        return working("Applying", format!("{} is serving; its objects are being applied", describe(release)));
-    }
-    let detached = if objects.detached.is_empty() {
-        String::new()
-    } else {
-        format!("; detached: {}", objects.detached.join(", "))
-    };
-    let Some(request) = request else {
-        return (Health::Ready, "Serving".into(), format!("{} is serving{detached}", describe(release)));
-    };
-    let until = if request.pin { "until `meitner resume`" } else { "until the next commit" };
-    let parts = [(" by ", &request.by), (": ", &request.reason)]
-        .map(|(lead, text)| if text.is_empty() { String::new() } else { format!("{lead}{text}") });
-    let message = format!("rolled back to {} {until}{}{detached}", describe(release), parts.concat());
-    (if request.by == AUTOMATIC { Health::Stalled } else { Health::Ready }, "RolledBack".into(), message)
+    let statement = Statement { kind: FETCHED, holds: Some(holds), reason, message: &message };
+    condition::set(&mut status.conditions, statement, world.track.metadata().generation, world.now);
 }
 
-fn describe(release: &Release) -> String {
+fn verdict(world: &World, objects: &Plan) -> Verdict {
+    let rollback = match rollback::request(world).transpose() {
+        Ok(rollback) => rollback,
+        Err(why) => return Verdict::failing(world, &ReconcileError::permanent("RollbackRefused", why.to_string())),
+    };
+    if let Some(error) = &world.last_error {
+        return Verdict::failing(world, error);
+    }
+    // A rollback needs no Git.
+    if let Some(Err(error)) = &world.fetch
+        && rollback.is_none()
+    {
+        return Verdict::failing(world, error);
+    }
+    match Goal::of(world) {
+        Goal::Release(release) if world.served() == Some(release) => serving(release, rollback, objects),
+        Goal::Release(release) => on_its_way(world, release),
+        Goal::Unread(fetch) => {
+            let message = format!("reading commit {}", short(&fetch.commit));
+            Verdict::not_ready(world, Health::Reconciling, "Reading", message)
+        }
+        Goal::Nothing if world.is_suspended() => match world.served() {
+            Some(served) => Verdict::new(Health::Ready, "Suspended", format!("suspended; {} is serving", name(served))),
+            None => Verdict::new(Health::Retired, "Suspended", "suspended".into()),
+        },
+        Goal::Nothing => Verdict::not_ready(world, Health::Reconciling, "Fetching", "fetching".into()),
+    }
+}
+
+/// Repeats what the Release that should be live says of itself.
+fn on_its_way(world: &World, release: &Release) -> Verdict {
+    let (reason, message) = match release::ready(release) {
+        Some(ready) => (ready.reason.as_str(), ready.message.lines().next().unwrap_or_default()),
+        None => ("Preparing", ""),
+    };
+    let is_stalled = condition::is_true(release::conditions(release), STALLED);
+    let health = if is_stalled { Health::Stalled } else { Health::Reconciling };
+    Verdict::not_ready(world, health, reason, format!("{}: {message}", name(release)))
+}
+
+/// The verdict once every router serves the Release that should be live.
+fn serving(release: &Release, rollback: Option<RollbackRequest>, objects: &Plan) -> Verdict {
+    let serving = format!("{} is serving", name(release));
+    if !objects.writes.is_empty() {
+        return Verdict::new(Health::Reconciling, "Applying", format!("{serving}; its objects are being applied"));
+    }
+    let mut verdict = match &rollback {
+        None => Verdict::new(Health::Ready, "Serving", serving.clone()),
+        Some(request) => {
+            let health = if request.by == AUTOMATIC { Health::Stalled } else { Health::Ready };
+            Verdict::new(health, "RolledBack", rolled_back(release, request))
+        }
+    };
+    if !objects.detached.is_empty() {
+        verdict.message += &format!("; detached: {}", objects.detached.join(", "));
+    }
+    if verdict.health != Health::Ready {
+        verdict.message += &format!(" ({serving})");
+    }
+    verdict
+}
+
+fn rolled_back(release: &Release, request: &RollbackRequest) -> String {
+    let until = if request.pin { "until `meitner resume`" } else { "until the next commit" };
+    let mut message = format!("rolled back to {} {until}", name(release));
+    if !request.by.is_empty() {
+        message += &format!(" by {}", request.by);
+    }
+    if !request.reason.is_empty() {
+        message += &format!(": {}", request.reason);
+    }
+    message
+}
+
+impl Verdict {
+    fn new(health: Health, reason: &str, message: String) -> Self {
+        Self { health, reason: reason.to_owned(), message }
+    }
+
+    /// A verdict on a track that is short of its goal. It says what serves meanwhile.
+    fn not_ready(world: &World, health: Health, reason: &str, mut message: String) -> Self {
+        if let Some(served) = world.served() {
+            message += &format!(" ({} is serving)", name(served));
+        }
+        Self::new(health, reason, message)
+    }
+
+    fn failing(world: &World, error: &ReconcileError) -> Self {
+        let health = if error.is_transient { Health::Reconciling } else { Health::Stalled };
+        Self::not_ready(world, health, error.reason, error.message.clone())
+    }
+}
+
+/// A Release as messages name it, such as `shop-7 at 1a2b3c4`.
+fn name(release: &Release) -> String {
     format!("{} at {}", release.name_any(), short(&release.spec.commit))
 }

@@ -1,20 +1,30 @@
+//! Scenarios of one Repository, with each step taken at once. The reconciler's own tests add I/O and crashes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
 use meitner_crds::condition::{self, READY};
-use meitner_crds::{Contents, ReleaseSpec, ReleaseStatus, RuntimeReport, Warmup, names};
+use meitner_crds::track::Track;
+use meitner_crds::{
+    Bundle, Contents, Kind, Phase, Release, ReleaseSpec, ReleaseStatus, Repository, RepositoryStatus, RuntimeReport,
+    Warmup, names,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::admit::Neighbours;
-use super::objects::Write;
-use super::rollout::{Job, Step};
-use super::*;
-use crate::observed::{Claims, KINDS};
+use crate::admit::{ClaimingTrigger, Neighbours};
+use crate::objects::Write;
+use crate::observed::{ObservedObject, ObservedPackage};
+use crate::*;
 
-/// A cluster in which every write, build and load succeeds at once.
+/// A cluster in which a function named `unbuildable` or `unloadable` is so, and all else succeeds at once.
 struct Bench {
     world: World,
     commits: HashMap<String, Bundle>,
-    rivals: Vec<(String, String, Claims)>,
+    rivals: Vec<ClaimingTrigger>,
     switches: Vec<String>,
 }
 
@@ -33,21 +43,8 @@ fn bundle(functions: &[impl AsRef<str>]) -> Bundle {
 impl Bench {
     fn new() -> Self {
         let repository = json!({"metadata": {"name": "shop", "namespace": "n", "uid": "u", "generation": 1}, "spec": {}, "status": {}});
-        let (fetch, releases, bundles, packages, last_error) = Default::default();
-        let (repository, objects) =
-            (Arc::new(serde_json::from_value(repository).unwrap()), KINDS.map(|kind| (kind, BTreeMap::new())).into());
-        let world = World {
-            repository,
-            is_preview: false,
-            previewed: Some(Vec::new()),
-            now: Timestamp::UNIX_EPOCH,
-            fetch,
-            releases,
-            bundles,
-            packages,
-            objects,
-            last_error,
-        };
+        let track = Track::Production(serde_json::from_value(repository).unwrap());
+        let world = World { reserved_packages: Some(Vec::new()), ..World::new(track, Timestamp::UNIX_EPOCH) };
         Self { world, commits: HashMap::new(), rivals: Vec::new(), switches: Vec::new() }
     }
 
@@ -58,19 +55,24 @@ impl Bench {
     }
 
     fn annotate(&mut self, key: &str, value: Option<&str>) -> &mut Self {
-        let annotations = Arc::make_mut(&mut self.world.repository).annotations_mut();
+        let annotations = self.repository().annotations_mut();
         annotations.remove(key);
         annotations.extend(value.map(|value| (key.into(), value.into())));
         self
     }
 
+    fn repository(&mut self) -> &mut Repository {
+        let (Track::Production(repository) | Track::Preview(repository, _)) = &mut self.world.track;
+        Arc::make_mut(repository)
+    }
+
     fn status(&mut self) -> &mut RepositoryStatus {
-        Arc::make_mut(&mut self.world.repository).status.as_mut().unwrap()
+        self.repository().status.as_mut().unwrap()
     }
 
     fn next(&self) -> Option<Step> {
         rollout::next(&self.world, &|| Neighbours {
-            repositories: vec![self.world.repository.clone()],
+            repositories: vec![self.world.track.repository().clone()],
             triggers: self.rivals.clone(),
         })
     }
@@ -80,7 +82,7 @@ impl Bench {
             let Some(step) = self.next() else {
                 self.apply_objects();
                 self.clean_up();
-                if let Some(status) = status::of_repository(&self.world, &objects::Plan::default()) {
+                if let Some(status) = status::of_track(&self.world, &objects::Plan::default()) {
                     *self.status() = status;
                 }
                 return self;
@@ -96,15 +98,20 @@ impl Bench {
             Step::Annotate(request) => {
                 _ = self.annotate(names::ROLLBACK, request.map(|it| json!(it).to_string()).as_deref())
             }
-            Step::Load(release) => self.shelve(&release, false),
+            Step::Load(release) => self.load(&release, false),
             Step::Switch(release) => {
                 self.switches.push(release.spec.commit.clone());
                 self.status().live_release = release.name_any();
             }
             Step::Update(release, mut status) => {
-                let (activation, served) = (status.activation, status.phase == Phase::Live);
-                status.runtime =
-                    Some(RuntimeReport { activation, warmup: Warmup::Loaded, served, ..RuntimeReport::default() });
+                let is_broken = self.commits[&release.spec.commit].function("unloadable").is_some();
+                status.runtime = Some(RuntimeReport {
+                    activation: status.activation,
+                    warmup: if is_broken { Warmup::Failed } else { Warmup::Loaded },
+                    message: "SyntaxError".into(),
+                    served: status.phase == Phase::Live,
+                    ..RuntimeReport::default()
+                });
                 *self.release(&release.name_any()) = *status;
             }
             Step::Run(Job::Read { commit, settings, .. }) => {
@@ -117,18 +124,21 @@ impl Bench {
                     ..ReleaseSpec::default()
                 };
                 let mut release = Release::new(&format!("shop-{sequence}"), spec);
-                release.status =
-                    Some(rollout::restate(&self.world, &release, Phase::Building, super::Health::Reconciling, "", ""));
+                release.status = Some(release::working(&self.world, &release, Phase::Building, "", ""));
                 self.world.releases.push(Arc::new(release));
             }
             Step::Run(Job::Prepare(name) | Job::EnsurePackages(name)) => {
                 let release = self.world.release(&name).unwrap().clone();
-                self.shelve(&release, true);
+                self.load(&release, true);
                 for name in &self.commits[&release.spec.commit].packages {
-                    let package = json!({"metadata": {"name": name}, "spec": {"deployment": {"url": "x"}}});
+                    let mut package = json!({"metadata": {"name": name}, "spec": {"deployment": {"url": "x"}}});
+                    if name == "unbuildable" {
+                        package["spec"] = json!({"source": {"url": "x"}});
+                        package["status"] = json!({"buildstatus": "failed", "message": "exit 1", "buildlog": "no gcc"});
+                    }
                     self.world
                         .packages
-                        .insert(name.clone(), Arc::new(PackageView::of(serde_json::from_value(package).unwrap())));
+                        .insert(name.clone(), Arc::new(ObservedPackage::of(serde_json::from_value(package).unwrap())));
                 }
             }
         }
@@ -140,20 +150,22 @@ impl Bench {
             .get_or_insert_default()
     }
 
-    fn shelve(&mut self, release: &Release, is_prepared: bool) {
+    fn load(&mut self, release: &Release, is_prepared: bool) {
         let bundle = Arc::new(self.commits[&release.spec.commit].clone());
         self.world.bundles.insert(release.name_any(), BundleState::Loaded { bundle, is_prepared });
     }
 
-    fn put(&mut self, kind: &'static str, object: Value) {
+    fn put(&mut self, kind: Kind, object: Value) {
         let object = ObservedObject::of(serde_json::from_value(object).unwrap());
-        self.world.objects.get_mut(kind).unwrap().insert(object.name().to_owned(), Arc::new(object));
+        self.world.objects.entry(kind).or_default().insert(object.name().to_owned(), Arc::new(object));
     }
 
     fn apply_objects(&mut self) -> usize {
         let Some(live) = self.world.served() else { return 0 };
-        let desired = objects::DesiredObjects::new(&self.world.repository, self.world.bundle(live).unwrap(), None).all;
-        let writes = objects::plan(&self.world, &desired, false).writes;
+        let desired =
+            objects::DesiredObjects::new(self.world.track.repository(), self.world.bundle(live).unwrap(), None);
+        let writes = desired.plan(&self.world, false).writes;
+        let desired = desired.all;
         for write in &writes {
             match write {
                 Write::Apply { index, .. } => self.put(desired[*index].kind, desired[*index].manifest()),
@@ -171,8 +183,8 @@ impl Bench {
     }
 
     fn ready(&self) -> (String, String) {
-        let ready = condition::find(&self.world.repository.status.as_ref().unwrap().conditions, READY).unwrap();
-        (ready.reason.clone(), ready.message.clone())
+        let ready = condition::find(&self.world.status().conditions, READY).unwrap().clone();
+        (ready.reason, ready.message)
     }
 }
 
@@ -209,7 +221,7 @@ fn a_second_rollback_goes_further_back_and_not_forward() {
 #[test]
 fn too_many_errors_roll_back_by_themselves() {
     let mut bench = Bench::new();
-    Arc::make_mut(&mut bench.world.repository).spec.auto_rollback = Some(Default::default());
+    bench.repository().spec.auto_rollback = Some(Default::default());
     let report = bench.push("one", &["a"]).push("two", &["a"]).release("shop-2").runtime.as_mut().unwrap();
     (report.requests, report.errors) = (100, 11);
     assert!(bench.settle().ready().1.contains("11 of 100"));
@@ -228,7 +240,8 @@ fn a_large_deletion_waits_for_approval_of_that_commit() {
 #[test]
 fn a_route_conflict_names_both_sides_and_ends_with_the_rival() {
     let mut bench = Bench::new();
-    bench.rivals.push(("other".into(), "theirs".into(), Claims::of(&bundle(&["a"]).http_triggers[0].spec).unwrap()));
+    let same = ClaimingTrigger::of(&bundle(&["a"]).http_triggers[0]).unwrap();
+    bench.rivals.push(ClaimingTrigger { namespace: "other".into(), name: "theirs".into(), ..same });
     assert!(
         bench.push("one", &["a"]).ready().1.contains("n/a claims GET /a, which belongs to HTTPTrigger other/theirs")
     );
@@ -239,9 +252,9 @@ fn a_route_conflict_names_both_sides_and_ends_with_the_rival() {
 #[test]
 fn anothers_object_is_neither_taken_nor_pruned() {
     let mut bench = Bench::new();
-    bench.put("Function", json!({"metadata": {"name": "theirs", "labels": {names::REPOSITORY: "shop"}, "annotations": {names::OWNER: "u/a"}}}));
-    assert!(bench.push("one", &["a"]).world.objects["Function"].contains_key("theirs"));
-    bench.put("Function", json!({"metadata": {"name": "b"}}));
+    bench.put(Kind::Function, json!({"metadata": {"name": "theirs", "labels": {names::REPOSITORY: "shop"}, "annotations": {names::OWNER: "u/a"}}}));
+    assert!(bench.push("one", &["a"]).world.objects[&Kind::Function].contains_key("theirs"));
+    bench.put(Kind::Function, json!({"metadata": {"name": "b"}}));
     assert_eq!(bench.push("two", &["a", "b"]).ready().0, "OwnershipConflict");
 }
 
@@ -250,7 +263,54 @@ fn a_failed_fetch_changes_nothing() {
     let mut bench = Bench::new();
     bench.push("one", &["a"]).world.fetch = Some(Err(ReconcileError::transient("GitUnreachable", "down")));
     assert_eq!(bench.settle().ready(), ("GitUnreachable".into(), "down (shop-1 at one is serving)".into()));
-    assert_eq!((bench.world.objects["Function"].len(), bench.world.packages.len()), (1, 1));
+    assert_eq!((bench.world.objects[&Kind::Function].len(), bench.world.packages.len()), (1, 1));
+}
+
+#[test]
+fn a_failed_build_or_load_leaves_the_live_release_serving_and_gives_its_words() {
+    let mut bench = Bench::new();
+    let (reason, message) = bench.push("one", &["a"]).push("two", &["a", "unbuildable"]).ready();
+    assert_eq!(reason, "BuildFailed");
+    assert!(message.ends_with("exit 1 (shop-1 at one is serving)"), "{message}");
+    assert_eq!(bench.release("shop-2").build_log, "no gcc");
+    let (reason, message) = bench.push("three", &["a", "unloadable"]).ready();
+    assert_eq!(reason, "LoadFailed");
+    assert_eq!(message, "shop-3 at three: SyntaxError (shop-1 at one is serving)");
+    assert_eq!(bench.switches, ["one"]);
+}
+
+#[test]
+fn a_run_of_failures_keeps_the_release_that_a_rollback_would_choose() {
+    let mut bench = Bench::new();
+    bench.push("one", &["a"]).push("two", &["a"]);
+    for number in 0..15 {
+        bench.push(&number.to_string(), &["unbuildable"]);
+    }
+    assert_eq!(bench.world.releases.len(), 10);
+    assert_eq!(bench.annotate(names::ROLLBACK, Some("")).settle().switches, ["one", "two", "one"]);
+}
+
+#[test]
+fn previews_are_compared_with_the_first_commit_before_it_is_live() {
+    let mut bench = Bench::new();
+    assert!(bench.world.baseline().is_none());
+    let baseline = bench.push("one", &["unbuildable"]).world.baseline().unwrap();
+    assert!(baseline.function("unbuildable").is_some());
+    let baseline = bench.push("two", &["a"]).push("three", &["unloadable"]).world.baseline().unwrap();
+    assert!(baseline.function("a").is_some());
+}
+
+#[test]
+fn a_preview_has_none_of_productions_rollbacks_claims_or_deletions() {
+    let mut bench = Bench::new();
+    bench.push("one", &["a"]).push("two", &["a", "b"]).push("three", &["a"]).annotate(names::ROLLBACK, Some(""));
+    bench.rivals.extend(ClaimingTrigger::of(&bundle(&["a"]).http_triggers[0]));
+    let status = json!({"liveRelease": "shop-3", "observedGeneration": 1});
+    let preview = json!({"metadata": {"name": "shop-pr-1", "generation": 1}, "spec": {}, "status": status});
+    bench.world.track =
+        Track::Preview(bench.world.track.repository().clone(), serde_json::from_value(preview).unwrap());
+    assert_eq!(bench.next(), None);
+    assert_eq!(retention::surplus_releases(&bench.world).len(), 1);
 }
 
 proptest! {
@@ -270,9 +330,9 @@ proptest! {
             bench.settle();
             prop_assert_eq!(bench.next(), None);
             prop_assert_eq!(bench.apply_objects(), 0);
-            prop_assert_eq!(status::of_repository(&bench.world, &objects::Plan::default()), None);
+            prop_assert_eq!(status::of_track(&bench.world, &objects::Plan::default()), None);
             let live = bench.world.bundle(bench.world.served().unwrap()).unwrap();
-            prop_assert!(live.packages.iter().eq(bench.world.objects["Function"].keys()));
+            prop_assert!(live.packages.iter().eq(bench.world.objects[&Kind::Function].keys()));
             prop_assert!(live.packages.iter().all(|name| bench.world.packages.contains_key(name)));
             prop_assert!(bench.world.releases.len() <= 10);
             prop_assert_eq!(bench.world.releases.iter().filter(|it| it.phase() == Phase::Live).count(), 1);

@@ -1,127 +1,124 @@
-//! Every decision of the reconciler, as functions of one [`World`]. No I/O.
-
-pub mod admit;
-pub mod feedback;
-pub mod objects;
-pub mod previews;
-pub mod retention;
-pub mod rollback;
-pub mod rollout;
-pub mod status;
-#[cfg(test)]
-mod tests;
+//! What the planner knows of one track.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-pub use meitner_crds::condition::Health;
-use meitner_crds::{Bundle, Phase, Release, Repository, RepositoryStatus};
-use meitner_specs::Options;
-use meitner_wire::digest::sha256_of_json;
+use meitner_crds::track::{Track, TrackStatus};
+use meitner_crds::{Bundle, Kind, Phase, Release, Repository};
 
-use crate::observed::{ObservedObject, PackageView};
+use crate::observed::{ObservedObject, ObservedPackage};
+use crate::{ReconcileError, previews, settings};
 
-/// One Repository, and all that bears on it.
+/// One track at one moment, and all that bears on it.
 #[derive(Clone)]
 pub struct World {
-    pub repository: Arc<Repository>,
-    /// A preview claims nothing, and has no plain objects.
-    pub is_preview: bool,
+    /// The Repository's production, or one of its previews.
+    pub track: Track,
+    /// The time of the observation.
     pub now: Timestamp,
-    /// The last fetch under the present spec.
+    /// The outcome of the last fetch under the present spec. Absent before the first.
     pub fetch: Option<Result<Fetch, ReconcileError>>,
-    /// Oldest first.
+    /// The track's Releases, oldest first.
     pub releases: Vec<Arc<Release>>,
-    /// By Release name.
+    /// What is known of their bundles, by the Release's name.
     pub bundles: HashMap<String, BundleState>,
-    pub packages: BTreeMap<String, Arc<PackageView>>,
-    /// By kind, then name: every object in the namespace, whoever owns it.
-    pub objects: BTreeMap<&'static str, BTreeMap<String, Arc<ObservedObject>>>,
-    /// The Packages that the Repository's previews need, unless that is not known yet.
-    pub previewed: Option<Vec<String>>,
+    /// The Repository's Packages by name. Production and previews share them.
+    pub packages: BTreeMap<String, Arc<ObservedPackage>>,
+    /// Every object in the namespace, whoever owns it, by kind and name. Empty for a preview, which applies none.
+    pub objects: BTreeMap<Kind, BTreeMap<String, Arc<ObservedObject>>>,
+    /// The Packages that the Repository's previews need. Absent while that is not known, and for a preview.
+    pub reserved_packages: Option<Vec<String>>,
     /// What keeps a job or a write from succeeding.
     pub last_error: Option<ReconcileError>,
 }
 
+/// What a fetch found.
 #[derive(Clone, Debug)]
 pub struct Fetch {
+    /// The id of the commit that the track follows.
     pub commit: String,
+    /// The value of the sync annotation when the fetch began.
     pub sync: String,
+    /// Whether a webhook caused the fetch.
     pub by_webhook: bool,
 }
 
-/// What is known of a Release's stored resources.
+/// What is known of a Release's bundle.
 #[derive(Clone)]
 pub enum BundleState {
+    /// All of it, for a Release that serves or is on its way.
     Loaded {
+        /// Its resources.
         bundle: Arc<Bundle>,
-        /// Whether the API server has vetted its objects, and its Packages were made, in this attempt.
+        /// Whether [`crate::Job::Prepare`] has succeeded in this attempt to go live.
         is_prepared: bool,
     },
-    /// Enough of a Release that is only kept.
+    /// Only the names of its Packages, which is all that retention needs of an old Release.
     Packages(Arc<[String]>),
+    /// Its parts are missing or damaged, with the cause.
     Lost(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ReconcileError {
-    pub reason: &'static str,
-    pub message: String,
-    pub is_transient: bool,
-}
-
-impl ReconcileError {
-    pub fn transient(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), is_transient: true }
-    }
-
-    pub fn permanent(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), is_transient: false }
-    }
-}
-
-/// How the reconciler reads a Repository's commits.
-pub fn options(repository: &Repository) -> Options {
-    let (spec, grants) = (&repository.spec, &repository.spec.builds);
-    let granted = (&grants.secrets, &grants.env, &grants.ca_secret_ref);
-    let has_grants = !grants.secrets.is_empty() || !grants.env.is_empty() || grants.ca_secret_ref.is_some();
-    Options {
-        repository: repository.name_any(),
-        namespace: repository.namespace().unwrap_or_default(),
-        path: spec.specs_path().to_owned(),
-        overlay: Some(spec.overlay.clone()).filter(|overlay| !overlay.is_empty()),
-        build_context: if has_grants { sha256_of_json(&granted) } else { String::new() },
-    }
-}
-
 impl World {
-    pub fn status(&self) -> RepositoryStatus {
-        self.repository.status.clone().unwrap_or_default()
+    /// A track of which nothing else has been observed.
+    pub fn new(track: Track, now: Timestamp) -> Self {
+        Self {
+            track,
+            now,
+            fetch: None,
+            releases: Vec::new(),
+            bundles: HashMap::new(),
+            packages: BTreeMap::new(),
+            objects: BTreeMap::new(),
+            reserved_packages: None,
+            last_error: None,
+        }
     }
 
-    pub fn uid(&self) -> &str {
-        self.repository.metadata.uid.as_deref().unwrap_or_default()
+    /// The Repository, if the track is its production. Only production has rollbacks, claims and plain objects.
+    pub fn production(&self) -> Option<&Repository> {
+        match &self.track {
+            Track::Production(repository) => Some(repository),
+            Track::Preview(..) => None,
+        }
     }
 
-    /// A digest of what decides how a commit is read and admitted.
+    /// The track's status.
+    pub fn status(&self) -> TrackStatus {
+        self.track.status()
+    }
+
+    /// Whether nothing is fetched or deployed: the Repository is suspended, or a fork's commit is not approved.
+    pub fn is_suspended(&self) -> bool {
+        let is_unapproved = self.track.preview().is_some_and(|preview| previews::awaits_approval(preview).is_some());
+        self.track.repository().spec.suspend || is_unapproved
+    }
+
+    /// The digest of the settings under which a commit would be read now.
     pub fn settings(&self) -> String {
-        let Options { path, overlay, build_context, .. } = options(&self.repository);
-        sha256_of_json(&(path, overlay, build_context, &self.repository.spec.hosts))[..20].to_owned()
+        settings::digest(&self.track)
     }
 
+    /// The track's Release of this name.
     pub fn release(&self, name: &str) -> Option<&Arc<Release>> {
         self.releases.iter().find(|release| release.metadata.name.as_deref() == Some(name))
     }
 
-    /// The Release that the pointer names.
+    /// The Release that the track's status names as live.
     pub fn live(&self) -> Option<&Arc<Release>> {
-        self.release(&self.repository.status.as_ref()?.live_release)
+        self.release(self.track.live_release()?)
     }
 
+    /// Whether the track's status names this Release as live.
     pub fn is_live(&self, release: &Release) -> bool {
-        self.live().is_some_and(|live| live.metadata.name == release.metadata.name)
+        self.track.live_release().is_some_and(|live| release.metadata.name.as_deref() == Some(live))
+    }
+
+    /// Whether this Release is among those that routers serve for the track.
+    pub fn is_serving(&self, release: &Release) -> bool {
+        self.track.serving().iter().any(|share| release.metadata.name.as_ref() == Some(&share.release))
     }
 
     /// The live Release, once every router has it.
@@ -129,6 +126,12 @@ impl World {
         self.live().filter(|live| live.phase() == Phase::Live && live.report().is_some_and(|report| report.served))
     }
 
+    /// The Release that a rollback would go back to.
+    pub fn previous(&self) -> Option<&Arc<Release>> {
+        Release::previous(&self.releases, self.track.live_release().unwrap_or_default())
+    }
+
+    /// A Release's bundle, if it is loaded.
     pub fn bundle(&self, release: &Release) -> Option<&Arc<Bundle>> {
         match self.bundles.get(&release.name_any())? {
             BundleState::Loaded { bundle, .. } => Some(bundle),
@@ -136,17 +139,41 @@ impl World {
         }
     }
 
-    /// The commit to deploy. While Git is down, or before the first fetch of a new leader, it is the last one known.
-    pub fn commit(&self) -> Option<&str> {
-        let status = self.repository.status.as_ref();
-        let known = status.filter(|status| status.observed_generation == self.repository.metadata.generation);
-        match &self.fetch {
-            Some(Ok(fetch)) => Some(&fetch.commit),
-            _ => known.map(|status| status.fetched_commit.as_str()).filter(|commit| !commit.is_empty()),
-        }
+    /// The live Release's bundle, if it is loaded.
+    pub fn live_bundle(&self) -> Option<&Arc<Bundle>> {
+        self.bundle(self.live()?)
     }
-}
 
-pub fn short(commit: &str) -> &str {
-    commit.get(..7).unwrap_or(commit)
+    /// Whether a Release has a bundle that has not been read whole yet.
+    pub fn needs_loading(&self, release: &Release) -> bool {
+        let state = self.bundles.get(&release.name_any());
+        release.spec.contents.is_some() && matches!(state, None | Some(BundleState::Packages(_)))
+    }
+
+    /// The namespace's objects of one kind.
+    pub fn objects_of(&self, kind: Kind) -> impl Iterator<Item = &Arc<ObservedObject>> {
+        self.objects.get(&kind).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// The namespace's object of this kind and name.
+    pub fn object(&self, kind: Kind, name: &str) -> Option<&Arc<ObservedObject>> {
+        self.objects.get(&kind)?.get(name)
+    }
+
+    /// The last fetch, if it succeeded.
+    pub fn fetched(&self) -> Option<&Fetch> {
+        self.fetch.as_ref()?.as_ref().ok()
+    }
+
+    /// The commit to deploy. While Git is down, or before a new leader's first fetch, it is the last one known.
+    pub fn commit(&self) -> Option<String> {
+        if let Some(fetch) = self.fetched() {
+            return Some(fetch.commit.clone());
+        }
+        let status = self.status();
+        if status.observed_generation != self.track.metadata().generation || status.fetched_commit.is_empty() {
+            return None;
+        }
+        Some(status.fetched_commit)
+    }
 }

@@ -1,28 +1,33 @@
-//! Makes and deletes Previews, so that they follow the open pull requests.
+//! Makes and deletes Previews, so that they follow the open pull requests or the branches.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use kube::{Api, Resource, ResourceExt};
-use meitner_cluster::secret_data;
-use meitner_crds::condition::{self, Statement};
+use kube::api::PostParams;
+use kube::{Resource, ResourceExt};
+use meitner_cluster::{describe, secret_data};
+use meitner_crds::track::Track;
 use meitner_crds::{Preview, PreviewSpec, Repository, names};
-use meitner_git::Reference;
+use meitner_forge::{Forge, Publisher};
+use meitner_plan::ReconcileError;
+use meitner_plan::previews::{self, Cluster, Proposal};
 use meitner_wire::digest::sha256;
-use serde_json::json;
 
-use super::ForgeSync;
-use crate::forge::{Error, Proposal};
-use crate::jobs::{FIELD_MANAGER, blocking};
-use crate::plan::{ReconcileError, previews};
-use crate::poller;
+use super::error::SyncError;
+use super::{feedback, namespace};
+use crate::context::Context;
+use crate::signals::FetchSignal;
 
-const POLICY: &str = "meitner-previews";
-/// The Repository's condition that says why it lacks a preview. It is absent while none is lacking.
-const PREVIEWS: &str = "Previews";
+/// One round over a Repository's previews.
+pub(super) struct PreviewSync<'a> {
+    pub context: &'a Context,
+    pub repository: &'a Arc<Repository>,
+    pub signal: &'a FetchSignal,
+    pub forge: Option<&'a mut Forge>,
+    pub publisher: &'a mut Publisher,
+}
 
-/// How a pass over the previews ended.
+/// How a round ended.
 pub(super) struct Synced {
     /// Whether nothing is left to do before the next listing.
     pub is_complete: bool,
@@ -30,76 +35,71 @@ pub(super) struct Synced {
     pub refusals: Vec<ReconcileError>,
 }
 
-impl From<ReconcileError> for Error {
-    fn from(error: ReconcileError) -> Self {
-        Self::Other(error.message)
-    }
-}
-
-impl ForgeSync {
+impl PreviewSync<'_> {
     /// Makes, updates and deletes Previews. A listing that fails deletes nothing.
-    pub(super) async fn sync_previews(&mut self) -> Result<Synced, Error> {
-        let (repository, present) = (self.repository.clone(), self.previews());
-        let settings = &repository.spec.previews;
-        let proposals = match &mut self.forge {
-            _ if !settings.enabled => Vec::new(),
-            Some(forge) if settings.branches.is_empty() => forge.open_proposals().await?,
-            _ => self.branches().await?,
+    pub async fn run(mut self) -> Result<Synced, SyncError> {
+        let present = self.context.previews_of(self.repository);
+        let find = |name: &str| present.iter().find(|preview| preview.name_any() == name).map(Arc::as_ref);
+        let proposals = self.proposals().await?;
+        let cluster = Cluster {
+            repositories: self.context.repositories.all(),
+            previews: self.context.caches.previews.all(),
+            hosts: self.context.settings.preview_hosts,
         };
-        let find = |name: &str| present.iter().find(|preview| preview.name_any() == name).map(|it| &**it);
-        let cluster =
-            previews::Cluster { repositories: self.context.repositories.all(), previews: self.context.previews.all() };
-        let previews::Plan { mut wanted, mut refusals } =
-            previews::plan(&repository, &proposals, &cluster, Timestamp::now());
-        let token_sha256 = self.token_sha256().await?;
-        wanted.values_mut().for_each(|spec| spec.token_sha256.clone_from(&token_sha256));
+        let previews::Plan { mut wanted, refusals } =
+            previews::plan(self.repository, &proposals, &cluster, Timestamp::now());
+        let mut synced = Synced { is_complete: true, refusals };
+        let token_sha256 = self.token_sha256().await?.unwrap_or_default();
+        for spec in wanted.values_mut() {
+            spec.token_sha256.clone_from(&token_sha256);
+        }
 
-        let mut changed: Vec<_> =
-            wanted.iter().filter(|(name, spec)| find(name).is_none_or(|it| it.spec != **spec)).collect();
+        let mut changed = Vec::from_iter(&wanted);
+        changed.retain(|(name, spec)| find(name).is_none_or(|preview| preview.spec != **spec));
         if !changed.is_empty()
-            && let Some(refusal) = self.prepare_namespace().await?
+            && let Some(refusal) = namespace::prepare(&self.context.client, self.repository).await?
         {
-            refusals.push(refusal);
+            synced.refusals.push(refusal);
             changed.clear();
         }
-        let mut is_complete = true;
         for (name, spec) in changed {
-            if let Err(error) = self.write_preview(name, spec, find(name)).await {
-                let message = format!("cannot write Preview {name}: {}", meitner_cluster::describe(&error));
-                refusals.push(ReconcileError::transient("PreviewRefused", message));
-                is_complete = false;
+            if let Err(error) = self.write(name, spec, find(name)).await {
+                let message = format!("cannot write Preview {name}: {}", describe(&error));
+                synced.refusals.push(ReconcileError::transient("PreviewRefused", message));
+                synced.is_complete = false;
             }
         }
 
         let surplus: Vec<_> = present.iter().filter(|preview| !wanted.contains_key(&preview.name_any())).collect();
-        if !surplus.is_empty() && settings.enabled && !self.production_has_caught_up().await {
-            return Ok(Synced { is_complete: false, refusals });
+        if !surplus.is_empty() && self.repository.spec.previews.enabled && !self.production_has_caught_up().await {
+            synced.is_complete = false;
+            return Ok(synced);
         }
-        let api = self.context.api::<Preview>(&self.namespace);
         for preview in surplus {
-            let is_unlisted = |number: &u32| {
-                settings.enabled
-                    && settings.branches.is_empty()
-                    && proposals.iter().all(|it| it.number != Some(*number))
-            };
-            if let (Some(number), Some(forge)) = (preview.spec.number.filter(is_unlisted), &mut self.forge)
-                && forge
-                    .is_open(number)
-                    .await
-                    .or_else(|error| if matches!(error, Error::Refused(404, _)) { Ok(false) } else { Err(error) })?
-            {
-                continue;
+            if !self.was_missed(preview, &proposals).await? {
+                self.delete(preview).await?;
             }
-            self.say_goodbye(preview).await;
-            meitner_cluster::delete(&api, &preview.name_any(), preview.uid().as_deref(), None).await?;
-            self.context.previews.forget(&self.namespace, &preview.name_any());
         }
-        Ok(Synced { is_complete, refusals })
+        Ok(synced)
+    }
+
+    fn namespace(&self) -> &str {
+        self.repository.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    /// The open pull requests, or the branches.
+    async fn proposals(&mut self) -> Result<Vec<Proposal>, SyncError> {
+        let settings = &self.repository.spec.previews;
+        match &mut self.forge {
+            _ if !settings.enabled => Ok(Vec::new()),
+            Some(forge) if settings.branches.is_empty() => Ok(forge.open_proposals().await?),
+            _ => Ok(self.context.settings.source.branches(self.repository).await?),
+        }
     }
 
     /// Creates the Preview, or replaces the spec of `known`.
-    async fn write_preview(&self, name: &str, spec: &PreviewSpec, known: Option<&Preview>) -> kube::Result<()> {
-        let api = self.context.api::<Preview>(&self.namespace);
+    async fn write(&self, name: &str, spec: &PreviewSpec, known: Option<&Preview>) -> kube::Result<()> {
+        let api = self.context.api::<Preview>(self.namespace());
         let written = match known {
             Some(known) => {
                 api.replace(name, &PostParams::default(), &Preview { spec: spec.clone(), ..known.clone() }).await
@@ -113,138 +113,65 @@ impl ForgeSync {
         };
         match written {
             Err(kube::Error::Api(status)) if status.is_conflict() => self.signal.listing.notify_one(),
-            written => self.context.previews.put(written?),
+            written => self.context.caches.previews.put(written?),
         }
         Ok(())
     }
 
-    /// Says in the Repository's status why previews are missing or stale. Returns whether the status is up to date.
-    pub(super) async fn report_previews(&mut self, synced: &Result<Synced, Error>) -> bool {
-        let problem = match synced {
-            Ok(synced) => previews::summary(&synced.refusals),
-            Err(error) => Some(ReconcileError::transient(
-                "ForgeFailed",
-                format!("{}; previews stay as they are", self.describe(error)),
-            )),
-        };
-        if let (Ok(_), Some(refusal)) = (synced, &problem) {
-            self.warn(refusal.reason, refusal.message.clone());
+    /// Whether a preview's pull request is open, though the listing lacks it. Pages can miss one while others close.
+    async fn was_missed(&mut self, preview: &Preview, listed: &[Proposal]) -> Result<bool, SyncError> {
+        let (Some(number), Some(forge)) = (preview.spec.number, &mut self.forge) else { return Ok(false) };
+        if !previews::follows_pull_requests(self.repository) || listed.iter().any(|it| it.number == Some(number)) {
+            return Ok(false);
         }
-        let name = self.repository.name_any();
-        let Some(known) = self.context.repositories.get(&self.namespace, &name) else { return false };
-        let mut repository = (*known).clone();
-        let Some(status) = &mut repository.status else { return problem.is_none() };
-        match &problem {
-            Some(ReconcileError { reason, message, .. }) => {
-                let statement = Statement { kind: PREVIEWS, holds: Some(false), reason, message };
-                condition::set(
-                    &mut status.conditions,
-                    statement,
-                    self.repository.metadata.generation,
-                    Timestamp::now(),
-                );
-            }
-            None => condition::remove(&mut status.conditions, PREVIEWS),
+        match forge.is_open(number).await {
+            Err(meitner_forge::Error::Refused(404, _)) => Ok(false),
+            answer => Ok(answer?),
         }
-        if repository.status == known.status {
-            return true;
-        }
-        // The worker writes the rest of the status. Both compare and swap, so neither undoes the other's write.
-        let api = self.context.api::<Repository>(&self.namespace);
-        api.replace_status(&name, &PostParams::default(), &repository).await.is_ok()
     }
 
-    async fn branches(&self) -> Result<Vec<Proposal>, Error> {
-        let (mirror, credentials) = poller::open(&self.context, &self.repository).await?;
-        let (settings, deployed) =
-            (self.repository.spec.previews.clone(), self.repository.spec.reference.branch.clone());
-        let list = move || {
-            let pattern = if settings.branches.is_empty() { "*" } else { &settings.branches };
-            let mut branches = mirror.other_branches(&credentials)?;
-            branches.retain(|branch, _| *branch != deployed && previews::matches(pattern, branch));
-            let proposals = branches.into_iter().map(|(branch, commit)| {
-                let fetched = settings
-                    .ttl
-                    .as_ref()
-                    .map(|_| mirror.fetch(&Reference::Commit(commit.clone()), &credentials))
-                    .transpose()?;
-                Ok(Proposal { branch, commit, updated: fetched.map(|it| it.time), ..Proposal::default() })
-            });
-            proposals.collect()
-        };
-        Ok(blocking(list).await?)
+    /// Tells the pull request that its preview goes, and deletes it. What the forge refuses does not keep it running.
+    async fn delete(&mut self, preview: &Arc<Preview>) -> kube::Result<()> {
+        if let Some(forge) = &mut self.forge
+            && forge.has_credentials()
+        {
+            let statuses = feedback::statuses(self.context, &Track::Preview(self.repository.clone(), preview.clone()));
+            self.publisher.withdraw(forge, statuses, preview.spec.number).await;
+        }
+        let api = self.context.api::<Preview>(self.namespace());
+        meitner_cluster::delete(&api, &preview.name_any(), preview.uid().as_deref(), None).await?;
+        self.context.caches.previews.forget(self.namespace(), &preview.name_any());
+        Ok(())
     }
 
+    /// Whether production has read its newest commit, or will not soon.
+    ///
     /// A merged preview's builds go with it, unless production's Release names them first.
     async fn production_has_caught_up(&self) -> bool {
-        let Ok(fetched) = poller::fetch(&self.context, &self.repository, false).await else { return true };
-        let (releases, name) = (self.context.releases.in_namespace(&self.namespace), self.repository.name_any());
-        let is_read =
-            releases.iter().any(|release| release.spec.repository == name && release.spec.commit == fetched.commit.id);
-        let is_held = self
-            .context
-            .repositories
-            .get(&self.namespace, &name)
-            .is_some_and(|it| it.annotations().contains_key(names::ROLLBACK));
-        if !is_read {
-            self.signal.fetch.notify_one();
+        let track = Track::Production(self.repository.clone());
+        // Production's poller reports the failure.
+        let Ok(commit) = self.context.settings.source.fetch(&track).await else { return true };
+        let releases = self.context.releases_of(self.namespace(), &track.id());
+        if releases.iter().any(|release| release.spec.commit == commit.id) {
+            return true;
         }
-        is_read || is_held
+        self.signal.fetch.notify_one();
+        let repository = self.context.repositories.get(self.namespace(), &self.repository.name_any());
+        repository.is_some_and(|repository| repository.annotations().contains_key(names::ROLLBACK))
     }
 
-    async fn token_sha256(&self) -> Result<String, Error> {
+    /// The digest of the token that guards the previews, if one does.
+    async fn token_sha256(&self) -> Result<Option<String>, SyncError> {
         let settings = &self.repository.spec.previews;
-        let Some(secret) = settings.token_secret_ref.as_ref().filter(|_| settings.enabled) else {
-            return Ok(String::new());
-        };
-        let data = secret_data(&self.context.client, &self.namespace, &secret.name).await.map_err(Error::Other)?;
-        let token = data.get("token").map(|token| token.trim_ascii()).filter(|token| !token.is_empty());
-        token.map(sha256).ok_or_else(|| Error::Other(format!("Secret {} has no key token", secret.name)))
-    }
-
-    /// Makes the namespace in which previews run, or returns why they cannot run there.
-    ///
-    /// A namespace of that name that is someone else's is never used: previews would get its Secrets.
-    async fn prepare_namespace(&self) -> Result<Option<ReconcileError>, Error> {
-        let (name, owner) =
-            (self.repository.preview_namespace(), format!("{}/{}", self.namespace, self.repository.name_any()));
-        let namespaces = Api::<Namespace>::all(self.context.client.clone());
-        let annotations = Some([(names::PREVIEWS_OF.into(), owner.clone())].into());
-        let new = Namespace {
-            metadata: ObjectMeta { name: Some(name.clone()), annotations, ..ObjectMeta::default() },
-            ..Namespace::default()
-        };
-        match namespaces.get_opt(&name).await? {
-            None => _ = namespaces.create(&PostParams::default(), &new).await?,
-            Some(known) if known.annotations().get(names::PREVIEWS_OF) == Some(&owner) => {}
-            Some(known) => {
-                let message = match known.annotations().get(names::PREVIEWS_OF) {
-                    Some(other) => format!("namespace {name} holds the previews of {other}; rename this Repository"),
-                    None => format!(
-                        "namespace {name} exists; to run previews there, annotate it {}={owner}",
-                        names::PREVIEWS_OF
-                    ),
-                };
-                return Ok(Some(ReconcileError::permanent("NamespaceTaken", message)));
-            }
+        let Some(secret) = &settings.token_secret_ref else { return Ok(None) };
+        if !settings.enabled {
+            return Ok(None);
         }
-        let platform = json!({"matchLabels": {"kubernetes.io/metadata.name": self.context.client.default_namespace()}});
-        let of_platform = |components| json!([{"namespaceSelector": platform, "podSelector": {"matchExpressions": [{"key": "svc", "operator": "In", "values": components}]}}]);
-        let policy = json!({
-            "apiVersion": "networking.k8s.io/v1",
-            "kind": "NetworkPolicy",
-            "metadata": {"name": POLICY},
-            "spec": {
-                "podSelector": {},
-                "policyTypes": ["Ingress", "Egress"],
-                "ingress": [{"from": of_platform(["router", "executor"])}],
-                "egress": [{"to": of_platform(["router", "storagesvc"])}, {"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]}],
-            },
-        });
-        self.context
-            .api::<NetworkPolicy>(&name)
-            .patch(POLICY, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(policy))
-            .await?;
-        Ok(None)
+        let data =
+            secret_data(&self.context.client, self.namespace(), &secret.name).await.map_err(SyncError::secret)?;
+        match data.get("token").map(|token| token.trim_ascii()) {
+            Some(token) if !token.is_empty() => Ok(Some(sha256(token))),
+            _ => Err(SyncError::secret(format!("Secret {} has no key token", secret.name))),
+        }
     }
 }

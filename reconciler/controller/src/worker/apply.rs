@@ -1,150 +1,176 @@
-//! Writing the live Release's plain objects.
+//! Writes the live Release's plain objects, and heals them when they are edited.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use kube::ResourceExt;
 use kube::api::{DynamicObject, Patch, PatchParams};
-use kube::{Resource, ResourceExt};
-use meitner_crds::{DeletionPolicy, Package};
+use meitner_crds::track::Track;
+use meitner_crds::{Bundle, DeletionPolicy, Kind, Package};
+use meitner_plan::World;
+use meitner_plan::objects::{DesiredObject, DesiredObjects, Plan, Write, owner_references};
+use meitner_plan::observed::{BODY_FIELDS, body_digest};
 use serde_json::json;
 
-use super::{Stop, Worker, stop};
-use crate::jobs::FIELD_MANAGER;
-use crate::observed::{BODY_FIELDS, body_digest};
-use crate::plan::World;
-use crate::plan::objects::{self, Desired, DesiredObjects, Plan, Write, owner_references};
+use super::error::{PassError, writing};
+use crate::FIELD_MANAGER;
+use crate::context::Context;
+use crate::error::is_immutable;
 
 const PARALLEL_WRITES: usize = 8;
-/// A rollback must not wait for thousands of writes.
+/// The most writes between two looks at the plan, so that a rollback does not wait for thousands.
 const WRITES_PER_PASS: usize = 100;
 
-pub(super) struct Applied {
-    of: (Option<String>, DeletionPolicy),
-    pub wishes: DesiredObjects,
-    was_whole: bool,
+/// Remembers the objects of the Release that serves, from one pass to the next.
+#[derive(Default)]
+pub(super) struct Applier(Option<Applying>);
+
+struct Applying {
+    release_uid: Option<String>,
+    policy: DeletionPolicy,
+    desired: DesiredObjects,
+    /// Whether all of them have been in the cluster at once. From then on, a difference is drift.
+    were_applied: bool,
 }
 
-impl Worker {
-    /// Empty until every router serves the Release: one that lags would lose the objects that are being adopted.
-    pub(super) fn object_plan(&mut self, world: &World) -> Plan {
-        let Some((release, bundle)) =
-            world.served().filter(|_| !world.is_preview).and_then(|live| Some((live, world.bundle(live)?)))
+/// Whether a pass made all the writes that there were.
+#[derive(PartialEq)]
+pub(super) enum Progress {
+    Done,
+    MoreToWrite,
+}
+
+impl Applier {
+    /// What is left to write. It is nothing until every router serves the Release, as one that lags would lose the
+    /// objects that are being adopted.
+    pub fn plan(&mut self, world: &World) -> Plan {
+        let (Some(repository), Some(release), Some(bundle)) = (world.production(), world.served(), world.live_bundle())
         else {
             return Plan { writes: Vec::new(), detached: world.status().detached };
         };
-        let of = (release.uid(), world.repository.spec.deletion_policy);
-        let earlier = self.applied.take_if(|applied| applied.of != of);
-        let applied = self.applied.get_or_insert_with(|| Applied {
-            of,
-            wishes: DesiredObjects::new(&world.repository, bundle, earlier.as_ref().map(|it| &it.wishes)),
-            was_whole: false,
+        let release_uid = release.uid();
+        let policy = repository.spec.deletion_policy;
+        let earlier = self.0.take_if(|applying| applying.release_uid != release_uid || applying.policy != policy);
+        let applying = self.0.get_or_insert_with(|| {
+            let desired = DesiredObjects::new(repository, bundle, earlier.as_ref().map(|earlier| &earlier.desired));
+            Applying { release_uid, policy, desired, were_applied: false }
         });
-        let mut plan = objects::plan(world, &applied.wishes.all, applied.was_whole);
-        applied.was_whole |= plan.writes.is_empty();
-        if world.repository.spec.suspend && (applied.was_whole || world.status().rollback.is_none()) {
+        let mut plan = applying.desired.plan(world, applying.were_applied);
+        applying.were_applied |= plan.writes.is_empty();
+        // A suspension stops healing, but a rollback during one still gets its objects.
+        let is_rolling_back = world.status().rollback.is_some() && !applying.were_applied;
+        if world.is_suspended() && !is_rolling_back {
             plan.writes.clear();
         }
         plan
     }
 
-    /// Returns whether writes were left for the next pass.
-    pub(super) async fn apply_objects(&mut self) -> Result<bool, Stop> {
-        let world = self.observe()?;
-        let writes = self.object_plan(&world).writes;
-        let has_more = writes.len() > WRITES_PER_PASS;
-        if has_more {
-            self.wake.notify_one();
-        }
-        // Whatever is pruned may be the only thing that works until its successor is applied.
-        let prunes = writes.iter().all(|write| matches!(write, Write::Prune { .. }));
-        let batch =
-            writes.into_iter().filter(|write| prunes || matches!(write, Write::Apply { .. })).take(WRITES_PER_PASS);
-        let this = &*self;
-        let results: Vec<_> = stream::iter(Vec::from_iter(batch))
-            .map(|write| this.write(write))
-            .buffered(PARALLEL_WRITES)
-            .collect()
-            .await;
-        for result in results {
-            if let (Some((index, stored)), Some(applied)) = (result?, &mut self.applied) {
-                Arc::make_mut(&mut applied.wishes.all[index]).body = stored;
-            }
-        }
-        self.follow_deletion_policy(&world).await?;
-        Ok(has_more)
+    /// The objects that would be written if a bundle went live.
+    pub fn changed_by(&self, world: &World, bundle: &Arc<Bundle>) -> Vec<Arc<DesiredObject>> {
+        let Some(repository) = world.production() else { return Vec::new() };
+        DesiredObjects::new(repository, bundle, self.0.as_ref().map(|applying| &applying.desired)).changed(world)
     }
 
-    /// Returns what the API server made of an applied object.
-    async fn write(&self, write: Write) -> Result<Option<(usize, String)>, Stop> {
-        let (index, drifted) = match write {
-            Write::Apply { index, drifted } => (index, drifted),
-            Write::Prune { kind, name, uid } => {
-                let deleted = meitner_cluster::delete(
-                    &self.context.plain_api(&self.namespace, kind),
-                    &name,
-                    uid.as_deref(),
-                    None,
-                )
-                .await;
-                deleted.map_err(stop(&format!("the deletion of {kind} {name}")))?;
-                self.context.objects[kind].forget(&self.namespace, &name);
-                self.context.events.normal(
-                    self.repository.object_ref(&()),
-                    "Pruned",
-                    &format!("deleted {kind} {name}, which the commit does not have"),
-                );
-                return Ok(None);
-            }
-        };
-        let desired = &self.applied.as_ref().ok_or(Stop::Conflict)?.wishes.all[index];
-        let what = format!("{} {}", desired.kind, desired.name);
-        let object = self.apply(desired).await.map_err(stop(&what))?;
-        let stored = body_digest(&object.data);
-        self.context.objects[desired.kind].put(object);
-        if drifted {
-            self.context.events.warning(
-                self.repository.object_ref(&()),
-                "Healed",
-                &format!("{what} was edited or deleted, and is back as Git has it"),
-            );
+    /// Makes one batch of the writes that are left.
+    pub async fn apply(&mut self, context: &Context, world: &World) -> Result<Progress, PassError> {
+        let mut writes = self.plan(world).writes;
+        let progress = if writes.len() > WRITES_PER_PASS { Progress::MoreToWrite } else { Progress::Done };
+        // What is pruned may be the only thing that works until its successor is applied.
+        if writes.iter().any(|write| matches!(write, Write::Apply { .. })) {
+            writes.retain(|write| matches!(write, Write::Apply { .. }));
         }
-        Ok(Some((index, stored)))
+        writes.truncate(WRITES_PER_PASS);
+        if let Some(applying) = &mut self.0 {
+            applying.write_all(context, &world.track, writes).await?;
+        }
+        follow_deletion_policy(context, world).await?;
+        Ok(progress)
     }
+}
 
-    async fn apply(&self, desired: &Desired) -> kube::Result<DynamicObject> {
-        let (api, name) = (self.context.plain_api(&self.namespace, desired.kind), &desired.name);
-        let (options, manifest) = (PatchParams::apply(FIELD_MANAGER).force(), desired.manifest());
-        let applied = Patch::Apply(&manifest);
-        let object = match api.patch(name, &options, &applied).await {
-            Err(kube::Error::Api(status)) if status.message.contains("when `immutable` is set") => {
-                meitner_cluster::delete(&api, name, None, None).await?;
-                api.patch(name, &options, &applied).await?
+impl Applying {
+    async fn write_all(&mut self, context: &Context, track: &Track, writes: Vec<Write>) -> Result<(), PassError> {
+        let desired = &self.desired.all;
+        let results = stream::iter(writes).map(|write| async move {
+            match write {
+                Write::Apply { index, drifted } => {
+                    Ok(Some((index, apply(context, track, &desired[index], drifted).await?)))
+                }
+                Write::Prune { kind, name, uid } => prune(context, track, kind, &name, uid).await.map(|()| None),
             }
-            written => written?,
-        };
-        if body_digest(&object.data) == desired.body {
-            return Ok(object);
-        }
-        // An apply leaves alone the fields that someone else has added.
-        let operations = BODY_FIELDS.iter().filter_map(|field| match (manifest.get(field), object.data.get(field)) {
-            (Some(value), _) => Some(json!({"op": "add", "path": format!("/{field}"), "value": value})),
-            (None, present) => present.map(|_| json!({"op": "remove", "path": format!("/{field}")})),
         });
-        let patch = serde_json::from_value(operations.collect()).map_err(kube::Error::SerdeError)?;
-        api.patch(name, &PatchParams::default(), &Patch::<()>::Json(patch)).await
-    }
-
-    async fn follow_deletion_policy(&self, world: &World) -> Result<(), Stop> {
-        let references = owner_references(&world.repository);
-        for package in world.packages.values().filter(|package| package.metadata.owner_references != references) {
-            let patch = Patch::Merge(json!({"metadata": {"ownerReferences": references}}));
-            let written = self
-                .context
-                .api::<Package>(&self.namespace)
-                .patch(package.name(), &PatchParams::default(), &patch)
-                .await;
-            self.context.packages.put(written.map_err(stop("a Package's owner"))?);
+        let results: Vec<_> = results.buffered(PARALLEL_WRITES).collect().await;
+        for result in results {
+            // What an admission webhook has made of the object must not count as drift.
+            if let Some((index, stored_body)) = result? {
+                Arc::make_mut(&mut self.desired.all[index]).body = stored_body;
+            }
         }
         Ok(())
     }
+}
+
+/// Applies one object, and returns the digest of what the API server stored.
+async fn apply(context: &Context, track: &Track, desired: &DesiredObject, drifted: bool) -> Result<String, PassError> {
+    let what = format!("{} {}", desired.kind, desired.name);
+    let object = overwrite(context, track.namespace(), desired).await.map_err(writing(&what))?;
+    let stored_body = body_digest(&object.data);
+    context.caches.objects[&desired.kind].put(object);
+    if drifted {
+        let note = format!("{what} was edited or deleted, and is back as Git has it");
+        context.events.warning(track.object_ref(), "Healed", &note);
+    }
+    Ok(stored_body)
+}
+
+/// Makes an object's content exactly that of the manifest.
+async fn overwrite(context: &Context, namespace: &str, desired: &DesiredObject) -> kube::Result<DynamicObject> {
+    let api = context.object_api(namespace, desired.kind);
+    let name = &desired.name;
+    let manifest = desired.manifest();
+    let options = PatchParams::apply(FIELD_MANAGER).force();
+    let object = match api.patch(name, &options, &Patch::Apply(&manifest)).await {
+        Err(error) if is_immutable(&error) => {
+            meitner_cluster::delete(&api, name, None, None).await?;
+            api.patch(name, &options, &Patch::Apply(&manifest)).await?
+        }
+        written => written?,
+    };
+    if body_digest(&object.data) == desired.body {
+        return Ok(object);
+    }
+    // An apply leaves alone the fields that someone else has added.
+    let mut operations = Vec::new();
+    for field in BODY_FIELDS {
+        if let Some(value) = manifest.get(field) {
+            operations.push(json!({"op": "add", "path": format!("/{field}"), "value": value}));
+        } else if object.data.get(field).is_some() {
+            operations.push(json!({"op": "remove", "path": format!("/{field}")}));
+        }
+    }
+    let patch = serde_json::from_value(operations.into()).map_err(kube::Error::SerdeError)?;
+    api.patch(name, &PatchParams::default(), &Patch::<()>::Json(patch)).await
+}
+
+async fn prune(context: &Context, track: &Track, kind: Kind, name: &str, uid: Option<String>) -> Result<(), PassError> {
+    let api = context.object_api(track.namespace(), kind);
+    let deleted = meitner_cluster::delete(&api, name, uid.as_deref(), None).await;
+    deleted.map_err(writing(&format!("the deletion of {kind} {name}")))?;
+    context.caches.objects[&kind].forget(track.namespace(), name);
+    let note = format!("deleted {kind} {name}, which the commit does not have");
+    context.events.normal(track.object_ref(), "Pruned", &note);
+    Ok(())
+}
+
+/// Gives the Repository's Packages the owners that its deletion policy calls for.
+async fn follow_deletion_policy(context: &Context, world: &World) -> Result<(), PassError> {
+    let Some(repository) = world.production() else { return Ok(()) };
+    let references = owner_references(repository);
+    let api = context.api::<Package>(world.track.namespace());
+    for package in world.packages.values().filter(|package| package.metadata.owner_references != references) {
+        let patch = Patch::Merge(json!({"metadata": {"ownerReferences": references}}));
+        let written = api.patch(package.name(), &PatchParams::default(), &patch).await;
+        context.caches.packages.put(written.map_err(writing("a Package's owner"))?);
+    }
+    Ok(())
 }

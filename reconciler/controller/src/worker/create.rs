@@ -1,162 +1,134 @@
-//! From a commit that has been read to its Release.
-
-use std::collections::HashSet;
-use std::sync::Arc;
+//! Makes the Release of a commit that has been read.
 
 use k8s_openapi::ByteString;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use kube::{Resource, ResourceExt};
 use meitner_crds::bundle::{FORMAT, Packed};
-use meitner_crds::{Contents, Phase, Release, ReleasePart, ReleasePartSpec, ReleaseSpec, ReleaseStatus, names};
+use meitner_crds::track::Track;
+use meitner_crds::{Contents, Phase, Release, ReleasePart, ReleasePartSpec, ReleaseSpec, names};
 use meitner_git::Commit;
+use meitner_plan::World;
+use meitner_plan::release::{self, Findings};
 use meitner_specs::{PlannedPackage, Problem, Rendered};
 use meitner_wire::digest::sha256;
 
-use super::{Stop, Worker, stop};
-use crate::jobs::FIELD_MANAGER;
-use crate::plan::{BundleState, Health, World, rollout};
-use crate::reading::{Read, Rejection};
+use super::error::{PassError, writing};
+use super::status::write_release;
+use crate::FIELD_MANAGER;
+use crate::context::Context;
+use crate::jobs::{Read, Rejection};
 
-/// Of changes, and of warnings, in a Release's status.
-const MAX_LISTED: usize = 50;
-
-impl Worker {
-    pub(super) async fn create_release(
-        &mut self,
-        world: &World,
-        commit: &Commit,
-        verdict: Result<Read, Rejection>,
-    ) -> Result<(), Stop> {
-        let read = verdict.and_then(|read| match read.rendered.bundle.pack() {
-            Ok(packed) => Ok((packed, read)),
-            Err(error) => Err(Rejection { message: error.to_string(), warnings: read.rendered.warnings }),
-        });
-        let same = rollout::matching(world, &commit.id).filter(|release| release.phase() != Phase::Failed);
-        if let (Ok((packed, _)), Some(contents)) = (&read, same.and_then(|release| release.spec.contents.as_ref()))
-            && contents.digest == packed.digest
-        {
-            return Ok(());
+/// Writes a commit's Release, and returns it with its contents if it can go on to be built.
+///
+/// A commit that was read again and gives what its Release has already gets no new one.
+pub(super) async fn create_release(
+    context: &Context,
+    world: &World,
+    commit: &Commit,
+    verdict: Result<Read, Rejection>,
+) -> Result<Option<(Release, Rendered)>, PassError> {
+    let Read { rendered, changes } = match verdict {
+        Ok(read) => read,
+        Err(rejection) => return reject(context, world, commit, rejection).await.map(|()| None),
+    };
+    let packed = match rendered.bundle.pack() {
+        Ok(packed) => packed,
+        Err(error) => {
+            let rejection = Rejection { message: error.to_string(), warnings: rendered.warnings };
+            return reject(context, world, commit, rejection).await.map(|()| None);
         }
-        // Past those of an earlier Repository of this name, which the garbage collector may not have reached.
-        let earlier = self
-            .context
-            .releases
-            .in_namespace(&self.namespace)
-            .into_iter()
-            .filter(|it| it.spec.repository == self.repository.name_any());
-        let pointed_at = world.status().live_release.rsplit('-').next().and_then(|number| number.parse().ok());
-        let sequence =
-            earlier.map(|release| release.spec.sequence).chain(pointed_at).max().unwrap_or(0).saturating_add(1);
-        let mut spec = ReleaseSpec {
-            repository: self.repository.name_any(),
-            sequence,
-            commit: commit.id.clone(),
-            subject: commit.subject.clone(),
-            author: commit.author.clone(),
-            settings: world.settings(),
-            sandbox: self.reader().sandbox,
-            ..ReleaseSpec::default()
-        };
-        if let Ok((packed, Read { rendered, .. })) = &read {
-            (spec.contents, spec.sources) = (Some(self.store(packed).await?), rendered.bundle.sources.clone());
-        }
-        let release = self.create(world, spec).await?;
-        let status = match read {
-            Err(Rejection { message, warnings }) => ReleaseStatus {
-                warnings: listed(warnings.iter().map(Problem::summary)),
-                ..rollout::restate(world, &release, Phase::Failed, Health::Stalled, "InvalidSpecs", &message)
-            },
-            Ok((_, Read { rendered: Rendered { bundle, packages, warnings }, changes })) => {
-                let built: HashSet<_> =
-                    packages.iter().filter(|planned| planned.needs_build).map(PlannedPackage::name).collect();
-                let functions = bundle.functions.iter().map(|it| (it.name_any(), &it.spec.package.packageref.name));
-                let (reused, new): (Vec<_>, Vec<_>) = functions
-                    .filter(|(_, package)| {
-                        built.contains(package.as_str()) || world.packages.get(*package).is_some_and(|it| it.has_source)
-                    })
-                    .partition(|(_, package)| world.packages.get(*package).is_some_and(|it| it.is_built));
-                let [reused_builds, new_builds] =
-                    [reused, new].map(|all| listed(all.into_iter().map(|(function, _)| function)));
-                let changes = listed(changes.into_iter());
-                self.bundles
-                    .insert(release.name_any(), BundleState::Loaded { bundle: Arc::new(bundle), is_prepared: false });
-                self.planned = Some((release.name_any(), packages));
-                let status = rollout::restate(
-                    world,
-                    &release,
-                    Phase::Building,
-                    Health::Reconciling,
-                    "Preparing",
-                    "making its Packages",
-                );
-                ReleaseStatus {
-                    changes,
-                    new_builds,
-                    reused_builds,
-                    warnings: listed(warnings.iter().map(Problem::summary)),
-                    ..status
-                }
-            }
-        };
-        self.update(&release, status).await
+    };
+    if let Some(existing) = world.release_of(&commit.id)
+        && existing.phase() != Phase::Failed
+        && existing.spec.contents.as_ref().is_some_and(|contents| contents.digest == packed.digest)
+    {
+        return Ok(None);
     }
+    let spec = ReleaseSpec {
+        contents: Some(store_parts(context, &world.track, &packed).await?),
+        sources: rendered.bundle.sources.clone(),
+        ..spec_of(context, world, commit)
+    };
+    let release = create(context, world, spec).await?;
+    let findings = Findings {
+        bundle: &rendered.bundle,
+        built_packages: rendered.packages.iter().filter(|it| it.needs_build).map(PlannedPackage::name).collect(),
+        changes,
+        warnings: rendered.warnings.iter().map(Problem::summary).collect(),
+    };
+    write_release(context, &release, release::accepted(world, &release, findings)).await?;
+    Ok(Some((release, rendered)))
+}
 
-    /// An earlier leader may have made this very Release, and ended before it said what is in it.
-    async fn create(&self, world: &World, spec: ReleaseSpec) -> Result<Release, Stop> {
-        let is_it = |it: &Release| it.spec == ReleaseSpec { sequence: it.spec.sequence, ..spec.clone() };
-        if let Some(begun) = world.releases.last().filter(|it| rollout::is_undescribed(it) && is_it(it)) {
-            return Ok((**begun).clone());
-        }
-        let metadata = self.owned(format!("{}-{}", spec.repository, spec.sequence));
-        let (api, release) = (self.context.api::<Release>(&self.namespace), Release { metadata, spec, status: None });
-        let release = api.create(&PostParams::default(), &release).await.map_err(stop("a Release"))?;
-        self.context.releases.put(release.clone());
-        Ok(release)
-    }
+/// Writes the failed Release of a commit with mistakes. It has no contents.
+async fn reject(context: &Context, world: &World, commit: &Commit, rejection: Rejection) -> Result<(), PassError> {
+    let release = create(context, world, spec_of(context, world, commit)).await?;
+    let warnings = rejection.warnings.iter().map(Problem::summary).collect();
+    write_release(context, &release, release::rejected(world, &release, &rejection.message, warnings)).await
+}
 
-    /// Parts come before their Release, so no reader finds one missing. Their names are digests, so Releases share them.
-    async fn store(&self, packed: &Packed) -> Result<Contents, Stop> {
-        let api = self.context.api::<ReleasePart>(&self.namespace);
-        let mut parts = Vec::new();
-        for data in &packed.parts {
-            let name = format!(
-                "{}-{:.20}",
-                self.repository.name_any(),
-                sha256([self.repository.uid().unwrap_or_default().as_bytes(), data].concat())
-            );
-            let part = ReleasePart {
-                metadata: self.owned(name.clone()),
-                spec: ReleasePartSpec { data: ByteString(data.clone()) },
-            };
-            match api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&part)).await {
-                // One of that name has other data, so it is damaged.
-                Err(kube::Error::Api(status)) if status.is_invalid() => {
-                    meitner_cluster::delete(&api, &name, None, None)
-                        .await
-                        .map_err(stop("the deletion of a ReleasePart"))?;
-                    api.create(&PostParams::default(), &part).await
-                }
-                written => written,
-            }
-            .map_err(stop("a ReleasePart"))?;
-            parts.push(name);
-        }
-        Ok(Contents { format: FORMAT, digest: packed.digest.clone(), parts })
-    }
-
-    fn owned(&self, name: String) -> ObjectMeta {
-        ObjectMeta {
-            name: Some(name),
-            labels: Some([(names::REPOSITORY.into(), self.repository.name_any())].into()),
-            owner_references: Some(Vec::from_iter(
-                self.preview.as_ref().map_or_else(|| self.owner.owner_ref(&()), |it| it.owner_ref(&())),
-            )),
-            ..ObjectMeta::default()
-        }
+/// The spec of a track's next Release, less its contents.
+fn spec_of(context: &Context, world: &World, commit: &Commit) -> ReleaseSpec {
+    let track = &world.track;
+    let earlier = context.releases_of(track.namespace(), &track.id());
+    ReleaseSpec {
+        repository: track.id().to_string(),
+        sequence: release::next_sequence(world, earlier.iter().map(|release| release.spec.sequence)),
+        commit: commit.id.clone(),
+        subject: commit.subject.clone(),
+        author: commit.author.clone(),
+        settings: world.settings(),
+        sandbox: track.sandbox(),
+        ..ReleaseSpec::default()
     }
 }
 
-fn listed(lines: impl ExactSizeIterator<Item = String>) -> Vec<String> {
-    let more = lines.len().checked_sub(MAX_LISTED).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-    lines.take(MAX_LISTED).chain(more).collect()
+/// Creates a Release, unless an earlier leader made this very one and ended before it wrote its status.
+async fn create(context: &Context, world: &World, spec: ReleaseSpec) -> Result<Release, PassError> {
+    if let Some(last) = world.releases.last()
+        && release::is_undescribed(last)
+        && last.spec == (ReleaseSpec { sequence: last.spec.sequence, ..spec.clone() })
+    {
+        return Ok((**last).clone());
+    }
+    let metadata = owned_by(&world.track, format!("{}-{}", spec.repository, spec.sequence));
+    let api = context.api::<Release>(world.track.namespace());
+    let written = api.create(&PostParams::default(), &Release { metadata, spec, status: None }).await;
+    let release = written.map_err(writing("a Release"))?;
+    context.caches.releases.put(release.clone());
+    Ok(release)
+}
+
+/// Writes a bundle's parts. They come before their Release, so no reader finds one missing.
+///
+/// Their names are digests, so Releases with the same contents share them.
+async fn store_parts(context: &Context, track: &Track, packed: &Packed) -> Result<Contents, PassError> {
+    let api = context.api::<ReleasePart>(track.namespace());
+    let mut parts = Vec::new();
+    for data in &packed.parts {
+        let name = format!("{}-{:.20}", track.id(), sha256([track.uid().as_bytes(), data].concat()));
+        let spec = ReleasePartSpec { data: ByteString(data.clone()) };
+        let part = ReleasePart { metadata: owned_by(track, name.clone()), spec };
+        let written = match api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&part)).await {
+            // One of that name has other data, so it is damaged.
+            Err(kube::Error::Api(status)) if status.is_invalid() => {
+                let deleted = meitner_cluster::delete(&api, &name, None, None).await;
+                deleted.map_err(writing("the deletion of a ReleasePart"))?;
+                api.create(&PostParams::default(), &part).await
+            }
+            written => written,
+        };
+        written.map_err(writing("a ReleasePart"))?;
+        parts.push(name);
+    }
+    Ok(Contents { format: FORMAT, digest: packed.digest.clone(), parts })
+}
+
+/// The metadata of an object that goes when its track does.
+fn owned_by(track: &Track, name: String) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name),
+        labels: Some([(names::REPOSITORY.into(), track.id().to_string())].into()),
+        owner_references: Some(Vec::from_iter(track.owner_ref())),
+        ..ObjectMeta::default()
+    }
 }

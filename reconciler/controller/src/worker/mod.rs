@@ -1,206 +1,319 @@
-//! One Repository's loop: look, let the plan decide, write.
+//! One track's loop: observe, let the planner decide, write, and wait for a change.
 
 mod apply;
+mod bundles;
 mod cleanup;
 mod create;
-mod job;
+mod error;
 mod observe;
-mod releases;
-mod report;
+mod runner;
+mod status;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
 use kube::ResourceExt;
-use meitner_crds::{Preview, Repository, RepositoryStatus};
-use meitner_specs::PlannedPackage;
-use tokio::sync::{Notify, watch};
+use meitner_crds::track::{Track, TrackStatus};
+use meitner_crds::{Phase, Release, ReleaseStatus};
+use meitner_plan::{Goal, Job, ReconcileError, Step, World, release, rollout};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, debug, info_span, warn};
 
-use self::apply::Applied;
+use self::apply::{Applier, Progress};
+use self::bundles::Bundles;
+use self::error::PassError;
+use self::runner::{JobOutput, JobResult, JobRunner};
 use crate::context::Context;
-use crate::jobs::refusal;
-use crate::lock;
-use crate::plan::rollout::{self, Job, Step};
-use crate::plan::{BundleState, ReconcileError};
-use crate::poller::{self, FetchSignal, Outcome};
-use crate::reading::{Read, Rejection};
+use crate::jobs::Reader;
+use crate::poller::Poller;
+use crate::signals::FetchSignal;
 
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
-/// For what changes in other namespaces, such as a rival route that goes away.
+/// The longest time between two passes. No change in another namespace, such as a rival route's end, wakes a worker.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
+/// The same after a conflict, and while a job waits to be tried again.
+const SHORT_PAUSE: Duration = Duration::from_secs(1);
+/// The pause after a write has failed.
 const RETRY_DELAY: Duration = Duration::from_secs(3);
-/// Far more than a deploy takes. It stops a fault from becoming a stream of writes.
+/// The most steps in one pass: far more than a deploy takes. It stops a fault from becoming a stream of writes.
 const STEPS_PER_PASS: usize = 200;
 
+/// Drives one track.
 pub(crate) struct Worker {
     context: Arc<Context>,
-    /// What is followed: the Repository, or what stands in for the preview.
-    repository: Arc<Repository>,
-    owner: Arc<Repository>,
-    preview: Option<Arc<Preview>>,
-    namespace: String,
+    /// The track as it was when the worker began. Only its identity is used.
+    track: Track,
     wake: Arc<Notify>,
-    signal: Arc<FetchSignal>,
-    poller: Option<Poller>,
-    bundles: HashMap<String, BundleState>,
-    running: Option<(Job, AbortOnDropHandle<Result<Done, ReconcileError>>)>,
-    /// A job that has ended, and whose result is still to be written.
-    done: Option<(Job, Result<Done, ReconcileError>)>,
-    failed: Option<(Job, ReconcileError, Instant)>,
-    /// The Packages of the Release that was made last, by its name.
-    planned: Option<(String, Vec<PlannedPackage>)>,
-    applied: Option<Applied>,
-    /// False at first, as an earlier leader may have ended between deleting a Release and deleting its parts.
-    parts_are_tidy: bool,
-}
-
-struct Poller {
-    /// The generation and the sync annotation that it was started for.
-    started_for: (Option<i64>, Option<String>),
-    outcome: watch::Receiver<Outcome>,
-    _task: AbortOnDropHandle<()>,
-}
-
-enum Done {
-    Read(Arc<poller::Fetched>, Box<Result<Read, Rejection>>),
-    Supplied,
-}
-
-enum Stop {
-    /// Someone else wrote first. The cache will show it in a moment.
-    Conflict,
-    ReconcileError(ReconcileError),
-}
-
-impl From<ReconcileError> for Stop {
-    fn from(error: ReconcileError) -> Self {
-        Self::ReconcileError(error)
-    }
-}
-
-fn stop(what: &str) -> impl Fn(kube::Error) -> Stop {
-    move |error| match &error {
-        kube::Error::Api(status) if status.code == 409 => Stop::Conflict,
-        _ => Stop::ReconcileError(ReconcileError { is_transient: true, ..refusal(what, &error) }),
-    }
+    poller: Poller,
+    bundles: Bundles,
+    jobs: JobRunner,
+    applier: Applier,
+    /// Whether parts may have outlived their Release. At first they may, as a leader can end between two deletions.
+    may_have_unused_parts: bool,
 }
 
 impl Worker {
-    pub fn new(
-        context: Arc<Context>,
-        repository: Arc<Repository>,
-        preview: Option<Arc<Preview>>,
-        wake: Arc<Notify>,
-        signal: Arc<FetchSignal>,
-    ) -> Self {
-        let namespace = repository.namespace().unwrap_or_default();
-        let (poller, bundles, running, done, failed, planned, applied) = Default::default();
+    pub fn new(context: Arc<Context>, track: Track, signal: Arc<FetchSignal>) -> Self {
         Self {
+            wake: context.wakers.add(track.namespace()),
+            poller: Poller::new(context.settings.source.clone(), signal, &track),
+            bundles: Bundles::default(),
+            jobs: JobRunner::default(),
+            applier: Applier::default(),
+            may_have_unused_parts: true,
             context,
-            owner: repository.clone(),
-            repository,
-            preview,
-            namespace,
-            wake,
-            signal,
-            poller,
-            bundles,
-            running,
-            done,
-            failed,
-            planned,
-            applied,
-            parts_are_tidy: false,
+            track,
         }
     }
 
+    /// Makes passes until dropped.
     pub async fn run(mut self) {
         loop {
             let began = Instant::now();
-            let pause = match timeout(PASS_TIMEOUT, self.pass()).await {
-                Ok(Ok(())) if self.failed.is_none() => RESYNC_INTERVAL,
-                Ok(Err(Stop::ReconcileError(error))) => {
-                    tracing::warn!(
-                        namespace = self.namespace,
-                        repository = self.repository.name_any(),
-                        cause = error.message,
-                        "trying again"
-                    );
-                    timeout(RETRY_DELAY, self.report(Some(error))).await.ok();
-                    sleep(RETRY_DELAY).await;
-                    continue;
-                }
-                _ => Duration::from_secs(1),
-            };
-            // A job that makes thousands of Packages would cause a pass for each.
-            let rested = self.running.is_some().then(|| meitner_cluster::rested(began));
+            let span = info_span!("pass", namespace = self.track.namespace(), track = %self.track.id());
+            let pause = self.try_pass().instrument(span).await;
+            let is_busy = self.jobs.is_running();
             let woken = async {
-                OptionFuture::from(rested.map(sleep_until)).await;
+                // A job that makes thousands of Packages would cause a pass for each.
+                if is_busy {
+                    sleep_until(meitner_cluster::rested(began)).await;
+                }
                 self.wake.notified().await;
             };
-            let (job, poller) = (self.running.as_mut(), self.poller.as_mut());
             tokio::select! {
                 () = woken => {}
                 () = sleep(pause) => {}
-                Some(Ok(())) = async { Some(poller?.outcome.changed().await) } => {}
-                Some(result) = async { Some((&mut job?.1).await) } => {
-                    let result = result.unwrap_or_else(|error| Err(ReconcileError::transient("InternalError", error.to_string())));
-                    self.done = self.running.take().map(|(job, _)| (job, result));
-                }
+                () = self.poller.fetched() => {}
+                () = self.jobs.ended() => {}
             }
         }
     }
 
-    async fn pass(&mut self) -> Result<(), Stop> {
-        let mut job = None;
+    /// Makes one pass, and returns how long the next can wait if nothing changes.
+    async fn try_pass(&mut self) -> Duration {
+        match timeout(PASS_TIMEOUT, self.pass()).await {
+            Ok(Ok(())) if self.jobs.last_error().is_none() => return RESYNC_INTERVAL,
+            Ok(Ok(())) => {}
+            Ok(Err(PassError::Failed(error))) => {
+                warn!(%error, "the pass failed, and will be tried again");
+                if !matches!(timeout(RETRY_DELAY, self.report(Some(error))).await, Ok(Ok(()))) {
+                    debug!("cannot write the failure into the status either");
+                }
+                sleep(RETRY_DELAY).await;
+                return Duration::ZERO;
+            }
+            Ok(Err(error)) => debug!(%error, "the pass ended early"),
+            Err(_) => warn!("the pass did not end in {} s", PASS_TIMEOUT.as_secs()),
+        }
+        SHORT_PAUSE
+    }
+
+    /// Does all that can be done now: the planner's steps, the plain objects, the status, and retention.
+    async fn pass(&mut self) -> Result<(), PassError> {
+        let job = self.take_steps().await?;
+        self.reserve_packages();
+        self.keep_running(job)?;
+        let progress = self.applier.apply(&self.context, &self.observe()?).await?;
+        self.report(None).await?;
+        if progress == Progress::MoreToWrite {
+            // Cleaning up reads every object, so it is not repeated for each batch of writes.
+            self.wake.notify_one();
+            return Ok(());
+        }
+        self.clean_up().await
+    }
+
+    /// What the planner needs to know now. Every write follows this, so none is made once the Lease may be another's.
+    fn observe(&self) -> Result<World, PassError> {
+        if !self.context.term.is_current() {
+            return Err(PassError::NotOurs);
+        }
+        let track = observe::current(&self.context, &self.track).ok_or(PassError::NotOurs)?;
+        let mut world = observe::world(&self.context, &track);
+        world.bundles = self.bundles.of(&world.releases);
+        if !world.is_suspended() {
+            let outcome = self.poller.outcome(&track);
+            world.fetch = outcome.map(|outcome| outcome.map(|it| it.fetch.clone()).map_err(|it| it.error));
+        }
+        let unapproved = track.preview().and_then(|preview| meitner_plan::previews::awaits_approval(preview));
+        world.last_error = unapproved.or_else(|| self.jobs.last_error().cloned());
+        Ok(world)
+    }
+
+    fn next_step(&self, world: &World) -> Option<Step> {
+        rollout::next(world, &|| observe::neighbours(&self.context, &world.track))
+    }
+
+    /// Takes the planner's steps until it has none, or asks for a job that has not ended. Returns that job.
+    async fn take_steps(&mut self) -> Result<Option<Job>, PassError> {
+        let context = self.context.clone();
         for _ in 0..STEPS_PER_PASS {
             let world = self.observe()?;
-            if world.status().leader != self.context.term.identity() {
-                self.write_status(RepositoryStatus {
-                    leader: self.context.term.identity().to_owned(),
-                    ..world.status()
-                })
-                .await?;
+            self.follow(&world);
+            let leader = context.term.identity();
+            if world.status().leader != leader {
+                // This voids any write that an earlier leader has begun.
+                status::write_track(&context, &world.track, TrackStatus { leader: leader.into(), ..world.status() })
+                    .await?;
                 continue;
             }
-            let step = rollout::next(&world, &|| self.neighbours());
-            match step {
-                None => break,
-                Some(Step::Run(wanted)) => match self.done.take().filter(|(ended, _)| *ended == wanted) {
-                    Some((ended, result)) => self.finish_job(&world, ended, result).await?,
-                    None => {
-                        job = Some(wanted);
-                        break;
-                    }
+            match self.next_step(&world) {
+                None => return Ok(None),
+                Some(Step::Run(job)) => match self.jobs.take_result(&job) {
+                    Some(result) => self.finish_job(&world, job, result).await?,
+                    None => return Ok(Some(job)),
                 },
                 Some(Step::Hold(rollback)) => {
-                    self.write_status(RepositoryStatus { rollback, ..world.status() }).await?
+                    status::write_track(&context, &world.track, TrackStatus { rollback, ..world.status() }).await?;
                 }
-                Some(Step::Annotate(request)) => self.annotate(request).await?,
-                Some(Step::Load(release)) => self.load(&release).await?,
+                Some(Step::Annotate(request)) => {
+                    status::write_rollback(&context, world.track.repository(), request).await?
+                }
+                Some(Step::Load(release)) => self.bundles.load(&context.client, &release).await?,
                 Some(Step::Update(release, status)) => self.update(&release, *status).await?,
                 Some(Step::Switch(release)) => self.switch(&release).await?,
             }
         }
-        self.reserve_packages();
-        self.keep_running(job)?;
-        let has_more = self.preview.is_none() && self.apply_objects().await?;
-        self.report(None).await?;
-        // Cleaning up reads every object, so it is not repeated for each batch of writes.
-        if has_more { Ok(()) } else { self.clean_up().await }
+        warn!("the plan has not settled in {STEPS_PER_PASS} steps");
+        Ok(None)
     }
 
-    /// Packages are the Repository's to delete, so it must know which a preview needs.
+    /// Keeps the poller, the bundles and what other tasks know of this track in step with an observation.
+    fn follow(&mut self, world: &World) {
+        if world.is_suspended() {
+            self.poller.stop();
+        } else {
+            self.poller.follow(&world.track);
+        }
+        self.bundles.retain(&world.releases);
+        if world.production().is_none() {
+            return;
+        }
+        let baseline = world.baseline();
+        let refused = self.poller.outcome(&world.track).and_then(|outcome| outcome.err()?.refused);
+        let is_news = self.context.tracks.update(world.track.uid(), |state| {
+            let is_news = (state.baseline.is_none() && baseline.is_some()) || state.refused != refused;
+            state.live = world.live_bundle().cloned().or(state.live.take());
+            state.baseline = baseline;
+            state.refused = refused;
+            is_news
+        });
+        if is_news {
+            self.context.wakers.wake(world.track.namespace());
+        }
+    }
+
+    /// Tells production's worker, which deletes Packages, which of them a preview needs.
     fn reserve_packages(&self) {
-        let Some(uid) = self.preview.as_ref().and_then(|preview| preview.uid()) else { return };
-        let loaded = self
-            .bundles
-            .values()
-            .filter_map(|it| if let BundleState::Loaded { bundle, .. } = it { Some(&bundle.packages) } else { None });
-        lock(&self.context.previewed).insert(uid, loaded.flatten().cloned().collect());
+        if self.track.preview().is_some() {
+            let needed = self.bundles.needed_packages();
+            self.context.tracks.update(self.track.uid(), |state| state.reserved_packages = Some(needed));
+        }
+    }
+
+    async fn update(&mut self, release: &Release, status: ReleaseStatus) -> Result<(), PassError> {
+        if !matches!(status.phase, Phase::Building | Phase::Warming) {
+            self.bundles.set_prepared(&release.name_any(), false);
+        }
+        debug!(release = release.name_any(), phase = %status.phase, "writing a Release's status");
+        status::write_release(&self.context, release, status).await
+    }
+
+    /// The one write that makes a commit live.
+    async fn switch(&mut self, release: &Release) -> Result<(), PassError> {
+        let context = self.context.clone();
+        let _alone = context.switching.lock().await;
+        // Another track may have taken one of its routes while this one waited for the lock.
+        let world = self.observe()?;
+        if matches!(self.next_step(&world), Some(Step::Switch(still)) if still.metadata.uid == release.metadata.uid) {
+            let status = TrackStatus { live_release: release.name_any(), ..world.status() };
+            status::write_track(&context, &world.track, status).await?;
+            self.follow(&self.observe()?);
+        }
+        Ok(())
+    }
+
+    /// Starts a job unless it runs already, and drops any other.
+    fn keep_running(&mut self, job: Option<Job>) -> Result<(), PassError> {
+        self.jobs.keep_only(job.as_ref());
+        let Some(job) = job else { return Ok(()) };
+        if !self.jobs.is_free() {
+            return Ok(());
+        }
+        let world = self.observe()?;
+        let Some(reader) = Reader::new(&self.context, &world.track) else {
+            debug!("the preview waits for production to read its commit");
+            return Ok(());
+        };
+        match &job {
+            Job::Read { commit, .. } => match self.poller.outcome(&world.track) {
+                Some(Ok(fetched)) if fetched.commit.id == *commit => self.jobs.start_reading(job, reader, fetched),
+                _ => return Err(PassError::Conflict("the fetched commit".into())),
+            },
+            Job::Prepare(name) => {
+                let bundle = world.release(name).and_then(|release| world.bundle(release));
+                let to_check = bundle.map(|bundle| self.applier.changed_by(&world, bundle)).unwrap_or_default();
+                self.jobs.start_packages(job, self.context.clone(), reader, &world, to_check);
+            }
+            Job::EnsurePackages(_) => self.jobs.start_packages(job, self.context.clone(), reader, &world, Vec::new()),
+        }
+        Ok(())
+    }
+
+    /// Writes what came of a job.
+    async fn finish_job(&mut self, world: &World, job: Job, result: JobResult) -> Result<(), PassError> {
+        match result {
+            Ok(JobOutput::Read(fetched, verdict)) => {
+                let created = create::create_release(&self.context, world, &fetched.commit, *verdict).await?;
+                if let Some((release, rendered)) = created {
+                    self.bundles.insert(&release, rendered.bundle);
+                    self.jobs.remember_packages(release.name_any(), rendered.packages);
+                }
+                if world.status().last_handled_sync != fetched.fetch.sync {
+                    let status = TrackStatus { last_handled_sync: fetched.fetch.sync.clone(), ..world.status() };
+                    status::write_track(&self.context, &world.track, status).await?;
+                }
+            }
+            Ok(JobOutput::PackagesExist) => self.bundles.set_prepared(job.release().unwrap_or_default(), true),
+            Err(error) => match job.release().and_then(|name| world.release(name)) {
+                Some(release) if !error.is_transient && !world.is_live(release) => {
+                    self.update(release, release::failed(world, release, &error)).await?;
+                }
+                _ => self.jobs.retry_later(job, error),
+            },
+        }
+        Ok(())
+    }
+
+    /// Brings the track's status up to date. `error` is what ended the pass.
+    async fn report(&mut self, error: Option<ReconcileError>) -> Result<(), PassError> {
+        let mut world = self.observe()?;
+        world.last_error = error.or(world.last_error);
+        status::report(&self.context, &world, &self.applier.plan(&world)).await
+    }
+
+    /// Deletes what is no longer kept. It can wait, so it does while a deploy is under way.
+    async fn clean_up(&mut self) -> Result<(), PassError> {
+        let world = self.observe()?;
+        if self.jobs.is_running() || world.releases.iter().any(|release| release.phase() == Phase::Warming) {
+            return Ok(());
+        }
+        let deleted = cleanup::delete_surplus_releases(&self.context, &world).await;
+        self.may_have_unused_parts |= !matches!(deleted, Ok(false));
+        deleted?;
+
+        let world = self.observe()?;
+        if self.may_have_unused_parts {
+            cleanup::delete_unused_parts(&self.context, &world).await?;
+            self.may_have_unused_parts = false;
+        }
+        let goal = Goal::of(&world).release();
+        for release in &world.releases {
+            if release.spec.contents.is_some() && !world.is_serving(release) && goal != Some(release) {
+                self.bundles.shrink(&self.context.client, release).await?;
+            }
+        }
+        cleanup::delete_surplus_packages(&self.context, &self.observe()?).await
     }
 }

@@ -1,118 +1,76 @@
-//! Gathering what the plan decides on: the caches, and the last fetch.
+//! Gathers what the planner decides on from the caches. Nothing here writes.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use meitner_crds::owner::{annotation, label, repository_uid};
-use meitner_crds::{Preview, names};
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use meitner_crds::owner::{label, repository_uid};
+use meitner_crds::track::Track;
+use meitner_crds::{Kind, Repository, names};
+use meitner_plan::World;
+use meitner_plan::admit::{ClaimingTrigger, Neighbours};
 
-use super::{Poller, Stop, Worker};
-use crate::lock;
-use crate::observed::Claims;
-use crate::plan::admit::Neighbours;
-use crate::plan::{Fetch, World, previews};
-use crate::poller::{self, Outcome};
+use crate::context::{Context, is_owned_by};
 
-impl Worker {
-    /// Every write follows a look, so none is made once the Lease may be another's.
-    pub(super) fn observe(&mut self) -> Result<World, Stop> {
-        let owner = self.context.repositories.get(&self.namespace, &self.owner.name_any());
-        self.owner =
-            owner.filter(|it| it.uid() == self.owner.uid() && self.context.term.is_current()).ok_or(Stop::Conflict)?;
-        if let Some(preview) = &mut self.preview {
-            *preview = self
-                .context
-                .previews
-                .get(&self.namespace, &preview.name_any())
-                .filter(|it| it.uid() == preview.uid())
-                .ok_or(Stop::Conflict)?;
-        }
-        let subject =
-            self.preview.as_ref().map_or(self.owner.clone(), |preview| previews::subject(&self.owner, preview).into());
-        let before = std::mem::replace(&mut self.repository, subject);
-        if annotation(&before.metadata, names::WEBHOOK) != annotation(&self.repository.metadata, names::WEBHOOK) {
-            self.signal.webhook();
-        }
-        self.keep_polling();
-        let (context, name, uid) = (&self.context, self.owner.name_any(), self.repository.metadata.uid.as_ref());
-        let mut releases = context.releases.in_namespace(&self.namespace);
-        releases.retain(|release| release.owner_references().iter().any(|owner| Some(&owner.uid) == uid));
-        releases.sort_by_key(|release| release.spec.sequence);
-        self.bundles.retain(|name, _| releases.iter().any(|release| release.metadata.name.as_ref() == Some(name)));
-        let packages = context.packages.in_namespace(&self.namespace).into_iter();
-        let packages = packages.filter(|package| label(&package.metadata, names::REPOSITORY) == Some(&name));
-        let reserved = |preview: &Arc<Preview>| lock(&context.previewed).get(&preview.uid()?).cloned();
-        let previewed = self
-            .preview
-            .is_none()
-            .then(|| context.previews_of(&self.owner).iter().map(reserved).collect::<Option<Vec<_>>>());
-        let objects = context.objects.iter().filter(|_| self.preview.is_none()).map(|(kind, cache)| {
-            (
-                *kind,
-                cache
-                    .in_namespace(&self.namespace)
-                    .into_iter()
-                    .map(|object| (object.name().to_owned(), object))
-                    .collect(),
-            )
-        });
-        let fetch = |it: Arc<poller::Fetched>| Fetch {
-            commit: it.commit.id.clone(),
-            sync: it.sync.clone(),
-            by_webhook: it.by_webhook,
-        };
-        let world = World {
-            repository: self.repository.clone(),
-            is_preview: self.preview.is_some(),
-            previewed: previewed.flatten().map(|lists| lists.concat()),
-            now: Timestamp::now(),
-            fetch: self.fetched().map(|outcome| outcome.map(fetch)),
-            releases,
-            bundles: self.bundles.clone(),
-            packages: packages.map(|package| (package.name().to_owned(), package)).collect(),
-            objects: objects.collect(),
-            last_error: self
-                .preview
-                .as_deref()
-                .and_then(previews::awaits_approval)
-                .or(self.failed.as_ref().map(|(_, error, _)| error.clone())),
-        };
-        if let Some(bundle) = world.live().and_then(|live| world.bundle(live)).filter(|_| !world.is_preview) {
-            lock(&context.live).insert(world.uid().to_owned(), bundle.clone());
-        }
-        Ok(world)
-    }
+/// The track as it is now, unless its Repository or its Preview is gone, or is a new one of the same name.
+pub(super) fn current(context: &Context, track: &Track) -> Option<Track> {
+    let known = track.repository();
+    let repository = context.repositories.get(track.namespace(), &known.name_any());
+    let repository = repository.filter(|found| found.metadata.uid == known.metadata.uid)?;
+    let Some(known) = track.preview() else { return Some(Track::Production(repository)) };
+    let preview = context.caches.previews.get(track.namespace(), &known.name_any());
+    Some(Track::Preview(repository, preview.filter(|found| found.metadata.uid == known.metadata.uid)?))
+}
 
-    pub(super) fn fetched(&self) -> Outcome {
-        self.poller.as_ref()?.outcome.borrow().clone()
-    }
-
-    fn keep_polling(&mut self) {
-        let metadata = &self.repository.metadata;
-        let started_for = (metadata.generation, annotation(metadata, names::SYNC).map(str::to_owned));
-        if self.repository.spec.suspend {
-            self.poller = None;
-        } else if self.poller.as_ref().is_none_or(|poller| poller.started_for != started_for) {
-            let (sender, outcome) = watch::channel(None);
-            let task =
-                tokio::spawn(poller::poll(self.context.clone(), self.repository.clone(), self.signal.clone(), sender));
-            self.poller = Some(Poller { started_for, outcome, _task: AbortOnDropHandle::new(task) });
+/// What the cluster shows of a track. The worker adds what only it knows: the fetch, the bundles and the last error.
+pub(super) fn world(context: &Context, track: &Track) -> World {
+    let namespace = track.namespace();
+    let mut world = World::new(track.clone(), Timestamp::now());
+    world.releases = context.releases_of(namespace, &track.id());
+    world.releases.retain(|release| is_owned_by(&**release, track.uid()));
+    let repository = track.repository().name_any();
+    for package in context.caches.packages.in_namespace(namespace) {
+        if label(&package.metadata, names::REPOSITORY) == Some(&repository) {
+            world.packages.insert(package.name().to_owned(), package);
         }
     }
-
-    pub(super) fn neighbours(&self) -> Neighbours {
-        let (ours, live) = (self.repository.metadata.uid.as_deref(), lock(&self.context.live).clone());
-        let is_rival = |uid: Option<&str>| uid != ours && uid.is_none_or(|uid| !live.contains_key(uid));
-        let plain =
-            self.context.objects["HTTPTrigger"].all().into_iter().filter(|it| is_rival(repository_uid(&it.metadata)));
-        let plain =
-            plain.filter_map(|it| Some((it.metadata.namespace.clone()?, it.name().to_owned(), it.claims.clone()?)));
-        let released =
-            live.iter().filter(|(uid, _)| Some(uid.as_str()) != ours).flat_map(|(_, bundle)| &bundle.http_triggers);
-        let released = released.filter_map(|it| Some((it.namespace()?, it.name_any(), Claims::of(&it.spec)?)));
-        Neighbours { repositories: self.context.repositories.all(), triggers: plain.chain(released).collect() }
+    if let Track::Production(repository) = track {
+        world.reserved_packages = reserved_packages(context, repository);
+        for (kind, cache) in &context.caches.objects {
+            let objects = cache.in_namespace(namespace).into_iter().map(|object| (object.name().to_owned(), object));
+            world.objects.insert(*kind, BTreeMap::from_iter(objects));
+        }
     }
+    world
+}
+
+/// The Packages that a Repository's previews need, once each preview's worker has said.
+fn reserved_packages(context: &Context, repository: &Repository) -> Option<Vec<String>> {
+    let mut all = Vec::new();
+    for preview in context.previews_of(repository) {
+        all.extend_from_slice(&context.tracks.get(&preview.uid()?).reserved_packages?);
+    }
+    Some(all)
+}
+
+/// What others claim. A Repository's live Release counts in place of its plain objects, which lag a switch.
+pub(super) fn neighbours(context: &Context, track: &Track) -> Neighbours {
+    let live = context.tracks.live_bundles();
+    let mut triggers = Vec::new();
+    for trigger in context.caches.objects[&Kind::HTTPTrigger].all() {
+        let owner = repository_uid(&trigger.metadata);
+        if owner.is_some_and(|uid| uid == track.uid() || live.contains_key(uid)) {
+            continue;
+        }
+        if let Some(claims) = trigger.claims.clone() {
+            let namespace = trigger.metadata.namespace.clone().unwrap_or_default();
+            triggers.push(ClaimingTrigger { namespace, name: trigger.name().to_owned(), claims });
+        }
+    }
+    for (uid, bundle) in &live {
+        if uid != track.uid() {
+            triggers.extend(bundle.http_triggers.iter().filter_map(ClaimingTrigger::of));
+        }
+    }
+    Neighbours { repositories: context.repositories.all(), triggers }
 }

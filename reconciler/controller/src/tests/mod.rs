@@ -1,0 +1,94 @@
+//! The whole reconciler on the in-memory cluster, with a paused clock.
+//!
+//! Each story is run undisturbed, and then once for each of its writes, with the reconciler killed right after that
+//! write. A successor must bring the cluster to the same end, and no commit may go live that should not.
+
+mod cluster;
+mod commits;
+mod faults;
+
+use meitner_crds::Phase;
+
+use self::cluster::{Outcome, TestCluster};
+use self::faults::Faults;
+
+/// Runs a story with every crash, with fresh reads and with stale ones. Returns how it ends when nothing goes wrong.
+fn survives_every_crash(story: impl AsyncFn(&mut TestCluster)) -> Outcome {
+    let run = |faults: Faults| {
+        // A runtime of its own ends all that a run has spawned.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+        tokio::task::LocalSet::new().block_on(&runtime, async {
+            let mut cluster = TestCluster::start(faults).await;
+            story(&mut cluster).await;
+            (cluster.outcome().await, cluster.has_crashed())
+        })
+    };
+    let (expected, _) = run(Faults::default());
+    for stale_reads in [false, true] {
+        for writes in 1.. {
+            let faults = Faults { crash_after_writes: Some(writes), stale_reads };
+            let (outcome, has_crashed) = run(faults);
+            assert_eq!(outcome, expected, "{faults:?}");
+            if !has_crashed {
+                assert!(writes > 3, "the story has hardly any writes");
+                break;
+            }
+        }
+    }
+    expected
+}
+
+#[test]
+fn a_deploy_survives_a_crash_after_any_write() {
+    let outcome = survives_every_crash(async |cluster| {
+        cluster.push("main", "one", &[("kept", "1"), ("changed", "1"), ("removed", "1")]).await;
+        cluster.begin_faults();
+        cluster.push("main", "two", &[("kept", "1"), ("changed", "2"), ("added", "2")]).await;
+    });
+    assert_eq!(outcome.switches, ["shop: one", "shop: two"]);
+    assert_eq!(outcome.releases, [("shop-1".into(), Phase::Superseded), ("shop-2".into(), Phase::Live)]);
+    assert_eq!(outcome.functions, ["added", "changed", "kept"]);
+    assert_eq!(outcome.ready, ["Serving: shop-2 at two is serving"]);
+}
+
+#[test]
+fn a_failed_build_survives_a_crash_after_any_write() {
+    let outcome = survives_every_crash(async |cluster| {
+        cluster.push("main", "one", &[("a", "1")]).await;
+        cluster.begin_faults();
+        cluster.push("main", "two", &[("a", "2"), ("unbuildable", "2")]).await;
+    });
+    assert_eq!(outcome.switches, ["shop: one"]);
+    assert_eq!(outcome.releases, [("shop-1".into(), Phase::Live), ("shop-2".into(), Phase::Failed)]);
+    assert_eq!(outcome.functions, ["a"]);
+    assert!(outcome.ready[0].starts_with("BuildFailed: shop-2 at two: Function unbuildable does not build"));
+}
+
+#[test]
+fn a_rollback_survives_a_crash_after_any_write_and_needs_no_git() {
+    let outcome = survives_every_crash(async |cluster| {
+        cluster.push("main", "one", &[("a", "1")]).await;
+        cluster.push("main", "two", &[("a", "2"), ("b", "2")]).await;
+        cluster.commits.go_down();
+        cluster.begin_faults();
+        cluster.roll_back().await;
+    });
+    assert_eq!(outcome.switches, ["shop: one", "shop: two", "shop: one"]);
+    assert_eq!(outcome.functions, ["a"]);
+    assert_eq!(outcome.ready, ["RolledBack: rolled back to shop-1 at one until the next commit"]);
+}
+
+#[test]
+fn a_preview_survives_a_crash_after_any_write_and_leaves_production_alone() {
+    let outcome = survives_every_crash(async |cluster| {
+        cluster.push("main", "one", &[("a", "1"), ("b", "1")]).await;
+        cluster.push("gone", "old", &[("a", "0"), ("b", "1")]).await;
+        cluster.commits.delete_branch("gone");
+        cluster.begin_faults();
+        cluster.push("idea", "two", &[("a", "2"), ("b", "1")]).await;
+    });
+    assert_eq!(outcome.switches, ["shop: one", "shop.br-gone: old", "shop.br-idea: two"]);
+    assert_eq!(outcome.releases, [("shop-1".into(), Phase::Live), ("shop.br-idea-1".into(), Phase::Live)]);
+    assert_eq!(outcome.changes["shop.br-idea-1"], ["changed Function a"]);
+    assert_eq!(outcome.packages.len(), 3);
+}
