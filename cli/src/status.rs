@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use kube::Client;
-use meitner_status::{Node, read};
+use meitner_client::status::{Node, read};
 
 use crate::{cluster, print};
 

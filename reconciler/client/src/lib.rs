@@ -19,6 +19,7 @@ mod progress;
 pub mod rebuild;
 pub mod repositories;
 pub mod rollback;
+pub mod status;
 #[cfg(test)]
 mod testing;
 pub mod wait;

@@ -1,7 +1,5 @@
 //! A namespace's objects and their states as one tree, which `meitner status` prints.
 
-#![warn(missing_docs)]
-
 mod tree;
 
 use futures::future::try_join_all;
@@ -9,8 +7,8 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
 use meitner_crds::{Kind, Preview, Release, Repository};
 
-pub use crate::tree::Node;
-use crate::tree::Object;
+pub use self::tree::Node;
+use self::tree::Object;
 
 /// The objects of one kind cannot be listed.
 #[derive(Debug, thiserror::Error)]
