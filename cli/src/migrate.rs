@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
-use meitner_migrate::{Imported, Migration, Platform, Progress, Uploaded};
+use meitner_migrate::{Imported, Migration, Platform, Progress};
 use serde_json::json;
-use tokio::sync::OnceCell;
 
 use crate::{controller, print};
 
@@ -40,18 +39,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let controller = OnceCell::new();
-    let upload = async |archive| {
-        let stored = controller.get_or_try_init(|| args.controller.connect()).await?.upload(archive).await?;
-        Ok(Uploaded { url: stored.url, sha256: stored.sha256 })
-    };
     let show = |progress: Progress<'_>| match progress {
         Progress::Step { number, step } => eprintln!("{number}/{}: {step}", migration.steps.len()),
         Progress::Imported(Imported { package, field, bytes }) => {
             eprintln!("  the {field} of Package {package}, {} KiB", bytes.div_ceil(1024))
         }
     };
-    migration.execute(upload, show).await?;
+    migration.execute(&args.controller.cluster.options(), show).await?;
     eprintln!("{target} serves {namespace}");
     Ok(ExitCode::SUCCESS)
 }

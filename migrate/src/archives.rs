@@ -9,21 +9,14 @@ use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
+use meitner_client::controller::{Controller, accept, proxy};
 use meitner_crds::{Archive, Package, names};
 use meitner_storage_client::{ARCHIVE_PATH, IMPORTED_AS, archive_id};
 use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::digest::sha256;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{BoxError, Error};
-
-/// What Meitner's store says of an archive that it has taken.
-pub struct Uploaded {
-    /// The archive's address.
-    pub url: String,
-    /// Its SHA-256, in hex.
-    pub sha256: String,
-}
+use crate::error::{BoxError, Error};
 
 /// An archive that has been copied.
 pub struct Imported {
@@ -93,12 +86,12 @@ pub(crate) fn to_import(packages: &[Package]) -> impl Iterator<Item = PackageArc
 
 /// Copies each archive that only Fission has, and notes the copy in its Package.
 pub(crate) async fn import(
-    client: &Client,
+    controller: &Controller,
     fission_namespace: &str,
     packages: &[Package],
-    upload: impl AsyncFn(Vec<u8>) -> Result<Uploaded, BoxError>,
     report: impl Fn(Imported),
 ) -> Result<(), Error> {
+    let client = &controller.client;
     let secrets = Api::<Secret>::namespaced(client.clone(), fission_namespace);
     let key = secrets.get_opt(names::INTERNAL_AUTH_SECRET).await?.and_then(|secret| secret.data?.remove("secret"));
     let keyring = key.map(|key| Keyring::new(&key.0, None));
@@ -108,7 +101,7 @@ pub(crate) async fn import(
             .await
             .map_err(|source| Error::Object { action: format!("read the {field} of Package {package}"), source })?;
         let bytes = content.len();
-        let uploaded = upload(content).await.map_err(Error::Upload)?;
+        let uploaded = controller.upload(content).await?;
         if !archive.checksum.sum.is_empty() && archive.checksum.sum != uploaded.sha256 {
             return Err(Error::Checksum { package, field });
         }
@@ -129,24 +122,14 @@ async fn download(
 ) -> Result<Vec<u8>, BoxError> {
     let url = url.parse::<Uri>()?;
     let target = url.path_and_query().map_or("", |target| target.as_str());
-    let proxy = format!("/api/v1/namespaces/{fission_namespace}/services/storagesvc:80/proxy");
-    let mut request = Request::get(format!("{proxy}{target}")).body(Vec::new().into())?;
+    let path = format!("{}{target}", proxy(fission_namespace, "storagesvc"));
+    let mut request = Request::get(path).body(Vec::new().into())?;
     if let Some(keyring) = keyring {
         *request.headers_mut() =
             keyring.sign(Service::Storage, None, &Method::GET, target, &sha256(""), SystemTime::now());
     }
-    let response = client.send(request).await?;
-    let status = response.status();
-    let body = response.into_body().collect().await?.to_bytes();
-    if status.is_success() {
-        return Ok(body.into());
-    }
-    // The API server's own errors have a `message`.
-    let json: Value = serde_json::from_slice(&body).unwrap_or_default();
-    Err(match json["message"].as_str() {
-        Some(message) => message.into(),
-        None => format!("{status}: {}", String::from_utf8_lossy(&body).trim()).into(),
-    })
+    let body = accept(client.send(request).await?).await?;
+    Ok(body.collect().await?.to_bytes().into())
 }
 
 #[cfg(test)]

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use crate::plan::{Namespaces, join};
 
-/// An error of the caller's own.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a migration cannot be planned or carried out.
 #[derive(Debug, thiserror::Error)]
@@ -41,9 +40,9 @@ pub enum Error {
         /// Why it failed.
         source: BoxError,
     },
-    /// Meitner's store did not take an archive.
+    /// The cluster or Meitner's controller API cannot be reached, or did not take an archive.
     #[error(transparent)]
-    Upload(BoxError),
+    Client(#[from] meitner_client::Error),
     /// The archive that Fission's store gave is not the one that its Package describes.
     #[error("the {field} of Package {package} does not match its checksum")]
     Checksum {

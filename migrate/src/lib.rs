@@ -15,9 +15,10 @@ mod survey;
 
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, Client};
+use meitner_client::{ConnectOptions, Controller};
 
-pub use crate::archives::{Imported, Uploaded};
-pub use crate::error::{BoxError, Error};
+pub use crate::archives::Imported;
+pub use crate::error::Error;
 pub use crate::fission::Fission;
 use crate::handover::Handover;
 pub use crate::plan::{Namespaces, Ownership, Platform, Step};
@@ -84,34 +85,34 @@ impl Migration {
         })
     }
 
-    /// Carries out every step, whatever gaps the survey found. `upload` puts an archive into Meitner's store.
-    pub async fn execute(
-        &self,
-        upload: impl AsyncFn(Vec<u8>) -> Result<Uploaded, BoxError>,
-        report: impl Fn(Progress<'_>),
-    ) -> Result<(), Error> {
-        let Self { client, fission, meitner_namespace, .. } = self;
-        if !self.is_meitner_installed || *meitner_namespace == fission.namespace {
-            return Err(Error::NotInstalled(meitner_namespace.clone()));
+    /// Carries out every step, whatever gaps the survey found. `options` are those that the client was made from.
+    pub async fn execute(&self, options: &ConnectOptions, report: impl Fn(Progress<'_>)) -> Result<(), Error> {
+        if !self.is_meitner_installed || self.meitner_namespace == self.fission.namespace {
+            return Err(Error::NotInstalled(self.meitner_namespace.clone()));
         }
-        let handover = Handover { client, fission, meitner_namespace };
         for (number, step) in (1..).zip(&self.steps) {
             report(Progress::Step { number, step });
-            let result = match step {
-                Step::ImportArchives(_) => {
-                    let report = |imported| report(Progress::Imported(imported));
-                    archives::import(client, &fission.namespace, &self.inventory.packages, &upload, report).await
-                }
-                Step::ExemptFromWebhooks(namespaces) => handover.exempt_from_webhooks(namespaces).await,
-                Step::Record(ownership) => handover.record(ownership).await,
-                Step::Restart(names) => handover.restart(names).await,
-                Step::PointRouterAt(Platform::Meitner) => handover.point_router_at_meitner().await,
-                Step::PointRouterAt(Platform::Fission) => handover.point_router_at_fission().await,
-                Step::RestrictFission(namespaces) => handover.restrict_fission(namespaces).await,
-                Step::DeleteFissionWorkloads => handover.delete_fission_workloads().await,
-            };
+            let result = self.take_step(step, options, |imported| report(Progress::Imported(imported))).await;
             result.map_err(|source| Error::Step { step: step.to_string(), source: Box::new(source) })?;
         }
         Ok(())
+    }
+
+    async fn take_step(&self, step: &Step, options: &ConnectOptions, report: impl Fn(Imported)) -> Result<(), Error> {
+        let Self { client, fission, meitner_namespace, .. } = self;
+        let handover = Handover { client, fission, meitner_namespace };
+        match step {
+            Step::ImportArchives(_) => {
+                let controller = Controller::connect(options, meitner_namespace).await?;
+                archives::import(&controller, &fission.namespace, &self.inventory.packages, report).await
+            }
+            Step::ExemptFromWebhooks(namespaces) => handover.exempt_from_webhooks(namespaces).await,
+            Step::Record(ownership) => handover.record(ownership).await,
+            Step::Restart(names) => handover.restart(names).await,
+            Step::PointRouterAt(Platform::Meitner) => handover.point_router_at_meitner().await,
+            Step::PointRouterAt(Platform::Fission) => handover.point_router_at_fission().await,
+            Step::RestrictFission(namespaces) => handover.restrict_fission(namespaces).await,
+            Step::DeleteFissionWorkloads => handover.delete_fission_workloads().await,
+        }
     }
 }
