@@ -8,27 +8,28 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use crate::error::Error;
+use crate::exchange::Exchange;
 use crate::stall::Stall;
 use crate::upload::ClientDelay;
-use crate::upstream::Exchange;
 
+/// The body of a request or of an answer.
 pub(crate) enum Body {
     Whole(Bytes),
     Stream(Box<Stream>),
 }
 
+/// A body that is passed on as it arrives, within time limits.
 pub(crate) struct Stream {
     source: Incoming,
     silence: Stall,
+    /// When it must have ended.
     end: Option<Instant>,
-    /// An answer keeps its slot until its last byte.
+    /// What an answer holds. It keeps its slot until its last byte.
     exchange: Option<Exchange>,
-    /// Only a request's body has one.
+    /// Measures the waits for the client, if it is a request's body.
     client_delay: Option<Arc<ClientDelay>>,
 }
 
@@ -41,6 +42,7 @@ impl Body {
         Self::Whole(Bytes::new())
     }
 
+    /// An answer's body, passed on as it arrives.
     pub fn stream(source: Incoming, silence: Duration, longest: Option<Duration>, exchange: Option<Exchange>) -> Self {
         let end = longest.map(|longest| Instant::now() + longest);
         let mut stream = Stream { source, silence: Stall::new(silence), end, exchange, client_delay: None };
@@ -56,16 +58,7 @@ impl Body {
         Self::Stream(Box::new(Stream { source, silence: Stall::new(silence), end: None, exchange: None, client_delay }))
     }
 
-    pub async fn read(source: Incoming, limit: usize, patience: Duration) -> Result<Bytes, Error> {
-        match timeout(patience, Limited::new(source, limit).collect()).await {
-            Ok(Ok(body)) => Ok(body.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Error::TooLarge(limit)),
-            Ok(Err(_)) => Err(Error::BadRequest("the body was cut short")),
-            Err(_) => Err(Error::SlowClient),
-        }
-    }
-
-    /// A copy to send again. A stream cannot be.
+    /// A copy to send again. A stream has none.
     pub fn copy(&self) -> Option<Bytes> {
         match self {
             Self::Whole(bytes) => Some(bytes.clone()),

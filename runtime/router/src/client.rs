@@ -9,9 +9,9 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::Router;
 use crate::malformed::{self, Progress};
-use crate::server::Peer;
+use crate::peer::Peer;
+use crate::router::Router;
 use crate::stall::Stall;
 
 /// What the requests of one connection share.

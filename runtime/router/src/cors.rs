@@ -13,6 +13,7 @@ use crate::body::Body;
 use crate::error::Error;
 use crate::headers;
 
+/// A route's policy, with its headers made in advance.
 pub(crate) struct Cors {
     origins: Vec<String>,
     for_preflights: HeaderMap,
@@ -21,30 +22,41 @@ pub(crate) struct Cors {
 
 /// The method that a preflight asks about, if this is one.
 pub(crate) fn asked_method(head: &Parts) -> Option<Method> {
-    let is_preflight = head.method == Method::OPTIONS && head.headers.contains_key(ORIGIN);
-    is_preflight.then(|| Method::from_bytes(head.headers.get(ACCESS_CONTROL_REQUEST_METHOD)?.as_bytes()).ok())?
+    if head.method != Method::OPTIONS || !head.headers.contains_key(ORIGIN) {
+        return None;
+    }
+    Method::from_bytes(head.headers.get(ACCESS_CONTROL_REQUEST_METHOD)?.as_bytes()).ok()
 }
 
 impl Cors {
+    /// `methods` are the route's, which are allowed unless the policy lists its own.
     pub fn new(config: &CorsConfig, methods: &[Method]) -> Self {
-        let list = |items: &[String]| (!items.is_empty()).then(|| headers::list(items.iter().map(String::as_str)));
-        let methods = list(&config.allow_methods).unwrap_or_else(|| headers::list(methods.iter().map(Method::as_str)));
-        let credentials =
-            (ACCESS_CONTROL_ALLOW_CREDENTIALS, config.allow_credentials.then_some(HeaderValue::from_static("true")));
-        let for_preflights = [
-            credentials.clone(),
-            (ACCESS_CONTROL_ALLOW_METHODS, Some(methods)),
-            (ACCESS_CONTROL_ALLOW_HEADERS, list(&config.allow_headers)),
-            (ACCESS_CONTROL_MAX_AGE, duration::parse(&config.max_age).ok().map(|age| age.as_secs().into())),
-        ];
-        let for_answers = [credentials, (ACCESS_CONTROL_EXPOSE_HEADERS, list(&config.expose_headers))];
-        Self {
-            origins: config.allow_origins.clone(),
-            for_preflights: for_preflights.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
-            for_answers: for_answers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
+        let list = |items: &[String]| headers::list(items.iter().map(String::as_str));
+        let mut for_preflights = HeaderMap::new();
+        let mut for_answers = HeaderMap::new();
+        if config.allow_credentials {
+            for_preflights.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+            for_answers.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
         }
+        let methods = if config.allow_methods.is_empty() {
+            headers::list(methods.iter().map(Method::as_str))
+        } else {
+            list(&config.allow_methods)
+        };
+        for_preflights.insert(ACCESS_CONTROL_ALLOW_METHODS, methods);
+        if !config.allow_headers.is_empty() {
+            for_preflights.insert(ACCESS_CONTROL_ALLOW_HEADERS, list(&config.allow_headers));
+        }
+        if let Ok(age) = duration::parse(&config.max_age) {
+            for_preflights.insert(ACCESS_CONTROL_MAX_AGE, age.as_secs().into());
+        }
+        if !config.expose_headers.is_empty() {
+            for_answers.insert(ACCESS_CONTROL_EXPOSE_HEADERS, list(&config.expose_headers));
+        }
+        Self { origins: config.allow_origins.clone(), for_preflights, for_answers }
     }
 
+    /// Answers a preflight.
     pub fn preflight(&self, request: &HeaderMap) -> Result<Response<Body>, Error> {
         let mut response = Response::new(Body::empty());
         *response.status_mut() = StatusCode::NO_CONTENT;
@@ -53,6 +65,7 @@ impl Cors {
         Ok(response)
     }
 
+    /// Adds the policy's headers to an answer. The function has no say in which origin is allowed.
     pub fn decorate(&self, request: &HeaderMap, response: &mut HeaderMap) {
         response.remove(ACCESS_CONTROL_ALLOW_ORIGIN);
         if let Some(origin) = self.allowed(request) {

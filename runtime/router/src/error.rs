@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::body::Body;
 use crate::headers;
 
+/// Why a request gets the router's answer, and not a function's.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("no route matches")]
@@ -42,20 +43,38 @@ pub(crate) enum Error {
     NoSlot(Duration),
     #[error("{1}")]
     Refused(Refusal, String),
-    /// The table changed while the request waited. It is matched again, so no client sees this.
+    /// The routes changed while the request waited. It is matched again, so no client sees this.
     #[error("the function was replaced")]
     Rerouted,
+    #[error("the function gave no answer: cannot connect: {0}")]
+    Unreachable(#[source] std::io::Error),
     #[error("the function gave no answer: {0}")]
-    Function(String),
+    Connection(#[source] hyper::Error),
+    /// Holds the cause, in the executor's words.
+    #[error("the function gave no answer: {0}")]
+    InstanceEnded(String),
+    #[error("the function gave no answer: it switched protocols unasked")]
+    UnaskedUpgrade,
+    #[error("the function gave no answer: Fission's router: {0}")]
+    Fallback(#[source] hyper_util::client::legacy::Error),
+    #[error("the router cannot sign a token: {0}")]
+    Signing(#[source] jsonwebtoken::errors::Error),
     #[error("the function did not answer in {} s", .0.as_secs())]
     Timeout(Duration),
 }
 
+/// How an error is shown to programs.
+pub(crate) struct ErrorKind {
+    pub status: StatusCode,
+    /// The component at fault. `router` and `executor` tell a signed caller that the function did not run.
+    pub component: &'static str,
+    pub reason: &'static str,
+}
+
 impl Error {
-    /// The status, the component at fault, and a reason for programs.
-    pub fn kind(&self) -> (StatusCode, &'static str, &'static str) {
+    pub fn kind(&self) -> ErrorKind {
         use StatusCode as Status;
-        match self {
+        let (status, component, reason) = match self {
             Self::NoRoute | Self::Reserved => (Status::NOT_FOUND, "router", "not_found"),
             Self::Method(_) => (Status::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
             Self::BadRequest(_) => (Status::BAD_REQUEST, "router", "bad_request"),
@@ -71,19 +90,33 @@ impl Error {
             Self::Refused(Refusal::Broken, _) => (Status::BAD_GATEWAY, "executor", "specialization_failed"),
             Self::Refused(Refusal::Unavailable, _) => (Status::SERVICE_UNAVAILABLE, "executor", "executor_unavailable"),
             Self::Refused(Refusal::TimedOut, _) => (Status::GATEWAY_TIMEOUT, "executor", "specialization_failed"),
-            Self::Function(_) => (Status::BAD_GATEWAY, "function", "function_error"),
+            Self::Signing(_) => (Status::INTERNAL_SERVER_ERROR, "router", "internal_error"),
+            Self::Unreachable(_)
+            | Self::Connection(_)
+            | Self::InstanceEnded(_)
+            | Self::UnaskedUpgrade
+            | Self::Fallback(_) => (Status::BAD_GATEWAY, "function", "function_error"),
             Self::Timeout(_) => (Status::GATEWAY_TIMEOUT, "timeout", "function_timeout"),
-        }
+        };
+        ErrorKind { status, component, reason }
     }
 
     /// Whether it counts against the function, and so against its Release or its canary.
     ///
     /// The platform's trouble and a client's mistake do not, or either could roll a good commit back.
     pub fn is_the_functions_fault(&self) -> bool {
-        matches!(self, Self::Function(_) | Self::Timeout(_) | Self::Refused(Refusal::Broken, _))
+        matches!(
+            self,
+            Self::Unreachable(_)
+                | Self::Connection(_)
+                | Self::InstanceEnded(_)
+                | Self::UnaskedUpgrade
+                | Self::Timeout(_)
+                | Self::Refused(Refusal::Broken, _)
+        )
     }
 
-    /// A runtime's own words can quote code or secrets, so they are given only where `detailed` is set.
+    /// The cause, for people. A runtime's own words can quote code or secrets, so they need `detailed`.
     pub fn message(&self, detailed: bool) -> String {
         match self {
             Self::Refused(Refusal::Broken | Refusal::TimedOut, _) if !detailed => {
@@ -94,7 +127,7 @@ impl Error {
     }
 
     pub fn response(&self, request_id: &HeaderValue, detailed: bool) -> Response<Body> {
-        let (status, component, reason) = self.kind();
+        let ErrorKind { status, component, reason } = self.kind();
         let message = self.message(detailed);
         let id = request_id.to_str().unwrap_or_default();
         let mut response = json_response(

@@ -9,16 +9,18 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioExecutor;
 use tokio_util::task::TaskTracker;
 
 use crate::body::Body;
 use crate::error::Error;
 use crate::headers;
+use crate::proxy::tunnel;
 
-/// Fission's router has its own limit on a function's time.
+/// How long an answer may be silent. It is generous, as Fission's router has its own limit on a function's time.
 const SILENCE_LIMIT: Duration = Duration::from_secs(3600);
 
+/// A client of Fission's router.
 pub(crate) struct Fallback {
     address: String,
     client: Client<HttpConnector, Incoming>,
@@ -42,18 +44,15 @@ impl Fallback {
         }
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let uri = Uri::builder().scheme("http").authority(self.address.as_str()).path_and_query(target).build();
-        (head.uri, head.version) = (uri.map_err(|_| Error::BadRequest("the path is not valid"))?, Version::HTTP_11);
-        let answer = self.client.request(Request::from_parts(head, body)).await;
-        let mut response = answer.map_err(|error| Error::Function(format!("Fission's router: {error}")))?;
-        match upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            Some(near) => {
-                let far = hyper::upgrade::on(&mut response);
-                tasks.spawn(async move {
-                    let (near, far) = tokio::try_join!(near, far).ok()?;
-                    tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await.ok()
-                });
-            }
-            None => headers::remove_hop_by_hop(response.headers_mut()),
+        head.uri = uri.map_err(|_| Error::BadRequest("the path is not valid"))?;
+        head.version = Version::HTTP_11;
+        let mut response = self.client.request(Request::from_parts(head, body)).await.map_err(Error::Fallback)?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS
+            && let Some(client) = upgrade
+        {
+            tasks.spawn(tunnel(client, hyper::upgrade::on(&mut response)));
+        } else {
+            headers::remove_hop_by_hop(response.headers_mut());
         }
         Ok(response.map(|source| Body::stream(source, SILENCE_LIMIT, None, None)))
     }

@@ -1,84 +1,55 @@
-//! One request, from its head to its answer.
+//! One HTTP request, from its head to its answer: the router's own paths, authentication, and the call of a function.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use http::header::CONNECTION;
-use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use meitner_catalog::Key;
 use meitner_wire::auth::{Caller, Service, Signature};
 use meitner_wire::digest::sha256;
 use meitner_wire::traffic;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
+use tracing::debug;
 
 use crate::abandoned::Running;
-use crate::aim::host;
 use crate::body::Body;
+use crate::context::RequestContext;
 use crate::error::{Error, json_response};
-use crate::proxy::{self, Deadline, Outcome};
+use crate::invoke::{Invocation, invoke};
+use crate::metrics::Fault;
+use crate::outcome::Outcome;
+use crate::peer::{Peer, Port};
 use crate::refusals::Refused;
-use crate::server::{Peer, Port};
-use crate::table::{Destination, Route};
-use crate::traces::Span;
-use crate::upload::ClientDelay;
-use crate::{Router, cors, guard, headers};
+use crate::router::{MAX_SIGNED_BYTES, Router};
+use crate::upload::read_whole;
+use crate::{cors, headers, proxy};
 
-pub(crate) const MAX_SIGNED_BYTES: usize = 64 << 20;
 /// A body up to this size is read before it takes a slot, and can be sent again.
 const SMALL_BODY_BYTES: u64 = 16 << 10;
 const MAX_LOGIN_BYTES: usize = 4096;
-const MAX_UNREACHABLE: u32 = 10;
 /// A failure is not held against a function that has waited this long for the body.
 const SLOW_UPLOAD: Duration = Duration::from_secs(1);
+const NOT_SIGNED: Error = Error::Unauthorized("the request is not signed with the internal key");
 
-/// A request, and what is known of it so far.
-pub(crate) struct Call<'a> {
-    pub head: Parts,
-    pub peer: &'a Peer,
-    pub id: HeaderValue,
-    /// Whether the path names a function, and not a route.
-    pub by_name: bool,
-    /// The preview whose pod makes the call.
-    pub caller: Option<Key>,
-    pub route: Option<Arc<Route>>,
-    pub destination: Option<Destination>,
-    pub span: Option<Span>,
-    running: Running,
-    /// Set if the body is passed on as it arrives.
-    client_delay: Option<Arc<ClientDelay>>,
-}
-
-impl Call<'_> {
-    /// Whether the answer says something about the function, and so counts for a rollback or a canary.
-    fn is_the_functions_doing(&self, answer: &Result<Response<Body>, Error>) -> bool {
-        let was_kept_waiting = self.client_delay.as_ref().is_some_and(|delay| delay.total() > SLOW_UPLOAD);
-        match answer {
-            Ok(response) if response.status().as_u16() < 400 => true,
-            Err(error) if !error.is_the_functions_fault() => false,
-            // The function gave up on its client, or may have.
-            _ => !was_kept_waiting,
-        }
-    }
-}
+type Answer = Result<Response<Body>, Error>;
 
 impl Router {
+    /// Answers one request, and counts the answer.
     pub(crate) async fn handle(&self, request: Request<Incoming>, peer: &Peer, running: Running) -> Response<Body> {
         let (head, body) = request.into_parts();
         let started = Instant::now();
         let _in_flight = self.metrics.in_flight();
-        let by_name = peer.port == Port::Internal || self.is_port_forwarded(&head, peer);
-        let mut call = Call {
-            by_name,
+        let mut request = RequestContext {
+            by_name: peer.port == Port::Internal || self.is_port_forwarded(&head, peer),
             id: headers::request_id(&head.headers),
             head,
             peer,
-            caller: None,
+            preview_pod: None,
             route: None,
             destination: None,
             span: None,
@@ -86,166 +57,181 @@ impl Router {
             client_delay: None,
         };
         let answer = match peer.port {
-            Port::Public => self.public(&mut call, body).await,
-            Port::Internal => Box::pin(self.internal(&mut call, body)).await,
+            Port::Public => self.handle_public(&mut request, body).await,
+            Port::Internal => Box::pin(self.handle_internal(&mut request, body)).await,
         };
-        let detailed = self.settings.detailed_errors || call.by_name;
-        let is_the_functions = call.is_the_functions_doing(&answer);
-        let mut response = answer.unwrap_or_else(|error| {
-            let function = call.destination.as_ref().map(|destination| destination.backend.slots.target());
-            self.refusals.write(&error, Refused { id: &call.id, peer, head: Some(&call.head), function });
-            error.response(&call.id, detailed)
-        });
-        let elapsed = started.elapsed();
-        self.metrics.answered(response.status(), elapsed);
-        let backend = call.destination.as_ref().map(|destination| &destination.backend);
-        headers::finish_response(response.headers_mut(), call.id, backend.map_or(&[], |it| &it.response_headers));
-        if let Some(cors) = call.route.as_ref().and_then(|route| route.cors.as_ref()) {
-            cors.decorate(&call.head.headers, response.headers_mut());
-        }
-        if let Some(Destination { backend, calls }) = &call.destination {
-            calls.record(&call.head.method, response.status(), elapsed);
-            if !is_the_functions {
-                calls.excuse();
-            } else if let Some(tally) = &backend.tally {
-                tally.count(response.status());
-            }
-        }
-        if let Some(span) = call.span {
-            let reached = call.destination.as_ref().map(|it| (it.calls.pattern(), it.backend.slots.target()));
-            span.end(&call.head, response.status(), reached);
-        }
-        *response.version_mut() = Version::HTTP_11;
-        if self.draining.load(Relaxed) && call.head.version < Version::HTTP_2 && !response.status().is_informational() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
+        let fault = fault_of(&request, &answer);
+        let mut response = answer.unwrap_or_else(|error| self.refuse(&request, &error));
+        self.record(&mut request, response.status(), started.elapsed(), fault);
+        self.finish(request, &mut response);
         response
     }
 
-    async fn public(&self, call: &mut Call<'_>, body: Incoming) -> Result<Response<Body>, Error> {
-        let login = self.settings.login.as_ref();
-        match (call.head.uri.path(), login) {
-            ("/router-healthz" | "/readyz", _) if self.has_route_for_host(call) => {}
-            ("/router-healthz", _) => return Ok(Response::new(Body::empty())),
-            ("/readyz", _) if self.draining.load(Relaxed) => {
-                return Ok(json_response(StatusCode::SERVICE_UNAVAILABLE, &json!({"reason": "draining"})));
-            }
-            ("/readyz", _) => return Ok(Response::new(Body::empty())),
-            ("/auth/login", Some(login)) if call.head.method == Method::POST => {
-                let body = Body::read(body, MAX_LOGIN_BYTES, self.settings.client_timeout).await?;
-                let token = login.issue(&body, SystemTime::now())?;
-                return Ok(json_response(StatusCode::CREATED, &json!({"accesstoken": token, "tokentype": "Bearer"})));
-            }
-            _ => {}
+    async fn handle_public(&self, request: &mut RequestContext<'_>, body: Incoming) -> Answer {
+        if let Some(response) = self.answer_probe(request) {
+            return Ok(response);
         }
-        if self.callers.load().contains_key(&call.peer.ip) {
-            call.caller = Some(Box::pin(self.preview_of(call.peer)).await);
+        let client_timeout = self.settings.client_timeout;
+        let login = self.settings.login.as_ref();
+        if let Some(login) = login
+            && request.head.uri.path() == "/auth/login"
+            && request.head.method == Method::POST
+        {
+            let token = login.issue(&read_whole(body, MAX_LOGIN_BYTES, client_timeout).await?, SystemTime::now())?;
+            return Ok(json_response(StatusCode::CREATED, &json!({"accesstoken": token, "tokentype": "Bearer"})));
+        }
+        if self.preview_pods.load().contains_key(&request.peer.ip) {
+            request.preview_pod = Some(Box::pin(self.wait_for_label(request.peer)).await);
         }
         // A browser sends no token with a preflight.
-        if let Some(asked) = cors::asked_method(&call.head)
-            && let Ok(route) = self.find_route(call, Some(&asked))
+        if let Some(asked) = cors::asked_method(&request.head)
+            && let Ok(route) = self.find_route(request, Some(&asked))
             && let Some(cors) = &route.cors
         {
-            return cors.preflight(&call.head.headers);
+            return cors.preflight(&request.head.headers);
         }
         if let Some(login) = login {
-            login.verify(&call.head.headers, SystemTime::now())?;
+            login.verify(&request.head.headers, SystemTime::now())?;
         }
-        if call.head.uri.path() == "/_version" && !self.has_route_for_host(call) {
+        if request.head.uri.path() == "/_version" && !self.has_route_for_host(request) {
             return Ok(json_response(StatusCode::OK, &json!({"Build": {"Version": env!("CARGO_PKG_VERSION")}})));
         }
-        let mut is_production = call.caller.is_none();
-        if is_production && let Some(preview) = self.table.load().previews.for_host(host(&call.head))? {
-            preview.admit(&mut call.head.headers)?;
+        let mut is_production = request.preview_pod.is_none();
+        if is_production && let Some(preview) = self.preview_at(&self.snapshot.load(), request.host())? {
+            preview.admit(&mut request.head.headers)?;
             is_production = false;
         }
-        let is_for_root = call.head.method == Method::GET && call.head.uri.path() == "/";
-        match (self.aim(call), &self.fallback) {
+        if let Err(error) = self.resolve(request) {
+            let is_unrouted = matches!(error, Error::NoRoute | Error::Method(_));
             // Some load balancers check `/`, whatever they are told.
-            (Err(Error::NoRoute | Error::Method(_)), _) if is_for_root => return Ok(Response::new(Body::empty())),
-            (Err(Error::NoRoute | Error::Method(_)), Some(fallback)) if is_production && !call.by_name => {
-                return Box::pin(fallback.pass(call.head.clone(), body, &self.connections)).await;
+            if is_unrouted && request.head.method == Method::GET && request.head.uri.path() == "/" {
+                return Ok(Response::new(Body::empty()));
             }
-            (aimed, _) => aimed?,
+            return match &self.fallback {
+                Some(fallback) if is_unrouted && is_production && !request.by_name => {
+                    Box::pin(fallback.pass(request.head.clone(), body, &self.connections)).await
+                }
+                _ => Err(error),
+            };
         }
-        let patience = self.settings.client_timeout;
         let body = match body.size_hint().exact() {
             Some(0) => Body::empty(),
-            Some(..=SMALL_BODY_BYTES) => Body::whole(Box::pin(Body::read(body, usize::MAX, patience)).await?),
-            _ => Body::upload(body, patience, call.client_delay.insert(Arc::default()).clone()),
+            Some(..=SMALL_BODY_BYTES) => Body::whole(Box::pin(read_whole(body, usize::MAX, client_timeout)).await?),
+            _ => Body::upload(body, client_timeout, request.client_delay.insert(Arc::default()).clone()),
         };
-        self.forward(call, body).await
+        self.call_function(request, body).await
     }
 
-    async fn internal(&self, call: &mut Call<'_>, body: Incoming) -> Result<Response<Body>, Error> {
-        let refused = || Error::Unauthorized("the request is not signed with the internal key");
-        let keyring = self.settings.keyring.as_ref().ok_or_else(refused)?;
-        let signature = Signature::from_headers(&call.head.headers, SystemTime::now()).map_err(|_| refused())?;
+    /// The answer to a liveness or readiness probe, if the request is one.
+    fn answer_probe(&self, request: &RequestContext<'_>) -> Option<Response<Body>> {
+        let path = request.head.uri.path();
+        if !matches!(path, "/router-healthz" | "/readyz") || self.has_route_for_host(request) {
+            return None;
+        }
+        if path == "/readyz" && self.draining.load(Relaxed) {
+            return Some(json_response(StatusCode::SERVICE_UNAVAILABLE, &json!({"reason": "draining"})));
+        }
+        Some(Response::new(Body::empty()))
+    }
+
+    async fn handle_internal(&self, request: &mut RequestContext<'_>, body: Incoming) -> Answer {
+        let not_signed = |error: &dyn std::fmt::Display| {
+            debug!(%error, "a signature is not valid");
+            NOT_SIGNED
+        };
+        let head = &request.head;
+        let keyring = self.settings.keyring.as_ref().ok_or(NOT_SIGNED)?;
+        let signature = Signature::from_headers(&head.headers, SystemTime::now()).map_err(|it| not_signed(&it))?;
         let size = body.size_hint().exact().unwrap_or(MAX_SIGNED_BYTES as u64);
         if size > MAX_SIGNED_BYTES as u64 {
             return Err(Error::TooLarge(MAX_SIGNED_BYTES));
         }
         let _room = self.signed_bytes.try_acquire_many(size as u32).map_err(|_| Error::QueueFull)?;
-        let body = Body::read(body, MAX_SIGNED_BYTES, self.settings.client_timeout).await?;
-        let target = call.head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let caller = signature.verify(keyring, Service::RouterInternal, &call.head.method, target, &sha256(&body));
-        if !matches!(caller, Ok(Caller::Platform)) {
-            return Err(refused());
+        let body = read_whole(body, MAX_SIGNED_BYTES, self.settings.client_timeout).await?;
+        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+        let signer = signature.verify(keyring, Service::RouterInternal, &head.method, target, &sha256(&body));
+        if !matches!(signer.map_err(|it| not_signed(&it))?, Caller::Platform) {
+            return Err(NOT_SIGNED);
         }
-        if let Some(namespace) = call.head.uri.path().strip_prefix(traffic::PATH) {
+        if let Some(namespace) = head.uri.path().strip_prefix(traffic::PATH) {
             return Ok(json_response(StatusCode::OK, &json!(self.traffic(namespace))));
         }
-        self.aim(call)?;
-        self.forward(call, Body::whole(body)).await
+        self.resolve(request)?;
+        self.call_function(request, Body::whole(body)).await
     }
 
-    /// Takes a slot and sends the request. Whenever it has not been sent, it follows the newest table.
-    async fn forward(&self, call: &mut Call<'_>, mut body: Body) -> Result<Response<Body>, Error> {
-        let (upgrade, protocol) =
-            match (call.head.extensions.remove::<OnUpgrade>(), headers::upgrade(&call.head.headers)) {
-                (Some(upgrade), Some(protocol)) => (Some(upgrade), Some(protocol)),
-                _ => (None, None),
-            };
-        call.span = self.settings.traces.as_ref().map(|traces| traces.begin(&mut call.head));
-        let mut unreachable = 0;
+    /// Invokes the request's destination. One that is replaced while the request waits is resolved again.
+    async fn call_function(&self, request: &mut RequestContext<'_>, mut body: Body) -> Answer {
+        let upgrade = request.head.extensions.remove::<OnUpgrade>().zip(headers::upgrade(&request.head.headers));
+        request.span = self.settings.traces.as_ref().map(|traces| traces.begin(&mut request.head));
         loop {
-            let backend = call.destination.as_ref().ok_or(Error::NoRoute)?.backend.clone();
-            let uri = self.upstream_uri(call)?;
-            if backend.is_specialized && guard::is_reserved(uri.path()) {
-                return Err(Error::Reserved);
-            }
-            let limits = backend.limits;
-            let slot = match timeout(limits.wait, backend.slots.take()).await {
-                Ok(Err(Error::Rerouted)) => {
-                    self.aim(call)?;
-                    continue;
-                }
-                taken => taken.map_err(|_| Error::NoSlot(limits.wait))??,
+            let backend = &request.destination.as_ref().ok_or(Error::NoRoute)?.backend;
+            let invocation = Invocation {
+                head: &request.head,
+                id: &request.id,
+                uri: self.upstream_uri(request)?,
+                parameters: match &request.route {
+                    Some(route) if route.has_variables() => route.parameters(&self.matched_path(request)),
+                    _ => Vec::new(),
+                },
+                upgrade: upgrade.as_ref().map(|(_, protocol)| protocol),
+                client_delay: request.client_delay.as_deref(),
+                running: &request.running,
             };
-            let head = || {
-                let mut request = Request::new(());
-                *request.method_mut() = call.head.method.clone();
-                *request.uri_mut() = uri.clone();
-                *request.headers_mut() = headers::for_function(&call.head, call.peer, &call.id, protocol.as_ref());
-                request.headers_mut().extend(backend.request_headers.iter().cloned());
-                if let Some(route) = &call.route {
-                    request.headers_mut().extend(route.parameters(&self.path(call)));
+            match invoke(backend, request.peer.caller(), &invocation, body).await {
+                Outcome::Ran(response, exchange) => {
+                    let client = upgrade.map(|(client, _)| client);
+                    return proxy::relay(response, exchange, client, backend.limits, &self.connections);
                 }
-                request
-            };
-            let deadline = Deadline { limit: limits.answer, client_delay: call.client_delay.as_deref() };
-            call.running.set(true);
-            let outcome = proxy::send(slot, head, body, deadline).await;
-            call.running.set(false);
-            match outcome? {
-                Outcome::Answered(response, exchange) => {
-                    return proxy::relay(response, exchange, upgrade, limits, &self.connections);
-                }
-                Outcome::Unreachable(_, error) if unreachable == MAX_UNREACHABLE => {
-                    return Err(Error::Function(format!("cannot connect: {error}")));
-                }
-                Outcome::Unreachable(unsent, _) => (body, unreachable) = (unsent, unreachable + 1),
+                Outcome::NotRun(Error::Rerouted, unsent) => body = unsent,
+                Outcome::NotRun(error, _) | Outcome::Unknown(error) => return Err(error),
             }
+            self.resolve(request)?;
         }
+    }
+
+    /// Logs an error, and makes it an answer.
+    fn refuse(&self, request: &RequestContext<'_>, error: &Error) -> Response<Body> {
+        let function = request.destination.as_ref().map(|destination| destination.backend.target());
+        self.refusals
+            .write(error, Refused { id: &request.id, peer: request.peer, head: Some(&request.head), function });
+        error.response(&request.id, self.settings.detailed_errors || request.by_name)
+    }
+
+    /// Counts an answer, and ends its span.
+    fn record(&self, request: &mut RequestContext<'_>, status: StatusCode, elapsed: Duration, fault: Fault) {
+        self.metrics.answered(status, elapsed);
+        if let Some(destination) = &request.destination {
+            destination.record(&request.head.method, status, elapsed, fault);
+        }
+        if let Some(span) = request.span.take() {
+            let reached = request.destination.as_ref().map(|it| (it.calls.pattern(), it.backend.target()));
+            span.end(&request.head, status, reached);
+        }
+    }
+
+    /// Adds the headers that every answer has.
+    fn finish(&self, request: RequestContext<'_>, response: &mut Response<Body>) {
+        let of_release = request.destination.as_ref().map_or(&[][..], |it| &it.backend.response_headers);
+        headers::finish_response(response.headers_mut(), request.id, of_release);
+        if let Some(cors) = request.route.as_ref().and_then(|route| route.cors.as_ref()) {
+            cors.decorate(&request.head.headers, response.headers_mut());
+        }
+        *response.version_mut() = Version::HTTP_11;
+        let can_close = request.head.version < Version::HTTP_2 && !response.status().is_informational();
+        if can_close && self.draining.load(Relaxed) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+    }
+}
+
+/// Who is at fault for an answer, which decides whether it counts for a rollback or a canary.
+fn fault_of(request: &RequestContext<'_>, answer: &Answer) -> Fault {
+    match answer {
+        Ok(response) if response.status().as_u16() < 400 => Fault::None,
+        Err(error) if !error.is_the_functions_fault() => Fault::Elsewhere,
+        // The function gave up on its client, or may have.
+        _ if request.client_delay.as_ref().is_some_and(|delay| delay.total() > SLOW_UPLOAD) => Fault::Elsewhere,
+        _ => Fault::Function,
     }
 }

@@ -1,6 +1,5 @@
 //! What the router adds to requests and answers, and what it keeps from passing.
 
-use bytes::Bytes;
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE, VARY, X_CONTENT_TYPE_OPTIONS,
 };
@@ -9,9 +8,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use meitner_catalog::{LoadedRelease, ServedFunction};
 use meitner_wire::wasm;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
+use uuid::Uuid;
 
-use crate::server::{Peer, Port};
+use crate::peer::Caller;
 
+/// Marks an answer as the router's own, and names the component at fault.
 pub(crate) const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
 const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
@@ -37,25 +38,23 @@ pub(crate) fn list<'a>(items: impl IntoIterator<Item = &'a str>) -> HeaderValue 
     text(&Vec::from_iter(items).join(", "))
 }
 
-/// The client's own, or a new UUID.
+/// The request's id: the client's own, or a new UUID.
 pub(crate) fn request_id(headers: &HeaderMap) -> HeaderValue {
-    let given = headers.get(REQUEST_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
-    given.cloned().unwrap_or_else(|| {
-        let mut random = rand::random::<u128>();
-        let digits = b"xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx".map(|place| {
-            random = random.rotate_right(if place >= b'x' { 4 } else { 0 });
-            match place {
-                b'x' => b"0123456789abcdef"[random as usize & 15],
-                b'y' => b"89ab"[random as usize & 3],
-                fixed => fixed,
-            }
-        });
-        HeaderValue::from_maybe_shared(Bytes::copy_from_slice(&digits)).expect("hex digits are valid")
-    })
+    if let Some(id) = headers.get(REQUEST_ID)
+        && (1..=MAX_ID_BYTES).contains(&id.len())
+        && id.to_str().is_ok()
+    {
+        return id.clone();
+    }
+    // `Uuid::new_v4` would make a system call for each request.
+    let id = uuid::Builder::from_random_bytes(rand::random()).into_uuid();
+    text(id.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
 }
 
+/// The headers that tell a function who it is.
 pub(crate) fn of_function(served: &ServedFunction) -> Vec<(HeaderName, HeaderValue)> {
-    let (target, metadata) = (&served.target, &served.function.metadata);
+    let target = &served.target;
+    let metadata = &served.function.metadata;
     // A function in a Release has neither a UID nor a version of its own.
     let fields = [
         ("x-fission-function-name", &target.name),
@@ -63,11 +62,14 @@ pub(crate) fn of_function(served: &ServedFunction) -> Vec<(HeaderName, HeaderVal
         ("x-fission-function-uid", metadata.uid.as_ref().unwrap_or(&target.revision)),
         ("x-fission-function-resourceversion", metadata.resource_version.as_ref().unwrap_or(&target.revision)),
     ];
-    let key = served.function.spec.is_wasm().then(|| wasm::key(target));
-    let fields = fields.into_iter().chain(key.iter().map(|key| (wasm::FUNCTION_HEADER, key)));
-    fields.map(|(name, value)| (HeaderName::from_static(name), text(value))).collect()
+    let mut headers = Vec::from(fields.map(|(name, value)| (HeaderName::from_static(name), text(value))));
+    if served.function.spec.is_wasm() {
+        headers.push((HeaderName::from_static(wasm::FUNCTION_HEADER), text(&wasm::key(target))));
+    }
+    headers
 }
 
+/// The headers that tell a client which Release answered.
 pub(crate) fn of_release(release: &LoadedRelease) -> Vec<(HeaderName, HeaderValue)> {
     vec![(RELEASE, text(&release.id.name)), (COMMIT, text(release.commit()))]
 }
@@ -82,11 +84,17 @@ pub(crate) fn upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
     if is_asked && !name.contains("h2") && !name.contains("http/") { Some(protocol.clone()) } else { None }
 }
 
-pub(crate) fn for_function(head: &Parts, peer: &Peer, id: &HeaderValue, upgrade: Option<&HeaderValue>) -> HeaderMap {
+/// The caller's headers as a function gets them.
+pub(crate) fn for_function(
+    head: &Parts,
+    caller: Caller<'_>,
+    id: &HeaderValue,
+    upgrade: Option<&HeaderValue>,
+) -> HeaderMap {
     let given = &head.headers;
     let mut headers = HeaderMap::with_capacity(given.len() + ADDED);
     for (name, value) in given {
-        if !is_hop_by_hop(name, given) && !is_ours(name.as_str(), peer.port) {
+        if !is_hop_by_hop(name, given) && !is_ours(name.as_str(), caller) {
             headers.append(name, value.clone());
         }
     }
@@ -103,20 +111,26 @@ pub(crate) fn for_function(head: &Parts, peer: &Peer, id: &HeaderValue, upgrade:
     if head.version == Version::HTTP_2 && given.contains_key(COOKIE) {
         headers.insert(COOKIE, joined(given.get_all(COOKIE), b"; "));
     }
-    let host = head.uri.authority().map(|host| text(host.as_str())).or_else(|| given.get(HOST).cloned());
-    if let Some(host) = host.filter(|_| !given.contains_key(FORWARDED) && !given.contains_key(FORWARDED_HOST)) {
+    // A proxy in front of the router knows better which host the client asked for.
+    if !given.contains_key(FORWARDED)
+        && !given.contains_key(FORWARDED_HOST)
+        && let Some(host) = head.uri.authority().map(|host| text(host.as_str())).or_else(|| given.get(HOST).cloned())
+    {
         headers.insert(FORWARDED, value([b"host=", host.as_bytes(), b";"].concat()));
         headers.insert(FORWARDED_HOST, host);
     }
-    let chain = given
-        .contains_key(FORWARDED_FOR)
-        .then(|| joined(given.get_all(FORWARDED_FOR).iter().chain([&peer.address]), b", "));
-    headers.insert(FORWARDED_FOR, chain.unwrap_or_else(|| peer.address.clone()));
+    let chain = if given.contains_key(FORWARDED_FOR) {
+        joined(given.get_all(FORWARDED_FOR).iter().chain([caller.address]), b", ")
+    } else {
+        caller.address.clone()
+    };
+    headers.insert(FORWARDED_FOR, chain);
     headers.insert(FULL_URL, text(head.uri.path_and_query().map_or("/", |target| target.as_str())));
     headers.insert(REQUEST_ID, id.clone());
     headers
 }
 
+/// Adds what every answer has. Only the router may say which Release it is from.
 pub(crate) fn finish_response(headers: &mut HeaderMap, id: HeaderValue, release: &[(HeaderName, HeaderValue)]) {
     headers.remove(RELEASE);
     headers.remove(COMMIT);
@@ -128,6 +142,7 @@ pub(crate) fn finish_response(headers: &mut HeaderMap, id: HeaderValue, release:
     headers.append(VARY, HeaderValue::from_static("Origin"));
 }
 
+/// Removes the headers that describe one connection, and must not pass to the next.
 pub(crate) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
@@ -159,12 +174,14 @@ fn lists(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
     items.any(|item| item.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
 }
 
+/// Whether a header is the platform's to set, and so is not taken from this caller.
+///
 /// CGI and WSGI servers read any punctuation in a name as a dash. Signed callers may say which trigger they are.
-fn is_ours(name: &str, port: Port) -> bool {
+fn is_ours(name: &str, caller: Caller<'_>) -> bool {
     let mut words = name.split(|character: char| !character.is_ascii_alphanumeric());
     match (words.next(), words.next()) {
         (Some("x"), Some("meitner")) => true,
-        (Some("x"), Some("fission")) => port == Port::Public || matches!(words.next(), Some("auth" | "function")),
+        (Some("x"), Some("fission")) => !caller.is_platform || matches!(words.next(), Some("auth" | "function")),
         _ => false,
     }
 }
@@ -176,3 +193,6 @@ fn joined<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, separator: &[u8
 fn value(made_of_values: Vec<u8>) -> HeaderValue {
     HeaderValue::try_from(made_of_values).expect("the parts were valid")
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,33 +2,56 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use meitner_wire::digest::sha256_of_json;
-use ring::hmac;
+use serde::Deserialize;
 use serde_json::{Value, json};
+use tracing::debug;
 
 use crate::error::Error;
 
-/// For the clocks of routers on different nodes.
+/// How early a token may be used, as the clocks of routers on different nodes differ.
 const LEEWAY_SECONDS: f64 = 5.0;
 
+/// Issues tokens to the one user, and checks them.
 pub struct Login {
-    /// A digest, so that comparing leaks nothing through timing.
+    /// A digest of the username and password, so that comparing leaks nothing through timing.
     credentials: String,
-    key: hmac::Key,
+    encoding_key: EncodingKey,
+    decoding_key: DecodingKey,
+    validation: Validation,
     issuer: String,
     lifetime: Duration,
 }
 
+/// When a token is good, in Unix seconds. Whoever has the key may make one with no start or no end.
+#[derive(Deserialize)]
+struct Validity {
+    nbf: Option<f64>,
+    exp: Option<f64>,
+}
+
 impl Login {
+    /// A login whose tokens name `issuer`, and are good for `lifetime`.
     pub fn new(username: &str, password: &str, signing_key: &[u8], issuer: String, lifetime: Duration) -> Self {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, signing_key);
-        Self { credentials: sha256_of_json(&(username, password)), key, issuer, lifetime }
+        let mut validation = Validation::new(Algorithm::HS256);
+        validation.required_spec_claims.clear();
+        validation.validate_aud = false;
+        // The library has one leeway for both ends, and a token must end on time. `verify` checks them.
+        validation.validate_exp = false;
+        Self {
+            credentials: sha256_of_json(&(username, password)),
+            encoding_key: EncodingKey::from_secret(signing_key),
+            decoding_key: DecodingKey::from_secret(signing_key),
+            validation,
+            issuer,
+            lifetime,
+        }
     }
 
+    /// Makes a token, if the body of the request has the right username and password.
     pub(crate) fn issue(&self, body: &[u8], now: SystemTime) -> Result<String, Error> {
         let given: Value = serde_json::from_slice(body).map_err(|_| Error::BadRequest("the body is not JSON"))?;
         if sha256_of_json(&(&given["username"], &given["password"])) != self.credentials {
@@ -36,27 +59,23 @@ impl Login {
         }
         let now = seconds(now);
         let claims = json!({"exp": now + self.lifetime.as_secs(), "nbf": now, "iss": self.issuer});
-        let text = format!("{}.{}", BASE64.encode(r#"{"alg":"HS256","typ":"JWT"}"#), BASE64.encode(claims.to_string()));
-        Ok(format!("{text}.{}", BASE64.encode(hmac::sign(&self.key, text.as_bytes()))))
+        jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.encoding_key).map_err(Error::Signing)
     }
 
-    /// The token's header is never read: the algorithm is ours to choose.
+    /// Checks a request's bearer token.
     pub(crate) fn verify(&self, headers: &HeaderMap, now: SystemTime) -> Result<(), Error> {
         let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let claims = self.claims(token.ok_or(Error::Unauthorized("a bearer token is needed"))?);
-        let claims = claims.ok_or(Error::Unauthorized("the token is not valid"))?;
+        let token = token.ok_or(Error::Unauthorized("a bearer token is needed"))?;
+        let decoded = jsonwebtoken::decode(token, &self.decoding_key, &self.validation).map_err(|error| {
+            debug!(%error, "a token is not valid");
+            Error::Unauthorized("the token is not valid")
+        })?;
+        let Validity { nbf, exp } = decoded.claims;
         let now = seconds(now) as f64;
-        let is_early = claims["nbf"].as_f64().is_some_and(|start| now + LEEWAY_SECONDS < start);
-        if is_early || claims["exp"].as_f64().is_some_and(|end| now >= end) {
+        if nbf.is_some_and(|start| now + LEEWAY_SECONDS < start) || exp.is_some_and(|end| now >= end) {
             return Err(Error::Unauthorized("the token has expired, or is not valid yet"));
         }
         Ok(())
-    }
-
-    fn claims(&self, token: &str) -> Option<Value> {
-        let (text, signature) = token.rsplit_once('.')?;
-        hmac::verify(&self.key, text.as_bytes(), &BASE64.decode(signature).ok()?).ok()?;
-        serde_json::from_slice(&BASE64.decode(text.split_once('.')?.1).ok()?).ok()
     }
 }
 
@@ -66,6 +85,9 @@ fn seconds(time: SystemTime) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
+    use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+
     use super::*;
 
     const CREDENTIALS: &[u8] = br#"{"username": "admin", "password": "open"}"#;
@@ -89,6 +111,14 @@ mod tests {
     fn another_key_or_no_signature_is_refused() {
         assert!(!passes(&login(b"other").issue(CREDENTIALS, UNIX_EPOCH).unwrap(), 1));
         assert!(!passes(&format!("{}.{}.", BASE64.encode(r#"{"alg":"none"}"#), BASE64.encode("{}")), 1));
+    }
+
+    #[test]
+    fn a_token_from_another_issuer_with_the_key_needs_no_particular_claims() {
+        for claims in [json!({}), json!({"aud": "shop", "sub": "ada", "exp": 1.5})] {
+            let token = jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(b"key")).unwrap();
+            assert!(passes(&token, 1), "{claims}");
+        }
     }
 
     #[test]

@@ -15,9 +15,10 @@ use http_body::{Frame, SizeHint};
 
 use crate::body::Body;
 use crate::error::Error;
+use crate::headers;
+use crate::peer::Peer;
 use crate::refusals::Refused;
-use crate::server::Peer;
-use crate::{Router, headers};
+use crate::router::Router;
 
 const BETWEEN_EXCHANGES: u8 = 0;
 const ANSWERING: u8 = 1;

@@ -6,18 +6,24 @@ use meitner_crds::route::{Piece, RoutePath};
 use regex::Regex;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-/// Routes are known by their rank. Among exact routes the lowest wins; prefixes come after them, longest first.
+/// A tree of path segments. Routes are known by their rank. Among exact routes the lowest wins; prefixes come after them, longest first.
 #[derive(Default)]
 pub(crate) struct Matcher {
     literals: HashMap<Box<str>, Matcher>,
-    /// For a segment that holds a variable.
+    /// The subtree for a segment that holds a variable.
     variable: Option<Box<Matcher>>,
     /// Routes that end here.
     exact: Vec<Candidate>,
     /// Routes that go on with a variable that can span segments.
     open: Vec<Candidate>,
-    /// Prefixes that end here: first those with a final slash, which need a further segment.
-    prefixes: Vec<(usize, bool)>,
+    /// Prefixes that end here. Those with a final slash are longer, and come first.
+    prefixes: Vec<Prefix>,
+}
+
+struct Prefix {
+    rank: usize,
+    /// Whether it ends in a slash, and so needs a further segment.
+    needs_more: bool,
 }
 
 struct Candidate {
@@ -26,19 +32,20 @@ struct Candidate {
 }
 
 impl Matcher {
-    /// Call it in the order of rank.
+    /// Adds a route, whose path must also match `check`. Routes must be added in the order of rank.
     pub fn insert(&mut self, rank: usize, path: &RoutePath, check: Option<Regex>) {
         match path {
             RoutePath::Prefix(prefix) => {
                 let stem = prefix.strip_suffix('/');
                 let node = stem.unwrap_or(prefix).split('/').fold(self, |node, text| node.child(Some(text)));
-                node.prefixes.push((rank, stem.is_some()));
-                node.prefixes.sort_by_key(|(_, needs_more)| !needs_more);
+                node.prefixes.push(Prefix { rank, needs_more: stem.is_some() });
+                node.prefixes.sort_by_key(|prefix| !prefix.needs_more);
             }
             RoutePath::Exact(pieces) => {
                 let (segments, is_open) = segments(pieces);
                 let node = segments.iter().fold(self, |node, text| node.child(text.as_deref()));
-                if is_open { &mut node.open } else { &mut node.exact }.push(Candidate { rank, check });
+                let candidates = if is_open { &mut node.open } else { &mut node.exact };
+                candidates.push(Candidate { rank, check });
             }
         }
     }
@@ -80,8 +87,8 @@ impl Matcher {
         let longer =
             rest.map(next_segment).and_then(|(segment, rest)| self.literals.get(segment)?.find_prefix(rest, accepts));
         longer.or_else(|| {
-            let matching = self.prefixes.iter().filter(|(_, needs_more)| rest.is_some() || !needs_more);
-            matching.map(|(rank, _)| *rank).find(|rank| accepts(*rank))
+            let matching = self.prefixes.iter().filter(|prefix| rest.is_some() || !prefix.needs_more);
+            matching.map(|prefix| prefix.rank).find(|rank| accepts(*rank))
         })
     }
 }
@@ -92,7 +99,8 @@ fn next_segment(path: &str) -> (&str, Option<&str>) {
 
 /// A template's segments, `None` for those with a variable, and whether one that can span segments cut the list short.
 pub(crate) fn segments(pieces: &[Piece]) -> (Vec<Option<String>>, bool) {
-    let (mut done, mut current) = (Vec::new(), Some(String::new()));
+    let mut done = Vec::new();
+    let mut current = Some(String::new());
     for piece in pieces {
         match piece {
             Piece::Variable { pattern: Some(pattern), .. } if can_span(pattern) => return (done, true),

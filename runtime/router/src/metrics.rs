@@ -1,24 +1,39 @@
-//! Fission's router metrics. A function's series go when its route does.
+//! Counts calls, for Fission's router metrics and for canaries and plots. A function's series go when its route does.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, Weak};
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use http::{Method, StatusCode};
-use meitner_wire::link::Target;
+use meitner_catalog::{ServedFunction, ServedRoute};
+use meitner_crds::track::TrackId;
 use meitner_wire::traffic::{HISTORY_SECONDS, SAMPLE_SECONDS, Sample, Traffic};
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::lock;
+/// What stands for the path of a call by name.
+const BY_NAME: &str = "/fission-function";
+/// Any other method has the label `other`, so that clients cannot make series without bound.
+const METHODS: [&str; 7] = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
 
 type Labels = [(&'static str, String); 5];
-/// A namespace, a function and a route's pattern.
-type Subject = [String; 3];
 
+/// Who is at fault for an answer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fault {
+    /// It is no error.
+    None,
+    Function,
+    /// The platform or the client.
+    Elsewhere,
+}
+
+/// All that a router counts.
 pub(crate) struct Metrics {
     families: Families,
     requests: Family<[(&'static str, u16); 1], Counter>,
@@ -26,7 +41,8 @@ pub(crate) struct Metrics {
     in_flight: Gauge,
     pub routes: Gauge,
     /// Lets a new table go on counting where the last one was.
-    known: Mutex<HashMap<Subject, Weak<Calls>>>,
+    calls: Interner<CallsKey, Calls>,
+    exported: Interner<Subject, ExportedSeries>,
 }
 
 #[derive(Clone)]
@@ -36,71 +52,110 @@ struct Families {
     seconds: Family<Labels, Histogram>,
 }
 
-/// The series of one function behind one route.
-pub(crate) struct Calls {
+/// A function at a path, which is all that Fission's labels tell apart.
+#[derive(Clone, Eq, Hash, PartialEq)]
+struct Subject {
+    namespace: String,
+    function: String,
+    pattern: String,
+}
+
+/// A function behind one route of one track.
+#[derive(Clone, Eq, Hash, PartialEq)]
+struct CallsKey {
     subject: Subject,
-    families: Families,
-    counted: Mutex<Counted>,
+    /// The route as text. A call by name has none.
+    route: Option<String>,
+    preview: Option<TrackId>,
+}
+
+/// The counts of one [`CallsKey`].
+pub(crate) struct Calls {
+    key: CallsKey,
+    exported: Arc<ExportedSeries>,
+    counts: Mutex<Counts>,
 }
 
 #[derive(Default)]
-struct Counted {
-    series: Vec<Series>,
-    samples: VecDeque<Sample>,
+struct Counts {
+    calls: u64,
+    errors: u64,
     excused: u64,
+    samples: VecDeque<Sample>,
+    /// The exported series that have been used, so that a call need not look them up.
+    series: Vec<Series>,
 }
 
+/// The exported series of one subject. They are removed when the last route that has the subject goes.
+struct ExportedSeries {
+    subject: Subject,
+    families: Families,
+    made: Mutex<Vec<Labels>>,
+}
+
+/// The series of one method and status.
 struct Series {
-    key: (&'static str, StatusCode),
+    method: &'static str,
+    status: StatusCode,
     calls: Counter,
     errors: Option<Counter>,
     seconds: Histogram,
 }
 
+/// Counts a request as in flight until it is dropped.
 pub(crate) struct InFlight<'a>(&'a Gauge);
 
-fn latencies() -> Histogram {
-    Histogram::new(exponential_buckets(0.001, 2.5, 13))
-}
+/// Gives out one value for each key, for as long as anyone holds that value.
+struct Interner<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
         let seconds = Family::<_, _>::new_with_constructor(latencies as fn() -> _);
-        let families = Families { calls: Family::default(), errors: Family::default(), seconds };
-        let (requests, in_flight, routes) = (Family::default(), Gauge::default(), Gauge::default());
-        registry.register("fission_router_routes", "HTTP triggers in the table", routes.clone());
-        registry.register("fission_function_calls", "Calls of a function", families.calls.clone());
-        registry.register("fission_function_errors", "Calls with a status of 400 or above", families.errors.clone());
-        registry.register("fission_function_overhead_seconds", "Time to an answer's head", families.seconds.clone());
-        registry.register("http_requests", "Requests answered", requests.clone());
-        registry.register("http_requests_in_flight", "Requests that await an answer's head", in_flight.clone());
-        let durations = latencies();
-        registry.register("http_requests_duration_seconds", "Time to the head of any answer", durations.clone());
-        Self { families, requests, durations, in_flight, routes, known: Mutex::default() }
+        let this = Self {
+            families: Families { calls: Family::default(), errors: Family::default(), seconds },
+            requests: Family::default(),
+            durations: latencies(),
+            in_flight: Gauge::default(),
+            routes: Gauge::default(),
+            calls: Interner(Mutex::default()),
+            exported: Interner(Mutex::default()),
+        };
+        let Families { calls, errors, seconds } = this.families.clone();
+        registry.register("fission_router_routes", "HTTP triggers in the table", this.routes.clone());
+        registry.register("fission_function_calls", "Calls of a function", calls);
+        registry.register("fission_function_errors", "Calls with a status of 400 or above", errors);
+        registry.register("fission_function_overhead_seconds", "Time to an answer's head", seconds);
+        registry.register("http_requests", "Requests answered", this.requests.clone());
+        registry.register("http_requests_in_flight", "Requests that await an answer's head", this.in_flight.clone());
+        registry.register("http_requests_duration_seconds", "Time to the head of any answer", this.durations.clone());
+        this
     }
 
-    pub fn calls(&self, target: &Target, pattern: &str) -> Arc<Calls> {
-        let subject = [target.namespace.clone(), target.name.clone(), pattern.to_owned()];
-        let mut known = lock(&self.known);
-        if known.len() == known.capacity() {
-            known.retain(|_, calls| calls.strong_count() > 0);
-        }
-        known.get(&subject).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let calls = Arc::new(Calls {
-                subject: subject.clone(),
+    /// The counts of a function's calls through a route, or by name.
+    pub fn calls(&self, function: &ServedFunction, route: Option<&ServedRoute>) -> Arc<Calls> {
+        let subject = Subject {
+            namespace: function.target.namespace.clone(),
+            function: function.target.name.clone(),
+            pattern: route.map_or(BY_NAME, |served| served.trigger.trigger.spec.pattern()).to_owned(),
+        };
+        let preview = function.release.as_ref().and_then(|release| release.preview_key()).map(|key| key.track);
+        let key = CallsKey { subject, route: route.map(|served| served.route.to_string()), preview };
+        self.calls.get_or_make(&key, || {
+            let exported = self.exported.get_or_make(&key.subject, || ExportedSeries {
+                subject: key.subject.clone(),
                 families: self.families.clone(),
-                counted: Mutex::default(),
+                made: Mutex::default(),
             });
-            known.insert(subject, Arc::downgrade(&calls));
-            calls
+            Calls { key: key.clone(), exported, counts: Mutex::default() }
         })
     }
 
-    /// For each route that has had a call.
+    /// The counts of each route that has had a call.
     pub fn traffic(&self, namespace: &str) -> Vec<Traffic> {
-        let known = lock(&self.known);
-        let within = known.iter().filter(|(subject, _)| subject[0] == namespace).filter_map(|(_, it)| it.upgrade());
-        within.map(|calls| calls.traffic()).filter(|traffic| traffic.calls > 0).collect()
+        let all = self.calls.0.lock();
+        let within = all.iter().filter(|(key, _)| key.subject.namespace == namespace);
+        let traffic = within.filter_map(|(_, calls)| Some(calls.upgrade()?.traffic()));
+        traffic.filter(|traffic| traffic.calls > 0).collect()
     }
 
     pub fn in_flight(&self) -> InFlight<'_> {
@@ -108,10 +163,15 @@ impl Metrics {
         InFlight(&self.in_flight)
     }
 
+    /// Counts any answer, whether or not it is a function's.
     pub fn answered(&self, status: StatusCode, elapsed: Duration) {
         self.durations.observe(elapsed.as_secs_f64());
         self.requests.get_or_create(&[("code", status.as_u16())]).inc();
     }
+}
+
+fn latencies() -> Histogram {
+    Histogram::new(exponential_buckets(0.001, 2.5, 13))
 }
 
 impl Drop for InFlight<'_> {
@@ -120,79 +180,112 @@ impl Drop for InFlight<'_> {
     }
 }
 
+impl<K: Clone + Eq + Hash, V> Interner<K, V> {
+    fn get_or_make(&self, key: &K, make: impl FnOnce() -> V) -> Arc<V> {
+        let mut known = self.0.lock();
+        if let Some(value) = known.get(key).and_then(Weak::upgrade) {
+            return value;
+        }
+        if known.len() == known.capacity() {
+            known.retain(|_, value| value.strong_count() > 0);
+        }
+        let value = Arc::new(make());
+        known.insert(key.clone(), Arc::downgrade(&value));
+        value
+    }
+}
+
 impl Calls {
+    /// The route's `prefix` or `relativeurl`.
     pub fn pattern(&self) -> &str {
-        &self.subject[2]
+        &self.key.subject.pattern
     }
 
-    pub fn record(&self, method: &Method, status: StatusCode, elapsed: Duration) {
-        let known = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS"];
-        let key = (known.into_iter().find(|known| method == known).unwrap_or("other"), status);
-        let Counted { series: all, samples, .. } = &mut *lock(&self.counted);
-        let at = all.iter().position(|series| series.key == key).unwrap_or_else(|| {
-            let labels = self.labels(key);
-            all.push(Series {
-                key,
-                calls: self.families.calls.get_or_create_owned(&labels),
-                errors: (status.as_u16() >= 400).then(|| self.families.errors.get_or_create_owned(&labels)),
-                seconds: self.families.seconds.get_or_create_owned(&labels),
-            });
-            all.len() - 1
+    pub fn record(&self, method: &Method, status: StatusCode, elapsed: Duration, fault: Fault) {
+        let method = METHODS.into_iter().find(|known| method == known).unwrap_or("other");
+        let counts = &mut *self.counts.lock();
+        let known = counts.series.iter().position(|series| series.method == method && series.status == status);
+        let place = known.unwrap_or_else(|| {
+            counts.series.push(self.exported.series(method, status));
+            counts.series.len() - 1
         });
-        all[at].calls.inc();
-        all[at].errors.as_ref().map(Counter::inc);
-        all[at].seconds.observe(elapsed.as_secs_f64());
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        if samples.back().is_none_or(|last| last.start + SAMPLE_SECONDS <= now) {
-            samples.retain(|sample| sample.start + HISTORY_SECONDS > now);
-            samples.push_back(Sample { start: now - now % SAMPLE_SECONDS, ..Sample::default() });
+        let series = &counts.series[place];
+        series.calls.inc();
+        series.seconds.observe(elapsed.as_secs_f64());
+        counts.calls += 1;
+        if let Some(errors) = &series.errors {
+            errors.inc();
+            counts.errors += 1;
         }
-        if let Some(sample) = samples.back_mut() {
+        if fault == Fault::Elsewhere {
+            counts.excused += 1;
+        }
+        counts.add_to_sample(status, elapsed);
+    }
+
+    fn traffic(&self) -> Traffic {
+        let counts = self.counts.lock();
+        Traffic {
+            path: self.key.subject.pattern.clone(),
+            route: self.key.route.clone(),
+            preview: self.key.preview.as_ref().map(TrackId::to_string),
+            function: self.key.subject.function.clone(),
+            calls: counts.calls,
+            errors: counts.errors,
+            excused: counts.excused,
+            samples: counts.samples.iter().copied().collect(),
+        }
+    }
+}
+
+impl Counts {
+    fn add_to_sample(&mut self, status: StatusCode, elapsed: Duration) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        if self.samples.back().is_none_or(|last| last.start + SAMPLE_SECONDS <= now) {
+            self.samples.retain(|sample| sample.start + HISTORY_SECONDS > now);
+            self.samples.push_back(Sample { start: now - now % SAMPLE_SECONDS, ..Sample::default() });
+        }
+        if let Some(sample) = self.samples.back_mut() {
             sample.calls += 1;
             sample.failures += u32::from(status.is_server_error());
             sample.seconds += elapsed.as_secs_f32();
         }
     }
+}
 
-    /// Notes that an error which was recorded is not the function's.
-    pub fn excuse(&self) {
-        lock(&self.counted).excused += 1;
-    }
-
-    fn traffic(&self) -> Traffic {
-        let ([_, function, path], counted) = (self.subject.clone(), lock(&self.counted));
-        Traffic {
-            path,
-            route: None,
-            preview: None,
-            function,
-            calls: counted.series.iter().map(|series| series.calls.get()).sum(),
-            errors: counted.series.iter().flat_map(|series| &series.errors).map(Counter::get).sum(),
-            excused: counted.excused,
-            samples: counted.samples.iter().copied().collect(),
-        }
-    }
-
-    fn labels(&self, (method, status): (&str, StatusCode)) -> Labels {
-        let [namespace, name, path] = self.subject.clone();
-        let code = status.as_str().to_owned();
-        [
+impl ExportedSeries {
+    fn series(&self, method: &'static str, status: StatusCode) -> Series {
+        let Subject { namespace, function, pattern } = self.subject.clone();
+        let labels = [
             ("function_namespace", namespace),
-            ("function_name", name),
+            ("function_name", function),
             // The encoder writes a label's value as it is.
-            ("path", path.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")),
+            ("path", pattern.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")),
             ("method", method.into()),
-            ("code", code),
-        ]
+            ("code", status.as_str().to_owned()),
+        ];
+        let Families { calls, errors, seconds } = &self.families;
+        let series = Series {
+            method,
+            status,
+            calls: calls.get_or_create_owned(&labels),
+            errors: if status.as_u16() >= 400 { Some(errors.get_or_create_owned(&labels)) } else { None },
+            seconds: seconds.get_or_create_owned(&labels),
+        };
+        let mut made = self.made.lock();
+        if !made.contains(&labels) {
+            made.push(labels);
+        }
+        series
     }
 }
 
-impl Drop for Calls {
+impl Drop for ExportedSeries {
     fn drop(&mut self) {
-        for labels in lock(&self.counted).series.iter().map(|series| self.labels(series.key)) {
-            self.families.calls.remove(&labels);
-            self.families.errors.remove(&labels);
-            self.families.seconds.remove(&labels);
+        for labels in self.made.get_mut() {
+            self.families.calls.remove(labels);
+            self.families.errors.remove(labels);
+            self.families.seconds.remove(labels);
         }
     }
 }

@@ -14,25 +14,22 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
+use tracing::debug;
 
+use crate::backend::Limits;
 use crate::body::Body;
 use crate::error::Error;
+use crate::exchange::Exchange;
 use crate::headers;
+use crate::outcome::Outcome;
 use crate::slots::Slot;
-use crate::table::Limits;
 use crate::upload::ClientDelay;
-use crate::upstream::{Exchange, Instance};
 
 /// How long a broken request waits for the executor to say what became of its instance.
-const CAUSE_WAIT: Duration = Duration::from_secs(2);
-/// A frozen or deadlocked process still takes connections, so only this shows that it is of no use.
+const CAUSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// After this many an instance is replaced. A frozen or deadlocked process still takes connections, so nothing else
+/// shows that it is of no use.
 const MAX_TIMEOUTS_IN_A_ROW: u32 = 3;
-
-pub(crate) enum Outcome {
-    Answered(Response<Incoming>, Exchange),
-    /// The instance took no connection. The body is untouched, and another instance may have it.
-    Unreachable(Body, io::Error),
-}
 
 /// How long a function has for the head of its answer.
 #[derive(Clone, Copy)]
@@ -64,63 +61,68 @@ impl Deadline<'_> {
     }
 }
 
-/// `head` makes the request's head, once for each try.
+/// Sends a request to the slot's instance. `head` makes the request's head, once for each connection that is tried.
 pub(crate) async fn send(
     slot: Slot,
     head: impl Fn() -> Request<()>,
     mut body: Body,
     deadline: Deadline<'_>,
-) -> Result<Outcome, Error> {
-    let instance = slot.instance.clone();
-    let mut idle = instance.idle_connection().await;
+) -> Outcome {
+    let mut idle = slot.instance.idle_connection().await;
     loop {
         let is_reused = idle.is_some();
         let mut sender = match idle.take() {
             Some(sender) => sender,
-            None => match Box::pin(instance.connect()).await {
+            None => match Box::pin(slot.instance.connect()).await {
                 Ok(sender) => sender,
                 Err(error) => {
-                    slot.unreachable();
-                    return Ok(Outcome::Unreachable(body, error));
+                    slot.report_unreachable();
+                    return Outcome::NotRun(Error::Unreachable(error), body);
                 }
             },
         };
         let copy = body.copy();
         let mut request = head().map(|()| body);
-        request.headers_mut().insert(HOST, instance.host.clone());
+        request.headers_mut().insert(HOST, slot.instance.host.clone());
         if request.body().size_hint().exact().is_none() {
             // Unless it is told, hyper takes a GET or a HEAD of unknown length to have no body.
             request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        let answer = match deadline.wait_for(sender.try_send_request(request)).await {
-            Ok(answer) => answer,
+        let mut failure = match deadline.wait_for(sender.try_send_request(request)).await {
+            Ok(Ok(mut response)) => {
+                slot.instance.timeouts.store(0, Relaxed);
+                // This header is how a caller in another process learns the outcome, so only the router may send it.
+                response.headers_mut().remove(headers::COMPONENT);
+                return Outcome::Ran(response, Exchange { slot, sender });
+            }
+            Ok(Err(failure)) => failure,
             Err(error) => {
-                let is_the_functions = matches!(error, Error::Timeout(_));
-                if is_the_functions && instance.timeouts.fetch_add(1, Relaxed) + 1 >= MAX_TIMEOUTS_IN_A_ROW {
-                    slot.stuck();
+                if matches!(error, Error::Timeout(_)) {
+                    count_timeout(slot);
                 }
-                return Err(error);
+                return Outcome::Unknown(error);
             }
-        };
-        let mut failure = match answer {
-            Ok(response) => {
-                instance.timeouts.store(0, Relaxed);
-                return Ok(Outcome::Answered(response, Exchange { slot, sender }));
-            }
-            Err(failure) => failure,
         };
         let unsent = failure.take_message().map(Request::into_body);
         let error = failure.into_error();
         let unread = copy.filter(|bytes| was_unread(&error, bytes.is_empty())).map(Body::Whole);
         match unsent.or(unread) {
-            Some(again) if is_reused => body = again,
-            _ if error.is_user() && io_kind(&error) == Some(ErrorKind::TimedOut) => return Err(Error::SlowClient),
-            _ if error.is_user() => return Err(Error::BadRequest("the body was cut short")),
-            _ => return Err(Box::pin(explain(slot, &instance, error)).await),
+            // The function had closed a connection that was kept, which says nothing about a new one.
+            Some(unsent) if is_reused => body = unsent,
+            Some(unsent) => return Outcome::NotRun(Box::pin(explain(slot, error)).await, unsent),
+            None => return Outcome::Unknown(Box::pin(explain(slot, error)).await),
         }
     }
 }
 
+fn count_timeout(slot: Slot) {
+    if slot.instance.timeouts.fetch_add(1, Relaxed) + 1 >= MAX_TIMEOUTS_IN_A_ROW {
+        slot.report_stuck();
+    }
+}
+
+/// Whether an error shows that the function cannot have begun.
+///
 /// A reset means that bytes were left unread. With a body, those could be the body alone, and the function running.
 fn was_unread(error: &hyper::Error, is_bodiless: bool) -> bool {
     match io_kind(error) {
@@ -134,19 +136,26 @@ fn io_kind(error: &hyper::Error) -> Option<ErrorKind> {
     Some(error.source()?.downcast_ref::<io::Error>()?.kind())
 }
 
-async fn explain(slot: Slot, instance: &Instance, error: hyper::Error) -> Error {
+/// Finds out why a request broke: the client's upload, the function's connection, or the end of its instance.
+async fn explain(slot: Slot, error: hyper::Error) -> Error {
+    if error.is_user() {
+        return match io_kind(&error) {
+            Some(ErrorKind::TimedOut) => Error::SlowClient,
+            _ => Error::BadRequest("the body was cut short"),
+        };
+    }
     // A dying process closes its sockets one by one.
     sleep(Duration::from_millis(20)).await;
-    if instance.connect().await.is_ok() {
-        return Error::Function(error.to_string());
+    if slot.instance.connect().await.is_ok() {
+        return Error::Connection(error);
     }
     // Holding the slot keeps other requests off the instance, and the lease alive for the executor's word.
-    let cause = timeout(CAUSE_WAIT, instance.death()).await.unwrap_or("its process ended").to_owned();
-    slot.unreachable();
-    Error::Function(cause)
+    let cause = timeout(CAUSE_TIMEOUT, slot.instance.death()).await.unwrap_or("its process ended").to_owned();
+    slot.report_unreachable();
+    Error::InstanceEnded(cause)
 }
 
-/// The answer for the client. After a 101 the two connections are joined until either ends.
+/// Makes the function's answer the client's. After a 101 the two connections are joined until either ends.
 pub(crate) fn relay(
     mut response: Response<Incoming>,
     exchange: Exchange,
@@ -154,22 +163,28 @@ pub(crate) fn relay(
     limits: Limits,
     tasks: &TaskTracker,
 ) -> Result<Response<Body>, Error> {
-    // Callers take this header to mean that the error is the router's, and may then send the request again.
-    response.headers_mut().remove(headers::COMPONENT);
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         headers::remove_hop_by_hop(response.headers_mut());
         return Ok(response.map(|source| Body::stream(source, limits.silence, limits.stream, Some(exchange))));
     }
-    let client = client.ok_or_else(|| Error::Function("it switched protocols unasked".into()))?;
+    let client = client.ok_or(Error::UnaskedUpgrade)?;
     let function = hyper::upgrade::on(&mut response);
     tasks.spawn(async move {
-        let Ok((client, function)) = tokio::try_join!(client, function) else { return };
-        let (mut client, mut function) = (TokioIo::new(client), TokioIo::new(function));
-        let tunnel = tokio::io::copy_bidirectional(&mut client, &mut function);
         tokio::select! {
-            _ = timeout(limits.stream.unwrap_or(Duration::MAX), tunnel) => {}
+            _ = timeout(limits.stream.unwrap_or(Duration::MAX), tunnel(client, function)) => {}
             _ = exchange.slot.instance.death() => {}
         }
     });
     Ok(response.map(|_| Body::empty()))
+}
+
+/// Joins two connections that have switched protocols, until they end.
+pub(crate) async fn tunnel(client: OnUpgrade, server: OnUpgrade) {
+    let copy = async {
+        let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
+        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await
+    };
+    if let Err(error) = copy.await {
+        debug!(%error, "a tunnel broke");
+    }
 }

@@ -1,26 +1,25 @@
 //! Logs the requests that the router itself refuses, so that a request id from a client leads to its cause.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use http::HeaderValue;
 use http::request::Parts;
 use meitner_wire::link::Target;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::error::Error;
-use crate::lock;
-use crate::server::Peer;
+use crate::error::{Error, ErrorKind};
+use crate::peer::Peer;
 
-/// For each status. More than this is a flood, which should cost neither the router's time nor the node's disk.
+/// The most lines for each status. More than this is a flood, which should cost neither the router's time nor the node's disk.
 const LINES_PER_SECOND: u32 = 20;
 
 /// What is known of a refused request.
 pub(crate) struct Refused<'a> {
     pub id: &'a HeaderValue,
     pub peer: &'a Peer,
-    /// Absent if it could not be read.
+    /// The request's head, unless it could not be read.
     pub head: Option<&'a Parts>,
     pub function: Option<&'a Target>,
 }
@@ -34,13 +33,13 @@ struct Window {
     status: u16,
     began: Instant,
     written: u32,
-    /// Since the last line.
+    /// How many were left out since the last line.
     skipped: u64,
 }
 
 impl RefusalLog {
     pub fn write(&self, error: &Error, Refused { id, peer, head, function }: Refused<'_>) {
-        let (status, _, reason) = error.kind();
+        let ErrorKind { status, reason, .. } = error.kind();
         let status = status.as_u16();
         let Some(skipped) = self.admit(status, Instant::now()) else { return };
         let request_id = id.to_str().unwrap_or_default();
@@ -57,9 +56,9 @@ impl RefusalLog {
         }
     }
 
-    /// If there is room for a line: how many were left out before it.
+    /// Takes the room for one line if there is any, and returns how many were left out before it.
     fn admit(&self, status: u16, now: Instant) -> Option<u64> {
-        let mut windows = lock(&self.0);
+        let mut windows = self.0.lock();
         let Some(window) = windows.iter_mut().find(|window| window.status == status) else {
             windows.push(Window { status, began: now, written: 1, skipped: 0 });
             return Some(0);

@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-/// More than any chain of servers undoes.
+/// How often a path is decoded, which is more than any chain of servers undoes.
 const MAX_DECODINGS: usize = 4;
 
 /// Whether any server might read `path` as `/specialize` or `/v2/specialize`.

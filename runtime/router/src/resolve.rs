@@ -1,29 +1,35 @@
-//! Where a request goes: its table, its route, its function and its path there.
+//! Where a request goes: its track, its Release, its route, its function and its path there.
 
 use std::borrow::Cow;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::HOST;
 use http::request::Parts;
 use http::{Method, Uri};
-use meitner_catalog::Key;
 use meitner_crds::route::RoutePath;
 use meitner_crds::validate::is_host_name;
 use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, sleep};
 
-use crate::Router;
+use crate::backend::Destination;
+use crate::context::RequestContext;
 use crate::error::Error;
-use crate::handler::Call;
-use crate::server::Peer;
-use crate::table::{Destination, Route};
+use crate::index::Query;
+use crate::peer::Peer;
+use crate::preview_pods::PreviewPod;
+use crate::previews::{HostKind, Preview};
+use crate::route::Route;
+use crate::router::Router;
+use crate::snapshot::Snapshot;
 
+/// How the path of a call by name begins.
 const BY_NAME: &str = "/fission-function/";
-const LABEL_WAIT: Duration = Duration::from_secs(2);
+const LABEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Router {
+    /// Whether a call by name on the public port is allowed.
+    ///
     /// Only `kubectl port-forward` and its like reach a pod's loopback, and Kubernetes has authorized those.
     pub(crate) fn is_port_forwarded(&self, head: &Parts, peer: &Peer) -> bool {
         self.settings.port_forward_calls
@@ -32,73 +38,107 @@ impl Router {
             && !["forwarded", "x-forwarded-for", "via"].into_iter().any(|name| head.headers.contains_key(name))
     }
 
-    /// Decides which function the call goes to.
-    pub(crate) fn aim(&self, call: &mut Call<'_>) -> Result<(), Error> {
-        (call.route, call.destination) = (None, None);
-        if call.by_name {
-            call.destination = Some(self.find_function(call.head.uri.path())?.0);
+    /// Sets the request's route and destination from the newest snapshot.
+    pub(crate) fn resolve(&self, request: &mut RequestContext<'_>) -> Result<(), Error> {
+        request.route = None;
+        request.destination = None;
+        if request.by_name {
+            let (destination, _) = self.find_function(request.head.uri.path())?;
+            request.destination = Some(destination);
             return Ok(());
         }
-        let route = self.find_route(call, None)?;
-        call.destination = route.pick().cloned();
-        call.route = Some(route);
+        let route = self.find_route(request, None)?;
+        request.destination = route.pick().cloned();
+        request.route = Some(route);
         Ok(())
     }
 
-    pub(crate) fn find_route(&self, call: &Call<'_>, asked: Option<&Method>) -> Result<Arc<Route>, Error> {
-        let (production, host) = (self.table.load(), host(&call.head));
-        let preview = match &call.caller {
-            Some(key) => Some(production.previews.by_key.get(key).ok_or(Error::NoRoute)?),
-            None => production.previews.for_host(host)?,
+    /// Picks the track, draws the Release, and finds the route. `preflight` is the method that a preflight asks about.
+    pub(crate) fn find_route(
+        &self,
+        request: &RequestContext<'_>,
+        preflight: Option<&Method>,
+    ) -> Result<Arc<Route>, Error> {
+        let snapshot = self.snapshot.load();
+        let host = request.host();
+        let preview = match &request.preview_pod {
+            Some(PreviewPod::Of(key)) => Some(snapshot.previews.get(key).ok_or(Error::NoRoute)?),
+            Some(PreviewPod::Unclaimed) => return Err(Error::NoRoute),
+            None => self.preview_at(&snapshot, host)?,
         };
-        preview
-            .map_or(&**production, |preview| &preview.table)
-            .find(host, &self.path(call), &call.head.method, asked)
-            .cloned()
+        let routes = preview.map_or(&snapshot.production, |preview| &preview.routes);
+        let path = self.matched_path(request);
+        routes.find(Query { host, path: &path, method: &request.head.method, preflight, lot: routes.draw() }).cloned()
+    }
+
+    /// The preview at a host, or `None` for production. A host that is kept for previews is never production's.
+    pub(crate) fn preview_at<'s>(&self, snapshot: &'s Snapshot, host: &str) -> Result<Option<&'s Preview>, Error> {
+        match snapshot.previews.classify(host) {
+            HostKind::Preview(preview) => Ok(Some(preview)),
+            HostKind::MissingPreview => Err(Error::NoRoute),
+            HostKind::UnderPreviewDomain
+                if self.settings.reserves_preview_domains && !snapshot.production.has_host(host) =>
+            {
+                Err(Error::NoRoute)
+            }
+            HostKind::UnderPreviewDomain | HostKind::Other => Ok(None),
+        }
     }
 
     /// Whether a route claims the request under its host's name, which takes even the router's own paths.
     ///
     /// An address never does, or a tenant could answer the router's probes.
-    pub(crate) fn has_route_for_host(&self, call: &Call<'_>) -> bool {
-        let host = host(&call.head);
+    pub(crate) fn has_route_for_host(&self, request: &RequestContext<'_>) -> bool {
+        let host = request.host();
         if !is_host_name(host) {
             return false;
         }
-        let is_preview = matches!(self.table.load().previews.for_host(host), Ok(Some(_)));
-        self.find_route(call, None).is_ok_and(|route| route.has_host || is_preview)
+        let is_preview = matches!(self.snapshot.load().previews.classify(host), HostKind::Preview(_));
+        self.find_route(request, None).is_ok_and(|route| route.host.is_some() || is_preview)
     }
 
+    /// The preview of a pod that is known to be in a preview namespace.
+    ///
     /// A pod's label is written before its code is loaded, but may reach this router a moment after its first call.
-    pub(crate) async fn preview_of(&self, peer: &Peer) -> Key {
-        let look = || self.callers.load().get(&peer.ip).cloned().filter(|(_, preview)| !preview.is_empty());
-        let deadline = Instant::now() + LABEL_WAIT;
-        while look().is_none() && Instant::now() < deadline {
+    pub(crate) async fn wait_for_label(&self, peer: &Peer) -> PreviewPod {
+        let deadline = Instant::now() + LABEL_TIMEOUT;
+        loop {
+            if let Some(pod @ PreviewPod::Of(_)) = self.preview_pods.load().get(&peer.ip) {
+                return pod.clone();
+            }
+            if Instant::now() >= deadline {
+                return PreviewPod::Unclaimed;
+            }
             sleep(Duration::from_millis(10)).await;
         }
-        look().unwrap_or_default()
     }
 
-    /// `/fission-function/<namespace>/<name>`, or just the name in `default`; and what follows.
+    /// The function that a path names, and the rest of the path.
+    ///
+    /// The path is `/fission-function/<namespace>/<name>`, or has just the name for a function in `default`.
     fn find_function<'p>(&self, path: &'p str) -> Result<(Destination, &'p str), Error> {
-        let split = |text: &'p str| {
-            Some(text.strip_prefix('/')?).map(|text| text.split_at(text.find('/').unwrap_or(text.len())))
-        };
-        let (first, rest) = path.strip_prefix(BY_NAME.trim_end_matches('/')).and_then(split).ok_or(Error::NoRoute)?;
-        let table = self.table.load();
-        let qualified = split(rest).and_then(|(name, rest)| Some((table.function(first, name)?.clone(), rest)));
-        qualified.or_else(|| Some((table.function("default", first)?.clone(), rest))).ok_or(Error::NoRoute)
+        let names = path.strip_prefix(BY_NAME.trim_end_matches('/')).ok_or(Error::NoRoute)?;
+        let (first, after_first) = first_segment(names).ok_or(Error::NoRoute)?;
+        let snapshot = self.snapshot.load();
+        if let Some((name, rest)) = first_segment(after_first)
+            && let Some(destination) = snapshot.function(first, name)
+        {
+            return Ok((destination.clone(), rest));
+        }
+        let destination = snapshot.function("default", first).ok_or(Error::NoRoute)?;
+        Ok((destination.clone(), after_first))
     }
 
-    pub(crate) fn path<'c>(&self, call: &'c Call<'_>) -> Cow<'c, str> {
-        let path = call.head.uri.path();
+    /// The path as routes are matched against it.
+    pub(crate) fn matched_path<'r>(&self, request: &'r RequestContext<'_>) -> Cow<'r, str> {
+        let path = request.head.uri.path();
         if self.settings.encoded_paths { path.into() } else { percent_decode_str(path).decode_utf8_lossy() }
     }
 
-    /// What follows the route's path is passed on as the client spelled it.
-    pub(crate) fn upstream_uri(&self, call: &Call<'_>) -> Result<Uri, Error> {
-        let sent = call.head.uri.path();
-        let path = match call.route.as_deref() {
+    /// The path and query that the function gets. What follows the route's path stays as the client spelled it.
+    pub(crate) fn upstream_uri(&self, request: &RequestContext<'_>) -> Result<Uri, Error> {
+        let sent = request.head.uri.path();
+        let path = match request.route.as_deref() {
             None => self.find_function(sent)?.1,
             Some(Route { path: RoutePath::Exact(_), .. }) => "",
             Some(Route { keep_prefix: true, .. }) => sent,
@@ -107,7 +147,7 @@ impl Router {
             Some(Route { path: RoutePath::Prefix(prefix), .. }) => after_decoded(sent, prefix.len()),
         };
         let slash = if path.starts_with('/') { "" } else { "/" };
-        let target = match call.head.uri.query() {
+        let target = match request.head.uri.query() {
             None if path.is_empty() => return Ok(Uri::from_static("/")),
             None => format!("{slash}{path}"),
             Some(query) => format!("{slash}{path}?{query}"),
@@ -116,15 +156,20 @@ impl Router {
     }
 }
 
-pub(crate) fn host(head: &Parts) -> &str {
-    let header = || head.headers.get(HOST)?.to_str().ok();
-    head.uri.authority().map(|authority| authority.as_str()).or_else(header).unwrap_or_default()
+/// Splits `/a/b/c` into `a` and `/b/c`.
+fn first_segment(path: &str) -> Option<(&str, &str)> {
+    let path = path.strip_prefix('/')?;
+    Some(path.split_at(path.find('/').unwrap_or(path.len())))
 }
 
 /// What is left of `path` once `count` decoded bytes are gone.
 fn after_decoded(path: &str, count: usize) -> &str {
-    let bytes = path.as_bytes();
-    let is_escape = |at: usize| matches!(bytes.get(at..at + 3), Some([b'%', a, b]) if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
-    let end = (0..count).fold(0, |at, _| at + if is_escape(at) { 3 } else { 1 });
+    let mut end = 0;
+    for _ in 0..count {
+        end += match path.as_bytes().get(end..end + 3) {
+            Some([b'%', high, low]) if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => 3,
+            _ => 1,
+        };
+    }
     path.get(end..).unwrap_or_default()
 }

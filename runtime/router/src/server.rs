@@ -1,7 +1,6 @@
 //! Accepts connections, and drains them at the end.
 
 use std::convert::Infallible;
-use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::{HeaderValue, Request, Response};
+use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -18,35 +17,22 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use crate::abandoned::FinishOnDrop;
 use crate::body::Body;
 use crate::client::{ClientStream, Connection};
 use crate::error::Error;
+use crate::headers;
 use crate::malformed::Progress;
-use crate::{Router, headers};
+use crate::peer::{Peer, Port};
+use crate::router::Router;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_CONNECTIONS: usize = 50_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Port {
-    /// HTTP triggers.
-    Public,
-    /// Any function by its name, for signed callers.
-    Internal,
-}
-
-pub(crate) struct Peer {
-    pub ip: IpAddr,
-    /// The same, as text.
-    pub address: HeaderValue,
-    pub port: Port,
-}
-
 impl Router {
-    /// Accepts until `stop`. Connections then end after their present request; see [`Self::drained`].
+    /// Accepts connections until `stop`. They then end after their present request; see [`Self::drained`].
     ///
     /// The box has the whole way of a request compiled here, for speed, and not in the caller's crate.
     pub fn serve(
@@ -68,7 +54,10 @@ impl Router {
                         self.connections.spawn(self.clone().connection(stream, peer, stop.child_token()));
                     } else {
                         // A new socket takes this much at once, and the router has no room to wait for one.
-                        SockRef::from(&stream).send(&self.refuse_connection(&Error::TooManyConnections, &peer)).ok();
+                        let answer = self.refuse_connection(&Error::TooManyConnections, &peer);
+                        if let Err(error) = SockRef::from(&stream).send(&answer) {
+                            debug!(client = %peer.ip, %error, "cannot send a refusal");
+                        }
                     }
                 }
                 Err(error) => {
@@ -84,18 +73,19 @@ impl Router {
         self.draining.store(true, Relaxed);
     }
 
+    /// Waits until every connection has ended.
     pub async fn drained(&self) {
         self.connections.close();
         self.connections.wait().await;
     }
 
     async fn connection(self: Arc<Self>, stream: TcpStream, peer: Peer, stop: CancellationToken) {
-        let patience = self.settings.client_timeout;
-        stream.set_nodelay(true).ok();
-        // A WebSocket has no timeout, so only this notices a client that has vanished.
-        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60))).ok();
+        let client_timeout = self.settings.client_timeout;
+        if let Err(error) = configure(&stream) {
+            debug!(client = %peer.ip, %error, "cannot set a socket's options");
+        }
         let mut start = [0; 4];
-        let Some(Ok(Ok(1..))) = stop.run_until_cancelled(timeout(patience, stream.peek(&mut start))).await else {
+        let Some(Ok(Ok(1..))) = stop.run_until_cancelled(timeout(client_timeout, stream.peek(&mut start))).await else {
             return;
         };
         let connection = Arc::new(Connection { router: self, peer });
@@ -106,7 +96,10 @@ impl Router {
             progress.begin();
             let service = service_fn(move |request| answer(connection.clone(), request).map(Ok::<_, Infallible>));
             let mut server = http2::Builder::new(TokioExecutor::new());
-            server.timer(TokioTimer::new()).keep_alive_interval(patience).max_header_list_size(MAX_HEAD_BYTES as u32);
+            server
+                .timer(TokioTimer::new())
+                .keep_alive_interval(client_timeout)
+                .max_header_list_size(MAX_HEAD_BYTES as u32);
             Box::pin(drive(server.serve_connection(stream, service), &stop, |it| it.graceful_shutdown())).await;
         } else {
             let service = service_fn(move |request| {
@@ -115,26 +108,38 @@ impl Router {
                 answer(connection.clone(), request).map(|response| Ok::<_, Infallible>(progress.track(response)))
             });
             let mut server = http1::Builder::new();
-            server.timer(TokioTimer::new()).header_read_timeout(patience);
+            server.timer(TokioTimer::new()).header_read_timeout(client_timeout);
             server.max_buf_size(MAX_HEAD_BYTES).max_headers(headers::MAX_COUNT);
             drive(server.serve_connection(stream, service).with_upgrades(), &stop, |it| it.graceful_shutdown()).await;
         }
     }
 }
 
+fn configure(stream: &TcpStream) -> std::io::Result<()> {
+    stream.set_nodelay(true)?;
+    // A WebSocket has no timeout, so only this notices a client that has vanished.
+    SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
+}
+
 fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> impl Future<Output = Response<Body>> {
     FinishOnDrop::new(|running| async move { connection.router.handle(request, &connection.peer, running).await })
 }
 
-/// How a connection ends is the client's affair, so its error is not logged.
-async fn drive<C: Future>(connection: C, stop: &CancellationToken, wind_down: impl FnOnce(Pin<&mut C>)) {
+/// Runs a connection to its end. After `stop`, `wind_down` has it take no further request.
+async fn drive<C>(connection: C, stop: &CancellationToken, wind_down: impl FnOnce(Pin<&mut C>))
+where
+    C: Future<Output = hyper::Result<()>>,
+{
     let mut connection = pin!(connection);
-    tokio::select! {
+    let ended = tokio::select! {
         biased;
-        _ = connection.as_mut() => {}
+        ended = connection.as_mut() => ended,
         () = stop.cancelled() => {
             wind_down(connection.as_mut());
-            connection.await;
+            connection.await
         }
+    };
+    if let Err(error) = ended {
+        debug!(%error, "a client's connection broke");
     }
 }

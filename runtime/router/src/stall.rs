@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
-/// Its timer exists only while something is pending, so work that never waits pays nothing.
+/// Fails an operation that stays pending. Its timer exists only while something is pending, so work that never waits pays nothing.
 pub(crate) struct Stall {
     limit: Duration,
     timer: Option<Pin<Box<Sleep>>>,

@@ -17,6 +17,7 @@ use crate::headers;
 
 const CONTEXT_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 
+/// An exporter of spans. Its clones share one queue.
 #[derive(Clone)]
 pub struct Traces {
     provider: SdkTracerProvider,
@@ -24,7 +25,7 @@ pub struct Traces {
 }
 
 impl Traces {
-    /// On if one of OpenTelemetry's variables names an endpoint. Its others set the sampler, the headers and the rest.
+    /// An exporter, if one of OpenTelemetry's variables names an endpoint. Its others set the sampler and the rest.
     pub fn from_env() -> Result<Option<Self>, ExporterBuildError> {
         let is_set = |name| std::env::var(name).is_ok_and(|value| !value.is_empty());
         if !is_set("OTEL_EXPORTER_OTLP_ENDPOINT") && !is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") {
@@ -41,9 +42,14 @@ impl Traces {
 
     /// Sends the spans that wait.
     pub async fn flush(self) {
-        tokio::task::spawn_blocking(move || self.provider.shutdown()).await.ok();
+        match tokio::task::spawn_blocking(move || self.provider.shutdown()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!(%error, "cannot send the last spans"),
+            Err(error) => tracing::warn!(%error, "cannot send the last spans"),
+        }
     }
 
+    /// Starts a request's span under the client's, and puts it in the headers for the function.
     pub(crate) fn begin(&self, head: &mut Parts) -> Span {
         let given = |name: &str| Some((name.to_owned(), head.headers.get(name)?.to_str().ok()?.to_owned()));
         let mut fields: HashMap<_, _> = CONTEXT_HEADERS.into_iter().filter_map(given).collect();
@@ -52,19 +58,21 @@ impl Traces {
         let context = parent.with_span(span.start_with_context(&self.tracer, &parent));
         TraceContextPropagator::new().inject_context(&context, &mut fields);
         for name in CONTEXT_HEADERS {
-            fields
-                .get(name)
-                .filter(|value| !value.is_empty())
-                .map(|value| head.headers.insert(name, headers::text(value)));
+            if let Some(value) = fields.get(name)
+                && !value.is_empty()
+            {
+                head.headers.insert(name, headers::text(value));
+            }
         }
         Span(context)
     }
 }
 
+/// The span of one request.
 pub(crate) struct Span(Context);
 
 impl Span {
-    /// The route's pattern stands for the path, which may hold secrets.
+    /// Ends the span. `reached` has the route's pattern, which stands for the path, as that may hold secrets.
     pub fn end(self, head: &Parts, status: StatusCode, reached: Option<(&str, &Target)>) {
         let span = self.0.span();
         span.set_attribute(KeyValue::new("http.request.method", head.method.to_string()));

@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,48 +10,38 @@ use std::time::Duration;
 use http::HeaderValue;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::body::Body;
-use crate::slots::Slot;
-use crate::{headers, lock};
+use crate::headers;
 
-/// Long enough to send a lost SYN twice.
+/// How long connecting may take, which is long enough to send a lost SYN twice.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
-/// Under the 5 s after which Node and Apache close an idle connection.
+/// How long a connection is kept. It is under the 5 s after which Node and Apache close an idle connection.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
 const MAX_IDLE: usize = 256;
 const MAX_BUFFER_BYTES: usize = 128 << 10;
-/// More than a round trip inside a cluster.
+/// How long to wait for a reset, which is more than a round trip inside a cluster.
 const RESET_WAIT: Duration = Duration::from_millis(20);
 
+/// A connection to an instance.
+pub(crate) type Sender = SendRequest<Body>;
+
+/// One pod or process of a function, and the connections to it.
 pub(crate) struct Instance {
     pub address: SocketAddr,
+    /// The same, as the `Host` header.
     pub host: HeaderValue,
-    /// Since its last answer.
+    /// How many requests have timed out since its last answer.
     pub timeouts: AtomicU32,
-    /// The newest last.
-    idle: Mutex<Vec<(SendRequest<Body>, Instant)>>,
+    /// The connections that no request uses, each with the end of its last one. The newest is last.
+    idle: Mutex<Vec<(Sender, Instant)>>,
+    /// Why it ended, once the executor has said so.
     cause: SetOnce<String>,
-}
-
-/// A slot and the connection on which its request runs. Dropping it closes the connection.
-pub(crate) struct Exchange {
-    pub slot: Slot,
-    pub sender: SendRequest<Body>,
-}
-
-impl Exchange {
-    /// Keeps the connection for the request that takes the slot next.
-    pub fn finish(self) {
-        let mut idle = lock(&self.slot.instance.idle);
-        if idle.len() < MAX_IDLE && !self.sender.is_closed() {
-            idle.push((self.sender, Instant::now()));
-        }
-    }
 }
 
 impl Instance {
@@ -61,9 +50,17 @@ impl Instance {
         Self { address, host, timeouts: AtomicU32::new(0), idle: Mutex::default(), cause: SetOnce::new() }
     }
 
-    pub async fn idle_connection(&self) -> Option<SendRequest<Body>> {
+    pub fn keep_connection(&self, sender: Sender) {
+        let mut idle = self.idle.lock();
+        if idle.len() < MAX_IDLE && !sender.is_closed() {
+            idle.push((sender, Instant::now()));
+        }
+    }
+
+    /// Takes the newest connection that is ready for a request.
+    pub async fn idle_connection(&self) -> Option<Sender> {
         loop {
-            let (mut sender, _) = lock(&self.idle).pop().filter(|(_, since)| since.elapsed() < IDLE_LIMIT)?;
+            let (mut sender, _) = self.idle.lock().pop().filter(|(_, since)| since.elapsed() < IDLE_LIMIT)?;
             // One that is still sending an upload, which the function answered early, is not worth the wait.
             if sender.is_ready() || timeout(RESET_WAIT, sender.ready()).await.is_ok_and(|ready| ready.is_ok()) {
                 return Some(sender);
@@ -71,7 +68,7 @@ impl Instance {
         }
     }
 
-    pub async fn connect(&self) -> io::Result<SendRequest<Body>> {
+    pub async fn connect(&self) -> io::Result<Sender> {
         let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await??;
         stream.set_nodelay(true)?;
         let stream = TokioIo::new(FunctionStream { stream, awaits_answer: false, reset: None, failed_write: None });
@@ -79,14 +76,16 @@ impl Instance {
         client.title_case_headers(true).max_buf_size(MAX_BUFFER_BYTES).max_headers(headers::MAX_COUNT);
         client.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
         let (sender, connection) = client.handshake(stream).await.map_err(io::Error::other)?;
+        // An error of the connection reaches the request that is using it.
         tokio::spawn(connection.with_upgrades());
         Ok(sender)
     }
 
     pub fn close_stale_connections(&self) {
-        lock(&self.idle).retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
+        self.idle.lock().retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
     }
 
+    /// Notes why it ended. The first cause stands.
     pub fn set_cause(&self, cause: &str) {
         self.cause.set(cause.to_owned()).ok();
     }
@@ -125,7 +124,9 @@ impl AsyncRead for FunctionStream {
                 return Poll::Ready(Err(kind.into()));
             }
             ready!(self.reset.get_or_insert_with(|| Box::pin(sleep(RESET_WAIT))).as_mut().poll(context));
-            self.stream.take_error()?.map_or(Ok(()), Err)?;
+            if let Some(error) = self.stream.take_error()? {
+                return Poll::Ready(Err(error));
+            }
         }
         self.awaits_answer = false;
         Poll::Ready(Ok(()))

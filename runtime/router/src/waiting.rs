@@ -1,9 +1,8 @@
 //! Shares the room for waiting requests among namespaces, so that one tenant's flood refuses only its own requests.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
-use crate::lock;
+use parking_lot::Mutex;
 
 /// How many full queues a namespace may have while no other has any.
 const QUEUES_PER_NAMESPACE: usize = 10;
@@ -33,7 +32,7 @@ impl WaitingRoom {
     pub fn enter(&self, namespace: &str) -> bool {
         let capacity = self.queue_depth.saturating_mul(2 * QUEUES_PER_NAMESPACE);
         let guaranteed = self.queue_depth.div_ceil(10);
-        let mut counts = lock(&self.counts);
+        let mut counts = self.counts.lock();
         let held = counts.by_namespace.get(namespace).copied().unwrap_or(0);
         let free = capacity.saturating_sub(counts.total);
         if held >= free.max(guaranteed) {
@@ -45,7 +44,7 @@ impl WaitingRoom {
     }
 
     pub fn leave(&self, namespace: &str) {
-        let mut counts = lock(&self.counts);
+        let mut counts = self.counts.lock();
         counts.total -= 1;
         match counts.by_namespace.get_mut(namespace) {
             Some(held) if *held > 1 => *held -= 1,

@@ -2,8 +2,12 @@
 
 mod blame;
 mod differential;
+pub mod fixtures;
+mod invocation;
 mod paths;
 mod refusals;
+mod routing;
+mod tracks;
 mod wire;
 
 use std::net::{SocketAddr, TcpListener};
@@ -31,12 +35,18 @@ struct Setup {
     triggers: Vec<Value>,
     /// How the executor answers a demand, if not with one slot.
     refusal: Option<Refusal>,
+    settings: Settings,
 }
 
 impl Default for Setup {
     fn default() -> Self {
         let methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-        Self { function: json!({}), triggers: vec![json!({"prefix": "/", "methods": methods})], refusal: None }
+        Self {
+            function: json!({}),
+            triggers: vec![json!({"prefix": "/", "methods": methods})],
+            refusal: None,
+            settings: Settings::default(),
+        }
     }
 }
 
@@ -68,7 +78,7 @@ impl Setup {
         let runtime = Runtime::new().unwrap();
         let _entered = runtime.enter();
         let (_, catalog) = watch::channel(Arc::new(self.catalog()));
-        let router = Router::start(Settings::default(), catalog, &mut Registry::default());
+        let router = Router::start(self.settings, catalog, &mut Registry::default());
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
         runtime.spawn(router.serve(listener, Port::Public, CancellationToken::new()));

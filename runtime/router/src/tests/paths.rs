@@ -1,7 +1,6 @@
 //! Which of the router's own paths a route can have.
 
 use super::*;
-use crate::table::Table;
 
 fn with_route(mut trigger: Value) -> Bench {
     trigger["method"] = json!("GET");
@@ -40,25 +39,4 @@ fn no_route_can_answer_a_probe() {
         let bench = with_route(json!({"prefix": "/", "host": host}));
         assert!(is_the_routers(&bench, "/readyz", "10.244.0.7:8888"), "{host}");
     }
-}
-
-#[test]
-fn a_preview_host_that_two_repositories_come_to_is_the_older_ones() {
-    let preview = |namespace: &str, repository: &str, created: &str| {
-        let spec = json!({"repository": format!("{repository}.pr-1"), "sandbox": {"namespace": namespace}});
-        let release: Release = from_value(json!({"metadata": {"namespace": namespace}, "spec": spec})).unwrap();
-        let mut loaded = LoadedRelease::new(release, Default::default());
-        loaded.access = Some(meitner_catalog::PreviewAccess {
-            host: "pr-1-shop-api-prod.localhost".into(),
-            token_sha256: Some(format!("token of {repository}")),
-        });
-        loaded.created = created.parse().unwrap();
-        Arc::new(loaded)
-    };
-    let older = preview("api-prod", "shop", "2025-01-01T00:00:00Z");
-    let later = preview("prod", "shop-api", "2026-01-01T00:00:00Z");
-    let router = Setup::default().start().router;
-    let catalog = Catalog::of_releases(vec![older, later], Vec::new());
-    let table = Table::new(&catalog, &Table::default(), &router.leases, &router.metrics);
-    assert_eq!(table.previews.by_host["pr-1-shop-api-prod.localhost"].token_sha256, "token of shop");
 }

@@ -1,0 +1,99 @@
+//! What a route leads to, with everything that a call needs worked out in advance.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, Method, StatusCode};
+use meitner_catalog::ServedFunction;
+use meitner_crds::{ExecutorType, FunctionSpec};
+use meitner_wire::link::Target;
+
+use crate::headers;
+use crate::leases::{Leases, Tally};
+use crate::metrics::{Calls, Fault};
+use crate::slots::Slots;
+
+const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
+
+/// A target as one Release serves it. Releases that agree on a function have a backend each, and share its slots.
+pub(crate) struct Backend {
+    pub slots: Arc<Slots>,
+    /// Tell the function who it is.
+    pub request_headers: Vec<(HeaderName, HeaderValue)>,
+    /// Tell the client which Release answered. A plain function has none.
+    pub response_headers: Vec<(HeaderName, HeaderValue)>,
+    /// The Release's count of requests and errors. A plain function has none.
+    tally: Option<Arc<Tally>>,
+    pub limits: Limits,
+    /// Whether it runs in an environment, whose loading paths share its port.
+    pub is_specialized: bool,
+}
+
+/// A backend as one route reaches it.
+#[derive(Clone)]
+pub(crate) struct Destination {
+    pub backend: Arc<Backend>,
+    pub calls: Arc<Calls>,
+}
+
+/// How long each stage of a call may take.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// The wait for a slot, which includes a cold start.
+    pub wait: Duration,
+    /// The wait for the head of the answer.
+    pub answer: Duration,
+    /// The wait between two pieces of its body.
+    pub silence: Duration,
+    /// The whole of a streamed body, or of a tunnel.
+    pub stream: Option<Duration>,
+}
+
+impl Backend {
+    pub fn new(served: &ServedFunction, leases: &Leases) -> Self {
+        Self {
+            slots: leases.slots(&served.target),
+            request_headers: headers::of_function(served),
+            response_headers: served.release.as_deref().map(headers::of_release).unwrap_or_default(),
+            tally: served.release.as_ref().map(|release| leases.tally(&release.id)),
+            limits: Limits::of(&served.function.spec),
+            is_specialized: matches!(served.function.spec.executor(), ExecutorType::Poolmgr | ExecutorType::Newdeploy),
+        }
+    }
+
+    pub fn target(&self) -> &Target {
+        self.slots.target()
+    }
+}
+
+impl Destination {
+    /// Counts an answer for the route, and for the Release too unless someone else is at fault.
+    pub fn record(&self, method: &Method, status: StatusCode, elapsed: Duration, fault: Fault) {
+        self.calls.record(method, status, elapsed, fault);
+        if fault != Fault::Elsewhere
+            && let Some(tally) = &self.backend.tally
+        {
+            tally.count(status);
+        }
+    }
+}
+
+impl Limits {
+    fn of(spec: &FunctionSpec) -> Self {
+        let wait = spec.start_timeout();
+        match &spec.streaming {
+            None => {
+                let answer = spec.request_timeout();
+                Self { wait, answer, silence: answer.max(DEFAULT_SILENCE), stream: None }
+            }
+            Some(streaming) => {
+                let silence = positive_seconds(streaming.idle_timeout_seconds).unwrap_or(DEFAULT_SILENCE);
+                Self { wait, answer: silence, silence, stream: positive_seconds(streaming.max_duration_seconds) }
+            }
+        }
+    }
+}
+
+fn positive_seconds(count: i32) -> Option<Duration> {
+    if count > 0 { Some(Duration::from_secs(count.unsigned_abs().into())) } else { None }
+}

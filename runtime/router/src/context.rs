@@ -1,0 +1,43 @@
+//! What is known of a request while it is handled.
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use http::header::HOST;
+use http::request::Parts;
+
+use crate::abandoned::Running;
+use crate::backend::Destination;
+use crate::peer::Peer;
+use crate::preview_pods::PreviewPod;
+use crate::route::Route;
+use crate::traces::Span;
+use crate::upload::ClientDelay;
+
+/// A request's head, and what has been decided about it so far.
+pub(crate) struct RequestContext<'a> {
+    pub head: Parts,
+    pub peer: &'a Peer,
+    pub id: HeaderValue,
+    /// Whether the path names a function, and not a route.
+    pub by_name: bool,
+    /// The pod that sent it, if that is a preview's.
+    pub preview_pod: Option<PreviewPod>,
+    /// The route that it matched. A call by name has none.
+    pub route: Option<Arc<Route>>,
+    pub destination: Option<Destination>,
+    pub span: Option<Span>,
+    pub running: Running,
+    /// Set if the body is passed on as it arrives.
+    pub client_delay: Option<Arc<ClientDelay>>,
+}
+
+impl RequestContext<'_> {
+    /// The host that the client asked for, with any port.
+    pub fn host(&self) -> &str {
+        match self.head.uri.authority() {
+            Some(authority) => authority.as_str(),
+            None => self.head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default(),
+        }
+    }
+}

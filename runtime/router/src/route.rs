@@ -1,0 +1,118 @@
+//! One trigger's route, ready for requests.
+
+use http::{HeaderName, HeaderValue, Method};
+use meitner_catalog::{Rank, ServedRoute};
+use meitner_crds::route::{Piece, RoutePath};
+use regex::Regex;
+
+use crate::backend::Destination;
+use crate::cors::Cors;
+use crate::headers;
+use crate::matcher::segments;
+
+/// What a route matches, and where it sends it.
+pub(crate) struct Route {
+    pub rank: Rank,
+    /// The host that it needs, if any.
+    pub host: Option<String>,
+    pub path: RoutePath,
+    /// What a path must also match, if the template has more than whole-segment variables.
+    pub expression: Option<Regex>,
+    pub methods: Vec<Method>,
+    /// Whether the function sees the prefix in its path.
+    pub keep_prefix: bool,
+    pub cors: Option<Cors>,
+    variables: Vec<Variable>,
+    /// The functions, each with the sum of the weights up to its own.
+    destinations: Vec<(u64, Destination)>,
+}
+
+/// A variable of the path, which the function gets as a header.
+struct Variable {
+    header: HeaderName,
+    /// The number of its group if the route has an expression, and otherwise that of its segment.
+    index: usize,
+}
+
+impl Route {
+    /// `destination_of` finds a function by its name.
+    pub fn new(
+        served: &ServedRoute,
+        expression: Option<Regex>,
+        destination_of: impl Fn(&str) -> Option<Destination>,
+    ) -> Self {
+        let mut destinations = Vec::new();
+        let mut sum = 0;
+        for (name, weight) in served.trigger.weights() {
+            if let Some(destination) = destination_of(name) {
+                sum += weight;
+                destinations.push((sum, destination));
+            }
+        }
+        let spec = &served.trigger.trigger.spec;
+        let route = &served.route;
+        let methods: Vec<_> = route.methods.iter().filter_map(|method| method.parse().ok()).collect();
+        Self {
+            rank: served.trigger.rank(),
+            host: if route.host.is_empty() { None } else { Some(route.host.clone()) },
+            path: route.path.clone(),
+            variables: variables(&route.path, expression.as_ref()),
+            expression,
+            keep_prefix: spec.keep_prefix,
+            cors: spec.cors_config.as_ref().map(|config| Cors::new(config, &methods)),
+            methods,
+            destinations,
+        }
+    }
+
+    /// Whether it takes requests with this method. A route with a CORS policy also takes `OPTIONS`.
+    pub fn accepts(&self, method: &Method) -> bool {
+        self.methods.contains(method) || (method == Method::OPTIONS && self.cors.is_some())
+    }
+
+    /// Draws one of its functions by weight. There is none if all weights are zero.
+    pub fn pick(&self) -> Option<&Destination> {
+        let lot = match &self.destinations[..] {
+            [] | [_] | [.., (0, _)] => 0,
+            [.., (sum, _)] => rand::random_range(0..*sum),
+        };
+        self.destinations.iter().find(|(sum, _)| lot < *sum).map(|(_, destination)| destination)
+    }
+
+    pub fn has_variables(&self) -> bool {
+        !self.variables.is_empty()
+    }
+
+    /// The headers for the variables in a path that matched.
+    pub fn parameters(&self, path: &str) -> Vec<(HeaderName, HeaderValue)> {
+        let groups = self.expression.as_ref().and_then(|expression| expression.captures(path));
+        let parameter = |variable: &Variable| {
+            let text = match &groups {
+                Some(groups) => groups.get(variable.index)?.as_str(),
+                None => path.split('/').nth(variable.index)?,
+            };
+            Some((variable.header.clone(), headers::text(text)))
+        };
+        self.variables.iter().filter_map(parameter).collect()
+    }
+}
+
+/// The variables of a path, less those whose names HTTP cannot carry.
+fn variables(path: &RoutePath, expression: Option<&Regex>) -> Vec<Variable> {
+    let RoutePath::Exact(pieces) = path else { return Vec::new() };
+    let names = pieces.iter().filter_map(|piece| match piece {
+        Piece::Variable { name, .. } => Some(name),
+        Piece::Literal(_) => None,
+    });
+    let indexes: Vec<_> = match expression {
+        Some(expression) => {
+            (0..).map_while(|n| expression.capture_names().position(|name| name == Some(&format!("v{n}")))).collect()
+        }
+        None => {
+            let (segments, _) = segments(pieces);
+            (0..segments.len()).filter(|index| segments[*index].is_none()).collect()
+        }
+    };
+    let variable = |(name, index)| Some(Variable { header: format!("x-fission-params-{name}").parse().ok()?, index });
+    names.zip(indexes).filter_map(variable).collect()
+}
