@@ -46,28 +46,47 @@ fn main() -> anyhow::Result<()> {
 }
 
 async fn run(args: Args) -> anyhow::Result<()> {
-    let (shutdown, keyring, client) = (become_server()?, Keyring::from_env()?, Client::try_default().await?);
+    let shutdown = become_server()?;
+    let keyring = Keyring::from_env()?;
+    let client = Client::try_default().await?;
     let scope = args.pod.namespaces.scope();
     let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone(), scope.clone())).await
     else {
         return Ok(());
     };
     let mut registry = Registry::default();
-    let kit = TriggerContext::new(keyring.clone(), args.router, &mut registry, |kind, (namespace, name), cause| {
+    let context = TriggerContext::new(keyring.clone(), args.router, &mut registry, |kind, (namespace, name), cause| {
         tracing::warn!(kind, namespace, name, cause, "a trigger failed");
     });
     args.pod.serve_metrics(registry).await?;
-    let queues = Queues { consume, kafka_brokers: args.kafka_brokers, kafka_secret: args.kafka_secret };
+    let queues =
+        Queues { consume, kafka_brokers: non_empty(args.kafka_brokers), kafka_secret: non_empty(args.kafka_secret) };
     let work = async |term| {
-        Leader { client: client.clone(), term, scope, keyring, kit: kit.clone(), catalog, shutdown: shutdown.clone() }
-            .run(queues)
-            .await
+        Leader {
+            client: client.clone(),
+            term,
+            scope,
+            keyring,
+            context: context.clone(),
+            catalog,
+            shutdown: shutdown.clone(),
+        }
+        .run(queues)
+        .await
     };
     args.pod.lead(&client, "meitner-triggers", &shutdown, work).await?;
-    timeout(DRAIN_TIMEOUT, kit.drained()).await.ok();
+    if timeout(DRAIN_TIMEOUT, context.drained()).await.is_err() {
+        tracing::warn!("stopping with calls of timers that have not ended");
+    }
     Ok(())
 }
 
+/// The chart passes an empty flag for a value that is not set.
+fn non_empty(flag: String) -> Option<String> {
+    if flag.is_empty() { None } else { Some(flag) }
+}
+
+/// Runs a trigger with the client for its kind of broker.
 fn consume(consumer: Consumer) -> BoxFuture<'static, ()> {
     match consumer.queue_type() {
         "kafka" => consumer.run::<kafka::Kafka>().boxed(),

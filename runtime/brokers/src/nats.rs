@@ -29,6 +29,7 @@ const MIN_PROGRESS_PAUSE: Duration = Duration::from_millis(100);
 
 type Messages = BoxStream<'static, Result<jetstream::Message, Error>>;
 
+/// One connection to NATS, for one trigger.
 pub struct Nats {
     client: Client,
     context: Context,
@@ -37,6 +38,7 @@ pub struct Nats {
     disconnected: CancellationToken,
 }
 
+/// A message that has not been acknowledged.
 pub struct Receipt {
     acker: Arc<Acker>,
     /// Keeps the server from handing the message out again while the function runs.
@@ -50,7 +52,8 @@ impl Broker for Nats {
     async fn connect(subscription: &Subscription) -> Result<Self, Error> {
         let disconnected = CancellationToken::new();
         let client = dial(&subscription.settings, disconnected.clone()).await?;
-        let (context, topic) = (jetstream::new(client.clone()), &subscription.topic);
+        let context = jetstream::new(client.clone());
+        let topic = &subscription.topic;
         let name = match subscription.settings.get(&["stream"]) {
             Some(name) => name.to_owned(),
             None => {
@@ -73,7 +76,9 @@ impl Broker for Nats {
         let progress = tokio::spawn(async move {
             loop {
                 sleep(pause).await;
-                working.ack_with(AckKind::Progress).await.ok();
+                if let Err(error) = working.ack_with(AckKind::Progress).await {
+                    tracing::debug!(%error, "cannot tell NATS that a message is in progress");
+                }
             }
         });
         let receipt = Receipt { acker, _progress: AbortOnDropHandle::new(progress) };
@@ -96,7 +101,9 @@ impl Broker for Nats {
 
     async fn close(self) {
         drop(self.messages);
-        self.disconnected.run_until_cancelled(self.client.flush()).await;
+        if let Some(Err(error)) = self.disconnected.run_until_cancelled(self.client.flush()).await {
+            tracing::warn!(%error, "cannot send the last acknowledgements to NATS");
+        }
     }
 }
 
@@ -135,9 +142,12 @@ async fn dial(settings: &Settings, disconnected: CancellationToken) -> Result<Cl
     Ok(options.connect(servers).await?)
 }
 
+/// Reads from the trigger's durable consumer, and returns how long that waits for an acknowledgement.
+///
 /// A consumer that someone else made, such as KEDA's connector, is used as it is.
 async fn subscribe(stream: &Stream, subscription: &Subscription) -> Result<(Messages, Duration), Error> {
-    let (settings, in_flight) = (&subscription.settings, subscription.in_flight);
+    let settings = &subscription.settings;
+    let in_flight = subscription.in_flight;
     let name = settings.get(&["consumer"]).unwrap_or(&subscription.identity);
     let foreign = match stream.consumer_info(name).await {
         Ok(info) => Some(info.config).filter(|config| config.description.as_deref() != Some(DESCRIPTION)),

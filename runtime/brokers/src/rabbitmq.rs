@@ -15,6 +15,7 @@ const PERSISTENT: u8 = 2;
 const HEARTBEAT_SECONDS: u16 = 20;
 const NO_SUCH_QUEUE: &str = "there is no such queue";
 
+/// One connection to RabbitMQ, for one trigger.
 pub struct RabbitMq {
     connection: Connection,
     reader: Channel,
@@ -92,7 +93,9 @@ impl Broker for RabbitMq {
     }
 
     async fn close(self) {
-        self.connection.close(200, "".into()).await.ok();
+        if let Err(error) = self.connection.close(200, "".into()).await {
+            tracing::debug!(%error, "cannot close the connection to RabbitMQ");
+        }
     }
 }
 

@@ -10,15 +10,17 @@ use redis::{
     TlsCertificates, cmd,
 };
 
-/// Short, so that a command that follows on the same connection does not wait long.
+/// How long a read blocks. It is short, so that a command that follows on the same connection does not wait long.
 const BLOCK_SECONDS: u8 = 1;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Two connections to Redis, for one trigger. A read blocks its connection, so writes have their own.
 pub struct Redis {
     reader: MultiplexedConnection,
     writer: MultiplexedConnection,
     list: String,
-    in_hand: String,
+    /// Holds the messages that have been read and not acknowledged.
+    processing_list: String,
 }
 
 impl Broker for Redis {
@@ -31,15 +33,15 @@ impl Broker for Redis {
             AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT)).set_response_timeout(Some(TIMEOUT));
         let connect = || client.get_multiplexed_async_connection_with_config(&config);
         let list = subscription.topic.clone();
-        let in_hand = format!("{{{list}}}:{}", subscription.identity);
-        let this = Self { reader: connect().await?, writer: connect().await?, list, in_hand };
+        let processing_list = format!("{{{list}}}:{}", subscription.identity);
+        let this = Self { reader: connect().await?, writer: connect().await?, list, processing_list };
         this.hand_back().await?;
         Ok(this)
     }
 
     async fn receive(&self) -> Result<(Message, Bytes), Error> {
         let mut take = cmd("BLMOVE");
-        take.arg([&self.list, &self.in_hand, "LEFT", "RIGHT"].as_slice()).arg(BLOCK_SECONDS);
+        take.arg([&self.list, &self.processing_list, "LEFT", "RIGHT"].as_slice()).arg(BLOCK_SECONDS);
         loop {
             if let Some(body) = take.query_async::<Option<Vec<u8>>>(&mut self.reader.clone()).await?.map(Bytes::from) {
                 return Ok((Message { body: body.clone(), headers: Vec::new() }, body));
@@ -57,19 +59,23 @@ impl Broker for Redis {
     }
 
     async fn acknowledge(&self, body: Bytes) -> Result<(), Error> {
-        Ok(cmd("LREM").arg(&self.in_hand).arg(1).arg(&*body).exec_async(&mut self.writer.clone()).await?)
+        Ok(cmd("LREM").arg(&self.processing_list).arg(1).arg(&*body).exec_async(&mut self.writer.clone()).await?)
     }
 
     async fn close(self) {
-        self.hand_back().await.ok();
+        if let Err(error) = self.hand_back().await {
+            tracing::debug!(%error, "cannot hand messages back to Redis; the next connection will");
+        }
     }
 }
 
 impl Redis {
-    /// On the reader's connection, so that it follows a read that is still under way.
+    /// Moves the unacknowledged messages back to the head of the list.
+    ///
+    /// It uses the reader's connection, so that it follows a read that is still under way.
     async fn hand_back(&self) -> Result<(), Error> {
         let mut put_back = cmd("LMOVE");
-        put_back.arg([&self.in_hand, &self.list, "RIGHT", "LEFT"].as_slice());
+        put_back.arg([&self.processing_list, &self.list, "RIGHT", "LEFT"].as_slice());
         while put_back.query_async::<Option<Vec<u8>>>(&mut self.reader.clone()).await?.is_some() {}
         Ok(())
     }
@@ -78,8 +84,8 @@ impl Redis {
 fn client(settings: &Settings) -> Result<Client, Error> {
     let address = settings.require(&["address", "host"])?;
     let (host, port) = address.rsplit_once(':').unwrap_or((address, settings.get(&["port"]).unwrap_or("6379")));
-    let (host, port) =
-        (host.trim_matches(['[', ']']).to_owned(), port.parse().map_err(|_| "the address must be HOST:PORT")?);
+    let host = host.trim_matches(['[', ']']).to_owned();
+    let port = port.parse().map_err(|_| "the address must be HOST:PORT")?;
     let database =
         settings.get(&["databaseIndex"]).map_or(Ok(0), str::parse).map_err(|_| "databaseIndex must be a number")?;
     let mut login = RedisConnectionInfo::default().set_db(database);

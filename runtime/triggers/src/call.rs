@@ -1,28 +1,30 @@
 //! Calling a trigger's function, and telling a call that failed from one that did not run.
 
 use std::fmt;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use jiff::Timestamp;
 use meitner_cluster::CallError;
 use tokio::time::sleep;
+use tracing::debug;
 
-use crate::crew::{Duty, Trigger};
+use crate::backoff::Backoff;
+use crate::task::{Trigger, TriggerTask};
 
-pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(100);
-pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// With the pauses, these take under a minute.
-const PATIENT_TRIES: usize = 10;
+/// How often a call that does not run is made. With the pauses, that takes about a minute.
+const MAX_TRIES: usize = 10;
+/// Marks an answer as the router's own. The router takes it out of every answer of a function.
+const COMPONENT_HEADER: &str = "x-fission-component";
 /// The router's refusals of a call for what it holds. The same call would be refused for ever.
-const MESSAGES_FAULTS: [StatusCode; 4] = [
+const REJECTIONS: [StatusCode; 4] = [
     StatusCode::BAD_REQUEST,
     StatusCode::PAYLOAD_TOO_LARGE,
     StatusCode::URI_TOO_LONG,
     StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
 ];
 
+/// A request for a trigger's function.
 #[derive(Clone, Default)]
 pub(crate) struct Call {
     pub method: Method,
@@ -31,69 +33,56 @@ pub(crate) struct Call {
     pub body: Bytes,
 }
 
-pub(crate) enum Failure {
+/// Why a call did not succeed. Each cause is fit for logs and status, and so has none of the function's own words.
+pub(crate) enum CallFailure {
     /// The platform turned the call away, so trying again repeats nothing.
     NotRun(String),
-    Failed(String, Option<Response<Bytes>>),
+    /// The call counts as a try: the function ran or may have, or the call can never be accepted.
+    Failed {
+        cause: String,
+        /// The function's answer or the router's, if there was one.
+        response: Option<Response<Bytes>>,
+    },
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for CallFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::NotRun(message) | Self::Failed(message, _)) = self;
-        f.write_str(message)
+        let (Self::NotRun(cause) | Self::Failed { cause, .. }) = self;
+        f.write_str(cause)
     }
 }
 
-/// An endless series of pauses between tries, which double up to a limit.
-#[derive(Clone, Copy)]
-pub(crate) struct Backoff {
-    next: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    /// A series that starts at `first`.
-    pub fn new(first: Duration, longest: Duration) -> Self {
-        Self { next: first, longest }
-    }
-
-    /// Takes the next pause of the series.
-    pub fn next_pause(&mut self) -> Duration {
-        let pause = self.next;
-        self.next = pause.saturating_mul(2).min(self.longest);
-        pause
+/// Sets a header, unless HTTP cannot carry its value.
+pub(crate) fn set_header(headers: &mut HeaderMap, name: &'static str, value: &str) {
+    match HeaderValue::from_str(value) {
+        Ok(value) => _ = headers.insert(name, value),
+        Err(error) => debug!(name, %error, "leaving out a header"),
     }
 }
 
-/// The pauses for trouble that is not the function's: from [`FIRST_PAUSE`] to [`LONGEST_PAUSE`].
-pub(crate) fn backoff() -> Backoff {
-    Backoff::new(FIRST_PAUSE, LONGEST_PAUSE)
-}
-
-/// Leaves out a header that HTTP cannot carry.
-pub(crate) fn set(headers: &mut HeaderMap, name: &'static str, value: &str) {
-    if let Ok(value) = HeaderValue::from_str(value) {
-        headers.insert(name, value);
-    }
-}
-
-impl<K: Trigger> Duty<K> {
+impl<K: Trigger> TriggerTask<K> {
+    /// Where the routers serve the trigger's function.
     pub fn url(&self, subpath: &str) -> String {
-        let (namespace, function) = (self.key().0, &self.trigger.function().name);
-        format!("{}/fission-function/{namespace}/{function}/{}", self.kit.origin, subpath.trim_start_matches('/'))
+        let (namespace, _) = self.key();
+        let function = &self.trigger.function().name;
+        format!("{}/fission-function/{namespace}/{function}/{}", self.context.origin, subpath.trim_start_matches('/'))
     }
 
-    pub async fn call(&self, call: &Call, succeeded: fn(&StatusCode) -> bool) -> Result<Response<Bytes>, Failure> {
-        let (Call { method, subpath, headers, body }, began) = (call.clone(), Timestamp::now());
-        let outcome = judge(self.kit.routers.call(method, &self.url(&subpath), headers, body).await, succeeded);
+    /// Makes one call, and records it.
+    pub async fn call(&self, call: &Call, is_success: fn(&StatusCode) -> bool) -> Result<Response<Bytes>, CallFailure> {
+        let Call { method, subpath, headers, body } = call.clone();
+        let began = Timestamp::now();
+        let answer = self.context.routers.call(method, &self.url(&subpath), headers, body).await;
+        let outcome = classify(answer, is_success);
         let result = match &outcome {
             Ok(_) => "succeeded",
-            Err(Failure::Failed(..)) => "failed",
-            Err(Failure::NotRun(_)) => "not_run",
+            Err(CallFailure::Failed { .. }) => "failed",
+            Err(CallFailure::NotRun(_)) => "not_run",
         };
-        let labels = [("kind", K::kind(&()).into()), ("function_namespace", self.key().0), ("result", result.into())];
-        self.kit.calls.get_or_create(&labels).inc();
-        if !matches!(outcome, Err(Failure::NotRun(_))) {
+        let (namespace, _) = self.key();
+        let labels = [("kind", K::kind(&()).into()), ("function_namespace", namespace), ("result", result.into())];
+        self.context.calls.get_or_create(&labels).inc();
+        if !matches!(outcome, Err(CallFailure::NotRun(_))) {
             let mut entries = self.record.entries();
             entries.last_run = entries.last_run.max(Some(began));
         }
@@ -102,39 +91,41 @@ impl<K: Trigger> Duty<K> {
 
     /// Runs the function at most once. A router may need a moment to learn of it, or to have room.
     pub async fn call_once(&self, call: &Call) {
-        let mut pauses = backoff();
-        for tries in 1..=PATIENT_TRIES {
+        let mut pauses = Backoff::default();
+        for tries in 1..=MAX_TRIES {
             match self.call(call, |status| status.as_u16() < 400).await {
                 Ok(_) => return,
-                Err(Failure::NotRun(_)) if tries < PATIENT_TRIES => sleep(pauses.next_pause()).await,
-                Err(failure) => return self.failed(&failure.to_string()),
+                Err(CallFailure::NotRun(cause)) if tries < MAX_TRIES => {
+                    debug!(trigger = ?self.key(), cause, "a call did not run, and is made again");
+                    sleep(pauses.next_pause()).await;
+                }
+                Err(failure) => return self.report_failure(&failure.to_string()),
             }
         }
     }
 }
 
-/// A function's own words stay out of the message, which goes to logs and status.
-fn judge(
+/// Sorts what came of a call by whether it may be made again.
+fn classify(
     answer: Result<Response<Bytes>, CallError>,
-    succeeded: fn(&StatusCode) -> bool,
-) -> Result<Response<Bytes>, Failure> {
+    is_success: fn(&StatusCode) -> bool,
+) -> Result<Response<Bytes>, CallFailure> {
     let response = match answer {
-        Ok(response) if succeeded(&response.status()) => return Ok(response),
+        Ok(response) if is_success(&response.status()) => return Ok(response),
         Ok(response) => response,
-        Err(error @ CallError::Unsent(_)) => return Err(Failure::NotRun(error.to_string())),
-        Err(error) => return Err(Failure::Failed(error.to_string(), None)),
+        Err(error @ CallError::Unsent(_)) => return Err(CallFailure::NotRun(error.to_string())),
+        Err(error) => return Err(CallFailure::Failed { cause: error.to_string(), response: None }),
     };
     let status = response.status();
-    let Some(component) = response.headers().get("x-fission-component") else {
-        return Err(Failure::Failed(format!("the function answered {status}"), Some(response)));
+    let Some(component) = response.headers().get(COMPONENT_HEADER) else {
+        return Err(CallFailure::Failed { cause: format!("the function answered {status}"), response: Some(response) });
     };
-    let words: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    let message = format!("the router answered {status}: {}", words["message"].as_str().unwrap_or_default());
-    let is_the_messages_fault = MESSAGES_FAULTS.contains(&status);
-    if (component == "router" || component == "executor") && !is_the_messages_fault {
-        return Err(Failure::NotRun(message));
+    let error: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    let cause = format!("the router answered {status}: {}", error["message"].as_str().unwrap_or_default());
+    if (component == "router" || component == "executor") && !REJECTIONS.contains(&status) {
+        return Err(CallFailure::NotRun(cause));
     }
-    Err(Failure::Failed(message, Some(response)))
+    Err(CallFailure::Failed { cause, response: Some(response) })
 }
 
 #[cfg(test)]
@@ -158,8 +149,8 @@ mod tests {
             if let Some(component) = component {
                 answer = answer.header("x-fission-component", component);
             }
-            let failure = judge(Ok(answer.body(Bytes::new()).unwrap()), StatusCode::is_success).unwrap_err();
-            assert_eq!(matches!(failure, Failure::Failed(..)), is_a_try, "{status} from {component:?}");
+            let failure = classify(Ok(answer.body(Bytes::new()).unwrap()), StatusCode::is_success).unwrap_err();
+            assert_eq!(matches!(failure, CallFailure::Failed { .. }), is_a_try, "{status} from {component:?}");
         }
     }
 }

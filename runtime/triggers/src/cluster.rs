@@ -9,40 +9,51 @@ use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use kube::core::object::HasStatus;
 use kube::{Client, Resource};
-use meitner_catalog::Catalog;
+use meitner_catalog::{Catalog, Key};
 use meitner_cluster::{Cache, Events, Replicas, Scope, Term, Watch, put_status};
-use meitner_crds::condition;
-use meitner_crds::{RunStatus, TimeTrigger};
+use meitner_crds::{KubernetesWatchTrigger, MessageQueueTrigger, RunStatus, TimeTrigger, condition};
 use meitner_wire::auth::Keyring;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use crate::canary::Canaries;
-use crate::crew::{Crew, Duty, Trigger, TriggerContext};
+use crate::context::TriggerContext;
 use crate::queue::{Consumer, Queues};
 use crate::record::is_due;
+use crate::task::{Trigger, TriggerTask};
 use crate::timer;
+use crate::trigger_set::TriggerSet;
 
 /// The source of its Events.
 const COMPONENT: &str = "meitner-triggers";
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 const PARALLEL_WRITES: usize = 4;
-/// How long a leader that is told to stop waits for the messages that it has in hand.
+/// How long a leader that is told to stop waits for the messages that it has received.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// The replica that runs all triggers and canaries, for one term.
 pub struct Leader {
+    /// Reads plain triggers and Secrets, and writes status.
     pub client: Client,
+    /// Says whether this replica may still fire timers and write.
     pub term: Term,
+    /// The namespaces that are served.
     pub scope: Scope,
+    /// Signs the requests for the routers' counts.
     pub keyring: Keyring,
-    pub kit: TriggerContext,
+    /// What the triggers share.
+    pub context: TriggerContext,
+    /// What is served.
     pub catalog: watch::Receiver<Arc<Catalog>>,
+    /// Ends the term.
     pub shutdown: CancellationToken,
 }
 
+/// A kind of trigger whose objects can be watched, and have a status.
 trait Stored:
     Trigger + Resource<Scope = NamespaceResourceScope> + HasStatus<Status = RunStatus> + Debug + DeserializeOwned
 {
@@ -53,113 +64,143 @@ impl<K> Stored for K where
 {
 }
 
-/// The plain objects of a kind.
-struct Plain<K> {
+/// The objects of one kind in the API server: plain triggers, and the copies of those from Git.
+struct Watched<K> {
     objects: Cache<K>,
+    /// Notified of any change but one of status.
     edited: Arc<Notify>,
 }
 
-impl<K: Stored> Plain<K> {
+/// A status that is to be written.
+struct StatusUpdate<'a, K> {
+    key: &'a Key,
+    object: Arc<K>,
+    old: RunStatus,
+    new: RunStatus,
+}
+
+impl<K: Stored> Watched<K> {
     async fn start(client: &Client, scope: &Scope) -> Self {
         let edited = Arc::new(Notify::new());
-        let edit =
+        let version =
             |object: &K| (object.meta().generation, object.meta().annotations.clone(), object.meta().uid.clone());
         let notify = edited.clone();
         let observer = move |_: &_, old: Option<&K>, new: Option<&K>| {
-            if old.map(edit) != new.map(edit) {
+            if old.map(version) != new.map(version) {
                 notify.notify_one();
             }
         };
-        Self {
-            objects: Cache::start(
-                Watch::all(client).within(scope).reporting_as(COMPONENT),
-                std::convert::identity,
-                observer,
-            )
-            .await,
-            edited,
-        }
+        let watch = Watch::all(client).within(scope).reporting_as(COMPONENT);
+        Self { objects: Cache::start(watch, std::convert::identity, observer).await, edited }
     }
 }
 
 impl Leader {
-    /// Returns after `shutdown`, when the triggers have stopped and their last runs are on record.
+    /// Runs the triggers. Returns after `shutdown`, when they have stopped and their last runs are on record.
     pub async fn run(&self, queues: Queues) {
-        let (client, scope) = (&self.client, &self.scope);
+        let Self { client, scope, .. } = self;
         let start = async {
-            tokio::join!(Plain::start(client, scope), Plain::start(client, scope), Plain::start(client, scope))
+            tokio::join!(Watched::start(client, scope), Watched::start(client, scope), Watched::start(client, scope))
         };
         let Some((timers, topics, watches)) = self.shutdown.run_until_cancelled(start).await else { return };
-        let (objects, term): (Cache<TimeTrigger>, _) = (Cache::clone(&timers.objects), self.term.clone());
-        let time = move |duty: Duty<TimeTrigger>| {
-            let ((namespace, name), term) = (duty.key(), term.clone());
-            let before = objects.get(&namespace, &name).and_then(|object| object.status.clone());
-            timer::run(duty, before.unwrap_or_default(), move || term.is_current()).boxed()
-        };
-        let (for_queues, for_watches, queues) = (client.clone(), client.clone(), Arc::new(queues));
-        let consume = move |duty| (queues.consume)(Consumer::new(duty, for_queues.clone(), queues.clone()));
-        let watch = move |duty| crate::watch::run(duty, for_watches.clone()).boxed();
         tokio::join!(
-            self.keep(Crew::new(self.kit.clone(), time), timers),
-            self.keep(Crew::new(self.kit.clone(), consume), topics),
-            self.keep(Crew::new(self.kit.clone(), watch), watches),
+            self.run_kind(self.timers(timers.objects.clone()), timers),
+            self.run_kind(self.consumers(Arc::new(queues)), topics),
+            self.run_kind(self.watches(), watches),
             self.shutdown.run_until_cancelled(self.step_canaries()),
         );
     }
 
-    async fn keep<K: Stored>(&self, mut crew: Crew<K>, plain: Plain<K>) {
+    fn timers(&self, objects: Cache<TimeTrigger>) -> TriggerSet<TimeTrigger> {
+        let term = self.term.clone();
+        TriggerSet::new(self.context.clone(), move |task: TriggerTask<TimeTrigger>| {
+            let (namespace, name) = task.key();
+            let before = objects.get(&namespace, &name).and_then(|object| object.status.clone());
+            let term = term.clone();
+            timer::run(task, before.unwrap_or_default(), move || term.is_current()).boxed()
+        })
+    }
+
+    fn consumers(&self, queues: Arc<Queues>) -> TriggerSet<MessageQueueTrigger> {
+        let client = self.client.clone();
+        TriggerSet::new(self.context.clone(), move |task| {
+            (queues.consume)(Consumer::new(task, client.clone(), queues.clone()))
+        })
+    }
+
+    fn watches(&self) -> TriggerSet<KubernetesWatchTrigger> {
+        let client = self.client.clone();
+        TriggerSet::new(self.context.clone(), move |task| crate::watch::run(task, client.clone()).boxed())
+    }
+
+    /// Keeps the triggers of one kind running, and their status written, until `shutdown`.
+    async fn run_kind<K: Stored>(&self, mut triggers: TriggerSet<K>, watched: Watched<K>) {
         let mut catalog = self.catalog.clone();
         while !self.shutdown.is_cancelled() {
-            crew.follow(&catalog.borrow_and_update(), &plain.objects.all());
+            triggers.follow(&catalog.borrow_and_update(), &watched.objects.all());
             let report = async {
                 loop {
-                    self.report(&crew, &plain, false).await;
+                    self.write_statuses(&triggers, &watched, is_due).await;
                     sleep(STATUS_INTERVAL).await;
                 }
             };
             tokio::select! {
                 Ok(()) = catalog.changed() => {}
-                () = plain.edited.notified() => {}
+                () = watched.edited.notified() => {}
                 () = self.shutdown.cancelled() => {}
                 () = report => {}
             }
         }
-        timeout(DRAIN_TIMEOUT, crew.stop()).await.ok();
-        self.report(&crew, &plain, true).await;
+        if timeout(DRAIN_TIMEOUT, triggers.stop()).await.is_err() {
+            warn!(kind = %K::kind(&()), "stopping with calls that have not ended");
+        }
+        self.write_statuses(&triggers, &watched, |old, new, _| old != new).await;
     }
 
-    async fn report<K: Stored>(&self, crew: &Crew<K>, plain: &Plain<K>, is_last: bool) {
-        let (catalog, now) = (self.catalog.borrow().clone(), Timestamp::now());
-        let due = crew.members.iter().filter(|_| self.term.is_current()).filter_map(|(key, member)| {
-            let (object, function) = (plain.objects.get(&key.0, &key.1)?, &member.trigger.function().name);
-            let missing = catalog.function(&key.0, function).is_none();
-            let obstacle = missing.then(|| ("FunctionNotFound", format!("there is no Function {function}")));
+    /// Writes each status for which `should_write` holds, given the old one, the new one and the time.
+    async fn write_statuses<K: Stored>(
+        &self,
+        triggers: &TriggerSet<K>,
+        watched: &Watched<K>,
+        should_write: fn(&RunStatus, &RunStatus, Timestamp) -> bool,
+    ) {
+        if !self.term.is_current() {
+            return;
+        }
+        let catalog = self.catalog.borrow().clone();
+        let now = Timestamp::now();
+        let mut updates = Vec::new();
+        for (key, member) in &triggers.members {
+            let (namespace, name) = key;
+            let Some(object) = watched.objects.get(namespace, name) else { continue };
+            let function = member.trigger.function().name.as_str();
+            let missing = if catalog.function(namespace, function).is_none() { Some(function) } else { None };
             let old = object.status().cloned().unwrap_or_default();
-            let new = member.record.status(&old, object.meta().generation, obstacle, now)?;
-            (is_due(&old, &new, now) || (is_last && old != new)).then_some((key, object, old, new))
-        });
-        let writes =
-            stream::iter(Vec::from_iter(due)).for_each_concurrent(PARALLEL_WRITES, async |(key, object, old, new)| {
-                let Some(written) = put_status(&self.client, key, "/status", json!(new)).await else { return };
-                plain.objects.put(written);
-                if let Some(trouble) = condition::new_trouble(&old.conditions, &new.conditions) {
-                    self.events().warning(object.object_ref(&()), &trouble.reason, &trouble.message);
-                }
-            });
-        writes.await;
+            if let Some(new) = member.record.status(&old, object.meta().generation, missing, now)
+                && should_write(&old, &new, now)
+            {
+                updates.push(StatusUpdate { key, object, old, new });
+            }
+        }
+        stream::iter(updates).for_each_concurrent(PARALLEL_WRITES, |update| self.write_status(update, watched)).await;
+    }
+
+    async fn write_status<K: Stored>(&self, update: StatusUpdate<'_, K>, watched: &Watched<K>) {
+        let StatusUpdate { key, object, old, new } = update;
+        let Some(written) = put_status(&self.client, key, "/status", json!(new)).await else { return };
+        watched.objects.put(written);
+        if let Some(problem) = condition::new_trouble(&old.conditions, &new.conditions) {
+            self.events().warning(object.object_ref(&()), &problem.reason, &problem.message);
+        }
     }
 
     async fn step_canaries(&self) {
+        let watch = Watch::all(&self.client).within(&self.scope).reporting_as(COMPONENT);
         let (routers, objects) = tokio::join!(
             Replicas::routers(&self.client, self.keyring.clone()),
-            Cache::start(
-                Watch::all(&self.client).within(&self.scope).reporting_as(COMPONENT),
-                std::convert::identity,
-                |_, _, _| {}
-            ),
+            Cache::start(watch, std::convert::identity, |_, _, _| {}),
         );
-        let (client, events) = (self.client.clone(), self.events());
-        let mut canaries = Canaries { client, events, routers, objects, windows: Default::default() };
+        let mut canaries = Canaries::new(self.client.clone(), self.events(), routers, objects);
         loop {
             if self.term.is_current() {
                 let catalog = self.catalog.borrow().clone();

@@ -1,21 +1,26 @@
 //! What calls functions besides HTTP: timers, message queues and Kubernetes watches. Canaries are stepped here too.
 //!
 //! ```text
-//! Catalog ─► crew: one task for each trigger ─► call ─► the routers' internal port
-//!                        └─► record ─► status
+//! Catalog ─► trigger_set ─► a task for each trigger ─► call ─► the routers' internal port
+//!                                   └─► record ─► status
 //! ```
 //!
-//! A trigger from Git runs as its live Release has it, and so switches with the functions that it calls.
+//! A trigger from Git runs as its track's main Release has it, and so switches with the functions that it calls.
 
+#![warn(missing_docs)]
+
+mod backoff;
 mod call;
 mod canary;
 pub mod cluster;
-mod crew;
+mod context;
 pub mod queue;
 mod record;
+mod task;
 mod ticks;
 mod timer;
+mod trigger_set;
 mod watch;
 
-pub use crate::crew::TriggerContext;
+pub use crate::context::TriggerContext;
 pub use crate::timer::run_timers;

@@ -1,62 +1,107 @@
 //! What a trigger has done, and the status that follows from it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use meitner_crds::RunStatus;
 use meitner_crds::condition::{Health, shorten, time};
+use parking_lot::{Mutex, MutexGuard};
 
 const MAX_ERROR_BYTES: usize = 1024;
 /// The times of a busy trigger are written no more often than this.
 const BUSY_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 
+/// What a trigger's task writes, and the writer of its status reads.
 #[derive(Clone, Default)]
 pub(crate) struct Record(Arc<Mutex<Entries>>);
 
+/// The contents of a [`Record`].
 #[derive(Default)]
 pub(crate) struct Entries {
-    /// Absent while the trigger starts.
-    pub state: Option<Result<String, Trouble>>,
+    pub state: State,
     pub last_run: Option<Timestamp>,
     pub next_run: Option<Timestamp>,
     pub last_error: Option<(Timestamp, String)>,
 }
 
-/// Why a trigger does not run: a reason and a message.
-pub(crate) type Trouble = (&'static str, String);
+/// Whether a trigger runs, with the message of its `Ready` condition.
+#[derive(Default)]
+pub(crate) enum State {
+    #[default]
+    Starting,
+    Running(String),
+    NotRunning(Reason, String),
+}
+
+/// Why a trigger does not run.
+#[derive(Clone, Copy)]
+pub(crate) enum Reason {
+    Invalid,
+    NeverFires,
+    UnsupportedQueue,
+    InvalidSettings,
+    BrokerFailed,
+    MessageStuck,
+    CannotPublish,
+    CannotWatch,
+}
+
+impl Reason {
+    /// Its name in a condition.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Invalid => "Invalid",
+            Self::NeverFires => "NeverFires",
+            Self::UnsupportedQueue => "UnsupportedQueue",
+            Self::InvalidSettings => "InvalidSettings",
+            Self::BrokerFailed => "BrokerFailed",
+            Self::MessageStuck => "MessageStuck",
+            Self::CannotPublish => "CannotPublish",
+            Self::CannotWatch => "CannotWatch",
+        }
+    }
+
+    /// A trigger is stalled if only an edit can make it run.
+    fn health(self) -> Health {
+        match self {
+            Self::Invalid | Self::NeverFires | Self::UnsupportedQueue => Health::Stalled,
+            _ => Health::Reconciling,
+        }
+    }
+}
 
 impl Record {
     pub fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
-    /// `None` while the trigger starts, so that a change of leader does not show as one of state.
+    /// The status that follows `old`. `missing_function` names the trigger's function if that is not served.
+    ///
+    /// There is none while the trigger starts, so that a change of leader does not show as one of state.
     pub fn status(
         &self,
         old: &RunStatus,
         generation: Option<i64>,
-        obstacle: Option<Trouble>,
+        missing_function: Option<&str>,
         now: Timestamp,
     ) -> Option<RunStatus> {
         let entries = self.entries();
-        let (health, reason, message) = match (entries.state.clone()?, obstacle) {
-            (Err((reason, message)), _) | (_, Some((reason, message))) => (health(reason), reason, message),
-            (Ok(message), None) => (Health::Ready, "Running", message),
+        let (health, reason, message) = match (&entries.state, missing_function) {
+            (State::Starting, _) => return None,
+            (State::NotRunning(reason, message), _) => (reason.health(), reason.as_str(), message.clone()),
+            (_, Some(name)) => (Health::Reconciling, "FunctionNotFound", format!("there is no Function {name}")),
+            (State::Running(message), None) => (Health::Ready, "Running", message.clone()),
         };
         let mut status = RunStatus { observed_generation: generation, ..old.clone() };
         health.state(&mut status.conditions, reason, &message, generation, now);
         status.next_run = entries.next_run.map(time);
         status.last_run = entries.last_run.map(time).or(status.last_run);
         if let Some((at, error)) = &entries.last_error {
-            (status.last_error, status.last_error_time) = (shorten(error, MAX_ERROR_BYTES), Some(time(*at)));
+            status.last_error = shorten(error, MAX_ERROR_BYTES);
+            status.last_error_time = Some(time(*at));
         }
         Some(status)
     }
-}
-
-/// Some troubles end only with an edit.
-fn health(reason: &str) -> Health {
-    if matches!(reason, "Invalid" | "NeverFires" | "UnsupportedQueue") { Health::Stalled } else { Health::Reconciling }
 }
 
 /// Whether `new` is worth a write now.
@@ -72,15 +117,17 @@ mod tests {
 
     #[test]
     fn a_busy_trigger_is_written_seldom_and_trouble_at_once() {
-        let (record, at) = (Record::default(), |second| Timestamp::from_second(second).unwrap());
+        let record = Record::default();
+        let at = |second| Timestamp::from_second(second).unwrap();
         assert_eq!(record.status(&RunStatus::default(), None, None, at(0)), None);
-        *record.entries() = Entries { state: Some(Ok(String::new())), last_run: Some(at(100)), ..Entries::default() };
+        *record.entries() =
+            Entries { state: State::Running(String::new()), last_run: Some(at(100)), ..Entries::default() };
         let old = record.status(&RunStatus::default(), None, None, at(100)).unwrap();
-        let due = |obstacle, now| is_due(&old, &record.status(&old, None, obstacle, at(now)).unwrap(), at(now));
+        let due = |missing, now| is_due(&old, &record.status(&old, None, missing, at(now)).unwrap(), at(now));
         assert!(!due(None, 200));
         record.entries().last_run = Some(at(101));
         assert!(!due(None, 101) && due(None, 105));
-        assert!(due(Some(("FunctionNotFound", String::new())), 101));
+        assert!(due(Some("gone"), 101));
     }
 
     #[test]

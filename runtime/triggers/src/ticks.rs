@@ -13,9 +13,10 @@ use meitner_crds::schedule::{Calendar, Field, Schedule};
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
+/// A schedule, ready to give its next time.
 pub(crate) enum Ticks {
     Every(Duration),
-    /// Any of them.
+    /// Fires whenever one of the schedules does.
     Calendar(Vec<cron::Schedule>, TimeZone),
 }
 
@@ -29,7 +30,7 @@ impl Ticks {
         }
     }
 
-    /// `None` if it never fires, as on the 30th of February.
+    /// The first tick after `time`. There is none if it never fires, as on the 30th of February.
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
         let mut from = Timestamp::from_second(time.as_second()).ok()?;
         let (schedules, zone) = match self {
@@ -50,11 +51,14 @@ impl Ticks {
     }
 }
 
+/// The cron crate's form of a calendar. Where both day fields are given either may fit, which takes two schedules.
 fn alternatives(calendar: &Calendar) -> Vec<cron::Schedule> {
     let list =
         |field: &Field, shift: u8| Vec::from_iter(field.values.iter().map(|it| (it + shift).to_string())).join(",");
     let time = [&calendar.seconds, &calendar.minutes, &calendar.hours].map(|field| list(field, 0)).join(" ");
-    let (days, months, weekdays) = (list(&calendar.days, 0), list(&calendar.months, 0), list(&calendar.weekdays, 1));
+    let days = list(&calendar.days, 0);
+    let months = list(&calendar.months, 0);
+    let weekdays = list(&calendar.weekdays, 1);
     let dates = if calendar.days.is_wildcard || calendar.weekdays.is_wildcard {
         vec![format!("{days} {months} {weekdays}")]
     } else {

@@ -12,12 +12,16 @@ use meitner_crds::{Bundle, FunctionReference, RunStatus, TimeTrigger, TimeTrigge
 use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 
-use crate::call::{Call, set};
-use crate::crew::{Crew, Duty, Trigger, TriggerContext};
+use crate::call::{Call, set_header};
+use crate::context::TriggerContext;
+use crate::record::Reason;
+use crate::task::{Trigger, TriggerTask};
 use crate::ticks::Ticks;
+use crate::trigger_set::TriggerSet;
 
+/// The most calls of one timer that run at once.
 const MAX_OVERLAP: usize = 10;
-/// The wall clock can be set while a timer sleeps.
+/// How often a timer looks at the wall clock, which can be set while it sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 impl Trigger for TimeTrigger {
@@ -35,52 +39,67 @@ impl Trigger for TimeTrigger {
 }
 
 /// Runs the timers of the live Releases with no cluster, until the catalog ends.
-pub async fn run_timers(kit: TriggerContext, mut catalog: watch::Receiver<Arc<Catalog>>) {
-    let mut crew = Crew::new(kit, |duty| run(duty, RunStatus::default(), || true).boxed());
+pub async fn run_timers(context: TriggerContext, mut catalog: watch::Receiver<Arc<Catalog>>) {
+    let mut triggers = TriggerSet::new(context, |task| run(task, RunStatus::default(), || true).boxed());
     loop {
-        crew.follow(&catalog.borrow_and_update(), &[]);
+        triggers.follow(&catalog.borrow_and_update(), &[]);
         if catalog.changed().await.is_err() {
             return;
         }
     }
 }
 
-/// `before` is what an earlier leader left, and `leads` says whether no later one can have taken over.
-pub(crate) async fn run(duty: Duty<TimeTrigger>, before: RunStatus, leads: impl Fn() -> bool) {
-    let Ok(ticks) = duty.trigger.spec.cron.parse().map(Ticks::new) else { return };
-    let (call, overlap) = (Arc::new(call(&duty)), Arc::new(Semaphore::new(MAX_OVERLAP)));
+/// Runs one timer. `before` is what an earlier leader left, and `leads` says whether no later one can have taken over.
+pub(crate) async fn run(task: TriggerTask<TimeTrigger>, before: RunStatus, leads: impl Fn() -> bool) {
+    let cron = &task.trigger.spec.cron;
+    let ticks = match cron.parse() {
+        Ok(schedule) => Ticks::new(schedule),
+        Err(error) => return task.halt(Reason::Invalid, format!("{error}")),
+    };
+    let call = Arc::new(call(&task));
+    let overlap = Arc::new(Semaphore::new(MAX_OVERLAP));
     let mut next = first_tick(&ticks, &before, Timestamp::now());
     if next.is_some() {
-        duty.running(duty.trigger.spec.cron.clone());
+        task.set_running(cron.clone());
     }
     while let Some(tick) = next {
-        duty.record.entries().next_run = next;
-        if duty.stop.run_until_cancelled(sleep_until(tick)).await.is_none() {
+        task.record.entries().next_run = next;
+        if task.stop.run_until_cancelled(sleep_until(tick)).await.is_none() {
             return;
         }
         next = ticks.after(Timestamp::now().max(tick));
-        match overlap.clone().try_acquire_owned() {
-            _ if !leads() => duty.failed(&format!("the tick of {tick} was skipped, as the API server is out of reach")),
-            Err(_) => duty.failed(&format!("the tick of {tick} was skipped, as {MAX_OVERLAP} calls are still running")),
-            Ok(place) => {
-                duty.record.entries().last_run = Some(tick);
-                let (duty, call) = (duty.clone(), call.clone());
-                duty.kit.background.clone().spawn(async move {
-                    duty.call_once(&call).await;
-                    drop(place);
-                });
-            }
+        if !leads() {
+            task.report_failure(&format!("the tick of {tick} was skipped, as the API server is out of reach"));
+            continue;
         }
+        let Ok(permit) = overlap.clone().try_acquire_owned() else {
+            task.report_failure(&format!("the tick of {tick} was skipped, as {MAX_OVERLAP} calls are still running"));
+            continue;
+        };
+        task.record.entries().last_run = Some(tick);
+        let caller = task.clone();
+        let call = call.clone();
+        task.context.background.spawn(async move {
+            caller.call_once(&call).await;
+            drop(permit);
+        });
     }
-    duty.halted("NeverFires", "no day fits the schedule".into());
+    task.halt(Reason::NeverFires, "no day fits the schedule".into());
 }
 
+/// When a timer first fires under this leader.
+///
 /// The earlier leader's clock may have been ahead. Its count towards `@every` goes on, or a long one might never end.
 fn first_tick(ticks: &Ticks, before: &RunStatus, now: Timestamp) -> Option<Timestamp> {
     let from = before.last_run.as_ref().map_or(now, |last| last.0.max(now));
     let fresh = ticks.after(from)?;
-    let counted = before.next_run.as_ref().map(|next| next.0).filter(|next| from < *next && *next < fresh);
-    Some(counted.filter(|_| matches!(ticks, Ticks::Every(_))).unwrap_or(fresh))
+    if matches!(ticks, Ticks::Every(_))
+        && let Some(planned) = &before.next_run
+        && from < planned.0
+    {
+        return Some(planned.0.min(fresh));
+    }
+    Some(fresh)
 }
 
 async fn sleep_until(time: Timestamp) {
@@ -89,11 +108,11 @@ async fn sleep_until(time: Timestamp) {
     }
 }
 
-fn call(duty: &Duty<TimeTrigger>) -> Call {
-    let spec = &duty.trigger.spec;
+fn call(task: &TriggerTask<TimeTrigger>) -> Call {
+    let spec = &task.trigger.spec;
     let method = spec.method.to_uppercase().parse().unwrap_or(Method::POST);
     let mut call = Call { method, subpath: spec.subpath.clone(), ..Call::default() };
-    set(&mut call.headers, "x-fission-timer-name", &duty.key().1);
+    set_header(&mut call.headers, "x-fission-timer-name", &task.key().1);
     call
 }
 

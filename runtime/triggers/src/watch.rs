@@ -13,8 +13,9 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use meitner_crds::{Bundle, FunctionReference, KubernetesWatchTrigger, KubernetesWatchTriggerSpec};
 
-use crate::call::{Call, set};
-use crate::crew::{Duty, Trigger};
+use crate::call::{Call, set_header};
+use crate::record::Reason;
+use crate::task::{Trigger, TriggerTask};
 
 impl Trigger for KubernetesWatchTrigger {
     fn all_in(bundle: &Bundle) -> &[Self] {
@@ -30,8 +31,10 @@ impl Trigger for KubernetesWatchTrigger {
     }
 }
 
-pub(crate) async fn run(duty: Duty<KubernetesWatchTrigger>, client: Client) {
-    let (spec, namespace) = (&duty.trigger.spec, duty.key().0);
+/// Runs one watch trigger until it is stopped.
+pub(crate) async fn run(task: TriggerTask<KubernetesWatchTrigger>, client: Client) {
+    let spec = &task.trigger.spec;
+    let (namespace, _) = task.key();
     let resource = match spec.kind.to_lowercase().as_str() {
         "service" => ApiResource::erase::<Service>(&()),
         "replicationcontroller" => ApiResource::erase::<ReplicationController>(&()),
@@ -43,45 +46,52 @@ pub(crate) async fn run(duty: Duty<KubernetesWatchTrigger>, client: Client) {
     // A listing's items do not say what they are.
     let types = TypeMeta { api_version: resource.api_version.clone(), kind: resource.kind.clone() };
     let events = watcher(api, Config::default().labels(&selector)).default_backoff();
-    let (mut events, mut known) =
-        (events.modify(|object| object.types = Some(types.clone())).boxed(), Known::default());
-    while let Some(Some(event)) = duty.stop.run_until_cancelled(events.next()).await {
+    let mut events = events.modify(|object| object.types = Some(types.clone())).boxed();
+    let mut known = SentObjects::default();
+    while let Some(Some(event)) = task.stop.run_until_cancelled(events.next()).await {
         let event = match event {
             Ok(event) => event,
             // The watcher resumes, or lists again. Only a listing that fails says that something is wrong.
             Err(error @ watcher::Error::InitialListFailed(_)) => {
-                duty.halted("CannotWatch", error.to_string());
+                task.halt(Reason::CannotWatch, error.to_string());
                 continue;
             }
-            Err(_) => continue,
+            Err(error) => {
+                tracing::debug!(trigger = ?task.key(), %error, "a watch broke, and is resumed");
+                continue;
+            }
         };
         if !matches!(event, Event::Init) {
-            duty.running(format!("watching {}", resource.plural));
+            task.set_running(format!("watching {}", resource.plural));
         }
         for (change, body) in known.changes(event) {
             let mut call = Call { method: Method::POST, body, ..Call::default() };
-            set(&mut call.headers, "content-type", "application/json");
-            set(&mut call.headers, "x-kubernetes-event-type", change);
-            set(&mut call.headers, "x-kubernetes-object-type", &resource.kind);
-            duty.call_once(&call).await;
+            set_header(&mut call.headers, "content-type", "application/json");
+            set_header(&mut call.headers, "x-kubernetes-event-type", change);
+            set_header(&mut call.headers, "x-kubernetes-object-type", &resource.kind);
+            task.call_once(&call).await;
         }
     }
 }
 
-/// What the function has been told, by UID. After a version has expired, it hears only what differs from that.
+/// What the function has been sent, by UID. After a version has expired, it hears only what differs from that.
 #[derive(Default)]
-struct Known {
-    objects: BTreeMap<String, Told>,
+struct SentObjects {
+    objects: BTreeMap<String, Sent>,
+    /// Counts the listings.
     listing: u64,
 }
 
-struct Told {
+/// The last that the function has heard of one object.
+struct Sent {
     version: Option<String>,
     json: Bytes,
+    /// The listing in which or after which it was last seen.
     listing: u64,
 }
 
-impl Known {
+impl SentObjects {
+    /// What to send for an event: the type of each change, and its object.
     fn changes(&mut self, event: Event<DynamicObject>) -> Vec<(&'static str, Bytes)> {
         let json = |object: &DynamicObject| Bytes::from(serde_json::to_vec(object).unwrap_or_default());
         match event {
@@ -90,9 +100,10 @@ impl Known {
                 Vec::new()
             }
             Event::InitApply(object) | Event::Apply(object) => {
-                let (version, json) = (object.resource_version(), json(&object));
-                let told = Told { version: version.clone(), json: json.clone(), listing: self.listing };
-                match self.objects.insert(object.uid().unwrap_or_default(), told) {
+                let version = object.resource_version();
+                let json = json(&object);
+                let sent = Sent { version: version.clone(), json: json.clone(), listing: self.listing };
+                match self.objects.insert(object.uid().unwrap_or_default(), sent) {
                     None => vec![("ADDED", json)],
                     Some(before) if before.version != version => vec![("MODIFIED", json)],
                     Some(_) => Vec::new(),
@@ -103,8 +114,8 @@ impl Known {
                 vec![("DELETED", json(&object))]
             }
             Event::InitDone => {
-                let gone = self.objects.extract_if(.., |_, told| told.listing != self.listing);
-                gone.map(|(_, told)| ("DELETED", told.json)).collect()
+                let gone = self.objects.extract_if(.., |_, sent| sent.listing != self.listing);
+                gone.map(|(_, sent)| ("DELETED", sent.json)).collect()
             }
         }
     }
@@ -118,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_second_listing_yields_only_what_was_missed() {
-        let mut known = Known::default();
+        let mut known = SentObjects::default();
         let mut list = |objects: &[(&str, &str)]| {
             let object = |(uid, version): &(_, _)| json!({"metadata": {"uid": uid, "resourceVersion": version}});
             let items = objects.iter().map(|it| Event::InitApply(serde_json::from_value(object(it)).unwrap()));

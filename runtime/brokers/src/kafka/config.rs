@@ -1,13 +1,13 @@
 //! From the settings of Fission and KEDA to librdkafka's. None is passed through, as some of its own name files.
 
-use meitner_triggers::queue::{Settings, Subscription};
+use meitner_triggers::queue::{Settings, SettingsError, Subscription};
 use rdkafka::ClientConfig;
 
-pub fn client(subscription: &Subscription) -> Result<ClientConfig, String> {
-    let (settings, mut config) = (&subscription.settings, ClientConfig::new());
-    let brokers = settings
-        .require(&["bootstrapServers", "brokerList"])
-        .map_err(|hint| hint + ", or kafka.brokers in the chart")?;
+/// The settings that the consumer and the producer share: the brokers, and how to log in.
+pub fn client(subscription: &Subscription) -> Result<ClientConfig, SettingsError> {
+    let settings = &subscription.settings;
+    let brokers = settings.get(&["bootstrapServers", "brokerList"]).ok_or(SettingsError::NoKafkaBrokers)?;
+    let mut config = ClientConfig::new();
     config
         .set("bootstrap.servers", brokers)
         .set("client.id", &subscription.identity)
@@ -18,7 +18,9 @@ pub fn client(subscription: &Subscription) -> Result<ClientConfig, String> {
         Some("plaintext") => Some("PLAIN"),
         Some("scram_sha256") => Some("SCRAM-SHA-256"),
         Some("scram_sha512") => Some("SCRAM-SHA-512"),
-        Some(_) => return Err("sasl must be plaintext, scram_sha256 or scram_sha512".into()),
+        Some(_) => {
+            return Err(SettingsError::Invalid { key: "sasl", rule: "be plaintext, scram_sha256 or scram_sha512" });
+        }
     };
     let transport = if has_tls { "ssl" } else { "plaintext" };
     config.set("security.protocol", mechanism.map_or_else(|| transport.to_owned(), |_| format!("sasl_{transport}")));
@@ -28,18 +30,8 @@ pub fn client(subscription: &Subscription) -> Result<ClientConfig, String> {
             .set("sasl.username", settings.require(&["username"])?)
             .set("sasl.password", settings.require(&["password"])?);
     }
-    let files = [
-        ("ssl.ca.pem", ["ca", "caCert"]),
-        ("ssl.certificate.pem", ["cert", "userCert"]),
-        ("ssl.key.pem", ["key", "userKey"]),
-    ];
-    for (name, pem) in
-        files.into_iter().filter(|_| has_tls).filter_map(|(name, keys)| Some((name, settings.get(&keys)?)))
-    {
-        config.set(name, pem);
-    }
-    if has_tls && settings.get(&files[0].1).is_none() {
-        config.set("ssl.ca.location", "probe");
+    if has_tls {
+        set_certificates(&mut config, settings);
     }
     if settings.is_on(&["unsafeSsl"]) {
         config.set("enable.ssl.certificate.verification", "false").set("ssl.endpoint.identification.algorithm", "none");
@@ -47,7 +39,21 @@ pub fn client(subscription: &Subscription) -> Result<ClientConfig, String> {
     Ok(config)
 }
 
-pub fn member(client: &ClientConfig, settings: &Settings) -> Result<ClientConfig, String> {
+fn set_certificates(config: &mut ClientConfig, settings: &Settings) {
+    match settings.get(&["ca", "caCert"]) {
+        Some(pem) => config.set("ssl.ca.pem", pem),
+        None => config.set("ssl.ca.location", "probe"),
+    };
+    if let Some(pem) = settings.get(&["cert", "userCert"]) {
+        config.set("ssl.certificate.pem", pem);
+    }
+    if let Some(pem) = settings.get(&["key", "userKey"]) {
+        config.set("ssl.key.pem", pem);
+    }
+}
+
+/// The settings of a member of the trigger's consumer group.
+pub fn member(client: &ClientConfig, settings: &Settings) -> Result<ClientConfig, SettingsError> {
     let mut config = client.clone();
     config.set("group.id", settings.require(&["consumerGroup"])?);
     config.set("enable.auto.offset.store", "false").set("auto.commit.interval.ms", "1000");
@@ -58,6 +64,7 @@ pub fn member(client: &ClientConfig, settings: &Settings) -> Result<ClientConfig
     Ok(config)
 }
 
+/// The settings of the producer of answers and errors.
 pub fn producer(client: &ClientConfig) -> ClientConfig {
     let mut config = client.clone();
     // Each partition waits for its answer to be stored, so there is nothing to gain by lingering.
@@ -71,10 +78,11 @@ pub fn producer(client: &ClientConfig) -> ClientConfig {
     config
 }
 
-pub fn wants_earliest(settings: &Settings) -> Result<bool, String> {
+/// Whether a new group begins with the oldest record, and not with the next.
+pub fn wants_earliest(settings: &Settings) -> Result<bool, SettingsError> {
     match settings.get(&["offsetResetPolicy"]) {
         None | Some("latest") => Ok(false),
         Some("earliest") => Ok(true),
-        Some(_) => Err("offsetResetPolicy must be earliest or latest".into()),
+        Some(_) => Err(SettingsError::Invalid { key: "offsetResetPolicy", rule: "be earliest or latest" }),
     }
 }

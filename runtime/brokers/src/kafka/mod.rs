@@ -2,13 +2,14 @@
 
 mod config;
 mod headers;
-mod lanes;
+mod partitions;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use meitner_triggers::queue::{Broker, Error, Message, PublishError, Subscription};
+use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance, StreamConsumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Header, OwnedHeaders};
@@ -17,19 +18,22 @@ use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionL
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::{debug, warn};
 
-use self::lanes::{Lanes, Place};
+use self::partitions::{Partitions, Position};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A consumer and a producer, for one trigger.
 pub struct Kafka {
     topic: String,
     consumer: Arc<StreamConsumer<Shared>>,
     producer: FutureProducer,
     /// Polls whether or not there is room for more, or the group would take this member for dead.
-    pump: AbortOnDropHandle<()>,
+    poller: AbortOnDropHandle<()>,
 }
 
+/// What the poller, librdkafka's callbacks and the deliveries share.
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
@@ -38,26 +42,28 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    lanes: Lanes,
+    partitions: Partitions,
     failure: Option<Error>,
     /// librdkafka's errors are codes, and their causes come by another way.
     last_cause: Option<String>,
 }
 
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+    /// Adds the cause that librdkafka last gave to an error.
     fn explain(&self, error: KafkaError) -> Error {
-        self.state().last_cause.take().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")).into()
+        self.state
+            .lock()
+            .last_cause
+            .take()
+            .map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
+            .into()
     }
 }
 
 impl ClientContext for Shared {
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            self.state().last_cause = Some(reason.to_owned());
+            self.state.lock().last_cause = Some(reason.to_owned());
         }
     }
 }
@@ -65,37 +71,50 @@ impl ClientContext for Shared {
 impl ConsumerContext for Shared {
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         if let Rebalance::Revoke(partitions) = rebalance {
-            partitions.elements().iter().for_each(|revoked| self.state().lanes.revoke(revoked.partition()));
+            for revoked in partitions.elements() {
+                self.state.lock().partitions.revoke(revoked.partition());
+            }
             // A pause would outlast the assignment.
-            consumer.resume(partitions).ok();
+            if let Err(error) = consumer.resume(partitions) {
+                warn!(%error, "cannot resume the partitions that are revoked");
+            }
         }
     }
 }
 
 impl Broker for Kafka {
-    type Receipt = Place;
+    type Receipt = Position;
     const IN_FLIGHT: usize = 16;
 
     async fn connect(subscription: &Subscription) -> Result<Self, Error> {
-        let (topic, settings) = (subscription.topic.clone(), &subscription.settings);
-        let (client, wants_earliest) = (config::client(subscription)?, config::wants_earliest(settings)?);
+        let topic = subscription.topic.clone();
+        let settings = &subscription.settings;
+        let client = config::client(subscription)?;
+        let wants_earliest = config::wants_earliest(settings)?;
         let mut member = config::member(&client, settings)?;
-        let (probe, name) = (member.clone(), topic.clone());
-        let has_start = spawn_blocking(move || pin_start(&probe, &name, wants_earliest)).await??;
+        let pin = {
+            let member = member.clone();
+            let topic = topic.clone();
+            move || pin_start(&member, &topic, wants_earliest)
+        };
+        let has_start = spawn_blocking(pin).await??;
         member.set("auto.offset.reset", if has_start { "earliest" } else { "latest" });
         let consumer: Arc<StreamConsumer<_>> = Arc::new(member.create_with_context(Shared::default())?);
         consumer.subscribe(&[&topic])?;
-        let pump = AbortOnDropHandle::new(tokio::spawn(pump(consumer.clone())));
-        Ok(Self { topic, consumer, producer: config::producer(&client).create()?, pump })
+        let poller = AbortOnDropHandle::new(tokio::spawn(poll(consumer.clone())));
+        Ok(Self { topic, consumer, producer: config::producer(&client).create()?, poller })
     }
 
-    async fn receive(&self) -> Result<(Message, Place), Error> {
+    async fn receive(&self) -> Result<(Message, Position), Error> {
         let shared = self.consumer.context();
         loop {
             {
-                let mut state = shared.state();
-                if let Some(next) = state.failure.take().map(Err).or_else(|| state.lanes.take().map(Ok)) {
-                    return next;
+                let mut state = shared.state.lock();
+                if let Some(failure) = state.failure.take() {
+                    return Err(failure);
+                }
+                if let Some(next) = state.partitions.take() {
+                    return Ok(next);
                 }
             }
             shared.changed.notified().await;
@@ -108,7 +127,7 @@ impl Broker for Kafka {
         let record = FutureRecord::<(), _>::to(topic).payload(&*message.body).headers(headers);
         let Err((error, _)) = self.producer.send(record, TIMEOUT).await else { return Ok(()) };
         // The producer reconnects by itself, but only a new connection reads a password that has changed.
-        if let Some(failure) = &self.consumer.context().state().failure {
+        if let Some(failure) = &self.consumer.context().state.lock().failure {
             return Err(PublishError::Disconnected(failure.to_string().into()));
         }
         match error.rdkafka_error_code() {
@@ -119,13 +138,15 @@ impl Broker for Kafka {
         }
     }
 
-    async fn acknowledge(&self, place: Place) -> Result<(), Error> {
+    async fn acknowledge(&self, position: Position) -> Result<(), Error> {
         let mut next = TopicPartitionList::new();
-        next.add_partition_offset(&self.topic, place.partition, Offset::Offset(place.offset + 1))?;
+        next.add_partition_offset(&self.topic, position.partition, Offset::Offset(position.offset + 1))?;
         // Refused if the partition has gone to another member, which then has the message again.
-        self.consumer.store_offsets(&next).ok();
+        if let Err(error) = self.consumer.store_offsets(&next) {
+            debug!(topic = self.topic, %error, "cannot store an offset");
+        }
         let shared = self.consumer.context();
-        if shared.state().lanes.finish(place.partition) {
+        if shared.state.lock().partitions.finish(position.partition) {
             self.consumer.resume(&next)?;
         }
         shared.changed.notify_one();
@@ -134,29 +155,35 @@ impl Broker for Kafka {
 
     /// Dropping the consumer commits its offsets and leaves the group, which blocks.
     async fn close(mut self) {
-        self.pump.abort();
-        (&mut self.pump).await.ok();
-        spawn_blocking(move || drop(self)).await.ok();
+        self.poller.abort();
+        // Its only error is that it was aborted.
+        (&mut self.poller).await.ok();
+        if let Err(error) = spawn_blocking(move || drop(self)).await {
+            warn!(%error, "cannot leave the consumer group");
+        }
     }
 }
 
-async fn pump(consumer: Arc<StreamConsumer<Shared>>) {
+/// Moves records from the consumer to their partitions' queues, for ever.
+async fn poll(consumer: Arc<StreamConsumer<Shared>>) {
     let shared = consumer.context();
     loop {
         match consumer.recv().await {
             Ok(record) => {
-                let place = Place { partition: record.partition(), offset: record.offset() };
-                if shared.state().lanes.push(place, message(&record)) {
+                let position = Position { partition: record.partition(), offset: record.offset() };
+                if shared.state.lock().partitions.push(position, message(&record)) {
                     let mut full = TopicPartitionList::new();
-                    full.add_partition(record.topic(), place.partition);
-                    consumer.pause(&full).ok();
+                    full.add_partition(record.topic(), position.partition);
+                    if let Err(error) = consumer.pause(&full) {
+                        warn!(topic = record.topic(), %error, "cannot pause a full partition");
+                    }
                 }
             }
             // It reconnects to one broker by itself.
             Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::BrokerTransportFailure) => {}
             Err(error) => {
                 let failure = shared.explain(error);
-                shared.state().failure.get_or_insert(failure);
+                shared.state.lock().failure.get_or_insert(failure);
             }
         }
         shared.changed.notify_one();
@@ -183,7 +210,9 @@ fn pin_start(member: &ClientConfig, topic: &str, wants_earliest: bool) -> Result
         if let Some(code) = described.error() {
             return Err(format!("topic {topic}: {}", RDKafkaErrorCode::from(code)).into());
         }
-        described.partitions().iter().for_each(|partition| _ = partitions.add_partition(topic, partition.id()));
+        for partition in described.partitions() {
+            partitions.add_partition(topic, partition.id());
+        }
     }
     let committed = probe.committed_offsets(partitions, 4 * TIMEOUT).map_err(explain)?;
     if wants_earliest || committed.elements().iter().any(|partition| partition.offset() != Offset::Invalid) {
@@ -194,6 +223,7 @@ fn pin_start(member: &ClientConfig, topic: &str, wants_earliest: bool) -> Result
         let (_, end) = probe.fetch_watermarks(topic, partition, TIMEOUT)?;
         ends.add_partition_offset(topic, partition, Offset::Offset(end))?;
     }
-    // Refused while the group has members.
-    Ok(probe.commit(&ends, CommitMode::Sync).is_ok())
+    // This is refused while the group has members.
+    let committed = probe.commit(&ends, CommitMode::Sync);
+    Ok(committed.inspect_err(|error| debug!(topic, %error, "cannot commit where the group begins")).is_ok())
 }

@@ -3,7 +3,7 @@
 mod step;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::fmt::Display;
 
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -19,57 +19,77 @@ use tokio::time::Instant;
 
 use self::step::{State, Step};
 
+/// Steps all canaries.
 pub(crate) struct Canaries {
-    pub client: Client,
-    pub events: Events,
-    pub routers: Replicas,
-    pub objects: Cache<CanaryConfig>,
-    /// By UID and trial: when the present step began, and the counts then.
-    pub windows: HashMap<(Option<String>, String), (Instant, Counts)>,
+    client: Client,
+    events: Events,
+    routers: Replicas,
+    objects: Cache<CanaryConfig>,
+    windows: HashMap<WindowKey, Window>,
+}
+
+/// Names one trial of one CanaryConfig.
+#[derive(Eq, Hash, PartialEq)]
+struct WindowKey {
+    uid: Option<String>,
+    trial: String,
+}
+
+/// The time since a canary's last step.
+struct Window {
+    began: Instant,
+    /// The routers' counts when it began.
+    counts: Counts,
 }
 
 impl Canaries {
+    pub fn new(client: Client, events: Events, routers: Replicas, objects: Cache<CanaryConfig>) -> Self {
+        Self { client, events, routers, objects, windows: HashMap::new() }
+    }
+
+    /// Takes the next step of each canary whose window has ended.
     pub async fn advance(&mut self, catalog: &Catalog) {
         let mut before = std::mem::take(&mut self.windows);
         for canary in self.objects.all() {
-            let trial = match canary.validate().and_then(|()| catalog.trial(&canary).map_err(|error| error.to_string()))
-            {
+            if let Err(error) = canary.validate() {
+                self.write(&canary, blocked_status(&canary, &error)).await;
+                continue;
+            }
+            let trial = match catalog.trial(&canary) {
                 Ok(trial) if has_ended(&canary, &trial) => continue,
                 Ok(trial) => trial,
-                Err(message) => {
-                    self.write(&canary, obstructed(&canary, &message)).await;
+                Err(error) => {
+                    self.write(&canary, blocked_status(&canary, &error)).await;
                     continue;
                 }
             };
-            let id = (canary.uid(), trial.id.clone());
-            let window = match before.remove(&id) {
-                Some(window) if window.0.elapsed() < step::interval(&canary.spec) => Some(window),
-                ended => self.step(&canary, &trial, ended.map(|(_, counts)| counts)).await,
+            let key = WindowKey { uid: canary.uid(), trial: trial.id.clone() };
+            let window = match before.remove(&key) {
+                Some(window) if window.began.elapsed() < step::interval(&canary.spec) => Some(window),
+                ended => self.step(&canary, &trial, ended).await,
             };
-            self.windows.extend(window.map(|window| (id, window)));
+            if let Some(window) = window {
+                self.windows.insert(key, window);
+            }
         }
     }
 
-    /// Returns the next window.
-    async fn step(
-        &self,
-        canary: &Arc<CanaryConfig>,
-        trial: &Trial,
-        since: Option<Counts>,
-    ) -> Option<(Instant, Counts)> {
-        let (spec, namespace) = (&canary.spec, canary.namespace().unwrap_or_default());
+    /// Judges the window that has ended, if any, and moves the weights. Returns the next window, unless a write failed.
+    async fn step(&self, canary: &CanaryConfig, trial: &Trial, ended: Option<Window>) -> Option<Window> {
+        let spec = &canary.spec;
+        let namespace = canary.namespace().unwrap_or_default();
         let counts = self.routers.ask(&format!("{}{namespace}", traffic::PATH)).await;
-        let path = trial.trigger.trigger.spec.pattern();
-        let seen = traffic::between(&since.unwrap_or_default(), &counts, path, &spec.newfunction);
+        let since = ended.map(|window| window.counts).unwrap_or_default();
+        let seen = traffic::between(&since, &counts, trial.trigger.trigger.spec.pattern(), &spec.newfunction);
         let step = step::next(spec, weights(canary, trial), seen);
-        let status = stepped(canary, trial, &step);
+        let status = status_after(canary, trial, &step);
         if trial.trigger.release.is_none() {
             let patch = Patch::Merge(json!({"spec": {"functionref": {"functionweights": status.weights}}}));
             let api = Api::<HTTPTrigger>::namespaced(self.client.clone(), &namespace);
-            let written = api.patch(&spec.trigger, &PatchParams::default(), &patch).await;
-            written
-                .inspect_err(|error| tracing::warn!(namespace, trigger = spec.trigger, %error, "cannot move weight"))
-                .ok()?;
+            if let Err(error) = api.patch(&spec.trigger, &PatchParams::default(), &patch).await {
+                tracing::warn!(namespace, trigger = spec.trigger, %error, "cannot move weight");
+                return None;
+            }
         }
         if self.write(canary, status).await? {
             match step.state {
@@ -77,20 +97,20 @@ impl Canaries {
                 _ => self.events.normal(canary.object_ref(&()), "Stepped", &step.message),
             }
         }
-        Some((Instant::now(), counts))
+        Some(Window { began: Instant::now(), counts })
     }
 
-    /// Returns whether that changed anything.
+    /// Writes a status, and returns whether that changed anything. A failure is logged, and gives `None`.
     async fn write(&self, canary: &CanaryConfig, status: CanaryStatus) -> Option<bool> {
-        let is_news = canary.status.as_ref() != Some(&status);
-        if is_news {
+        let is_new = canary.status.as_ref() != Some(&status);
+        if is_new {
             self.objects.put(put_status(&self.client, &key_of(canary), "/status", json!(status)).await?);
         }
-        Some(is_news)
+        Some(is_new)
     }
 }
 
-/// One that Fission ran to its end names no trial.
+/// Whether this trial is over. A canary that Fission ran to its end names no trial.
 fn has_ended(canary: &CanaryConfig, trial: &Trial) -> bool {
     canary.status.as_ref().is_some_and(|status| {
         matches!(status.status.as_str(), "succeeded" | "failed" | "aborted")
@@ -98,7 +118,7 @@ fn has_ended(canary: &CanaryConfig, trial: &Trial) -> bool {
     })
 }
 
-/// The canary's own status may be ahead of the catalog.
+/// The present weights of the new function and the old one. The canary's own status may be ahead of the catalog.
 fn weights(canary: &CanaryConfig, trial: &Trial) -> (i32, i32) {
     let own = canary.status.as_ref().filter(|status| status.trial == trial.id && trial.trigger.release.is_some());
     let weights = own.map_or(&trial.trigger.trigger.spec.functionref.functionweights, |status| &status.weights);
@@ -106,31 +126,32 @@ fn weights(canary: &CanaryConfig, trial: &Trial) -> (i32, i32) {
     (of(&canary.spec.newfunction), of(&canary.spec.oldfunction))
 }
 
-fn stepped(canary: &CanaryConfig, trial: &Trial, step: &Step) -> CanaryStatus {
+fn status_after(canary: &CanaryConfig, trial: &Trial, step: &Step) -> CanaryStatus {
     let (word, health, reason) = match step.state {
         State::Pending => ("pending", Health::Reconciling, "Progressing"),
         State::Succeeded => ("succeeded", Health::Ready, "Succeeded"),
         State::Failed => ("failed", Health::Stalled, "RolledBack"),
     };
-    let (spec, (new, old)) = (&canary.spec, step.weights);
+    let spec = &canary.spec;
+    let (new, old) = step.weights;
     CanaryStatus {
         status: word.into(),
         weights: [(spec.newfunction.clone(), new), (spec.oldfunction.clone(), old)].into(),
         trial: trial.id.clone(),
-        ..stated(canary, health, reason, &step.message)
+        ..with_condition(canary, health, reason, &step.message)
     }
 }
 
-/// A canary that has ended stays so when its old function is removed.
-fn obstructed(canary: &CanaryConfig, message: &str) -> CanaryStatus {
+/// The status of a canary that cannot run. One that has ended stays so when its old function is removed.
+fn blocked_status(canary: &CanaryConfig, cause: &impl Display) -> CanaryStatus {
     let ended = canary.status.clone().filter(|status| !matches!(status.status.as_str(), "" | "pending"));
     ended.unwrap_or_else(|| CanaryStatus {
         status: "pending".into(),
-        ..stated(canary, Health::Stalled, "Obstructed", message)
+        ..with_condition(canary, Health::Stalled, "Obstructed", &cause.to_string())
     })
 }
 
-fn stated(canary: &CanaryConfig, health: Health, reason: &str, message: &str) -> CanaryStatus {
+fn with_condition(canary: &CanaryConfig, health: Health, reason: &str, message: &str) -> CanaryStatus {
     let generation = canary.metadata.generation;
     let mut status = CanaryStatus { observed_generation: generation, ..canary.status.clone().unwrap_or_default() };
     health.state(&mut status.conditions, reason, message, generation, Timestamp::now());

@@ -15,10 +15,11 @@ pub(super) enum State {
     Failed,
 }
 
+/// Where a canary is after a step.
 #[derive(Debug, PartialEq)]
 pub(super) struct Step {
     pub state: State,
-    /// The new function's and the old one's.
+    /// The new function's weight and the old one's.
     pub weights: (i32, i32),
     pub message: String,
 }
@@ -27,7 +28,7 @@ pub(super) fn interval(spec: &CanaryConfigSpec) -> Duration {
     duration::parse(&spec.duration).unwrap_or(INTERVAL).max(Duration::from_secs(1))
 }
 
-/// The calls and errors are the new function's since the last step.
+/// Decides a canary's next step from its weights. The calls and errors are the new function's since the last step.
 pub(super) fn next(spec: &CanaryConfigSpec, (new, old): (i32, i32), (calls, errors): (u64, u64)) -> Step {
     // The weights may come from the canary's status, which nothing validates.
     let new = new.max(0);

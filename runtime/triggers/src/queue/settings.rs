@@ -4,15 +4,45 @@ use std::collections::BTreeMap;
 
 use meitner_crds::MessageQueueTriggerSpec;
 
+/// Why a trigger's settings cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    /// The setting with this key is needed, and not there.
+    #[error("set {0} in the trigger's metadata or Secret")]
+    Missing(&'static str),
+    /// Neither the trigger nor the installation names any Kafka brokers.
+    #[error("set bootstrapServers in the trigger's metadata or Secret, or kafka.brokers in the chart")]
+    NoKafkaBrokers,
+    /// A setting has a value that it cannot have.
+    #[error("{key} must {rule}")]
+    Invalid {
+        /// The setting.
+        key: &'static str,
+        /// What its value must do, such as `be a number`.
+        rule: &'static str,
+    },
+    /// A Secret cannot be read, or is not one that a trigger may have.
+    #[error(transparent)]
+    Secret(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// The settings of one trigger.
+///
 /// KEDA's connectors read these as variables, so `bootstrapServers` and `BOOTSTRAP_SERVERS` are one key.
 #[derive(Clone, Default)]
 pub struct Settings {
     values: BTreeMap<String, String>,
+    /// The values that no message may quote.
     confidential: Vec<String>,
 }
 
 fn fold(key: &str) -> String {
     key.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
+}
+
+fn password_in_url(text: &str) -> Option<&str> {
+    let (login, _) = text.rsplit_once('@')?;
+    login.rsplit([':', '/']).next()
 }
 
 impl Settings {
@@ -22,7 +52,7 @@ impl Settings {
         settings
     }
 
-    /// A value from a file often ends in a newline.
+    /// Sets a value, trimmed, as one from a file often ends in a newline.
     pub(super) fn set(&mut self, key: &str, value: &str) {
         self.values.insert(fold(key), value.trim().to_owned());
     }
@@ -31,9 +61,9 @@ impl Settings {
         for (key, value) in data {
             let value = String::from_utf8_lossy(&value);
             self.set(&key, &value);
-            let in_url = value.rsplit_once('@').and_then(|(login, _)| login.rsplit([':', '/']).next());
-            let whole = ["password", "key", "token"].iter().any(|word| fold(&key).contains(word)).then(|| value.trim());
-            self.confidential.extend(whole.or(in_url).filter(|text| !text.is_empty()).map(str::to_owned));
+            let is_confidential = ["password", "key", "token"].iter().any(|word| fold(&key).contains(word));
+            let confidential = if is_confidential { Some(value.trim()) } else { password_in_url(&value) };
+            self.confidential.extend(confidential.filter(|text| !text.is_empty()).map(str::to_owned));
         }
     }
 
@@ -41,20 +71,22 @@ impl Settings {
         self.values.retain(|key, _| keys.iter().any(|kept| fold(kept) == *key));
     }
 
-    /// The first of these that is set.
+    /// The value of the first of these keys that is set.
     pub fn get(&self, keys: &[&str]) -> Option<&str> {
         keys.iter().filter_map(|key| self.values.get(&fold(key))).map(String::as_str).find(|value| !value.is_empty())
     }
 
-    pub fn require(&self, keys: &[&str]) -> Result<&str, String> {
-        self.get(keys).ok_or_else(|| format!("set {} in the trigger's metadata or Secret", keys[0]))
+    /// The same for a setting that is needed. The error names the first key.
+    pub fn require(&self, keys: &[&'static str]) -> Result<&str, SettingsError> {
+        self.get(keys).ok_or(SettingsError::Missing(keys[0]))
     }
 
+    /// Whether a switch is set to one of the words for "on".
     pub fn is_on(&self, keys: &[&str]) -> bool {
         matches!(self.get(keys), Some("true" | "enable" | "enabled"))
     }
 
-    /// A client library may quote its settings in an error.
+    /// Hides the confidential values in a text, as a client library may quote its settings in an error.
     pub(super) fn redact(&self, text: String) -> String {
         self.confidential.iter().fold(text, |text, secret| text.replace(secret, "***"))
     }

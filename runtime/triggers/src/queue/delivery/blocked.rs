@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use meitner_crds::MessageQueueTrigger;
+use parking_lot::Mutex;
 
-use crate::crew::Duty;
+use crate::record::Reason;
+use crate::task::TriggerTask;
 
 /// Tells apart the messages of one connection. An older message has a lower one.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
@@ -15,7 +16,7 @@ pub(super) struct MessageId(u64);
 /// Why one message cannot go on.
 struct Cause {
     /// The reason of the trigger's `Ready` condition.
-    reason: &'static str,
+    reason: Reason,
     message: String,
     /// The topic that does not take its result, if that is the cause.
     topic: Option<String>,
@@ -23,15 +24,15 @@ struct Cause {
 
 /// Keeps the trigger's state at the cause of the oldest blocked message, so that it does not flap among several.
 pub(super) struct Blocked<'a> {
-    duty: &'a Duty<MessageQueueTrigger>,
+    task: &'a TriggerTask<MessageQueueTrigger>,
     next_id: AtomicU64,
     causes: Mutex<BTreeMap<MessageId, Cause>>,
 }
 
 impl<'a> Blocked<'a> {
     /// Starts with no message blocked, and so reports that the trigger runs.
-    pub fn new(duty: &'a Duty<MessageQueueTrigger>) -> Self {
-        let this = Self { duty, next_id: AtomicU64::new(0), causes: Mutex::default() };
+    pub fn new(task: &'a TriggerTask<MessageQueueTrigger>) -> Self {
+        let this = Self { task, next_id: AtomicU64::new(0), causes: Mutex::default() };
         this.report(&BTreeMap::new());
         this
     }
@@ -44,17 +45,17 @@ impl<'a> Blocked<'a> {
     /// Notes that a message has used up its tries, and has no error topic to go to.
     pub fn by_function(&self, id: MessageId, failure: &str) {
         let message = format!("{failure}; with no errorTopic, the message is tried until it succeeds");
-        self.insert(id, Cause { reason: "MessageStuck", message, topic: None });
+        self.insert(id, Cause { reason: Reason::MessageStuck, message, topic: None });
     }
 
     /// Notes that a topic does not take a message's result.
     pub fn by_topic(&self, id: MessageId, topic: &str, message: String) {
-        self.insert(id, Cause { reason: "CannotPublish", message, topic: Some(topic.to_owned()) });
+        self.insert(id, Cause { reason: Reason::CannotPublish, message, topic: Some(topic.to_owned()) });
     }
 
     /// Forgets a message that has been acknowledged.
     pub fn clear(&self, id: MessageId) {
-        let mut causes = self.causes();
+        let mut causes = self.causes.lock();
         if causes.remove(&id).is_some() {
             self.report(&causes);
         }
@@ -62,25 +63,21 @@ impl<'a> Blocked<'a> {
 
     /// The topics that block a message, each once.
     pub fn topics(&self) -> Vec<String> {
-        let topics: BTreeSet<_> = self.causes().values().filter_map(|cause| cause.topic.clone()).collect();
+        let topics: BTreeSet<_> = self.causes.lock().values().filter_map(|cause| cause.topic.clone()).collect();
         topics.into_iter().collect()
     }
 
     fn insert(&self, id: MessageId, cause: Cause) {
-        self.duty.failed(&cause.message);
-        let mut causes = self.causes();
+        self.task.report_failure(&cause.message);
+        let mut causes = self.causes.lock();
         causes.insert(id, cause);
         self.report(&causes);
     }
 
     fn report(&self, causes: &BTreeMap<MessageId, Cause>) {
         match causes.values().next() {
-            Some(oldest) => self.duty.not_running(oldest.reason, oldest.message.clone()),
-            None => self.duty.running(format!("reading {}", self.duty.trigger.spec.topic)),
+            Some(oldest) => self.task.set_not_running(oldest.reason, oldest.message.clone()),
+            None => self.task.set_running(format!("reading {}", self.task.trigger.spec.topic)),
         }
-    }
-
-    fn causes(&self) -> MutexGuard<'_, BTreeMap<MessageId, Cause>> {
-        self.causes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

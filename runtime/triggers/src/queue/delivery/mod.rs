@@ -8,19 +8,20 @@ mod tests;
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use meitner_crds::MessageQueueTrigger;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::blocked::{Blocked, MessageId};
-use super::{Broker, Error, Message, PublishError, Subscription, letters};
-use crate::call::{Call, Failure, backoff, set};
-use crate::crew::Duty;
+use super::{Broker, Error, Message, PublishError, Subscription, messages};
+use crate::backoff::Backoff;
+use crate::call::{Call, CallFailure, set_header};
+use crate::task::TriggerTask;
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Tells the function which try of the message this is, from 1. The router passes `X-Fission-*` on from signed callers
@@ -30,12 +31,12 @@ const ATTEMPT_HEADER: &str = "x-fission-mqtrigger-attempt";
 /// Calls a trigger's function. It is a trait so that delivery can be tested with no router.
 pub(super) trait Invoker: Sync {
     /// Makes one call, and says whether it succeeded, failed or did not run.
-    fn invoke(&self, call: &Call) -> impl Future<Output = Result<Response<Bytes>, Failure>> + Send;
+    fn invoke(&self, call: &Call) -> impl Future<Output = Result<Response<Bytes>, CallFailure>> + Send;
 }
 
-impl Invoker for Duty<MessageQueueTrigger> {
-    async fn invoke(&self, call: &Call) -> Result<Response<Bytes>, Failure> {
-        if letters::is_classic(&self.trigger.spec) {
+impl Invoker for TriggerTask<MessageQueueTrigger> {
+    async fn invoke(&self, call: &Call) -> Result<Response<Bytes>, CallFailure> {
+        if messages::is_classic(&self.trigger.spec) {
             self.call(call, |status| *status == StatusCode::OK).await
         } else {
             self.call(call, StatusCode::is_success).await
@@ -45,11 +46,11 @@ impl Invoker for Duty<MessageQueueTrigger> {
 
 /// Delivers the messages of one connection.
 pub(super) struct Deliveries<'a, B, I> {
-    duty: &'a Duty<MessageQueueTrigger>,
+    task: &'a TriggerTask<MessageQueueTrigger>,
     subscription: &'a Subscription,
     broker: &'a B,
     invoker: &'a I,
-    /// Try nothing again, and leave it to the next connection.
+    /// Once this is cancelled, nothing is tried again, and the rest is left to the next connection.
     pub end: CancellationToken,
     blocked: Blocked<'a>,
     /// How many messages went to the error topic, by the status of their last answer.
@@ -82,15 +83,15 @@ enum Published {
 }
 
 impl<'a, B: Broker, I: Invoker> Deliveries<'a, B, I> {
-    /// Also reports that the trigger runs.
+    /// Begins a connection's deliveries, and reports that the trigger runs.
     pub fn new(
-        duty: &'a Duty<MessageQueueTrigger>,
+        task: &'a TriggerTask<MessageQueueTrigger>,
         subscription: &'a Subscription,
         broker: &'a B,
         invoker: &'a I,
     ) -> Self {
-        let end = duty.stop.child_token();
-        Self { duty, subscription, broker, invoker, end, blocked: Blocked::new(duty), given_up: Mutex::default() }
+        let end = task.stop.child_token();
+        Self { task, subscription, broker, invoker, end, blocked: Blocked::new(task), given_up: Mutex::default() }
     }
 
     /// Returns when the message is acknowledged, or [`Self::end`] has left it to the next connection.
@@ -112,56 +113,56 @@ impl<'a, B: Broker, I: Invoker> Deliveries<'a, B, I> {
     }
 
     async fn call_and_publish(&self, id: MessageId, message: &Message) -> Result<(), Interrupted> {
-        let spec = &self.duty.trigger.spec;
-        let mut call = letters::call(&self.duty.trigger, message);
+        let spec = &self.task.trigger.spec;
+        let mut call = messages::call(&self.task.trigger, message);
         let (cause, response) = match self.call_with_retries(id, &mut call).await? {
             Outcome::Failed { cause, response } => (cause, response),
             Outcome::Answered(_) if spec.resp_topic.is_empty() => return Ok(()),
             Outcome::Answered(response) => {
-                let answer = letters::response(&response);
+                let answer = messages::response(&response);
                 if spec.error_topic.is_empty() {
                     return self.publish(id, &spec.resp_topic, &answer).await;
                 }
                 let Published::TooLarge(cause) = self.publish_if_it_fits(id, &spec.resp_topic, &answer).await? else {
                     return Ok(());
                 };
-                self.duty.failed(&cause);
+                self.task.report_failure(&cause);
                 (cause, Some(response))
             }
         };
         let count = self.count_given_up(response.as_ref().map(Response::status));
-        let report = letters::Failed { message, call: &call, url: self.duty.url(""), cause, response, count };
-        let Published::TooLarge(cause) = self.publish_if_it_fits(id, &spec.error_topic, &report.letter(spec)).await?
+        let failed = messages::FailedMessage { message, call: &call, url: self.task.url(""), cause, response, count };
+        let Published::TooLarge(cause) = self.publish_if_it_fits(id, &spec.error_topic, &failed.report(spec)).await?
         else {
             return Ok(());
         };
         // The report holds the whole message and more. The message alone did fit into its own topic.
-        self.duty.failed(&format!("{cause}; the message goes there as it came, with no report"));
+        self.task.report_failure(&format!("{cause}; the message goes there as it came, with no report"));
         self.publish(id, &spec.error_topic, message).await
     }
 
     /// Calls the function until it succeeds, or the message is for the error topic.
     async fn call_with_retries(&self, id: MessageId, call: &mut Call) -> Result<Outcome, Interrupted> {
-        let spec = &self.duty.trigger.spec;
-        let mut retry_pauses = self.subscription.retry_pauses;
-        let mut platform_pauses = backoff();
+        let spec = &self.task.trigger.spec;
+        let mut retry_pauses = self.subscription.retry_pauses();
+        let mut platform_pauses = Backoff::default();
         let mut attempt = 1_i64;
         loop {
-            set(&mut call.headers, ATTEMPT_HEADER, &attempt.to_string());
+            set_header(&mut call.headers, ATTEMPT_HEADER, &attempt.to_string());
             let pause = match self.invoker.invoke(call).await {
                 Ok(response) => return Ok(Outcome::Answered(response)),
                 // What the platform turned away has not been tried.
-                Err(Failure::NotRun(cause)) => {
-                    self.duty.failed(&cause);
+                Err(CallFailure::NotRun(cause)) => {
+                    self.task.report_failure(&cause);
                     platform_pauses.next_pause()
                 }
-                Err(Failure::Failed(cause, response)) => {
+                Err(CallFailure::Failed { cause, response }) => {
                     if attempt <= i64::from(spec.max_retries) {
-                        self.duty.failed(&cause);
+                        self.task.report_failure(&cause);
                     } else if spec.error_topic.is_empty() {
                         self.blocked.by_function(id, &cause);
                     } else {
-                        self.duty.failed(&cause);
+                        self.task.report_failure(&cause);
                         return Ok(Outcome::Failed { cause, response });
                     }
                     attempt += 1;
@@ -174,12 +175,12 @@ impl<'a, B: Broker, I: Invoker> Deliveries<'a, B, I> {
 
     /// Publishes what has no other place to go, and so also waits for a size limit to be raised.
     async fn publish(&self, id: MessageId, topic: &str, message: &Message) -> Result<(), Interrupted> {
-        let advice = if self.duty.trigger.spec.error_topic.is_empty() {
+        let advice = if self.task.trigger.spec.error_topic.is_empty() {
             "raise the broker's limit, or set errorTopic"
         } else {
             "raise the broker's limit"
         };
-        let mut pauses = backoff();
+        let mut pauses = Backoff::default();
         while let Published::TooLarge(cause) = self.publish_if_it_fits(id, topic, message).await? {
             self.blocked.by_topic(id, topic, format!("{cause}; {advice}"));
             self.pause(pauses.next_pause()).await?;
@@ -195,7 +196,7 @@ impl<'a, B: Broker, I: Invoker> Deliveries<'a, B, I> {
         message: &Message,
     ) -> Result<Published, Interrupted> {
         let describe = |error: Error| self.subscription.settings.redact(format!("cannot publish to {topic}: {error}"));
-        let mut pauses = backoff();
+        let mut pauses = Backoff::default();
         loop {
             let mut publish = pin!(self.broker.publish(topic, message));
             let result = match timeout(BROKER_TIMEOUT, &mut publish).await {
@@ -226,7 +227,7 @@ impl<'a, B: Broker, I: Invoker> Deliveries<'a, B, I> {
 
     /// Counts one more message for the error topic, and returns how many have had that status.
     fn count_given_up(&self, status: Option<StatusCode>) -> u64 {
-        let mut counts = self.given_up.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = self.given_up.lock();
         let count = counts.entry(status).or_default();
         *count += 1;
         *count

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::*;
 use crate::TriggerContext;
 use crate::queue::Settings;
-use crate::record::Record;
+use crate::record::{Record, State};
 
 const SIZE_LIMIT: usize = 10_000;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -46,7 +46,7 @@ impl Broker for FakeBroker {
     }
 
     async fn publish(&self, topic: &str, message: &Message) -> Result<(), PublishError> {
-        let fault = || self.faults.lock().unwrap().get(topic).copied();
+        let fault = || self.faults.lock().get(topic).copied();
         while let Some(fault) = fault() {
             match fault {
                 Fault::Missing => return Err(PublishError::Refused("no such topic for hunter2".into())),
@@ -57,7 +57,7 @@ impl Broker for FakeBroker {
         if message.size() > SIZE_LIMIT {
             return Err(PublishError::TooLarge("too large".into()));
         }
-        self.stored.lock().unwrap().push((topic.to_owned(), message.clone()));
+        self.stored.lock().push((topic.to_owned(), message.clone()));
         Ok(())
     }
 
@@ -87,21 +87,21 @@ struct FakeFunction {
 }
 
 impl Invoker for FakeFunction {
-    async fn invoke(&self, call: &Call) -> Result<Response<Bytes>, Failure> {
+    async fn invoke(&self, call: &Call) -> Result<Response<Bytes>, CallFailure> {
         let attempt = call.headers[ATTEMPT_HEADER].to_str().unwrap().parse().unwrap();
-        self.calls.lock().unwrap().push((attempt, self.began.elapsed().as_millis()));
-        let mut replies = self.replies.lock().unwrap();
+        self.calls.lock().push((attempt, self.began.elapsed().as_millis()));
+        let mut replies = self.replies.lock();
         let reply = if replies.len() > 1 { replies.pop_front().unwrap() } else { replies[0] };
         match reply {
             Reply::Answer(bytes) => Ok(Response::new(vec![b'a'; bytes].into())),
-            Reply::Fail => Err(Failure::Failed("the function answered 500".into(), None)),
-            Reply::NotRun => Err(Failure::NotRun("the router answered 503".into())),
+            Reply::Fail => Err(CallFailure::Failed { cause: "the function answered 500".into(), response: None }),
+            Reply::NotRun => Err(CallFailure::NotRun("the router answered 503".into())),
         }
     }
 }
 
 struct Fixture {
-    duty: Duty<MessageQueueTrigger>,
+    task: TriggerTask<MessageQueueTrigger>,
     subscription: Subscription,
     broker: FakeBroker,
     function: FakeFunction,
@@ -115,20 +115,25 @@ impl Fixture {
         let mut settings = Settings::of(&trigger.spec);
         settings.add_secret([("password".to_owned(), b"hunter2".to_vec())].into());
         let subscription = Subscription::new(&trigger, settings, FakeBroker::IN_FLIGHT).unwrap();
-        let kit = TriggerContext::new(
+        let context = TriggerContext::new(
             Keyring::new(b"key", None),
             "http://router".into(),
             &mut Registry::default(),
             |_, _, _| {},
         );
-        let duty = Duty { trigger: Arc::new(trigger), kit, record: Record::default(), stop: CancellationToken::new() };
+        let task = TriggerTask {
+            trigger: Arc::new(trigger),
+            context,
+            record: Record::default(),
+            stop: CancellationToken::new(),
+        };
         let replies = Mutex::new(replies.iter().copied().collect());
         let function = FakeFunction { replies, began: Instant::now(), calls: Mutex::default() };
-        Self { duty, subscription, broker: FakeBroker::default(), function }
+        Self { task, subscription, broker: FakeBroker::default(), function }
     }
 
     fn deliveries(&self) -> Deliveries<'_, FakeBroker, FakeFunction> {
-        Deliveries::new(&self.duty, &self.subscription, &self.broker, &self.function)
+        Deliveries::new(&self.task, &self.subscription, &self.broker, &self.function)
     }
 
     /// Delivers one message, which must not take a day.
@@ -137,19 +142,19 @@ impl Fixture {
     }
 
     fn break_topic(&self, topic: &'static str, fault: Fault) {
-        self.broker.faults.lock().unwrap().insert(topic, fault);
+        self.broker.faults.lock().insert(topic, fault);
     }
 
     fn mend_topic(&self, topic: &str) {
-        self.broker.faults.lock().unwrap().remove(topic);
+        self.broker.faults.lock().remove(topic);
     }
 
     fn calls(&self) -> Vec<(u32, u128)> {
-        self.function.calls.lock().unwrap().clone()
+        self.function.calls.lock().clone()
     }
 
     fn stored(&self) -> Vec<(String, Message)> {
-        self.broker.stored.lock().unwrap().clone()
+        self.broker.stored.lock().clone()
     }
 
     fn acknowledged(&self) -> usize {
@@ -158,9 +163,10 @@ impl Fixture {
 
     /// The reason and message of the trigger's `Ready` condition.
     fn state(&self) -> String {
-        match self.duty.record.entries().state.clone().unwrap() {
-            Ok(message) => format!("Running: {message}"),
-            Err((reason, message)) => format!("{reason}: {message}"),
+        match &self.task.record.entries().state {
+            State::Starting => "Starting".into(),
+            State::Running(message) => format!("Running: {message}"),
+            State::NotRunning(reason, message) => format!("{}: {message}", reason.as_str()),
         }
     }
 }
@@ -207,7 +213,7 @@ async fn a_trigger_that_stops_leaves_the_message_and_names_the_topic_that_it_wai
         let deliveries = test.deliveries();
         let stop = async {
             sleep(HOUR).await;
-            test.duty.stop.cancel();
+            test.task.stop.cancel();
         };
         join(deliveries.deliver(&message("order"), ()), stop).await.0.unwrap();
         assert_eq!(test.acknowledged(), 0);
@@ -267,7 +273,10 @@ async fn a_call_that_the_platform_turned_away_is_not_a_try() {
     let spec = json!({"errorTopic": "errors", "maxRetries": 1, "metadata": {"retryDelay": "1m"}});
     let test = Fixture::new(spec, &[Reply::NotRun, Reply::NotRun, Reply::Fail, Reply::Answer(1)]);
     test.deliver("order").await.unwrap();
-    assert_eq!(test.calls(), [(1, 0), (1, 100), (1, 300), (2, 60_300)]);
+    let [(1, 0), (1, 100..=200), (1, tried @ 300..=600), (2, retried)] = test.calls()[..] else {
+        panic!("{:?}", test.calls())
+    };
+    assert_eq!(retried - tried, 60_000);
     assert!(test.stored().is_empty());
 }
 

@@ -10,9 +10,9 @@ use meitner_crds::{MessageQueueTrigger, MessageQueueTriggerSpec};
 use serde_json::json;
 
 use super::Message;
-use crate::call::{Call, set};
+use crate::call::{Call, set_header};
 
-/// These describe one connection or its signature, and must not pass to another.
+/// The headers that describe one connection or its signature, and must not pass to another.
 const TRANSPORT: [&str; 10] = [
     "connection",
     "content-length",
@@ -25,7 +25,7 @@ const TRANSPORT: [&str; 10] = [
     "transfer-encoding",
     "upgrade",
 ];
-/// Together. More would have the router refuse the call.
+/// The most bytes of a message's headers that are passed on. More would have the router refuse the call.
 const MAX_HEADER_BYTES: usize = 12 << 10;
 const MAX_HEADERS: usize = 64;
 const MAX_QUOTED_BYTES: usize = 4096;
@@ -35,9 +35,10 @@ pub(super) fn is_classic(spec: &MessageQueueTriggerSpec) -> bool {
     spec.message_queue_type == "kafka" && spec.mqtkind != "keda"
 }
 
+/// The call that delivers a message.
 pub(super) fn call(trigger: &MessageQueueTrigger, message: &Message) -> Call {
-    let (spec, mut call) =
-        (&trigger.spec, Call { method: Method::POST, body: message.body.clone(), ..Call::default() });
+    let spec = &trigger.spec;
+    let mut call = Call { method: Method::POST, body: message.body.clone(), ..Call::default() };
     let carried = message.headers.iter().filter_map(|(name, value)| {
         Some((HeaderName::try_from(name).ok()?, HeaderValue::from_maybe_shared(value.clone()).ok()?))
     });
@@ -55,10 +56,10 @@ pub(super) fn call(trigger: &MessageQueueTrigger, message: &Message) -> Call {
         _ => &["keda-topic", "keda-response-topic", "keda-error-topic", "keda-source-name"],
     };
     for (name, value) in names.iter().zip([&spec.topic, &spec.resp_topic, &spec.error_topic, &trigger.name_any()]) {
-        set(&mut call.headers, name, value);
+        set_header(&mut call.headers, name, value);
     }
     if !spec.content_type.is_empty() {
-        set(&mut call.headers, "content-type", &spec.content_type);
+        set_header(&mut call.headers, "content-type", &spec.content_type);
     }
     call
 }
@@ -68,6 +69,7 @@ fn is_portable(name: &HeaderName) -> bool {
     !TRANSPORT.contains(&name) && !name.starts_with("x-fission-auth-")
 }
 
+/// The message that carries a function's answer to the response topic.
 pub(super) fn response(response: &Response<Bytes>) -> Message {
     let headers = response.headers().iter().filter(|(name, _)| is_portable(name));
     Message {
@@ -76,13 +78,14 @@ pub(super) fn response(response: &Response<Bytes>) -> Message {
     }
 }
 
-/// As Go writes a header's name. A broker's are case-sensitive.
+/// Writes a header's name as Go does, since a broker's names are case-sensitive.
 fn capitalize(name: &HeaderName) -> String {
     let words = name.as_str().split('-').map(|word| word.split_at(word.len().min(1)));
     Vec::from_iter(words.map(|(first, rest)| first.to_ascii_uppercase() + rest)).join("-")
 }
 
-pub(super) struct Failed<'a> {
+/// A message whose tries are used up.
+pub(super) struct FailedMessage<'a> {
     pub message: &'a Message,
     pub call: &'a Call,
     pub url: String,
@@ -92,9 +95,9 @@ pub(super) struct Failed<'a> {
     pub count: u64,
 }
 
-impl Failed<'_> {
-    /// Either form holds the whole message, as the error topic is the only place where it will be.
-    pub fn letter(self, spec: &MessageQueueTriggerSpec) -> Message {
+impl FailedMessage<'_> {
+    /// The report for the error topic. Either form holds the whole message, as it will be nowhere else.
+    pub fn report(self, spec: &MessageQueueTriggerSpec) -> Message {
         if is_classic(spec) {
             let own = [
                 ("MessageSource", spec.topic.clone().into()),
@@ -116,8 +119,8 @@ impl Failed<'_> {
         let (status, body) = self.response.map_or((500, Bytes::new()), |it| (it.status().as_u16(), it.into_body()));
         let quoted = String::from_utf8_lossy(&body[..body.len().min(MAX_QUOTED_BYTES)]);
         let response = json!({"ResponseBody": quoted, "StatusCode": status, "ErrorString": self.cause});
-        let letter = json!({"FunctionHTTPRequest": request, "FunctionHTTPResponse": response});
-        Message { body: letter.to_string().into(), headers: Vec::new() }
+        let report = json!({"FunctionHTTPRequest": request, "FunctionHTTPResponse": response});
+        Message { body: report.to_string().into(), headers: Vec::new() }
     }
 }
 
@@ -152,8 +155,8 @@ mod tests {
     fn a_binary_message_reaches_the_error_topic_whole() {
         let message = Message { body: vec![0xff, 0, 1].into(), ..Message::default() };
         let (url, cause) = Default::default();
-        let failed = Failed { message: &message, call: &Call::default(), url, cause, response: None, count: 1 };
-        let letter: serde_json::Value = serde_json::from_slice(&failed.letter(&trigger().spec).body).unwrap();
-        assert_eq!(letter["FunctionHTTPRequest"]["MessageBase64"], "/wAB");
+        let failed = FailedMessage { message: &message, call: &Call::default(), url, cause, response: None, count: 1 };
+        let report: serde_json::Value = serde_json::from_slice(&failed.report(&trigger().spec).body).unwrap();
+        assert_eq!(report["FunctionHTTPRequest"]["MessageBase64"], "/wAB");
     }
 }
