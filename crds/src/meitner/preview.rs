@@ -157,7 +157,8 @@ impl Preview {
         format!("{}.{}", self.spec.repository, own.unwrap_or(name))
     }
 
-    /// A Repository with no spec, and with the preview's metadata and status. [`crate::track::Track`] is the typed form.
+    /// A Repository with no spec, and with the preview's metadata and status.
+    #[deprecated(note = "use `track::Track::Preview`")]
     pub fn as_repository(&self) -> Repository {
         Repository {
             metadata: ObjectMeta { name: Some(self.subject()), ..self.metadata.clone() },

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
 use meitner_crds::track::Track;
-use meitner_crds::{Release, Repository, duration};
+use meitner_crds::{Release, Repository};
 use tokio::time::Instant;
 
 use crate::{Error, Progress, previews, repositories};
@@ -105,7 +105,7 @@ impl CommitWatch {
 /// waits for that deploy would be told of the preview's success. Where polls are rarer than by default, webhooks are
 /// what brings commits, and they are quick.
 fn grace(repository: &Repository) -> Duration {
-    let interval = repository.spec.interval.as_deref().and_then(|text| duration::parse(text).ok());
+    let interval = repository.spec.interval();
     interval.unwrap_or(DEFAULT_INTERVAL).min(DEFAULT_INTERVAL) + FETCH_MARGIN
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use meitner_crds::track::Track;
-use meitner_crds::{Repository, duration, names, owner};
+use meitner_crds::{Repository, names, owner};
 use meitner_git::Commit;
 use meitner_plan::Fetch;
 use tokio::sync::watch;
@@ -107,7 +107,7 @@ fn webhook_annotation(track: &Track) -> Option<String> {
 
 /// How often a Repository is fetched, and its pull requests are listed.
 pub(crate) fn interval(repository: &Repository) -> Duration {
-    let interval = repository.spec.interval.as_deref().and_then(|text| duration::parse(text).ok());
+    let interval = repository.spec.interval();
     interval.unwrap_or(DEFAULT_INTERVAL).max(MIN_INTERVAL)
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::condition::{Health, time};
-use meitner_crds::{Bundle, Phase, Release, ReleaseStatus, RollbackStatus, Warmup, duration};
+use meitner_crds::{Bundle, Phase, Release, ReleaseStatus, RollbackStatus, Warmup};
 
 use crate::admit::{self, Conflict, Neighbours};
 use crate::observed::ObservedPackage;
@@ -108,7 +108,7 @@ fn watch_end(world: &World) -> Option<Timestamp> {
     if world.status().rollback.is_some() {
         return None;
     }
-    let window = policy.window.as_deref().and_then(|text| duration::parse(text).ok());
+    let window = policy.window();
     world.now.checked_add(window.unwrap_or(DEFAULT_WATCH)).ok()
 }
 

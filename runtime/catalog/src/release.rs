@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::track::TrackId;
-use meitner_crds::{Bundle, Function, HTTPTrigger, Preview, Release, Sandbox, Verify};
+use meitner_crds::{Bundle, Function, HTTPTrigger, Preview, PreviewScope, Release, Verify};
 use meitner_wire::digest::sha256;
 use meitner_wire::link::{ReleaseId, Target};
 
@@ -77,7 +77,7 @@ impl LoadedRelease {
     }
 
     /// Where its functions run, if it is a preview's.
-    pub fn sandbox(&self) -> Option<&Sandbox> {
+    pub fn sandbox(&self) -> Option<&PreviewScope> {
         self.release.spec.sandbox.as_ref()
     }
 

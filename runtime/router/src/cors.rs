@@ -7,7 +7,7 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
-use meitner_crds::{CorsConfig, duration};
+use meitner_crds::CorsConfig;
 
 use crate::body::Body;
 use crate::error::Error;
@@ -47,7 +47,7 @@ impl Cors {
         if !config.allow_headers.is_empty() {
             for_preflights.insert(ACCESS_CONTROL_ALLOW_HEADERS, list(&config.allow_headers));
         }
-        if let Ok(age) = duration::parse(&config.max_age) {
+        if let Some(age) = config.max_age() {
             for_preflights.insert(ACCESS_CONTROL_MAX_AGE, age.as_secs().into());
         }
         if !config.expose_headers.is_empty() {

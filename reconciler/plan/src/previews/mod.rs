@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
 use meitner_crds::condition::shorten;
-use meitner_crds::{ForgeKind, Preview, PreviewSpec, Repository, dns_label, duration, names, owner};
+use meitner_crds::{ForgeKind, Preview, PreviewSpec, Repository, dns_label, names, owner};
 
 use crate::ReconcileError;
 
@@ -105,7 +105,7 @@ fn is_chosen(repository: &Repository, proposal: &Proposal, now: Timestamp) -> bo
     if (proposal.is_draft && !settings.drafts) || (proposal.is_fork && !settings.forks) {
         return false;
     }
-    if let Some(ttl) = settings.ttl.as_deref().and_then(|text| duration::parse(text).ok())
+    if let Some(ttl) = settings.ttl()
         && let Some(updated) = proposal.updated
         && updated.checked_add(ttl).is_ok_and(|end| end < now)
     {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use meitner_crds::{CanaryConfigSpec, duration};
+use meitner_crds::CanaryConfigSpec;
 
 /// The defaults of the `fission` CLI.
 const INCREMENT: i32 = 20;
@@ -25,7 +25,7 @@ pub(super) struct Step {
 }
 
 pub(super) fn interval(spec: &CanaryConfigSpec) -> Duration {
-    duration::parse(&spec.duration).unwrap_or(INTERVAL).max(Duration::from_secs(1))
+    spec.duration().unwrap_or(INTERVAL).max(Duration::from_secs(1))
 }
 
 /// Decides a canary's next step from its weights. The calls and errors are the new function's since the last step.
