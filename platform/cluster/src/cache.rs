@@ -18,7 +18,7 @@ use crate::{Change, Watch};
 pub type Key = (String, String);
 
 /// Longer than any answer to a write can be on its way.
-const TOMBSTONE_LIFE: Duration = Duration::from_secs(120);
+const TOMBSTONE_TTL: Duration = Duration::from_secs(120);
 
 /// The key under which an object is cached.
 pub fn key_of(object: &impl Resource) -> Key {
@@ -118,7 +118,7 @@ where
             match change {
                 Change::ListingBegan => listing_began = Instant::now(),
                 Change::Listed(object) => {
-                    self.distrust_version(&key_of(&object), listing_began);
+                    self.reset_version(&key_of(&object), listing_began);
                     self.put(object);
                 }
                 Change::ListingEnded => {
@@ -130,9 +130,9 @@ where
                 Change::Written(object) => self.put(object),
                 Change::Removed(metadata) => self.record(key_in(&metadata), Some(version(&metadata) + 1), None),
             }
-            if swept.elapsed() > TOMBSTONE_LIFE {
+            if swept.elapsed() > TOMBSTONE_TTL {
                 swept = Instant::now();
-                self.entries().retain(|_, entry| entry.value.is_some() || entry.at.elapsed() < TOMBSTONE_LIFE);
+                self.entries().retain(|_, entry| entry.value.is_some() || entry.at.elapsed() < TOMBSTONE_TTL);
             }
         }
     }
@@ -140,7 +140,7 @@ where
     /// Lets a listing replace what was known before it began, even with a lower version.
     ///
     /// Versions go back when etcd is restored from a backup.
-    fn distrust_version(&self, key: &Key, listing_began: Instant) {
+    fn reset_version(&self, key: &Key, listing_began: Instant) {
         if let Some(entry) = self.entries().get_mut(key).filter(|entry| entry.at < listing_began) {
             entry.version = 0;
         }

@@ -23,9 +23,9 @@ const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Leadership {
     RenewedAt(Instant),
-    Over,
+    Ended,
 }
 
 /// One process's time as the leader.
@@ -34,14 +34,14 @@ pub struct Term {
     api: Api<Lease>,
     name: String,
     identity: String,
-    standing: watch::Sender<Standing>,
+    leadership: watch::Sender<Leadership>,
 }
 
 impl Term {
     /// Waits until `identity` holds the Lease `name`, in the client's namespace.
     pub async fn win(client: Client, name: &str, identity: &str) -> Self {
-        let (api, standing) = (Api::default_namespaced(client), watch::Sender::new(Standing::Over));
-        let term = Self { api, name: name.to_owned(), identity: identity.to_owned(), standing };
+        let (api, leadership) = (Api::default_namespaced(client), watch::Sender::new(Leadership::Ended));
+        let term = Self { api, name: name.to_owned(), identity: identity.to_owned(), leadership };
         let mut seen = (None, Instant::now());
         loop {
             let began = Instant::now();
@@ -53,7 +53,7 @@ impl Term {
             };
             if term.try_to_hold(Some(identity), is_abandoned).await == Some(true) {
                 info!(lease = name, "leading");
-                term.standing.send_replace(Standing::RenewedAt(began));
+                term.leadership.send_replace(Leadership::RenewedAt(began));
                 tokio::spawn(term.clone().renew());
                 return term;
             }
@@ -67,17 +67,17 @@ impl Term {
 
     /// Whether no other process can have taken over yet.
     pub fn is_current(&self) -> bool {
-        matches!(*self.standing.borrow(), Standing::RenewedAt(at) if at.elapsed() < VALIDITY)
+        matches!(*self.leadership.borrow(), Leadership::RenewedAt(at) if at.elapsed() < VALIDITY)
     }
 
     /// Resolves when another process holds the Lease.
     pub async fn lost(&self) {
-        self.standing.subscribe().wait_for(|standing| *standing == Standing::Over).await.ok();
+        self.leadership.subscribe().wait_for(|leadership| *leadership == Leadership::Ended).await.ok();
     }
 
     /// Lets a standby take over at once.
     pub async fn resign(&self) {
-        self.standing.send_replace(Standing::Over);
+        self.leadership.send_replace(Leadership::Ended);
         // A renewal may be under way, and win the first try.
         if self.try_to_hold(None, |_| false).await.is_none() {
             self.try_to_hold(None, |_| false).await;
@@ -87,14 +87,17 @@ impl Term {
     async fn renew(self) {
         loop {
             sleep(RENEW_INTERVAL).await;
-            if *self.standing.borrow() == Standing::Over {
+            if *self.leadership.borrow() == Leadership::Ended {
                 return;
             }
             let began = Instant::now();
             let Some(held) = self.try_to_hold(Some(&self.identity), |_| false).await else { continue };
-            self.standing.send_modify(|standing| {
-                *standing =
-                    if held && *standing != Standing::Over { Standing::RenewedAt(began) } else { Standing::Over };
+            self.leadership.send_modify(|leadership| {
+                *leadership = if held && *leadership != Leadership::Ended {
+                    Leadership::RenewedAt(began)
+                } else {
+                    Leadership::Ended
+                };
             });
         }
     }

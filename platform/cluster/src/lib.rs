@@ -19,7 +19,7 @@ pub use crate::leader::Term;
 pub use crate::pace::rested;
 pub use crate::parsed::{Parsed, Unreadable, list_readable};
 pub use crate::peers::{CallError, Replicas, SignedClient};
-pub use crate::pod::{PodView, Trouble};
+pub use crate::pod::{PodProblem, PodView};
 pub use crate::scope::Scope;
 pub use crate::secret::{admit_secret, secret_data};
 pub use crate::watch::{Change, Watch};

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
 
 /// A registry that stumbles gets this long before a failed pull counts.
-const PULL_PATIENCE: SignedDuration = SignedDuration::from_secs(15);
+const PULL_TIMEOUT: SignedDuration = SignedDuration::from_secs(15);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodView {
@@ -25,13 +25,13 @@ pub struct PodView {
     pub restarts: i32,
     /// By container.
     pub image_ids: BTreeMap<String, String>,
-    pub trouble: Option<Trouble>,
+    pub problem: Option<PodProblem>,
     /// How a container ended that has been restarted since. A quick restart never shows as trouble.
-    pub last_end: Option<Trouble>,
+    pub last_end: Option<PodProblem>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trouble {
+pub enum PodProblem {
     /// It may yet start: it is not scheduled, or is being set up.
     Waiting(String),
     Pull(String),
@@ -45,7 +45,7 @@ pub enum Trouble {
     },
 }
 
-impl Trouble {
+impl PodProblem {
     pub fn message(&self) -> String {
         match self {
             Self::Waiting(text) | Self::Pull(text) | Self::Misconfigured(text) => text.clone(),
@@ -76,7 +76,7 @@ impl PodView {
                 .iter()
                 .map(|container| (container.name.clone(), container.image_id.clone()))
                 .collect(),
-            trouble: trouble(&status),
+            problem: problem(&status),
             last_end: containers
                 .iter()
                 .find_map(|it| Some(ended(&it.name, it.last_state.as_ref()?.terminated.as_ref()?))),
@@ -92,35 +92,35 @@ impl PodView {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.trouble, Some(Trouble::Ended { .. }))
+        matches!(self.problem, Some(PodProblem::Ended { .. }))
     }
 
     /// Why waiting for it to start is of no use.
-    pub fn hopeless(&self, now: Timestamp) -> Option<String> {
-        match self.trouble.as_ref()? {
-            Trouble::Waiting(_) => None,
-            Trouble::Pull(_) if now.duration_since(self.created) < PULL_PATIENCE => None,
-            trouble => Some(trouble.message()),
+    pub fn start_error(&self, now: Timestamp) -> Option<String> {
+        match self.problem.as_ref()? {
+            PodProblem::Waiting(_) => None,
+            PodProblem::Pull(_) if now.duration_since(self.created) < PULL_TIMEOUT => None,
+            problem => Some(problem.message()),
         }
     }
 }
 
-fn trouble(status: &PodStatus) -> Option<Trouble> {
+fn problem(status: &PodStatus) -> Option<PodProblem> {
     if let (Some("Failed"), Some(reason)) = (status.phase.as_deref(), &status.reason) {
         let cause = format!("the pod failed ({reason}): {}", status.message.as_deref().unwrap_or_default());
-        return Some(Trouble::Ended { container: String::new(), cause, log: String::new() });
+        return Some(PodProblem::Ended { container: String::new(), cause, log: String::new() });
     }
-    let inits = status.init_container_statuses.iter().flatten().filter_map(|it| container_trouble(it, true));
-    let mains = status.container_statuses.iter().flatten().filter_map(|it| container_trouble(it, false));
-    let worst = inits.chain(mains).min_by_key(|trouble| matches!(trouble, Trouble::Waiting(_)));
+    let inits = status.init_container_statuses.iter().flatten().filter_map(|it| container_problem(it, true));
+    let mains = status.container_statuses.iter().flatten().filter_map(|it| container_problem(it, false));
+    let worst = inits.chain(mains).min_by_key(|problem| matches!(problem, PodProblem::Waiting(_)));
     worst.or_else(|| {
         let unscheduled =
             status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
-        Some(Trouble::Waiting(format!("the pod is not scheduled: {}", unscheduled.message.as_deref()?)))
+        Some(PodProblem::Waiting(format!("the pod is not scheduled: {}", unscheduled.message.as_deref()?)))
     })
 }
 
-fn container_trouble(container: &ContainerStatus, may_end: bool) -> Option<Trouble> {
+fn container_problem(container: &ContainerStatus, may_end: bool) -> Option<PodProblem> {
     let (name, state) = (&container.name, container.state.as_ref()?);
     let waiting =
         state.waiting.as_ref().and_then(|it| Some((it.reason.as_deref()?, it.message.as_deref().unwrap_or(""))));
@@ -131,20 +131,20 @@ fn container_trouble(container: &ContainerStatus, may_end: bool) -> Option<Troub
     let (reason, message) = waiting?;
     Some(match reason {
         "ErrImagePull" | "ImagePullBackOff" => {
-            Trouble::Pull(format!("cannot pull the image {}: {message}", container.image))
+            PodProblem::Pull(format!("cannot pull the image {}: {message}", container.image))
         }
         "InvalidImageName" | "ErrImageNeverPull" | "CreateContainerConfigError" | "CreateContainerError" => {
-            Trouble::Misconfigured(format!("container {name} cannot start: {message}"))
+            PodProblem::Misconfigured(format!("container {name} cannot start: {message}"))
         }
-        _ => Trouble::Waiting(format!("container {name} is in {reason}")),
+        _ => PodProblem::Waiting(format!("container {name} is in {reason}")),
     })
 }
 
-fn ended(name: &str, end: &ContainerStateTerminated) -> Trouble {
+fn ended(name: &str, end: &ContainerStateTerminated) -> PodProblem {
     let cause = match end.reason.as_deref() {
         Some("OOMKilled") => format!("container {name} ran out of memory (OOMKilled)"),
         _ => format!("container {name} exited with status {}", end.exit_code),
     };
     let log = end.message.as_deref().unwrap_or_default().trim().to_owned();
-    Trouble::Ended { container: name.to_owned(), cause, log }
+    PodProblem::Ended { container: name.to_owned(), cause, log }
 }

@@ -20,15 +20,15 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// Returns after `shutdown`, once the requests in progress have been answered.
 pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
-    let accept = || async { (places.clone().acquire_owned().await, listener.accept().await) };
-    while let Some((place, accepted)) = shutdown.run_until_cancelled(accept()).await {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+    let accept = || async { (permits.clone().acquire_owned().await, listener.accept().await) };
+    while let Some((permit, accepted)) = shutdown.run_until_cancelled(accept()).await {
         match accepted {
             Ok((socket, _)) => {
-                let connection = converse(socket, router.clone(), shutdown.clone());
+                let connection = serve_connection(socket, router.clone(), shutdown.clone());
                 tokio::spawn(async move {
                     connection.await;
-                    drop(place);
+                    drop(permit);
                 });
             }
             Err(error) => {
@@ -38,12 +38,12 @@ pub async fn serve(listener: TcpListener, router: Router, shutdown: Cancellation
         }
     }
     drop(listener);
-    if tokio::time::timeout(DRAIN_TIMEOUT, places.acquire_many(MAX_CONNECTIONS)).await.is_err() {
+    if tokio::time::timeout(DRAIN_TIMEOUT, permits.acquire_many(MAX_CONNECTIONS)).await.is_err() {
         tracing::warn!("stopping with transfers unfinished");
     }
 }
 
-async fn converse(socket: TcpStream, router: Router, shutdown: CancellationToken) {
+async fn serve_connection(socket: TcpStream, router: Router, shutdown: CancellationToken) {
     let _ = socket.set_nodelay(true);
     // Ends a download whose reader has stopped reading.
     #[cfg(target_os = "linux")]

@@ -19,7 +19,7 @@
 //! | `POST /claim` | A sealed [`crate::claim::Claim`]. 200 when the function is loaded, or the build has begun |
 //! | `GET /wsevent/start`, `/wsevent/end` | 200 |
 //!
-//! `/state` and `/claim` take [`crate::seal::pod_token`] as a bearer token. The body of their errors is a [`Failure`].
+//! `/state` and `/claim` take [`crate::seal::pod_token`] as a bearer token. The body of their errors is a [`ClaimError`].
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -181,14 +181,14 @@ pub struct State {
     /// The X25519 key to seal the next claim to. It serves one claim and is then replaced.
     pub key: PublicKey,
     /// The claims taken so far, the startup claim included. Empty in a free pod.
-    pub holds: Vec<Held>,
+    pub holds: Vec<HeldClaim>,
     /// Set once a build is claimed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<BuildProgress>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Held {
+pub struct HeldClaim {
     pub id: String,
     pub labels: BTreeMap<String, String>,
     pub phase: Phase,
@@ -200,7 +200,7 @@ pub enum Phase {
     Working,
     /// The function is loaded, or the build's output is stored.
     Done,
-    Failed(Failure),
+    Failed(ClaimError),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -225,7 +225,7 @@ pub struct BuildOutput {
 /// Why a claim was not carried out. The message is fit for a status: it holds no grant and no secret of the claim's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
+pub struct ClaimError {
     pub fault: Fault,
     pub message: String,
 }
@@ -252,7 +252,7 @@ pub enum Fault {
     StaleKey,
 }
 
-impl Failure {
+impl ClaimError {
     pub fn new(fault: Fault, message: impl Into<String>) -> Self {
         Self { fault, message: message.into() }
     }

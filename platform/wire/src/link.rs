@@ -26,7 +26,7 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 /// Each side sends an empty line when it has been silent for this long.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 /// A connection that is silent for this long is closed. That alone ends no lease.
-const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// One revision of a function: what a route leads to.
 #[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
@@ -55,26 +55,26 @@ pub struct LeaseId(pub u64);
 
 /// A router's right to send requests to one instance.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-pub struct Lease {
+pub struct SlotLease {
     pub id: LeaseId,
     pub target: Target,
     /// The pod's or process's name.
     pub instance: String,
     pub address: SocketAddr,
-    /// How many requests may be in flight at once. [`Lease::UNLIMITED`] where a Deployment does the scaling.
+    /// How many requests may be in flight at once. [`SlotLease::UNLIMITED`] where a Deployment does the scaling.
     pub slots: u32,
     /// Good for one request in all, after which the router returns it as [`Returned::Spent`].
     pub once: bool,
 }
 
-impl Lease {
+impl SlotLease {
     pub const UNLIMITED: u32 = u32::MAX;
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum ToExecutor {
     /// The first message of a connection. `Serving` and any `Demand` follow it.
-    Hello { router: String, leases: Vec<Lease> },
+    Hello { router: String, leases: Vec<SlotLease> },
     /// While requests wait: how many slots the router could use in all, in flight plus waiting. Zero once none waits.
     Demand { target: Target, slots: u32 },
     /// The router now holds only `keep` slots of the lease, with no more than that in flight. Zero ends the lease.
@@ -117,9 +117,9 @@ pub struct ReleaseUsage {
 pub enum ToRouter {
     /// A new lease, or more slots on one that the router holds. Waiting requests take them before the router reads
     /// the next message, so a `Recall` that follows at once still lets each slot serve one request.
-    Grant(Lease),
+    Grant(SlotLease),
     /// An instance to fall back on, if the executor goes away while the router has no lease for the target.
-    Spare { target: Target, lease: Option<Lease> },
+    Spare { target: Target, lease: Option<SlotLease> },
     /// Start no request past `keep` slots, and `Return` the others as they fall idle.
     Recall { target: Target, lease: LeaseId, keep: u32 },
     /// The instance is dead. Forget the lease; `cause` explains the requests that broke with it.
@@ -157,7 +157,7 @@ impl<Out: Serialize + Send + 'static, In: DeserializeOwned + Send + 'static> Cha
         let (reader, mut writer) = tokio::io::split(stream);
         let read = async move {
             let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
-            while let Ok(Some(Ok(line))) = timeout(SILENCE_LIMIT, lines.next()).await {
+            while let Ok(Some(Ok(line))) = timeout(IDLE_TIMEOUT, lines.next()).await {
                 // Pings, and messages of a later version, are passed over.
                 if serde_json::from_str(&line).is_ok_and(|message| sender.send(message).is_err()) {
                     return;
@@ -170,7 +170,7 @@ impl<Out: Serialize + Send + 'static, In: DeserializeOwned + Send + 'static> Cha
                 let lines: Vec<_> =
                     batch.drain(..).filter_map(|message| serde_json::to_string(&message).ok()).collect();
                 let text = lines.join("\n") + "\n";
-                if !matches!(timeout(SILENCE_LIMIT, writer.write_all(text.as_bytes())).await, Ok(Ok(()))) {
+                if !matches!(timeout(IDLE_TIMEOUT, writer.write_all(text.as_bytes())).await, Ok(Ok(()))) {
                     return;
                 }
             }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub const PATH: &str = "/v1/logs/";
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct LastWords {
+pub struct LogTail {
     pub pod: String,
     /// Each line begins with its time, as the kubelet writes it.
     pub text: String,

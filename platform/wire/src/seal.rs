@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::auth::Keyring;
 use crate::claim::Claim;
-use crate::fetcher::{Failure, Fault};
+use crate::fetcher::{ClaimError, Fault};
 
 /// The most that a fetcher reads of a sealed claim: room for ten Secrets or ConfigMaps of the largest size.
 pub const MAX_SEALED_BYTES: usize = 16 << 20;
@@ -85,9 +85,9 @@ impl ClaimSigner {
     }
 
     /// Seals `claim` to the key in the pod's [`crate::fetcher::State`].
-    pub fn seal(&self, claim: &Claim, pod_uid: &str, recipient: &PublicKey) -> Result<Vec<u8>, Failure> {
-        let unusable = |_| Failure::new(Fault::Refused, "the pod's key is not usable");
-        let mut text = serde_json::to_vec(claim).map_err(|error| Failure::code(format!("bad claim: {error}")))?;
+    pub fn seal(&self, claim: &Claim, pod_uid: &str, recipient: &PublicKey) -> Result<Vec<u8>, ClaimError> {
+        let unusable = |_| ClaimError::new(Fault::Refused, "the pod's key is not usable");
+        let mut text = serde_json::to_vec(claim).map_err(|error| ClaimError::code(format!("bad claim: {error}")))?;
         let sender = OneTimeKey::generate()?;
         let keys = [recipient.0, sender.public.0].concat();
         let cipher = sender.agree(recipient, pod_uid, &keys).map_err(unusable)?;
@@ -102,7 +102,9 @@ impl ClaimSigner {
         sealed.extend_from_slice(&signed);
         if sealed.len() > MAX_SEALED_BYTES {
             let limit = MAX_SEALED_BYTES >> 20;
-            return Err(Failure::code(format!("the Secrets and ConfigMaps together are over {limit} MiB in base64")));
+            return Err(ClaimError::code(format!(
+                "the Secrets and ConfigMaps together are over {limit} MiB in base64"
+            )));
         }
         Ok(sealed)
     }
@@ -116,7 +118,7 @@ pub struct ClaimOpener {
 }
 
 impl ClaimOpener {
-    pub fn new(trusted: Vec<PublicKey>, pod_uid: String) -> Result<Self, Failure> {
+    pub fn new(trusted: Vec<PublicKey>, pod_uid: String) -> Result<Self, ClaimError> {
         Ok(Self { trusted, pod_uid, key: OneTimeKey::generate()? })
     }
 
@@ -126,8 +128,9 @@ impl ClaimOpener {
     }
 
     /// Only an authentic, current claim uses up the key, so a recorded claim can be neither replayed nor decrypted.
-    pub fn open(&mut self, sealed: &[u8]) -> Result<Claim, Failure> {
-        let refused = || Failure::new(Fault::Refused, "the claim is not signed for this pod by a key that it trusts");
+    pub fn open(&mut self, sealed: &[u8]) -> Result<Claim, ClaimError> {
+        let refused =
+            || ClaimError::new(Fault::Refused, "the claim is not signed for this pod by a key that it trusts");
         let [VERSION, count @ 1..=2, rest @ ..] = sealed else { return Err(refused()) };
         let (signatures, signed) = rest.split_at_checked(usize::from(*count) * SIGNATURE_BYTES).ok_or_else(refused)?;
         let summary = summarize(&self.pod_uid, signed);
@@ -141,7 +144,7 @@ impl ClaimOpener {
         let (recipient, rest) = signed.split_first_chunk().ok_or_else(refused)?;
         let (sender, text) = rest.split_first_chunk().ok_or_else(refused)?;
         if PublicKey(*recipient) != self.key.public {
-            return Err(Failure::new(Fault::StaleKey, "the claim is sealed to a key that is used up"));
+            return Err(ClaimError::new(Fault::StaleKey, "the claim is sealed to a key that is used up"));
         }
         let key = std::mem::replace(&mut self.key, OneTimeKey::generate()?);
         let keys = [*recipient, *sender].concat();
@@ -149,7 +152,7 @@ impl ClaimOpener {
         let mut text = text.to_vec();
         let plain = cipher.open_in_place(only_nonce(), aead::Aad::empty(), &mut text).map_err(|_| refused())?;
         // A parser's message could quote a secret.
-        serde_json::from_slice(plain).map_err(|_| Failure::new(Fault::Refused, "this fetcher cannot read the claim"))
+        serde_json::from_slice(plain).map_err(|_| ClaimError::new(Fault::Refused, "this fetcher cannot read the claim"))
     }
 }
 
@@ -159,13 +162,13 @@ struct OneTimeKey {
 }
 
 impl OneTimeKey {
-    fn generate() -> Result<Self, Failure> {
+    fn generate() -> Result<Self, ClaimError> {
         let generate = || {
             let private = agreement::EphemeralPrivateKey::generate(&agreement::X25519, &rand::SystemRandom::new())?;
             let public = PublicKey(private.compute_public_key()?.as_ref().try_into()?);
             Ok(Self { private, public })
         };
-        generate().map_err(|_: ring::error::Unspecified| Failure::platform("the system gave no random bytes"))
+        generate().map_err(|_: ring::error::Unspecified| ClaimError::platform("the system gave no random bytes"))
     }
 
     fn agree(

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::PostParams;
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Cache, PodView, Trouble, describe};
+use meitner_cluster::{Cache, PodProblem, PodView, describe};
 use meitner_crds::validate::secret_names;
 use meitner_crds::{BuildGrants, BuildRecord, LITERAL_LIMIT, Package, Repository, duration};
 use meitner_fetcher::PodAddress;
 use meitner_storage_client::archive_id;
 use meitner_wire::claim::{Archive, Blob, BuildClaim, Claim, Location, Upload, Work};
 use meitner_wire::digest::sha256;
-use meitner_wire::fetcher::{BuildOutput, BuildProgress, Failure, Fault, Phase, SECRETS_DIR};
+use meitner_wire::fetcher::{BuildOutput, BuildProgress, ClaimError, Fault, Phase, SECRETS_DIR};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -98,7 +98,7 @@ impl Job {
         (sha256(&bytes) == output.sha256).then(|| meitner_crds::Archive::literal(bytes))
     }
 
-    async fn attempt(&self, given_up: &mut Vec<String>) -> Result<BuildOutput, Failure> {
+    async fn attempt(&self, given_up: &mut Vec<String>) -> Result<BuildOutput, ClaimError> {
         let (order, settings) = (&self.order, &self.site.settings);
         let grants = match order.repository.as_ref().filter(|_| order.is_trusted) {
             Some(name) => {
@@ -129,35 +129,36 @@ impl Job {
         output
     }
 
-    async fn create(&self, manifest: Value) -> Result<PodView, Failure> {
+    async fn create(&self, manifest: Value) -> Result<PodView, ClaimError> {
         for name in secret_names(&manifest) {
             self.secret(name).await?;
         }
         let pod: Pod = serde_json::from_value(manifest)
-            .map_err(|error| Failure::code(format!("the builder's pod spec is not valid: {error}")))?;
+            .map_err(|error| ClaimError::code(format!("the builder's pod spec is not valid: {error}")))?;
         let pod = self.api::<Pod>().create(&PostParams::default(), &pod).await.map_err(api_failure)?;
         self.site.pods.put(pod.clone());
         Ok(PodView::of(pod))
     }
 
-    async fn started(&self, pod: &PodView) -> Result<PodAddress, Failure> {
+    async fn started(&self, pod: &PodView) -> Result<PodAddress, ClaimError> {
         let deadline = Instant::now() + START_TIMEOUT;
         loop {
             let now = self.current(pod)?;
             // After a failover the builder may have finished, and its fetcher still have the result.
-            let has_built = matches!(&now.trouble, Some(Trouble::Ended { container, .. }) if container == pod::BUILDER);
+            let has_built =
+                matches!(&now.problem, Some(PodProblem::Ended { container, .. }) if container == pod::BUILDER);
             if let Some(ip) = now.ip.filter(|_| now.running || has_built) {
                 self.report(|progress| {
                     progress.image_id = now.image_ids.get(pod::BUILDER).cloned().unwrap_or_default()
                 });
                 return Ok(PodAddress::new(ip, &pod.uid));
             }
-            if let Some(cause) = now.hopeless(Timestamp::now()) {
-                return Err(if now.has_ended() { Failure::platform(cause) } else { Failure::code(cause) });
+            if let Some(cause) = now.start_error(Timestamp::now()) {
+                return Err(if now.has_ended() { ClaimError::platform(cause) } else { ClaimError::code(cause) });
             }
-            let cause = now.trouble.as_ref().map_or_else(|| "it is being scheduled".into(), Trouble::message);
+            let cause = now.problem.as_ref().map_or_else(|| "it is being scheduled".into(), PodProblem::message);
             if Instant::now() > deadline {
-                return Err(Failure::code(format!(
+                return Err(ClaimError::code(format!(
                     "pod {} did not start in {} s: {cause}",
                     pod.name,
                     START_TIMEOUT.as_secs()
@@ -170,7 +171,7 @@ impl Job {
         }
     }
 
-    async fn follow(&self, pod: &PodView, address: &PodAddress) -> Result<BuildOutput, Failure> {
+    async fn follow(&self, pod: &PodView, address: &PodAddress) -> Result<BuildOutput, ClaimError> {
         let (began, mut heard, mut ended) = (Instant::now(), Instant::now(), None);
         loop {
             match self.site.fetchers.state(address).await {
@@ -184,7 +185,7 @@ impl Job {
                             if matches!(failure.fault, Fault::Platform | Fault::RuntimeDied) =>
                         {
                             sleep(CAUSE_WAIT).await;
-                            return Err(crash(&*self.current(pod)?).unwrap_or(Failure::platform(failure.message)));
+                            return Err(crash(&*self.current(pod)?).unwrap_or(ClaimError::platform(failure.message)));
                         }
                         (Some(Phase::Failed(failure)), _) => return Err(failure),
                         _ => {}
@@ -202,13 +203,13 @@ impl Job {
         }
     }
 
-    async fn claim(&self, grants: &BuildGrants, timeout: Duration) -> Result<Claim, Failure> {
+    async fn claim(&self, grants: &BuildGrants, timeout: Duration) -> Result<Claim, ClaimError> {
         let (order, settings) = (&self.order, &self.site.settings);
         let source = self.source().await?;
         let stored = settings
             .storage
             .granted_url(&source.url, &order.namespace)
-            .map_err(|error| Failure::code(error.to_string()))?;
+            .map_err(|error| ClaimError::code(error.to_string()))?;
         let location = match (source.literal.0, stored) {
             (bytes, _) if !bytes.is_empty() => Location::Literal(Blob(bytes)),
             (_, Some(url)) => Location::Stored(url),
@@ -228,7 +229,7 @@ impl Job {
             let certificate = self.granted(&reference.name).await?.remove("ca.crt");
             secrets.insert(
                 "ca.crt".into(),
-                certificate.ok_or_else(|| Failure::code(format!("Secret {} has no key ca.crt", reference.name)))?,
+                certificate.ok_or_else(|| ClaimError::code(format!("Secret {} has no key ca.crt", reference.name)))?,
             );
             env.extend(CA_VARIABLES.map(|name| (name.to_owned(), Blob::from(format!("{SECRETS_DIR}/ca.crt")))));
         }
@@ -250,7 +251,7 @@ impl Job {
     /// Reads the source that the order's key was made from, from any Package that has it now.
     ///
     /// The result goes to every Package of that key, and the one that began the build may have changed or gone.
-    async fn source(&self) -> Result<meitner_crds::Archive, Failure> {
+    async fn source(&self) -> Result<meitner_crds::Archive, ClaimError> {
         let candidates = self.packages.in_namespace(&self.order.namespace);
         for candidate in candidates.iter().filter(|item| item.has_source_of(&self.order)) {
             let Some(package) = self.api::<Package>().get_opt(candidate.name()).await.map_err(api_failure)? else {
@@ -261,26 +262,26 @@ impl Job {
                 return Ok(package.spec.source);
             }
         }
-        Err(Failure::platform("the Package's source changed while its build began"))
+        Err(ClaimError::platform("the Package's source changed while its build began"))
     }
 
-    async fn granted(&self, name: &str) -> Result<BTreeMap<String, Blob>, Failure> {
+    async fn granted(&self, name: &str) -> Result<BTreeMap<String, Blob>, ClaimError> {
         let secret = self
             .secret(name)
             .await?
-            .ok_or_else(|| Failure::code(format!("the Repository grants Secret {name}, which does not exist")))?;
+            .ok_or_else(|| ClaimError::code(format!("the Repository grants Secret {name}, which does not exist")))?;
         Ok(secret.data.into_iter().flatten().map(|(key, value)| (key, Blob(value.0))).collect())
     }
 
-    async fn secret(&self, name: &str) -> Result<Option<Secret>, Failure> {
+    async fn secret(&self, name: &str) -> Result<Option<Secret>, ClaimError> {
         let secret = self.api::<Secret>().get_opt(name).await.map_err(api_failure)?;
-        secret.iter().try_for_each(meitner_cluster::admit_secret).map_err(Failure::code)?;
+        secret.iter().try_for_each(meitner_cluster::admit_secret).map_err(ClaimError::code)?;
         Ok(secret)
     }
 
-    fn current(&self, pod: &PodView) -> Result<Arc<PodView>, Failure> {
+    fn current(&self, pod: &PodView) -> Result<Arc<PodView>, ClaimError> {
         let now = self.site.pods.get(&pod.namespace, &pod.name).filter(|now| !now.terminating);
-        now.ok_or_else(|| Failure::platform(format!("pod {} was deleted", pod.name)))
+        now.ok_or_else(|| ClaimError::platform(format!("pod {} was deleted", pod.name)))
     }
 
     fn api<K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
@@ -297,21 +298,21 @@ impl Job {
 }
 
 /// A builder that has sent its output exits with 0, which is no crash.
-fn crash(pod: &PodView) -> Option<Failure> {
-    match pod.trouble.as_ref()? {
-        Trouble::Ended { cause, .. } if cause.contains("OOMKilled") => {
-            Some(Failure::code(format!("{cause}; raise its memory limit")))
+fn crash(pod: &PodView) -> Option<ClaimError> {
+    match pod.problem.as_ref()? {
+        PodProblem::Ended { cause, .. } if cause.contains("OOMKilled") => {
+            Some(ClaimError::code(format!("{cause}; raise its memory limit")))
         }
-        trouble @ Trouble::Ended { cause, .. } if !cause.ends_with("status 0") => {
-            Some(Failure::platform(trouble.message()))
+        problem @ PodProblem::Ended { cause, .. } if !cause.ends_with("status 0") => {
+            Some(ClaimError::platform(problem.message()))
         }
         _ => None,
     }
 }
 
-fn api_failure(error: kube::Error) -> Failure {
+fn api_failure(error: kube::Error) -> ClaimError {
     match &error {
-        kube::Error::Api(status) if status.is_invalid() => Failure::code(describe(&error)),
-        _ => Failure::platform(describe(&error)),
+        kube::Error::Api(status) if status.is_invalid() => ClaimError::code(describe(&error)),
+        _ => ClaimError::platform(describe(&error)),
     }
 }

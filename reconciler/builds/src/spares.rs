@@ -50,7 +50,7 @@ impl Spares {
         let spares = pods.iter().filter(|pod| !pod.label(SPARE).is_empty() && !pod.terminating);
         let (kept, delete): (Vec<_>, _) = spares.cloned().partition(|pod| {
             let is_wanted = wanted.iter().any(|(key, it)| key.0 == pod.namespace && it.shape == pod.label(SPARE));
-            is_wanted && pod.hopeless(now).is_none() && age(pod.created) < life
+            is_wanted && pod.start_error(now).is_none() && age(pod.created) < life
         });
         let mut create = Vec::new();
         for ((namespace, _), it) in wanted.iter_mut().filter(|(_, it)| age(it.since) > REFILL_DELAY) {
@@ -75,7 +75,7 @@ impl Site {
         let shape = pod::shape(order, manifest)?;
         let mut present = self.pods.in_namespace(&order.namespace).into_iter();
         let spare = present
-            .find(|pod| pod.label(SPARE) == shape && !pod.terminating && pod.hopeless(Timestamp::now()).is_none())?;
+            .find(|pod| pod.label(SPARE) == shape && !pod.terminating && pod.start_error(Timestamp::now()).is_none())?;
         let path = |label: &str| format!("/metadata/labels/{}", escape(label));
         let operations = json!([
             {"op": "test", "path": path(SPARE), "value": shape},

@@ -112,8 +112,8 @@ impl Failure {
     }
 }
 
-impl From<fetcher::Failure> for Failure {
-    fn from(failure: fetcher::Failure) -> Self {
+impl From<fetcher::ClaimError> for Failure {
+    fn from(failure: fetcher::ClaimError) -> Self {
         match failure.fault {
             Fault::Code | Fault::RuntimeDied => Self::broken(failure.message),
             _ => Self::unavailable(failure.message),

@@ -8,7 +8,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use meitner_wire::claim::{Archive, Location};
-use meitner_wire::fetcher::{DEFAULT_BUILD_COMMAND, Failure, shell_syntax};
+use meitner_wire::fetcher::{ClaimError, DEFAULT_BUILD_COMMAND, shell_syntax};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
@@ -37,7 +37,7 @@ pub struct Build<'a> {
 impl Build<'_> {
     /// Sends the command's stdout and stderr to `log` as they come, and returns the deployment archive, a file in
     /// `dir`. The command and its children are killed when this is dropped.
-    pub async fn run(&self, log: mpsc::Sender<Vec<u8>>) -> Result<PathBuf, Failure> {
+    pub async fn run(&self, log: mpsc::Sender<Vec<u8>>) -> Result<PathBuf, ClaimError> {
         let mut words = split_command(self.command)?;
         // Fission's default is `/build`, and its own images have the script on the PATH instead.
         if words[0] == DEFAULT_BUILD_COMMAND && !Path::new(words[0]).exists() {
@@ -55,10 +55,10 @@ impl Build<'_> {
                 (Some(code), _) => format!("exited with status {code}"),
                 (None, signal) => format!("was killed by signal {}", signal.unwrap_or_default()),
             };
-            return Err(Failure::code(format!("the build command `{}` {end}", self.command)));
+            return Err(ClaimError::code(format!("the build command `{}` {end}", self.command)));
         }
         if !output.is_file() && !output.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(Failure::code(format!("the build command `{}` wrote nothing to $DEPLOY_PKG", self.command)));
+            return Err(ClaimError::code(format!("the build command `{}` wrote nothing to $DEPLOY_PKG", self.command)));
         }
         if self.keep_archive && output.is_file() {
             return Ok(output);
@@ -73,7 +73,7 @@ impl Build<'_> {
         source: &Path,
         output: &Path,
         log: mpsc::Sender<Vec<u8>>,
-    ) -> Result<ExitStatus, Failure> {
+    ) -> Result<ExitStatus, ClaimError> {
         let directory = if source.is_dir() { source } else { self.dir };
         let program = if words[0].contains('/') { directory.join(words[0]) } else { words[0].into() };
         let no_pipe = cannot("read the output of", &program);
@@ -114,19 +114,19 @@ impl Build<'_> {
 }
 
 /// The command's words. There is no shell, so what only a shell would understand is refused.
-pub fn split_command(command: &str) -> Result<Vec<&str>, Failure> {
+pub fn split_command(command: &str) -> Result<Vec<&str>, ClaimError> {
     if let Some(character) = shell_syntax(command) {
         let advice = "it runs without a shell, so put it in a script";
-        return Err(Failure::code(format!("the build command may not contain {character:?}: {advice}")));
+        return Err(ClaimError::code(format!("the build command may not contain {character:?}: {advice}")));
     }
     let words: Vec<_> = command.split_whitespace().collect();
     if words.is_empty() {
-        return Err(Failure::code("the build command is empty"));
+        return Err(ClaimError::code("the build command is empty"));
     }
     Ok(words)
 }
 
-fn not_started(word: &str, program: &Path, error: &io::Error) -> Failure {
+fn not_started(word: &str, program: &Path, error: &io::Error) -> ClaimError {
     let cause = match error.kind() {
         ErrorKind::NotFound if program.is_absolute() && program.exists() => {
             "names an interpreter in its #! line that the builder does not have (or has Windows line ends)".into()
@@ -136,7 +136,7 @@ fn not_started(word: &str, program: &Path, error: &io::Error) -> Failure {
         ErrorKind::PermissionDenied => "is not executable".into(),
         _ => format!("cannot be started: {error}"),
     };
-    Failure::code(format!("the build command `{word}` {cause}"))
+    ClaimError::code(format!("the build command `{word}` {cause}"))
 }
 #[cfg(test)]
 mod tests {
@@ -146,7 +146,7 @@ mod tests {
     use super::*;
     use crate::unpack::tests::{Entry::File, zip_of};
 
-    async fn build(command: &str, script: &str, keep_archive: bool) -> (Result<Vec<u8>, Failure>, String) {
+    async fn build(command: &str, script: &str, keep_archive: bool) -> (Result<Vec<u8>, ClaimError>, String) {
         let scratch = TempDir::new().unwrap();
         let source = scratch.path().join("source.zip");
         std::fs::write(&source, zip_of(&[File("build.sh", 0o644, script)])).unwrap();

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use meitner_wire::fetcher::Failure;
+use meitner_wire::fetcher::ClaimError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -43,7 +43,7 @@ async fn build(
     order: Order,
     source: &Path,
     dir: &Path,
-) -> io::Result<Result<PathBuf, Failure>> {
+) -> io::Result<Result<PathBuf, ClaimError>> {
     let env = order.env.into_iter().map(|(name, value)| (name.into(), OsString::from_vec(value.0))).collect();
     let build =
         Build { name: &order.name, source, command: &order.command, env, keep_archive: order.keep_archive, dir };

@@ -9,7 +9,7 @@ use hyper::body::Bytes;
 use hyper::{Request, header};
 use meitner_wire::auth::Keyring;
 use meitner_wire::claim::{Claim, Work};
-use meitner_wire::fetcher::{CLAIM_PATH, Failure, Fault, KEY_ONLY, PORT, STATE_PATH, State};
+use meitner_wire::fetcher::{CLAIM_PATH, ClaimError, Fault, KEY_ONLY, PORT, STATE_PATH, State};
 use meitner_wire::seal::{ClaimSigner, PublicKey, pod_token};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -51,13 +51,13 @@ impl Client {
         self.signer.public_keys()
     }
 
-    pub async fn state(&self, pod: &PodAddress) -> Result<State, Failure> {
+    pub async fn state(&self, pod: &PodAddress) -> Result<State, ClaimError> {
         Ok(greet(pod, STATE_PATH).await?.1)
     }
 
     /// Returns when the function is loaded, or the build has begun. It is safe to repeat, and the pod carries on if
     /// the call is dropped.
-    pub async fn claim(&self, pod: &PodAddress, claim: &Claim) -> Result<(), Failure> {
+    pub async fn claim(&self, pod: &PodAddress, claim: &Claim) -> Result<(), ClaimError> {
         let allowed = match &claim.work {
             Work::Function(function) => Duration::from_secs(function.timeout_seconds),
             Work::Build(_) | Work::Forget => STATE_TIMEOUT,
@@ -76,7 +76,7 @@ impl Client {
     }
 }
 
-async fn greet(pod: &PodAddress, target: &str) -> Result<(Connection, State), Failure> {
+async fn greet(pod: &PodAddress, target: &str) -> Result<(Connection, State), ClaimError> {
     let greeting = async {
         let stream = TcpStream::connect(pod.address).await.map_err(|error| unreachable(pod, error))?;
         stream.set_nodelay(true).map_err(|error| unreachable(pod, error))?;
@@ -92,7 +92,7 @@ async fn exchange(
     pod: &PodAddress,
     request: hyper::http::request::Builder,
     body: Vec<u8>,
-) -> Result<Vec<u8>, Failure> {
+) -> Result<Vec<u8>, ClaimError> {
     let request = request
         .header(header::HOST, pod.address.to_string())
         .header(header::AUTHORIZATION, format!("Bearer {}", pod_token(&pod.uid)))
@@ -107,6 +107,6 @@ async fn exchange(
     Err(serde_json::from_slice(&body).unwrap_or_else(|_| unreachable(pod, format!("it answered {status}"))))
 }
 
-fn unreachable(pod: &PodAddress, cause: impl std::fmt::Display) -> Failure {
-    Failure::platform(format!("cannot talk to the fetcher at {}: {cause}", pod.address))
+fn unreachable(pod: &PodAddress, cause: impl std::fmt::Display) -> ClaimError {
+    ClaimError::platform(format!("cannot talk to the fetcher at {}: {cause}", pod.address))
 }

@@ -11,7 +11,7 @@ use hyper::{Request, Response, StatusCode, header};
 use meitner_storage_client as storage;
 use meitner_wire::claim::{Archive, Location};
 use meitner_wire::digest::Sha256;
-use meitner_wire::fetcher::{Failure, Fault};
+use meitner_wire::fetcher::{ClaimError, Fault};
 use rustls::pki_types::ServerName;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -31,7 +31,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const EC2_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
 /// Writes the archive to `path`. On failure the file is not to be used.
-pub(crate) async fn fetch(archive: &Archive, path: &Path) -> Result<(), Failure> {
+pub(crate) async fn fetch(archive: &Archive, path: &Path) -> Result<(), ClaimError> {
     let mut attempt = 1;
     loop {
         let mut sink = Sink::create(path).await?;
@@ -62,35 +62,38 @@ struct Sink<'a> {
 }
 
 impl<'a> Sink<'a> {
-    async fn create(path: &'a Path) -> Result<Self, Failure> {
+    async fn create(path: &'a Path) -> Result<Self, ClaimError> {
         let file = File::create(path).await.map_err(cannot("write", path))?;
         Ok(Self { path, file, hash: Sha256::new(), size: 0, started: false })
     }
 
-    async fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), ClaimError> {
         self.size += bytes.len() as u64;
         if self.size > MAX_ARCHIVE_BYTES {
-            return Err(Failure::code(format!("the archive is larger than {} GiB", MAX_ARCHIVE_BYTES >> 30)));
+            return Err(ClaimError::code(format!("the archive is larger than {} GiB", MAX_ARCHIVE_BYTES >> 30)));
         }
         self.hash.update(bytes);
         self.file.write_all(bytes).await.map_err(cannot("write", self.path))
     }
 
-    async fn verify(mut self, archive: &Archive) -> Result<(), Failure> {
+    async fn verify(mut self, archive: &Archive) -> Result<(), ClaimError> {
         self.file.flush().await.map_err(cannot("write", self.path))?;
         let actual = self.hash.finish().to_string();
         match archive.sha256.as_deref() {
             Some(expected) if !expected.is_empty() && !expected.eq_ignore_ascii_case(&actual) => {
                 let fault =
                     if matches!(archive.location, Location::Stored(_)) { Fault::LostArchive } else { Fault::Code };
-                Err(Failure::new(fault, format!("the archive's SHA-256 is {actual}, but its checksum says {expected}")))
+                Err(ClaimError::new(
+                    fault,
+                    format!("the archive's SHA-256 is {actual}, but its checksum says {expected}"),
+                ))
             }
             _ => Ok(()),
         }
     }
 }
 
-async fn from_file(source: &Path, sink: &mut Sink<'_>) -> Result<(), Failure> {
+async fn from_file(source: &Path, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
     let mut file = File::open(source).await.map_err(cannot("read", source))?;
     let mut buffer = vec![0; 64 << 10];
     loop {
@@ -101,7 +104,7 @@ async fn from_file(source: &Path, sink: &mut Sink<'_>) -> Result<(), Failure> {
     }
 }
 
-async fn from_store(url: &str, sink: &mut Sink<'_>) -> Result<(), Failure> {
+async fn from_store(url: &str, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
     let (client, id) = storage::Client::from_granted_url(url).map_err(storage_failure)?;
     let mut download = client.download(&id).await.map_err(storage_failure)?;
     sink.started = true;
@@ -111,17 +114,18 @@ async fn from_store(url: &str, sink: &mut Sink<'_>) -> Result<(), Failure> {
     Ok(())
 }
 
-pub(crate) fn storage_failure(error: storage::Error) -> Failure {
+pub(crate) fn storage_failure(error: storage::Error) -> ClaimError {
     let fault = match error {
         storage::Error::Missing(_) => Fault::LostArchive,
         storage::Error::Refused { status: StatusCode::PAYLOAD_TOO_LARGE, .. } => Fault::Code,
         _ => Fault::Platform,
     };
-    Failure::new(fault, error.to_string())
+    ClaimError::new(fault, error.to_string())
 }
 
-async fn from_url(url: &str, sink: &mut Sink<'_>) -> Result<(), Failure> {
-    let mut url = Url::parse(url).map_err(|error| Failure::code(format!("the archive's URL is not valid: {error}")))?;
+async fn from_url(url: &str, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
+    let mut url =
+        Url::parse(url).map_err(|error| ClaimError::code(format!("the archive's URL is not valid: {error}")))?;
     for _ in 0..=MAX_REDIRECTS {
         let (_connection, response) = patiently(&url, get(&url)).await??;
         let status = response.status();
@@ -144,7 +148,7 @@ async fn from_url(url: &str, sink: &mut Sink<'_>) -> Result<(), Failure> {
     Err(failure(Fault::Code, &url, format!("more than {MAX_REDIRECTS} redirects")))
 }
 
-fn redirect(from: &Url, location: &str) -> Result<Url, Failure> {
+fn redirect(from: &Url, location: &str) -> Result<Url, ClaimError> {
     let to = from.join(location).map_err(|error| failure(Fault::Code, from, format!("bad redirect: {error}")))?;
     if from.scheme() == "https" && to.scheme() != "https" {
         return Err(failure(Fault::Code, from, "it redirects to a URL that is not https"));
@@ -152,7 +156,7 @@ fn redirect(from: &Url, location: &str) -> Result<Url, Failure> {
     Ok(to)
 }
 
-async fn get(url: &Url) -> Result<(Connection, Response<Incoming>), Failure> {
+async fn get(url: &Url) -> Result<(Connection, Response<Incoming>), ClaimError> {
     let broken = |error: &(dyn std::error::Error + 'static)| failure(Fault::Platform, url, describe(error));
     let (Some(host), Some(port), "http" | "https") = (url.host(), url.port_or_known_default(), url.scheme()) else {
         return Err(failure(Fault::Code, url, "only http and https are supported"));
@@ -219,15 +223,15 @@ fn is_forbidden(address: IpAddr) -> bool {
     }
 }
 
-async fn patiently<T>(url: &Url, work: impl Future<Output = T>) -> Result<T, Failure> {
+async fn patiently<T>(url: &Url, work: impl Future<Output = T>) -> Result<T, ClaimError> {
     let silent = |_| failure(Fault::Platform, url, format!("no answer in {} s", STALL_TIMEOUT.as_secs()));
     timeout(STALL_TIMEOUT, work).await.map_err(silent)
 }
 
 /// Leaves out the password and the query, where signed URLs keep their secret.
-fn failure(fault: Fault, url: &Url, cause: impl std::fmt::Display) -> Failure {
+fn failure(fault: Fault, url: &Url, cause: impl std::fmt::Display) -> ClaimError {
     let place = &url[Position::BeforeHost..Position::AfterPath];
-    Failure::new(fault, format!("cannot download {}://{place}: {cause}", url.scheme()))
+    ClaimError::new(fault, format!("cannot download {}://{place}: {cause}", url.scheme()))
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ mod unpack;
 
 use std::path::Path;
 
-use meitner_wire::fetcher::Failure;
+use meitner_wire::fetcher::ClaimError;
 
 pub use crate::build::{Build, split_command};
 pub use crate::client::{Client, PodAddress};
@@ -32,10 +32,12 @@ pub use crate::runtime::load;
 pub use crate::unpack::unpack;
 
 /// For `map_err`: trouble with our own disk is not the code's fault.
-fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> Failure + 'a {
-    move |error| Failure::platform(format!("cannot {verb} {}: {error}", path.display()))
+fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> ClaimError + 'a {
+    move |error| ClaimError::platform(format!("cannot {verb} {}: {error}", path.display()))
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Failure::platform(error.to_string()))?
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ClaimError> + Send + 'static,
+) -> Result<T, ClaimError> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| ClaimError::platform(error.to_string()))?
 }

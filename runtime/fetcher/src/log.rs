@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use meitner_wire::claim::Blob;
-use meitner_wire::fetcher::{BuildProgress, Failure};
+use meitner_wire::fetcher::{BuildProgress, ClaimError};
 use tokio::sync::watch;
 
 use crate::cannot;
@@ -25,7 +25,11 @@ pub(crate) struct BuildLog<'a> {
 }
 
 impl<'a> BuildLog<'a> {
-    pub fn create(path: &Path, masked: &[Blob], progress: &'a watch::Sender<BuildProgress>) -> Result<Self, Failure> {
+    pub fn create(
+        path: &Path,
+        masked: &[Blob],
+        progress: &'a watch::Sender<BuildProgress>,
+    ) -> Result<Self, ClaimError> {
         Ok(Self { masker: Masker::new(masked), file: File::create(path).map_err(cannot("write", path))?, progress })
     }
 

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use meitner_wire::fetcher::Failure;
+use meitner_wire::fetcher::ClaimError;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
@@ -14,7 +14,7 @@ use crate::unpack::{MAX_ENTRIES, MAX_UNPACKED_BYTES, link_stays_inside};
 
 /// Zips a directory as its contents, or a file under its own name. Refuses what [`crate::unpack`] would refuse, so
 /// that the build fails and not the first request.
-pub fn pack(output: &Path, zip: &Path) -> Result<(), Failure> {
+pub fn pack(output: &Path, zip: &Path) -> Result<(), ClaimError> {
     let output = output.canonicalize().map_err(cannot("read", output))?;
     let (root, mut pending) = match output.parent() {
         Some(parent) if !output.is_dir() => (parent, vec![output.clone()]),
@@ -31,7 +31,7 @@ pub fn pack(output: &Path, zip: &Path) -> Result<(), Failure> {
         (entries, bytes) = (entries + 1, bytes + metadata.len());
         if entries > MAX_ENTRIES || bytes > MAX_UNPACKED_BYTES {
             let gibibytes = MAX_UNPACKED_BYTES >> 30;
-            return Err(Failure::code(format!("the output has more than {MAX_ENTRIES} files or {gibibytes} GiB")));
+            return Err(ClaimError::code(format!("the output has more than {MAX_ENTRIES} files or {gibibytes} GiB")));
         }
         if metadata.is_dir() {
             writer.add_directory(name, options).map_err(not_written)?;
@@ -43,14 +43,14 @@ pub fn pack(output: &Path, zip: &Path) -> Result<(), Failure> {
             writer.start_file(name, options.large_file(metadata.len() >= 1 << 31)).map_err(not_written)?;
             io::copy(&mut file, &mut writer).map_err(cannot("write", zip))?;
         } else {
-            return Err(Failure::code(format!("{name:?} in the output is not a file, a directory or a link")));
+            return Err(ClaimError::code(format!("{name:?} in the output is not a file, a directory or a link")));
         }
     }
     writer.finish().map_err(not_written)?.flush().map_err(cannot("write", zip))
 }
 
 /// Last first, for a stack.
-fn children(directory: &Path) -> Result<Vec<PathBuf>, Failure> {
+fn children(directory: &Path) -> Result<Vec<PathBuf>, ClaimError> {
     let paths = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = paths.map_err(unreadable(directory))?;
     paths.sort_by(|a, b| b.cmp(a));
@@ -58,7 +58,7 @@ fn children(directory: &Path) -> Result<Vec<PathBuf>, Failure> {
 }
 
 /// The link's target in a form that still holds when the tree is unpacked elsewhere.
-fn portable_target(root: &Path, link: &Path) -> Result<PathBuf, Failure> {
+fn portable_target(root: &Path, link: &Path) -> Result<PathBuf, ClaimError> {
     let path = root.join(link);
     let target = fs::read_link(&path).map_err(unreadable(&path))?;
     if link_stays_inside(link, &target) {
@@ -66,18 +66,20 @@ fn portable_target(root: &Path, link: &Path) -> Result<PathBuf, Failure> {
     }
     let resolved = path.canonicalize().ok();
     let Some(inside) = resolved.as_deref().and_then(|resolved| resolved.strip_prefix(root).ok()) else {
-        return Err(Failure::code(format!("the link {link:?} leads out of the output, to {target:?}: copy the file")));
+        return Err(ClaimError::code(format!(
+            "the link {link:?} leads out of the output, to {target:?}: copy the file"
+        )));
     };
     let climb = link.components().skip(1).map(|_| Component::ParentDir);
     Ok([Component::CurDir].into_iter().chain(climb).chain(inside.components()).collect())
 }
 
-fn text(path: &Path) -> Result<&str, Failure> {
-    path.to_str().ok_or_else(|| Failure::code(format!("the name {path:?} in the output is not UTF-8")))
+fn text(path: &Path) -> Result<&str, ClaimError> {
+    path.to_str().ok_or_else(|| ClaimError::code(format!("the name {path:?} in the output is not UTF-8")))
 }
 
-fn unreadable(path: &Path) -> impl Fn(io::Error) -> Failure {
-    move |error| Failure::code(format!("cannot read the output {}: {error}", path.display()))
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> ClaimError {
+    move |error| ClaimError::code(format!("cannot read the output {}: {error}", path.display()))
 }
 
 #[cfg(test)]

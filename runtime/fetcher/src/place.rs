@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use meitner_wire::claim::{Archive, Blob};
-use meitner_wire::fetcher::Failure;
+use meitner_wire::fetcher::ClaimError;
 
 use crate::download::fetch;
 use crate::unpack::{create_directories, enclosed};
@@ -19,7 +19,7 @@ const FILE_MODE: u32 = 0o755;
 
 /// Fetches and verifies `archive`. A zip becomes the directory `target`, unless `keep_archive`; anything else becomes
 /// the file `target`. Does nothing if `target` exists.
-pub async fn place(archive: &Archive, target: &Path, keep_archive: bool) -> Result<(), Failure> {
+pub async fn place(archive: &Archive, target: &Path, keep_archive: bool) -> Result<(), ClaimError> {
     if target.exists() {
         return Ok(());
     }
@@ -44,7 +44,7 @@ pub async fn place(archive: &Archive, target: &Path, keep_archive: bool) -> Resu
 }
 
 /// Writes each file at its path under `root`, for any user to read.
-pub fn write_files(root: &Path, files: &BTreeMap<String, Blob>) -> Result<(), Failure> {
+pub fn write_files(root: &Path, files: &BTreeMap<String, Blob>) -> Result<(), ClaimError> {
     for (name, content) in files {
         let path = path_under(root, name)?;
         let parent = path.parent().unwrap_or(root);
@@ -56,16 +56,18 @@ pub fn write_files(root: &Path, files: &BTreeMap<String, Blob>) -> Result<(), Fa
     Ok(())
 }
 
-pub(crate) fn path_under(root: &Path, name: &str) -> Result<PathBuf, Failure> {
+pub(crate) fn path_under(root: &Path, name: &str) -> Result<PathBuf, ClaimError> {
     let relative = enclosed(Path::new(name)).filter(|relative| relative.file_name().is_some());
-    relative.map(|name| root.join(name)).ok_or_else(|| Failure::code(format!("{name:?} is not a path inside {root:?}")))
+    relative
+        .map(|name| root.join(name))
+        .ok_or_else(|| ClaimError::code(format!("{name:?} is not a path inside {root:?}")))
 }
 
 pub(crate) fn remove(path: &Path) {
     fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)).ok();
 }
 
-fn is_zip(path: &Path) -> Result<bool, Failure> {
+fn is_zip(path: &Path) -> Result<bool, ClaimError> {
     let mut start = Vec::new();
     File::open(path).and_then(|file| file.take(4).read_to_end(&mut start)).map_err(cannot("read", path))?;
     Ok(start == b"PK\x03\x04")
@@ -84,7 +86,7 @@ impl Partial {
         partial
     }
 
-    fn publish_file(self, target: &Path) -> Result<(), Failure> {
+    fn publish_file(self, target: &Path) -> Result<(), ClaimError> {
         fs::set_permissions(&self.0, Permissions::from_mode(FILE_MODE)).map_err(cannot("write", target))?;
         fs::rename(&self.0, target).map_err(cannot("write", target))
     }

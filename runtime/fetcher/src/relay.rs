@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use meitner_storage_client::{Client, Credentials};
 use meitner_wire::claim::BuildClaim;
-use meitner_wire::fetcher::{BuildOutput, BuildProgress, Failure, Fault};
+use meitner_wire::fetcher::{BuildOutput, BuildProgress, ClaimError, Fault};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -27,26 +27,28 @@ pub(crate) async fn build(
     builder: SocketAddr,
     dir: &Path,
     progress: &watch::Sender<BuildProgress>,
-) -> Result<(), Failure> {
+) -> Result<(), ClaimError> {
     let (source, output, log_file) = (dir.join("source"), dir.join("output"), dir.join("log"));
     let upload = &claim.upload;
     let store = Client::new(&upload.storage_url, Credentials::Grant(upload.grant.clone())).map_err(storage_failure)?;
     let mut log = BuildLog::create(&log_file, &claim.masked, progress)?;
 
     let verdict = async {
-        let no_source = |failure: Failure| Failure::new(failure.fault, format!("cannot fetch the source: {failure}"));
+        let no_source =
+            |failure: ClaimError| ClaimError::new(failure.fault, format!("cannot fetch the source: {failure}"));
         fetch(&claim.source, &source).await.map_err(no_source)?;
         let stream = connect_when_up(builder).await;
         log.note(&format!("running `{}`", claim.command));
         let seconds = claim.timeout_seconds;
-        let late = |_| Failure::code(format!("the build did not finish in {seconds} s (builds.timeoutSeconds)"));
+        let late = |_| ClaimError::code(format!("the build did not finish in {seconds} s (builds.timeoutSeconds)"));
         timeout(Duration::from_secs(seconds), converse(stream, claim, &source, &output, &mut log))
             .await
             .map_err(late)??;
-        let not_stored = |failure: Failure| Failure::new(failure.fault, format!("cannot store the output: {failure}"));
+        let not_stored =
+            |failure: ClaimError| ClaimError::new(failure.fault, format!("cannot store the output: {failure}"));
         store.upload_file(&upload.namespace, &output).await.map_err(storage_failure).map_err(not_stored)
     };
-    let verdict = verdict.await.map_err(|failure| Failure::new(failure.fault, log.mask(&failure.message)));
+    let verdict = verdict.await.map_err(|failure| ClaimError::new(failure.fault, log.mask(&failure.message)));
     match &verdict {
         Ok(stored) => log.note(&format!("built {} bytes, SHA-256 {}", stored.size, stored.sha256)),
         Err(failure) => log.note(&failure.message),
@@ -69,8 +71,8 @@ async fn converse(
     source: &Path,
     output: &Path,
     log: &mut BuildLog<'_>,
-) -> Result<(), Failure> {
-    let died = |error| Failure::new(Fault::RuntimeDied, format!("the builder went away: {error}"));
+) -> Result<(), ClaimError> {
+    let died = |error| ClaimError::new(Fault::RuntimeDied, format!("the builder went away: {error}"));
     let order = Order {
         name: claim.name.clone(),
         command: claim.command.clone(),
@@ -93,7 +95,8 @@ async fn converse(
             (DATA, data) => file.write_all(&data).await.map_err(cannot("write", output))?,
             (_, verdict) => {
                 file.flush().await.map_err(cannot("write", output))?;
-                let failure: Option<Failure> = serde_json::from_slice(&verdict).map_err(|error| died(error.into()))?;
+                let failure: Option<ClaimError> =
+                    serde_json::from_slice(&verdict).map_err(|error| died(error.into()))?;
                 return failure.map_or(Ok(()), Err);
             }
         }

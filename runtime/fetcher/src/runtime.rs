@@ -7,7 +7,7 @@ use std::time::Duration;
 use http_body_util::Full;
 use hyper::{Request, header};
 use meitner_wire::claim::Load;
-use meitner_wire::fetcher::{Failure, Fault};
+use meitner_wire::fetcher::{ClaimError, Fault};
 use serde_json::json;
 use tokio::net::TcpStream;
 
@@ -16,7 +16,7 @@ use crate::http::{Connection, describe, read_start};
 const MAX_ERROR_BYTES: usize = 8 << 10;
 
 /// Waits for the runtime to listen, and has it load the code at `code`. The caller bounds the wait.
-pub async fn load(runtime: SocketAddr, load: &Load, code: &Path) -> Result<(), Failure> {
+pub async fn load(runtime: SocketAddr, load: &Load, code: &Path) -> Result<(), ClaimError> {
     specialize(connect_when_up(runtime).await, load, code).await
 }
 
@@ -32,7 +32,7 @@ pub(crate) async fn connect_when_up(address: SocketAddr) -> TcpStream {
     }
 }
 
-pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path) -> Result<(), Failure> {
+pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path) -> Result<(), ClaimError> {
     let (path, content_type, body) = if load.env_version < 2 {
         ("/specialize", "text/plain", String::new())
     } else {
@@ -46,14 +46,14 @@ pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path) -> R
         ("/v2/specialize", "application/json", body.to_string())
     };
     let died = |error: &(dyn std::error::Error + 'static)| {
-        Failure::new(Fault::RuntimeDied, format!("the runtime went away while it loaded: {}", describe(error)))
+        ClaimError::new(Fault::RuntimeDied, format!("the runtime went away while it loaded: {}", describe(error)))
     };
     let request = Request::post(path)
         .header(header::HOST, stream.peer_addr().map_err(|error| died(&error))?.to_string())
         .header(header::CONTENT_TYPE, content_type)
         .header(header::CONTENT_LENGTH, body.len())
         .body(Full::from(body))
-        .map_err(|error| Failure::platform(error.to_string()))?;
+        .map_err(|error| ClaimError::platform(error.to_string()))?;
     let mut connection = Connection::over(stream).await.map_err(|error| died(&error))?;
     let response = connection.send(request).await.map_err(|error| died(&error))?;
     let status = response.status();
@@ -62,7 +62,7 @@ pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path) -> R
     if status.is_success() {
         return Ok(());
     }
-    Err(Failure::code(match String::from_utf8_lossy(&words).trim() {
+    Err(ClaimError::code(match String::from_utf8_lossy(&words).trim() {
         "" => format!("the runtime could not load the function, and answered only {status}"),
         words => format!("the runtime could not load the function: {words}"),
     }))

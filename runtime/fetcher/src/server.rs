@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use meitner_wire::fetcher::{CLAIM_PATH, Failure, Fault, HEALTH_PATH, KEY_ONLY, READINESS_PATH, STATE_PATH};
+use meitner_wire::fetcher::{CLAIM_PATH, ClaimError, Fault, HEALTH_PATH, KEY_ONLY, READINESS_PATH, STATE_PATH};
 use meitner_wire::seal::MAX_SEALED_BYTES;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -51,7 +51,7 @@ async fn answer(sidecar: &Arc<Sidecar>, request: Request<Incoming>) -> Response<
             Err(why) => text(StatusCode::SERVICE_UNAVAILABLE, why),
         },
         (_, STATE_PATH | CLAIM_PATH) if !token.is_some_and(|token| sidecar.admits(token)) => {
-            refusal(&Failure::new(Fault::Refused, "this is not the pod that the token is for"))
+            refusal(&ClaimError::new(Fault::Refused, "this is not the pod that the token is for"))
         }
         (&Method::GET, STATE_PATH) if request.uri().query() == Some(KEY_ONLY) => json(StatusCode::OK, &sidecar.key()),
         (&Method::GET, STATE_PATH) => json(StatusCode::OK, &sidecar.state()),
@@ -63,15 +63,15 @@ async fn answer(sidecar: &Arc<Sidecar>, request: Request<Incoming>) -> Response<
     }
 }
 
-async fn claim(sidecar: &Arc<Sidecar>, body: Incoming) -> Result<(), Failure> {
+async fn claim(sidecar: &Arc<Sidecar>, body: Incoming) -> Result<(), ClaimError> {
     match timeout(READ_TIMEOUT, Limited::new(body, MAX_SEALED_BYTES).collect()).await {
         Ok(Ok(sealed)) => sidecar.claim(&sealed.to_bytes()).await,
-        Ok(Err(error)) => Err(Failure::platform(format!("cannot read the claim: {error}"))),
-        Err(_) => Err(Failure::platform("the claim did not arrive in time")),
+        Ok(Err(error)) => Err(ClaimError::platform(format!("cannot read the claim: {error}"))),
+        Err(_) => Err(ClaimError::platform("the claim did not arrive in time")),
     }
 }
 
-fn refusal(failure: &Failure) -> Response<Full<Bytes>> {
+fn refusal(failure: &ClaimError) -> Response<Full<Bytes>> {
     json(failure.status(), failure)
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use meitner_wire::claim::{Claim, FunctionClaim, Work};
 use meitner_wire::digest::sha256;
-use meitner_wire::fetcher::{BuildProgress, Failure, Fault, Flags, Held, Phase, Startup, State};
+use meitner_wire::fetcher::{BuildProgress, ClaimError, Fault, Flags, HeldClaim, Phase, Startup, State};
 use meitner_wire::seal::{ClaimOpener, pod_token};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -40,7 +40,7 @@ struct Hold {
 
 impl Sidecar {
     /// Begins on the startup claim, if there is one.
-    pub fn start(flags: Flags, pod_uid: &str) -> Result<Arc<Self>, Failure> {
+    pub fn start(flags: Flags, pod_uid: &str) -> Result<Arc<Self>, ClaimError> {
         let opener = Mutex::new(ClaimOpener::new(flags.trusted.clone(), pod_uid.into())?);
         let sidecar = Arc::new(Self { flags, token: pod_token(pod_uid), opener, holds: Mutex::default() });
         let json = match &sidecar.flags.startup {
@@ -49,14 +49,14 @@ impl Sidecar {
             Some(Startup::File(path)) => std::fs::read(path).map_err(cannot("read", path))?,
         };
         let claim = serde_json::from_slice(&json).map_err(|error: serde_json::Error| {
-            Failure::platform(format!(
+            ClaimError::platform(format!(
                 "the startup claim is not valid at line {}, column {}",
                 error.line(),
                 error.column()
             ))
         });
         let Claim { id, labels, work: Work::Function(function) } = claim? else {
-            return Err(Failure::platform("the startup claim must be a function's"));
+            return Err(ClaimError::platform("the startup claim must be a function's"));
         };
         let (report, phase) = watch::channel(Phase::Working);
         lock(&sidecar.holds).insert(id, Hold { labels, phase, build: None });
@@ -81,7 +81,7 @@ impl Sidecar {
     pub(crate) fn state(&self) -> State {
         let key = self.key().key;
         let holds = lock(&self.holds);
-        let held = |(id, hold): (&String, &Hold)| Held {
+        let held = |(id, hold): (&String, &Hold)| HeldClaim {
             id: id.clone(),
             labels: hold.labels.clone(),
             phase: hold.phase.borrow().clone(),
@@ -108,7 +108,7 @@ impl Sidecar {
         }
     }
 
-    pub(crate) async fn claim(self: &Arc<Self>, sealed: &[u8]) -> Result<(), Failure> {
+    pub(crate) async fn claim(self: &Arc<Self>, sealed: &[u8]) -> Result<(), ClaimError> {
         let claim = lock(&self.opener).open(sealed)?;
         if claim.work == Work::Forget {
             return self.forget(&claim.id);
@@ -121,11 +121,11 @@ impl Sidecar {
         match phase.wait_for(|phase| *phase != Phase::Working).await.as_deref() {
             Ok(Phase::Failed(failure)) => Err(failure.clone()),
             Ok(_) => Ok(()),
-            Err(_) => Err(Failure::platform("the fetcher lost track of the claim")),
+            Err(_) => Err(ClaimError::platform("the fetcher lost track of the claim")),
         }
     }
 
-    fn forget(&self, id: &str) -> Result<(), Failure> {
+    fn forget(&self, id: &str) -> Result<(), ClaimError> {
         if lock(&self.holds).extract_if(.., |held, _| self.flags.infinite && held == id).count() > 0 {
             remove(&path_under(&self.flags.secrets_dir, id)?);
             remove(&path_under(&self.flags.code_dir, id)?);
@@ -134,14 +134,14 @@ impl Sidecar {
     }
 
     /// The work runs in a task of its own, so it outlives a claimant that hangs up.
-    fn take(self: &Arc<Self>, Claim { id, labels, work }: Claim) -> Result<watch::Receiver<Phase>, Failure> {
+    fn take(self: &Arc<Self>, Claim { id, labels, work }: Claim) -> Result<watch::Receiver<Phase>, ClaimError> {
         let mut holds = lock(&self.holds);
         let shared = self.flags.infinite && self.flags.startup.is_none() && matches!(work, Work::Function(_));
         match holds.get(&id) {
             // A shared pod is not replaced when one function fails in it, so that function may try again.
             Some(hold) if shared && matches!(*hold.phase.borrow(), Phase::Failed(_)) => {}
             Some(hold) => return Ok(hold.phase.clone()),
-            None if !shared && !holds.is_empty() => return Err(Failure::new(Fault::Taken, "the pod is taken")),
+            None if !shared && !holds.is_empty() => return Err(ClaimError::new(Fault::Taken, "the pod is taken")),
             None => {}
         }
         let (report, phase) = watch::channel(Phase::Working);
@@ -160,10 +160,10 @@ impl Sidecar {
         Ok(phase)
     }
 
-    async fn load(&self, function: &FunctionClaim) -> Result<(), Failure> {
+    async fn load(&self, function: &FunctionClaim) -> Result<(), ClaimError> {
         let seconds = function.timeout_seconds.min(MAX_TIMEOUT_SECONDS);
         let deadline = Instant::now() + Duration::from_secs(seconds);
-        let late = |fault, what: &str| Failure::new(fault, format!("{what} in {seconds} s"));
+        let late = |fault, what: &str| ClaimError::new(fault, format!("{what} in {seconds} s"));
         let target = function.target.as_deref().unwrap_or(function.load.default_target());
         let code = path_under(&self.flags.code_dir, target)?;
 

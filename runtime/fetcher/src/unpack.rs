@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use meitner_wire::fetcher::Failure;
+use meitner_wire::fetcher::ClaimError;
 use zip::ZipArchive;
 
 use crate::cannot;
@@ -21,17 +21,17 @@ const MAX_LINK_BYTES: u64 = 4096;
 ///
 /// Modes are kept, but that everyone may read, and run what the owner may run: the files are ours, and the runtime can
 /// be any user. Set-id and sticky bits are dropped.
-pub fn unpack(zip: &Path, directory: &Path) -> Result<(), Failure> {
+pub fn unpack(zip: &Path, directory: &Path) -> Result<(), ClaimError> {
     unpack_within(zip, directory, MAX_UNPACKED_BYTES, MAX_ENTRIES)
 }
 
-fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usize) -> Result<(), Failure> {
-    let bad_zip = |error| Failure::code(format!("the archive is not a valid zip: {error}"));
+fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usize) -> Result<(), ClaimError> {
+    let bad_zip = |error| ClaimError::code(format!("the archive is not a valid zip: {error}"));
     let mut zip = ZipArchive::new(BufReader::new(File::open(zip).map_err(cannot("read", zip))?)).map_err(bad_zip)?;
     if zip.len() > max_entries {
-        return Err(Failure::code(format!("the archive has more than {max_entries} entries")));
+        return Err(ClaimError::code(format!("the archive has more than {max_entries} entries")));
     }
-    let too_large = || Failure::code(format!("the archive unpacks to more than {} MiB", max_bytes >> 20));
+    let too_large = || ClaimError::code(format!("the archive unpacks to more than {} MiB", max_bytes >> 20));
     if zip.decompressed_size().is_some_and(|size| size > max_bytes.into()) {
         return Err(too_large());
     }
@@ -44,7 +44,7 @@ fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usiz
         let mut entry = zip.by_index(index).map_err(bad_zip)?;
         let name = Path::new(OsStr::from_bytes(entry.name_raw()));
         let name =
-            enclosed(name).ok_or_else(|| Failure::code(format!("the entry {name:?} leads out of the archive")))?;
+            enclosed(name).ok_or_else(|| ClaimError::code(format!("the entry {name:?} leads out of the archive")))?;
         let (path, mode) = (directory.join(&name), entry.unix_mode().unwrap_or(0));
         let failed = |error| entry_failure(&name, &error);
         if entry.is_dir() {
@@ -72,7 +72,7 @@ fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usiz
     // Links come last, so nothing is written through one, and every link's parents are real directories.
     for (name, target) in links {
         if !link_stays_inside(&name, &target) {
-            return Err(Failure::code(format!("the link {name:?} leads out of the archive, to {target:?}")));
+            return Err(ClaimError::code(format!("the link {name:?} leads out of the archive, to {target:?}")));
         }
         symlink(&target, directory.join(&name)).map_err(|error| entry_failure(&name, &error))?;
     }
@@ -106,7 +106,7 @@ pub(crate) fn create_directories(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn entry_failure(name: &Path, error: &io::Error) -> Failure {
+fn entry_failure(name: &Path, error: &io::Error) -> ClaimError {
     let message = format!("cannot unpack {name:?}: {error}");
     let clashes = matches!(
         error.kind(),
@@ -118,7 +118,7 @@ fn entry_failure(name: &Path, error: &io::Error) -> Failure {
             | ErrorKind::NotFound
     );
     // An error that is not the system's comes from the decompressor.
-    if clashes || error.raw_os_error().is_none() { Failure::code(message) } else { Failure::platform(message) }
+    if clashes || error.raw_os_error().is_none() { ClaimError::code(message) } else { ClaimError::platform(message) }
 }
 
 #[cfg(test)]
@@ -155,7 +155,7 @@ pub(crate) mod tests {
         zip.finish().unwrap().into_inner()
     }
 
-    fn unpacked(zip: &[u8]) -> (TempDir, Result<(), Failure>) {
+    fn unpacked(zip: &[u8]) -> (TempDir, Result<(), ClaimError>) {
         let scratch = TempDir::new().unwrap();
         fs::write(scratch.path().join("zip"), zip).unwrap();
         let result = unpack_within(&scratch.path().join("zip"), &scratch.path().join("out"), 1 << 20, 10);

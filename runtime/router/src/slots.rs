@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use meitner_wire::link::{Lease, LeaseId, LeaseUsage, Refusal, Returned, Target, ToExecutor};
+use meitner_wire::link::{LeaseId, LeaseUsage, Refusal, Returned, SlotLease, Target, ToExecutor};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -29,7 +29,7 @@ struct State {
     /// The requests that wait, oldest first, each with its number.
     waiting: VecDeque<(u64, oneshot::Sender<Turn>)>,
     /// An instance to fall back on while there is no executor.
-    spare: Option<Lease>,
+    spare: Option<SlotLease>,
     /// The demand that the executor was last told.
     announced: u32,
     /// Numbers waiters, and turns among equally loaded instances.
@@ -40,7 +40,7 @@ struct State {
 
 /// The slots that the executor has granted on one instance.
 struct Held {
-    lease: Lease,
+    lease: SlotLease,
     instance: Arc<Instance>,
     /// How many new requests may use. It is under `lease.slots` while some are on their way back.
     usable: u32,
@@ -112,11 +112,11 @@ impl Slots {
         Ok(Slot { slots: self.clone(), instance })
     }
 
-    pub fn grant(&self, lease: Lease) {
+    pub fn grant(&self, lease: SlotLease) {
         self.change(|state| state.hold(lease));
     }
 
-    pub fn set_spare(&self, lease: Option<Lease>) {
+    pub fn set_spare(&self, lease: Option<SlotLease>) {
         self.state.lock().spare = lease;
     }
 
@@ -168,7 +168,7 @@ impl Slots {
     }
 
     /// What a new executor must know. It hears of the demand from [`Self::announce`].
-    pub fn leases(&self) -> Vec<Lease> {
+    pub fn leases(&self) -> Vec<SlotLease> {
         self.state.lock().held.iter().map(|held| held.lease.clone()).collect()
     }
 
@@ -266,7 +266,7 @@ impl State {
     /// Counts one more request on the least loaded instance that has room.
     fn occupy(&mut self) -> Option<Arc<Instance>> {
         // A Deployment's pods take turns. Pooled ones do not, so that those which are not needed fall idle.
-        let takes_turns = self.held.first()?.lease.slots == Lease::UNLIMITED;
+        let takes_turns = self.held.first()?.lease.slots == SlotLease::UNLIMITED;
         self.counter += 1;
         let count = self.held.len();
         let start = if takes_turns { self.counter as usize } else { 0 };
@@ -282,7 +282,7 @@ impl State {
         Some(held.instance.clone())
     }
 
-    fn hold(&mut self, lease: Lease) {
+    fn hold(&mut self, lease: SlotLease) {
         match self.held.iter_mut().find(|held| held.lease.id == lease.id) {
             Some(held) if held.lease.once => {}
             Some(held) => {
@@ -330,7 +330,7 @@ impl Slot {
     /// Has the instance replaced, unless a Deployment looks after it.
     pub fn report_stuck(self) {
         let mut state = self.slots.state.lock();
-        if let Some(held) = state.held_by(&self.instance).filter(|held| held.lease.slots != Lease::UNLIMITED) {
+        if let Some(held) = state.held_by(&self.instance).filter(|held| held.lease.slots != SlotLease::UNLIMITED) {
             held.shrink(0, Returned::Spent);
         }
     }

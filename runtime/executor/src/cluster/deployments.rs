@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource};
 use meitner_catalog::Catalog;
-use meitner_cluster::{Cache, Key, PodView, Trouble, Watch, podspec};
+use meitner_cluster::{Cache, Key, PodProblem, PodView, Watch, podspec};
 use meitner_crds::owner::annotation;
 use meitner_fetcher::PodAddress;
 use meitner_wire::fetcher::{Fault, Phase};
@@ -88,15 +88,15 @@ impl Deployments {
                     },
                     // One crash is given its restart.
                     None if pod.has_ended() && pod.restarts == 0 => {}
-                    None => failures.extend(pod.hopeless(Timestamp::now()).map(Failure::broken)),
+                    None => failures.extend(pod.start_error(Timestamp::now()).map(Failure::broken)),
                 }
             }
             if let Some(failure) = (failures.len() == pods.len()).then(|| failures.pop()).flatten() {
                 return Err(failure);
             }
             if Instant::now() > deadline {
-                let trouble = pods.iter().find_map(|pod| pod.trouble.as_ref()).map(Trouble::message);
-                let cause = trouble.unwrap_or_else(|| format!("see Deployment {}", plan.pods.stem));
+                let problem = pods.iter().find_map(|pod| pod.problem.as_ref()).map(PodProblem::message);
+                let cause = problem.unwrap_or_else(|| format!("see Deployment {}", plan.pods.stem));
                 return Err(Failure::timed_out(format!("no pod became ready in time: {cause}")));
             }
             sleep(POLL_INTERVAL).await;

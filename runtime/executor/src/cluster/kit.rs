@@ -60,7 +60,7 @@ impl Kit {
     }
 
     /// Some runtimes refuse code with no word of why, and print the cause instead.
-    pub async fn explain(&self, pod: &PodView, mut failure: fetcher::Failure) -> fetcher::Failure {
+    pub async fn explain(&self, pod: &PodView, mut failure: fetcher::ClaimError) -> fetcher::ClaimError {
         if failure.fault == Fault::Code && failure.message.len() < TERSE_BYTES {
             let container = Some(pod.annotation(labels::MAIN_CONTAINER).to_owned());
             let options =

@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use meitner_catalog::{Catalog, ServedFunction};
 use meitner_cluster::podspec::Fetcher;
-use meitner_cluster::{Cache, Events, Namespaced, PodView, Scope, Term, Trouble, Watch};
+use meitner_cluster::{Cache, Events, Namespaced, PodProblem, PodView, Scope, Term, Watch};
 use meitner_wire::auth::Keyring;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::unbounded_channel;
@@ -192,12 +192,12 @@ async fn watch_pods(
         let notice = match (old, new) {
             (_, None) => Some(Notice::Died { namespace, name, cause: "its pod was deleted".into() }),
             (Some(old), Some(new)) if (new.has_ended() && !old.has_ended()) || new.restarts > old.restarts => {
-                let end = if new.has_ended() { &new.trouble } else { &new.last_end };
-                if let (Some(trouble), Some(function), false) = (end, labels::function_of(new), new.terminating) {
-                    events.warning(function, "InstanceDied", &format!("pod {name}: {}", trouble.message()));
+                let end = if new.has_ended() { &new.problem } else { &new.last_end };
+                if let (Some(problem), Some(function), false) = (end, labels::function_of(new), new.terminating) {
+                    events.warning(function, "InstanceDied", &format!("pod {name}: {}", problem.message()));
                 }
                 let cause = match end {
-                    Some(Trouble::Ended { cause, .. }) => cause.clone(),
+                    Some(PodProblem::Ended { cause, .. }) => cause.clone(),
                     _ => "its container restarted".into(),
                 };
                 Some(Notice::Died { namespace, name, cause })

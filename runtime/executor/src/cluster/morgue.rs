@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use kube::{Api, Client};
 use meitner_cluster::{Key, PodView};
-use meitner_wire::logs::LastWords;
+use meitner_wire::logs::LogTail;
 use meitner_wire::wasm;
 use tokio::time::{Instant, timeout};
 
@@ -22,7 +22,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Oldest first, each with its function. A wasm host's has none, as its lines say whose they are.
 #[derive(Clone, Default)]
-pub struct Morgue(Arc<Mutex<VecDeque<(Key, Instant, LastWords)>>>);
+pub struct Morgue(Arc<Mutex<VecDeque<(Key, Instant, LogTail)>>>);
 
 impl Morgue {
     pub(super) async fn keep(&self, client: &Client, pod: &PodView, function: &str) {
@@ -43,7 +43,7 @@ impl Morgue {
         let text = if cut == 0 { &text } else { text[cut..].split_once('\n').map_or("", |(_, whole)| whole) };
         let mut kept = lock(&self.0);
         kept.retain(|(key, at, words)| at.elapsed() < LIFE && (&key.0, &words.pod) != (&pod.namespace, &pod.name));
-        let words = LastWords { pod: pod.name.clone(), text: text.to_owned() };
+        let words = LogTail { pod: pod.name.clone(), text: text.to_owned() };
         kept.push_back(((pod.namespace.clone(), function.to_owned()), Instant::now(), words));
         let mut bytes: usize = kept.iter().map(|(.., words)| words.text.len()).sum();
         while bytes > MAX_BYTES {
@@ -51,7 +51,7 @@ impl Morgue {
         }
     }
 
-    pub(super) fn of(&self, namespace: &str, function: &str) -> Vec<LastWords> {
+    pub(super) fn of(&self, namespace: &str, function: &str) -> Vec<LogTail> {
         let kept = lock(&self.0);
         let recent = kept.iter().filter(|(key, at, _)| key.0 == namespace && at.elapsed() < LIFE);
         let its = recent.filter_map(|((_, whose), _, words)| {
@@ -61,7 +61,7 @@ impl Morgue {
             } else {
                 (whose == function).then(|| words.text.clone())?
             };
-            Some(LastWords { pod: words.pod.clone(), text })
+            Some(LogTail { pod: words.pod.clone(), text })
         });
         its.collect()
     }

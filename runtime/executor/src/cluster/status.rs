@@ -159,8 +159,8 @@ impl Writer {
         let write = async move {
             let [before, after] = [&old, &new].map(|it| Vec::deserialize(&it["conditions"]).unwrap_or_default());
             let Some(written) = put_status::<K>(&self.client, &key, "/status", new).await else { return };
-            if let Some(trouble) = condition::new_trouble(&before, &after) {
-                self.events.warning(written.object_ref(&()), &trouble.reason, &trouble.message);
+            if let Some(problem) = condition::new_trouble(&before, &after) {
+                self.events.warning(written.object_ref(&()), &problem.reason, &problem.message);
             }
             cache.put(written);
         };

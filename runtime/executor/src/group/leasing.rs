@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use meitner_wire::link::{Lease, ToRouter};
+use meitner_wire::link::{SlotLease, ToRouter};
 
 use super::{Action, Context, Group, Member, State};
 use crate::backend::Sharing;
@@ -26,7 +26,7 @@ impl Group {
     }
 
     pub(super) fn grant(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) {
-        if self.policy.slots == Lease::UNLIMITED {
+        if self.policy.slots == SlotLease::UNLIMITED {
             return self.grant_all(context, actions);
         }
         let Group { policy, .. } = *self;
@@ -87,8 +87,8 @@ impl Group {
             holders.chain(self.demands.keys()).filter(|it| context.connected.contains(*it)).cloned().collect();
         for member in self.members.iter_mut().filter(|member| member.state == State::Ready) {
             for router in routers.iter().filter(|router| !member.holders.contains_key(*router)).collect::<Vec<_>>() {
-                member.holders.entry(router.clone()).or_default().slots = Lease::UNLIMITED;
-                actions.push(Action::Send(router.clone(), ToRouter::Grant(member.lease(Lease::UNLIMITED, false))));
+                member.holders.entry(router.clone()).or_default().slots = SlotLease::UNLIMITED;
+                actions.push(Action::Send(router.clone(), ToRouter::Grant(member.lease(SlotLease::UNLIMITED, false))));
             }
         }
     }
@@ -96,7 +96,7 @@ impl Group {
     /// Takes slots back for routers that have too few, and from instances that are leased out more than once over.
     pub(super) fn rebalance(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) {
         let slots = self.policy.slots;
-        if slots == Lease::UNLIMITED {
+        if slots == SlotLease::UNLIMITED {
             return;
         }
         for member in &mut self.members {
@@ -136,7 +136,7 @@ impl Group {
         }
     }
 
-    pub fn spare_lease(&self) -> Option<Lease> {
+    pub fn spare_lease(&self) -> Option<SlotLease> {
         self.ready().next().filter(|_| !self.policy.once).map(|member| member.lease(self.policy.slots, false))
     }
 
@@ -159,7 +159,7 @@ impl Group {
     fn held_by(&self, router: &str) -> u32 {
         let held = |member: &Member| match (member.holders.get(router), member.state) {
             (Some(hold), State::Ready) => hold.kept(),
-            (Some(hold), _) if hold.slots != Lease::UNLIMITED => hold.slots,
+            (Some(hold), _) if hold.slots != SlotLease::UNLIMITED => hold.slots,
             _ => 0,
         };
         self.members.iter().map(held).fold(0, u32::saturating_add)

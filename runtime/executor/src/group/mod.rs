@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use meitner_crds::FunctionSpec;
-use meitner_wire::link::{Lease, LeaseId, Returned, Target, ToRouter};
+use meitner_wire::link::{LeaseId, Returned, SlotLease, Target, ToRouter};
 
 use crate::backend::Sharing;
 use crate::{Failure, Instance};
@@ -40,7 +40,7 @@ impl Policy {
     pub fn of(spec: &FunctionSpec, sharing: Sharing) -> Self {
         let unlimited = Self {
             sharing,
-            slots: Lease::UNLIMITED,
+            slots: SlotLease::UNLIMITED,
             once: false,
             most: 1,
             least: 0,
@@ -220,7 +220,7 @@ impl Group {
     }
 
     /// A lease that a router says it holds.
-    pub fn held(&mut self, router: &str, lease: &Lease) -> bool {
+    pub fn held(&mut self, router: &str, lease: &SlotLease) -> bool {
         let hold = Hold { slots: lease.slots, recall: None };
         self.member(lease.id).map(|member| member.holders.insert(router.to_owned(), hold)).is_some()
     }
@@ -345,8 +345,8 @@ impl Member {
         }
     }
 
-    fn lease(&self, slots: u32, once: bool) -> Lease {
+    fn lease(&self, slots: u32, once: bool) -> SlotLease {
         let Instance { name, address, target, .. } = self.instance.clone();
-        Lease { id: self.id, target, instance: name, address, slots, once }
+        SlotLease { id: self.id, target, instance: name, address, slots, once }
     }
 }

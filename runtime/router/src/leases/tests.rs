@@ -1,6 +1,6 @@
 use futures::FutureExt;
 use http::StatusCode;
-use meitner_wire::link::{Lease, LeaseId, LeaseUsage};
+use meitner_wire::link::{LeaseId, LeaseUsage, SlotLease};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::*;
@@ -30,10 +30,10 @@ impl Fixture {
     }
 
     /// One slot, on an instance to which nothing connects.
-    fn lease(&self) -> Lease {
+    fn lease(&self) -> SlotLease {
         let target = self.slots.target().clone();
         let address = ([127, 0, 0, 1], 0).into();
-        Lease { id: LeaseId(1), target, instance: "pod".into(), address, slots: 1, once: false }
+        SlotLease { id: LeaseId(1), target, instance: "pod".into(), address, slots: 1, once: false }
     }
 
     fn pass_seconds(&self, count: u32) {

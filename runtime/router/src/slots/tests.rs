@@ -13,7 +13,7 @@ fn slots(queue_depth: usize) -> (Arc<Slots>, UnboundedReceiver<ToExecutor>) {
 
 fn grant(slots: &Slots, id: u16, count: u32, once: bool) {
     let (target, address) = (slots.target.clone(), ([127, 0, 0, 1], id).into());
-    slots.grant(Lease { id: LeaseId(id.into()), target, instance: id.to_string(), address, slots: count, once });
+    slots.grant(SlotLease { id: LeaseId(id.into()), target, instance: id.to_string(), address, slots: count, once });
 }
 
 fn take(slots: &Arc<Slots>) -> Slot {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderValue, Request};
 use http_body_util::BodyExt;
-use meitner_wire::link::{Lease, LeaseId, Refusal};
+use meitner_wire::link::{LeaseId, Refusal, SlotLease};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -26,7 +26,7 @@ fn backend() -> Backend {
 
 fn grant(backend: &Backend, id: u64, address: SocketAddr) {
     let target = backend.target().clone();
-    backend.slots.grant(Lease { id: LeaseId(id), target, instance: "pod".into(), address, slots: 1, once: false });
+    backend.slots.grant(SlotLease { id: LeaseId(id), target, instance: "pod".into(), address, slots: 1, once: false });
 }
 
 /// Gives the backend an instance, which the test plays.

@@ -11,7 +11,7 @@ use kube::api::{ListParams, LogParams};
 use kube::{Api, ResourceExt};
 use meitner_crds::track::{Track, TrackId};
 use meitner_crds::{Preview, names};
-use meitner_wire::logs::{self, LastWords};
+use meitner_wire::logs::{self, LogTail};
 use meitner_wire::wasm;
 use serde::Deserialize;
 use tokio::task::JoinSet;
@@ -127,15 +127,15 @@ impl FunctionLog {
         }
     }
 
-    async fn terminated_pods(&self) -> Vec<LastWords> {
+    async fn terminated_pods(&self) -> Vec<LogTail> {
         if self.scope.preview.is_some() {
             return Vec::new();
         }
         let path = format!("{}{}/{}", logs::PATH, self.scope.namespace, self.function);
-        self.cluster.executors.ask::<Vec<LastWords>>(&path).await.into_values().flatten().collect()
+        self.cluster.executors.ask::<Vec<LogTail>>(&path).await.into_values().flatten().collect()
     }
 
-    async fn send_terminated(&self, terminated: &LastWords, tail: Option<u32>) {
+    async fn send_terminated(&self, terminated: &LogTail, tail: Option<u32>) {
         let skipped = tail.map_or(0, |tail| terminated.text.lines().count().saturating_sub(tail as usize));
         for text in terminated.text.lines().skip(skipped) {
             self.lines.send(parse_line(&terminated.pod, text)).await;

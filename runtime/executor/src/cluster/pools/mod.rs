@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::PostParams;
-use meitner_cluster::{Events, PodView, Trouble};
+use meitner_cluster::{Events, PodProblem, PodView};
 use meitner_fetcher::PodAddress;
 use meitner_wire::claim::{Claim, Work};
 use meitner_wire::fetcher::{Fault, Phase};
@@ -79,8 +79,8 @@ impl Pools {
                     let _turn = turns.acquire().await;
                     self.kit.fetchers.claim(&address, &claim).await
                 } => claimed,
-                cause = self.end_of(&pod) => Err(meitner_wire::fetcher::Failure::code(cause)),
-                () = self.departure_of(&pod) => Err(meitner_wire::fetcher::Failure::platform("its pod was deleted")),
+                cause = self.end_of(&pod) => Err(meitner_wire::fetcher::ClaimError::code(cause)),
+                () = self.departure_of(&pod) => Err(meitner_wire::fetcher::ClaimError::platform("its pod was deleted")),
             };
             let Err(mut failure) = claimed else {
                 let instance = labels::instance(&pod, &claim.labels)
@@ -151,7 +151,7 @@ impl Pools {
     pub fn obstacle(&self, pods: &Pods) -> Option<Failure> {
         let state = lock(&self.state);
         let free = state.free(&self.kit.pods.in_namespace(&pods.namespace), pods);
-        let causes: Option<Vec<_>> = free.iter().map(|pod| pod.hopeless(Timestamp::now())).collect();
+        let causes: Option<Vec<_>> = free.iter().map(|pod| pod.start_error(Timestamp::now())).collect();
         let setback = || state.pools.get(&pods.digest)?.setback.clone().filter(|(until, ..)| Instant::now() < *until);
         causes?.pop().map(Failure::broken).or_else(|| Some(setback()?.2))
     }
@@ -210,8 +210,10 @@ impl Pools {
             waiting.get_or_insert_with(|| Waiting::new(self, pods, claim));
             if timeout_at(deadline, timeout(Duration::from_secs(1), changes.changed())).await.is_err() {
                 let free = lock(&self.state).free(&present, pods);
-                let cause =
-                    free.iter().find_map(|pod| pod.trouble.as_ref()).map_or("none was made".into(), Trouble::message);
+                let cause = free
+                    .iter()
+                    .find_map(|pod| pod.problem.as_ref())
+                    .map_or("none was made".into(), PodProblem::message);
                 return Err(Failure::timed_out(format!("no pod started in time: {cause}")));
             }
         }
@@ -219,7 +221,7 @@ impl Pools {
 
     /// Resolves when the pod has ended, with its last words.
     async fn end_of(&self, pod: &PodView) -> String {
-        self.watch(pod, |now| Some(now.filter(|pod| pod.has_ended())?.trouble.as_ref()?.message())).await
+        self.watch(pod, |now| Some(now.filter(|pod| pod.has_ended())?.problem.as_ref()?.message())).await
     }
 
     /// Thousands of claims can be in line for a host, and none should wait out a call to an address that is dead.

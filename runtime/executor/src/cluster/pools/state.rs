@@ -153,7 +153,7 @@ impl State {
                 && !pod.terminating
             {
                 pool.into_iter()
-                    .for_each(|pool| pool.fail(Failure::broken(pod.hopeless(pod.created).unwrap_or_default()), now));
+                    .for_each(|pool| pool.fail(Failure::broken(pod.start_error(pod.created).unwrap_or_default()), now));
             }
             by_pool.entry(pod.label(labels::POOL)).or_default().push(pod.clone());
         }
