@@ -125,7 +125,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let everything = async {
         tokio::join!(
             executing,
-            handle.converse(executors_end),
+            handle.serve_link(executors_end),
             router.serve_link(routers_end),
             router.serve(listener, Port::Public, shutdown.clone()),
             router.serve(internal, Port::Internal, shutdown.clone()),

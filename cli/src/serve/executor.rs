@@ -37,7 +37,7 @@ pub struct Args {
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
     let (keyring, client) = (Keyring::from_env()?, Client::try_default().await?);
     let (fetcher, storage) = (args.workloads.fetcher(), args.workloads.storage(&keyring)?);
-    let (scope, morgue) = (args.pod.namespaces.scope(), cluster::Morgue::default());
+    let (scope, terminated_logs) = (args.pod.namespaces.scope(), cluster::TerminatedPodLogs::default());
     let settings = cluster::Settings {
         wasm: cluster::WasmHost {
             image: args.wasm_image.unwrap_or(fetcher.image.clone()),
@@ -49,14 +49,14 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         publish_routes: args.publish_routes,
         scope: scope.clone(),
         router_alias: args.router_alias,
-        morgue: morgue.clone(),
+        terminated_logs: terminated_logs.clone(),
     };
     let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone(), scope)).await else {
         return Ok(());
     };
     let (mut registry, leader) = (Registry::default(), Arc::new(OnceLock::new()));
     let executor = Executor::new(&mut registry);
-    tokio::spawn(cluster::serve_link(listen(args.port).await?, keyring, morgue, leader.clone()));
+    tokio::spawn(cluster::accept_routers(listen(args.port).await?, keyring, terminated_logs, leader.clone()));
     args.pod.serve_metrics(registry).await?;
     let work =
         |term| shutdown.run_until_cancelled(cluster::run(executor, client.clone(), term, settings, catalog, leader));

@@ -10,7 +10,7 @@ use std::time::Duration;
 use meitner_catalog::ServedFunction;
 use meitner_crds::variables::{self, Source, Variable};
 use meitner_crds::{Bundle, ExecutorType, Function};
-use meitner_executor::{Backend, Failure, Instance, Notice, Notices, Planned, Sharing};
+use meitner_executor::{Backend, Instance, Notice, Notices, Planned, Sharing, StartError};
 use meitner_fetcher::{ProcessGroup, load, place, write_files};
 use meitner_wire::claim::{Archive, Load, Location};
 use meitner_wire::wasm;
@@ -50,8 +50,8 @@ impl Processes {
         served: &ServedFunction,
         toolchain: &Toolchain,
         archive: PathBuf,
-    ) -> Result<Instance, Failure> {
-        let failed = |error: std::io::Error| Failure::unavailable(format!("cannot start a process: {error}"));
+    ) -> Result<Instance, StartError> {
+        let failed = |error: std::io::Error| StartError::unavailable(format!("cannot start a process: {error}"));
         let (target, spec) = (&served.target, &served.function.spec);
         let bundle = served.release.as_ref().map(|release| release.bundle.clone()).unwrap_or_default();
         let environment = bundle.environment(&spec.environment.name).filter(|_| !spec.is_wasm());
@@ -95,7 +95,7 @@ impl Processes {
         };
         let address = tokio::select! {
             loaded = loaded => loaded?,
-            status = child.wait() => return Err(Failure::broken(format!("its process ended: {}", status.map_err(failed)?))),
+            status = child.wait() => return Err(StartError::broken(format!("its process ended: {}", status.map_err(failed)?))),
         };
         let name = home.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (notices, namespace, instance) = (self.notices.clone(), target.namespace.clone(), name.clone());
@@ -116,10 +116,10 @@ impl Backend for Processes {
     type Plan = (ServedFunction, Arc<Toolchain>, PathBuf);
     type Memo = ();
 
-    fn plan(&self, function: &ServedFunction, (): &mut ()) -> Result<Planned<Self::Plan>, Failure> {
+    fn plan(&self, function: &ServedFunction, (): &mut ()) -> Result<Planned<Self::Plan>, StartError> {
         let supply = lock(&self.supplies).get(&function.target.revision).cloned();
         let (toolchain, archive) =
-            supply.unwrap_or_else(|| Err("it has not been built".into())).map_err(Failure::broken)?;
+            supply.unwrap_or_else(|| Err("it has not been built".into())).map_err(StartError::broken)?;
         let sharing = match function.function.spec.executor() {
             ExecutorType::Poolmgr => Sharing::Slots,
             ExecutorType::Wasm => Sharing::One,
@@ -128,10 +128,10 @@ impl Backend for Processes {
         Ok(Planned { inputs: String::new(), sharing, plan: (function.clone(), toolchain, archive) })
     }
 
-    async fn start(&self, (function, toolchain, archive): Self::Plan, _size: u32) -> Result<Instance, Failure> {
+    async fn start(&self, (function, toolchain, archive): Self::Plan, _size: u32) -> Result<Instance, StartError> {
         let limit = function.function.spec.start_timeout();
         let launched = timeout(limit, self.launch(&function, &toolchain, archive)).await;
-        launched.unwrap_or_else(|_| Err(Failure::timed_out(format!("it did not load in {} s", limit.as_secs()))))
+        launched.unwrap_or_else(|_| Err(StartError::timed_out(format!("it did not load in {} s", limit.as_secs()))))
     }
 
     async fn check(&self, instance: &Instance) -> bool {

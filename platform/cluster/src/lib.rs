@@ -2,6 +2,7 @@
 
 mod cache;
 mod events;
+mod fetcher;
 mod leader;
 mod pace;
 mod parsed;
@@ -15,12 +16,13 @@ mod write;
 
 pub use crate::cache::{Cache, Key, key_in, key_of};
 pub use crate::events::Events;
+pub use crate::fetcher::{FetcherClient, PodAddress};
 pub use crate::leader::Term;
-pub use crate::pace::rested;
+pub use crate::pace::next_pass_at;
 pub use crate::parsed::{Parsed, Unreadable, list_readable};
 pub use crate::peers::{CallError, Replicas, SignedClient};
 pub use crate::pod::{PodProblem, PodView};
 pub use crate::scope::Scope;
-pub use crate::secret::{admit_secret, secret_data};
+pub use crate::secret::{SecretError, admit_secret, secret_data};
 pub use crate::watch::{Change, Watch};
 pub use crate::write::{Namespaced, delete, describe, put_status};

@@ -51,38 +51,38 @@ pub struct ReleaseId {
 
 /// Names an instance, also across restarts of the executor. A router has at most one lease on each.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
-pub struct LeaseId(pub u64);
+pub struct GrantId(pub u64);
 
 /// A router's right to send requests to one instance.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-pub struct SlotLease {
-    pub id: LeaseId,
+pub struct SlotGrant {
+    pub id: GrantId,
     pub target: Target,
     /// The pod's or process's name.
     pub instance: String,
     pub address: SocketAddr,
-    /// How many requests may be in flight at once. [`SlotLease::UNLIMITED`] where a Deployment does the scaling.
+    /// How many requests may be in flight at once. [`SlotGrant::UNLIMITED`] where a Deployment does the scaling.
     pub slots: u32,
     /// Good for one request in all, after which the router returns it as [`Returned::Spent`].
     pub once: bool,
 }
 
-impl SlotLease {
+impl SlotGrant {
     pub const UNLIMITED: u32 = u32::MAX;
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum ToExecutor {
     /// The first message of a connection. `Serving` and any `Demand` follow it.
-    Hello { router: String, leases: Vec<SlotLease> },
+    Hello { router: String, leases: Vec<SlotGrant> },
     /// While requests wait: how many slots the router could use in all, in flight plus waiting. Zero once none waits.
     Demand { target: Target, slots: u32 },
     /// The router now holds only `keep` slots of the lease, with no more than that in flight. Zero ends the lease.
-    Return { lease: LeaseId, keep: u32, why: Returned },
+    Return { lease: GrantId, keep: u32, why: Returned },
     /// Every Release in the router's table. Sent after each swap that changes the set.
     Serving { releases: Vec<ReleaseId> },
     /// What happened since the last report. Sent each second in which a request began, ran or ended.
-    Usage { leases: Vec<LeaseUsage>, releases: Vec<ReleaseUsage> },
+    Usage { leases: Vec<GrantUsage>, releases: Vec<ReleaseUsage> },
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -98,8 +98,8 @@ pub enum Returned {
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-pub struct LeaseUsage {
-    pub lease: LeaseId,
+pub struct GrantUsage {
+    pub lease: GrantId,
     /// The most requests that were in flight at once.
     pub peak: u32,
 }
@@ -117,13 +117,13 @@ pub struct ReleaseUsage {
 pub enum ToRouter {
     /// A new lease, or more slots on one that the router holds. Waiting requests take them before the router reads
     /// the next message, so a `Recall` that follows at once still lets each slot serve one request.
-    Grant(SlotLease),
+    Grant(SlotGrant),
     /// An instance to fall back on, if the executor goes away while the router has no lease for the target.
-    Spare { target: Target, lease: Option<SlotLease> },
+    Spare { target: Target, lease: Option<SlotGrant> },
     /// Start no request past `keep` slots, and `Return` the others as they fall idle.
-    Recall { target: Target, lease: LeaseId, keep: u32 },
+    Recall { target: Target, lease: GrantId, keep: u32 },
     /// The instance is dead. Forget the lease; `cause` explains the requests that broke with it.
-    Revoke { target: Target, lease: LeaseId, cause: String },
+    Revoke { target: Target, lease: GrantId, cause: String },
     /// No instance is coming. Requests that wait for the target with no lease to wait on fail with this.
     Refuse { target: Target, why: Refusal, message: String },
 }

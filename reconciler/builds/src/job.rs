@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::PostParams;
 use kube::{Api, Client, Resource};
+use meitner_cluster::PodAddress;
 use meitner_cluster::{Cache, PodProblem, PodView, describe};
 use meitner_crds::validate::secret_names;
 use meitner_crds::{BuildGrants, BuildRecord, LITERAL_LIMIT, Package, Repository, duration};
-use meitner_fetcher::PodAddress;
 use meitner_storage_client::archive_id;
 use meitner_wire::claim::{Archive, Blob, BuildClaim, Claim, Location, Upload, Work};
 use meitner_wire::digest::sha256;
@@ -21,23 +21,23 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::Settings;
-use crate::order::{Item, Order};
 use crate::pod::{self, START_TIMEOUT};
+use crate::request::{BuildRequest, PackageView};
 use crate::spares::Spares;
 
 const MAX_RETRIES: u32 = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A fetcher that is silent for this long is given up.
-const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the kubelet and the fetcher may take to catch up with each other.
 const CAUSE_WAIT: Duration = Duration::from_secs(3);
 const CA_VARIABLES: [&str; 5] =
     ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO"];
 
-pub(crate) struct Site {
+pub(crate) struct BuildContext {
     pub client: Client,
     pub settings: Settings,
-    pub fetchers: meitner_fetcher::Client,
+    pub fetchers: meitner_cluster::FetcherClient,
     pub pods: Cache<Pod, PodView>,
     pub spares: Spares,
 }
@@ -52,10 +52,10 @@ pub(crate) struct Progress {
 }
 
 pub(crate) struct Job {
-    pub site: Arc<Site>,
-    pub order: Order,
-    /// All Packages, for finding one that has the order's source.
-    pub packages: Cache<Package, Item>,
+    pub context: Arc<BuildContext>,
+    pub request: BuildRequest,
+    /// All Packages, for finding one that has the request's source.
+    pub packages: Cache<Package, PackageView>,
     pub progress: watch::Sender<Progress>,
     pub changed: watch::Sender<()>,
 }
@@ -69,8 +69,11 @@ impl Job {
                 Err(failure) if failure.is_retryable() && retries < MAX_RETRIES => {
                     self.report(|progress| {
                         progress.message = format!("starting again: {failure}");
-                        progress.record =
-                            BuildRecord { key: self.order.key.clone(), retries: retries + 1, ..BuildRecord::default() };
+                        progress.record = BuildRecord {
+                            key: self.request.key.clone(),
+                            retries: retries + 1,
+                            ..BuildRecord::default()
+                        };
                     });
                     sleep(Duration::from_secs(1 << retries)).await;
                 }
@@ -88,7 +91,7 @@ impl Job {
 
     /// A small output goes into the Package itself, so that starting it needs no storagesvc.
     async fn inline(&self, output: &BuildOutput) -> Option<meitner_crds::Archive> {
-        let download = self.site.settings.storage.download(&archive_id(&output.url)?).await.ok();
+        let download = self.context.settings.storage.download(&archive_id(&output.url)?).await.ok();
         let mut download =
             download.filter(|it| it.size.is_some_and(|size| (1..LITERAL_LIMIT as u64).contains(&size)))?;
         let mut bytes = Vec::new();
@@ -99,8 +102,8 @@ impl Job {
     }
 
     async fn attempt(&self, given_up: &mut Vec<String>) -> Result<BuildOutput, ClaimError> {
-        let (order, settings) = (&self.order, &self.site.settings);
-        let grants = match order.repository.as_ref().filter(|_| order.is_trusted) {
+        let (request, settings) = (&self.request, &self.context.settings);
+        let grants = match request.repository.as_ref().filter(|_| request.is_trusted) {
             Some(name) => {
                 self.api::<Repository>().get_opt(name).await.map_err(api_failure)?.unwrap_or_default().spec.builds
             }
@@ -108,13 +111,13 @@ impl Job {
         };
         let timeout = grants.timeout.as_deref().and_then(|text| duration::parse(text).ok()).unwrap_or(settings.timeout);
         let claim = self.claim(&grants, timeout).await?;
-        let mut running = self.site.pods.in_namespace(&order.namespace).into_iter();
-        let manifest = pod::manifest(order, &grants, timeout, settings, self.site.fetchers.public_keys());
+        let mut running = self.context.pods.in_namespace(&request.namespace).into_iter();
+        let manifest = pod::manifest(request, &grants, timeout, settings, self.context.fetchers.public_keys());
         let pod = match running
-            .find(|pod| pod.label(pod::KEY) == order.key && !pod.terminating && !given_up.contains(&pod.uid))
+            .find(|pod| pod.label(pod::KEY) == request.key && !pod.terminating && !given_up.contains(&pod.uid))
         {
             Some(pod) => (*pod).clone(),
-            None => match self.site.take_spare(order, &manifest).await {
+            None => match self.context.take_spare(request, &manifest).await {
                 Some(spare) => spare,
                 None => self.create(manifest.clone()).await?,
             },
@@ -122,10 +125,10 @@ impl Job {
         given_up.push(pod.uid.clone());
         self.report(|progress| (progress.record.pod, progress.record.pod_uid) = (pod.name.clone(), pod.uid.clone()));
         let address = self.started(&pod).await?;
-        self.site.fetchers.claim(&address, &claim).await?;
+        self.context.fetchers.claim(&address, &claim).await?;
         self.report(|progress| progress.message = format!("running in pod {}", pod.name));
         let output = self.follow(&pod, &address).await;
-        self.site.want_spare(order, &manifest);
+        self.context.want_spare(request, &manifest);
         output
     }
 
@@ -136,7 +139,7 @@ impl Job {
         let pod: Pod = serde_json::from_value(manifest)
             .map_err(|error| ClaimError::code(format!("the builder's pod spec is not valid: {error}")))?;
         let pod = self.api::<Pod>().create(&PostParams::default(), &pod).await.map_err(api_failure)?;
-        self.site.pods.put(pod.clone());
+        self.context.pods.put(pod.clone());
         Ok(PodView::of(pod))
     }
 
@@ -174,7 +177,7 @@ impl Job {
     async fn follow(&self, pod: &PodView, address: &PodAddress) -> Result<BuildOutput, ClaimError> {
         let (began, mut heard, mut ended) = (Instant::now(), Instant::now(), None);
         loop {
-            match self.site.fetchers.state(address).await {
+            match self.context.fetchers.state(address).await {
                 Ok(mut state) => {
                     heard = Instant::now();
                     let log = state.build.unwrap_or_default();
@@ -191,7 +194,7 @@ impl Job {
                         _ => {}
                     }
                 }
-                Err(failure) if heard.elapsed() > SILENCE_LIMIT => return Err(failure),
+                Err(failure) if heard.elapsed() > SILENCE_TIMEOUT => return Err(failure),
                 Err(_) => {}
             }
             if let Some(failure) = crash(&*self.current(pod)?)
@@ -204,11 +207,11 @@ impl Job {
     }
 
     async fn claim(&self, grants: &BuildGrants, timeout: Duration) -> Result<Claim, ClaimError> {
-        let (order, settings) = (&self.order, &self.site.settings);
+        let (request, settings) = (&self.request, &self.context.settings);
         let source = self.source().await?;
         let stored = settings
             .storage
-            .granted_url(&source.url, &order.namespace)
+            .granted_url(&source.url, &request.namespace)
             .map_err(|error| ClaimError::code(error.to_string()))?;
         let location = match (source.literal.0, stored) {
             (bytes, _) if !bytes.is_empty() => Location::Literal(Blob(bytes)),
@@ -220,7 +223,7 @@ impl Job {
         let (mut secrets, mut masked) = (BTreeMap::new(), Vec::new());
         for reference in &grants.secrets {
             for (key, value) in self.granted(&reference.name).await? {
-                secrets.insert(format!("{}/{}/{key}", order.namespace, reference.name), value.clone());
+                secrets.insert(format!("{}/{}/{key}", request.namespace, reference.name), value.clone());
                 masked.push(value.clone());
                 env.extend((!value.0.contains(&0)).then_some((key, value)));
             }
@@ -233,32 +236,32 @@ impl Job {
             );
             env.extend(CA_VARIABLES.map(|name| (name.to_owned(), Blob::from(format!("{SECRETS_DIR}/ca.crt")))));
         }
-        let grant = settings.keyring.upload_grant(&order.namespace, SystemTime::now() + timeout + 2 * START_TIMEOUT);
+        let grant = settings.keyring.upload_grant(&request.namespace, SystemTime::now() + timeout + 2 * START_TIMEOUT);
         let work = Work::Build(BuildClaim {
-            name: order.package.clone(),
+            name: request.package.clone(),
             source: Archive { location, sha256: Some(source.checksum.sum).filter(|sum| !sum.is_empty()) },
-            command: order.command.clone(),
-            keep_archive: order.keep_archive,
+            command: request.command.clone(),
+            keep_archive: request.keep_archive,
             env,
             secrets,
             masked,
-            upload: Upload { storage_url: settings.storage_url.clone(), namespace: order.namespace.clone(), grant },
+            upload: Upload { storage_url: settings.storage_url.clone(), namespace: request.namespace.clone(), grant },
             timeout_seconds: timeout.as_secs(),
         });
-        Ok(Claim { id: order.key.clone(), labels: BTreeMap::new(), work })
+        Ok(Claim { id: request.key.clone(), labels: BTreeMap::new(), work })
     }
 
-    /// Reads the source that the order's key was made from, from any Package that has it now.
+    /// Reads the source that the request's key was made from, from any Package that has it now.
     ///
     /// The result goes to every Package of that key, and the one that began the build may have changed or gone.
     async fn source(&self) -> Result<meitner_crds::Archive, ClaimError> {
-        let candidates = self.packages.in_namespace(&self.order.namespace);
-        for candidate in candidates.iter().filter(|item| item.has_source_of(&self.order)) {
+        let candidates = self.packages.in_namespace(&self.request.namespace);
+        for candidate in candidates.iter().filter(|item| item.has_source_of(&self.request)) {
             let Some(package) = self.api::<Package>().get_opt(candidate.name()).await.map_err(api_failure)? else {
                 continue;
             };
             // The cache may be behind the API server.
-            if Item::of(package.clone()).has_source_of(&self.order) {
+            if PackageView::of(package.clone()).has_source_of(&self.request) {
                 return Ok(package.spec.source);
             }
         }
@@ -275,17 +278,20 @@ impl Job {
 
     async fn secret(&self, name: &str) -> Result<Option<Secret>, ClaimError> {
         let secret = self.api::<Secret>().get_opt(name).await.map_err(api_failure)?;
-        secret.iter().try_for_each(meitner_cluster::admit_secret).map_err(ClaimError::code)?;
+        secret
+            .iter()
+            .try_for_each(meitner_cluster::admit_secret)
+            .map_err(|error| ClaimError::code(error.to_string()))?;
         Ok(secret)
     }
 
     fn current(&self, pod: &PodView) -> Result<Arc<PodView>, ClaimError> {
-        let now = self.site.pods.get(&pod.namespace, &pod.name).filter(|now| !now.terminating);
+        let now = self.context.pods.get(&pod.namespace, &pod.name).filter(|now| !now.terminating);
         now.ok_or_else(|| ClaimError::platform(format!("pod {} was deleted", pod.name)))
     }
 
     fn api<K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
-        Api::namespaced(self.site.client.clone(), &self.order.namespace)
+        Api::namespaced(self.context.client.clone(), &self.request.namespace)
     }
 
     fn report(&self, change: impl FnOnce(&mut Progress)) {

@@ -1,7 +1,7 @@
 //! The build manager: gives each Package that has a source its deployment, in a fresh pod.
 //!
 //! ```text
-//! Package ─► order (what to build, and its key) ─► one job for each key ─► pod ─► Package
+//! Package ─► request (what to build, and its key) ─► one job for each key ─► pod ─► Package
 //! ```
 //!
 //! All that it knows is in Packages and pods, so a new leader takes up a build where it stands.
@@ -9,8 +9,8 @@
 mod job;
 mod lost;
 mod manager;
-mod order;
 mod pod;
+mod request;
 mod spares;
 mod status;
 mod work;

@@ -10,7 +10,7 @@ use crate::manager::Manager;
 
 pub(crate) async fn audit_forever(manager: &Manager) {
     loop {
-        sleep(manager.site.settings.audit_interval).await;
+        sleep(manager.context.settings.audit_interval).await;
         if let Err(error) = audit(manager).await {
             warn!(%error, "cannot look for lost archives");
         }
@@ -18,7 +18,7 @@ pub(crate) async fn audit_forever(manager: &Manager) {
 }
 
 async fn audit(manager: &Manager) -> Result<(), Error> {
-    let (items, storage) = (manager.packages.all(), &manager.site.settings.storage);
+    let (items, storage) = (manager.packages.all(), &manager.context.settings.storage);
     let stored = storage.list().await?;
     let is_lost = async |archive: &Archive| match archive_id(&archive.url).filter(|id| !stored.contains(id)) {
         Some(id) => storage.exists(&id).await.map(|exists| !exists),
@@ -37,7 +37,7 @@ async fn audit(manager: &Manager) -> Result<(), Error> {
                 .await;
         } else if spec.pinned.is_some() {
             // The reconciler makes a missing Package anew, from Git.
-            let api = Api::<Package>::namespaced(manager.site.client.clone(), item.namespace());
+            let api = Api::<Package>::namespaced(manager.context.client.clone(), item.namespace());
             meitner_cluster::delete(&api, item.name(), metadata.uid.as_deref(), None).await.ok();
         }
     }

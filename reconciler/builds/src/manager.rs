@@ -18,18 +18,18 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use crate::job::{Job, Progress, Site};
-use crate::order::{Item, Tenant, next_to_start};
-use crate::work::{Orders, Work};
+use crate::job::{BuildContext, Job, Progress};
+use crate::request::{PackageView, Tenant, next_to_start};
+use crate::work::{Requests, Work};
 use crate::{Settings, lost, pod, status};
 
 const PASS_TIMEOUT: Duration = Duration::from_secs(30);
 const PARALLEL_WRITES: usize = 8;
 
 pub(crate) struct Manager {
-    pub site: Arc<Site>,
+    pub context: Arc<BuildContext>,
     pub term: Term,
-    pub packages: Cache<Package, Item>,
+    pub packages: Cache<Package, PackageView>,
     environments: Cache<Environment>,
     changed: watch::Sender<()>,
 }
@@ -62,39 +62,39 @@ async fn manage(client: Client, term: Term, settings: Settings) {
     let (packages, environments, pods) = tokio::join!(
         Cache::start(
             Watch::all(&client).within(&settings.scope).reporting_as("meitner-reconciler"),
-            Item::of,
+            PackageView::of,
             wake(&changed)
         ),
         Cache::start(Watch::all(&client), spec_only, wake(&changed)),
         Cache::start(Watch::<Pod>::all(&client).labels(pod::OURS), PodView::of, |_, _, _| {}),
     );
-    let (fetchers, spares) = (meitner_fetcher::Client::new(&settings.keyring), Default::default());
-    let site = Arc::new(Site { fetchers, client, settings, pods, spares });
-    let manager = Manager { site, term, packages, environments, changed };
+    let (fetchers, spares) = (meitner_cluster::FetcherClient::new(&settings.keyring), Default::default());
+    let context = Arc::new(BuildContext { fetchers, client, settings, pods, spares });
+    let manager = Manager { context, term, packages, environments, changed };
     let passes = async {
         let mut jobs = Jobs::new();
         loop {
             changes.mark_unchanged();
             let (began, items) = (Instant::now(), manager.packages.all());
             let work = Work::of(&items, |namespace, name| manager.environments.get(namespace, name));
-            let rested = meitner_cluster::rested(began);
+            let next_pass = meitner_cluster::next_pass_at(began);
             if manager.term.is_current() {
                 timeout(PASS_TIMEOUT, manager.pass(work, &mut jobs)).await.ok();
             }
             timeout(Duration::from_secs(5), changes.changed()).await.ok();
-            sleep_until(rested).await;
+            sleep_until(next_pass).await;
         }
     };
-    tokio::join!(passes, lost::audit_forever(&manager), manager.site.keep_spares(&manager.term));
+    tokio::join!(passes, lost::audit_forever(&manager), manager.context.keep_spares(&manager.term));
 }
 
 impl Manager {
-    async fn pass(&self, Work { mut writes, orders }: Work<'_>, jobs: &mut Jobs) {
+    async fn pass(&self, Work { mut writes, requests }: Work<'_>, jobs: &mut Jobs) {
         // A result is kept until every Package has it. One that asks again after that gets a new build.
-        jobs.retain(|key, job| orders.get(key).is_some_and(|(_, items)| !job.is_delivered_to(items)));
-        self.delete_unused_pods(jobs, &orders).await;
-        self.start_jobs(jobs, &orders);
-        for (key, (_, waiting)) in &orders {
+        jobs.retain(|key, job| requests.get(key).is_some_and(|(_, items)| !job.is_delivered_to(items)));
+        self.delete_unused_pods(jobs, &requests).await;
+        self.start_jobs(jobs, &requests);
+        for (key, (_, waiting)) in &requests {
             let progress = jobs.get(key).map(|job| job.progress.borrow().clone());
             let archive = progress.as_ref().and_then(|progress| progress.outcome.clone()?.ok());
             let status = |item| {
@@ -107,29 +107,32 @@ impl Manager {
             .await;
     }
 
-    fn start_jobs(&self, jobs: &mut Jobs, orders: &Orders<'_>) {
+    fn start_jobs(&self, jobs: &mut Jobs, requests: &Requests<'_>) {
         loop {
             let running: Vec<_> =
                 jobs.values().filter(|job| job.progress.borrow().outcome.is_none()).map(|job| &job.tenant).collect();
-            let waiting =
-                orders.iter().filter(|(key, _)| !jobs.contains_key(key)).map(|(_, (order, items))| (order, items[0]));
-            let Some(order) = next_to_start(&running, waiting).filter(|_| running.len() < self.site.settings.parallel)
+            let waiting = requests
+                .iter()
+                .filter(|(key, _)| !jobs.contains_key(key))
+                .map(|(_, (request, items))| (request, items[0]));
+            let Some(request) =
+                next_to_start(&running, waiting).filter(|_| running.len() < self.context.settings.parallel)
             else {
                 return;
             };
-            let key = &(order.namespace.clone(), order.key.clone());
-            info!(namespace = order.namespace, package = order.package, "building");
-            let record = BuildRecord { key: order.key.clone(), ..BuildRecord::default() };
+            let key = &(request.namespace.clone(), request.key.clone());
+            info!(namespace = request.namespace, package = request.package, "building");
+            let record = BuildRecord { key: request.key.clone(), ..BuildRecord::default() };
             let (progress, receiver) =
                 watch::channel(Progress { message: "starting a pod".into(), record, ..Progress::default() });
             let job = Job {
-                site: self.site.clone(),
-                order: order.clone(),
+                context: self.context.clone(),
+                request: request.clone(),
                 packages: self.packages.clone(),
                 progress,
                 changed: self.changed.clone(),
             };
-            let tenant = order.tenant();
+            let tenant = request.tenant();
             jobs.insert(
                 key.clone(),
                 Running { tenant, progress: receiver, _task: AbortOnDropHandle::new(tokio::spawn(job.run())) },
@@ -138,37 +141,37 @@ impl Manager {
     }
 
     /// A pod stays while its job uses it, or while a Package says that it runs there.
-    async fn delete_unused_pods(&self, jobs: &Jobs, orders: &Orders<'_>) {
-        for pod in self.site.pods.all().iter().filter(|pod| !pod.terminating && pod.label(pod::SPARE).is_empty()) {
+    async fn delete_unused_pods(&self, jobs: &Jobs, requests: &Requests<'_>) {
+        for pod in self.context.pods.all().iter().filter(|pod| !pod.terminating && pod.label(pod::SPARE).is_empty()) {
             let key = (pod.namespace.clone(), pod.label(pod::KEY).to_owned());
             let is_used = match jobs.get(&key) {
                 Some(job) => ["", &pod.uid].contains(&job.progress.borrow().record.pod_uid.as_str()),
-                None => orders
+                None => requests
                     .get(&key)
                     .is_some_and(|(_, items)| items.iter().any(|item| item.state == BuildState::Running)),
             };
             if !is_used {
-                self.site.delete_pod(pod).await;
+                self.context.delete_pod(pod).await;
             }
         }
     }
 
     /// The deployment comes first, so that a status never promises what the spec lacks.
-    pub async fn write(&self, item: &Item, deployment: Option<Archive>, status: PackageStatus) {
-        let api = Api::<Package>::namespaced(self.site.client.clone(), item.namespace());
+    pub async fn write(&self, item: &PackageView, deployment: Option<Archive>, status: PackageStatus) {
+        let api = Api::<Package>::namespaced(self.context.client.clone(), item.namespace());
         let options = PatchParams::default();
         let written = async {
             let mut item = item.clone();
             if let Some(archive) = deployment.filter(|archive| *archive != item.package.spec.deployment) {
                 let package =
                     api.patch(item.name(), &options, &replace(&item, "/spec/deployment", json!(archive))).await?;
-                item = Item::of(package.clone());
+                item = PackageView::of(package.clone());
                 self.packages.put(package);
             }
             if let Some(status) = status::news(&item, status, Timestamp::now()) {
                 let package =
                     api.patch_status(item.name(), &options, &replace(&item, "/status", json!(status))).await?;
-                let events = Events::new(self.site.client.clone(), "meitner-builds");
+                let events = Events::new(self.context.client.clone(), "meitner-builds");
                 match status.buildstatus {
                     state if state == item.state => {}
                     BuildState::Succeeded => events.normal(package.object_ref(&()), "Built", "the build succeeded"),
@@ -190,9 +193,9 @@ impl Manager {
 }
 
 impl Running {
-    fn is_delivered_to(&self, waiting: &[&Item]) -> bool {
+    fn is_delivered_to(&self, waiting: &[&PackageView]) -> bool {
         let progress = self.progress.borrow();
-        let has_it = |item: &&Item| {
+        let has_it = |item: &&PackageView| {
             let status = item.status();
             item.state != BuildState::Running
                 && status.content_hash == progress.record.key
@@ -203,7 +206,7 @@ impl Running {
 }
 
 /// Fails with a conflict if the Package has changed since it was read.
-fn replace(item: &Item, path: &str, value: Value) -> Patch<()> {
+fn replace(item: &PackageView, path: &str, value: Value) -> Patch<()> {
     let version =
         json!({"op": "replace", "path": "/metadata/resourceVersion", "value": item.package.metadata.resource_version});
     Patch::Json(

@@ -11,7 +11,7 @@ use meitner_wire::seal::PublicKey;
 use serde_json::{Value, json};
 
 use crate::Settings;
-use crate::order::Order;
+use crate::request::BuildRequest;
 
 pub(crate) const OURS: &str = "meitner.dev/managed-by=builds";
 /// Label: the build's key.
@@ -31,17 +31,17 @@ const CACHE_VARIABLES: [(&str, &str); 4] = [
 ];
 
 pub(crate) fn manifest(
-    order: &Order,
+    request: &BuildRequest,
     grants: &BuildGrants,
     timeout: Duration,
     settings: &Settings,
     trusted: Vec<PublicKey>,
 ) -> Value {
-    let mut pod = podspec::base(BUILDER, &order.builder.image);
+    let mut pod = podspec::base(BUILDER, &request.builder.image);
     merge_container(&mut pod, &json!({"resources": settings.resources}));
-    merge(&mut pod, &podspec::pull_secrets([order.pull_secret.as_str()]));
-    merge_container(&mut pod, &json!(order.builder.container));
-    merge_pod(&mut pod, &order.builder.podspec, &[&order.environment]);
+    merge(&mut pod, &podspec::pull_secrets([request.pull_secret.as_str()]));
+    merge_container(&mut pod, &json!(request.builder.container));
+    merge_pod(&mut pod, &request.builder.podspec, &[&request.environment]);
     merge_container(&mut pod, &json!({"resources": grants.resources}));
     if !grants.cache_claim.is_empty() {
         let env = CACHE_VARIABLES.map(|(name, value)| json!({"name": name, "value": value}));
@@ -76,26 +76,26 @@ pub(crate) fn manifest(
     let flags = Flags { trusted, runtime_port: BUILDER_PORT, ..Flags::default() };
     settings.fetcher.add_to(&mut pod, &flags, json!([{"name": "meitner-scratch", "mountPath": CODE_DIR}]));
 
-    let labels = json!({"meitner.dev/managed-by": "builds", KEY: order.key, "envName": order.environment, "envNamespace": order.namespace});
-    let stem = format!("{:.40}", order.package);
+    let labels = json!({"meitner.dev/managed-by": "builds", KEY: request.key, "envName": request.environment, "envNamespace": request.namespace});
+    let stem = format!("{:.40}", request.package);
     json!({"metadata": {"generateName": format!("build-{}-", stem.trim_end_matches(['.', '-'])), "labels": labels}, "spec": pod})
 }
 
 /// A digest of the pod, if one that started earlier is as good: it reads nothing at its start that may have changed.
-pub(crate) fn shape(order: &Order, manifest: &Value) -> Option<String> {
+pub(crate) fn shape(request: &BuildRequest, manifest: &Value) -> Option<String> {
     let spec = &manifest["spec"];
     let mut containers =
         ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
-    let is_timeless = !order.is_repeat
+    let is_timeless = !request.is_repeat
         && secret_names(spec).is_empty()
         && config_maps_in(spec.as_object()?).is_empty()
         && containers.all(|container| container["imagePullPolicy"] != "Always");
-    (is_timeless && order.is_trusted).then(|| sha256_of_json(&(&order.environment, spec))[..40].to_owned())
+    (is_timeless && request.is_trusted).then(|| sha256_of_json(&(&request.environment, spec))[..40].to_owned())
 }
 
-pub(crate) fn as_spare(order: &Order, manifest: &Value, shape: &str, life: Duration) -> Value {
+pub(crate) fn as_spare(request: &BuildRequest, manifest: &Value, shape: &str, life: Duration) -> Value {
     let mut spare = manifest.clone();
-    spare["metadata"]["generateName"] = json!(format!("build-{:.40}-", order.environment));
+    spare["metadata"]["generateName"] = json!(format!("build-{:.40}-", request.environment));
     spare["metadata"]["labels"].as_object_mut().map(|labels| labels.remove(KEY));
     spare["metadata"]["labels"][SPARE] = json!(shape);
     let deadline = &mut spare["spec"]["activeDeadlineSeconds"];

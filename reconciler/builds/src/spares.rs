@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::warn;
 
-use crate::job::Site;
-use crate::order::Order;
+use crate::job::BuildContext;
 use crate::pod::{self, KEY, SPARE};
+use crate::request::BuildRequest;
 
 /// Starting a pod would take CPU from the deploy that the build belongs to.
 const REFILL_DELAY: Duration = Duration::from_secs(2);
@@ -61,29 +61,29 @@ impl Spares {
     }
 }
 
-impl Site {
-    pub fn want_spare(&self, order: &Order, manifest: &Value) {
-        if let Some(shape) = pod::shape(order, manifest) {
-            let manifest = Some(pod::as_spare(order, manifest, &shape, self.settings.spare_life));
-            let key = (order.namespace.clone(), order.environment.clone());
+impl BuildContext {
+    pub fn want_spare(&self, request: &BuildRequest, manifest: &Value) {
+        if let Some(shape) = pod::shape(request, manifest) {
+            let manifest = Some(pod::as_spare(request, manifest, &shape, self.settings.spare_life));
+            let key = (request.namespace.clone(), request.environment.clone());
             self.spares.wanted().insert(key, Wanted { shape, manifest, since: Timestamp::now() });
         }
     }
 
     /// The API server decides between two builds that ask at once.
-    pub async fn take_spare(&self, order: &Order, manifest: &Value) -> Option<PodView> {
-        let shape = pod::shape(order, manifest)?;
-        let mut present = self.pods.in_namespace(&order.namespace).into_iter();
+    pub async fn take_spare(&self, request: &BuildRequest, manifest: &Value) -> Option<PodView> {
+        let shape = pod::shape(request, manifest)?;
+        let mut present = self.pods.in_namespace(&request.namespace).into_iter();
         let spare = present
             .find(|pod| pod.label(SPARE) == shape && !pod.terminating && pod.start_error(Timestamp::now()).is_none())?;
         let path = |label: &str| format!("/metadata/labels/{}", escape(label));
         let operations = json!([
             {"op": "test", "path": path(SPARE), "value": shape},
             {"op": "remove", "path": path(SPARE)},
-            {"op": "add", "path": path(KEY), "value": order.key},
+            {"op": "add", "path": path(KEY), "value": request.key},
         ]);
         let patch = Patch::<()>::Json(serde_json::from_value(operations).ok()?);
-        let taken = self.pods_in(&order.namespace).patch(&spare.name, &PatchParams::default(), &patch).await.ok()?;
+        let taken = self.pods_in(&request.namespace).patch(&spare.name, &PatchParams::default(), &patch).await.ok()?;
         self.pods.put(taken.clone());
         Some(PodView::of(taken))
     }

@@ -5,9 +5,9 @@ use meitner_crds::condition::{self, READY, STALLED, Statement};
 use meitner_crds::{BuildState, PackageStatus};
 
 use crate::job::Progress;
-use crate::order::Item;
+use crate::request::PackageView;
 
-pub(crate) fn settled(item: &Item, key: &str, state: BuildState, message: &str) -> PackageStatus {
+pub(crate) fn settled(item: &PackageView, key: &str, state: BuildState, message: &str) -> PackageStatus {
     let mut status =
         PackageStatus { buildstatus: state, message: message.into(), content_hash: key.into(), ..item.status() };
     if state == BuildState::Failed && !message.is_empty() {
@@ -17,7 +17,7 @@ pub(crate) fn settled(item: &Item, key: &str, state: BuildState, message: &str) 
     status
 }
 
-pub(crate) fn queued(item: &Item) -> PackageStatus {
+pub(crate) fn queued(item: &PackageView) -> PackageStatus {
     PackageStatus {
         buildstatus: BuildState::Pending,
         message: "waiting for other builds to end".into(),
@@ -25,7 +25,7 @@ pub(crate) fn queued(item: &Item) -> PackageStatus {
     }
 }
 
-pub(crate) fn of_build(item: &Item, progress: &Progress) -> PackageStatus {
+pub(crate) fn of_build(item: &PackageView, progress: &Progress) -> PackageStatus {
     let key = &progress.record.key;
     let status = match &progress.outcome {
         None => PackageStatus {
@@ -48,7 +48,7 @@ pub(crate) fn of_build(item: &Item, progress: &Progress) -> PackageStatus {
 }
 
 /// Adds the conditions. `None` if the Package says all this already.
-pub(crate) fn news(item: &Item, mut status: PackageStatus, now: Timestamp) -> Option<PackageStatus> {
+pub(crate) fn news(item: &PackageView, mut status: PackageStatus, now: Timestamp) -> Option<PackageStatus> {
     let (holds, reason) = match status.buildstatus {
         BuildState::Succeeded => (Some(true), "Built"),
         BuildState::None => (Some(true), "NothingToBuild"),

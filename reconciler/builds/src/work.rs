@@ -6,21 +6,21 @@ use std::sync::Arc;
 use meitner_cluster::Key;
 use meitner_crds::{Archive, BuildState, Environment, PackageStatus};
 
-use crate::order::{Item, Need, Order};
+use crate::request::{BuildRequest, Need, PackageView};
 use crate::status;
 
 /// By namespace and key, each with the Packages that wait for it.
-pub(crate) type Orders<'a> = BTreeMap<Key, (Order, Vec<&'a Item>)>;
+pub(crate) type Requests<'a> = BTreeMap<Key, (BuildRequest, Vec<&'a PackageView>)>;
 
 #[derive(Default)]
 pub(crate) struct Work<'a> {
     /// A Package, its new deployment and its status.
-    pub writes: Vec<(&'a Item, Option<Archive>, PackageStatus)>,
-    pub orders: Orders<'a>,
+    pub writes: Vec<(&'a PackageView, Option<Archive>, PackageStatus)>,
+    pub requests: Requests<'a>,
 }
 
 impl<'a> Work<'a> {
-    pub fn of(items: &'a [Arc<Item>], environment: impl Fn(&str, &str) -> Option<Arc<Environment>>) -> Self {
+    pub fn of(items: &'a [Arc<PackageView>], environment: impl Fn(&str, &str) -> Option<Arc<Environment>>) -> Self {
         let built: HashMap<_, _> =
             items.iter().filter_map(|item| Some(((item.namespace(), item.built_key()?), item))).collect();
         let mut work = Self::default();
@@ -31,15 +31,15 @@ impl<'a> Work<'a> {
                 Need::Refuse { key, why } => {
                     work.writes.push((item, None, status::settled(item, &key, BuildState::Failed, &why)))
                 }
-                Need::Build { order, reuse } => {
-                    match built.get(&(item.namespace(), order.key.as_str())).copied().filter(|_| reuse) {
+                Need::Build { request, reuse } => {
+                    match built.get(&(item.namespace(), request.key.as_str())).copied().filter(|_| reuse) {
                         Some(other) => {
                             let status = PackageStatus { conditions: item.status().conditions, ..other.status() };
                             work.writes.push((item, Some(other.package.spec.deployment.clone()), status));
                         }
                         None => {
-                            let key = (order.namespace.clone(), order.key.clone());
-                            work.orders.entry(key).or_insert((*order, Vec::new())).1.push(item);
+                            let key = (request.namespace.clone(), request.key.clone());
+                            work.requests.entry(key).or_insert((*request, Vec::new())).1.push(item);
                         }
                     }
                 }

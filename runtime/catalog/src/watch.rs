@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered, select_all};
 use futures::{FutureExt, StreamExt};
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Change, Key, Parsed, Scope, Watch, rested};
+use meitner_cluster::{Change, Key, Parsed, Scope, Watch, next_pass_at};
 use meitner_crds::Release;
 use meitner_crds::stored::{LoadError, load_bundle};
 use serde::de::DeserializeOwned;
@@ -80,7 +80,7 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
             }
         }
         if is_new {
-            sleep_until(rested(began)).await;
+            sleep_until(next_pass_at(began)).await;
         }
     }
 }

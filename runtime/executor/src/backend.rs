@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use meitner_catalog::ServedFunction;
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::fetcher::{self, Fault};
-use meitner_wire::link::{LeaseId, Refusal, Target};
+use meitner_wire::link::{GrantId, Refusal, Target};
 use tokio::sync::mpsc::UnboundedSender;
 
 pub trait Backend: Send + Sync + 'static {
@@ -16,11 +16,11 @@ pub trait Backend: Send + Sync + 'static {
     type Memo: Default;
 
     /// Looks at caches only. It is called for every function when the catalog changes, and after [`Notice::Inputs`].
-    /// With [`Failure::pending`] the last plan stays in force.
-    fn plan(&self, function: &ServedFunction, memo: &mut Self::Memo) -> Result<Planned<Self::Plan>, Failure>;
+    /// With [`StartError::pending`] the last plan stays in force.
+    fn plan(&self, function: &ServedFunction, memo: &mut Self::Memo) -> Result<Planned<Self::Plan>, StartError>;
 
     /// Starts an instance, within the function's time limit. One that scales by itself begins at `size` pods.
-    fn start(&self, plan: Self::Plan, size: u32) -> impl Future<Output = Result<Instance, Failure>> + Send;
+    fn start(&self, plan: Self::Plan, size: u32) -> impl Future<Output = Result<Instance, StartError>> + Send;
 
     /// Whether the instance would answer a request.
     fn check(&self, instance: &Instance) -> impl Future<Output = bool> + Send;
@@ -29,7 +29,7 @@ pub trait Backend: Send + Sync + 'static {
     fn stop(&self, instance: &Instance);
 
     /// A function that scales by itself is idle, and can go back to its least size.
-    fn rest(&self, _plan: &Self::Plan) {}
+    fn scale_down(&self, _plan: &Self::Plan) {}
 }
 
 pub struct Planned<P> {
@@ -62,22 +62,22 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub(crate) fn id(&self) -> LeaseId {
+    pub(crate) fn id(&self) -> GrantId {
         let digest = sha256_of_json(&(&self.name, &self.target, &self.inputs));
-        LeaseId(u64::from_str_radix(&digest[..15], 16).expect("a digest is hex"))
+        GrantId(u64::from_str_radix(&digest[..15], 16).expect("a digest is hex"))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
+pub struct StartError {
     pub why: Refusal,
     pub message: String,
     /// What it means for the function's last plan, and for its Release.
     pub effect: Effect,
 }
 
-/// What follows from a [`Failure`], besides that no instance starts now.
+/// What follows from a [`StartError`], besides that no instance starts now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     /// The last plan is void, and a Release that needs the function does not go live.
@@ -88,7 +88,7 @@ pub enum Effect {
     Unsupported,
 }
 
-impl Failure {
+impl StartError {
     /// Something is being read or built. Unlike a thing that is gone, that does not outdate what was known of it.
     pub fn pending(message: impl Into<String>) -> Self {
         Self { effect: Effect::Pending, ..Self::unavailable(message) }
@@ -112,7 +112,7 @@ impl Failure {
     }
 }
 
-impl From<fetcher::ClaimError> for Failure {
+impl From<fetcher::ClaimError> for StartError {
     fn from(failure: fetcher::ClaimError) -> Self {
         match failure.fault {
             Fault::Code | Fault::RuntimeDied => Self::broken(failure.message),

@@ -17,36 +17,36 @@ use crate::group::{Action, Policy};
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::plans::Plans;
-use crate::{Backend, Census, Failure, Instance, Notice, Reports};
+use crate::{Backend, Instance, InstanceSnapshot, Notice, Reports, StartError};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
-const PRESSED_INTERVAL: Duration = Duration::from_millis(10);
+const WAITING_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The parts of an executor that exist before it leads.
 pub struct Executor {
     handle: Handle,
-    inbox: UnboundedReceiver<Heard>,
-    census: watch::Sender<Arc<Census>>,
+    inbox: UnboundedReceiver<RouterMessage>,
+    snapshot: watch::Sender<Arc<InstanceSnapshot>>,
     reports: watch::Sender<Reports>,
     metrics: Metrics,
 }
 
 #[derive(Clone)]
 pub struct Handle {
-    inbox: UnboundedSender<Heard>,
-    pub census: watch::Receiver<Arc<Census>>,
+    inbox: UnboundedSender<RouterMessage>,
+    pub snapshot: watch::Receiver<Arc<InstanceSnapshot>>,
     pub reports: watch::Receiver<Reports>,
 }
 
 /// `None` is the end of the connection that `reply` belongs to.
-struct Heard {
+struct RouterMessage {
     router: Arc<str>,
     reply: UnboundedSender<ToRouter>,
     message: Option<ToExecutor>,
 }
 
 enum Done {
-    Start(Target, String, Result<Instance, Failure>),
+    Start(Target, String, Result<Instance, StartError>),
     Check(Instance, bool),
 }
 
@@ -59,18 +59,20 @@ struct Driver<B: Backend> {
     work: JoinSet<Done>,
     /// An Environment, a Package, a Secret or a ConfigMap has changed since the plans were made.
     is_outdated: bool,
-    rested: tokio::time::Instant,
+    next_plan_at: tokio::time::Instant,
 }
 
 impl Handle {
     /// Serves one router until the channel closes.
-    pub async fn converse(&self, Channel { sender: reply, mut receiver }: Channel<ToRouter, ToExecutor>) {
+    pub async fn serve_link(&self, Channel { sender: reply, mut receiver }: Channel<ToRouter, ToExecutor>) {
         let mut message = receiver.recv().await;
         let Some(ToExecutor::Hello { router, .. }) = &message else { return };
         let router = Arc::<str>::from(router.as_str());
         loop {
             let is_last = message.is_none();
-            if self.inbox.send(Heard { router: router.clone(), reply: reply.clone(), message }).is_err() || is_last {
+            if self.inbox.send(RouterMessage { router: router.clone(), reply: reply.clone(), message }).is_err()
+                || is_last
+            {
                 return;
             }
             message = receiver.recv().await;
@@ -81,9 +83,9 @@ impl Handle {
 impl Executor {
     pub fn new(registry: &mut Registry) -> Self {
         let (sender, inbox) = unbounded_channel();
-        let (census, reports) = (watch::Sender::default(), watch::Sender::default());
-        let handle = Handle { inbox: sender, census: census.subscribe(), reports: reports.subscribe() };
-        Self { handle, inbox, census, reports, metrics: Metrics::new(registry) }
+        let (snapshot, reports) = (watch::Sender::default(), watch::Sender::default());
+        let handle = Handle { inbox: sender, snapshot: snapshot.subscribe(), reports: reports.subscribe() };
+        Self { handle, inbox, snapshot, reports, metrics: Metrics::new(registry) }
     }
 
     pub fn handle(&self) -> Handle {
@@ -99,8 +101,8 @@ impl Executor {
     ) {
         let plans = Plans::new();
         let (routers, work, is_outdated) = Default::default();
-        let (ledger, rested) = (Ledger::new(Instant::now()), tokio::time::Instant::now());
-        let mut driver = Driver { executor: self, backend, ledger, plans, routers, work, is_outdated, rested };
+        let (ledger, next_plan_at) = (Ledger::new(Instant::now()), tokio::time::Instant::now());
+        let mut driver = Driver { executor: self, backend, ledger, plans, routers, work, is_outdated, next_plan_at };
         let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut noticed, mut heard) = (Vec::from_iter(std::iter::from_fn(|| notices.try_recv().ok())), Vec::new());
@@ -111,15 +113,15 @@ impl Executor {
             tokio::select! {
                 biased;
                 Ok(()) = catalog.changed() => driver.plan(catalog.borrow_and_update().clone()),
-                () = sleep_until(driver.rested), if driver.is_outdated => driver.plan(catalog.borrow_and_update().clone()),
+                () = sleep_until(driver.next_plan_at), if driver.is_outdated => driver.plan(catalog.borrow_and_update().clone()),
                 1.. = notices.recv_many(&mut noticed, 4096) => is_news = driver.notice(&mut noticed),
                 Some(Ok(done)) = driver.work.join_next() => driver.finish(done),
                 _ = sweeps.tick() => driver.sweep(),
                 1.. = driver.executor.inbox.recv_many(&mut heard, 256) => {
-                    heard.drain(..).for_each(|heard| driver.hear(heard));
+                    heard.drain(..).for_each(|heard| driver.receive(heard));
                     is_news = false;
                 }
-                () = sleep(PRESSED_INTERVAL), if driver.ledger.is_pressed() => is_news = false,
+                () = sleep(WAITING_INTERVAL), if driver.ledger.has_waiting_requests() => is_news = false,
             }
             driver.ledger.step(Instant::now());
             driver.act();
@@ -143,7 +145,7 @@ impl<B: Backend> Driver<B> {
         });
         let planned = planned.collect();
         self.ledger.follow(catalog, planned, Instant::now());
-        (self.is_outdated, self.rested) = (false, meitner_cluster::rested(began));
+        (self.is_outdated, self.next_plan_at) = (false, meitner_cluster::next_pass_at(began));
     }
 
     /// Returns whether the ledger has news.
@@ -152,7 +154,7 @@ impl<B: Backend> Driver<B> {
         notices.drain(..).map(|notice| self.ledger.notice(notice, Instant::now())).count() > 0
     }
 
-    fn hear(&mut self, Heard { router, reply, message }: Heard) {
+    fn receive(&mut self, RouterMessage { router, reply, message }: RouterMessage) {
         if matches!(message, Some(ToExecutor::Hello { .. })) {
             info!(%router, "a router connected");
             self.routers.insert(router.to_string(), reply.clone());
@@ -161,7 +163,7 @@ impl<B: Backend> Driver<B> {
             return;
         }
         match message {
-            Some(message) => self.ledger.hear(&router, message, Instant::now(), SystemTime::now()),
+            Some(message) => self.ledger.receive(&router, message, Instant::now(), SystemTime::now()),
             None => {
                 info!(%router, "a router disconnected");
                 self.routers.remove(&*router);
@@ -221,20 +223,20 @@ impl<B: Backend> Driver<B> {
                     self.executor.metrics.stopped(&instance);
                     backend.stop(&instance);
                 }
-                Action::Rest(target) => plan(&target).iter().for_each(|(_, plan)| backend.rest(plan)),
+                Action::ScaleDown(target) => plan(&target).iter().for_each(|(_, plan)| backend.scale_down(plan)),
             }
         }
     }
 
-    /// A census costs as much as there are functions, so routers' messages alone do not make one.
-    fn publish(&self, with_census: bool) {
+    /// A snapshot costs as much as there are functions, so routers' messages alone do not make one.
+    fn publish(&self, with_snapshot: bool) {
         if *self.executor.reports.borrow() != self.ledger.reports {
             self.executor.reports.send_replace(self.ledger.reports.clone());
         }
-        if let Some(census) =
-            with_census.then(|| self.ledger.census()).filter(|new| **self.executor.census.borrow() != *new)
+        if let Some(snapshot) =
+            with_snapshot.then(|| self.ledger.snapshot()).filter(|new| **self.executor.snapshot.borrow() != *new)
         {
-            self.executor.census.send_replace(Arc::new(census));
+            self.executor.snapshot.send_replace(Arc::new(snapshot));
         }
     }
 }

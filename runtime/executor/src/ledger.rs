@@ -6,31 +6,31 @@ use std::time::{Duration, Instant, SystemTime};
 
 use meitner_catalog::Catalog;
 use meitner_crds::{RuntimeReport, Warmup as Verdict};
-use meitner_wire::link::{LeaseId, ReleaseId, Target, ToExecutor, ToRouter};
+use meitner_wire::link::{GrantId, ReleaseId, Target, ToExecutor, ToRouter};
 
 use crate::group::{Action, Context, Group, Policy};
 use crate::warmup::Warmup;
-use crate::{Failure, Instance, Notice};
+use crate::{Instance, Notice, StartError};
 
 /// How long a new executor waits to hear what routers hold, before it leases anything.
-const GREETING_PATIENCE: Duration = Duration::from_secs(3);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
 /// A router that lags by more than this has lost the API server, and serves from the leases that it has.
-const DEPARTED_MEMORY: Duration = Duration::from_secs(60);
+const DEPARTED_TTL: Duration = Duration::from_secs(60);
 
 /// What to write into each live or warming Release's status.
 pub type Reports = BTreeMap<ReleaseId, RuntimeReport>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Census {
-    pub functions: BTreeMap<Target, FunctionCensus>,
+pub struct InstanceSnapshot {
+    pub functions: BTreeMap<Target, FunctionSnapshot>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct FunctionCensus {
+pub struct FunctionSnapshot {
     /// Absent while no instance can be planned.
     pub inputs: Option<String>,
     pub instances: Vec<Instance>,
-    pub failure: Option<Failure>,
+    pub failure: Option<StartError>,
     /// Whether a live or warming Release, or a Function, names it.
     pub is_wanted: bool,
 }
@@ -39,10 +39,10 @@ pub(crate) struct Ledger {
     began: Instant,
     catalog: Arc<Catalog>,
     groups: BTreeMap<Target, Group>,
-    targets: HashMap<LeaseId, Target>,
+    targets: HashMap<GrantId, Target>,
     touched: BTreeSet<Target>,
     /// The groups for which requests wait.
-    pressing: BTreeSet<Target>,
+    waiting: BTreeSet<Target>,
     alive: BTreeSet<String>,
     ready: BTreeSet<String>,
     connected: BTreeSet<String>,
@@ -55,7 +55,7 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub fn new(now: Instant) -> Self {
-        let (catalog, groups, targets, touched, pressing) = Default::default();
+        let (catalog, groups, targets, touched, waiting) = Default::default();
         let (alive, ready, connected, serving, warmups, reports, actions) = Default::default();
         Self {
             began: now,
@@ -63,7 +63,7 @@ impl Ledger {
             groups,
             targets,
             touched,
-            pressing,
+            waiting,
             alive,
             ready,
             connected,
@@ -78,7 +78,7 @@ impl Ledger {
     pub fn follow(
         &mut self,
         catalog: Arc<Catalog>,
-        planned: Vec<(Target, Option<Policy>, Result<String, Failure>)>,
+        planned: Vec<(Target, Option<Policy>, Result<String, StartError>)>,
         now: Instant,
     ) {
         let wanted: BTreeSet<_> = planned.iter().map(|(target, ..)| target.clone()).collect();
@@ -108,7 +108,7 @@ impl Ledger {
         self.catalog = catalog;
     }
 
-    pub fn hear(&mut self, router: &str, message: ToExecutor, now: Instant, clock: SystemTime) {
+    pub fn receive(&mut self, router: &str, message: ToExecutor, now: Instant, clock: SystemTime) {
         match message {
             ToExecutor::Hello { leases, .. } => {
                 self.connected.insert(router.to_owned());
@@ -123,7 +123,7 @@ impl Ledger {
             }
             ToExecutor::Serving { releases } => {
                 self.serving.insert(router.to_owned(), releases);
-                self.groups.values_mut().for_each(|group| group.has_new_table(router));
+                self.groups.values_mut().for_each(|group| group.reset_offers(router));
                 // A router passes over offers for targets that are not in its table yet.
                 for lease in self.groups.values().filter_map(Group::spare_lease).collect::<Vec<_>>() {
                     self.send(router, ToRouter::Spare { target: lease.target.clone(), lease: Some(lease) });
@@ -178,7 +178,7 @@ impl Ledger {
         }
     }
 
-    pub fn started(&mut self, target: &Target, inputs: &str, result: Result<Instance, Failure>, now: Instant) {
+    pub fn started(&mut self, target: &Target, inputs: &str, result: Result<Instance, StartError>, now: Instant) {
         self.targets.extend(result.iter().map(|instance| (instance.id(), target.clone())));
         self.group(target, now).started(inputs, result, now);
     }
@@ -192,8 +192,8 @@ impl Ledger {
     }
 
     /// Whether a step is due within milliseconds, and not just at the next [`Self::sweep`].
-    pub fn is_pressed(&self) -> bool {
-        !self.pressing.is_empty()
+    pub fn has_waiting_requests(&self) -> bool {
+        !self.waiting.is_empty()
     }
 
     /// Makes the next step look at everything, for what time alone has changed.
@@ -202,7 +202,7 @@ impl Ledger {
         {
             self.groups.values_mut().for_each(|group| group.forget_router(&router));
         }
-        self.groups.retain(|_, group| !group.is_empty() || group.departed.is_none_or(|at| now - at < DEPARTED_MEMORY));
+        self.groups.retain(|_, group| !group.is_empty() || group.departed.is_none_or(|at| now - at < DEPARTED_TTL));
         self.targets =
             self.groups.values().flat_map(|group| group.leases().map(|id| (id, group.target.clone()))).collect();
         self.touched.extend(self.groups.keys().cloned());
@@ -224,14 +224,14 @@ impl Ledger {
             (report.warmup, report.message) = (Verdict::Loaded, String::new());
         }
         let may_stop = self.ready.iter().all(|router| self.serving.contains_key(router));
-        let may_grant = may_stop || now - self.began > GREETING_PATIENCE;
+        let may_grant = may_stop || now - self.began > HELLO_TIMEOUT;
         let context = Context { now, connected: &self.connected, may_grant, may_stop };
-        self.touched.append(&mut self.pressing);
+        self.touched.append(&mut self.waiting);
         for target in std::mem::take(&mut self.touched) {
             let Some(group) = self.groups.get_mut(&target) else { continue };
             group.step(&context, &mut self.actions);
             if group.has_demand() {
-                self.pressing.insert(target);
+                self.waiting.insert(target);
             }
         }
     }
@@ -240,8 +240,8 @@ impl Ledger {
         self.groups.contains_key(target)
     }
 
-    pub fn census(&self) -> Census {
-        let count = |group: &Group| FunctionCensus {
+    pub fn snapshot(&self) -> InstanceSnapshot {
+        let count = |group: &Group| FunctionSnapshot {
             inputs: group.inputs.as_ref().ok().cloned(),
             instances: group.instances().cloned().collect(),
             failure: group
@@ -249,11 +249,13 @@ impl Ledger {
                 .as_ref()
                 .err()
                 .map(|(_, it)| it)
-                .or(group.setback.as_ref().map(|it| &it.failure))
+                .or(group.backoff.as_ref().map(|it| &it.failure))
                 .cloned(),
             is_wanted: group.departed.is_none(),
         };
-        Census { functions: self.groups.iter().map(|(target, group)| (target.clone(), count(group))).collect() }
+        InstanceSnapshot {
+            functions: self.groups.iter().map(|(target, group)| (target.clone(), count(group))).collect(),
+        }
     }
 
     fn group(&mut self, target: &Target, now: Instant) -> &mut Group {

@@ -3,7 +3,7 @@
 //! ```text
 //! Catalog ─┐                       ┌─► routers (leases)
 //! routers ─┼─► driver ─► Ledger ───┼─► Backend: pods in a cluster, or child processes
-//! Backend ─┘    I/O     decisions  └─► Census and Reports
+//! Backend ─┘    I/O     decisions  └─► InstanceSnapshot and Reports
 //! ```
 
 mod backend;
@@ -16,7 +16,7 @@ mod plans;
 mod reports;
 mod warmup;
 
-pub use crate::backend::{Backend, Effect, Failure, Instance, Notice, Notices, Planned, Sharing};
+pub use crate::backend::{Backend, Effect, Instance, Notice, Notices, Planned, Sharing, StartError};
 pub use crate::driver::{Executor, Handle};
-pub use crate::ledger::{Census, FunctionCensus, Reports};
+pub use crate::ledger::{FunctionSnapshot, InstanceSnapshot, Reports};
 pub use crate::reports::write_reports;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use meitner_wire::link::{LeaseId, Target};
+use meitner_wire::link::{GrantId, Target};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -17,7 +17,7 @@ pub(crate) struct Metrics {
     cold_starts: Family<Labels, Counter>,
     cold_start_errors: Family<Labels, Counter>,
     lifetimes: Family<Labels, Histogram>,
-    started: HashMap<LeaseId, Instant>,
+    started: HashMap<GrantId, Instant>,
 }
 
 impl Metrics {

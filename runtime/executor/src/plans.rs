@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use meitner_wire::link::Target;
 
-use crate::{Effect, Failure, Planned};
+use crate::{Effect, Planned, StartError};
 
 /// By target. A plan outlives its validity, as scaling a function down needs it too.
 pub(crate) struct Plans<P>(HashMap<Target, Entry<P>>);
@@ -21,7 +21,7 @@ impl<P: Clone> Plans<P> {
     }
 
     /// Takes the result of planning. Returns the inputs that a new instance is made of, or why there can be none.
-    pub fn update(&mut self, target: &Target, result: Result<Planned<P>, Failure>) -> Result<String, Failure> {
+    pub fn update(&mut self, target: &Target, result: Result<Planned<P>, StartError>) -> Result<String, StartError> {
         let failure = match result {
             Ok(Planned { inputs, plan, .. }) => {
                 self.0.insert(target.clone(), Entry { inputs: inputs.clone(), plan, is_valid: true });
@@ -68,13 +68,13 @@ mod tests {
     #[test]
     fn a_plan_stays_while_something_is_read_again() {
         let (mut plans, target) = planned();
-        assert_eq!(plans.update(&target, Err(Failure::pending("Secret s is being read"))).unwrap(), "old value");
+        assert_eq!(plans.update(&target, Err(StartError::pending("Secret s is being read"))).unwrap(), "old value");
     }
 
     #[test]
     fn a_deleted_secret_reaches_no_new_instance_even_while_its_successor_is_read() {
         let (mut plans, target) = planned();
-        assert!(plans.update(&target, Err(Failure::unavailable("there is no Secret s"))).is_err());
-        assert!(plans.update(&target, Err(Failure::pending("Secret s is being read"))).is_err());
+        assert!(plans.update(&target, Err(StartError::unavailable("there is no Secret s"))).is_err());
+        assert!(plans.update(&target, Err(StartError::pending("Secret s is being read"))).is_err());
     }
 }

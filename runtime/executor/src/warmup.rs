@@ -12,11 +12,11 @@ use crate::backend::{Effect, Sharing};
 use crate::group::Group;
 
 /// How many functions load at once, and how many keep the instance that proved them.
-const BREADTH: usize = 8;
+const MAX_PARALLEL_LOADS: usize = 8;
 /// A function with a request in this time is busy.
-const LATELY: Duration = Duration::from_secs(60);
+const BUSY_WINDOW: Duration = Duration::from_secs(60);
 /// After this, one instance of a busy function is enough: the cluster may have no room for twice its size.
-const SIZE_PATIENCE: Duration = Duration::from_secs(30);
+const FULL_SIZE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Warmup {
     pub activation: u32,
@@ -50,7 +50,7 @@ impl Warmup {
             .filter_map(|new| {
                 let old =
                     before.and_then(|it| it.function(&new.target.namespace, &new.target.name)).map(|old| &old.target);
-                let busy = old.and_then(|old| groups.get(old)).map_or(0, |group| group.busy(now, LATELY));
+                let busy = old.and_then(|old| groups.get(old)).map_or(0, |group| group.busy(now, BUSY_WINDOW));
                 (old != Some(&new.target) && !is_as_in_production(&new, release, catalog)).then_some((busy, new))
             })
             .collect();
@@ -63,7 +63,7 @@ impl Warmup {
             if (needs_proof && proven.insert((new.target.namespace.clone(), new.target.revision.clone()))) || busy > 0 {
                 let (size, keep) = (
                     busy.clamp(1, spec.max_pods()),
-                    busy > 0 || (release.sandbox().is_none() && tasks.len() < BREADTH),
+                    busy > 0 || (release.sandbox().is_none() && tasks.len() < MAX_PARALLEL_LOADS),
                 );
                 tasks.push(Task {
                     target: new.target,
@@ -80,7 +80,7 @@ impl Warmup {
 
     /// Tells the groups what is wanted of them, and says how far the work is.
     pub fn advance(&mut self, groups: &mut BTreeMap<Target, Group>, now: Instant) -> (Verdict, String) {
-        let mut room = BREADTH;
+        let mut room = MAX_PARALLEL_LOADS;
         let mut waits_for = None;
         for task in &mut self.tasks {
             let Some(group) = groups.get_mut(&task.target) else { continue };
@@ -131,11 +131,11 @@ impl Task {
     /// What the task waits for, if anything.
     fn advance(&mut self, group: &mut Group, now: Instant) -> Result<Option<String>, String> {
         let began = *self.began.get_or_insert_with(|| {
-            group.setback = None;
+            group.backoff = None;
             now
         });
         (group.warm, group.expendable) = (self.size, false);
-        let is_enough = now - began > SIZE_PATIENCE || group.policy.sharing == Sharing::One;
+        let is_enough = now - began > FULL_SIZE_TIMEOUT || group.policy.sharing == Sharing::One;
         if group.fresh() >= if is_enough { 1 } else { self.size } {
             self.done = true;
             if !self.keep {
@@ -144,7 +144,7 @@ impl Task {
             return Ok(None);
         }
         let unplanned = group.inputs.as_ref().err().map(|(_, failure)| failure);
-        match unplanned.or(group.setback.as_ref().map(|setback| &setback.failure)).filter(|_| group.fresh() == 0) {
+        match unplanned.or(group.backoff.as_ref().map(|backoff| &backoff.failure)).filter(|_| group.fresh() == 0) {
             Some(failure) if failure.effect == Effect::Unsupported => {
                 self.done = true;
                 self.keep = false;

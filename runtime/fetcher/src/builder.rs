@@ -1,4 +1,4 @@
-//! The process in the builder image. It takes one order from the fetcher beside it, and holds no key and no grant.
+//! The process in the builder image. It takes one request from the fetcher beside it, and holds no key and no grant.
 
 use std::ffi::OsString;
 use std::io;
@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
-use crate::frames::{self, DATA, END, LOG, ORDER, Order};
+use crate::frames::{self, BuildRequest, DATA, END, LOG, REQUEST};
 use crate::{Build, write_files};
 
 /// Runs one build in `dir`. The listener is closed before any build code starts.
@@ -19,8 +19,10 @@ pub async fn serve(listener: TcpListener, dir: &Path, secrets_dir: &Path) -> io:
     drop(listener);
     stream.set_nodelay(true)?;
 
-    let (ORDER, order) = frames::receive(&mut stream).await? else { return Err(io::Error::other("expected an order")) };
-    let order: Order = serde_json::from_slice(&order)?;
+    let (REQUEST, request) = frames::receive(&mut stream).await? else {
+        return Err(io::Error::other("expected a request"));
+    };
+    let request: BuildRequest = serde_json::from_slice(&request)?;
     let source = dir.join(".source");
     let mut file = tokio::fs::File::create(&source).await?;
     while let (DATA, data) = frames::receive(&mut stream).await? {
@@ -28,8 +30,8 @@ pub async fn serve(listener: TcpListener, dir: &Path, secrets_dir: &Path) -> io:
     }
     file.flush().await?;
 
-    let verdict = match write_files(secrets_dir, &order.secrets) {
-        Ok(()) => build(&mut stream, order, &source, dir).await?,
+    let verdict = match write_files(secrets_dir, &request.secrets) {
+        Ok(()) => build(&mut stream, request, &source, dir).await?,
         Err(failure) => Err(failure),
     };
     if let Ok(output) = &verdict {
@@ -40,13 +42,13 @@ pub async fn serve(listener: TcpListener, dir: &Path, secrets_dir: &Path) -> io:
 
 async fn build(
     stream: &mut TcpStream,
-    order: Order,
+    request: BuildRequest,
     source: &Path,
     dir: &Path,
 ) -> io::Result<Result<PathBuf, ClaimError>> {
-    let env = order.env.into_iter().map(|(name, value)| (name.into(), OsString::from_vec(value.0))).collect();
+    let env = request.env.into_iter().map(|(name, value)| (name.into(), OsString::from_vec(value.0))).collect();
     let build =
-        Build { name: &order.name, source, command: &order.command, env, keep_archive: order.keep_archive, dir };
+        Build { name: &request.name, source, command: &request.command, env, keep_archive: request.keep_archive, dir };
     let (mut reader, mut writer) = stream.split();
     let (sender, mut log) = mpsc::channel::<Vec<u8>>(16);
     let forward = async {

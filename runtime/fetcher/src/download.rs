@@ -127,7 +127,7 @@ async fn from_url(url: &str, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
     let mut url =
         Url::parse(url).map_err(|error| ClaimError::code(format!("the archive's URL is not valid: {error}")))?;
     for _ in 0..=MAX_REDIRECTS {
-        let (_connection, response) = patiently(&url, get(&url)).await??;
+        let (_connection, response) = unless_stalled(&url, get(&url)).await??;
         let status = response.status();
         let location = response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok());
         if let Some(location) = location.filter(|_| status.is_redirection()) {
@@ -139,7 +139,7 @@ async fn from_url(url: &str, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
             return Err(failure(if passing { Fault::Platform } else { Fault::Code }, &url, status));
         }
         let mut body = response.into_body();
-        while let Some(frame) = patiently(&url, body.frame()).await? {
+        while let Some(frame) = unless_stalled(&url, body.frame()).await? {
             let frame = frame.map_err(|error| failure(Fault::Platform, &url, describe(&error)))?;
             sink.write(frame.data_ref().map_or(&[], |data| data)).await?;
         }
@@ -223,7 +223,7 @@ fn is_forbidden(address: IpAddr) -> bool {
     }
 }
 
-async fn patiently<T>(url: &Url, work: impl Future<Output = T>) -> Result<T, ClaimError> {
+async fn unless_stalled<T>(url: &Url, work: impl Future<Output = T>) -> Result<T, ClaimError> {
     let silent = |_| failure(Fault::Platform, url, format!("no answer in {} s", STALL_TIMEOUT.as_secs()));
     timeout(STALL_TIMEOUT, work).await.map_err(silent)
 }

@@ -1,6 +1,6 @@
 //! What a fetcher and its builder say over their one loopback connection.
 //!
-//! The fetcher sends an order, the source as data, and an end. The builder sends log frames, the output as data, and
+//! The fetcher sends a request, the source as data, and an end. The builder sends log frames, the output as data, and
 //! an end that holds the verdict. The two share no writable directory, so they can be any two users, and build code
 //! cannot lead the fetcher to a file of its choosing.
 
@@ -12,14 +12,14 @@ use meitner_wire::claim::Blob;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-pub(crate) const ORDER: u8 = b'o';
+pub(crate) const REQUEST: u8 = b'o';
 pub(crate) const DATA: u8 = b'd';
 pub(crate) const LOG: u8 = b'l';
 pub(crate) const END: u8 = b'e';
 
 /// The part of a claim that build code may see.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct BuildRequest {
     pub name: String,
     pub command: String,
     pub keep_archive: bool,

@@ -1,11 +1,11 @@
 //! Gets code into a runtime: fetches an archive, verifies it, unpacks it, and has it loaded or built.
 //!
 //! The binary wraps these steps in a [`sidecar`] and a [`builder`]; `meitner dev` calls them directly. The executor
-//! and the build manager reach a sidecar through the [`Client`]. `meitner_wire::fetcher` describes the protocol.
+//! and the build manager reach a sidecar through `meitner_cluster::FetcherClient`. `meitner_wire::fetcher` describes
+//! the protocol.
 
 mod build;
 pub mod builder;
-mod client;
 mod download;
 mod frames;
 mod group;
@@ -24,7 +24,6 @@ use std::path::Path;
 use meitner_wire::fetcher::ClaimError;
 
 pub use crate::build::{Build, split_command};
-pub use crate::client::{Client, PodAddress};
 pub use crate::group::ProcessGroup;
 pub use crate::pack::pack;
 pub use crate::place::{place, write_files};

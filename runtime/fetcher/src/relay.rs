@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::cannot;
 use crate::download::{fetch, storage_failure};
-use crate::frames::{self, DATA, END, LOG, ORDER, Order};
+use crate::frames::{self, BuildRequest, DATA, END, LOG, REQUEST};
 use crate::log::BuildLog;
 use crate::runtime::connect_when_up;
 
@@ -41,7 +41,7 @@ pub(crate) async fn build(
         log.note(&format!("running `{}`", claim.command));
         let seconds = claim.timeout_seconds;
         let late = |_| ClaimError::code(format!("the build did not finish in {seconds} s (builds.timeoutSeconds)"));
-        timeout(Duration::from_secs(seconds), converse(stream, claim, &source, &output, &mut log))
+        timeout(Duration::from_secs(seconds), run_in_builder(stream, claim, &source, &output, &mut log))
             .await
             .map_err(late)??;
         let not_stored =
@@ -65,7 +65,7 @@ pub(crate) async fn build(
     verdict.map(drop)
 }
 
-async fn converse(
+async fn run_in_builder(
     stream: TcpStream,
     claim: &BuildClaim,
     source: &Path,
@@ -73,7 +73,7 @@ async fn converse(
     log: &mut BuildLog<'_>,
 ) -> Result<(), ClaimError> {
     let died = |error| ClaimError::new(Fault::RuntimeDied, format!("the builder went away: {error}"));
-    let order = Order {
+    let request = BuildRequest {
         name: claim.name.clone(),
         command: claim.command.clone(),
         keep_archive: claim.keep_archive,
@@ -81,12 +81,12 @@ async fn converse(
         secrets: claim.secrets.clone(),
     };
     let mut stream = BufReader::new(stream);
-    let send_order = async {
-        frames::send(&mut stream, ORDER, &serde_json::to_vec(&order)?).await?;
+    let send_request = async {
+        frames::send(&mut stream, REQUEST, &serde_json::to_vec(&request)?).await?;
         frames::send_file(&mut stream, source).await?;
         frames::send(&mut stream, END, &[]).await
     };
-    send_order.await.map_err(died)?;
+    send_request.await.map_err(died)?;
 
     let mut file = tokio::fs::File::create(output).await.map_err(cannot("write", output))?;
     loop {

@@ -89,7 +89,7 @@ impl Router {
                 Ok(()) = catalog.changed() => {
                     let began = Instant::now();
                     self.switch_to(&catalog.borrow_and_update().clone());
-                    sleep_until(meitner_cluster::rested(began)).await;
+                    sleep_until(meitner_cluster::next_pass_at(began)).await;
                 }
                 _ = second.tick() => self.leases.each_second(),
             }

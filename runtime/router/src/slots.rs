@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use meitner_wire::link::{LeaseId, LeaseUsage, Refusal, Returned, SlotLease, Target, ToExecutor};
+use meitner_wire::link::{GrantId, GrantUsage, Refusal, Returned, SlotGrant, Target, ToExecutor};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -29,7 +29,7 @@ struct State {
     /// The requests that wait, oldest first, each with its number.
     waiting: VecDeque<(u64, oneshot::Sender<Turn>)>,
     /// An instance to fall back on while there is no executor.
-    spare: Option<SlotLease>,
+    spare: Option<SlotGrant>,
     /// The demand that the executor was last told.
     announced: u32,
     /// Numbers waiters, and turns among equally loaded instances.
@@ -40,7 +40,7 @@ struct State {
 
 /// The slots that the executor has granted on one instance.
 struct Held {
-    lease: SlotLease,
+    lease: SlotGrant,
     instance: Arc<Instance>,
     /// How many new requests may use. It is under `lease.slots` while some are on their way back.
     usable: u32,
@@ -112,16 +112,16 @@ impl Slots {
         Ok(Slot { slots: self.clone(), instance })
     }
 
-    pub fn grant(&self, lease: SlotLease) {
+    pub fn grant(&self, lease: SlotGrant) {
         self.change(|state| state.hold(lease));
     }
 
-    pub fn set_spare(&self, lease: Option<SlotLease>) {
+    pub fn set_spare(&self, lease: Option<SlotGrant>) {
         self.state.lock().spare = lease;
     }
 
     /// Starts no request past `keep` slots, and returns the others as they fall idle.
-    pub fn recall(&self, id: LeaseId, keep: u32) {
+    pub fn recall(&self, id: GrantId, keep: u32) {
         self.change(|state| {
             if let Some(held) = state.held.iter_mut().find(|held| held.lease.id == id) {
                 held.shrink(keep, Returned::Recalled);
@@ -130,7 +130,7 @@ impl Slots {
     }
 
     /// Forgets an instance that has died, and tells its requests why.
-    pub fn revoke(&self, id: LeaseId, cause: &str) {
+    pub fn revoke(&self, id: GrantId, cause: &str) {
         self.change(|state| {
             for held in state.held.extract_if(.., |held| held.lease.id == id) {
                 held.instance.set_cause(cause);
@@ -168,7 +168,7 @@ impl Slots {
     }
 
     /// What a new executor must know. It hears of the demand from [`Self::announce`].
-    pub fn leases(&self) -> Vec<SlotLease> {
+    pub fn leases(&self) -> Vec<SlotGrant> {
         self.state.lock().held.iter().map(|held| held.lease.clone()).collect()
     }
 
@@ -178,7 +178,7 @@ impl Slots {
     }
 
     /// Adds the usage since the last call, and closes old connections. Returns whether the target still matters.
-    pub fn sweep(&self, usage: &mut Vec<LeaseUsage>) -> bool {
+    pub fn sweep(&self, usage: &mut Vec<GrantUsage>) -> bool {
         let mut state = self.state.lock();
         for held in &mut state.held {
             held.instance.close_stale_connections();
@@ -266,7 +266,7 @@ impl State {
     /// Counts one more request on the least loaded instance that has room.
     fn occupy(&mut self) -> Option<Arc<Instance>> {
         // A Deployment's pods take turns. Pooled ones do not, so that those which are not needed fall idle.
-        let takes_turns = self.held.first()?.lease.slots == SlotLease::UNLIMITED;
+        let takes_turns = self.held.first()?.lease.slots == SlotGrant::UNLIMITED;
         self.counter += 1;
         let count = self.held.len();
         let start = if takes_turns { self.counter as usize } else { 0 };
@@ -282,7 +282,7 @@ impl State {
         Some(held.instance.clone())
     }
 
-    fn hold(&mut self, lease: SlotLease) {
+    fn hold(&mut self, lease: SlotGrant) {
         match self.held.iter_mut().find(|held| held.lease.id == lease.id) {
             Some(held) if held.lease.once => {}
             Some(held) => {
@@ -313,9 +313,9 @@ impl Held {
         }
     }
 
-    fn take_usage(&mut self) -> Option<LeaseUsage> {
+    fn take_usage(&mut self) -> Option<GrantUsage> {
         let peak = std::mem::replace(&mut self.peak, self.in_flight);
-        if peak > 0 { Some(LeaseUsage { lease: self.lease.id, peak }) } else { None }
+        if peak > 0 { Some(GrantUsage { lease: self.lease.id, peak }) } else { None }
     }
 }
 
@@ -330,7 +330,7 @@ impl Slot {
     /// Has the instance replaced, unless a Deployment looks after it.
     pub fn report_stuck(self) {
         let mut state = self.slots.state.lock();
-        if let Some(held) = state.held_by(&self.instance).filter(|held| held.lease.slots != SlotLease::UNLIMITED) {
+        if let Some(held) = state.held_by(&self.instance).filter(|held| held.lease.slots != SlotGrant::UNLIMITED) {
             held.shrink(0, Returned::Spent);
         }
     }

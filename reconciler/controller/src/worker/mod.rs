@@ -77,7 +77,7 @@ impl Worker {
             let woken = async {
                 // A job that makes thousands of Packages would cause a pass for each.
                 if is_busy {
-                    sleep_until(meitner_cluster::rested(began)).await;
+                    sleep_until(meitner_cluster::next_pass_at(began)).await;
                 }
                 self.wake.notified().await;
             };

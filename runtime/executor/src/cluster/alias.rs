@@ -10,29 +10,34 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::kit::{FIELD_MANAGER, Kit};
-use crate::Failure;
+use super::context::{BackendContext, FIELD_MANAGER};
+use crate::StartError;
 
 /// How soon the Service is back after Fission's uninstall has deleted it.
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// Never returns.
-pub async fn keep(kit: &Kit, namespace: &str, routers: Cache<Pod, PodView>, mut changes: watch::Receiver<()>) {
-    let mut complaint = None;
+pub async fn keep(
+    context: &BackendContext,
+    namespace: &str,
+    routers: Cache<Pod, PodView>,
+    mut changes: watch::Receiver<()>,
+) {
+    let mut last_error = None;
     loop {
-        let failure = if kit.term.is_current() { point(kit, namespace, &routers).await.err() } else { None };
-        if let Some(failure) = failure.as_ref().filter(|_| failure != complaint) {
+        let failure = if context.term.is_current() { point(context, namespace, &routers).await.err() } else { None };
+        if let Some(failure) = failure.as_ref().filter(|_| failure != last_error) {
             tracing::warn!(namespace, %failure, "cannot keep the router's old name");
         }
-        complaint = failure;
+        last_error = failure;
         timeout(INTERVAL, changes.changed()).await.ok();
     }
 }
 
-async fn point(kit: &Kit, namespace: &str, routers: &Cache<Pod, PodView>) -> Result<(), Failure> {
-    if matches!(Api::<Service>::namespaced(kit.client.clone(), namespace).get_opt("router").await, Ok(None)) {
+async fn point(context: &BackendContext, namespace: &str, routers: &Cache<Pod, PodView>) -> Result<(), StartError> {
+    if matches!(Api::<Service>::namespaced(context.client.clone(), namespace).get_opt("router").await, Ok(None)) {
         let ports = json!([{"name": "http", "port": 80}]);
-        kit.apply::<Service>(namespace, &json!({"metadata": {"name": "router"}, "spec": {"ports": ports}})).await?;
+        context.apply::<Service>(namespace, &json!({"metadata": {"name": "router"}, "spec": {"ports": ports}})).await?;
     }
     let ready = routers.all().into_iter().filter(|pod| pod.ready && !pod.terminating);
     let addresses = Vec::from_iter(ready.filter_map(|pod| pod.ip));
@@ -44,5 +49,5 @@ async fn point(kit: &Kit, namespace: &str, routers: &Cache<Pod, PodView>) -> Res
         "ports": [{"name": "http", "port": 8888}],
         "endpoints": Vec::from_iter(addresses.iter().map(|ip| json!({"addresses": [ip]}))),
     });
-    kit.apply::<EndpointSlice>(namespace, &slice).await.map(drop)
+    context.apply::<EndpointSlice>(namespace, &slice).await.map(drop)
 }

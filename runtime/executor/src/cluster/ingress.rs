@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::kit::{FIELD_MANAGER, Kit};
+use super::context::{BackendContext, FIELD_MANAGER};
 use super::labels;
 
 const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
@@ -21,12 +21,12 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const KINDS: [(&str, &str); 2] = [("networking.k8s.io", "Ingress"), ("gateway.networking.k8s.io", "HTTPRoute")];
 
 /// Never returns.
-pub async fn publish(kit: &Kit, mut catalog: watch::Receiver<Arc<Catalog>>, enabled: bool) {
+pub async fn publish(context: &BackendContext, mut catalog: watch::Receiver<Arc<Catalog>>, enabled: bool) {
     let mut published = None;
     loop {
         let wanted = if enabled { wanted(&catalog.borrow_and_update().clone()) } else { BTreeMap::new() };
-        if published.as_ref() != Some(&wanted) && kit.term.is_current() {
-            let result = timeout(RESYNC_INTERVAL, sync(kit, &wanted))
+        if published.as_ref() != Some(&wanted) && context.term.is_current() {
+            let result = timeout(RESYNC_INTERVAL, sync(context, &wanted))
                 .await
                 .map(|it| it.inspect_err(|error| tracing::warn!(%error, "cannot publish routes")));
             published = matches!(result, Ok(Ok(()))).then_some(wanted);
@@ -121,11 +121,11 @@ fn manifest((namespace, name): &Key, spec: &HTTPTriggerSpec) -> Option<(&'static
     Some(("Ingress", json!({"metadata": metadata, "spec": {"rules": rules, "tls": tls}})))
 }
 
-async fn sync(kit: &Kit, wanted: &BTreeMap<(&'static str, String), Value>) -> kube::Result<()> {
+async fn sync(context: &BackendContext, wanted: &BTreeMap<(&'static str, String), Value>) -> kube::Result<()> {
     let mut outcome = Ok(());
     for (group, kind) in KINDS {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
-        let api = Api::<DynamicObject>::default_namespaced_with(kit.client.clone(), &resource);
+        let api = Api::<DynamicObject>::default_namespaced_with(context.client.clone(), &resource);
         let mut ours: BTreeMap<_, _> =
             wanted.iter().filter(|((of, _), _)| *of == kind).map(|((_, name), it)| (name.clone(), it)).collect();
         let present = match api.list(&ListParams::default()).await {

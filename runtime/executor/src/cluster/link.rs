@@ -17,29 +17,39 @@ use meitner_wire::logs;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
-use super::Morgue;
+use super::TerminatedPodLogs;
 use crate::Handle;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Never returns. Until `leader` is set, this is a standby, and routers are told to try again.
-pub async fn serve_link(listener: TcpListener, keyring: Keyring, morgue: Morgue, leader: Arc<OnceLock<Handle>>) {
+pub async fn accept_routers(
+    listener: TcpListener,
+    keyring: Keyring,
+    terminated_logs: TerminatedPodLogs,
+    leader: Arc<OnceLock<Handle>>,
+) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         stream.set_nodelay(true).ok();
-        let (keyring, morgue, leader) = (keyring.clone(), morgue.clone(), leader.get().cloned());
+        let (keyring, terminated_logs, leader) = (keyring.clone(), terminated_logs.clone(), leader.get().cloned());
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(request, &keyring, &morgue, leader.clone())))
+            std::future::ready(Ok::<_, Infallible>(answer(request, &keyring, &terminated_logs, leader.clone())))
         });
         let connection = http1::Builder::new().max_buf_size(8192).serve_connection(TokioIo::new(stream), service);
         tokio::spawn(timeout(HANDSHAKE_TIMEOUT, connection.with_upgrades()));
     }
 }
 
-fn answer(request: Request<Incoming>, keyring: &Keyring, morgue: &Morgue, leader: Option<Handle>) -> Response<String> {
+fn answer(
+    request: Request<Incoming>,
+    keyring: &Keyring,
+    terminated_logs: &TerminatedPodLogs,
+    leader: Option<Handle>,
+) -> Response<String> {
     let path = request.uri().path();
     let caller =
         keyring.verify(Service::Executor, request.headers(), request.method(), path, &sha256(""), SystemTime::now());
@@ -49,7 +59,7 @@ fn answer(request: Request<Incoming>, keyring: &Keyring, morgue: &Morgue, leader
             if let Some((namespace, function)) =
                 path.strip_prefix(logs::PATH).and_then(|rest| rest.split_once('/')) =>
         {
-            *response.body_mut() = serde_json::json!(morgue.of(namespace, function)).to_string();
+            *response.body_mut() = serde_json::json!(terminated_logs.of(namespace, function)).to_string();
             StatusCode::OK
         }
         _ if path != PATH => StatusCode::NOT_FOUND,
@@ -57,7 +67,7 @@ fn answer(request: Request<Incoming>, keyring: &Keyring, morgue: &Morgue, leader
         (Ok(Caller::Platform), Some(leader)) => {
             tokio::spawn(async move {
                 if let Ok(stream) = hyper::upgrade::on(request).await {
-                    leader.converse(Channel::over(TokioIo::new(stream))).await;
+                    leader.serve_link(Channel::over(TokioIo::new(stream))).await;
                 }
             });
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));

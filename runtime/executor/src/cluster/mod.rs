@@ -1,16 +1,16 @@
 //! Instances as pods: warm pools for poolmgr, and Deployments for newdeploy and container functions.
 
 mod alias;
+mod context;
 mod deployments;
 mod ingress;
-mod kit;
 mod labels;
 mod link;
-mod morgue;
 mod plan;
 mod pools;
 mod status;
 mod template;
+mod terminated;
 mod values;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -28,20 +28,20 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use self::context::{BackendContext, refused};
 use self::deployments::Deployments;
-use self::kit::{Kit, refused};
-pub use self::link::serve_link;
-pub use self::morgue::Morgue;
+pub use self::link::accept_routers;
 pub use self::plan::WasmHost;
 use self::plan::{Memo, Plan, Planner};
 use self::pools::Pools;
-use crate::{Backend, Executor, Failure, Handle, Instance, Notice, Notices, Planned};
+pub use self::terminated::TerminatedPodLogs;
+use crate::{Backend, Executor, Handle, Instance, Notice, Notices, Planned, StartError};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// Bookkeeping follows a change by this much, or its writes would take CPU from the cold request that caused them.
-const TIDY_PAUSE: Duration = Duration::from_millis(250);
+const HOUSEKEEPING_PAUSE: Duration = Duration::from_millis(250);
 /// It is done this often even if nothing changes.
-const TIDY_INTERVAL: Duration = Duration::from_secs(5);
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     pub fetcher: Fetcher,
@@ -53,11 +53,11 @@ pub struct Settings {
     pub scope: Scope,
     /// The namespace whose Service `router` should lead to our routers.
     pub router_alias: Option<String>,
-    pub morgue: Morgue,
+    pub terminated_logs: TerminatedPodLogs,
 }
 
 struct Cluster {
-    kit: Kit,
+    context: BackendContext,
     planner: Planner,
     pools: Arc<Pools>,
     deployments: Arc<Deployments>,
@@ -84,47 +84,61 @@ async fn lead(
     leader: Arc<OnceLock<Handle>>,
 ) {
     let (notices, noticed) = unbounded_channel();
-    let fetchers = meitner_fetcher::Client::new(&settings.keyring);
+    let fetchers = meitner_cluster::FetcherClient::new(&settings.keyring);
     let pods_changed = watch::Sender::new(());
     let (pods, planner, (routers, routers_changed), statuses) = tokio::join!(
-        watch_pods(&client, settings.morgue.clone(), notices.clone(), pods_changed.clone()),
+        watch_pods(&client, settings.terminated_logs.clone(), notices.clone(), pods_changed.clone()),
         Planner::start(&client, &settings, fetchers.public_keys(), notices.clone()),
         watch_routers(&client, notices.clone()),
         status::Writer::start(&client, &settings.scope, &term),
     );
-    let morgue = settings.morgue;
-    let kit = Kit { client, term, morgue, pods, pods_changed, fetchers, notices, copies_asked_for: Arc::default() };
-    let (pools, deployments) = tokio::join!(Pools::adopt(kit.clone()), Deployments::adopt(kit.clone()));
-    let cluster = Arc::new(Cluster { kit: kit.clone(), planner, pools, deployments });
+    let terminated_logs = settings.terminated_logs;
+    let context = BackendContext {
+        client,
+        term,
+        terminated_logs,
+        pods,
+        pods_changed,
+        fetchers,
+        notices,
+        copies_asked_for: Arc::default(),
+    };
+    let (pools, deployments) = tokio::join!(Pools::adopt(context.clone()), Deployments::adopt(context.clone()));
+    let cluster = Arc::new(Cluster { context: context.clone(), planner, pools, deployments });
     let first = catalog.borrow().clone();
     cluster.planner.load_values(&first).await;
     cluster.pools.want(cluster.planner.pools(&first));
     let handle = leader.get_or_init(|| executor.handle()).clone();
 
-    let (mut census, serving, published) = (handle.census.clone(), catalog.clone(), catalog.clone());
+    let (mut instances, serving, published) = (handle.snapshot.clone(), catalog.clone(), catalog.clone());
     let tidy = async {
-        // The first census may be empty, and so no change. Until it is taken, nothing is known to be unneeded.
-        timeout(TIDY_INTERVAL, census.changed()).await.ok();
+        // The first snapshot may be empty, and so no change. Until it is taken, nothing is known to be unneeded.
+        timeout(HOUSEKEEPING_INTERVAL, instances.changed()).await.ok();
         loop {
-            let (snapshot, counted) = (catalog.borrow_and_update().clone(), census.borrow_and_update().clone());
+            let (snapshot, counted) = (catalog.borrow_and_update().clone(), instances.borrow_and_update().clone());
             cluster.pools.want(cluster.planner.pools(&snapshot));
-            cluster.deployments.tidy(&counted, &snapshot, &cluster.planner).await;
+            cluster.deployments.reconcile(&counted, &snapshot, &cluster.planner).await;
             statuses.write_all(&snapshot, &counted, &cluster).await;
             tokio::select! {
                 Ok(()) = catalog.changed() => {}
-                Ok(()) = census.changed() => {}
+                Ok(()) = instances.changed() => {}
                 () = statuses.changed() => {}
-                () = sleep(TIDY_INTERVAL) => {}
+                () = sleep(HOUSEKEEPING_INTERVAL) => {}
             }
-            sleep(TIDY_PAUSE).await;
+            sleep(HOUSEKEEPING_PAUSE).await;
         }
     };
     tokio::join!(
         executor.run(cluster.clone(), serving, noticed),
         cluster.pools.maintain(),
-        crate::write_reports(&kit.client, &kit.term, handle.reports),
-        ingress::publish(&kit, published, settings.publish_routes),
-        OptionFuture::from(settings.router_alias.as_ref().map(|at| alias::keep(&kit, at, routers, routers_changed))),
+        crate::write_reports(&context.client, &context.term, handle.reports),
+        ingress::publish(&context, published, settings.publish_routes),
+        OptionFuture::from(settings.router_alias.as_ref().map(|at| alias::keep(
+            &context,
+            at,
+            routers,
+            routers_changed
+        ))),
         tidy,
     );
 }
@@ -133,17 +147,17 @@ impl Backend for Cluster {
     type Plan = Arc<Plan>;
     type Memo = Memo;
 
-    fn plan(&self, function: &ServedFunction, memo: &mut Memo) -> Result<Planned<Arc<Plan>>, Failure> {
+    fn plan(&self, function: &ServedFunction, memo: &mut Memo) -> Result<Planned<Arc<Plan>>, StartError> {
         let plan = self.planner.plan(function, memo)?;
         Ok(Planned { inputs: plan.inputs.clone(), sharing: plan.sharing, plan: Arc::new(plan) })
     }
 
-    async fn start(&self, plan: Arc<Plan>, size: u32) -> Result<Instance, Failure> {
+    async fn start(&self, plan: Arc<Plan>, size: u32) -> Result<Instance, StartError> {
         if plan.is_pooled() { self.pools.start(&plan).await } else { self.deployments.start(&plan, size).await }
     }
 
     async fn check(&self, instance: &Instance) -> bool {
-        let Some(pod) = self.kit.pods.get(&instance.target.namespace, &instance.name) else { return false };
+        let Some(pod) = self.context.pods.get(&instance.target.namespace, &instance.name) else { return false };
         if !labels::is_pooled(&pod) {
             return self.deployments.answers(&pod, instance).await == Ok(true);
         }
@@ -155,16 +169,16 @@ impl Backend for Cluster {
     }
 
     fn stop(&self, instance: &Instance) {
-        match self.kit.pods.get(&instance.target.namespace, &instance.name) {
+        match self.context.pods.get(&instance.target.namespace, &instance.name) {
             Some(pod) if labels::is_pooled(&pod) => self.pools.release(&pod, instance),
             // Otherwise its Deployment decides. A crashed pod is quicker replaced than restarted.
-            Some(pod) if pod.terminating || pod.has_ended() || pod.restarts > 0 => self.pools.doom(&pod),
+            Some(pod) if pod.terminating || pod.has_ended() || pod.restarts > 0 => self.pools.discard(&pod),
             _ => {}
         }
     }
 
-    fn rest(&self, plan: &Arc<Plan>) {
-        self.deployments.rest(plan);
+    fn scale_down(&self, plan: &Arc<Plan>) {
+        self.deployments.scale_down(plan);
     }
 }
 
@@ -174,7 +188,7 @@ async fn listens(instance: &Instance) -> bool {
 
 async fn watch_pods(
     client: &Client,
-    morgue: Morgue,
+    terminated_logs: TerminatedPodLogs,
     notices: Notices,
     changed: watch::Sender<()>,
 ) -> Cache<Pod, PodView> {
@@ -185,8 +199,8 @@ async fn watch_pods(
         let stage = |pod: &PodView| (pod.terminating, pod.has_ended());
         if let Some(pod) = new.filter(|new| old.is_some_and(|old| stage(old) != stage(new)) && !labels::is_pooled(new))
         {
-            let (morgue, client, pod) = (morgue.clone(), reader.clone(), pod.clone());
-            tokio::spawn(async move { morgue.keep(&client, &pod, pod.label(labels::FUNCTION_NAME)).await });
+            let (terminated_logs, client, pod) = (terminated_logs.clone(), reader.clone(), pod.clone());
+            tokio::spawn(async move { terminated_logs.keep(&client, &pod, pod.label(labels::FUNCTION_NAME)).await });
         }
         let (namespace, name) = key.clone();
         let notice = match (old, new) {

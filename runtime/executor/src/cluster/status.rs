@@ -20,9 +20,9 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::kit::FIELD_MANAGER;
+use super::context::FIELD_MANAGER;
 use super::{Cluster, ingress, labels};
-use crate::{Census, Failure, FunctionCensus};
+use crate::{FunctionSnapshot, InstanceSnapshot, StartError};
 
 const PARALLEL_WRITES: usize = 4;
 /// What is left is written in the next pass, so that a large deploy does not hold up the rest of the tidying.
@@ -31,7 +31,7 @@ const PASS_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// An object, less its spec.
 #[derive(PartialEq)]
-struct Stated<S> {
+struct StatusView<S> {
     key: Key,
     uid: String,
     generation: Option<i64>,
@@ -42,13 +42,13 @@ pub struct Writer {
     client: Client,
     term: Term,
     events: Events,
-    functions: Cache<Function, Stated<FunctionStatus>>,
-    triggers: Cache<HTTPTrigger, Stated<TriggerStatus>>,
-    environments: Cache<Environment, Stated<EnvironmentStatus>>,
+    functions: Cache<Function, StatusView<FunctionStatus>>,
+    triggers: Cache<HTTPTrigger, StatusView<TriggerStatus>>,
+    environments: Cache<Environment, StatusView<EnvironmentStatus>>,
     changed: Arc<Notify>,
 }
 
-impl<S: Default> Stated<S> {
+impl<S: Default> StatusView<S> {
     fn new(metadata: kube::api::ObjectMeta, status: Option<S>) -> Self {
         let key = (metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
         Self {
@@ -70,17 +70,17 @@ impl Writer {
         let (functions, triggers, environments) = tokio::join!(
             Cache::start(
                 Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
-                |it: Function| Stated::new(it.metadata, it.status),
+                |it: Function| StatusView::new(it.metadata, it.status),
                 wake(&changed)
             ),
             Cache::start(
                 Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
-                |it: HTTPTrigger| Stated::new(it.metadata, it.status),
+                |it: HTTPTrigger| StatusView::new(it.metadata, it.status),
                 wake(&changed)
             ),
             Cache::start(
                 Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
-                |it: Environment| Stated::new(it.metadata, it.status),
+                |it: Environment| StatusView::new(it.metadata, it.status),
                 wake(&changed)
             ),
         );
@@ -92,16 +92,16 @@ impl Writer {
         self.changed.notified().await;
     }
 
-    pub async fn write_all(&self, catalog: &Catalog, census: &Census, cluster: &Cluster) {
+    pub async fn write_all(&self, catalog: &Catalog, snapshot: &InstanceSnapshot, cluster: &Cluster) {
         if !self.term.is_current() {
             return;
         }
         let now = Timestamp::now();
         let mut writes: Vec<_> =
-            cluster.kit.pods.all().into_iter().filter_map(|pod| self.label(pod, cluster)).collect();
+            cluster.context.pods.all().into_iter().filter_map(|pod| self.label(pod, cluster)).collect();
         for object in self.functions.all() {
             let Some(served) = catalog.functions.get(&object.key) else { continue };
-            let Some(counted) = census.functions.get(&served.target) else { continue };
+            let Some(counted) = snapshot.functions.get(&served.target) else { continue };
             writes.extend(self.write(&self.functions, &object, function_status(&object, served, counted, now)));
         }
         for (key, verdict) in catalog.routes() {
@@ -129,7 +129,7 @@ impl Writer {
         }
         for object in self.environments.all() {
             let pool = cluster.planner.pool_of(catalog, &object.key.0, &object.key.1);
-            let failure = pool.map_or_else(Some, |pods| cluster.pools.obstacle(&*pods?));
+            let failure = pool.map_or_else(Some, |pods| cluster.pools.pool_error(&*pods?));
             let verdict = failure
                 .as_ref()
                 .map_or((Health::Ready, "Available", ""), |failure| (health(failure), "PoolFailed", &failure.message));
@@ -146,8 +146,8 @@ impl Writer {
 
     fn write<'a, K, S>(
         &'a self,
-        cache: &'a Cache<K, Stated<S>>,
-        object: &Stated<S>,
+        cache: &'a Cache<K, StatusView<S>>,
+        object: &StatusView<S>,
         status: S,
     ) -> Option<BoxFuture<'a, ()>>
     where
@@ -197,7 +197,7 @@ impl Writer {
                 api.patch(&pod.name, &PatchParams::default(), &patch)
                     .await
                     .into_iter()
-                    .for_each(|it| cluster.kit.pods.put(it))
+                    .for_each(|it| cluster.context.pods.put(it))
             }
             .boxed(),
         )
@@ -205,9 +205,9 @@ impl Writer {
 }
 
 fn function_status(
-    object: &Stated<FunctionStatus>,
+    object: &StatusView<FunctionStatus>,
     served: &ServedFunction,
-    counted: &FunctionCensus,
+    counted: &FunctionSnapshot,
     now: Timestamp,
 ) -> FunctionStatus {
     let old = &object.status;
@@ -235,7 +235,7 @@ fn function_status(
 }
 
 fn conditions<S>(
-    object: &Stated<S>,
+    object: &StatusView<S>,
     old: &[Condition],
     (health, reason, message): (Health, &str, &str),
     now: Timestamp,
@@ -245,6 +245,6 @@ fn conditions<S>(
     conditions
 }
 
-fn health(failure: &Failure) -> Health {
+fn health(failure: &StartError) -> Health {
     if failure.why == Refusal::Broken { Health::Stalled } else { Health::Reconciling }
 }

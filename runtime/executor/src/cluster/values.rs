@@ -14,7 +14,7 @@ use meitner_wire::digest::sha256_of_json;
 use tokio::time::{sleep, timeout};
 
 use super::lock;
-use crate::{Failure, Notice, Notices};
+use crate::{Notice, Notices, StartError};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub struct Contents {
 }
 
 /// `None` if there is no such object.
-pub type Lookup = Result<Option<Arc<Contents>>, Failure>;
+pub type Lookup = Result<Option<Arc<Contents>>, StartError>;
 
 pub trait HasContents: Namespaced + Send + Sync + 'static {
     fn contents(self) -> Contents;
@@ -36,7 +36,7 @@ pub trait HasContents: Namespaced + Send + Sync + 'static {
 
 impl HasContents for Secret {
     fn contents(self) -> Contents {
-        let refusal = admit_secret(&self).err();
+        let refusal = admit_secret(&self).err().map(|error| error.to_string());
         let files = self.data.into_iter().flatten().map(|(key, value)| (key, Blob(value.0))).collect();
         // The digest ends up on pods. With the UID in it, a reader of pods cannot test guesses of the value.
         Contents { digest: sha256_of_json(&(&self.metadata.uid, &files)), files, refusal }
@@ -110,9 +110,9 @@ impl<K: HasContents> Values<K> {
             tokio::spawn(self.clone().fetch(key, listed.version.clone()));
         }
         match &read.contents {
-            None => Err(Failure::pending(format!("{} {name} is being read", K::kind(&())))),
+            None => Err(StartError::pending(format!("{} {name} is being read", K::kind(&())))),
             Some(contents) => {
-                contents.refusal.as_ref().map_or(Ok(Some(contents.clone())), |why| Err(Failure::broken(why)))
+                contents.refusal.as_ref().map_or(Ok(Some(contents.clone())), |why| Err(StartError::broken(why)))
             }
         }
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use meitner_wire::link::{SlotLease, ToRouter};
+use meitner_wire::link::{SlotGrant, ToRouter};
 
 use super::{Action, Context, Group, Member, State};
 use crate::backend::Sharing;
 
 /// An idle slot comes back sooner, so one that has not is in use.
-const RECALL_PATIENCE: Duration = Duration::from_millis(25);
+const RECALL_TIMEOUT: Duration = Duration::from_millis(25);
 
 impl Group {
     /// Asks for the slots of instances that are to stop, and stops those that nobody holds.
@@ -26,7 +26,7 @@ impl Group {
     }
 
     pub(super) fn grant(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) {
-        if self.policy.slots == SlotLease::UNLIMITED {
+        if self.policy.slots == SlotGrant::UNLIMITED {
             return self.grant_all(context, actions);
         }
         let Group { policy, .. } = *self;
@@ -76,7 +76,7 @@ impl Group {
     }
 
     /// A router hands back a share of what is not in its table, so a new table is a reason to offer it again.
-    pub fn has_new_table(&mut self, router: &str) {
+    pub fn reset_offers(&mut self, router: &str) {
         self.offered.retain(|(to, _)| to != router);
     }
 
@@ -87,8 +87,8 @@ impl Group {
             holders.chain(self.demands.keys()).filter(|it| context.connected.contains(*it)).cloned().collect();
         for member in self.members.iter_mut().filter(|member| member.state == State::Ready) {
             for router in routers.iter().filter(|router| !member.holders.contains_key(*router)).collect::<Vec<_>>() {
-                member.holders.entry(router.clone()).or_default().slots = SlotLease::UNLIMITED;
-                actions.push(Action::Send(router.clone(), ToRouter::Grant(member.lease(SlotLease::UNLIMITED, false))));
+                member.holders.entry(router.clone()).or_default().slots = SlotGrant::UNLIMITED;
+                actions.push(Action::Send(router.clone(), ToRouter::Grant(member.lease(SlotGrant::UNLIMITED, false))));
             }
         }
     }
@@ -96,7 +96,7 @@ impl Group {
     /// Takes slots back for routers that have too few, and from instances that are leased out more than once over.
     pub(super) fn rebalance(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) {
         let slots = self.policy.slots;
-        if slots == SlotLease::UNLIMITED {
+        if slots == SlotGrant::UNLIMITED {
             return;
         }
         for member in &mut self.members {
@@ -136,7 +136,7 @@ impl Group {
         }
     }
 
-    pub fn spare_lease(&self) -> Option<SlotLease> {
+    pub fn spare_lease(&self) -> Option<SlotGrant> {
         self.ready().next().filter(|_| !self.policy.once).map(|member| member.lease(self.policy.slots, false))
     }
 
@@ -151,7 +151,7 @@ impl Group {
 
     pub(super) fn coming_back(&self, now: Instant) -> u32 {
         let holds = self.ready().flat_map(|member| member.holders.values());
-        let recent = holds.filter(|hold| hold.recall.is_some_and(|(_, at)| now - at < RECALL_PATIENCE));
+        let recent = holds.filter(|hold| hold.recall.is_some_and(|(_, at)| now - at < RECALL_TIMEOUT));
         recent.map(|hold| hold.slots.saturating_sub(hold.kept())).fold(0, u32::saturating_add)
     }
 
@@ -159,7 +159,7 @@ impl Group {
     fn held_by(&self, router: &str) -> u32 {
         let held = |member: &Member| match (member.holders.get(router), member.state) {
             (Some(hold), State::Ready) => hold.kept(),
-            (Some(hold), _) if hold.slots != SlotLease::UNLIMITED => hold.slots,
+            (Some(hold), _) if hold.slots != SlotGrant::UNLIMITED => hold.slots,
             _ => 0,
         };
         self.members.iter().map(held).fold(0, u32::saturating_add)

@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use meitner_crds::FunctionSpec;
-use meitner_wire::link::{LeaseId, Returned, SlotLease, Target, ToRouter};
+use meitner_wire::link::{GrantId, Returned, SlotGrant, Target, ToRouter};
 
 use crate::backend::Sharing;
-use crate::{Failure, Instance};
+use crate::{Instance, StartError};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action {
@@ -20,7 +20,7 @@ pub(crate) enum Action {
     Start { target: Target, size: u32 },
     Check(Instance),
     Stop(Instance),
-    Rest(Target),
+    ScaleDown(Target),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,9 +28,9 @@ pub(crate) struct Policy {
     pub sharing: Sharing,
     pub slots: u32,
     pub once: bool,
-    pub most: u32,
+    pub max: u32,
     /// Started without a request.
-    pub least: u32,
+    pub min: u32,
     /// Kept, however idle.
     pub retain: u32,
     pub idle: Duration,
@@ -40,21 +40,21 @@ impl Policy {
     pub fn of(spec: &FunctionSpec, sharing: Sharing) -> Self {
         let unlimited = Self {
             sharing,
-            slots: SlotLease::UNLIMITED,
+            slots: SlotGrant::UNLIMITED,
             once: false,
-            most: 1,
-            least: 0,
+            max: 1,
+            min: 0,
             retain: 0,
             idle: spec.idle_timeout(),
         };
         match sharing {
             Sharing::One => Self { retain: 1, ..unlimited },
-            Sharing::Scaled => Self { least: spec.scale().0.min(1), ..unlimited },
+            Sharing::Scaled => Self { min: spec.scale().0.min(1), ..unlimited },
             Sharing::Slots | Sharing::Resident => Self {
-                least: (sharing == Sharing::Resident).into(),
+                min: (sharing == Sharing::Resident).into(),
                 slots: spec.slots_per_pod(),
                 once: spec.is_once_only(),
-                most: spec.max_pods(),
+                max: spec.max_pods(),
                 retain: spec.retain_pods.try_into().unwrap_or(0),
                 ..unlimited
             },
@@ -75,26 +75,26 @@ pub(crate) struct Group {
     pub target: Target,
     pub policy: Policy,
     /// What a new instance would be made of, or since when and why there can be none.
-    pub inputs: Result<String, (Instant, Failure)>,
+    pub inputs: Result<String, (Instant, StartError)>,
     /// Since when no Release or Function names the target.
     pub departed: Option<Instant>,
     /// How many instances a warming Release wants.
     pub warm: u32,
     /// Its instances were started as a proof, and need not wait for a request.
     pub expendable: bool,
-    pub setback: Option<Setback>,
+    pub backoff: Option<Backoff>,
     members: Vec<Member>,
     starting: u32,
     demands: BTreeMap<String, Demand>,
-    spare: Option<LeaseId>,
+    spare: Option<GrantId>,
     /// The routers that have been given a share unasked, and of what.
-    offered: BTreeSet<(String, LeaseId)>,
+    offered: BTreeSet<(String, GrantId)>,
     /// The last request, unless the group has been told to rest since.
     active: Option<Instant>,
 }
 
-pub(crate) struct Setback {
-    pub failure: Failure,
+pub(crate) struct Backoff {
+    pub failure: StartError,
     retry_at: Instant,
     count: u32,
 }
@@ -107,7 +107,7 @@ struct Demand {
 
 struct Member {
     instance: Instance,
-    id: LeaseId,
+    id: GrantId,
     state: State,
     holders: BTreeMap<String, Hold>,
     joined: Instant,
@@ -139,7 +139,7 @@ impl Hold {
 impl Group {
     /// A group for a target that the catalog does not have, or not yet.
     pub fn unknown(target: Target, now: Instant) -> Self {
-        let failure = Failure::unavailable(format!("the executor does not know the function {target}"));
+        let failure = StartError::unavailable(format!("the executor does not know the function {target}"));
         Self {
             target,
             policy: Policy::of(&FunctionSpec::default(), Sharing::Slots),
@@ -147,7 +147,7 @@ impl Group {
             departed: Some(now),
             warm: 0,
             expendable: false,
-            setback: None,
+            backoff: None,
             members: Vec::new(),
             starting: 0,
             demands: BTreeMap::new(),
@@ -157,10 +157,10 @@ impl Group {
         }
     }
 
-    pub fn set_inputs(&mut self, inputs: Result<String, Failure>, now: Instant) {
+    pub fn set_inputs(&mut self, inputs: Result<String, StartError>, now: Instant) {
         if self.inputs.as_ref().ok() != inputs.as_ref().ok() {
             // Starts that are under way will give outdated instances, so they do not count as replacements.
-            (self.setback, self.starting) = (None, 0);
+            (self.backoff, self.starting) = (None, 0);
         }
         let since = self.inputs.as_ref().err().map_or(now, |(since, _)| *since);
         self.inputs = inputs.map_err(|failure| (since, failure));
@@ -182,7 +182,7 @@ impl Group {
         self.members.iter().map(|member| &member.instance)
     }
 
-    pub fn leases(&self) -> impl Iterator<Item = LeaseId> {
+    pub fn leases(&self) -> impl Iterator<Item = GrantId> {
         self.members.iter().map(|member| member.id)
     }
 
@@ -192,8 +192,8 @@ impl Group {
     }
 
     /// The ready instances that have had a request lately.
-    pub fn busy(&self, now: Instant, lately: Duration) -> u32 {
-        self.ready().filter(|member| member.used > member.joined && now - member.used < lately).count() as u32
+    pub fn busy(&self, now: Instant, window: Duration) -> u32 {
+        self.ready().filter(|member| member.used > member.joined && now - member.used < window).count() as u32
     }
 
     pub fn has_demand(&self) -> bool {
@@ -214,18 +214,18 @@ impl Group {
         self.members.iter_mut().filter(|member| member.state == State::Idle).for_each(|member| member.wake(now));
     }
 
-    pub fn used(&mut self, lease: LeaseId, now: Instant) {
+    pub fn used(&mut self, lease: GrantId, now: Instant) {
         self.active = Some(now);
         self.member(lease).into_iter().for_each(|member| member.wake(now));
     }
 
     /// A lease that a router says it holds.
-    pub fn held(&mut self, router: &str, lease: &SlotLease) -> bool {
+    pub fn held(&mut self, router: &str, lease: &SlotGrant) -> bool {
         let hold = Hold { slots: lease.slots, recall: None };
         self.member(lease.id).map(|member| member.holders.insert(router.to_owned(), hold)).is_some()
     }
 
-    pub fn returned(&mut self, router: &str, lease: LeaseId, keep: u32, why: Returned, actions: &mut Vec<Action>) {
+    pub fn returned(&mut self, router: &str, lease: GrantId, keep: u32, why: Returned, actions: &mut Vec<Action>) {
         let target = self.target.clone();
         let Some(member) = self.member(lease) else { return };
         if let Some(hold) = member.holders.get_mut(router) {
@@ -249,7 +249,7 @@ impl Group {
     /// The router's process has ended, or is about to say anew what it holds.
     pub fn forget_router(&mut self, router: &str) {
         self.demands.remove(router);
-        self.has_new_table(router);
+        self.reset_offers(router);
         for member in &mut self.members {
             if member.holders.remove(router).is_some() && self.policy.once {
                 member.state = State::Draining;
@@ -257,7 +257,7 @@ impl Group {
         }
     }
 
-    pub fn started(&mut self, inputs: &str, result: Result<Instance, Failure>, now: Instant) {
+    pub fn started(&mut self, inputs: &str, result: Result<Instance, StartError>, now: Instant) {
         let is_current = self.inputs.as_ref().is_ok_and(|current| current == inputs);
         self.starting = self.starting.saturating_sub(is_current.into());
         match result {
@@ -268,9 +268,9 @@ impl Group {
             }
             Err(_) if !is_current => {}
             Err(failure) => {
-                let count = self.setback.as_ref().map_or(0, |setback| setback.count + 1);
+                let count = self.backoff.as_ref().map_or(0, |backoff| backoff.count + 1);
                 let retry_at = now + Duration::from_secs((1 << count.min(5)).min(30));
-                self.setback = Some(Setback { failure, retry_at, count });
+                self.backoff = Some(Backoff { failure, retry_at, count });
             }
         }
     }
@@ -288,12 +288,12 @@ impl Group {
     }
 
     /// The instance answers. It takes the place of one that is out of date.
-    pub fn checked(&mut self, lease: LeaseId) {
+    pub fn checked(&mut self, lease: GrantId) {
         let Some(member) = self.member(lease).filter(|member| member.state == State::Checking) else { return };
         member.state = State::Ready;
         let inputs = member.instance.inputs.clone();
         if self.inputs.as_ref() == Ok(&inputs) {
-            self.setback = None;
+            self.backoff = None;
             let stale = self.members.iter_mut().find(|it| it.state == State::Ready && it.instance.inputs != inputs);
             stale.into_iter().for_each(|member| member.state = State::Draining);
         }
@@ -324,7 +324,7 @@ impl Group {
         is_new
     }
 
-    fn member(&mut self, id: LeaseId) -> Option<&mut Member> {
+    fn member(&mut self, id: GrantId) -> Option<&mut Member> {
         self.members.iter_mut().find(|member| member.id == id)
     }
 
@@ -345,8 +345,8 @@ impl Member {
         }
     }
 
-    fn lease(&self, slots: u32, once: bool) -> SlotLease {
+    fn lease(&self, slots: u32, once: bool) -> SlotGrant {
         let Instance { name, address, target, .. } = self.instance.clone();
-        SlotLease { id: self.id, target, instance: name, address, slots, once }
+        SlotGrant { id: self.id, target, instance: name, address, slots, once }
     }
 }

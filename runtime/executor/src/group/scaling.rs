@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use meitner_wire::link::{Refusal, ToRouter};
 
 use super::{Action, Group, State};
-use crate::Failure;
+use crate::StartError;
 use crate::backend::Sharing;
 
 /// A slot that frees up within this time is quicker than a new instance.
-const QUEUE_PATIENCE: Duration = Duration::from_millis(30);
+const QUEUE_TIMEOUT: Duration = Duration::from_millis(30);
 /// For a router that has not switched yet, and for a rollback that follows at once.
 const DEPARTURE_GRACE: Duration = Duration::from_secs(5);
 /// Once a replacement has served for this long, what is out of date goes, whether or not all of it is replaced.
@@ -48,14 +48,14 @@ impl Group {
     }
 
     pub(super) fn grow(&mut self, now: Instant, actions: &mut Vec<Action>) {
-        let obstacle = match (&self.inputs, &self.setback) {
+        let error = match (&self.inputs, &self.backoff) {
             (Err((since, failure)), _) if failure.why == Refusal::Unavailable && now - *since < CACHE_LAG => return,
             (Err((_, failure)), _) => Some(failure.clone()),
-            (_, Some(setback)) => (now < setback.retry_at).then(|| setback.failure.clone()),
+            (_, Some(backoff)) => (now < backoff.retry_at).then(|| backoff.failure.clone()),
             _ => None,
         };
-        self.rest_if_quiet(now, actions);
-        if let Some(failure) = obstacle {
+        self.scale_down_if_quiet(now, actions);
+        if let Some(failure) = error {
             return self.refuse(&failure, actions);
         }
         let stale = self.ready().filter(|member| self.is_stale(member)).count() as u32;
@@ -75,7 +75,7 @@ impl Group {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.members.len() as u32 >= self.policy.most
+        self.members.len() as u32 >= self.policy.max
     }
 
     /// The number starts at one and doubles, so a burst of short requests is served by the first few instances.
@@ -83,37 +83,37 @@ impl Group {
         let wanting = self.wanting();
         let Some(since) = wanting.iter().map(|(router, _)| self.demands[router].since).min() else { return 0 };
         let ready = self.ready().count() as u32;
-        if ready > 0 && now - since < QUEUE_PATIENCE && !self.policy.once {
+        if ready > 0 && now - since < QUEUE_TIMEOUT && !self.policy.once {
             return 0;
         }
         let missing = wanting.iter().map(|(_, want)| want).sum::<u32>().saturating_sub(self.coming_back(now));
         let pace = if self.policy.once { u32::MAX } else { ready.max(1) + (now - since).as_secs() as u32 };
-        let room = self.policy.most.saturating_sub(self.members.len() as u32);
+        let room = self.policy.max.saturating_sub(self.members.len() as u32);
         missing.div_ceil(self.policy.slots).min(pace).min(room)
     }
 
-    fn refuse(&mut self, failure: &Failure, actions: &mut Vec<Action>) {
+    fn refuse(&mut self, failure: &StartError, actions: &mut Vec<Action>) {
         if self.starting > 0 || self.members.iter().any(|member| matches!(member.state, State::Ready | State::Checking))
         {
             return;
         }
         for router in std::mem::take(&mut self.demands).into_keys() {
-            let Failure { why, message, .. } = failure.clone();
+            let StartError { why, message, .. } = failure.clone();
             actions.push(Action::Send(router, ToRouter::Refuse { target: self.target.clone(), why, message }));
         }
     }
 
-    fn rest_if_quiet(&mut self, now: Instant, actions: &mut Vec<Action>) {
-        let is_drained = self.members.is_empty() || self.policy.least > 0;
+    fn scale_down_if_quiet(&mut self, now: Instant, actions: &mut Vec<Action>) {
+        let is_drained = self.members.is_empty() || self.policy.min > 0;
         let is_quiet = self.active.is_some_and(|active| self.expendable || now - active >= self.policy.idle);
         let is_needed = self.warm > 0 || self.starting > 0 || self.has_demand();
         if self.policy.sharing == Sharing::Scaled && is_quiet && is_drained && !is_needed {
             self.active = None;
-            actions.push(Action::Rest(self.target.clone()));
+            actions.push(Action::ScaleDown(self.target.clone()));
         }
     }
 
     fn floor(&self) -> u32 {
-        if self.departed.is_some() { 0 } else { self.warm.max(self.policy.least) }
+        if self.departed.is_some() { 0 } else { self.warm.max(self.policy.min) }
     }
 }

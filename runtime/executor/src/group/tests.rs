@@ -10,13 +10,13 @@ struct Bench {
     group: Group,
     now: Instant,
     routers: BTreeSet<String>,
-    held: BTreeMap<(String, LeaseId), u32>,
-    recalls: Vec<(String, LeaseId, u32)>,
+    held: BTreeMap<(String, GrantId), u32>,
+    recalls: Vec<(String, GrantId, u32)>,
     starting: u32,
     started: u16,
     stopped: Vec<String>,
     refused: Vec<String>,
-    rests: u32,
+    scale_downs: u32,
 }
 
 impl Bench {
@@ -36,7 +36,7 @@ impl Bench {
             started: 0,
             stopped,
             refused,
-            rests: 0,
+            scale_downs: 0,
         }
     }
 
@@ -55,7 +55,7 @@ impl Bench {
                     assert!(self.held.keys().all(|(_, lease)| *lease != instance.id()), "stopped while held");
                     self.stopped.push(instance.name);
                 }
-                Action::Rest(_) => self.rests += 1,
+                Action::ScaleDown(_) => self.scale_downs += 1,
                 Action::Send(..) | Action::Check(_) => {}
             }
         }
@@ -127,7 +127,7 @@ fn a_resident_instance_is_shared_out_unasked_and_once_for_each_table() {
     let ((router, lease), _) = bench.held.pop_first().unwrap();
     bench.group.returned(&router, lease, 0, Returned::Unneeded, &mut Vec::new());
     assert_eq!(bench.after(1000 * SECOND).slots_of("a"), 0);
-    bench.group.has_new_table("a");
+    bench.group.reset_offers("a");
     assert_eq!((bench.after(SECOND).slots_of("a"), bench.started), (4, 1));
 }
 
@@ -199,25 +199,25 @@ fn a_start_that_hangs_on_old_inputs_holds_up_nothing() {
     let mut bench = Bench::new(serde_json::json!({}), Sharing::Scaled);
     bench.demand("a", 1).group.set_inputs(Ok("two".into()), Instant::now());
     assert_eq!(bench.after(SECOND).starting, 2);
-    bench.group.started("one", Err(Failure::timed_out("late")), bench.now);
-    assert!(bench.group.setback.is_none());
+    bench.group.started("one", Err(StartError::timed_out("late")), bench.now);
+    assert!(bench.group.backoff.is_none());
 }
 
 #[test]
 fn a_failed_start_refuses_the_waiting_requests_and_is_not_repeated_at_once() {
     let mut bench = pooled(serde_json::json!({}));
     bench.demand("a", 3).starting = 0;
-    bench.group.started("one", Err(Failure::broken("syntax")), bench.now);
+    bench.group.started("one", Err(StartError::broken("syntax")), bench.now);
     assert_eq!(bench.after(Duration::ZERO).demand("a", 1).refused, ["syntax", "syntax"]);
     assert_eq!(bench.starting, 0);
     assert_eq!(bench.after(2 * SECOND).demand("a", 1).starting, 1);
 }
 
 #[test]
-fn a_deployment_rests_after_it_has_drained() {
+fn a_deployment_scales_down_after_it_has_drained() {
     let mut bench = warm(serde_json::json!({"idletimeout": 10}), Sharing::Scaled);
-    assert_eq!(bench.after(11 * SECOND).rests, 0);
-    assert_eq!(bench.obey_recalls().after(SECOND).rests, 1);
+    assert_eq!(bench.after(11 * SECOND).scale_downs, 0);
+    assert_eq!(bench.obey_recalls().after(SECOND).scale_downs, 1);
 }
 
 #[test]
@@ -225,7 +225,7 @@ fn a_deployment_with_a_least_size_starts_unasked_and_never_drains() {
     let mut bench =
         Bench::new(serde_json::json!({"InvokeStrategy": {"ExecutionStrategy": {"MinScale": 2}}}), Sharing::Scaled);
     bench.after(SECOND).finish_starts().after(1000 * SECOND).obey_recalls();
-    assert_eq!((bench.group.fresh(), bench.rests), (1, 1));
+    assert_eq!((bench.group.fresh(), bench.scale_downs), (1, 1));
 }
 
 proptest! {

@@ -1,6 +1,6 @@
 use futures::FutureExt;
 use http::StatusCode;
-use meitner_wire::link::{LeaseId, LeaseUsage, SlotLease};
+use meitner_wire::link::{GrantId, GrantUsage, SlotGrant};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::*;
@@ -30,10 +30,10 @@ impl Fixture {
     }
 
     /// One slot, on an instance to which nothing connects.
-    fn lease(&self) -> SlotLease {
+    fn lease(&self) -> SlotGrant {
         let target = self.slots.target().clone();
         let address = ([127, 0, 0, 1], 0).into();
-        SlotLease { id: LeaseId(1), target, instance: "pod".into(), address, slots: 1, once: false }
+        SlotGrant { id: GrantId(1), target, instance: "pod".into(), address, slots: 1, once: false }
     }
 
     fn pass_seconds(&self, count: u32) {
@@ -71,7 +71,7 @@ fn use_is_reported_once_and_an_idle_second_not_at_all() {
         test.leases.tally(&test.release).count(status);
     }
     test.pass_seconds(2);
-    let leases = vec![LeaseUsage { lease: LeaseId(1), peak: 1 }];
+    let leases = vec![GrantUsage { lease: GrantId(1), peak: 1 }];
     let releases = vec![ReleaseUsage { release: test.release.clone(), requests: 3, errors: 1 }];
     assert_eq!(sent(&mut executor), [ToExecutor::Usage { leases, releases }]);
 }
@@ -87,7 +87,7 @@ fn a_target_that_leaves_returns_its_slots_after_its_last_request_and_takes_no_mo
     assert_eq!(sent(&mut executor), [ToExecutor::Serving { releases: Vec::new() }]);
 
     drop(running);
-    let returned = ToExecutor::Return { lease: LeaseId(1), keep: 0, why: Returned::Unneeded };
+    let returned = ToExecutor::Return { lease: GrantId(1), keep: 0, why: Returned::Unneeded };
     assert_eq!(sent(&mut executor).last(), Some(&returned));
     test.pass_seconds(1);
     assert!(test.leases.state.lock().targets.is_empty());

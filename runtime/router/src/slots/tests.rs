@@ -13,7 +13,7 @@ fn slots(queue_depth: usize) -> (Arc<Slots>, UnboundedReceiver<ToExecutor>) {
 
 fn grant(slots: &Slots, id: u16, count: u32, once: bool) {
     let (target, address) = (slots.target.clone(), ([127, 0, 0, 1], id).into());
-    slots.grant(SlotLease { id: LeaseId(id.into()), target, instance: id.to_string(), address, slots: count, once });
+    slots.grant(SlotGrant { id: GrantId(id.into()), target, instance: id.to_string(), address, slots: count, once });
 }
 
 fn take(slots: &Arc<Slots>) -> Slot {
@@ -39,7 +39,7 @@ fn a_recalled_slot_goes_back_only_when_its_request_has_ended() {
     let (slots, mut sent) = slots(1);
     grant(&slots, 1, 3, false);
     let slot = take(&slots);
-    slots.recall(LeaseId(1), 0);
+    slots.recall(GrantId(1), 0);
     assert_eq!(returns(&mut sent), [(1, Returned::Recalled)]);
     drop(slot);
     assert_eq!(returns(&mut sent), [(0, Returned::Recalled)]);

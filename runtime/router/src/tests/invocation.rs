@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderValue, Request};
 use http_body_util::BodyExt;
-use meitner_wire::link::{LeaseId, Refusal, SlotLease};
+use meitner_wire::link::{GrantId, Refusal, SlotGrant};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -26,7 +26,7 @@ fn backend() -> Backend {
 
 fn grant(backend: &Backend, id: u64, address: SocketAddr) {
     let target = backend.target().clone();
-    backend.slots.grant(SlotLease { id: LeaseId(id), target, instance: "pod".into(), address, slots: 1, once: false });
+    backend.slots.grant(SlotGrant { id: GrantId(id), target, instance: "pod".into(), address, slots: 1, once: false });
 }
 
 /// Gives the backend an instance, which the test plays.
@@ -120,7 +120,7 @@ async fn an_instance_that_takes_no_connection_is_passed_over() {
     let instance = add_instance(&backend, 2).await;
     let (outcome, _stream) = tokio::join!(call(&backend, "/", ""), answer(&instance, OK));
     finish(outcome).await;
-    assert_eq!(Vec::from_iter(backend.slots.leases().iter().map(|lease| lease.id)), [LeaseId(2)]);
+    assert_eq!(Vec::from_iter(backend.slots.leases().iter().map(|lease| lease.id)), [GrantId(2)]);
 }
 
 #[tokio::test]
@@ -167,7 +167,7 @@ async fn a_request_that_dies_with_its_instance_gets_the_executors_cause() {
         let stream = accept_request(&instance).await;
         drop(instance);
         drop(stream);
-        backend.slots.revoke(LeaseId(1), "OOMKilled");
+        backend.slots.revoke(GrantId(1), "OOMKilled");
     };
     let (outcome, ()) = tokio::join!(call(&backend, "/", ""), die);
     assert!(matches!(outcome, Outcome::Unknown(Error::InstanceEnded(cause)) if cause == "OOMKilled"));

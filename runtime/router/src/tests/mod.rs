@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use meitner_catalog::{Catalog, LoadedRelease};
 use meitner_crds::Release;
-use meitner_wire::link::{Channel, LeaseId, Refusal, SlotLease, ToExecutor, ToRouter};
+use meitner_wire::link::{Channel, GrantId, Refusal, SlotGrant, ToExecutor, ToRouter};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, from_value, json};
 use tokio::runtime::Runtime;
@@ -104,7 +104,7 @@ async fn play_executor(
             let instance = "pod".into();
             let answer = match refusal {
                 Some(why) => ToRouter::Refuse { target, why, message: "no".into() },
-                None => ToRouter::Grant(SlotLease { id: LeaseId(1), target, instance, address, slots: 1, once: false }),
+                None => ToRouter::Grant(SlotGrant { id: GrantId(1), target, instance, address, slots: 1, once: false }),
             };
             channel.sender.send(answer).ok();
         }

@@ -13,8 +13,8 @@ use meitner_wire::fetcher::{Flags, PORT, READINESS_PATH, Startup};
 use serde_json::json;
 
 use super::draft::{Draft, copy_of, finish};
-use super::{Payload, Plan, Planner, Pods, Tenancy, runnable, short};
-use crate::Failure;
+use super::{Payload, Plan, Planner, PodPlan, Tenancy, runnable, short};
+use crate::StartError;
 use crate::backend::Sharing;
 use crate::cluster::labels;
 use crate::cluster::template::{Template, shared_mounts};
@@ -22,7 +22,7 @@ use crate::cluster::template::{Template, shared_mounts};
 const LITERAL_DIR: &str = "/archive";
 
 impl Planner {
-    pub(super) fn plan_container(&self, served: &ServedFunction) -> Result<Plan, Failure> {
+    pub(super) fn plan_container(&self, served: &ServedFunction) -> Result<Plan, StartError> {
         let template = Template::of_container(&served.function);
         let draft = self.resolve(template, &served.target.namespace, served.release.as_deref())?;
         let inputs = draft.digest.clone();
@@ -37,7 +37,7 @@ impl Planner {
         mut payload: Payload,
         loaded: &str,
         archive_id: Option<String>,
-    ) -> Result<Plan, Failure> {
+    ) -> Result<Plan, StartError> {
         runnable(environment)?;
         let namespace = &served.target.namespace;
         let mut template = Template::of_environment(environment);
@@ -71,7 +71,7 @@ impl Planner {
     }
 }
 
-fn deployment_pods(served: &ServedFunction, inputs: &str, mut draft: Draft) -> Arc<Pods> {
+fn deployment_pods(served: &ServedFunction, inputs: &str, mut draft: Draft) -> Arc<PodPlan> {
     let (target, executor) = (&served.target, served.function.spec.executor().to_string());
     let name = format!("{executor}-{:.36}-{:.10}", target.name, short(&(target, inputs)));
     draft.template.labels.extend([

@@ -10,8 +10,8 @@ use meitner_catalog::LoadedRelease;
 use meitner_crds::names;
 use meitner_crds::validate::secret_names;
 
-use super::{Planner, Pods, Tenancy, short};
-use crate::Failure;
+use super::{Planner, PodPlan, Tenancy, short};
+use crate::StartError;
 use crate::cluster::labels;
 use crate::cluster::template::Template;
 use crate::cluster::values::{HasContents, Lookup};
@@ -39,12 +39,12 @@ impl Planner {
         mut template: Template,
         namespace: &str,
         release: Option<&LoadedRelease>,
-    ) -> Result<Draft, Failure> {
+    ) -> Result<Draft, StartError> {
         let mut references: Vec<_> =
             secret_names(&template.spec).into_iter().map(|name| self.secret_reference(namespace, name)).collect();
         if let Some(sandbox) = release.and_then(LoadedRelease::sandbox) {
             if sandbox.fork && !references.is_empty() {
-                return Err(Failure::broken("its pod's spec names a Secret, and a fork's preview gets none"));
+                return Err(StartError::broken("its pod's spec names a Secret, and a fork's preview gets none"));
             }
             template.labels.insert(names::SANDBOX.into(), String::new());
         }
@@ -103,13 +103,13 @@ pub(super) fn finish(
     stem: String,
     Draft { mut template, copies, digest, .. }: Draft,
     tenancy: Tenancy,
-) -> Arc<Pods> {
+) -> Arc<PodPlan> {
     if !copies.is_empty() {
         template
             .annotations
             .insert(labels::COPIES.into(), copies.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(","));
     }
-    Arc::new(Pods { digest: short(&(&namespace, digest, &template)), namespace, stem, template, copies, tenancy })
+    Arc::new(PodPlan { digest: short(&(&namespace, digest, &template)), namespace, stem, template, copies, tenancy })
 }
 
 pub(super) fn copy_of(namespace: &str, name: &str, digest: &str, data: ConfigMap) -> ConfigMap {

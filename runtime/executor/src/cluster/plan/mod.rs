@@ -30,7 +30,7 @@ use super::Settings;
 use super::template::Template;
 use super::values::Values;
 use crate::backend::Sharing;
-use crate::{Failure, Notice, Notices};
+use crate::{Notice, Notices, StartError};
 
 pub struct Planner {
     environments: Cache<Environment>,
@@ -49,13 +49,13 @@ pub struct Plan {
     /// Leaves out the sidecar, so that an upgrade of Meitner replaces no instance.
     pub inputs: String,
     pub sharing: Sharing,
-    pub pods: Arc<Pods>,
+    pub pods: Arc<PodPlan>,
     pub archive_id: Option<String>,
     pub payload: Option<Payload>,
 }
 
 /// Everything needed to make pods of one kind.
-pub struct Pods {
+pub struct PodPlan {
     pub namespace: String,
     /// Begins the pods' names.
     pub stem: String,
@@ -125,10 +125,10 @@ impl Planner {
         timeout(Duration::from_secs(5), read).await.ok();
     }
 
-    pub fn plan(&self, served: &ServedFunction, memo: &mut Memo) -> Result<Plan, Failure> {
+    pub fn plan(&self, served: &ServedFunction, memo: &mut Memo) -> Result<Plan, StartError> {
         let (function, release, namespace) = (&*served.function, served.release.as_deref(), &served.target.namespace);
         if release.is_none() {
-            function.validate().map_err(Failure::broken)?;
+            function.validate().map_err(StartError::broken)?;
         }
         if function.spec.executor() == ExecutorType::Container {
             return self.plan_container(served);
@@ -159,7 +159,7 @@ impl Planner {
         release: Option<&LoadedRelease>,
         namespace: &str,
         name: &str,
-    ) -> Result<Environment, Failure> {
+    ) -> Result<Environment, StartError> {
         let (home, is_preview) = release.map_or((namespace, false), |it| (&it.id.namespace, it.sandbox().is_some()));
         let plain = self.environments.get(home, name);
         let detached = plain.as_deref().filter(|environment| !is_preview && owner::is_detached(&environment.metadata));
@@ -173,14 +173,14 @@ impl Planner {
     }
 }
 
-fn runnable(environment: &Environment) -> Result<(), Failure> {
+fn runnable(environment: &Environment) -> Result<(), StartError> {
     let has_image = || environment.spec.runtime_image().map(drop).ok_or("it has no runtime image".to_owned());
     let verdict = environment.validate().and_then(|()| has_image());
-    verdict.map_err(|why| Failure::broken(format!("Environment {}: {why}", environment.name_any())))
+    verdict.map_err(|why| StartError::broken(format!("Environment {}: {why}", environment.name_any())))
 }
 
-fn missing(kind: &str, namespace: &str, name: &str) -> Failure {
-    Failure::unavailable(format!("there is no {kind} {name} in namespace {namespace}"))
+fn missing(kind: &str, namespace: &str, name: &str) -> StartError {
+    StartError::unavailable(format!("there is no {kind} {name} in namespace {namespace}"))
 }
 
 fn short(value: &impl serde::Serialize) -> String {

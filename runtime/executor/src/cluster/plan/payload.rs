@@ -16,7 +16,7 @@ use super::{Planner, Tenancy, missing, short, wasm};
 use crate::cluster::labels;
 use crate::cluster::template::directories;
 use crate::cluster::values::{Contents, HasContents, Lookup};
-use crate::{Effect, Failure};
+use crate::{Effect, StartError};
 
 /// A Package, as far as running it goes.
 #[derive(PartialEq)]
@@ -80,7 +80,7 @@ impl Planner {
         &self,
         served: &ServedFunction,
         environment: &EnvironmentSpec,
-    ) -> Result<(Payload, Option<String>), Failure> {
+    ) -> Result<(Payload, Option<String>), StartError> {
         let (function, namespace) = (&*served.function, &served.target.namespace);
         let in_directories = |references: &[MountReference], kind, get: &dyn Fn(&str) -> Lookup| {
             // Every one is asked for before any fails, so that all are read at once.
@@ -92,7 +92,7 @@ impl Planner {
                     directories(function, reference).into_iter().map(|directory| (directory, contents.clone())),
                 );
             }
-            Ok::<_, Failure>(placed)
+            Ok::<_, StartError>(placed)
         };
         let secrets = in_directories(&function.spec.secrets, "Secret", &|name| self.secrets.get(namespace, name));
         let configs = in_directories(&function.spec.configmaps, "ConfigMap", &|name| self.config(served, name));
@@ -101,18 +101,20 @@ impl Planner {
         // A preview's Packages are production's, or are beside them.
         let namespace = served.release.as_ref().map_or(namespace, |release| &release.id.namespace);
         let name = &function.spec.package.packageref.name;
-        let code = self.packages.get(namespace, name).ok_or_else(|| Failure {
+        let code = self.packages.get(namespace, name).ok_or_else(|| StartError {
             // A Release's Package is made again, with the same content.
             effect: if served.release.is_some() { Effect::Pending } else { Effect::Blocks },
             ..missing("Package", namespace, name)
         })?;
-        let (archive, _) = code.deployment.as_ref().map_err(|why| Failure::pending(format!("Package {name} {why}")))?;
+        let (archive, _) =
+            code.deployment.as_ref().map_err(|why| StartError::pending(format!("Package {name} {why}")))?;
         let url = Some(&archive.url).filter(|_| archive.literal.0.is_empty());
         let location = url.map(|url| {
             Ok(self.storage.granted_url(url, namespace)?.map_or(Location::Url(url.clone()), Location::Stored))
         });
-        let location =
-            location.transpose().map_err(|error: meitner_storage_client::Error| Failure::broken(error.to_string()))?;
+        let location = location
+            .transpose()
+            .map_err(|error: meitner_storage_client::Error| StartError::broken(error.to_string()))?;
         let archive_id = url.and_then(|url| meitner_storage_client::archive_id(url)).map(|id| id.to_string());
         let (protocol, keep_archive) = (environment.protocol(), environment.keeparchive);
         Ok((Payload { code, location, protocol, keep_archive, secrets, configs, manifest: None }, archive_id))

@@ -14,14 +14,14 @@ use meitner_wire::link::ReleaseId;
 use serde_json::json;
 
 use super::draft::{Reference, finish};
-use super::{Planner, Pods, Tenancy, runnable, short};
-use crate::Failure;
+use super::{Planner, PodPlan, Tenancy, runnable, short};
+use crate::StartError;
 use crate::cluster::template::{Template, shared_mounts};
 use crate::cluster::{labels, lock};
 
 /// A pool, and the digest of what its instances take from it.
-type Pool = (Arc<Pods>, String);
-pub(super) type PlannedPool = Result<Pool, Failure>;
+type Pool = (Arc<PodPlan>, String);
+pub(super) type PlannedPool = Result<Pool, StartError>;
 
 /// Thousands of functions share a few pools. By Release, namespace and Environment, which a host has none of.
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl KnownPools {
 
 impl Planner {
     /// The pools that wait for functions, and their sizes. A Release's Environment and its plain copy give the same.
-    pub fn pools(&self, catalog: &Catalog) -> Vec<(Arc<Pods>, u32)> {
+    pub fn pools(&self, catalog: &Catalog) -> Vec<(Arc<PodPlan>, u32)> {
         let mut pools = Vec::new();
         let mut add = |environment: &Environment, release: Option<&LoadedRelease>| {
             let size = release
@@ -88,7 +88,7 @@ impl Planner {
     }
 
     /// An Environment that only builds has none.
-    pub fn pool_of(&self, catalog: &Catalog, namespace: &str, name: &str) -> Result<Option<Arc<Pods>>, Failure> {
+    pub fn pool_of(&self, catalog: &Catalog, namespace: &str, name: &str) -> Result<Option<Arc<PodPlan>>, StartError> {
         let mut releases =
             catalog.live.iter().filter(|release| release.id.namespace == namespace && release.sandbox().is_none());
         let release = releases.find(|release| release.bundle.environment(name).is_some()).map(|release| &**release);
@@ -129,7 +129,7 @@ impl Planner {
         environment: &Environment,
         release: Option<&LoadedRelease>,
         function: Option<&Function>,
-    ) -> Result<(Pool, Vec<Reference>), Failure> {
+    ) -> Result<(Pool, Vec<Reference>), StartError> {
         runnable(environment)?;
         let namespace = environment.namespace().unwrap_or_default();
         let mut template = Template::of_environment(environment);

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::draft::{Draft, finish};
 use super::pool::PlannedPool;
 use super::{Memo, Plan, Planner, Tenancy, missing, short};
-use crate::Failure;
+use crate::StartError;
 use crate::backend::Sharing;
 use crate::cluster::labels;
 use crate::cluster::template::{Template, shared_mounts};
@@ -34,7 +34,7 @@ struct Variables {
 }
 
 impl Planner {
-    pub(super) fn plan_wasm(&self, served: &ServedFunction, memo: &mut Memo) -> Result<Plan, Failure> {
+    pub(super) fn plan_wasm(&self, served: &ServedFunction, memo: &mut Memo) -> Result<Plan, StartError> {
         let (payload, variables) = (self.payload(served, &EnvironmentSpec::default()), self.variables(served));
         let ((mut payload, archive_id), Variables { values, digests }) = (payload?, variables?);
         payload.manifest = Some(served.wasm_manifest(values));
@@ -62,7 +62,7 @@ impl Planner {
     }
 
     /// What the kubelet would make of `envFrom` and `env`.
-    fn variables(&self, served: &ServedFunction) -> Result<Variables, Failure> {
+    fn variables(&self, served: &ServedFunction) -> Result<Variables, StartError> {
         let (spec, mut all) = (&served.function.spec, Variables::default());
         let decoded = |value: &Blob| String::from_utf8_lossy(&value.0).into_owned();
         for variable in variables::read(spec.env_from.iter().map(|it| &it.0), spec.env.iter().map(|it| &it.0)) {
@@ -78,7 +78,7 @@ impl Planner {
                     let Some(contents) = self.referenced(served, &source)? else { continue };
                     let value = contents.files.get(key);
                     if value.is_none() && !source.is_optional {
-                        return Err(Failure::broken(format!("{:?} has no key {key:?}", source.name)));
+                        return Err(StartError::broken(format!("{:?} has no key {key:?}", source.name)));
                     }
                     all.values.extend(value.map(|value| (name.to_owned(), decoded(value))));
                     all.digests.push(contents.digest.clone());
@@ -89,7 +89,7 @@ impl Planner {
     }
 
     /// `None` if it is absent, and optional.
-    fn referenced(&self, served: &ServedFunction, source: &Source<'_>) -> Result<Option<Arc<Contents>>, Failure> {
+    fn referenced(&self, served: &ServedFunction, source: &Source<'_>) -> Result<Option<Arc<Contents>>, StartError> {
         let (namespace, name) = (&served.target.namespace, source.name);
         let (kind, found) = match source.is_secret {
             true => ("Secret", self.secrets.get(namespace, name)?),

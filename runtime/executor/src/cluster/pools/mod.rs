@@ -1,4 +1,4 @@
-//! Pods that functions claim: those that wait in poolmgr's pools, and the hosts of WebAssembly functions.
+//! PodPlan that functions claim: those that wait in poolmgr's pools, and the hosts of WebAssembly functions.
 
 mod state;
 
@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::PostParams;
+use meitner_cluster::PodAddress;
 use meitner_cluster::{Events, PodProblem, PodView};
-use meitner_fetcher::PodAddress;
 use meitner_wire::claim::{Claim, Work};
 use meitner_wire::fetcher::{Fault, Phase};
 use serde_json::json;
@@ -20,10 +20,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::warn;
 
 use self::state::{Claimed, State, Taken};
-use super::kit::FIELD_MANAGER;
-use super::plan::{Plan, Pods, Tenancy, claim_id};
-use super::{Kit, labels, lock};
-use crate::{Failure, Instance, Notice};
+use super::context::FIELD_MANAGER;
+use super::plan::{Plan, PodPlan, Tenancy, claim_id};
+use super::{BackendContext, labels, lock};
+use crate::{Instance, Notice, StartError};
 
 /// How long a failed start waits for the kubelet to say why a container ended.
 const CAUSE_WAIT: Duration = Duration::from_secs(15);
@@ -33,38 +33,38 @@ const MAX_PLATFORM_FAILURES: u32 = 3;
 const PARALLEL_CALLS: usize = 16;
 
 pub struct Pools {
-    kit: Kit,
+    context: BackendContext,
     state: Mutex<State>,
 }
 
 /// Makes the pool one larger while it lives.
 struct Waiting<'a> {
     pools: &'a Pools,
-    pods: &'a Arc<Pods>,
+    pods: &'a Arc<PodPlan>,
     claim: &'a str,
 }
 
 impl Pools {
     /// Asks each pod what it holds. Labels are written after a claim, so they may not say.
-    pub async fn adopt(kit: Kit) -> Arc<Self> {
-        let this = Arc::new(Self { kit, state: Mutex::default() });
-        let pods = this.kit.pods.all().into_iter().filter(|pod| labels::is_pooled(pod) && pod.running);
+    pub async fn adopt(context: BackendContext) -> Arc<Self> {
+        let this = Arc::new(Self { context, state: Mutex::default() });
+        let pods = this.context.pods.all().into_iter().filter(|pod| labels::is_pooled(pod) && pod.running);
         stream::iter(pods).for_each_concurrent(4 * PARALLEL_CALLS, |pod| this.adopt_pod(pod)).await;
         this
     }
 
-    pub fn want(&self, wanted: Vec<(Arc<Pods>, u32)>) {
+    pub fn want(&self, wanted: Vec<(Arc<PodPlan>, u32)>) {
         let mut state = lock(&self.state);
         state.pools.values_mut().for_each(|pool| pool.size = 0);
         for (pods, size) in wanted {
             let pool = state.pool(&pods);
             pool.size = pool.size.max(size);
         }
-        self.kit.pods_changed.send_replace(());
+        self.context.pods_changed.send_replace(());
     }
 
-    pub async fn start(self: &Arc<Self>, plan: &Plan) -> Result<Instance, Failure> {
-        let payload = plan.payload.as_ref().ok_or_else(|| Failure::broken("the function has no code"))?;
+    pub async fn start(self: &Arc<Self>, plan: &Plan) -> Result<Instance, StartError> {
+        let payload = plan.payload.as_ref().ok_or_else(|| StartError::broken("the function has no code"))?;
         let claim = payload.claim(&plan.function, &plan.inputs, plan.pods.tenancy);
         let deadline = Instant::now() + plan.function.function.spec.start_timeout();
         let mut failures = 0;
@@ -72,21 +72,21 @@ impl Pools {
             let Taken { pod, address, turns } = self.take(&plan.pods, &claim.id, deadline).await?;
             let is_host = plan.pods.tenancy == Tenancy::Host;
             if let Some(preview) = labels::preview_of(&plan.function).filter(|_| !is_host) {
-                self.kit.assign(&pod, preview).await.inspect_err(|_| self.doom(&pod))?;
+                self.context.assign(&pod, preview).await.inspect_err(|_| self.discard(&pod))?;
             }
             let claimed = tokio::select! {
                 claimed = async {
                     let _turn = turns.acquire().await;
-                    self.kit.fetchers.claim(&address, &claim).await
+                    self.context.fetchers.claim(&address, &claim).await
                 } => claimed,
                 cause = self.end_of(&pod) => Err(meitner_wire::fetcher::ClaimError::code(cause)),
                 () = self.departure_of(&pod) => Err(meitner_wire::fetcher::ClaimError::platform("its pod was deleted")),
             };
             let Err(mut failure) = claimed else {
                 let instance = labels::instance(&pod, &claim.labels)
-                    .ok_or_else(|| Failure::unavailable("the pod has no address"))?;
+                    .ok_or_else(|| StartError::unavailable("the pod has no address"))?;
                 let mut state = lock(&self.state);
-                state.pool(&plan.pods).setback = None;
+                state.pool(&plan.pods).backoff = None;
                 if let Some(claimed) = state.claimed.get_mut(&pod.uid) {
                     claimed.pending.remove(&claim.id);
                     claimed.instances.insert(claim.id, instance.clone());
@@ -101,7 +101,7 @@ impl Pools {
                 Fault::Platform => failures += 1,
                 // A host's log is that of other functions too.
                 _ if is_host => {}
-                _ => failure = self.kit.explain(&pod, failure).await,
+                _ => failure = self.context.explain(&pod, failure).await,
             }
             if is_host {
                 self.clone().forget(pod.clone(), claim.id.clone()).await;
@@ -109,7 +109,7 @@ impl Pools {
             if failure.fault == Fault::Taken {
                 self.adopt_pod(pod).await;
             } else if plan.pods.tenancy == Tenancy::Single || failure.fault == Fault::Refused {
-                self.doom(&pod);
+                self.discard(&pod);
             }
             if !failure.is_retryable() || failures == MAX_PLATFORM_FAILURES || Instant::now() > deadline {
                 return Err(failure.into());
@@ -126,18 +126,18 @@ impl Pools {
                     tokio::spawn(self.clone().forget(pod.clone(), claim));
                 }
             }
-            _ => _ = state.doomed.insert(pod.uid.clone()),
+            _ => _ = state.discarded.insert(pod.uid.clone()),
         }
-        self.kit.pods_changed.send_replace(());
+        self.context.pods_changed.send_replace(());
     }
 
     pub fn suspect(&self, pod: &PodView) {
         lock(&self.state).suspects.insert(pod.uid.clone(), Instant::now() + SUSPECT_WAIT);
     }
 
-    pub fn doom(&self, pod: &PodView) {
-        lock(&self.state).doomed.insert(pod.uid.clone());
-        self.kit.pods_changed.send_replace(());
+    pub fn discard(&self, pod: &PodView) {
+        lock(&self.state).discarded.insert(pod.uid.clone());
+        self.context.pods_changed.send_replace(());
     }
 
     /// The one function that a pod holds, and its stored archive.
@@ -148,21 +148,21 @@ impl Pools {
     }
 
     /// Why a pool has no pod to offer, and will have none soon.
-    pub fn obstacle(&self, pods: &Pods) -> Option<Failure> {
+    pub fn pool_error(&self, pods: &PodPlan) -> Option<StartError> {
         let state = lock(&self.state);
-        let free = state.free(&self.kit.pods.in_namespace(&pods.namespace), pods);
+        let free = state.free(&self.context.pods.in_namespace(&pods.namespace), pods);
         let causes: Option<Vec<_>> = free.iter().map(|pod| pod.start_error(Timestamp::now())).collect();
-        let setback = || state.pools.get(&pods.digest)?.setback.clone().filter(|(until, ..)| Instant::now() < *until);
-        causes?.pop().map(Failure::broken).or_else(|| Some(setback()?.2))
+        let backoff = || state.pools.get(&pods.digest)?.backoff.clone().filter(|(until, ..)| Instant::now() < *until);
+        causes?.pop().map(StartError::broken).or_else(|| Some(backoff()?.2))
     }
 
     /// Creates and deletes pods until each pool has its size. Never returns.
     pub async fn maintain(&self) {
-        let mut changes = self.kit.pods_changed.subscribe();
+        let mut changes = self.context.pods_changed.subscribe();
         loop {
             changes.mark_unchanged();
-            if self.kit.term.is_current() {
-                let (create, delete) = lock(&self.state).decide(&self.kit.pods.all(), Instant::now());
+            if self.context.term.is_current() {
+                let (create, delete) = lock(&self.state).decide(&self.context.pods.all(), Instant::now());
                 let creations = stream::iter(create).for_each_concurrent(PARALLEL_CALLS, |pods| self.create(pods));
                 let deletions = stream::iter(delete).for_each_concurrent(PARALLEL_CALLS, |pod| self.delete(pod));
                 timeout(Duration::from_secs(30), async { tokio::join!(creations, deletions) }).await.ok();
@@ -183,7 +183,7 @@ impl Pools {
         let claim = Claim { id, labels: BTreeMap::new(), work: Work::Forget };
         let told = async {
             let (_turn, address) = (turns.as_ref()?.acquire().await, PodAddress::new(pod.ip?, &pod.uid));
-            self.kit.fetchers.claim(&address, &claim).await.err()
+            self.context.fetchers.claim(&address, &claim).await.err()
         };
         tokio::select! {
             biased;
@@ -193,18 +193,18 @@ impl Pools {
             },
         }
         lock(&self.state).claimed.entry(pod.uid.clone()).and_modify(|claimed| _ = claimed.pending.remove(&claim.id));
-        self.kit.pods_changed.send_replace(());
+        self.context.pods_changed.send_replace(());
     }
 
-    async fn take(&self, pods: &Arc<Pods>, claim: &str, deadline: Instant) -> Result<Taken, Failure> {
-        let mut changes = self.kit.pods_changed.subscribe();
+    async fn take(&self, pods: &Arc<PodPlan>, claim: &str, deadline: Instant) -> Result<Taken, StartError> {
+        let mut changes = self.context.pods_changed.subscribe();
         let mut waiting = None;
         loop {
-            let present = self.kit.pods.in_namespace(&pods.namespace);
+            let present = self.context.pods.in_namespace(&pods.namespace);
             if let Some(taken) = lock(&self.state).take(&present, pods, claim) {
                 return Ok(taken);
             }
-            if let Some(failure) = self.obstacle(pods) {
+            if let Some(failure) = self.pool_error(pods) {
                 return Err(failure);
             }
             waiting.get_or_insert_with(|| Waiting::new(self, pods, claim));
@@ -214,7 +214,7 @@ impl Pools {
                     .iter()
                     .find_map(|pod| pod.problem.as_ref())
                     .map_or("none was made".into(), PodProblem::message);
-                return Err(Failure::timed_out(format!("no pod started in time: {cause}")));
+                return Err(StartError::timed_out(format!("no pod started in time: {cause}")));
             }
         }
     }
@@ -230,9 +230,9 @@ impl Pools {
     }
 
     async fn watch<T>(&self, pod: &PodView, verdict: impl Fn(Option<&PodView>) -> Option<T>) -> T {
-        let mut changes = self.kit.pods_changed.subscribe();
+        let mut changes = self.context.pods_changed.subscribe();
         loop {
-            if let Some(verdict) = verdict(self.kit.pods.get(&pod.namespace, &pod.name).as_deref()) {
+            if let Some(verdict) = verdict(self.context.pods.get(&pod.namespace, &pod.name).as_deref()) {
                 return verdict;
             }
             changes.changed().await.ok();
@@ -241,7 +241,7 @@ impl Pools {
 
     async fn adopt_pod(&self, pod: Arc<PodView>) {
         let Some(ip) = pod.ip else { return };
-        let (held, is_used) = match self.kit.fetchers.state(&PodAddress::new(ip, &pod.uid)).await {
+        let (held, is_used) = match self.context.fetchers.state(&PodAddress::new(ip, &pod.uid)).await {
             Ok(state) => {
                 let loaded = state.holds.iter().filter(|held| held.phase == Phase::Done);
                 (loaded.filter_map(|held| labels::instance(&pod, &held.labels)).collect(), !state.holds.is_empty())
@@ -250,7 +250,7 @@ impl Pools {
         };
         let is_shared = pod.annotation(labels::SHARED) == "true";
         if held.is_empty() && is_used && !is_shared {
-            return self.doom(&pod);
+            return self.discard(&pod);
         }
         if !held.is_empty() {
             let instances = HashMap::from_iter(held.iter().map(|it| (claim_id(&it.target, &it.inputs), it.clone())));
@@ -259,10 +259,10 @@ impl Pools {
         }
         let leaving =
             pod.terminating.then(|| Notice::Leaving { namespace: pod.namespace.clone(), name: pod.name.clone() });
-        held.into_iter().map(Notice::Found).chain(leaving).for_each(|notice| _ = self.kit.notices.send(notice));
+        held.into_iter().map(Notice::Found).chain(leaving).for_each(|notice| _ = self.context.notices.send(notice));
     }
 
-    async fn create(&self, pods: Arc<Pods>) {
+    async fn create(&self, pods: Arc<PodPlan>) {
         let mut pod = json!({"metadata": {"labels": pods.template.labels, "annotations": pods.template.annotations}, "spec": pods.template.spec});
         pod["metadata"]["generateName"] = json!(format!("{}-", pods.stem));
         pod["metadata"]["labels"][labels::POOL] = json!(pods.digest);
@@ -272,30 +272,30 @@ impl Pools {
         }
         let made = async {
             let pod: Pod = serde_json::from_value(pod)
-                .map_err(|error| Failure::broken(format!("the pod spec is not valid: {error}")))?;
-            self.kit.create_copies(&pods).await?;
-            let api = Api::<Pod>::namespaced(self.kit.client.clone(), &pods.namespace);
+                .map_err(|error| StartError::broken(format!("the pod spec is not valid: {error}")))?;
+            self.context.create_copies(&pods).await?;
+            let api = Api::<Pod>::namespaced(self.context.client.clone(), &pods.namespace);
             api.create(&PostParams::default(), &pod).await.map_err(|error| super::refused("a pod", &error))
         };
         match made.await {
-            Ok(pod) => self.kit.pods.put(pod),
+            Ok(pod) => self.context.pods.put(pod),
             Err(failure) => {
                 if !failure.message.ends_with("because it is being terminated") {
                     warn!(namespace = pods.namespace, pool = pods.stem, %failure, "cannot fill the pool");
                 }
                 lock(&self.state).pool(&pods).fail(failure, Instant::now());
-                self.kit.pods_changed.send_replace(());
+                self.context.pods_changed.send_replace(());
             }
         }
     }
 
     async fn delete(&self, pod: Arc<PodView>) {
         if let Some((instance, _)) = self.holding(&pod) {
-            self.kit.morgue.keep(&self.kit.client, &pod, &instance.target.name).await;
+            self.context.terminated_logs.keep(&self.context.client, &pod, &instance.target.name).await;
         } else if labels::is_wasm_host(&pod) {
-            self.kit.morgue.keep(&self.kit.client, &pod, "").await;
+            self.context.terminated_logs.keep(&self.context.client, &pod, "").await;
         }
-        let api = Api::<Pod>::namespaced(self.kit.client.clone(), &pod.namespace);
+        let api = Api::<Pod>::namespaced(self.context.client.clone(), &pod.namespace);
         if let Err(error) = meitner_cluster::delete(&api, &pod.name, Some(&pod.uid), Some(1)).await {
             warn!(namespace = pod.namespace, pod = pod.name, %error, "cannot delete the pod");
             return sleep(Duration::from_secs(1)).await;
@@ -305,15 +305,15 @@ impl Pools {
         let is_unexplained = state.suspects.remove(&pod.uid).is_some() && !pod.has_ended();
         if let Some(function) = labels::function_of(&pod).filter(|_| is_unexplained) {
             let note = format!("pod {}: its process takes no connections", pod.name);
-            Events::new(self.kit.client.clone(), FIELD_MANAGER).warning(function, "InstanceDied", &note);
+            Events::new(self.context.client.clone(), FIELD_MANAGER).warning(function, "InstanceDied", &note);
         }
     }
 }
 
 impl<'a> Waiting<'a> {
-    fn new(pools: &'a Pools, pods: &'a Arc<Pods>, claim: &'a str) -> Self {
+    fn new(pools: &'a Pools, pods: &'a Arc<PodPlan>, claim: &'a str) -> Self {
         lock(&pools.state).pool(pods).waiting.push(claim.to_owned());
-        pools.kit.pods_changed.send_replace(());
+        pools.context.pods_changed.send_replace(());
         Self { pools, pods, claim }
     }
 }

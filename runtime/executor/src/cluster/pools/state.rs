@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use meitner_cluster::PodAddress;
 use meitner_cluster::PodView;
-use meitner_fetcher::PodAddress;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::cluster::labels;
-use crate::cluster::plan::{Pods, Tenancy};
-use crate::{Failure, Instance};
+use crate::cluster::plan::{PodPlan, Tenancy};
+use crate::{Instance, StartError};
 
 /// Starting a pod takes CPU from the cold request that emptied its place, so the replacement waits for this long.
 const REFILL_DELAY: Duration = Duration::from_millis(400);
@@ -28,7 +28,7 @@ pub struct State {
     /// By UID: the pods that hold functions. This is known before their labels say so.
     pub claimed: HashMap<String, Claimed>,
     /// By UID: the pods to delete.
-    pub doomed: HashSet<String>,
+    pub discarded: HashSet<String>,
     /// Those among them that the API server has been told of.
     pub deleted: HashSet<String>,
     /// By UID: pods that seem dead, and until when they are left for the kubelet to say why.
@@ -36,12 +36,12 @@ pub struct State {
 }
 
 pub struct Pool {
-    pub pods: Arc<Pods>,
+    pub pods: Arc<PodPlan>,
     pub size: u32,
     /// The claims that wait for a pod.
     pub waiting: Vec<String>,
     /// No pod is made until then, after this many failures in a row.
-    pub setback: Option<(Instant, u32, Failure)>,
+    pub backoff: Option<(Instant, u32, StartError)>,
 }
 
 pub struct Claimed {
@@ -75,21 +75,21 @@ pub struct Taken {
 }
 
 impl State {
-    pub fn pool(&mut self, pods: &Arc<Pods>) -> &mut Pool {
+    pub fn pool(&mut self, pods: &Arc<PodPlan>) -> &mut Pool {
         self.pools.entry(pods.digest.clone()).or_insert_with(|| Pool {
             pods: pods.clone(),
             size: 0,
             waiting: Vec::new(),
-            setback: None,
+            backoff: None,
         })
     }
 
     /// A pool's pods that can yet be claimed, oldest first.
-    pub fn free(&self, present: &[Arc<PodView>], pods: &Pods) -> Vec<Arc<PodView>> {
+    pub fn free(&self, present: &[Arc<PodView>], pods: &PodPlan) -> Vec<Arc<PodView>> {
         let is_free = |pod: &&Arc<PodView>| {
             let is_open = pods.tenancy != Tenancy::Single
                 || (pod.label(labels::FREE) == "true" && !self.claimed.contains_key(&pod.uid));
-            pod.label(labels::POOL) == pods.digest && is_open && !pod.terminating && !self.doomed.contains(&pod.uid)
+            pod.label(labels::POOL) == pods.digest && is_open && !pod.terminating && !self.discarded.contains(&pod.uid)
         };
         let mut free: Vec<_> = present.iter().filter(is_free).cloned().collect();
         free.sort_by_key(|pod| (!pod.running, pod.created));
@@ -97,7 +97,7 @@ impl State {
     }
 
     /// The oldest host fills first, so that the others empty when the load is over.
-    pub fn take(&mut self, present: &[Arc<PodView>], pods: &Pods, claim: &str) -> Option<Taken> {
+    pub fn take(&mut self, present: &[Arc<PodView>], pods: &PodPlan, claim: &str) -> Option<Taken> {
         let mut free = self.free(present, pods).into_iter();
         let pod = free.find(|pod| pod.running && pod.ip.is_some() && self.has_room(pod, pods, claim))?;
         let claimed =
@@ -109,7 +109,7 @@ impl State {
     }
 
     /// A host holds a function once: a second instance is wanted for the sake of a second pod.
-    fn has_room(&self, pod: &PodView, pods: &Pods, claim: &str) -> bool {
+    fn has_room(&self, pod: &PodView, pods: &PodPlan, claim: &str) -> bool {
         let fits = |it: &Claimed| {
             it.count() < HOST_CAPACITY && !it.instances.contains_key(claim) && !it.pending.contains(claim)
         };
@@ -132,14 +132,14 @@ impl State {
     }
 
     /// The pods to create, and those to delete.
-    pub fn decide(&mut self, present: &[Arc<PodView>], now: Instant) -> (Vec<Arc<Pods>>, Vec<Arc<PodView>>) {
+    pub fn decide(&mut self, present: &[Arc<PodView>], now: Instant) -> (Vec<Arc<PodPlan>>, Vec<Arc<PodView>>) {
         let uids: HashSet<_> = present.iter().map(|pod| &pod.uid).collect();
         self.claimed.retain(|uid, _| uids.contains(uid));
-        self.doomed.retain(|uid| uids.contains(uid));
+        self.discarded.retain(|uid| uids.contains(uid));
         self.deleted.retain(|uid| uids.contains(uid));
         self.suspects.retain(|uid, _| uids.contains(uid));
         self.pools.retain(|_, pool| {
-            pool.size > 0 || !pool.waiting.is_empty() || pool.setback.as_ref().is_some_and(|it| now < it.0)
+            pool.size > 0 || !pool.waiting.is_empty() || pool.backoff.as_ref().is_some_and(|it| now < it.0)
         });
         let mut by_pool: HashMap<_, Vec<_>> = HashMap::new();
         for pod in present.iter().filter(|pod| labels::is_pooled(pod)) {
@@ -148,12 +148,13 @@ impl State {
             let is_unwanted = pod.has_ended() || pod.terminating || pod.label(labels::FREE) != "true" || pool.is_none();
             let is_dead_host = labels::is_wasm_host(pod) && pod.has_ended();
             if (is_dead_host || (!is_in_use && is_unwanted))
-                && self.doomed.insert(pod.uid.clone())
+                && self.discarded.insert(pod.uid.clone())
                 && pod.has_ended()
                 && !pod.terminating
             {
-                pool.into_iter()
-                    .for_each(|pool| pool.fail(Failure::broken(pod.start_error(pod.created).unwrap_or_default()), now));
+                pool.into_iter().for_each(|pool| {
+                    pool.fail(StartError::broken(pod.start_error(pod.created).unwrap_or_default()), now)
+                });
             }
             by_pool.entry(pod.label(labels::POOL)).or_default().push(pod.clone());
         }
@@ -165,29 +166,29 @@ impl State {
                 members.iter().filter(|pod| self.claimed.get(&pod.uid).is_some_and(|it| now < it.fills_until));
             let wanted = self.wanted(pool, &free);
             let filled = free.len() + if pool.waiting.is_empty() { just_claimed.count() } else { 0 };
-            if pool.setback.as_ref().is_none_or(|(until, ..)| now >= *until) {
+            if pool.backoff.as_ref().is_none_or(|(until, ..)| now >= *until) {
                 create.extend((filled..wanted).take(CREATIONS_PER_PASS).map(|_| pool.pods.clone()));
             }
             surplus.extend(
                 free.iter().skip(wanted).filter(|pod| !self.claimed.contains_key(&pod.uid)).map(|pod| pod.uid.clone()),
             );
         }
-        self.doomed.extend(surplus);
+        self.discarded.extend(surplus);
         let is_spared =
             |pod: &PodView| !pod.has_ended() && self.suspects.get(&pod.uid).is_some_and(|until| now < *until);
         let present = present.iter().filter(|pod| !is_spared(pod));
-        let delete = present.filter(|pod| self.doomed.contains(&pod.uid) && !self.deleted.contains(&pod.uid));
+        let delete = present.filter(|pod| self.discarded.contains(&pod.uid) && !self.deleted.contains(&pod.uid));
         (create, delete.cloned().collect())
     }
 }
 
 impl Pool {
-    pub fn fail(&mut self, failure: Failure, now: Instant) {
-        let count = match &self.setback {
+    pub fn fail(&mut self, failure: StartError, now: Instant) {
+        let count = match &self.backoff {
             Some((until, ..)) if now < *until => return,
             Some((until, count, _)) if now < *until + Duration::from_secs(60) => count + 1,
             _ => 0,
         };
-        self.setback = Some((now + Duration::from_secs(1 << count.min(6)), count, failure));
+        self.backoff = Some((now + Duration::from_secs(1 << count.min(6)), count, failure));
     }
 }

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::plan::Pods;
-use super::{Morgue, labels, lock};
-use crate::{Failure, Notices};
+use super::plan::PodPlan;
+use super::{TerminatedPodLogs, labels, lock};
+use crate::{Notices, StartError};
 
 pub const FIELD_MANAGER: &str = "meitner-executor";
 /// A copy is spared for this long after it was asked for, in which its pod comes to name it.
@@ -26,19 +26,19 @@ const TERSE_BYTES: usize = 100;
 const LOG_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Kit {
+pub struct BackendContext {
     pub client: Client,
     pub term: Term,
-    pub morgue: Morgue,
+    pub terminated_logs: TerminatedPodLogs,
     pub pods: Cache<Pod, PodView>,
     pub pods_changed: watch::Sender<()>,
-    pub fetchers: meitner_fetcher::Client,
+    pub fetchers: meitner_cluster::FetcherClient,
     pub notices: Notices,
     pub copies_asked_for: Arc<Mutex<HashMap<Key, Instant>>>,
 }
 
-impl Kit {
-    pub async fn apply<K: Namespaced>(&self, namespace: &str, manifest: &Value) -> Result<K, Failure> {
+impl BackendContext {
+    pub async fn apply<K: Namespaced>(&self, namespace: &str, manifest: &Value) -> Result<K, StartError> {
         let mut manifest = manifest.clone();
         (manifest["apiVersion"], manifest["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
         let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
@@ -47,7 +47,7 @@ impl Kit {
         applied.map_err(|error| refused(&format!("a {}", K::kind(&())), &error))
     }
 
-    pub async fn create_copies(&self, pods: &Pods) -> Result<(), Failure> {
+    pub async fn create_copies(&self, pods: &PodPlan) -> Result<(), StartError> {
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), &pods.namespace);
         for copy in &pods.copies {
             lock(&self.copies_asked_for).insert(key_of(copy), Instant::now());
@@ -73,7 +73,7 @@ impl Kit {
     }
 
     /// Tells routers whose calls the pod's are, before it has any code.
-    pub async fn assign(&self, pod: &PodView, preview: &str) -> Result<(), Failure> {
+    pub async fn assign(&self, pod: &PodView, preview: &str) -> Result<(), StartError> {
         let patch = Patch::Merge(json!({"metadata": {"labels": {meitner_crds::names::SANDBOX: preview}}}));
         let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
         api.patch(&pod.name, &PatchParams::default(), &patch)
@@ -89,12 +89,12 @@ impl Kit {
     }
 }
 
-pub fn refused(what: &str, error: &kube::Error) -> Failure {
+pub fn refused(what: &str, error: &kube::Error) -> StartError {
     let message = format!("cannot make {what}: {}", describe(error));
     match error {
         kube::Error::Api(status) if matches!(status.code, 400 | 422) || status.message.contains("PodSecurity") => {
-            Failure::broken(message)
+            StartError::broken(message)
         }
-        _ => Failure::unavailable(message),
+        _ => StartError::unavailable(message),
     }
 }

@@ -22,9 +22,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Oldest first, each with its function. A wasm host's has none, as its lines say whose they are.
 #[derive(Clone, Default)]
-pub struct Morgue(Arc<Mutex<VecDeque<(Key, Instant, LogTail)>>>);
+pub struct TerminatedPodLogs(Arc<Mutex<VecDeque<(Key, Instant, LogTail)>>>);
 
-impl Morgue {
+impl TerminatedPodLogs {
     pub(super) async fn keep(&self, client: &Client, pod: &PodView, function: &str) {
         let options = LogParams {
             container: Some(pod.annotation(labels::MAIN_CONTAINER).to_owned()),

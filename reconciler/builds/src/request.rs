@@ -6,7 +6,7 @@ use meitner_wire::digest::sha256_of_json;
 
 /// A Package, less the bytes of its source.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Item {
+pub(crate) struct PackageView {
     pub package: Package,
     pub state: BuildState,
     source_digest: Option<String>,
@@ -16,7 +16,7 @@ pub(crate) struct Item {
 
 /// One build. Equal keys in one namespace give equal results.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Order {
+pub(crate) struct BuildRequest {
     pub namespace: String,
     pub key: String,
     /// One of the Packages that waited for it when it began. That one may have changed or gone since.
@@ -49,7 +49,7 @@ pub(crate) enum Need {
     },
     /// With `reuse`, another Package's result for the same key will do.
     Build {
-        order: Box<Order>,
+        request: Box<BuildRequest>,
         reuse: bool,
     },
 }
@@ -57,7 +57,7 @@ pub(crate) enum Need {
 /// A namespace, and a Repository in it.
 pub(crate) type Tenant = (String, Option<String>);
 
-impl Order {
+impl BuildRequest {
     pub fn tenant(&self) -> Tenant {
         (self.namespace.clone(), self.repository.clone())
     }
@@ -66,16 +66,16 @@ impl Order {
 /// A build that an earlier leader began; else the oldest of the tenant with the fewest running.
 pub(crate) fn next_to_start<'a>(
     running: &[&Tenant],
-    waiting: impl Iterator<Item = (&'a Order, &'a Item)>,
-) -> Option<&'a Order> {
-    let rank = |(order, item): &(&Order, &Item)| {
-        let load = running.iter().filter(|tenant| ***tenant == order.tenant()).count();
+    waiting: impl Iterator<Item = (&'a BuildRequest, &'a PackageView)>,
+) -> Option<&'a BuildRequest> {
+    let rank = |(request, item): &(&BuildRequest, &PackageView)| {
+        let load = running.iter().filter(|tenant| ***tenant == request.tenant()).count();
         (item.state != BuildState::Running, load, item.package.metadata.creation_timestamp.clone())
     };
-    waiting.min_by_key(rank).map(|(order, _)| order)
+    waiting.min_by_key(rank).map(|(request, _)| request)
 }
 
-impl Item {
+impl PackageView {
     pub fn of(mut package: Package) -> Self {
         let (state, has_deployment) = (package.build_state(), !package.spec.deployment.is_empty());
         let invalid = package.validate().err();
@@ -107,8 +107,8 @@ impl Item {
     }
 
     /// Whether its source is the one that the build is for.
-    pub fn has_source_of(&self, order: &Order) -> bool {
-        self.source_digest.as_ref() == Some(&order.source_digest)
+    pub fn has_source_of(&self, request: &BuildRequest) -> bool {
+        self.source_digest.as_ref() == Some(&request.source_digest)
     }
 
     /// The key of the build that gave its deployment.
@@ -127,16 +127,18 @@ impl Item {
             .status
             .as_ref()
             .map_or((BuildState::Unset, ""), |it| (it.buildstatus, it.content_hash.as_str()));
-        let order = self.order(environment);
-        let key = order.as_ref().map_or_else(sha256_of_json, |order| order.key.clone());
+        let request = self.request(environment);
+        let key = request.as_ref().map_or_else(sha256_of_json, |request| request.key.clone());
         let is_asked = matches!(self.state, BuildState::Pending | BuildState::Running);
         // Replacing a Package's spec drops its deployment and leaves its status.
         let is_wiped = !self.has_deployment && self.state != BuildState::Failed;
         let is_changed = !built.is_empty() && built != key;
-        match order {
+        match request {
             _ if self.has_deployment && !self.has_source() && stated == BuildState::None => Need::Nothing,
             _ if self.has_deployment && !self.has_source() => Need::Note { key, state: BuildState::None },
-            Ok(order) if is_asked || is_wiped || is_changed => Need::Build { order: order.into(), reuse: built != key },
+            Ok(request) if is_asked || is_wiped || is_changed => {
+                Need::Build { request: request.into(), reuse: built != key }
+            }
             // An Environment that is gone for a moment does not spoil what it built.
             Err(why) if is_asked || !self.has_deployment => Need::Refuse { key, why },
             Ok(_) if built.is_empty() => Need::Note { key, state: self.state },
@@ -144,7 +146,7 @@ impl Item {
         }
     }
 
-    fn order(&self, environment: Option<&Environment>) -> Result<Order, String> {
+    fn request(&self, environment: Option<&Environment>) -> Result<BuildRequest, String> {
         let (metadata, spec) = (&self.package.metadata, &self.package.spec);
         let source = self.source_digest.as_ref().ok_or("the Package has neither a source nor a deployment")?;
         self.invalid.clone().map_or(Ok(()), Err)?;
@@ -166,7 +168,7 @@ impl Item {
         let pinned = spec.pinned.as_ref().map(|pinned| &pinned.key);
         let repository = owner::label(metadata, names::REPOSITORY).filter(|_| pinned.is_some()).map(str::to_owned);
         let again = owner::annotation(metadata, names::REBUILD);
-        Ok(Order {
+        Ok(BuildRequest {
             namespace: self.namespace().to_owned(),
             key: sha256_of_json(&(source, builder, command, keep_archive, pinned, &repository, again))[..40].to_owned(),
             package: self.name().to_owned(),
@@ -194,12 +196,13 @@ mod tests {
         let package = json!({"metadata": {"name": name, "namespace": "n"}, "spec": spec, "status": status});
         let environment =
             json!({"metadata": {"name": "e"}, "spec": {"runtime": {"image": "r"}, "builder": {"image": image}}});
-        Item::of(serde_json::from_value(package).unwrap()).need(Some(&serde_json::from_value(environment).unwrap()))
+        PackageView::of(serde_json::from_value(package).unwrap())
+            .need(Some(&serde_json::from_value(environment).unwrap()))
     }
 
     fn key(name: &str, source: &str) -> String {
         match need(name, json!({"source": {"literal": source}}), json!({}), "b") {
-            Need::Build { order, .. } => order.key,
+            Need::Build { request, .. } => request.key,
             other => panic!("{other:?}"),
         }
     }
@@ -230,11 +233,11 @@ mod tests {
         let queue = ["busy", "busy", "busy", "quiet"].map(|repository| {
             let spec = json!({"source": {"literal": "YQ=="}, "pinned": {"builder": {"image": "b"}}, "environment": {"name": "e"}});
             let metadata = json!({"name": "p", "namespace": "n", "labels": {names::REPOSITORY: repository}});
-            let item = Item::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap());
-            (item.order(None).unwrap(), item)
+            let item = PackageView::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap());
+            (item.request(None).unwrap(), item)
         });
         let next = |running: &[&Tenant]| {
-            next_to_start(running, queue.iter().map(|(order, item)| (order, item))).unwrap().tenant()
+            next_to_start(running, queue.iter().map(|(request, item)| (request, item))).unwrap().tenant()
         };
         let first = next(&[]);
         assert_eq!([&first.1, &next(&[&first]).1].map(Option::as_deref), [Some("busy"), Some("quiet")]);
@@ -245,11 +248,11 @@ mod tests {
         let item = |name: &str, source: &str| {
             let spec = json!({"source": {"literal": source}, "pinned": {"builder": {"image": "b"}}, "environment": {"name": "e"}});
             let metadata = json!({"name": name, "namespace": "n"});
-            Item::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
+            PackageView::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
         };
-        let order = item("first", "YQ==").order(None).unwrap();
-        assert!(!item("first", "Yg==").has_source_of(&order));
-        assert!(item("second", "YQ==").has_source_of(&order));
+        let request = item("first", "YQ==").request(None).unwrap();
+        assert!(!item("first", "Yg==").has_source_of(&request));
+        assert!(item("second", "YQ==").has_source_of(&request));
     }
 
     #[test]
@@ -258,7 +261,7 @@ mod tests {
             let spec = json!({"source": {"literal": "YQ=="}, "deployment": {"url": "http://store/a"}});
             let status = json!({"buildstatus": "succeeded", "contentHash": "k", "observedGeneration": 2});
             let package = json!({"metadata": {"generation": generation}, "spec": spec, "status": status});
-            Item::of(serde_json::from_value(package).unwrap()).built_key().map(str::to_owned)
+            PackageView::of(serde_json::from_value(package).unwrap()).built_key().map(str::to_owned)
         };
         assert_eq!(built_key(2).as_deref(), Some("k"));
         assert_eq!(built_key(3), None);
