@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use kube::Resource;
 use kube::api::ObjectMeta;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -17,7 +18,7 @@ use crate::{Change, Watch};
 /// A namespace and a name.
 pub type Key = (String, String);
 
-/// Longer than any answer to a write can be on its way.
+/// How long a deletion is remembered: longer than any answer to a write can be on its way.
 const TOMBSTONE_TTL: Duration = Duration::from_secs(120);
 
 /// The key under which an object is cached.
@@ -25,14 +26,14 @@ pub fn key_of(object: &impl Resource) -> Key {
     key_in(object.meta())
 }
 
-/// The same, from its metadata alone.
+/// The key of the object that has this metadata.
 pub fn key_in(metadata: &ObjectMeta) -> Key {
     (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
 }
 
 type Observer<T> = dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync;
 
-/// Holds a `T` for each object of kind `K`.
+/// The objects of kind `K`, each reduced to the view `T` that its reader needs. Clones share one copy.
 pub struct Cache<K, T = K> {
     entries: Arc<Mutex<BTreeMap<Key, Entry<T>>>>,
     view: fn(K) -> T,
@@ -57,7 +58,9 @@ where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
     T: PartialEq + Send + Sync + 'static,
 {
-    /// Returns after the first complete listing. `observer` hears of each view that changes, as before and after.
+    /// Starts to watch, and returns after the first complete listing.
+    ///
+    /// `observer` is called with the old and the new view whenever one changes.
     pub async fn start(
         watch: Watch<K>,
         view: fn(K) -> T,
@@ -70,17 +73,19 @@ where
         cache
     }
 
+    /// The view of one object, if it exists.
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
-        self.entries().get(&(namespace.to_owned(), name.to_owned()))?.value.clone()
+        self.entries.lock().get(&(namespace.to_owned(), name.to_owned()))?.value.clone()
     }
 
+    /// Every view, sorted by namespace and name.
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.entries().values().filter_map(|entry| entry.value.clone()).collect()
+        self.entries.lock().values().filter_map(|entry| entry.value.clone()).collect()
     }
 
-    /// Sorted by name.
+    /// The views in one namespace, sorted by name.
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<T>> {
-        let entries = self.entries();
+        let entries = self.entries.lock();
         let within = entries.range((namespace.to_owned(), String::new())..).take_while(|(key, _)| key.0 == namespace);
         within.filter_map(|(_, entry)| entry.value.clone()).collect()
     }
@@ -97,7 +102,7 @@ where
     }
 
     fn record(&self, key: Key, version: Option<u64>, value: Option<Arc<T>>) {
-        let mut entries = self.entries();
+        let mut entries = self.entries.lock();
         let known = entries.get(&key).map_or(0, |entry| entry.version);
         if version.is_some_and(|version| version <= known) {
             return;
@@ -132,7 +137,7 @@ where
             }
             if swept.elapsed() > TOMBSTONE_TTL {
                 swept = Instant::now();
-                self.entries().retain(|_, entry| entry.value.is_some() || entry.at.elapsed() < TOMBSTONE_TTL);
+                self.entries.lock().retain(|_, entry| entry.value.is_some() || entry.at.elapsed() < TOMBSTONE_TTL);
             }
         }
     }
@@ -141,27 +146,23 @@ where
     ///
     /// Versions go back when etcd is restored from a backup.
     fn reset_version(&self, key: &Key, listing_began: Instant) {
-        if let Some(entry) = self.entries().get_mut(key).filter(|entry| entry.at < listing_began) {
+        if let Some(entry) = self.entries.lock().get_mut(key).filter(|entry| entry.at < listing_began) {
             entry.version = 0;
         }
     }
 
-    /// Only a complete listing shows what is gone. It leaves no tombstone, whose version might be from the future.
+    /// Removes what a complete listing did not show. It leaves no tombstone, whose version might be from the future.
     fn remove_unlisted(&self, listing_began: Instant) {
-        let gone: Vec<_> = self.entries().extract_if(.., |_, entry| entry.at < listing_began).collect();
+        let gone: Vec<_> = self.entries.lock().extract_if(.., |_, entry| entry.at < listing_began).collect();
         for (key, entry) in gone {
             if let Some(value) = entry.value {
                 (self.observer)(&key, Some(&value), None);
             }
         }
     }
-
-    fn entries(&self) -> MutexGuard<'_, BTreeMap<Key, Entry<T>>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-/// Doubled, so that a deletion can rank just above the version that it carries.
+/// An object's version, doubled so that a deletion can rank just above the version that it carries.
 fn version(metadata: &ObjectMeta) -> u64 {
     let version = metadata.resource_version.as_ref().and_then(|text| text.parse::<u64>().ok());
     version.unwrap_or(0).saturating_mul(2)
@@ -179,6 +180,7 @@ mod tests {
     struct Watched {
         cache: Cache<ConfigMap, String>,
         server: UnboundedSender<Change<ConfigMap>>,
+        observed: Arc<Mutex<Vec<String>>>,
     }
 
     fn object(name: &str, version: u64) -> ConfigMap {
@@ -190,11 +192,17 @@ mod tests {
     impl Watched {
         fn new() -> Self {
             let view = |object: ConfigMap| object.metadata.resource_version.unwrap();
-            let cache = Cache { entries: Arc::default(), view, observer: Arc::new(|_, _, _| {}) };
+            let observed = Arc::new(Mutex::new(Vec::new()));
+            let log = observed.clone();
+            let observer = move |_: &Key, old: Option<&String>, new: Option<&String>| {
+                let [old, new] = [old, new].map(|version| version.map_or("-", String::as_str));
+                log.lock().push(format!("{old} to {new}"));
+            };
+            let cache = Cache { entries: Arc::default(), view, observer: Arc::new(observer) };
             let (server, mut receiver) = unbounded_channel();
             let changes = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
             tokio::spawn(cache.clone().follow(changes, oneshot::channel().0));
-            Self { cache, server }
+            Self { cache, server, observed }
         }
 
         async fn send(&self, change: Change<ConfigMap>) {
@@ -244,5 +252,62 @@ mod tests {
         watched.send(Change::Removed(Box::new(object("a", 12).metadata))).await;
         watched.cache.put(object("a", 11));
         assert!(watched.versions().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_that_lags_does_not_undo_our_own_write_or_deletion() {
+        let watched = Watched::new();
+        watched.list(&[("a", 10), ("b", 11)]).await;
+        watched.cache.put(object("a", 13));
+        watched.cache.forget("", "b");
+        watched.send(Change::Written(object("a", 12))).await;
+        watched.send(Change::Written(object("b", 11))).await;
+        assert_eq!(watched.versions(), ["13"]);
+        watched.send(Change::Written(object("b", 14))).await;
+        assert_eq!(watched.versions(), ["13", "14"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_that_breaks_off_removes_nothing() {
+        let watched = Watched::new();
+        watched.list(&[("a", 10), ("b", 11)]).await;
+        watched.send(Change::ListingBegan).await;
+        watched.send(Change::Listed(object("a", 10))).await;
+        assert_eq!(watched.versions(), ["10", "11"]);
+        watched.list(&[("b", 11)]).await;
+        assert_eq!(watched.versions(), ["11"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_observer_is_told_of_each_change_once() {
+        let watched = Watched::new();
+        watched.list(&[("a", 10)]).await;
+        watched.cache.put(object("a", 11));
+        watched.send(Change::Written(object("a", 11))).await;
+        watched.list(&[("a", 11)]).await;
+        watched.list(&[]).await;
+        assert_eq!(*watched.observed.lock(), ["- to 10", "10 to 11", "11 to -"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn deletions_are_not_remembered_for_ever() {
+        let watched = Watched::new();
+        watched.list(&[("a", 10)]).await;
+        watched.send(Change::Removed(Box::new(object("a", 12).metadata))).await;
+        assert_eq!(watched.cache.entries.lock().len(), 1);
+        sleep(2 * TOMBSTONE_TTL).await;
+        watched.send(Change::ListingBegan).await;
+        assert!(watched.cache.entries.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_namespace_is_not_confused_with_one_that_begins_like_it() {
+        let watched = Watched::new();
+        for (namespace, version) in [("sho", 1), ("shop", 2), ("shop-2", 3)] {
+            let mut object = object("a", version);
+            object.metadata.namespace = Some(namespace.into());
+            watched.cache.put(object);
+        }
+        assert_eq!(watched.cache.in_namespace("shop"), [Arc::new("2".to_owned())]);
     }
 }

@@ -40,16 +40,22 @@ pub struct Term {
 impl Term {
     /// Waits until `identity` holds the Lease `name`, in the client's namespace.
     pub async fn win(client: Client, name: &str, identity: &str) -> Self {
-        let (api, leadership) = (Api::default_namespaced(client), watch::Sender::new(Leadership::Ended));
-        let term = Self { api, name: name.to_owned(), identity: identity.to_owned(), leadership };
-        let mut seen = (None, Instant::now());
+        let term = Self {
+            api: Api::default_namespaced(client),
+            name: name.to_owned(),
+            identity: identity.to_owned(),
+            leadership: watch::Sender::new(Leadership::Ended),
+        };
+        let mut seen_version = None;
+        let mut seen_at = Instant::now();
         loop {
             let began = Instant::now();
             let is_abandoned = |lease: &Lease| {
-                if seen.0 != lease.metadata.resource_version {
-                    seen = (lease.metadata.resource_version.clone(), Instant::now());
+                if seen_version != lease.metadata.resource_version {
+                    seen_version.clone_from(&lease.metadata.resource_version);
+                    seen_at = Instant::now();
                 }
-                holder(lease).is_none() || seen.1.elapsed() > DURATION
+                holder(lease).is_none() || seen_at.elapsed() > DURATION
             };
             if term.try_to_hold(Some(identity), is_abandoned).await == Some(true) {
                 info!(lease = name, "leading");
@@ -61,6 +67,7 @@ impl Term {
         }
     }
 
+    /// The name under which this process holds the Lease.
     pub fn identity(&self) -> &str {
         &self.identity
     }
@@ -123,11 +130,130 @@ impl Term {
                 }
             }
         };
-        let result = timeout(CALL_TIMEOUT, attempt).await.ok()?;
+        let Ok(result) = timeout(CALL_TIMEOUT, attempt).await else {
+            warn!(lease = self.name, "cannot write the Lease: the API server did not answer in time");
+            return None;
+        };
         result.inspect_err(|error| warn!(lease = self.name, %error, "cannot write the Lease")).ok()
     }
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use http::{Method, Request, Response};
+    use kube::client::Body;
+    use parking_lot::Mutex;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// An API server that holds one Lease, and refuses a write that is based on an old version of it.
+    #[derive(Clone, Default)]
+    struct Server(Arc<Mutex<Option<Lease>>>);
+
+    impl Server {
+        /// A client, and the switch that cuts it off.
+        fn connect(&self) -> (Client, Arc<AtomicBool>) {
+            let is_cut = Arc::new(AtomicBool::new(false));
+            let (server, switch) = (self.clone(), is_cut.clone());
+            let service = tower::service_fn(move |request: Request<Body>| {
+                let (server, is_cut) = (server.clone(), is_cut.load(Ordering::Relaxed));
+                async move {
+                    if is_cut {
+                        return Err(std::io::Error::other("no route to the API server"));
+                    }
+                    let (head, body) = request.into_parts();
+                    let (code, answer) = server.answer(&head.method, &body.collect_bytes().await.unwrap());
+                    Ok(Response::builder().status(code).body(Body::from(answer.to_string().into_bytes())).unwrap())
+                }
+            });
+            (Client::new(service, "platform"), switch)
+        }
+
+        fn answer(&self, method: &Method, body: &[u8]) -> (u16, Value) {
+            let refusal = |code: u16, reason| (code, json!({"status": "Failure", "code": code, "reason": reason}));
+            let mut stored = self.0.lock();
+            if method == Method::GET {
+                return stored.as_ref().map_or(refusal(404, "NotFound"), |lease| (200, json!(lease)));
+            }
+            let mut lease: Lease = serde_json::from_slice(body).unwrap();
+            let version = stored.as_ref().and_then(|lease| lease.metadata.resource_version.clone());
+            if lease.metadata.resource_version != version {
+                return refusal(409, "Conflict");
+            }
+            let next = version.map_or(1, |version| version.parse::<u32>().unwrap() + 1);
+            lease.metadata.resource_version = Some(next.to_string());
+            (200, json!(stored.insert(lease)))
+        }
+
+        async fn win_within(&self, time: Duration, identity: &str) -> Option<Term> {
+            timeout(time, Term::win(self.connect().0, "lease", identity)).await.ok()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_that_renews_is_never_replaced() {
+        let server = Server::default();
+        let leader = server.win_within(SECOND, "a").await.unwrap();
+        assert!(server.win_within(10 * DURATION, "b").await.is_none());
+        assert!(leader.is_current());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_standby_takes_over_at_once_from_a_leader_that_resigns() {
+        let server = Server::default();
+        let leader = server.win_within(SECOND, "a").await.unwrap();
+        leader.resign().await;
+        assert!(!leader.is_current());
+        sleep(2 * RENEW_INTERVAL).await;
+        assert!(server.win_within(SECOND, "b").await.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_that_is_cut_off_stops_writing_before_it_is_replaced_and_learns_of_it_later() {
+        let server = Server::default();
+        let (client, is_cut) = server.connect();
+        let leader = Term::win(client, "lease", "a").await;
+        is_cut.store(true, Ordering::Relaxed);
+        let successor = tokio::spawn(Term::win(server.connect().0, "lease", "b"));
+
+        sleep(VALIDITY + SECOND).await;
+        assert!(!leader.is_current() && !successor.is_finished());
+        let successor = timeout(DURATION, successor).await.unwrap().unwrap();
+        assert!(timeout(DURATION, leader.lost()).await.is_err());
+
+        is_cut.store(false, Ordering::Relaxed);
+        timeout(2 * RENEW_INTERVAL, leader.lost()).await.unwrap();
+        assert!(successor.is_current() && !leader.is_current());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_goes_on_after_an_outage_in_which_nobody_took_over() {
+        let (client, is_cut) = Server::default().connect();
+        let leader = Term::win(client, "lease", "a").await;
+        is_cut.store(true, Ordering::Relaxed);
+        sleep(10 * DURATION).await;
+        assert!(!leader.is_current());
+        is_cut.store(false, Ordering::Relaxed);
+        sleep(2 * RENEW_INTERVAL).await;
+        assert!(leader.is_current());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_restarted_leader_does_not_wait_for_its_own_lease_to_run_out() {
+        let server = Server::default();
+        let (client, is_cut) = server.connect();
+        Term::win(client, "lease", "a").await;
+        is_cut.store(true, Ordering::Relaxed);
+        assert!(server.win_within(SECOND, "a").await.is_some());
+    }
 }

@@ -1,5 +1,7 @@
 //! What Meitner's controllers all need of Kubernetes.
 
+#![warn(missing_docs)]
+
 mod cache;
 mod events;
 mod fetcher;
@@ -18,10 +20,10 @@ pub use crate::cache::{Cache, Key, key_in, key_of};
 pub use crate::events::Events;
 pub use crate::fetcher::{FetcherClient, PodAddress};
 pub use crate::leader::Term;
-pub use crate::pace::next_pass_at;
+pub use crate::pace::{next_pass_at, retry_delay};
 pub use crate::parsed::{Parsed, Unreadable, list_readable};
 pub use crate::peers::{CallError, Replicas, SignedClient};
-pub use crate::pod::{PodProblem, PodView};
+pub use crate::pod::{Ending, PodProblem, PodView};
 pub use crate::scope::Scope;
 pub use crate::secret::{SecretError, admit_secret, secret_data};
 pub use crate::watch::{Change, Watch};

@@ -1,13 +1,43 @@
-//! Keeps a loop that looks at everything from taking a whole core while thousands of objects change.
+//! How long a loop waits: between two passes, and after a failure.
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::Instant;
 
-const REST_FOR_EACH_UNIT_OF_WORK: u32 = 4;
-const LONGEST_REST: Duration = Duration::from_secs(1);
+/// A pause is this many times as long as the pass before it.
+const PAUSE_FACTOR: u32 = 4;
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// Any delay has reached its limit after this many doublings.
+const MAX_DOUBLINGS: u32 = 32;
 
-/// When to repeat work that `began` then, and has just ended. In a small installation that is at once.
+/// When to repeat a pass that `began` then, and has just ended. In a small installation that is at once.
+///
+/// The pause keeps a loop that looks at everything from taking a whole core while thousands of objects change.
 pub fn next_pass_at(began: Instant) -> Instant {
-    Instant::now() + (began.elapsed() * REST_FOR_EACH_UNIT_OF_WORK).min(LONGEST_REST)
+    Instant::now() + (began.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE)
+}
+
+/// How long to wait after a failure that follows `earlier_failures` others in a row.
+///
+/// The bound begins at `first` and doubles up to `longest`. The delay is a random time in its upper half, so that what
+/// failed together is not tried again together.
+pub fn retry_delay(first: Duration, longest: Duration, earlier_failures: u32) -> Duration {
+    let delays = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(longest / 2);
+    let mut delays = delays.with_jitter().without_max_times().build();
+    delays.nth(earlier_failures.min(MAX_DOUBLINGS) as usize).unwrap_or(longest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_delay_doubles_up_to_its_limit() {
+        for (failures, bound) in [(0, 1), (1, 2), (4, 16), (5, 30), (u32::MAX, 30)] {
+            let delay = retry_delay(Duration::from_secs(1), Duration::from_secs(30), failures);
+            let bound = Duration::from_secs(bound);
+            assert!((bound / 2..=bound).contains(&delay), "{delay:?} after {failures}");
+        }
+    }
 }

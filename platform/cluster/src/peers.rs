@@ -18,12 +18,14 @@ use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::digest::sha256;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
+use tracing::debug;
 
 use crate::{Cache, PodView, Watch};
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// An HTTP client that signs each request for one of the platform's services.
 #[derive(Clone)]
 pub struct SignedClient {
     http: Client<HttpConnector, Full<Bytes>>,
@@ -31,16 +33,19 @@ pub struct SignedClient {
     service: Service,
 }
 
+/// Why a signed call has no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
+    /// No connection was made, so nothing ran.
     #[error("cannot reach the router: {0}")]
     Unsent(String),
-    /// The function may have run.
+    /// The call broke off, and the function may have run.
     #[error("{0}")]
     Broken(String),
 }
 
 impl SignedClient {
+    /// A client that signs for `service`.
     pub fn new(keyring: Keyring, service: Service) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
@@ -52,6 +57,7 @@ impl SignedClient {
         Self { http: builder.build(connector), keyring, service }
     }
 
+    /// Sends one request, and reads the whole answer.
     pub async fn call(
         &self,
         method: Method,
@@ -82,7 +88,7 @@ fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
-/// Each pod of a component, by itself.
+/// Asks every pod of a component the same question, where a Service would reach only one.
 #[derive(Clone)]
 pub struct Replicas {
     client: SignedClient,
@@ -91,10 +97,12 @@ pub struct Replicas {
 }
 
 impl Replicas {
+    /// Watches the routers' pods.
     pub async fn routers(cluster: &kube::Client, keyring: Keyring) -> Self {
         Self::start(cluster, "svc=router", 8889, SignedClient::new(keyring, Service::RouterInternal)).await
     }
 
+    /// Watches the executors' pods.
     pub async fn executors(cluster: &kube::Client, keyring: Keyring) -> Self {
         Self::start(cluster, "svc=executor", 8888, SignedClient::new(keyring, Service::Executor)).await
     }
@@ -104,14 +112,22 @@ impl Replicas {
         Self { client, pods: Cache::start(watch, PodView::of, |_, _, _| {}).await, port }
     }
 
-    /// Their answers to a `GET`, by pod. Those that give none are left out.
+    /// Sends each pod a `GET`, and returns the answers by pod. Those that give none are left out.
     pub async fn ask<T: DeserializeOwned>(&self, path: &str) -> HashMap<String, T> {
         let ask = |pod: Arc<PodView>| async move {
             let url = format!("http://{}{path}", SocketAddr::new(pod.ip?, self.port));
-            let call = self.client.call(Method::GET, &url, HeaderMap::new(), Bytes::new());
-            let answer = timeout(ASK_TIMEOUT, call).await.ok()?.ok().filter(|answer| answer.status().is_success())?;
-            Some((pod.name.clone(), serde_json::from_slice(answer.body()).ok()?))
+            let answer = self.get_json(&url).await;
+            let answer = answer.inspect_err(|error| debug!(pod = pod.name, path, %error, "a replica gave no answer"));
+            Some((pod.name.clone(), answer.ok()?))
         };
         join_all(self.pods.all().into_iter().map(ask)).await.into_iter().flatten().collect()
+    }
+
+    async fn get_json<T: DeserializeOwned>(&self, url: &str) -> Result<T, Box<dyn Error + Send + Sync>> {
+        let answer = timeout(ASK_TIMEOUT, self.client.call(Method::GET, url, HeaderMap::new(), Bytes::new())).await??;
+        if !answer.status().is_success() {
+            return Err(format!("its status was {}", answer.status()).into());
+        }
+        Ok(serde_json::from_slice(answer.body())?)
     }
 }

@@ -6,46 +6,78 @@ use std::net::IpAddr;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
 
-/// A registry that stumbles gets this long before a failed pull counts.
+/// How long a failed pull is tried again before it counts, as a registry may fail for a moment.
 const PULL_TIMEOUT: SignedDuration = SignedDuration::from_secs(15);
+const OOM_KILLED: &str = "OOMKilled";
 
+/// A pod's identity and state, without its spec.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodView {
+    /// Its namespace.
     pub namespace: String,
+    /// Its name.
     pub name: String,
+    /// Its UID.
     pub uid: String,
+    /// Its labels.
     pub labels: BTreeMap<String, String>,
+    /// Its annotations.
     pub annotations: BTreeMap<String, String>,
+    /// When it was created.
     pub created: Timestamp,
+    /// Its address, once it has one.
     pub ip: Option<IpAddr>,
     /// Whether every container runs.
     pub running: bool,
+    /// Whether its `Ready` condition holds.
     pub ready: bool,
+    /// Whether someone has deleted it.
     pub terminating: bool,
+    /// The restarts of all its containers together.
     pub restarts: i32,
-    /// By container.
+    /// The ID of each container's image, by the container's name.
     pub image_ids: BTreeMap<String, String>,
+    /// Why it does not run, if that is known.
     pub problem: Option<PodProblem>,
-    /// How a container ended that has been restarted since. A quick restart never shows as trouble.
+    /// How a container ended that has been restarted since. A quick restart never shows in `problem`.
     pub last_end: Option<PodProblem>,
 }
 
+/// Why a pod does not run.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodProblem {
     /// It may yet start: it is not scheduled, or is being set up.
     Waiting(String),
+    /// An image cannot be pulled.
     Pull(String),
     /// It will not start as it is.
     Misconfigured(String),
-    /// A container or the pod has ended. `log` is the end of its output, where the kubelet kept that.
+    /// A container or the whole pod has ended.
     Ended {
-        container: String,
+        /// The container's name, unless the pod failed as a whole.
+        container: Option<String>,
+        /// How it ended, for decisions.
+        ending: Ending,
+        /// The same for a person.
         cause: String,
+        /// The end of its output, where the kubelet kept that.
         log: String,
     },
 }
 
+/// How a container or a pod ended.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Ending {
+    /// Its process exited with this status.
+    Exited(i32),
+    /// The kernel killed it at its memory limit.
+    OutOfMemory,
+    /// The kubelet ended the whole pod, as in an eviction.
+    PodFailed,
+}
+
 impl PodProblem {
+    /// The problem in words for a status, with the end of the log if there is one.
     pub fn message(&self) -> String {
         match self {
             Self::Waiting(text) | Self::Pull(text) | Self::Misconfigured(text) => text.clone(),
@@ -56,8 +88,10 @@ impl PodProblem {
 }
 
 impl PodView {
+    /// Reduces a pod to its view.
     pub fn of(pod: Pod) -> Self {
-        let (metadata, status) = (pod.metadata, pod.status.unwrap_or_default());
+        let metadata = pod.metadata;
+        let status = pod.status.unwrap_or_default();
         let containers = status.container_statuses.as_deref().unwrap_or_default();
         let is_running = |container: &ContainerStatus| container.state.as_ref().is_some_and(|it| it.running.is_some());
         Self {
@@ -83,19 +117,27 @@ impl PodView {
         }
     }
 
+    /// A label's value, which is empty if it has no such label.
     pub fn label(&self, key: &str) -> &str {
         self.labels.get(key).map_or("", String::as_str)
     }
 
+    /// Whether it has this label, with a value that is not empty.
+    pub fn has_label(&self, key: &str) -> bool {
+        !self.label(key).is_empty()
+    }
+
+    /// An annotation's value, which is empty if it has no such annotation.
     pub fn annotation(&self, key: &str) -> &str {
         self.annotations.get(key).map_or("", String::as_str)
     }
 
+    /// Whether one of its containers, or the whole pod, has ended.
     pub fn has_ended(&self) -> bool {
         matches!(self.problem, Some(PodProblem::Ended { .. }))
     }
 
-    /// Why waiting for it to start is of no use.
+    /// Why it will not start, or `None` if it may yet.
     pub fn start_error(&self, now: Timestamp) -> Option<String> {
         match self.problem.as_ref()? {
             PodProblem::Waiting(_) => None,
@@ -108,7 +150,8 @@ impl PodView {
 fn problem(status: &PodStatus) -> Option<PodProblem> {
     if let (Some("Failed"), Some(reason)) = (status.phase.as_deref(), &status.reason) {
         let cause = format!("the pod failed ({reason}): {}", status.message.as_deref().unwrap_or_default());
-        return Some(PodProblem::Ended { container: String::new(), cause, log: String::new() });
+        let ending = if reason == OOM_KILLED { Ending::OutOfMemory } else { Ending::PodFailed };
+        return Some(PodProblem::Ended { container: None, ending, cause, log: String::new() });
     }
     let inits = status.init_container_statuses.iter().flatten().filter_map(|it| container_problem(it, true));
     let mains = status.container_statuses.iter().flatten().filter_map(|it| container_problem(it, false));
@@ -120,12 +163,19 @@ fn problem(status: &PodStatus) -> Option<PodProblem> {
     })
 }
 
+/// What is wrong with one container. An init container `may_end`, as long as it succeeds.
 fn container_problem(container: &ContainerStatus, may_end: bool) -> Option<PodProblem> {
-    let (name, state) = (&container.name, container.state.as_ref()?);
+    let name = &container.name;
+    let state = container.state.as_ref()?;
     let waiting =
         state.waiting.as_ref().and_then(|it| Some((it.reason.as_deref()?, it.message.as_deref().unwrap_or(""))));
-    let crashed = container.last_state.as_ref().filter(|_| matches!(waiting, Some(("CrashLoopBackOff", _))));
-    if let Some(end) = crashed.unwrap_or(state).terminated.as_ref().filter(|end| !may_end || end.exit_code != 0) {
+    let last_run = match (waiting, &container.last_state) {
+        (Some(("CrashLoopBackOff", _)), Some(last_state)) => last_state,
+        _ => state,
+    };
+    if let Some(end) = &last_run.terminated
+        && (!may_end || end.exit_code != 0)
+    {
         return Some(ended(name, end));
     }
     let (reason, message) = waiting?;
@@ -141,10 +191,10 @@ fn container_problem(container: &ContainerStatus, may_end: bool) -> Option<PodPr
 }
 
 fn ended(name: &str, end: &ContainerStateTerminated) -> PodProblem {
-    let cause = match end.reason.as_deref() {
-        Some("OOMKilled") => format!("container {name} ran out of memory (OOMKilled)"),
-        _ => format!("container {name} exited with status {}", end.exit_code),
+    let (ending, cause) = match end.reason.as_deref() {
+        Some(OOM_KILLED) => (Ending::OutOfMemory, format!("container {name} ran out of memory ({OOM_KILLED})")),
+        _ => (Ending::Exited(end.exit_code), format!("container {name} exited with status {}", end.exit_code)),
     };
     let log = end.message.as_deref().unwrap_or_default().trim().to_owned();
-    PodProblem::Ended { container: name.to_owned(), cause, log }
+    PodProblem::Ended { container: Some(name.to_owned()), ending, cause, log }
 }

@@ -5,19 +5,24 @@ use meitner_wire::fetcher::{BINARY, Flags, POD_UID_ENV, PORT};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+/// The name of the sidecar's container.
 pub const FETCHER: &str = "fetcher";
 
 /// How to run our sidecar.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Fetcher {
+    /// The image that holds its binary.
     pub image: String,
+    /// Its `imagePullPolicy`.
     pub pull_policy: String,
-    /// Secrets of these names must be in each namespace that runs functions.
+    /// The Secrets to pull it with, which must be in each namespace that runs functions.
     pub pull_secrets: Vec<String>,
+    /// Its requests and limits.
     pub resources: Value,
 }
 
 impl Fetcher {
+    /// A container with no privileges that runs the fetcher's binary.
     pub fn container(&self, name: &str, args: &[String], mounts: Value) -> Value {
         json!({
             "name": name,
@@ -68,6 +73,7 @@ pub fn base(name: &str, image: &str) -> Value {
     })
 }
 
+/// A part of a pod's spec that names these Secrets for pulling images. Empty names are left out.
 pub fn pull_secrets<'a>(names: impl IntoIterator<Item = &'a str>) -> Value {
     let references = names.into_iter().filter(|name| !name.is_empty()).map(|name| json!({"name": name}));
     json!({"imagePullSecrets": Vec::from_iter(references)})

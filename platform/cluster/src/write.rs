@@ -9,11 +9,13 @@ use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::timeout;
+use tracing::warn;
 
 use crate::Key;
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// A namespaced kind that is known at compile time.
 pub trait Namespaced:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
 {
@@ -49,14 +51,14 @@ pub async fn put_status<K: Namespaced>(
 ) -> Option<K> {
     let patch = Patch::<()>::Json(serde_json::from_value(json!([{"op": "add", "path": path, "value": value}])).ok()?);
     let api = Api::<K>::namespaced(client.clone(), namespace);
-    match timeout(STATUS_TIMEOUT, api.patch_status(name, &PatchParams::default(), &patch)).await.ok()? {
-        Err(kube::Error::Api(status)) if status.is_not_found() => None,
-        result => result
-            .inspect_err(
-                |error| tracing::warn!(kind = %K::kind(&()), namespace, name, %error, "cannot write the status"),
-            )
-            .ok(),
+    let kind = K::kind(&());
+    match timeout(STATUS_TIMEOUT, api.patch_status(name, &PatchParams::default(), &patch)).await {
+        Ok(Ok(written)) => return Some(written),
+        Ok(Err(kube::Error::Api(status))) if status.is_not_found() => {}
+        Ok(Err(error)) => warn!(%kind, namespace, name, %error, "cannot write the status"),
+        Err(_) => warn!(%kind, namespace, name, "cannot write the status: the API server did not answer in time"),
     }
+    None
 }
 
 /// The API server's own words, for a status.

@@ -18,7 +18,7 @@ const MAX_BUFFER_BYTES: usize = 256 * 1024;
 /// Within the 60 s that the chart gives the pod to stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(50);
 
-/// Returns after `shutdown`, once the requests in progress have been answered.
+/// Serves `router` on `listener`. It returns after `shutdown`, once the requests in progress have been answered.
 pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
     let accept = || async { (permits.clone().acquire_owned().await, listener.accept().await) };

@@ -1,5 +1,7 @@
 //! What every server of Meitner does: logs, signals, probes and leading.
 
+#![warn(missing_docs)]
+
 mod http;
 mod pod;
 mod process;

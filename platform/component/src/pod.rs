@@ -12,7 +12,9 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+/// The flags that every component in a cluster takes.
 #[derive(clap::Args)]
+#[command(about = None, long_about = None)]
 pub struct Pod {
     /// This pod's name.
     #[arg(long, env = "POD_NAME")]
@@ -20,11 +22,14 @@ pub struct Pod {
     /// The port of /metrics and /healthz.
     #[arg(long, default_value_t = 8080)]
     metrics_port: u16,
+    /// The namespaces to serve.
     #[command(flatten)]
     pub namespaces: Namespaces,
 }
 
+/// The flags that limit a component to some namespaces.
 #[derive(clap::Args)]
+#[command(about = None, long_about = None)]
 pub struct Namespaces {
     /// Serve only these. Default: all.
     #[arg(long, env = "MEITNER_NAMESPACES", value_delimiter = ',', value_name = "NAME,...")]
@@ -35,12 +40,14 @@ pub struct Namespaces {
 }
 
 impl Namespaces {
+    /// The namespaces that the flags name.
     pub fn scope(&self) -> Scope {
         Scope::new(&self.namespaces, &self.migrated_namespaces)
     }
 }
 
 impl Pod {
+    /// Starts to answer `/metrics` and `/healthz`, in the background.
     pub async fn serve_metrics(&self, registry: Registry) -> anyhow::Result<()> {
         let registry = Arc::new(registry);
         let metrics = move || async move {
@@ -74,7 +81,7 @@ impl Pod {
     }
 }
 
-/// The IPv6 socket takes IPv4 too, but a kernel may have no IPv6.
+/// Listens on every address. The IPv6 socket takes IPv4 too, but a kernel may have no IPv6.
 pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
     let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
         Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,

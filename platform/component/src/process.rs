@@ -7,13 +7,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-/// Call it before any use of TLS.
+/// Makes ring the provider of TLS. Call it before any use of TLS.
 pub fn choose_cryptography() {
     // Fails only if a provider is installed already.
     #[expect(deprecated, reason = "kube uses ring, and aws-lc would be a second cryptography library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
+/// Runs a command on a new runtime, and stops the tasks that it leaves.
 pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command);
@@ -22,7 +23,7 @@ pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::
     result
 }
 
-/// Starts logging, and returns what [`on_termination`] does.
+/// Starts logging, and makes a panic end the process. It returns the token of [`on_termination`].
 pub fn become_server() -> io::Result<CancellationToken> {
     start_logging();
     // A component with one of its tasks dead could pass its probes and do nothing.
@@ -34,8 +35,10 @@ pub fn become_server() -> io::Result<CancellationToken> {
     on_termination()
 }
 
+/// Returns a token that SIGTERM or SIGINT cancels.
 pub fn on_termination() -> io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let shutdown = CancellationToken::new();
     let guard = shutdown.clone().drop_guard();
     tokio::spawn(async move {

@@ -8,22 +8,30 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use http::{HeaderMap, HeaderValue, Method};
 use ring::{hkdf, hmac};
 
+/// The variable that holds the master secret.
 pub const SECRET_VARIABLE: &str = "FISSION_INTERNAL_AUTH_SECRET";
+/// The variable that holds the previous master secret, during a rotation.
 pub const OLD_SECRET_VARIABLE: &str = "FISSION_INTERNAL_AUTH_SECRET_OLD";
 
+/// The header that says when a request was signed, in Unix seconds.
 pub const TIMESTAMP_HEADER: &str = "x-fission-auth-timestamp";
+/// The header that holds a request's HMAC, in hex.
 pub const SIGNATURE_HEADER: &str = "x-fission-auth-signature";
+/// The header that names the namespace whose key signed a request.
 pub const NAMESPACE_HEADER: &str = "x-fission-auth-namespace";
 
 const MAX_SKEW_SECONDS: u64 = 60;
 const DOWNLOAD_GRANTS: &str = "download-grant";
 const UPLOAD_GRANTS: &str = "upload-grant";
 
-/// Each service has a key of its own, so a signature for one is useless at another.
+/// A service that takes signed requests. Each has its own key, so a signature for one is useless at another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
+    /// The archive store.
     Storage,
+    /// The executor's port for routers and logs.
     Executor,
+    /// The router's internal port, where functions are called by name.
     RouterInternal,
 }
 
@@ -44,22 +52,31 @@ impl Service {
 /// Whose key signed a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Caller {
+    /// One of Meitner's components, which may act for any namespace.
     Platform,
+    /// Someone who may act for this namespace alone.
     Namespace(String),
 }
 
+/// Why a request or a grant is not accepted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AuthError {
+    /// This process was not given the master secret.
     #[error("{SECRET_VARIABLE} is not set: it comes from the key `secret` of the Secret fission-internal-auth")]
     NoSecret,
+    /// The header of this name is missing or malformed.
     #[error("the header {0} is missing or malformed")]
     Header(&'static str),
+    /// The signature's time is this many seconds from ours, which is too many.
     #[error("the signature's time is {0} s from ours, and {MAX_SKEW_SECONDS} s are allowed")]
     Skew(u64),
+    /// No key of ours made the signature.
     #[error("the signature does not match")]
     Signature,
+    /// The grant is malformed, or was made for something else.
     #[error("the grant is not valid for this request")]
     Grant,
+    /// The grant was valid, and its time is over.
     #[error("the grant has expired")]
     Expired,
 }
@@ -78,12 +95,13 @@ impl fmt::Debug for Keyring {
 }
 
 impl Keyring {
-    /// An empty `old` counts as none: anybody could sign with it.
+    /// Makes a keyring from the master secret. An empty `old` counts as none, as anybody could sign with it.
     pub fn new(secret: &[u8], old: Option<&[u8]>) -> Self {
         let extract = |secret| hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(secret);
         Self { current: extract(secret), old: old.filter(|old| !old.is_empty()).map(extract) }
     }
 
+    /// Reads [`SECRET_VARIABLE`] and [`OLD_SECRET_VARIABLE`].
     pub fn from_env() -> Result<Self, AuthError> {
         let read = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(|v| v.into_encoded_bytes());
         let secret = read(SECRET_VARIABLE).ok_or(AuthError::NoSecret)?;
@@ -137,22 +155,23 @@ impl Keyring {
         Signature::from_headers(headers, now)?.verify(self, service, method, path_and_query, body_sha256)
     }
 
-    /// Lets its bearer read one archive. It does not expire, because a Deployment's pods may start at any time.
+    /// Makes a grant to read one archive. It does not expire, because a Deployment's pods may start at any time.
     pub fn download_grant(&self, archive_id: &str) -> String {
         self.tag(&purpose_info(DOWNLOAD_GRANTS), archive_id)
     }
 
+    /// Checks that [`Self::download_grant`] made the grant for this archive.
     pub fn verify_download_grant(&self, grant: &str, archive_id: &str) -> Result<(), AuthError> {
-        self.accepts(&purpose_info(DOWNLOAD_GRANTS), archive_id, grant).then_some(()).ok_or(AuthError::Grant)
+        if self.accepts(&purpose_info(DOWNLOAD_GRANTS), archive_id, grant) { Ok(()) } else { Err(AuthError::Grant) }
     }
 
-    /// Lets its bearer add archives to one namespace until `expiry`, and read none.
+    /// Makes a grant to add archives to one namespace until `expiry`, and to read none.
     pub fn upload_grant(&self, namespace: &str, expiry: SystemTime) -> String {
         let terms = format!("{namespace}.{}", unix_seconds(expiry));
         format!("{terms}.{}", self.tag(&purpose_info(UPLOAD_GRANTS), &terms))
     }
 
-    /// The namespace that the grant is for.
+    /// Checks a grant from [`Self::upload_grant`], and returns the namespace that it is for.
     pub fn verify_upload_grant<'a>(&self, grant: &'a str, now: SystemTime) -> Result<&'a str, AuthError> {
         let (terms, tag) = grant.rsplit_once('.').ok_or(AuthError::Grant)?;
         let (namespace, expiry) = terms.rsplit_once('.').ok_or(AuthError::Grant)?;
@@ -183,6 +202,7 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// Reads a request's signature, and checks its time.
     pub fn from_headers(headers: &HeaderMap, now: SystemTime) -> Result<Self, AuthError> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty());
         let tag = text(SIGNATURE_HEADER).ok_or(AuthError::Header(SIGNATURE_HEADER))?;
@@ -195,6 +215,7 @@ impl Signature {
         Ok(Self { timestamp, tag: tag.to_owned(), namespace: text(NAMESPACE_HEADER).map(str::to_owned) })
     }
 
+    /// Checks the signature against the request, and says whose key made it.
     pub fn verify(
         &self,
         keyring: &Keyring,

@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// One piece of work for one pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     /// Names the work. A claim whose id the pod already holds is a repeat, and gets the first one's answer.
@@ -15,21 +16,27 @@ pub struct Claim {
     /// Anything that the claimant wants back from `GET /state`, so that its successor can adopt the pod.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    /// What the pod is to do.
     pub work: Work,
 }
 
+/// What a claim asks of a pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Work {
+    /// Loads a function into the runtime.
     Function(FunctionClaim),
+    /// Builds a source archive, and stores the output.
     Build(BuildClaim),
     /// In a shared pod: lets go of the claim with this id, and deletes the code and files that are named after it.
     Forget,
 }
 
+/// All that a pod needs to load one function.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FunctionClaim {
+    /// The function's code.
     pub archive: Archive,
     /// Leave a zip as one file: the Environment's `keeparchive`.
     #[serde(default)]
@@ -44,8 +51,9 @@ pub struct FunctionClaim {
     /// The same for ConfigMaps.
     #[serde(default)]
     pub configs: BTreeMap<String, Blob>,
+    /// What to tell the runtime once the code is in place.
     pub load: Load,
-    /// For fetching and loading together.
+    /// The time limit for fetching and loading together.
     pub timeout_seconds: u64,
 }
 
@@ -68,13 +76,15 @@ impl Load {
     }
 }
 
+/// All that a pod needs to run one build.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BuildClaim {
     /// The Package's name, which the source directory is named after.
     pub name: String,
+    /// What to build.
     pub source: Archive,
-    /// Split on whitespace and run without a shell.
+    /// The build command. It is split on whitespace and run without a shell.
     pub command: String,
     /// Upload an output that is one file as it is, not zipped.
     pub keep_archive: bool,
@@ -84,7 +94,9 @@ pub struct BuildClaim {
     pub secrets: BTreeMap<String, Blob>,
     /// Values to hide in the log.
     pub masked: Vec<Blob>,
+    /// Where the output and the log go.
     pub upload: Upload,
+    /// The time limit for the command.
     pub timeout_seconds: u64,
 }
 
@@ -92,8 +104,11 @@ pub struct BuildClaim {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Upload {
+    /// The address of storagesvc.
     pub storage_url: String,
+    /// The namespace that the archives are stored for.
     pub namespace: String,
+    /// The right to store them.
     pub grant: String,
 }
 
@@ -103,17 +118,21 @@ impl fmt::Debug for Upload {
     }
 }
 
+/// Code or source to fetch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Archive {
+    /// Where its bytes are.
     pub location: Location,
-    /// In hex. An archive without one is not verified.
+    /// Its checksum, in hex. An archive without one is not verified.
     #[serde(default)]
     pub sha256: Option<String>,
 }
 
+/// Where an archive's bytes are.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Location {
+    /// In the claim itself.
     Literal(Blob),
     /// A file mounted in the fetcher's container: how a Deployment carries a literal.
     File(PathBuf),

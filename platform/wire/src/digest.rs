@@ -10,14 +10,17 @@ use serde::Serialize;
 pub struct Sha256(Context);
 
 impl Sha256 {
+    /// Begins a digest of no bytes.
     pub fn new() -> Self {
         Self(Context::new(&SHA256))
     }
 
+    /// Adds bytes to it.
     pub fn update(&mut self, bytes: &[u8]) {
         self.0.update(bytes);
     }
 
+    /// The digest of all that was added.
     pub fn finish(self) -> String {
         hex::encode(self.0.finish())
     }
@@ -40,6 +43,7 @@ impl io::Write for Sha256 {
     }
 }
 
+/// The SHA-256 of some bytes.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(ring::digest::digest(&SHA256, bytes.as_ref()))
 }

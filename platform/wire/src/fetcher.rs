@@ -28,26 +28,36 @@ use serde::{Deserialize, Serialize};
 
 use crate::seal::PublicKey;
 
+/// Where the fetcher listens.
 pub const PORT: u16 = 8000;
 /// Where the builder listens, on loopback.
 pub const BUILDER_PORT: u16 = 8001;
 /// Where an environment listens, for both loading and calls.
 pub const RUNTIME_PORT: u16 = 8888;
 
+/// The fetcher's path in the platform's image.
 pub const BINARY: &str = "/usr/local/bin/meitner-fetcher";
+/// The build command of a Package and an Environment that name none.
 pub const DEFAULT_BUILD_COMMAND: &str = "/build";
+/// The directory in which the runtime finds a function's code.
 pub const CODE_DIR: &str = "/userfunc";
+/// The directory in which it finds the keys of Secrets.
 pub const SECRETS_DIR: &str = "/secrets";
+/// The directory in which it finds the keys of ConfigMaps.
 pub const CONFIGS_DIR: &str = "/configs";
 
+/// The path of the liveness probe.
 pub const HEALTH_PATH: &str = "/healthz";
+/// The path of the readiness probe.
 pub const READINESS_PATH: &str = "/readiness-healthz";
+/// The path that answers with a [`State`].
 pub const STATE_PATH: &str = "/state";
-/// Leaves out what the pod holds, which can be thousands of functions.
+/// A query for [`STATE_PATH`] that leaves out what the pod holds, which can be thousands of functions.
 pub const KEY_ONLY: &str = "only=key";
+/// The path that takes a sealed claim.
 pub const CLAIM_PATH: &str = "/claim";
 
-/// Holds `metadata.uid`, from the downward API. Set it on the fetcher's container only.
+/// The variable that holds `metadata.uid`, from the downward API. Set it on the fetcher's container only.
 pub const POD_UID_ENV: &str = "POD_UID";
 
 /// The fetcher's command line. Flags take one dash or two, and their value after `=` or as the next argument.
@@ -59,13 +69,13 @@ pub struct Flags {
     pub infinite: bool,
     /// `-specialize-on-startup`: load this claim now, and again whenever the runtime restarts.
     pub startup: Option<Startup>,
-    /// `-secret-dir`
+    /// `-secret-dir`: where to write the keys of Secrets.
     pub secrets_dir: PathBuf,
-    /// `-cfgmap-dir`
+    /// `-cfgmap-dir`: where to write the keys of ConfigMaps.
     pub configs_dir: PathBuf,
-    /// The one positional argument.
+    /// The one positional argument: where to put code.
     pub code_dir: PathBuf,
-    /// `-port`
+    /// `-port`: where to listen.
     pub port: u16,
     /// `-runtime-port`: the loopback port of the runtime, or in a build pod of the builder.
     pub runtime_port: u16,
@@ -80,14 +90,24 @@ pub enum Startup {
     File(PathBuf),
 }
 
+/// What is wrong with the fetcher's command line.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FlagError {
+    /// There is no flag of this name.
     #[error("unknown flag -{0}")]
     Unknown(String),
+    /// The flag of this name came last, with no value.
     #[error("-{0} needs a value")]
     MissingValue(String),
+    /// A flag's value cannot be parsed.
     #[error("-{flag} cannot be {value:?}")]
-    BadValue { flag: String, value: String },
+    BadValue {
+        /// The flag's name.
+        flag: String,
+        /// What it was given.
+        value: String,
+    },
+    /// Only one of the two flags of a startup claim was given.
     #[error("-specialize-on-startup and one of -specialize-request and -specialize-request-file go together")]
     IncompleteStartup,
 }
@@ -132,6 +152,7 @@ impl Flags {
         args
     }
 
+    /// Reads the arguments that follow the program's name.
     pub fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, FlagError> {
         let mut flags = Self::default();
         let mut on_startup = false;
@@ -187,22 +208,30 @@ pub struct State {
     pub build: Option<BuildProgress>,
 }
 
+/// A claim that a pod has taken.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeldClaim {
+    /// The claim's id.
     pub id: String,
+    /// The claim's labels, as they were sent.
     pub labels: BTreeMap<String, String>,
+    /// How far its work is.
     pub phase: Phase,
 }
 
+/// How far a claim's work is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
+    /// The code is being fetched, loaded or built.
     Working,
     /// The function is loaded, or the build's output is stored.
     Done,
+    /// The work has ended with this error.
     Failed(ClaimError),
 }
 
+/// What a build has written so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct BuildProgress {
@@ -212,13 +241,16 @@ pub struct BuildProgress {
     pub log_bytes: u64,
     /// The whole log in storagesvc, once the build has ended.
     pub log_url: Option<String>,
+    /// The deployment archive, once the build has succeeded.
     pub output: Option<BuildOutput>,
 }
 
 /// A deployment archive in storagesvc.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BuildOutput {
+    /// Its address, with no grant.
     pub url: String,
+    /// Its checksum, in hex.
     pub sha256: String,
 }
 
@@ -226,11 +258,13 @@ pub struct BuildOutput {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct ClaimError {
+    /// What kind of error it is.
     pub fault: Fault,
+    /// The cause, for a person.
     pub message: String,
 }
 
-/// Sorted by what the caller does next.
+/// The kinds of [`ClaimError`], sorted by what the caller does next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Fault {
@@ -253,14 +287,17 @@ pub enum Fault {
 }
 
 impl ClaimError {
+    /// An error of any kind.
     pub fn new(fault: Fault, message: impl Into<String>) -> Self {
         Self { fault, message: message.into() }
     }
 
+    /// A [`Fault::Code`].
     pub fn code(message: impl Into<String>) -> Self {
         Self::new(Fault::Code, message)
     }
 
+    /// A [`Fault::Platform`].
     pub fn platform(message: impl Into<String>) -> Self {
         Self::new(Fault::Platform, message)
     }
@@ -270,6 +307,7 @@ impl ClaimError {
         matches!(self.fault, Fault::Platform | Fault::Refused | Fault::Taken | Fault::StaleKey)
     }
 
+    /// The status with which the fetcher answers.
     pub fn status(&self) -> http::StatusCode {
         match self.fault {
             Fault::Code => http::StatusCode::UNPROCESSABLE_ENTITY,

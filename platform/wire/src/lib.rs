@@ -2,6 +2,8 @@
 //!
 //! The sidecar links this crate, so it depends on nothing heavy.
 
+#![warn(missing_docs)]
+
 pub mod auth;
 pub mod claim;
 pub mod digest;
@@ -9,5 +11,6 @@ pub mod fetcher;
 pub mod link;
 pub mod logs;
 pub mod seal;
+#[allow(missing_docs)]
 pub mod traffic;
 pub mod wasm;

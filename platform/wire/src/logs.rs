@@ -2,11 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Begins the path of the request, which ends in `<namespace>/<function>`.
 pub const PATH: &str = "/v1/logs/";
 
+/// The end of one pod's log.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct LogTail {
+    /// The pod's name.
     pub pod: String,
-    /// Each line begins with its time, as the kubelet writes it.
+    /// The lines. Each begins with its time, as the kubelet writes it.
     pub text: String,
 }

@@ -63,12 +63,13 @@ pub fn pod_token(pod_uid: &str) -> String {
     hex::encode(digest::digest(&digest::SHA256, format!("meitner-pod-v1:{pod_uid}").as_bytes()))
 }
 
-/// The platform's side.
+/// Signs and encrypts claims, on the platform's side.
 pub struct ClaimSigner {
     keys: Vec<(Ed25519KeyPair, PublicKey)>,
 }
 
 impl ClaimSigner {
+    /// Derives the signing keys: one, or two during a rotation.
     pub fn new(keyring: &Keyring) -> Self {
         let seeds = std::iter::once(keyring.derive("claims")).chain(keyring.derive_old("claims"));
         let keys = seeds.map(|seed| {
@@ -110,7 +111,7 @@ impl ClaimSigner {
     }
 }
 
-/// The pod's side.
+/// Verifies and decrypts claims, on the pod's side.
 pub struct ClaimOpener {
     trusted: Vec<PublicKey>,
     pod_uid: String,
@@ -118,6 +119,7 @@ pub struct ClaimOpener {
 }
 
 impl ClaimOpener {
+    /// An opener for the pod with this UID, which takes claims from the `trusted` signers.
     pub fn new(trusted: Vec<PublicKey>, pod_uid: String) -> Result<Self, ClaimError> {
         Ok(Self { trusted, pod_uid, key: OneTimeKey::generate()? })
     }
@@ -127,6 +129,8 @@ impl ClaimOpener {
         self.key.public
     }
 
+    /// Verifies and decrypts a claim.
+    ///
     /// Only an authentic, current claim uses up the key, so a recorded claim can be neither replayed nor decrypted.
     pub fn open(&mut self, sealed: &[u8]) -> Result<Claim, ClaimError> {
         let refused =

@@ -10,29 +10,40 @@ use serde::{Deserialize, Serialize};
 
 use crate::link::Target;
 
+/// The name of the host's binary.
 pub const PROGRAM: &str = "meitner-wasm";
 /// The header by which the router names a function: see [`key`].
 pub const FUNCTION_HEADER: &str = "x-meitner-function";
+/// The name of the file that holds a [`Manifest`].
 pub const MANIFEST: &str = "function.json";
-/// Beside the manifest. A function sees each at the root.
+/// The directories beside the manifest. A function sees each at its root.
 pub const DIRECTORIES: [&str; 2] = ["secrets", "configs"];
-/// Variables of the host: where manifests are, if not in the pod's secrets directory; and its container's memory limit.
+/// The host's variable that says where manifests are, if not in the pod's secrets directory.
 pub const FILES_ENV: &str = "MEITNER_WASM_FILES";
+/// The host's variable that holds its container's memory limit.
 pub const MEMORY_ENV: &str = "MEITNER_WASM_MEMORY_BYTES";
 
+/// What the host must know to run one function.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
+    /// The Function's name.
     pub name: String,
+    /// What the router calls it: see [`key`].
     pub key: String,
     /// The module's path in the package.
     pub module: String,
+    /// Its environment variables.
     pub variables: BTreeMap<String, String>,
+    /// The hosts that it may call, each a [`HostPattern`].
     pub allowed_hosts: Vec<String>,
+    /// The memory that one request may use.
     pub memory_bytes: u64,
+    /// The time that one request may take.
     pub timeout_seconds: u64,
 }
 
+/// Names one revision of a function within a host.
 pub fn key(target: &Target) -> String {
     format!("{}@{}", target.name, target.revision)
 }
@@ -56,6 +67,7 @@ pub struct HostPattern<'a> {
 }
 
 impl<'a> HostPattern<'a> {
+    /// Reads an entry, or returns `None` if it is malformed.
     pub fn parse(text: &'a str) -> Option<Self> {
         let (name, port) = match text.split_once(':') {
             Some((name, port)) => (name, Some(port.parse().ok()?)),
@@ -63,11 +75,14 @@ impl<'a> HostPattern<'a> {
         };
         let is_label =
             |label: &str| !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label).then_some(Self { name, port })
+        let domain = name.strip_prefix("*.").unwrap_or(name);
+        if domain.split('.').all(is_label) { Some(Self { name, port }) } else { None }
     }
 
+    /// Whether the entry allows a call to this host and port.
     pub fn covers(&self, host: &str, port: u16) -> bool {
-        let (name, host) = (self.name.to_ascii_lowercase(), host.to_ascii_lowercase());
+        let name = self.name.to_ascii_lowercase();
+        let host = host.to_ascii_lowercase();
         let is_named = name.strip_prefix('*').map_or(name == host, |domain| host.ends_with(domain));
         is_named && self.port.is_none_or(|listed| listed == port)
     }

@@ -149,7 +149,7 @@ impl Job {
             let now = self.current(pod)?;
             // After a failover the builder may have finished, and its fetcher still have the result.
             let has_built =
-                matches!(&now.problem, Some(PodProblem::Ended { container, .. }) if container == pod::BUILDER);
+                matches!(&now.problem, Some(PodProblem::Ended { container: Some(name), .. }) if name == pod::BUILDER);
             if let Some(ip) = now.ip.filter(|_| now.running || has_built) {
                 self.report(|progress| {
                     progress.image_id = now.image_ids.get(pod::BUILDER).cloned().unwrap_or_default()
