@@ -11,6 +11,5 @@ pub mod fetcher;
 pub mod link;
 pub mod logs;
 pub mod seal;
-#[allow(missing_docs)]
 pub mod traffic;
 pub mod wasm;
