@@ -102,3 +102,58 @@ pub(crate) fn as_spare(request: &BuildRequest, manifest: &Value, shape: &str, li
     *deadline = json!(deadline.as_u64().unwrap_or_default() + life.as_secs());
     spare
 }
+
+#[cfg(test)]
+mod tests {
+    use meitner_cluster::podspec::Fetcher;
+    use meitner_storage_client::Credentials;
+    use meitner_wire::auth::Keyring;
+    use serde_json::from_value;
+
+    use super::*;
+    use crate::request::{Need, PackageView};
+
+    /// A key that changes builds every Package again when Meitner is upgraded, so `golden.json` changes only on
+    /// purpose. `UPDATE_GOLDEN=1` writes it anew.
+    #[test]
+    fn keys_and_pods_are_those_of_the_last_version() {
+        let settings = Settings {
+            scope: Default::default(),
+            fetcher: Fetcher {
+                image: "meitner:1".into(),
+                pull_policy: "IfNotPresent".into(),
+                pull_secrets: vec!["platform-pull".into()],
+                resources: json!({"requests": {"cpu": "10m"}}),
+            },
+            keyring: Keyring::new(b"master", None),
+            storage: meitner_storage_client::Client::new("http://127.0.0.1:1", Credentials::None).unwrap(),
+            storage_url: "http://127.0.0.1:1".into(),
+            parallel: 1,
+            timeout: Duration::from_secs(60),
+            resources: json!({"limits": {"memory": "1Gi"}}),
+            spare_life: Duration::from_secs(300),
+            audit_interval: Duration::from_secs(60),
+        };
+        let builder = json!({
+            "image": "builder:1",
+            "container": {"env": [{"name": "A", "value": "1"}]},
+            "podspec": {"nodeSelector": {"disk": "ssd"}, "containers": [{"name": "node", "workingDir": "/tmp"}]},
+        });
+        let pinned = json!({"key": "k", "builder": builder, "imagepullsecret": "pull"});
+        let package = json!({
+            "metadata": {"name": "web", "namespace": "n", "labels": {meitner_crds::names::REPOSITORY: "shop"}},
+            "spec": {"source": {"literal": "YQ=="}, "environment": {"name": "node"}, "pinned": pinned},
+        });
+        let Need::Build { request, .. } = PackageView::of(from_value(package).unwrap()).need(None) else { panic!() };
+        let grants = from_value(json!({"cacheClaim": "cache", "resources": {"limits": {"cpu": "2"}}})).unwrap();
+        let pod = manifest(&request, &grants, settings.timeout, &settings, Vec::new());
+        let spare = as_spare(&request, &pod, &shape(&request, &pod).unwrap(), settings.spare_life);
+        let actual = json!({"pod": pod, "spare": spare});
+
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/golden.json");
+        if std::env::var_os("UPDATE_GOLDEN").is_some() {
+            std::fs::write(path, format!("{actual:#}\n")).unwrap();
+        }
+        assert_eq!(actual, serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap());
+    }
+}

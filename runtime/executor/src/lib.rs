@@ -9,6 +9,8 @@
 mod backend;
 pub mod cluster;
 mod driver;
+#[cfg(test)]
+mod fixtures;
 mod group;
 mod ledger;
 mod metrics;

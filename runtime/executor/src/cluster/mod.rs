@@ -11,6 +11,8 @@ mod pools;
 mod status;
 mod template;
 mod terminated;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
