@@ -1,8 +1,12 @@
-//! Building the specs of function and build pods, and laying users' parts over them.
+//! Builds the specs of function and build pods, and lays users' parts over them.
 
+use k8s_openapi::api::core::v1::{
+    Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource, LocalObjectReference,
+    ObjectFieldSelector, PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Volume, VolumeMount,
+};
 use meitner_crds::Raw;
 use meitner_wire::fetcher::{BINARY, Flags, POD_UID_ENV, PORT};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// The name of the sidecar's container.
@@ -22,86 +26,211 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    /// A container with no privileges that runs the fetcher's binary.
-    pub fn container(&self, name: &str, args: &[String], mounts: Value) -> Value {
-        json!({
-            "name": name,
-            "image": self.image,
-            "imagePullPolicy": self.pull_policy,
-            "command": [BINARY],
-            "args": args,
-            "resources": self.resources,
-            "volumeMounts": mounts,
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {
-                "runAsNonRoot": true,
-                "allowPrivilegeEscalation": false,
-                "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"]},
-            },
-        })
+    /// A container with no privileges that runs the fetcher's binary. It has no `resources` yet.
+    pub fn container(&self, name: &str, args: Vec<String>, mounts: Vec<VolumeMount>) -> Container {
+        Container {
+            name: name.to_owned(),
+            image: Some(self.image.clone()),
+            image_pull_policy: Some(self.pull_policy.clone()),
+            command: Some(vec![BINARY.into()]),
+            args: Some(args),
+            volume_mounts: Some(mounts),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            security_context: Some(SecurityContext {
+                run_as_non_root: Some(true),
+                allow_privilege_escalation: Some(false),
+                read_only_root_filesystem: Some(true),
+                capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+                ..SecurityContext::default()
+            }),
+            ..Container::default()
+        }
     }
 
-    /// Adds the sidecar, after users' parts are merged: of what they say about it, only `resources` counts.
-    pub fn add_to(&self, pod: &mut Value, flags: &Flags, mounts: Value) {
-        let mut sidecar = self.container(FETCHER, &flags.to_args(), mounts);
-        sidecar["env"] = json!([{"name": POD_UID_ENV, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}]);
-        sidecar["ports"] = json!([{"name": "fetcher", "containerPort": PORT}]);
-        if let Some(containers) = pod["containers"].as_array_mut() {
+    fn with_resources(&self, container: Container) -> Value {
+        let mut container = json!(container);
+        container["resources"] = self.resources.clone();
+        container
+    }
+}
+
+/// A pod's spec, made by merging parts in order. Its first container is the main one.
+///
+/// Our parts are typed. Users' parts stay JSON, because they are partial and may have fields of a later Kubernetes, so
+/// the whole is JSON too. The digests that name pods are taken of that JSON.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct PodSpecBuilder(Value);
+
+impl PodSpecBuilder {
+    /// Begins with one container, no token, and no way to gain privileges.
+    pub fn new(name: &str, image: &str) -> Self {
+        let container = Container {
+            name: name.to_owned(),
+            image: Some(image.to_owned()),
+            image_pull_policy: Some("IfNotPresent".into()),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            security_context: Some(SecurityContext { allow_privilege_escalation: Some(false), ..Default::default() }),
+            ..Container::default()
+        };
+        let seccomp_profile = Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None });
+        Self(json!(PodSpec {
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            security_context: Some(PodSecurityContext { seccomp_profile, ..Default::default() }),
+            containers: vec![container],
+            ..PodSpec::default()
+        }))
+    }
+
+    /// Merges the fields that `part` sets.
+    pub fn merge(&mut self, part: PodSpec) {
+        merge(&mut self.0, &json!(part));
+    }
+
+    /// Merges the fields that `part` sets into the main container, which keeps its name.
+    pub fn merge_container(&mut self, part: Container) {
+        self.merge_given_container(&part);
+    }
+
+    /// Merges a user's container into the main one, which keeps its name.
+    pub fn merge_given_container(&mut self, given: &impl Serialize) {
+        let main = &mut self.0["containers"][0];
+        let name = main["name"].clone();
+        merge(main, &json!(given));
+        main["name"] = name;
+    }
+
+    /// Merges a user's requests and limits into the main container.
+    pub fn merge_given_resources(&mut self, resources: &impl Serialize) {
+        self.merge_given_container(&json!({"resources": resources}));
+    }
+
+    /// Merges a user's pod spec. A container with no name, or with one of `aliases`, means the main one.
+    pub fn merge_given_pod(&mut self, given: &Raw, aliases: &[&str]) {
+        let mut given = Value::Object(given.0.clone());
+        let containers = given.get_mut("containers").and_then(Value::as_array_mut).into_iter().flatten();
+        for container in containers.filter(|container| container.is_object()) {
+            if container["name"].as_str().is_none_or(|name| name.is_empty() || aliases.contains(&name)) {
+                container["name"] = json!(self.main_container());
+            }
+        }
+        merge(&mut self.0, &given);
+    }
+
+    /// Adds volumes. One that has the name of another takes its place.
+    pub fn add_volumes(&mut self, volumes: impl IntoIterator<Item = Volume>) {
+        self.merge(PodSpec { volumes: Some(Vec::from_iter(volumes)), ..PodSpec::default() });
+    }
+
+    /// Mounts volumes in the main container.
+    pub fn add_mounts(&mut self, mounts: impl IntoIterator<Item = VolumeMount>) {
+        self.merge_container(Container { volume_mounts: Some(Vec::from_iter(mounts)), ..Container::default() });
+    }
+
+    /// Adds a Secret to pull images with, unless its name is empty.
+    pub fn add_pull_secret(&mut self, name: &str) {
+        if !name.is_empty() {
+            let secrets = vec![LocalObjectReference { name: name.to_owned() }];
+            self.merge(PodSpec { image_pull_secrets: Some(secrets), ..PodSpec::default() });
+        }
+    }
+
+    /// Sets `restartPolicy`, whatever a user's part has said.
+    pub fn set_restart_policy(&mut self, policy: &str) {
+        self.0["restartPolicy"] = json!(policy);
+    }
+
+    /// Adds an init container that runs the fetcher's binary with `args`.
+    pub fn add_fetcher_init(&mut self, fetcher: &Fetcher, name: &str, args: Vec<String>, mounts: Vec<VolumeMount>) {
+        let container = fetcher.with_resources(fetcher.container(name, args, mounts));
+        merge(&mut self.0, &json!({"initContainers": [container]}));
+    }
+
+    /// Adds the sidecar. Call it after users' parts are merged: of what they say about it, only `resources` counts.
+    pub fn add_fetcher(&mut self, fetcher: &Fetcher, flags: &Flags, mounts: Vec<VolumeMount>) {
+        let uid = EnvVarSource { field_ref: Some(field_ref("metadata.uid")), ..EnvVarSource::default() };
+        let mut sidecar = fetcher.with_resources(Container {
+            env: Some(vec![EnvVar { name: POD_UID_ENV.into(), value: None, value_from: Some(uid) }]),
+            ports: Some(vec![port("fetcher", PORT)]),
+            ..fetcher.container(FETCHER, flags.to_args(), mounts)
+        });
+        if let Some(containers) = self.0["containers"].as_array_mut() {
             for given in containers.extract_if(.., |container| container["name"] == FETCHER) {
                 merge(&mut sidecar["resources"], &given["resources"]);
             }
             containers.push(sidecar);
         }
-        merge(pod, &pull_secrets(self.pull_secrets.iter().map(String::as_str)));
-    }
-}
-
-/// A pod with one container, no token, and no way to gain privileges.
-pub fn base(name: &str, image: &str) -> Value {
-    json!({
-        "automountServiceAccountToken": false,
-        "enableServiceLinks": false,
-        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [{
-            "name": name,
-            "image": image,
-            "imagePullPolicy": "IfNotPresent",
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {"allowPrivilegeEscalation": false},
-        }],
-    })
-}
-
-/// A part of a pod's spec that names these Secrets for pulling images. Empty names are left out.
-pub fn pull_secrets<'a>(names: impl IntoIterator<Item = &'a str>) -> Value {
-    let references = names.into_iter().filter(|name| !name.is_empty()).map(|name| json!({"name": name}));
-    json!({"imagePullSecrets": Vec::from_iter(references)})
-}
-
-/// Merges a user's container over the pod's first one, whatever name it gives.
-pub fn merge_container(pod: &mut Value, container: &Value) {
-    let main = &mut pod["containers"][0];
-    let name = main["name"].clone();
-    merge(main, container);
-    main["name"] = name;
-}
-
-/// Merges a user's pod spec. A container with no name or with one of `aliases` means the pod's first.
-pub fn merge_pod(pod: &mut Value, given: &Raw, aliases: &[&str]) {
-    let mut given = Value::Object(given.0.clone());
-    for container in
-        given.get_mut("containers").and_then(Value::as_array_mut).into_iter().flatten().filter(|it| it.is_object())
-    {
-        if container["name"].as_str().is_none_or(|name| name.is_empty() || aliases.contains(&name)) {
-            container["name"] = pod["containers"][0]["name"].clone();
+        for name in &fetcher.pull_secrets {
+            self.add_pull_secret(name);
         }
     }
-    merge(pod, &given);
+
+    /// The name of the main container.
+    pub fn main_container(&self) -> &str {
+        self.0["containers"][0]["name"].as_str().unwrap_or_default()
+    }
+
+    /// The spec as it stands, with all that users wrote.
+    pub fn as_json(&self) -> &Value {
+        &self.0
+    }
+
+    /// Calls `rename` with each ConfigMap's name, wherever the spec has one.
+    pub fn rename_config_maps(&mut self, rename: &mut impl FnMut(&mut String)) {
+        rename_config_maps(&mut self.0, false, rename);
+    }
+
+    /// Parses the spec, which fails if a user's part has a value of the wrong type.
+    pub fn build(&self) -> serde_json::Result<PodSpec> {
+        PodSpec::deserialize(&self.0)
+    }
+}
+
+/// An empty directory on the node's disk.
+pub fn empty_dir(name: &str) -> Volume {
+    Volume { name: name.to_owned(), empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() }
+}
+
+/// An empty directory in memory, for what must not reach a disk.
+pub fn memory_dir(name: &str) -> Volume {
+    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: None };
+    Volume { name: name.to_owned(), empty_dir: Some(source), ..Volume::default() }
+}
+
+/// A writable mount of a whole volume.
+pub fn mount(volume: &str, path: &str) -> VolumeMount {
+    VolumeMount { name: volume.to_owned(), mount_path: path.to_owned(), ..VolumeMount::default() }
+}
+
+/// A named port of a container.
+pub fn port(name: &str, number: u16) -> ContainerPort {
+    ContainerPort { name: Some(name.to_owned()), container_port: number.into(), ..ContainerPort::default() }
+}
+
+/// A field of the pod itself, for the downward API.
+pub fn field_ref(path: &str) -> ObjectFieldSelector {
+    ObjectFieldSelector { field_path: path.to_owned(), api_version: None }
+}
+
+fn rename_config_maps(value: &mut Value, is_reference: bool, rename: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| rename_config_maps(item, false, rename)),
+        Value::Object(fields) => {
+            for (key, inner) in fields {
+                let holds_reference = matches!(key.as_str(), "configMap" | "configMapRef" | "configMapKeyRef");
+                match inner {
+                    Value::String(name) if is_reference && key == "name" => rename(name),
+                    _ => rename_config_maps(inner, holds_reference, rename),
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 /// A strategic merge: objects by key, lists of named things by name. Go's zero values change nothing.
-pub fn merge(base: &mut Value, over: &Value) {
+fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
         (_, Value::Null) => {}
         // Validation refuses this. Whoever builds a pod must still be able to count on its first container.
@@ -123,7 +252,7 @@ pub fn merge(base: &mut Value, over: &Value) {
     }
 }
 
-/// `whole` is for things that take one of several forms, which a merge would mix.
+/// Merges items by their field `by`. With `whole` an item replaces its namesake, as a merge would mix two forms.
 fn merge_list(items: &mut Vec<Value>, more: &[Value], by: &str, whole: bool) {
     for item in more {
         match items.iter_mut().find(|known| !item[by].is_null() && known[by] == item[by]) {
@@ -134,6 +263,7 @@ fn merge_list(items: &mut Vec<Value>, more: &[Value], by: &str, whole: bool) {
     }
 }
 
+/// The field by which the items of a list are told apart.
 fn identity(list: &str) -> Option<&'static str> {
     match list {
         "containers" | "initContainers" | "volumes" | "env" | "imagePullSecrets" => Some("name"),
@@ -153,11 +283,11 @@ mod tests {
     use super::*;
 
     fn merged(given: Value) -> Value {
-        let mut pod = base("node", "stock");
-        merge_container(&mut pod, &json!({"name": "", "env": [{"name": "A", "value": "1"}]}));
-        merge_pod(&mut pod, &serde_json::from_value(given).unwrap(), &[]);
-        Fetcher { image: "ours".into(), ..Fetcher::default() }.add_to(&mut pod, &Flags::default(), json!([]));
-        pod
+        let mut pod = PodSpecBuilder::new("node", "stock");
+        pod.merge_given_container(&json!({"name": "", "env": [{"name": "A", "value": "1"}]}));
+        pod.merge_given_pod(&serde_json::from_value(given).unwrap(), &[]);
+        pod.add_fetcher(&Fetcher { image: "ours".into(), ..Fetcher::default() }, &Flags::default(), Vec::new());
+        pod.0
     }
 
     #[test]

@@ -6,9 +6,14 @@
 //!
 //! All that it knows is in Packages and pods, so a new leader takes up a build where it stands.
 
+#![warn(missing_docs)]
+
+mod claim;
+mod context;
 mod job;
 mod lost;
 mod manager;
+mod packages;
 mod pod;
 mod request;
 mod spares;
@@ -23,14 +28,21 @@ use meitner_wire::auth::Keyring;
 
 pub use crate::manager::run;
 
+/// How builds run in this installation.
 pub struct Settings {
+    /// The namespaces whose Packages are built.
     pub scope: Scope,
+    /// How to run the sidecar of each build pod.
     pub fetcher: Fetcher,
+    /// The keys that sign claims and upload grants.
     pub keyring: Keyring,
+    /// The archive store, as this process reaches it.
     pub storage: meitner_storage_client::Client,
+    /// The store's address, as build pods reach it.
     pub storage_url: String,
     /// How many builds run at once.
     pub parallel: usize,
+    /// The time limit of a build command, unless its Repository has another.
     pub timeout: Duration,
     /// The builder container's requests and limits, unless its Environment or Repository has others.
     pub resources: serde_json::Value,

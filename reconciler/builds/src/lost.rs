@@ -1,44 +1,48 @@
 //! Finds Packages whose archives the store has lost or found damaged, and has them made again.
 
-use kube::Api;
 use meitner_crds::{Archive, BuildState, Package, PackageStatus};
 use meitner_storage_client::{Error, archive_id};
 use tokio::time::sleep;
 use tracing::warn;
 
-use crate::manager::Manager;
+use crate::context::BuildContext;
+use crate::packages;
+use crate::work::PackageUpdate;
 
-pub(crate) async fn audit_forever(manager: &Manager) {
+pub(crate) async fn audit_forever(context: &BuildContext) {
     loop {
-        sleep(manager.context.settings.audit_interval).await;
-        if let Err(error) = audit(manager).await {
+        sleep(context.settings.audit_interval).await;
+        if let Err(error) = audit(context).await {
             warn!(%error, "cannot look for lost archives");
         }
     }
 }
 
-async fn audit(manager: &Manager) -> Result<(), Error> {
-    let (items, storage) = (manager.packages.all(), &manager.context.settings.storage);
+async fn audit(context: &BuildContext) -> Result<(), Error> {
+    let views = context.packages.all();
+    let storage = &context.settings.storage;
     let stored = storage.list().await?;
-    let is_lost = async |archive: &Archive| match archive_id(&archive.url).filter(|id| !stored.contains(id)) {
-        Some(id) => storage.exists(&id).await.map(|exists| !exists),
-        None => Ok(false),
+    let is_lost = async |archive: &Archive| match archive_id(&archive.url) {
+        Some(id) if !stored.contains(&id) => storage.exists(&id).await.map(|exists| !exists),
+        _ => Ok(false),
     };
-    for item in items.iter().filter(|item| matches!(item.state, BuildState::Succeeded | BuildState::None)) {
-        let (metadata, spec) = (&item.package.metadata, &item.package.spec);
-        if !is_lost(&spec.deployment).await? || !manager.term.is_current() {
+    for view in views.iter().filter(|view| matches!(view.state, BuildState::Succeeded | BuildState::None)) {
+        let spec = &view.package.spec;
+        if !is_lost(&spec.deployment).await? || !context.term.is_current() {
             continue;
         }
-        warn!(namespace = item.namespace(), package = item.name(), "the store has lost its archive");
-        if item.has_source() && !is_lost(&spec.source).await? {
+        warn!(namespace = view.namespace(), package = view.name(), "the store has lost its archive");
+        if view.has_source() && !is_lost(&spec.source).await? {
             let message = "the store has lost its archive".into();
-            manager
-                .write(item, None, PackageStatus { buildstatus: BuildState::Pending, message, ..item.status() })
-                .await;
+            let status = PackageStatus { buildstatus: BuildState::Pending, message, ..view.status() };
+            packages::write(context, PackageUpdate { package: view, deployment: None, status }).await;
         } else if spec.pinned.is_some() {
             // The reconciler makes a missing Package anew, from Git.
-            let api = Api::<Package>::namespaced(manager.context.client.clone(), item.namespace());
-            meitner_cluster::delete(&api, item.name(), metadata.uid.as_deref(), None).await.ok();
+            let api = context.api::<Package>(view.namespace());
+            let uid = view.package.metadata.uid.as_deref();
+            if let Err(error) = meitner_cluster::delete(&api, view.name(), uid, None).await {
+                warn!(namespace = view.namespace(), package = view.name(), %error, "cannot delete the Package");
+            }
         }
     }
     Ok(())

@@ -2,24 +2,28 @@
 
 use std::time::Duration;
 
-use meitner_cluster::podspec::{self, merge, merge_container, merge_pod};
+use k8s_openapi::api::core::v1::{Container, EnvVar, PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume};
+use kube::api::ObjectMeta;
+use meitner_cluster::podspec::{PodSpecBuilder, empty_dir, memory_dir, mount};
 use meitner_crds::BuildGrants;
 use meitner_crds::validate::{config_maps_in, secret_names};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::fetcher::{BUILDER_PORT, CODE_DIR, Flags, SECRETS_DIR};
 use meitner_wire::seal::PublicKey;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::Settings;
 use crate::request::BuildRequest;
 
+/// Selects the pods of builds.
 pub(crate) const OURS: &str = "meitner.dev/managed-by=builds";
 /// Label: the build's key.
 pub(crate) const KEY: &str = "meitner.dev/build";
-/// Label, in its place, on a pod that waits for a build: its [`shape`].
+/// Label, in place of [`KEY`], on a pod that waits for a build: its [`shape`].
 pub(crate) const SPARE: &str = "meitner.dev/spare";
+/// The name of the container that runs the build command.
 pub(crate) const BUILDER: &str = "builder";
-/// For scheduling and pulling, and then again for storing the output.
+/// The time allowed for scheduling and pulling, and then again for storing the output.
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(600);
 
 const PROGRAM: &str = "/meitner/meitner-fetcher";
@@ -30,77 +34,116 @@ const CACHE_VARIABLES: [(&str, &str); 4] = [
     ("GOMODCACHE", "/cache/go"),
 ];
 
+/// A build's pod before it is created.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Manifest {
+    pub metadata: ObjectMeta,
+    pub spec: PodSpecBuilder,
+}
+
+impl Manifest {
+    /// Fails if a user's part of the spec is malformed.
+    pub fn to_pod(&self) -> serde_json::Result<Pod> {
+        Ok(Pod { metadata: self.metadata.clone(), spec: Some(self.spec.build()?), status: None })
+    }
+}
+
+/// The pod for one build. Each part overrides those before it: the defaults, the Environment's, the Repository's, ours.
 pub(crate) fn manifest(
     request: &BuildRequest,
     grants: &BuildGrants,
     timeout: Duration,
     settings: &Settings,
     trusted: Vec<PublicKey>,
-) -> Value {
-    let mut pod = podspec::base(BUILDER, &request.builder.image);
-    merge_container(&mut pod, &json!({"resources": settings.resources}));
-    merge(&mut pod, &podspec::pull_secrets([request.pull_secret.as_str()]));
-    merge_container(&mut pod, &json!(request.builder.container));
-    merge_pod(&mut pod, &request.builder.podspec, &[&request.environment]);
-    merge_container(&mut pod, &json!({"resources": grants.resources}));
+) -> Manifest {
+    let mut spec = PodSpecBuilder::new(BUILDER, &request.builder.image);
+    spec.merge_given_resources(&settings.resources);
+    spec.add_pull_secret(&request.pull_secret);
+    spec.merge_given_container(&request.builder.container);
+    spec.merge_given_pod(&request.builder.podspec, &[&request.environment]);
+    spec.merge_given_resources(&grants.resources);
     if !grants.cache_claim.is_empty() {
-        let env = CACHE_VARIABLES.map(|(name, value)| json!({"name": name, "value": value}));
-        merge(
-            &mut pod,
-            &json!({"volumes": [{"name": "meitner-cache", "persistentVolumeClaim": {"claimName": grants.cache_claim}}]}),
-        );
-        merge_container(
-            &mut pod,
-            &json!({"env": env, "volumeMounts": [{"name": "meitner-cache", "mountPath": "/cache"}]}),
-        );
+        add_cache(&mut spec, &grants.cache_claim);
     }
 
-    let tools = json!({"name": "meitner-tools", "mountPath": "/meitner"});
-    let mounts =
-        json!([tools, {"name": "packages", "mountPath": "/packages"}, {"name": "secrets", "mountPath": SECRETS_DIR}]);
-    merge_container(&mut pod, &json!({"command": [PROGRAM], "args": ["builder", "/packages"], "volumeMounts": mounts}));
-    let ours = json!({
-        "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": 1,
-        // Ends the pod even if no manager is left to.
-        "activeDeadlineSeconds": (timeout + 2 * START_TIMEOUT).as_secs(),
-        "initContainers": [settings.fetcher.container("meitner-install", &["install".into(), PROGRAM.into()], json!([tools]))],
-        "volumes": [
-            {"name": "meitner-tools", "emptyDir": {}},
-            {"name": "meitner-scratch", "emptyDir": {}},
-            {"name": "packages", "emptyDir": {}},
-            {"name": "secrets", "emptyDir": {"medium": "Memory"}},
-        ],
+    let tools = mount("meitner-tools", "/meitner");
+    spec.merge_container(Container {
+        command: Some(vec![PROGRAM.into()]),
+        args: Some(vec!["builder".into(), "/packages".into()]),
+        volume_mounts: Some(vec![tools.clone(), mount("packages", "/packages"), mount("secrets", SECRETS_DIR)]),
+        ..Container::default()
     });
-    merge(&mut pod, &ours);
+    spec.set_restart_policy("Never");
+    spec.merge(PodSpec {
+        termination_grace_period_seconds: Some(1),
+        // Ends the pod even if no manager is left to.
+        active_deadline_seconds: Some(seconds(timeout + 2 * START_TIMEOUT)),
+        ..PodSpec::default()
+    });
+    spec.add_volumes(["meitner-tools", "meitner-scratch", "packages"].map(empty_dir));
+    spec.add_volumes([memory_dir("secrets")]);
+    spec.add_fetcher_init(&settings.fetcher, "meitner-install", vec!["install".into(), PROGRAM.into()], vec![tools]);
     let flags = Flags { trusted, runtime_port: BUILDER_PORT, ..Flags::default() };
-    settings.fetcher.add_to(&mut pod, &flags, json!([{"name": "meitner-scratch", "mountPath": CODE_DIR}]));
+    spec.add_fetcher(&settings.fetcher, &flags, vec![mount("meitner-scratch", CODE_DIR)]);
 
-    let labels = json!({"meitner.dev/managed-by": "builds", KEY: request.key, "envName": request.environment, "envNamespace": request.namespace});
+    let labels = [
+        ("meitner.dev/managed-by", "builds"),
+        (KEY, &request.key),
+        ("envName", &request.environment),
+        ("envNamespace", &request.namespace),
+    ];
     let stem = format!("{:.40}", request.package);
-    json!({"metadata": {"generateName": format!("build-{}-", stem.trim_end_matches(['.', '-'])), "labels": labels}, "spec": pod})
+    let metadata = ObjectMeta {
+        generate_name: Some(format!("build-{}-", stem.trim_end_matches(['.', '-']))),
+        labels: Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
+        ..ObjectMeta::default()
+    };
+    Manifest { metadata, spec }
+}
+
+/// Mounts the Repository's volume for caches, and points the usual package managers at it.
+fn add_cache(spec: &mut PodSpecBuilder, claim: &str) {
+    let source = PersistentVolumeClaimVolumeSource { claim_name: claim.to_owned(), read_only: None };
+    spec.add_volumes([Volume {
+        name: "meitner-cache".into(),
+        persistent_volume_claim: Some(source),
+        ..Volume::default()
+    }]);
+    spec.add_mounts([mount("meitner-cache", "/cache")]);
+    let env =
+        CACHE_VARIABLES.map(|(name, value)| EnvVar { name: name.into(), value: Some(value.into()), value_from: None });
+    spec.merge_container(Container { env: Some(env.into()), ..Container::default() });
 }
 
 /// A digest of the pod, if one that started earlier is as good: it reads nothing at its start that may have changed.
-pub(crate) fn shape(request: &BuildRequest, manifest: &Value) -> Option<String> {
-    let spec = &manifest["spec"];
+pub(crate) fn shape(request: &BuildRequest, manifest: &Manifest) -> Option<String> {
+    let spec = manifest.spec.as_json();
     let mut containers =
         ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
-    let is_timeless = !request.is_repeat
-        && secret_names(spec).is_empty()
-        && config_maps_in(spec.as_object()?).is_empty()
-        && containers.all(|container| container["imagePullPolicy"] != "Always");
-    (is_timeless && request.is_trusted).then(|| sha256_of_json(&(&request.environment, spec))[..40].to_owned())
+    let reads_at_start = !secret_names(spec).is_empty()
+        || !config_maps_in(spec.as_object()?).is_empty()
+        || containers.any(|container| container["imagePullPolicy"] == "Always");
+    if reads_at_start || request.is_repeat || !request.is_trusted {
+        return None;
+    }
+    Some(sha256_of_json(&(&request.environment, spec))[..40].to_owned())
 }
 
-pub(crate) fn as_spare(request: &BuildRequest, manifest: &Value, shape: &str, life: Duration) -> Value {
+/// The same pod for no build in particular, which may wait for `life` before it begins one.
+pub(crate) fn as_spare(request: &BuildRequest, manifest: &Manifest, shape: &str, life: Duration) -> Manifest {
     let mut spare = manifest.clone();
-    spare["metadata"]["generateName"] = json!(format!("build-{:.40}-", request.environment));
-    spare["metadata"]["labels"].as_object_mut().map(|labels| labels.remove(KEY));
-    spare["metadata"]["labels"][SPARE] = json!(shape);
-    let deadline = &mut spare["spec"]["activeDeadlineSeconds"];
-    *deadline = json!(deadline.as_u64().unwrap_or_default() + life.as_secs());
+    spare.metadata.generate_name = Some(format!("build-{:.40}-", request.environment));
+    let labels = spare.metadata.labels.get_or_insert_default();
+    labels.remove(KEY);
+    labels.insert(SPARE.into(), shape.into());
+    let deadline = spare.spec.as_json()["activeDeadlineSeconds"].as_i64().unwrap_or_default();
+    let active_deadline_seconds = Some(deadline.saturating_add(seconds(life)));
+    spare.spec.merge(PodSpec { active_deadline_seconds, ..PodSpec::default() });
     spare
+}
+
+fn seconds(duration: Duration) -> i64 {
+    duration.as_secs().try_into().unwrap_or(i64::MAX)
 }
 
 #[cfg(test)]
@@ -108,7 +151,7 @@ mod tests {
     use meitner_cluster::podspec::Fetcher;
     use meitner_storage_client::Credentials;
     use meitner_wire::auth::Keyring;
-    use serde_json::from_value;
+    use serde_json::{Value, from_value, json};
 
     use super::*;
     use crate::request::{Need, PackageView};

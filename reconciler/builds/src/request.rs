@@ -1,4 +1,4 @@
-//! What a Package needs. No I/O.
+//! Decides what one Package needs, and gives its build a key. No I/O.
 
 use meitner_crds::validate::Validate;
 use meitner_crds::{BuildState, Builder, Environment, Package, PackageStatus, Pinned, names, owner};
@@ -9,8 +9,10 @@ use meitner_wire::digest::sha256_of_json;
 pub(crate) struct PackageView {
     pub package: Package,
     pub state: BuildState,
+    /// Identifies its source, if it has one.
     source_digest: Option<String>,
     pub has_deployment: bool,
+    /// What validation says of it, unless it passes.
     invalid: Option<String>,
 }
 
@@ -23,6 +25,7 @@ pub(crate) struct BuildRequest {
     pub package: String,
     /// Identifies the source that the key was made from.
     pub source_digest: String,
+    /// The Repository that made the Package, if one did.
     pub repository: Option<String>,
     /// Whether the Repository's grants apply.
     pub is_trusted: bool,
@@ -35,50 +38,83 @@ pub(crate) struct BuildRequest {
     pub pull_secret: String,
 }
 
+/// What must be done about one Package.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Need {
     Nothing,
     /// It came with its deployment. The key is noted, so that a change of its source is seen.
-    Note {
+    RecordKey {
         key: String,
         state: BuildState,
     },
+    /// It cannot be built.
     Refuse {
         key: String,
-        why: String,
+        why: Unbuildable,
     },
-    /// With `reuse`, another Package's result for the same key will do.
+    /// It must be built. With `reuse`, another Package's result for the same key will do.
     Build {
         request: Box<BuildRequest>,
         reuse: bool,
     },
 }
 
-/// A namespace, and a Repository in it.
-pub(crate) type Tenant = (String, Option<String>);
+/// Why a Package cannot be built. A digest of the message is stored in its status.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Unbuildable {
+    #[error("the Package has neither a source nor a deployment")]
+    NoSource,
+    #[error("{0}")]
+    InvalidPackage(String),
+    #[error("there is no Environment {name} in namespace {namespace}")]
+    NoEnvironment { namespace: String, name: String },
+    #[error("Environment {name}: {cause}")]
+    InvalidEnvironment { name: String, cause: String },
+    #[error("Environment {0} has no builder; set its spec.builder.image")]
+    NoBuilder(String),
+}
+
+/// Names a build. Namespaces share none.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(crate) struct BuildId {
+    pub namespace: String,
+    pub key: String,
+}
+
+/// Whose turn a build takes: a Repository's, or for plain Packages their namespace's.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Tenant {
+    namespace: String,
+    repository: Option<String>,
+}
 
 impl BuildRequest {
+    pub fn id(&self) -> BuildId {
+        BuildId { namespace: self.namespace.clone(), key: self.key.clone() }
+    }
+
     pub fn tenant(&self) -> Tenant {
-        (self.namespace.clone(), self.repository.clone())
+        Tenant { namespace: self.namespace.clone(), repository: self.repository.clone() }
     }
 }
 
-/// A build that an earlier leader began; else the oldest of the tenant with the fewest running.
+/// Chooses a build that an earlier leader began; else the oldest of the tenant with the fewest running.
 pub(crate) fn next_to_start<'a>(
     running: &[&Tenant],
     waiting: impl Iterator<Item = (&'a BuildRequest, &'a PackageView)>,
 ) -> Option<&'a BuildRequest> {
-    let rank = |(request, item): &(&BuildRequest, &PackageView)| {
+    let rank = |(request, view): &(&BuildRequest, &PackageView)| {
         let load = running.iter().filter(|tenant| ***tenant == request.tenant()).count();
-        (item.state != BuildState::Running, load, item.package.metadata.creation_timestamp.clone())
+        (view.state != BuildState::Running, load, view.package.metadata.creation_timestamp.clone())
     };
     waiting.min_by_key(rank).map(|(request, _)| request)
 }
 
 impl PackageView {
     pub fn of(mut package: Package) -> Self {
-        let (state, has_deployment) = (package.build_state(), !package.spec.deployment.is_empty());
-        let invalid = package.validate().err();
+        let state = package.build_state();
+        let has_deployment = !package.spec.deployment.is_empty();
+        let invalid = package.validate().err().map(|violations| violations.to_string());
         let source = &package.spec.source;
         // What an address with no checksum serves is not known to be equal to anything.
         let is_unknown = source.literal.0.is_empty() && source.checksum.sum.is_empty();
@@ -115,58 +151,71 @@ impl PackageView {
     pub fn built_key(&self) -> Option<&str> {
         let status = self.package.status.as_ref()?;
         // A spec that has changed since may hold another deployment than the status speaks of.
-        if status.observed_generation != self.package.metadata.generation {
-            return None;
+        let is_current = status.observed_generation == self.package.metadata.generation;
+        if is_current && self.state == BuildState::Succeeded && self.has_deployment {
+            Some(&status.content_hash)
+        } else {
+            None
         }
-        (self.state == BuildState::Succeeded && self.has_deployment).then_some(&status.content_hash)
     }
 
+    /// Decides what the Package needs, given the Environment that it names.
     pub fn need(&self, environment: Option<&Environment>) -> Need {
-        let (stated, built) = self
-            .package
-            .status
-            .as_ref()
-            .map_or((BuildState::Unset, ""), |it| (it.buildstatus, it.content_hash.as_str()));
+        let status = self.package.status.as_ref();
+        let recorded_key = status.map(|status| &status.content_hash).filter(|key| !key.is_empty());
         let request = self.request(environment);
-        let key = request.as_ref().map_or_else(sha256_of_json, |request| request.key.clone());
+        let key = match &request {
+            Ok(request) => request.key.clone(),
+            Err(why) => sha256_of_json(&why.to_string()),
+        };
+        if self.has_deployment && !self.has_source() {
+            let is_recorded = status.is_some_and(|status| status.buildstatus == BuildState::None);
+            return if is_recorded { Need::Nothing } else { Need::RecordKey { key, state: BuildState::None } };
+        }
         let is_asked = matches!(self.state, BuildState::Pending | BuildState::Running);
         // Replacing a Package's spec drops its deployment and leaves its status.
         let is_wiped = !self.has_deployment && self.state != BuildState::Failed;
-        let is_changed = !built.is_empty() && built != key;
+        let is_changed = recorded_key.is_some_and(|recorded| *recorded != key);
         match request {
-            _ if self.has_deployment && !self.has_source() && stated == BuildState::None => Need::Nothing,
-            _ if self.has_deployment && !self.has_source() => Need::Note { key, state: BuildState::None },
             Ok(request) if is_asked || is_wiped || is_changed => {
-                Need::Build { request: request.into(), reuse: built != key }
+                Need::Build { request: request.into(), reuse: recorded_key != Some(&key) }
             }
+            Ok(_) if recorded_key.is_none() => Need::RecordKey { key, state: self.state },
             // An Environment that is gone for a moment does not spoil what it built.
             Err(why) if is_asked || !self.has_deployment => Need::Refuse { key, why },
-            Ok(_) if built.is_empty() => Need::Note { key, state: self.state },
             _ => Need::Nothing,
         }
     }
 
-    fn request(&self, environment: Option<&Environment>) -> Result<BuildRequest, String> {
-        let (metadata, spec) = (&self.package.metadata, &self.package.spec);
-        let source = self.source_digest.as_ref().ok_or("the Package has neither a source nor a deployment")?;
-        self.invalid.clone().map_or(Ok(()), Err)?;
+    fn request(&self, environment: Option<&Environment>) -> Result<BuildRequest, Unbuildable> {
+        let Package { metadata, spec, .. } = &self.package;
+        let source = self.source_digest.as_ref().ok_or(Unbuildable::NoSource)?;
+        if let Some(cause) = &self.invalid {
+            return Err(Unbuildable::InvalidPackage(cause.clone()));
+        }
         let name = &spec.environment.name;
         let (builder, keep_archive, pull_secret) = match (&spec.pinned, environment) {
             (Some(Pinned { builder: Some(builder), keeparchive, imagepullsecret, .. }), _) => {
                 (builder, *keeparchive, imagepullsecret)
             }
-            (_, None) => return Err(format!("there is no Environment {name} in namespace {}", self.namespace())),
+            (_, None) => {
+                return Err(Unbuildable::NoEnvironment { namespace: self.namespace().into(), name: name.clone() });
+            }
             (_, Some(environment)) => {
-                environment.validate().map_err(|why| format!("Environment {name}: {why}"))?;
+                environment.validate().map_err(|cause| Unbuildable::InvalidEnvironment {
+                    name: name.clone(),
+                    cause: cause.to_string(),
+                })?;
                 (&environment.spec.builder, environment.spec.keeparchive, &environment.spec.imagepullsecret)
             }
         };
         if builder.image.is_empty() {
-            return Err(format!("Environment {name} has no builder; set its spec.builder.image"));
+            return Err(Unbuildable::NoBuilder(name.clone()));
         }
         let command = builder.command_for(&spec.buildcmd);
         let pinned = spec.pinned.as_ref().map(|pinned| &pinned.key);
-        let repository = owner::label(metadata, names::REPOSITORY).filter(|_| pinned.is_some()).map(str::to_owned);
+        let repository =
+            if pinned.is_some() { owner::label(metadata, names::REPOSITORY).map(str::to_owned) } else { None };
         let again = owner::annotation(metadata, names::REBUILD);
         Ok(BuildRequest {
             namespace: self.namespace().to_owned(),
@@ -233,26 +282,29 @@ mod tests {
         let queue = ["busy", "busy", "busy", "quiet"].map(|repository| {
             let spec = json!({"source": {"literal": "YQ=="}, "pinned": {"builder": {"image": "b"}}, "environment": {"name": "e"}});
             let metadata = json!({"name": "p", "namespace": "n", "labels": {names::REPOSITORY: repository}});
-            let item = PackageView::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap());
-            (item.request(None).unwrap(), item)
+            let view = PackageView::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap());
+            (view.request(None).unwrap(), view)
         });
         let next = |running: &[&Tenant]| {
-            next_to_start(running, queue.iter().map(|(request, item)| (request, item))).unwrap().tenant()
+            next_to_start(running, queue.iter().map(|(request, view)| (request, view))).unwrap().tenant()
         };
         let first = next(&[]);
-        assert_eq!([&first.1, &next(&[&first]).1].map(Option::as_deref), [Some("busy"), Some("quiet")]);
+        assert_eq!(
+            [&first.repository, &next(&[&first]).repository].map(Option::as_deref),
+            [Some("busy"), Some("quiet")]
+        );
     }
 
     #[test]
     fn a_build_takes_its_source_only_from_a_package_that_still_has_it() {
-        let item = |name: &str, source: &str| {
+        let view = |name: &str, source: &str| {
             let spec = json!({"source": {"literal": source}, "pinned": {"builder": {"image": "b"}}, "environment": {"name": "e"}});
             let metadata = json!({"name": name, "namespace": "n"});
             PackageView::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
         };
-        let request = item("first", "YQ==").request(None).unwrap();
-        assert!(!item("first", "Yg==").has_source_of(&request));
-        assert!(item("second", "YQ==").has_source_of(&request));
+        let request = view("first", "YQ==").request(None).unwrap();
+        assert!(!view("first", "Yg==").has_source_of(&request));
+        assert!(view("second", "YQ==").has_source_of(&request));
     }
 
     #[test]
@@ -270,6 +322,6 @@ mod tests {
     #[test]
     fn a_missing_builder_is_named() {
         let need = need("p", json!({"source": {"literal": "YQ=="}}), json!({}), "");
-        assert!(matches!(need, Need::Refuse { why, .. } if why.contains("spec.builder.image")));
+        assert!(matches!(need, Need::Refuse { why, .. } if why.to_string().contains("spec.builder.image")));
     }
 }

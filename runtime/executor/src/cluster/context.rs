@@ -1,100 +1,83 @@
-//! What the parts of the backend share, and the writes that several of them make.
+//! What the pools and the Deployments share, and the calls that both make.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::api::{LogParams, Patch, PatchParams, PostParams};
+use kube::api::{LogParams, PostParams};
 use kube::{Api, Client};
-use meitner_cluster::{Cache, Key, Namespaced, PodView, Term, describe, key_of};
-use meitner_wire::fetcher::{self, Fault};
-use serde_json::{Value, json};
+use meitner_cluster::{Cache, FetcherClient, Key, Namespaced, PodView, Term, key_of};
+use meitner_wire::fetcher::{ClaimError, Fault};
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use super::api::refused;
 use super::plan::PodPlan;
-use super::{TerminatedPodLogs, labels, lock};
-use crate::{Notices, StartError};
+use super::terminated::{TerminatedPodLogs, read_log};
+use crate::{Instance, Notices, StartError};
 
-pub const FIELD_MANAGER: &str = "meitner-executor";
 /// A copy is spared for this long after it was asked for, in which its pod comes to name it.
 const COPY_GRACE: Duration = Duration::from_secs(60);
-
-/// A failure in fewer bytes than this holds little more than our own words.
+/// An error of fewer bytes than this holds little more than our own words.
 const TERSE_BYTES: usize = 100;
-const LOG_TIMEOUT: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct BackendContext {
     pub client: Client,
     pub term: Term,
     pub terminated_logs: TerminatedPodLogs,
+    /// The pods that the executor has made.
     pub pods: Cache<Pod, PodView>,
+    /// Wakes whoever waits for a change of those pods, or of what is wanted of them.
     pub pods_changed: watch::Sender<()>,
-    pub fetchers: meitner_cluster::FetcherClient,
+    pub fetchers: FetcherClient,
     pub notices: Notices,
+    /// When each copy of a ConfigMap was last asked for.
     pub copies_asked_for: Arc<Mutex<HashMap<Key, Instant>>>,
 }
 
 impl BackendContext {
-    pub async fn apply<K: Namespaced>(&self, namespace: &str, manifest: &Value) -> Result<K, StartError> {
-        let mut manifest = manifest.clone();
-        (manifest["apiVersion"], manifest["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
-        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-        let api = Api::<K>::namespaced(self.client.clone(), namespace);
-        let applied = api.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&manifest)).await;
-        applied.map_err(|error| refused(&format!("a {}", K::kind(&())), &error))
+    pub fn api<K: Namespaced>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.client.clone(), namespace)
     }
 
+    /// Makes the copies of ConfigMaps that such pods mount, unless they exist.
     pub async fn create_copies(&self, pods: &PodPlan) -> Result<(), StartError> {
-        let api = Api::<ConfigMap>::namespaced(self.client.clone(), &pods.namespace);
+        let api = self.api::<ConfigMap>(&pods.namespace);
         for copy in &pods.copies {
-            lock(&self.copies_asked_for).insert(key_of(copy), Instant::now());
+            self.copies_asked_for.lock().insert(key_of(copy), Instant::now());
             match api.create(&PostParams::default(), copy).await {
+                Ok(_) => {}
                 Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-                result => _ = result.map_err(|error| refused("a ConfigMap", &error))?,
+                Err(error) => return Err(refused("a ConfigMap", &error)),
             }
         }
         Ok(())
     }
 
-    /// Some runtimes refuse code with no word of why, and print the cause instead.
-    pub async fn explain(&self, pod: &PodView, mut failure: fetcher::ClaimError) -> fetcher::ClaimError {
-        if failure.fault == Fault::Code && failure.message.len() < TERSE_BYTES {
-            let container = Some(pod.annotation(labels::MAIN_CONTAINER).to_owned());
-            let options =
-                LogParams { container, tail_lines: Some(20), limit_bytes: Some(4096), ..LogParams::default() };
-            let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
-            let log = timeout(LOG_TIMEOUT, api.logs(&pod.name, &options)).await.ok().and_then(Result::ok);
-            failure.message = format!("{failure}\n{}", log.unwrap_or_default()).trim_end().to_owned();
-        }
-        failure
-    }
-
-    /// Tells routers whose calls the pod's are, before it has any code.
-    pub async fn assign(&self, pod: &PodView, preview: &str) -> Result<(), StartError> {
-        let patch = Patch::Merge(json!({"metadata": {"labels": {meitner_crds::names::SANDBOX: preview}}}));
-        let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
-        api.patch(&pod.name, &PatchParams::default(), &patch)
-            .await
-            .map(drop)
-            .map_err(|error| refused("a label", &error))
-    }
-
-    pub fn has_just_made(&self, copy: &Key) -> bool {
-        let mut asked = lock(&self.copies_asked_for);
+    /// Whether a pod that needs this copy may be on its way.
+    pub fn is_recent_copy(&self, copy: &Key) -> bool {
+        let mut asked = self.copies_asked_for.lock();
         asked.retain(|_, at| at.elapsed() < COPY_GRACE);
         asked.contains_key(copy)
     }
+
+    /// Adds the end of the pod's log to a terse error. Some runtimes refuse code with no word of why, and print it.
+    pub async fn explain(&self, pod: &PodView, mut error: ClaimError) -> ClaimError {
+        if error.fault == Fault::Code && error.message.len() < TERSE_BYTES {
+            let options = LogParams { tail_lines: Some(20), limit_bytes: Some(4096), ..LogParams::default() };
+            let log = read_log(&self.client, pod, options).await.unwrap_or_default();
+            error.message = format!("{error}\n{log}").trim_end().to_owned();
+        }
+        error
+    }
 }
 
-pub fn refused(what: &str, error: &kube::Error) -> StartError {
-    let message = format!("cannot make {what}: {}", describe(error));
-    match error {
-        kube::Error::Api(status) if matches!(status.code, 400 | 422) || status.message.contains("PodSecurity") => {
-            StartError::broken(message)
-        }
-        _ => StartError::unavailable(message),
-    }
+/// Whether the instance takes a connection.
+pub async fn listens(instance: &Instance) -> bool {
+    matches!(timeout(CONNECT_TIMEOUT, TcpStream::connect(instance.address)).await, Ok(Ok(_)))
 }

@@ -11,6 +11,7 @@ use meitner_wire::link::Target;
 
 use crate::Instance;
 
+/// Selects what the executor has made.
 pub const OURS: &str = "meitner.dev/managed-by=executor";
 pub const MANAGED_BY: &str = "meitner.dev/managed-by";
 /// Label: the digest of the template that a pool's pod was made from.
@@ -21,11 +22,15 @@ pub const FREE: &str = "managed";
 pub const DEPLOYMENT: &str = "meitner.dev/deployment";
 pub const EXECUTOR: &str = "executorType";
 pub const FUNCTION_NAME: &str = "functionName";
+pub const FUNCTION_NAMESPACE: &str = "functionNamespace";
 pub const FUNCTION_UID: &str = "functionUid";
+pub const ENVIRONMENT_NAME: &str = "environmentName";
 /// Annotations that say which instance a pod is. A claim's labels have the same keys.
 pub const REVISION: &str = "meitner.dev/revision";
 pub const INPUTS: &str = "meitner.dev/inputs";
+/// Annotation: the port at which the function answers.
 pub const PORT: &str = "meitner.dev/port";
+/// Annotation: the name of the container that runs the function.
 pub const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Annotation: `true` on a pod that loads any number of functions.
 pub const SHARED: &str = "meitner.dev/shared";
@@ -35,7 +40,7 @@ pub const TEMPLATE: &str = "meitner.dev/template";
 pub const COPIES: &str = "meitner.dev/copies";
 
 pub fn is_pooled(pod: &PodView) -> bool {
-    !pod.label(POOL).is_empty()
+    pod.has_label(POOL)
 }
 
 pub fn is_wasm_host(pod: &PodView) -> bool {
@@ -54,34 +59,37 @@ pub fn inherited(owner: &ObjectMeta) -> BTreeMap<String, String> {
         .collect()
 }
 
+/// The value of the label that tells which preview a pod is for, unless the function is production's.
 pub fn preview_of(function: &ServedFunction) -> Option<&str> {
-    function
-        .release
-        .as_ref()
-        .filter(|release| release.sandbox().is_some())
-        .map(|it| it.release.spec.repository.as_str())
+    let release = &function.release.as_ref()?.release.spec;
+    if release.sandbox.is_some() { Some(&release.repository) } else { None }
 }
 
+/// What a pod's annotations or a claim's labels must say for [`instance`] to read them.
 pub fn identity(target: &Target, inputs: &str) -> BTreeMap<String, String> {
     let fields = [(FUNCTION_NAME, target.name.as_str()), (REVISION, &target.revision), (INPUTS, inputs)];
     fields.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
 }
 
+/// Reads a target and its inputs back from an [`identity`].
 pub fn target_of(namespace: &str, identity: &BTreeMap<String, String>) -> Option<(Target, String)> {
     let (name, revision) = (identity.get(FUNCTION_NAME)?.clone(), identity.get(REVISION)?.clone());
     Some((Target { namespace: namespace.to_owned(), name, revision }, identity.get(INPUTS)?.clone()))
 }
 
+/// The instance with this [`identity`] in a pod, once the pod has an address.
 pub fn instance(pod: &PodView, identity: &BTreeMap<String, String>) -> Option<Instance> {
     let (target, inputs) = target_of(&pod.namespace, identity)?;
     let address = SocketAddr::new(pod.ip?, pod.annotation(PORT).parse().ok()?);
     Some(Instance { name: pod.name.clone(), address, target, inputs })
 }
 
+/// The instance that a pod's own annotations name.
 pub fn instance_of(pod: &PodView) -> Option<Instance> {
     instance(pod, &pod.annotations)
 }
 
+/// The Function that a pod's Events are about.
 pub fn function_of(pod: &PodView) -> Option<ObjectReference> {
     Some(ObjectReference {
         api_version: Some("fission.io/v1".into()),

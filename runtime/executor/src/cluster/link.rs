@@ -14,67 +14,83 @@ use meitner_wire::auth::{Caller, Keyring, Service};
 use meitner_wire::digest::sha256;
 use meitner_wire::link::{Channel, PATH, PROTOCOL};
 use meitner_wire::logs;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
 
-use super::TerminatedPodLogs;
+use super::terminated::TerminatedPodLogs;
 use crate::Handle;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Never returns. Until `leader` is set, this is a standby, and routers are told to try again.
+/// Serves the executor's port. Never returns.
+///
+/// Until `leader` is set this process is a standby, and routers are told to try again.
 pub async fn accept_routers(
     listener: TcpListener,
     keyring: Keyring,
-    terminated_logs: TerminatedPodLogs,
+    logs: TerminatedPodLogs,
     leader: Arc<OnceLock<Handle>>,
 ) {
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        stream.set_nodelay(true).ok();
-        let (keyring, terminated_logs, leader) = (keyring.clone(), terminated_logs.clone(), leader.get().cloned());
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(request, &keyring, &terminated_logs, leader.clone())))
-        });
-        let connection = http1::Builder::new().max_buf_size(8192).serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(timeout(HANDSHAKE_TIMEOUT, connection.with_upgrades()));
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                tokio::spawn(serve_connection(stream, keyring.clone(), logs.clone(), leader.get().cloned()));
+            }
+            Err(error) => {
+                warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn serve_connection(stream: TcpStream, keyring: Keyring, logs: TerminatedPodLogs, leader: Option<Handle>) {
+    stream.set_nodelay(true).ok();
+    let service = service_fn(move |request| {
+        std::future::ready(Ok::<_, Infallible>(answer(request, &keyring, &logs, leader.clone())))
+    });
+    let connection = http1::Builder::new().max_buf_size(8192).serve_connection(TokioIo::new(stream), service);
+    if let Ok(Err(error)) = timeout(HANDSHAKE_TIMEOUT, connection.with_upgrades()).await {
+        debug!(%error, "a connection ended badly");
     }
 }
 
 fn answer(
     request: Request<Incoming>,
     keyring: &Keyring,
-    terminated_logs: &TerminatedPodLogs,
+    logs: &TerminatedPodLogs,
     leader: Option<Handle>,
 ) -> Response<String> {
     let path = request.uri().path();
     let caller =
         keyring.verify(Service::Executor, request.headers(), request.method(), path, &sha256(""), SystemTime::now());
+    let is_platform = caller == Ok(Caller::Platform);
+    if is_platform && let Some((namespace, function)) = path.strip_prefix(logs::PATH).and_then(|it| it.split_once('/'))
+    {
+        return Response::new(serde_json::json!(logs.of(namespace, function)).to_string());
+    }
+    if path != PATH {
+        return empty(StatusCode::NOT_FOUND);
+    }
+    if !is_platform {
+        return empty(StatusCode::UNAUTHORIZED);
+    }
+    let Some(leader) = leader else { return empty(StatusCode::SERVICE_UNAVAILABLE) };
+    tokio::spawn(async move {
+        match hyper::upgrade::on(request).await {
+            Ok(stream) => leader.serve_link(Channel::over(TokioIo::new(stream))).await,
+            Err(error) => debug!(%error, "cannot upgrade a router's connection"),
+        }
+    });
+    let mut response = empty(StatusCode::SWITCHING_PROTOCOLS);
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    response.headers_mut().insert(UPGRADE, HeaderValue::from_static(PROTOCOL));
+    response
+}
+
+fn empty(status: StatusCode) -> Response<String> {
     let mut response = Response::new(String::new());
-    *response.status_mut() = match (caller, leader) {
-        (Ok(Caller::Platform), _)
-            if let Some((namespace, function)) =
-                path.strip_prefix(logs::PATH).and_then(|rest| rest.split_once('/')) =>
-        {
-            *response.body_mut() = serde_json::json!(terminated_logs.of(namespace, function)).to_string();
-            StatusCode::OK
-        }
-        _ if path != PATH => StatusCode::NOT_FOUND,
-        (Ok(Caller::Platform), None) => StatusCode::SERVICE_UNAVAILABLE,
-        (Ok(Caller::Platform), Some(leader)) => {
-            tokio::spawn(async move {
-                if let Ok(stream) = hyper::upgrade::on(request).await {
-                    leader.serve_link(Channel::over(TokioIo::new(stream))).await;
-                }
-            });
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
-            response.headers_mut().insert(UPGRADE, HeaderValue::from_static(PROTOCOL));
-            StatusCode::SWITCHING_PROTOCOLS
-        }
-        _ => StatusCode::UNAUTHORIZED,
-    };
+    *response.status_mut() = status;
     response
 }

@@ -1,11 +1,17 @@
 //! Instances as pods: warm pools for poolmgr, and Deployments for newdeploy and container functions.
+//!
+//! [`run`] starts all that the leading executor does. Ingresses, the router's alias and the logs of terminated pods
+//! have tasks of their own, so that no cold start waits for them.
 
 mod alias;
+mod api;
+mod backend;
 mod context;
 mod deployments;
 mod ingress;
 mod labels;
 mod link;
+mod manifests;
 mod plan;
 mod pools;
 mod status;
@@ -14,55 +20,57 @@ mod terminated;
 #[cfg(test)]
 mod tests;
 mod values;
+mod watches;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::future::{LocalBoxFuture, OptionFuture};
-use k8s_openapi::api::core::v1::Pod;
+use futures::future::LocalBoxFuture;
 use kube::Client;
-use meitner_catalog::{Catalog, ServedFunction};
+use meitner_catalog::Catalog;
 use meitner_cluster::podspec::Fetcher;
-use meitner_cluster::{Cache, Events, Namespaced, PodProblem, PodView, Scope, Term, Watch};
+use meitner_cluster::{FetcherClient, Scope, Term};
 use meitner_wire::auth::Keyring;
-use tokio::net::TcpStream;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use self::context::{BackendContext, refused};
+use self::backend::Cluster;
+use self::context::BackendContext;
 use self::deployments::Deployments;
 pub use self::link::accept_routers;
-pub use self::plan::WasmHost;
-use self::plan::{Memo, Plan, Planner};
+use self::plan::Planner;
 use self::pools::Pools;
+use self::status::StatusWriter;
+pub use self::template::WasmHost;
 pub use self::terminated::TerminatedPodLogs;
-use crate::{Backend, Executor, Handle, Instance, Notice, Notices, Planned, StartError};
+use self::watches::Routers;
+use crate::{Executor, Handle, InstanceSnapshot, write_reports};
 
-const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
-/// Bookkeeping follows a change by this much, or its writes would take CPU from the cold request that caused them.
+/// Housekeeping follows a change by this much, or its writes would take CPU from the cold request that caused them.
 const HOUSEKEEPING_PAUSE: Duration = Duration::from_millis(250);
-/// It is done this often even if nothing changes.
+/// Housekeeping is done this often even if nothing changes.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
 
+/// How functions run in this installation.
 pub struct Settings {
+    /// How to run the sidecar of each function pod.
     pub fetcher: Fetcher,
+    /// How to run the hosts of WebAssembly functions.
     pub wasm: WasmHost,
+    /// The keys that sign claims.
     pub keyring: Keyring,
+    /// Makes the addresses at which pods fetch their archives.
     pub storage: meitner_storage_client::Client,
-    /// Make the Ingresses and HTTPRoutes that triggers ask for.
+    /// Whether to make the Ingresses and HTTPRoutes that triggers ask for.
     pub publish_routes: bool,
+    /// The namespaces that are served.
     pub scope: Scope,
     /// The namespace whose Service `router` should lead to our routers.
     pub router_alias: Option<String>,
+    /// Where to keep the logs of pods that are gone. [`accept_routers`] answers from it.
     pub terminated_logs: TerminatedPodLogs,
-}
-
-struct Cluster {
-    context: BackendContext,
-    planner: Planner,
-    pools: Arc<Pools>,
-    deployments: Arc<Deployments>,
 }
 
 /// Adopts what runs already, sets `leader`, and then runs until dropped.
@@ -82,23 +90,22 @@ async fn lead(
     client: Client,
     term: Term,
     settings: Settings,
-    mut catalog: watch::Receiver<Arc<Catalog>>,
+    catalog: watch::Receiver<Arc<Catalog>>,
     leader: Arc<OnceLock<Handle>>,
 ) {
     let (notices, noticed) = unbounded_channel();
-    let fetchers = meitner_cluster::FetcherClient::new(&settings.keyring);
+    let fetchers = FetcherClient::new(&settings.keyring);
     let pods_changed = watch::Sender::new(());
-    let (pods, planner, (routers, routers_changed), statuses) = tokio::join!(
-        watch_pods(&client, settings.terminated_logs.clone(), notices.clone(), pods_changed.clone()),
+    let (pods, planner, routers, statuses) = tokio::join!(
+        watches::function_pods(&client, settings.terminated_logs.clone(), notices.clone(), pods_changed.clone()),
         Planner::start(&client, &settings, fetchers.public_keys(), notices.clone()),
-        watch_routers(&client, notices.clone()),
-        status::Writer::start(&client, &settings.scope, &term),
+        Routers::watch(&client, notices.clone()),
+        StatusWriter::start(&client, &settings.scope, &term),
     );
-    let terminated_logs = settings.terminated_logs;
     let context = BackendContext {
-        client,
-        term,
-        terminated_logs,
+        client: client.clone(),
+        term: term.clone(),
+        terminated_logs: settings.terminated_logs,
         pods,
         pods_changed,
         fetchers,
@@ -106,151 +113,48 @@ async fn lead(
         copies_asked_for: Arc::default(),
     };
     let (pools, deployments) = tokio::join!(Pools::adopt(context.clone()), Deployments::adopt(context.clone()));
-    let cluster = Arc::new(Cluster { context: context.clone(), planner, pools, deployments });
+    let cluster = Arc::new(Cluster { context, planner, pools, deployments });
     let first = catalog.borrow().clone();
     cluster.planner.load_values(&first).await;
     cluster.pools.want(cluster.planner.pools(&first));
+    drop(first);
     let handle = leader.get_or_init(|| executor.handle()).clone();
 
-    let (mut instances, serving, published) = (handle.snapshot.clone(), catalog.clone(), catalog.clone());
-    let tidy = async {
-        // The first snapshot may be empty, and so no change. Until it is taken, nothing is known to be unneeded.
-        timeout(HOUSEKEEPING_INTERVAL, instances.changed()).await.ok();
-        loop {
-            let (snapshot, counted) = (catalog.borrow_and_update().clone(), instances.borrow_and_update().clone());
-            cluster.pools.want(cluster.planner.pools(&snapshot));
-            cluster.deployments.reconcile(&counted, &snapshot, &cluster.planner).await;
-            statuses.write_all(&snapshot, &counted, &cluster).await;
-            tokio::select! {
-                Ok(()) = catalog.changed() => {}
-                Ok(()) = instances.changed() => {}
-                () = statuses.changed() => {}
-                () = sleep(HOUSEKEEPING_INTERVAL) => {}
-            }
-            sleep(HOUSEKEEPING_PAUSE).await;
-        }
-    };
+    // Dropping the set ends its tasks, so they do not outlive the term.
+    let mut tasks = JoinSet::new();
+    tasks.spawn(ingress::publish(client.clone(), term.clone(), catalog.clone(), settings.publish_routes));
+    if let Some(namespace) = settings.router_alias {
+        tasks.spawn(alias::maintain(client.clone(), term.clone(), namespace, routers));
+    }
     tokio::join!(
-        executor.run(cluster.clone(), serving, noticed),
+        executor.run(cluster.clone(), catalog.clone(), noticed),
         cluster.pools.maintain(),
-        crate::write_reports(&context.client, &context.term, handle.reports),
-        ingress::publish(&context, published, settings.publish_routes),
-        OptionFuture::from(settings.router_alias.as_ref().map(|at| alias::keep(
-            &context,
-            at,
-            routers,
-            routers_changed
-        ))),
-        tidy,
+        write_reports(&client, &term, handle.reports),
+        housekeeping(&cluster, &statuses, catalog, handle.snapshot),
     );
 }
 
-impl Backend for Cluster {
-    type Plan = Arc<Plan>;
-    type Memo = Memo;
-
-    fn plan(&self, function: &ServedFunction, memo: &mut Memo) -> Result<Planned<Arc<Plan>>, StartError> {
-        let plan = self.planner.plan(function, memo)?;
-        Ok(Planned { inputs: plan.inputs.clone(), sharing: plan.sharing, plan: Arc::new(plan) })
-    }
-
-    async fn start(&self, plan: Arc<Plan>, size: u32) -> Result<Instance, StartError> {
-        if plan.is_pooled() { self.pools.start(&plan).await } else { self.deployments.start(&plan, size).await }
-    }
-
-    async fn check(&self, instance: &Instance) -> bool {
-        let Some(pod) = self.context.pods.get(&instance.target.namespace, &instance.name) else { return false };
-        if !labels::is_pooled(&pod) {
-            return self.deployments.answers(&pod, instance).await == Ok(true);
+/// Sizes the pools, deletes the Deployments that nothing needs, and writes statuses. Never returns.
+async fn housekeeping(
+    cluster: &Cluster,
+    statuses: &StatusWriter,
+    mut catalogs: watch::Receiver<Arc<Catalog>>,
+    mut snapshots: watch::Receiver<Arc<InstanceSnapshot>>,
+) {
+    // The first snapshot may be empty, and so no change. Until it is taken, nothing is known to be unneeded.
+    timeout(HOUSEKEEPING_INTERVAL, snapshots.changed()).await.ok();
+    loop {
+        let catalog = catalogs.borrow_and_update().clone();
+        let snapshot = snapshots.borrow_and_update().clone();
+        cluster.pools.want(cluster.planner.pools(&catalog));
+        cluster.deployments.reconcile(&snapshot, &catalog, &cluster.planner).await;
+        statuses.write_all(&catalog, &snapshot, cluster).await;
+        tokio::select! {
+            Ok(()) = catalogs.changed() => {}
+            Ok(()) = snapshots.changed() => {}
+            () = statuses.changed() => {}
+            () = sleep(HOUSEKEEPING_INTERVAL) => {}
         }
-        let answers = listens(instance).await;
-        if !answers {
-            self.pools.suspect(&pod);
-        }
-        answers
+        sleep(HOUSEKEEPING_PAUSE).await;
     }
-
-    fn stop(&self, instance: &Instance) {
-        match self.context.pods.get(&instance.target.namespace, &instance.name) {
-            Some(pod) if labels::is_pooled(&pod) => self.pools.release(&pod, instance),
-            // Otherwise its Deployment decides. A crashed pod is quicker replaced than restarted.
-            Some(pod) if pod.terminating || pod.has_ended() || pod.restarts > 0 => self.pools.discard(&pod),
-            _ => {}
-        }
-    }
-
-    fn scale_down(&self, plan: &Arc<Plan>) {
-        self.deployments.scale_down(plan);
-    }
-}
-
-async fn listens(instance: &Instance) -> bool {
-    matches!(timeout(CHECK_TIMEOUT, TcpStream::connect(instance.address)).await, Ok(Ok(_)))
-}
-
-async fn watch_pods(
-    client: &Client,
-    terminated_logs: TerminatedPodLogs,
-    notices: Notices,
-    changed: watch::Sender<()>,
-) -> Cache<Pod, PodView> {
-    let (events, reader) = (Events::new(client.clone(), "meitner-executor"), client.clone());
-    let observer = move |key: &(String, String), old: Option<&PodView>, new: Option<&PodView>| {
-        changed.send_replace(());
-        // A pool's pod is read just before it is deleted.
-        let stage = |pod: &PodView| (pod.terminating, pod.has_ended());
-        if let Some(pod) = new.filter(|new| old.is_some_and(|old| stage(old) != stage(new)) && !labels::is_pooled(new))
-        {
-            let (terminated_logs, client, pod) = (terminated_logs.clone(), reader.clone(), pod.clone());
-            tokio::spawn(async move { terminated_logs.keep(&client, &pod, pod.label(labels::FUNCTION_NAME)).await });
-        }
-        let (namespace, name) = key.clone();
-        let notice = match (old, new) {
-            (_, None) => Some(Notice::Died { namespace, name, cause: "its pod was deleted".into() }),
-            (Some(old), Some(new)) if (new.has_ended() && !old.has_ended()) || new.restarts > old.restarts => {
-                let end = if new.has_ended() { &new.problem } else { &new.last_end };
-                if let (Some(problem), Some(function), false) = (end, labels::function_of(new), new.terminating) {
-                    events.warning(function, "InstanceDied", &format!("pod {name}: {}", problem.message()));
-                }
-                let cause = match end {
-                    Some(PodProblem::Ended { cause, .. }) => cause.clone(),
-                    _ => "its container restarted".into(),
-                };
-                Some(Notice::Died { namespace, name, cause })
-            }
-            (_, Some(new)) if new.terminating => Some(Notice::Leaving { namespace, name }),
-            (Some(old), Some(new)) if old.ready != new.ready && !labels::is_pooled(new) => {
-                if new.ready {
-                    labels::instance_of(new).map(Notice::Found)
-                } else {
-                    Some(Notice::Leaving { namespace, name })
-                }
-            }
-            _ => None,
-        };
-        notice.and_then(|notice| notices.send(notice).ok());
-    };
-    Cache::start(Watch::all(client).labels(labels::OURS), PodView::of, observer).await
-}
-
-async fn watch_routers(client: &Client, notices: Notices) -> (Cache<Pod, PodView>, watch::Receiver<()>) {
-    let changed = watch::Sender::new(());
-    let mut changes = changed.subscribe();
-    let routers = Watch::all(client).in_own_namespace().labels("svc=router");
-    let pods = Cache::start(routers, PodView::of, move |_, _, _| changed.send_replace(())).await;
-    let watched = (pods.clone(), changes.clone());
-    let tell = move || {
-        let all = pods.all();
-        let names =
-            |keep: fn(&PodView) -> bool| all.iter().filter(|pod| keep(pod)).map(|pod| pod.name.clone()).collect();
-        let (alive, ready) = (names(|pod| !pod.has_ended()), names(|pod| pod.ready && !pod.terminating));
-        notices.send(Notice::Routers { alive, ready }).is_ok()
-    };
-    tell();
-    tokio::spawn(async move { while changes.changed().await.is_ok() && tell() {} });
-    watched
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

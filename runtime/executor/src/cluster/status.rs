@@ -8,24 +8,29 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
-use meitner_catalog::{Catalog, ServedFunction};
-use meitner_cluster::{Cache, Events, Key, Namespaced, PodView, Scope, Term, Watch, put_status};
+use kube::Client;
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use meitner_catalog::{Catalog, NotAdmitted, ServedFunction, ServedRoute};
+use meitner_cluster::{Cache, Events, Key, Namespaced, PodView, Scope, Term, Watch, key_in, put_status};
 use meitner_crds::condition::{self, Condition, Health, Statement};
-use meitner_crds::{Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, TriggerStatus, names};
+use meitner_crds::{
+    Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, HTTPTriggerSpec, TriggerStatus, names,
+};
 use meitner_wire::link::Refusal;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::timeout;
+use tracing::{debug, warn};
 
-use super::context::FIELD_MANAGER;
-use super::{Cluster, ingress, labels};
+use super::api::FIELD_MANAGER;
+use super::backend::Cluster;
+use super::labels;
+use super::pools::HeldFunction;
 use crate::{FunctionSnapshot, InstanceSnapshot, StartError};
 
 const PARALLEL_WRITES: usize = 4;
-/// What is left is written in the next pass, so that a large deploy does not hold up the rest of the tidying.
+/// What is left is written in the next pass, so that a large deploy does not hold up the rest of the housekeeping.
 const WRITES_PER_PASS: usize = 200;
 const PASS_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -38,7 +43,8 @@ struct StatusView<S> {
     status: S,
 }
 
-pub struct Writer {
+/// Keeps the statuses of Functions, HTTPTriggers and Environments, and the labels of pods, up to date.
+pub struct StatusWriter {
     client: Client,
     term: Term,
     events: Events,
@@ -49,10 +55,9 @@ pub struct Writer {
 }
 
 impl<S: Default> StatusView<S> {
-    fn new(metadata: kube::api::ObjectMeta, status: Option<S>) -> Self {
-        let key = (metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
+    fn new(metadata: ObjectMeta, status: Option<S>) -> Self {
         Self {
-            key,
+            key: key_in(&metadata),
             uid: metadata.uid.unwrap_or_default(),
             generation: metadata.generation,
             status: status.unwrap_or_default(),
@@ -60,26 +65,25 @@ impl<S: Default> StatusView<S> {
     }
 }
 
-impl Writer {
+impl StatusWriter {
     pub async fn start(client: &Client, scope: &Scope, term: &Term) -> Self {
+        fn watch<K: Namespaced + Send + 'static>(client: &Client, scope: &Scope) -> Watch<K> {
+            Watch::all(client).within(scope).reporting_as(FIELD_MANAGER)
+        }
         fn wake<T>(changed: &Arc<Notify>) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
             let changed = changed.clone();
             move |_, _, _| changed.notify_one()
         }
         let changed = Arc::new(Notify::new());
         let (functions, triggers, environments) = tokio::join!(
+            Cache::start(watch(client, scope), |it: Function| StatusView::new(it.metadata, it.status), wake(&changed)),
             Cache::start(
-                Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
-                |it: Function| StatusView::new(it.metadata, it.status),
-                wake(&changed)
-            ),
-            Cache::start(
-                Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
+                watch(client, scope),
                 |it: HTTPTrigger| StatusView::new(it.metadata, it.status),
                 wake(&changed)
             ),
             Cache::start(
-                Watch::all(client).within(scope).reporting_as(FIELD_MANAGER),
+                watch(client, scope),
                 |it: Environment| StatusView::new(it.metadata, it.status),
                 wake(&changed)
             ),
@@ -88,62 +92,45 @@ impl Writer {
         Self { client: client.clone(), term: term.clone(), events, functions, triggers, environments, changed }
     }
 
+    /// Resolves when one of the objects has changed.
     pub async fn changed(&self) {
         self.changed.notified().await;
     }
 
+    /// Writes what is out of date, up to [`WRITES_PER_PASS`] objects.
     pub async fn write_all(&self, catalog: &Catalog, snapshot: &InstanceSnapshot, cluster: &Cluster) {
         if !self.term.is_current() {
             return;
         }
         let now = Timestamp::now();
-        let mut writes: Vec<_> =
-            cluster.context.pods.all().into_iter().filter_map(|pod| self.label(pod, cluster)).collect();
+        let mut writes = Vec::new();
+        for pod in cluster.context.pods.all() {
+            writes.extend(self.label(pod, cluster));
+        }
         for object in self.functions.all() {
             let Some(served) = catalog.functions.get(&object.key) else { continue };
-            let Some(counted) = snapshot.functions.get(&served.target) else { continue };
-            writes.extend(self.write(&self.functions, &object, function_status(&object, served, counted, now)));
+            let Some(function) = snapshot.functions.get(&served.target) else { continue };
+            writes.extend(self.write(&self.functions, &object, function_status(&object, served, function, now)));
         }
-        for (key, verdict) in catalog.routes() {
-            let Some(object) = self.triggers.get(&key.0, &key.1) else { continue };
-            let (holds, reason, message) = match verdict {
-                Ok(served) => match served.shadowed {
-                    Some(conflict) => (false, "RouteConflict", conflict),
-                    None => (
-                        true,
-                        "Admitted",
-                        format!("{}{}", served.route, ingress::remarks(&served.trigger.trigger.spec)),
-                    ),
-                },
-                Err(refusal) => (false, refusal.reason, refusal.message),
-            };
-            let health = if holds { Health::Ready } else { Health::Stalled };
-            let mut conditions = conditions(&object, &object.status.conditions, (health, reason, &message), now);
-            let admitted = Statement { kind: "RouteAdmitted", holds: Some(holds), reason, message: &message };
-            condition::set(&mut conditions, admitted, object.generation, now);
-            writes.extend(self.write(
-                &self.triggers,
-                &object,
-                TriggerStatus { observed_generation: object.generation, conditions },
-            ));
+        for ((namespace, name), verdict) in catalog.routes() {
+            let Some(object) = self.triggers.get(namespace, name) else { continue };
+            writes.extend(self.write(&self.triggers, &object, trigger_status(&object, verdict, now)));
         }
         for object in self.environments.all() {
-            let pool = cluster.planner.pool_of(catalog, &object.key.0, &object.key.1);
-            let failure = pool.map_or_else(Some, |pods| cluster.pools.pool_error(&*pods?));
-            let verdict = failure
-                .as_ref()
-                .map_or((Health::Ready, "Available", ""), |failure| (health(failure), "PoolFailed", &failure.message));
-            let conditions = conditions(&object, &object.status.conditions, verdict, now);
-            writes.extend(self.write(
-                &self.environments,
-                &object,
-                EnvironmentStatus { observed_generation: object.generation, conditions },
-            ));
+            let (namespace, name) = &object.key;
+            let error = match cluster.planner.pool_of(catalog, namespace, name) {
+                Ok(pods) => pods.and_then(|pods| cluster.pools.pool_error(&pods)),
+                Err(error) => Some(error),
+            };
+            writes.extend(self.write(&self.environments, &object, environment_status(&object, error.as_ref(), now)));
         }
         let pass = stream::iter(writes).take(WRITES_PER_PASS).for_each_concurrent(PARALLEL_WRITES, |write| write);
-        timeout(PASS_TIMEOUT, pass).await.ok();
+        if timeout(PASS_TIMEOUT, pass).await.is_err() {
+            warn!("cannot write the statuses in time");
+        }
     }
 
+    /// The write of a status, and of an Event for a problem that is new. `None` if the object has that status.
     fn write<'a, K, S>(
         &'a self,
         cache: &'a Cache<K, StatusView<S>>,
@@ -154,8 +141,12 @@ impl Writer {
         K: Namespaced + Send + 'static,
         S: Serialize + PartialEq + Send + Sync + 'static,
     {
-        let (key, [old, new]) =
-            (status != object.status).then(|| (object.key.clone(), [json!(object.status), json!(status)]))?;
+        if status == object.status {
+            return None;
+        }
+        let key = object.key.clone();
+        let old = json!(object.status);
+        let new = json!(status);
         let write = async move {
             let [before, after] = [&old, &new].map(|it| Vec::deserialize(&it["conditions"]).unwrap_or_default());
             let Some(written) = put_status::<K>(&self.client, &key, "/status", new).await else { return };
@@ -167,84 +158,106 @@ impl Writer {
         Some(write.boxed())
     }
 
-    /// Fission's tools find a function's pods by these.
+    /// The write of the labels by which Fission's tools find a function's pods. `None` if the pod has them.
     fn label<'a>(&'a self, pod: Arc<PodView>, cluster: &'a Cluster) -> Option<BoxFuture<'a, ()>> {
-        let (mut wanted, mut annotations) = (HashMap::new(), HashMap::new());
-        let mut function = pod.labels.get(labels::FUNCTION_NAME).cloned();
-        if let Some((instance, archive_id)) = cluster.pools.holding(&pod) {
+        let mut wanted = HashMap::new();
+        let mut annotations = HashMap::new();
+        if let Some(HeldFunction { instance, archive_id }) = cluster.pools.held_function(&pod) {
             annotations.extend(labels::identity(&instance.target, &instance.inputs));
             annotations.extend(archive_id.map(|id| (names::ARCHIVE.to_owned(), id)));
-            wanted.extend([(labels::FREE, "false".to_owned()), ("functionNamespace", pod.namespace.clone())]);
-            wanted.insert(labels::FUNCTION_NAME, function.insert(instance.target.name).clone());
+            wanted.insert(labels::FREE, "false".to_owned());
+            wanted.insert(labels::FUNCTION_NAMESPACE, pod.namespace.clone());
+            wanted.insert(labels::FUNCTION_NAME, instance.target.name);
         }
-        wanted.extend(
-            function
-                .and_then(|name| self.functions.get(&pod.namespace, &name))
-                .map(|it| (labels::FUNCTION_UID, it.uid.clone())),
-        );
-        wanted.extend(
-            self.environments
-                .get(&pod.namespace, pod.label("environmentName"))
-                .map(|it| ("environmentUid", it.uid.clone())),
-        );
+        if let Some(name) = wanted.get(labels::FUNCTION_NAME).or(pod.labels.get(labels::FUNCTION_NAME))
+            && let Some(function) = self.functions.get(&pod.namespace, name)
+        {
+            wanted.insert(labels::FUNCTION_UID, function.uid.clone());
+        }
+        if let Some(environment) = self.environments.get(&pod.namespace, pod.label(labels::ENVIRONMENT_NAME)) {
+            wanted.insert("environmentUid", environment.uid.clone());
+        }
         if pod.terminating || wanted.iter().all(|(key, value)| pod.label(key) == value) {
             return None;
         }
         let patch = Patch::Merge(json!({"metadata": {"labels": wanted, "annotations": annotations}}));
-        let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
-        Some(
-            async move {
-                api.patch(&pod.name, &PatchParams::default(), &patch)
-                    .await
-                    .into_iter()
-                    .for_each(|it| cluster.context.pods.put(it))
+        let write = async move {
+            match cluster.context.api::<Pod>(&pod.namespace).patch(&pod.name, &PatchParams::default(), &patch).await {
+                Ok(written) => cluster.context.pods.put(written),
+                Err(error) => debug!(namespace = pod.namespace, pod = pod.name, %error, "cannot label the pod"),
             }
-            .boxed(),
-        )
+        };
+        Some(write.boxed())
     }
 }
 
 fn function_status(
     object: &StatusView<FunctionStatus>,
     served: &ServedFunction,
-    counted: &FunctionSnapshot,
+    function: &FunctionSnapshot,
     now: Timestamp,
 ) -> FunctionStatus {
-    let old = &object.status;
-    let revision = counted
-        .inputs
-        .as_ref()
-        .map_or_else(|| old.revision.clone(), |inputs| format!("{:.10}{inputs:.10}", served.target.revision));
-    let verdict = match &counted.failure {
-        Some(failure) if counted.inputs.is_none() => (health(failure), "Unresolved", failure.message.as_str()),
-        Some(failure) => (health(failure), "StartFailed", failure.message.as_str()),
-        None => (Health::Ready, "Available", ""),
-    };
-    FunctionStatus {
+    let mut status = FunctionStatus {
         observed_generation: object.generation,
-        active_pods: counted.instances.len() as u32,
-        last_deployment: if revision == old.revision {
-            old.last_deployment.clone()
-        } else {
-            Some(condition::time(now))
-        },
-        revision,
+        active_pods: function.instances.len() as u32,
         ignored_fields: served.function.spec.ignored_fields().into_iter().map(str::to_owned).collect(),
-        conditions: conditions(object, &old.conditions, verdict, now),
+        ..object.status.clone()
+    };
+    if let Some(inputs) = &function.inputs {
+        status.revision = format!("{:.10}{inputs:.10}", served.target.revision);
     }
+    if status.revision != object.status.revision {
+        status.last_deployment = Some(condition::time(now));
+    }
+    let reason = if function.inputs.is_none() { "Unresolved" } else { "StartFailed" };
+    state_health(&mut status.conditions, function.failure.as_ref(), reason, object.generation, now);
+    status
 }
 
-fn conditions<S>(
-    object: &StatusView<S>,
-    old: &[Condition],
-    (health, reason, message): (Health, &str, &str),
+fn trigger_status(
+    object: &StatusView<TriggerStatus>,
+    verdict: Result<ServedRoute, NotAdmitted>,
     now: Timestamp,
-) -> Vec<Condition> {
-    let mut conditions = old.to_vec();
-    health.state(&mut conditions, reason, message, object.generation, now);
-    conditions
+) -> TriggerStatus {
+    let (is_admitted, reason, message) = match verdict {
+        Ok(ServedRoute { shadowed: Some(conflict), .. }) => (false, "RouteConflict", conflict),
+        Ok(served) => (true, "Admitted", format!("{}{}", served.route, ignored_fields(&served.trigger.trigger.spec))),
+        Err(refusal) => (false, refusal.reason, refusal.message),
+    };
+    let mut conditions = object.status.conditions.clone();
+    let health = if is_admitted { Health::Ready } else { Health::Stalled };
+    health.state(&mut conditions, reason, &message, object.generation, now);
+    let admitted = Statement { kind: "RouteAdmitted", holds: Some(is_admitted), reason, message: &message };
+    condition::set(&mut conditions, admitted, object.generation, now);
+    TriggerStatus { observed_generation: object.generation, conditions }
 }
 
-fn health(failure: &StartError) -> Health {
-    if failure.why == Refusal::Broken { Health::Stalled } else { Health::Reconciling }
+/// What a trigger's status adds to its route: the fields and annotations that have no effect.
+fn ignored_fields(spec: &HTTPTriggerSpec) -> String {
+    let mut ignored = spec.ignored_fields();
+    ignored.extend(spec.ignored_annotations().into_iter().map(|(_, name)| name));
+    if ignored.is_empty() { String::new() } else { format!("; not acted on: {}", ignored.join(", ")) }
+}
+
+fn environment_status(
+    object: &StatusView<EnvironmentStatus>,
+    error: Option<&StartError>,
+    now: Timestamp,
+) -> EnvironmentStatus {
+    let mut conditions = object.status.conditions.clone();
+    state_health(&mut conditions, error, "PoolFailed", object.generation, now);
+    EnvironmentStatus { observed_generation: object.generation, conditions }
+}
+
+/// States that the object is available, or else its error under `reason`.
+fn state_health(
+    conditions: &mut Vec<Condition>,
+    error: Option<&StartError>,
+    reason: &str,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
+    let Some(error) = error else { return Health::Ready.state(conditions, "Available", "", generation, now) };
+    let health = if error.why == Refusal::Broken { Health::Stalled } else { Health::Reconciling };
+    health.state(conditions, reason, &error.message, generation, now);
 }

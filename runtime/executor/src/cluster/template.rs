@@ -2,44 +2,73 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{
+    ConfigMapEnvSource, ConfigMapVolumeSource, Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource,
+    EnvFromSource, EnvVar, EnvVarSource, Lifecycle, LifecycleHandler, PodSpec, Probe, ResourceFieldSelector,
+    SecretEnvSource, SecretVolumeSource, SleepAction, TCPSocketAction, Volume, VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use meitner_cluster::podspec::{self, Fetcher, merge, merge_container, merge_pod};
+use meitner_cluster::podspec::{self, Fetcher, PodSpecBuilder, empty_dir, field_ref, memory_dir, mount};
 use meitner_crds::{Environment, ExecutorType, Function, MountReference, names, owner};
 use meitner_wire::fetcher::{CODE_DIR, CONFIGS_DIR, RUNTIME_PORT, SECRETS_DIR};
 use meitner_wire::wasm;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{WasmHost, labels};
+use super::labels;
 
 /// How long a pod that someone else stops keeps answering, unless its Environment says.
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 /// The time between the end of that and the kill.
 const EXIT_SECONDS: i64 = 5;
 
+/// How to run the hosts of WebAssembly functions.
+#[derive(Clone)]
+pub struct WasmHost {
+    /// The image that holds the host's binary.
+    pub image: String,
+    /// The host's requests and limits.
+    pub resources: Value,
+}
+
+/// What all pods of one kind have in common. Digests are taken of its JSON, so its fields keep their names and order.
 #[derive(Clone, Debug, Serialize)]
 pub struct Template {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
-    pub spec: Value,
+    pub spec: PodSpecBuilder,
 }
 
-/// Where the runtime and the fetcher meet.
-pub fn shared_mounts() -> Value {
-    json!([
-        {"name": "userfunc", "mountPath": CODE_DIR},
-        {"name": "secrets", "mountPath": SECRETS_DIR},
-        {"name": "configmaps", "mountPath": CONFIGS_DIR},
-    ])
+/// The mounts of the volumes that the runtime and the fetcher share.
+pub fn shared_mounts() -> Vec<VolumeMount> {
+    vec![mount("userfunc", CODE_DIR), mount("secrets", SECRETS_DIR), mount("configmaps", CONFIGS_DIR)]
 }
 
-fn volumes_with(own: Value) -> Value {
-    json!([
-        {"name": "userfunc", "emptyDir": {}},
-        {"name": "secrets", "emptyDir": {"medium": "Memory"}},
-        {"name": "configmaps", "emptyDir": {}},
-        own,
-    ])
+fn shared_volumes() -> [Volume; 3] {
+    [empty_dir("userfunc"), memory_dir("secrets"), empty_dir("configmaps")]
+}
+
+/// A volume with the pod's name and namespace, which Fission's environments read.
+fn pod_info() -> Volume {
+    let files = ["name", "namespace"].map(|field| DownwardAPIVolumeFile {
+        path: field.into(),
+        field_ref: Some(field_ref(&format!("metadata.{field}"))),
+        ..DownwardAPIVolumeFile::default()
+    });
+    let source = DownwardAPIVolumeSource { items: Some(files.into()), default_mode: None };
+    Volume { name: "podinfo".into(), downward_api: Some(source), ..Volume::default() }
+}
+
+/// A volume with the keys of a ConfigMap.
+pub fn config_map_volume(name: &str, config_map: &str) -> Volume {
+    let source = ConfigMapVolumeSource { name: config_map.to_owned(), ..ConfigMapVolumeSource::default() };
+    Volume { name: name.to_owned(), config_map: Some(source), ..Volume::default() }
+}
+
+fn secret_volume(name: &str, secret: &str) -> Volume {
+    let source = SecretVolumeSource { secret_name: Some(secret.to_owned()), ..SecretVolumeSource::default() };
+    Volume { name: name.to_owned(), secret: Some(source), ..Volume::default() }
 }
 
 /// The directories, under that for secrets or for configs, in which an object's keys appear.
@@ -54,131 +83,126 @@ pub fn directories(function: &Function, reference: &MountReference) -> Vec<Strin
 }
 
 impl Template {
-    fn new(container: &str, image: &str, port: u16, grace: i64) -> Self {
-        let grace = if grace > 0 { grace } else { DEFAULT_GRACE_SECONDS };
-        let mut spec = podspec::base(container, image);
-        spec["terminationGracePeriodSeconds"] = json!(grace.saturating_add(EXIT_SECONDS));
+    fn new(container: &str, image: &str, port: u16, grace_seconds: i64) -> Self {
+        let mut spec = PodSpecBuilder::new(container, image);
+        let termination_grace_period_seconds = Some(grace_seconds.saturating_add(EXIT_SECONDS));
+        spec.merge(PodSpec { termination_grace_period_seconds, ..PodSpec::default() });
         // Routers let go of a terminating pod, and its requests end meanwhile. It is then deleted without more waiting.
-        spec["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": grace}}});
+        let sleep = LifecycleHandler { sleep: Some(SleepAction { seconds: grace_seconds }), ..Default::default() };
+        let lifecycle = Some(Lifecycle { pre_stop: Some(sleep), ..Lifecycle::default() });
+        spec.merge_container(Container { lifecycle, ..Container::default() });
         let annotations = [(labels::PORT.into(), port.to_string()), (labels::MAIN_CONTAINER.into(), container.into())];
         Self { labels: [(labels::MANAGED_BY.into(), "executor".into())].into(), annotations: annotations.into(), spec }
     }
 
+    /// The pod of an Environment's runtime.
     pub fn of_environment(environment: &Environment) -> Self {
-        let (name, spec) = (environment.name_any(), &environment.spec);
+        let name = environment.name_any();
+        let given = &environment.spec;
         let container = if name == podspec::FETCHER { "runtime" } else { &name };
-        let mut this =
-            Self::new(container, spec.runtime_image().unwrap_or_default(), RUNTIME_PORT, spec.termination_grace_period);
-        let pod = &mut this.spec;
-        let fields =
-            ["name", "namespace"].map(|it| json!({"path": it, "fieldRef": {"fieldPath": format!("metadata.{it}")}}));
-        pod["volumes"] = volumes_with(json!({"name": "podinfo", "downwardAPI": {"items": fields}}));
-        let ports = json!([{"name": "http-env", "containerPort": RUNTIME_PORT}]);
-        merge_container(pod, &json!({"ports": ports, "resources": spec.resources, "volumeMounts": shared_mounts()}));
-        merge_container(pod, &json!({"volumeMounts": [{"name": "podinfo", "mountPath": "/etc/podinfo"}]}));
-        merge(pod, &podspec::pull_secrets([spec.imagepullsecret.as_str()]));
-        merge_container(pod, &json!(spec.runtime.container));
-        merge_pod(pod, &spec.runtime.podspec, &[]);
+        let grace =
+            if given.termination_grace_period > 0 { given.termination_grace_period } else { DEFAULT_GRACE_SECONDS };
+        let mut this = Self::new(container, given.runtime_image().unwrap_or_default(), RUNTIME_PORT, grace);
+
+        let spec = &mut this.spec;
+        spec.add_volumes(shared_volumes().into_iter().chain([pod_info()]));
+        spec.add_mounts(shared_mounts().into_iter().chain([mount("podinfo", "/etc/podinfo")]));
+        let ports = Some(vec![podspec::port("http-env", RUNTIME_PORT)]);
+        spec.merge_container(Container { ports, ..Container::default() });
+        spec.merge_given_resources(&given.resources);
+        spec.add_pull_secret(&given.imagepullsecret);
+        spec.merge_given_container(&given.runtime.container);
+        spec.merge_given_pod(&given.runtime.podspec, &[]);
+
         this.labels.extend(labels::inherited(&environment.metadata));
-        this.labels.insert("environmentName".into(), name);
+        this.labels.insert(labels::ENVIRONMENT_NAME.into(), name);
         this.labels.insert("environmentNamespace".into(), environment.namespace().unwrap_or_default());
-        if spec.allow_access_to_external_network {
+        if given.allow_access_to_external_network {
             this.annotations.insert("sidecar.istio.io/inject".into(), "false".into());
         }
         this
     }
 
-    /// It is as restricted as the sidecar.
+    /// The pod of a WebAssembly host, whose container is as restricted as the sidecar.
     pub fn of_wasm_host(host: &WasmHost, fetcher: &Fetcher) -> Self {
-        let mut this = Self::new("wasm", &host.image, RUNTIME_PORT, 0);
-        let mut container = fetcher.container("wasm", &[], shared_mounts());
-        (container["image"], container["command"]) = (json!(host.image), json!([wasm::PROGRAM]));
-        container["resources"] = host.resources.clone();
-        container["env"] =
-            json!([{"name": wasm::MEMORY_ENV, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}]);
-        merge(&mut container, &json!({"volumeMounts": [{"name": "compiled", "mountPath": "/tmp"}]}));
-        merge_container(&mut this.spec, &container);
-        this.spec["volumes"] = volumes_with(json!({"name": "compiled", "emptyDir": {}}));
-        this.spec["restartPolicy"] = json!("Never");
+        let mut this = Self::new("wasm", &host.image, RUNTIME_PORT, DEFAULT_GRACE_SECONDS);
+        let limit = ResourceFieldSelector { resource: "limits.memory".into(), ..ResourceFieldSelector::default() };
+        let limit = EnvVarSource { resource_field_ref: Some(limit), ..EnvVarSource::default() };
+        this.spec.merge_container(Container {
+            image: Some(host.image.clone()),
+            command: Some(vec![wasm::PROGRAM.into()]),
+            env: Some(vec![EnvVar { name: wasm::MEMORY_ENV.into(), value: None, value_from: Some(limit) }]),
+            ..fetcher.container("wasm", Vec::new(), shared_mounts())
+        });
+        this.spec.merge_given_resources(&host.resources);
+        this.spec.add_volumes(shared_volumes().into_iter().chain([empty_dir("compiled")]));
+        this.spec.add_mounts([mount("compiled", "/tmp")]);
+        this.spec.set_restart_policy("Never");
         this.labels.insert(labels::EXECUTOR.into(), ExecutorType::Wasm.to_string());
         this
     }
 
+    /// The pod of a function that is an image. Its Secrets and ConfigMaps become variables.
     pub fn of_container(function: &Function) -> Self {
         let spec = &function.spec;
         let port = spec.container_port().unwrap_or_default();
         let given = &spec.podspec.0["containers"][0];
         let name =
             given["name"].as_str().filter(|name| !name.is_empty()).map_or_else(|| function.name_any(), str::to_owned);
-        let mut this = Self::new(&name, "", port, 0);
-        let secrets = spec.secrets.iter().map(|it| json!({"secretRef": {"name": it.name}}));
-        let configs = spec.configmaps.iter().map(|it| json!({"configMapRef": {"name": it.name}}));
-        merge_container(&mut this.spec, &json!({"envFrom": Vec::from_iter(configs.chain(secrets))}));
+        let mut this = Self::new(&name, "", port, DEFAULT_GRACE_SECONDS);
+
+        let configs = spec.configmaps.iter().map(|it| EnvFromSource {
+            config_map_ref: Some(ConfigMapEnvSource { name: it.name.clone(), optional: None }),
+            ..EnvFromSource::default()
+        });
+        let secrets = spec.secrets.iter().map(|it| EnvFromSource {
+            secret_ref: Some(SecretEnvSource { name: it.name.clone(), optional: None }),
+            ..EnvFromSource::default()
+        });
+        let mut container = Container { env_from: Some(configs.chain(secrets).collect()), ..Container::default() };
         if !given["readinessProbe"].is_object() {
-            merge_container(
-                &mut this.spec,
-                &json!({"readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1}}),
-            );
+            let tcp_socket = Some(TCPSocketAction { port: IntOrString::Int(port.into()), host: None });
+            container.readiness_probe = Some(Probe { tcp_socket, period_seconds: Some(1), ..Probe::default() });
         }
+        this.spec.merge_container(container);
         this.add_own_settings(function);
         this
     }
 
     pub fn add_variables(&mut self, function: &Function) {
-        merge_container(&mut self.spec, &json!({"env": function.spec.env, "envFrom": function.spec.env_from}));
+        self.spec.merge_given_container(&json!({"env": function.spec.env, "envFrom": function.spec.env_from}));
     }
 
-    /// For a function with pods of its own.
+    /// Adds what a function may set when it has pods of its own: resources, variables, a pod spec and labels.
     pub fn add_own_settings(&mut self, function: &Function) {
-        let mut resources = json!(function.spec.resources);
+        let mut resources = function.spec.resources.0.clone();
         // The `fission` CLI writes a zero for what it was not given.
-        for side in
-            resources.as_object_mut().into_iter().flat_map(|sides| sides.values_mut()).filter_map(Value::as_object_mut)
-        {
-            side.retain(|_, amount| *amount != "0" && *amount != 0);
+        for amounts in resources.values_mut().filter_map(Value::as_object_mut) {
+            amounts.retain(|_, amount| *amount != "0" && *amount != 0);
         }
-        merge_container(&mut self.spec, &json!({"resources": resources}));
+        self.spec.merge_given_resources(&resources);
         self.add_variables(function);
-        merge_pod(&mut self.spec, &function.spec.podspec, &[&function.name_any()]);
+        self.spec.merge_given_pod(&function.spec.podspec, &[&function.name_any()]);
         self.labels.extend(labels::inherited(&function.metadata));
     }
 
-    /// A Deployment's claim is readable in its spec, so the kubelet brings the files instead.
+    /// Mounts a function's Secrets and ConfigMaps. A Deployment's claim is readable in its spec, so it cannot bring them.
     pub fn mount_files(&mut self, function: &Function) {
-        let secrets =
-            function.spec.secrets.iter().map(|it| (it, SECRETS_DIR, json!({"secret": {"secretName": it.name}})));
-        let configs =
-            function.spec.configmaps.iter().map(|it| (it, CONFIGS_DIR, json!({"configMap": {"name": it.name}})));
-        for (index, (reference, root, mut volume)) in secrets.chain(configs).enumerate() {
-            let name = format!("meitner-files-{index}");
-            let mount = |directory| json!({"name": name, "mountPath": format!("{root}/{directory}"), "readOnly": true});
-            let mounts: Vec<_> = directories(function, reference).into_iter().map(mount).collect();
-            volume["name"] = json!(name);
-            merge(&mut self.spec, &json!({"volumes": [volume]}));
-            merge_container(&mut self.spec, &json!({"volumeMounts": mounts}));
+        let volume_name = |index| format!("meitner-files-{index}");
+        let secrets = &function.spec.secrets;
+        for (index, reference) in secrets.iter().enumerate() {
+            let volume = secret_volume(&volume_name(index), &reference.name);
+            self.mount_read_only(volume, SECRETS_DIR, directories(function, reference));
+        }
+        for (index, reference) in function.spec.configmaps.iter().enumerate() {
+            let volume = config_map_volume(&volume_name(secrets.len() + index), &reference.name);
+            self.mount_read_only(volume, CONFIGS_DIR, directories(function, reference));
         }
     }
 
-    /// Calls `rename` with each ConfigMap's name, wherever the spec has one.
-    pub fn rename_config_maps(&mut self, rename: &mut impl FnMut(&mut String)) {
-        fn walk(value: &mut Value, is_reference: bool, rename: &mut impl FnMut(&mut String)) {
-            match value {
-                Value::Array(items) => items.iter_mut().for_each(|item| walk(item, false, rename)),
-                Value::Object(fields) => {
-                    for (key, inner) in fields {
-                        match inner {
-                            Value::String(name) if is_reference && key == "name" => rename(name),
-                            _ => walk(
-                                inner,
-                                matches!(key.as_str(), "configMap" | "configMapRef" | "configMapKeyRef"),
-                                rename,
-                            ),
-                        }
-                    }
-                }
-                _ => {}
-            }
-        }
-        walk(&mut self.spec, false, rename);
+    fn mount_read_only(&mut self, volume: Volume, root: &str, directories: Vec<String>) {
+        let mounts = directories.iter().map(|directory| mount(&volume.name, &format!("{root}/{directory}")));
+        self.spec.add_mounts(mounts.map(|mount| VolumeMount { read_only: Some(true), ..mount }));
+        self.spec.add_volumes([volume]);
     }
 }

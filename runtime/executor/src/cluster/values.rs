@@ -1,7 +1,7 @@
 //! The contents of the Secrets and ConfigMaps that functions name. Of all others, only the metadata is watched.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -11,14 +11,16 @@ use meitner_cluster::{Cache, Key, Namespaced, Watch, admit_secret};
 use meitner_crds::owner;
 use meitner_wire::claim::Blob;
 use meitner_wire::digest::sha256_of_json;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
+use tracing::warn;
 
-use super::lock;
 use crate::{Notice, Notices, StartError};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
+/// The keys and values of one Secret or ConfigMap.
 #[derive(Debug, PartialEq)]
 pub struct Contents {
     pub files: BTreeMap<String, Blob>,
@@ -27,7 +29,7 @@ pub struct Contents {
     refusal: Option<String>,
 }
 
-/// `None` if there is no such object.
+/// An object's contents, or `None` if there is no such object.
 pub type Lookup = Result<Option<Arc<Contents>>, StartError>;
 
 pub trait HasContents: Namespaced + Send + Sync + 'static {
@@ -52,12 +54,14 @@ impl HasContents for ConfigMap {
     }
 }
 
+/// What the watch tells of an object.
 #[derive(PartialEq)]
 struct Listed {
     version: Option<String>,
     is_detached: bool,
 }
 
+/// The last read of an object, and whether another is under way.
 #[derive(Default)]
 struct Read {
     version: Option<String>,
@@ -65,6 +69,7 @@ struct Read {
     is_reading: bool,
 }
 
+/// Reads the objects of one kind when they are first asked for, and again when they change.
 #[derive(Clone)]
 pub struct Values<K> {
     client: Client,
@@ -81,10 +86,11 @@ impl<K: HasContents> Values<K> {
             is_detached: owner::is_detached(&object.metadata),
             version: object.metadata.resource_version,
         };
-        let (asked, tell) = (read.clone(), notices.clone());
+        let asked = read.clone();
+        let tell = notices.clone();
         let observer = move |key: &Key, old: Option<&Listed>, new: Option<&Listed>| {
             let is_detached = [old, new].into_iter().flatten().any(|listed| listed.is_detached);
-            let mut asked = lock(&asked);
+            let mut asked = asked.lock();
             if asked.contains_key(key) || is_detached {
                 tell.send(Notice::Inputs).ok();
             }
@@ -100,38 +106,46 @@ impl<K: HasContents> Values<K> {
         self.listed.get(namespace, name).is_some_and(|listed| listed.is_detached)
     }
 
-    /// While a newer version is being read, this is the last one.
+    /// The object's contents. While a newer version is being read, they are the last one's.
     pub fn get(&self, namespace: &str, name: &str) -> Lookup {
         let key = (namespace.to_owned(), name.to_owned());
-        let mut all = lock(&self.read);
+        let mut all = self.read.lock();
         let read = all.entry(key.clone()).or_default();
         let Some(listed) = self.listed.get(namespace, name) else { return Ok(None) };
-        if read.version != listed.version && !std::mem::replace(&mut read.is_reading, true) {
+        if read.version != listed.version && !read.is_reading {
+            read.is_reading = true;
             tokio::spawn(self.clone().fetch(key, listed.version.clone()));
         }
-        match &read.contents {
-            None => Err(StartError::pending(format!("{} {name} is being read", K::kind(&())))),
-            Some(contents) => {
-                contents.refusal.as_ref().map_or(Ok(Some(contents.clone())), |why| Err(StartError::broken(why)))
-            }
+        let Some(contents) = &read.contents else {
+            return Err(StartError::pending(format!("{} {name} is being read", K::kind(&()))));
+        };
+        match &contents.refusal {
+            Some(why) => Err(StartError::broken(why)),
+            None => Ok(Some(contents.clone())),
         }
     }
 
     pub fn is_reading(&self) -> bool {
-        lock(&self.read).values().any(|read| read.is_reading)
+        self.read.lock().values().any(|read| read.is_reading)
     }
 
     async fn fetch(self, key: Key, version: Option<String>) {
-        let object = timeout(READ_TIMEOUT, Api::<K>::namespaced(self.client.clone(), &key.0).get(&key.1)).await;
-        let contents = object.ok().and_then(Result::ok).map(|object| Arc::new(object.contents()));
-        if contents.is_none() {
-            tracing::warn!(kind = %K::kind(&()), namespace = key.0, name = key.1, "cannot read it");
-            sleep(RETRY_DELAY).await;
-        }
-        if let Some(read) = lock(&self.read).get_mut(&key) {
+        let (namespace, name) = &key;
+        let api = Api::<K>::namespaced(self.client.clone(), namespace);
+        let object = timeout(READ_TIMEOUT, api.get(name)).await;
+        let contents = match object.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into()))) {
+            Ok(object) => Some(Arc::new(object.contents())),
+            Err(error) => {
+                warn!(kind = %K::kind(&()), namespace, name, %error, "cannot read it");
+                sleep(RETRY_DELAY).await;
+                None
+            }
+        };
+        if let Some(read) = self.read.lock().get_mut(&key) {
             read.is_reading = false;
             if contents.is_some() {
-                (read.version, read.contents) = (version, contents);
+                read.version = version;
+                read.contents = contents;
             }
         }
         self.notices.send(Notice::Inputs).ok();

@@ -10,7 +10,7 @@ use meitner_catalog::LoadedRelease;
 use meitner_crds::names;
 use meitner_crds::validate::secret_names;
 
-use super::{Planner, PodPlan, Tenancy, short};
+use super::{Planner, PodPlan, Tenancy, short_digest};
 use crate::StartError;
 use crate::cluster::labels;
 use crate::cluster::template::Template;
@@ -19,20 +19,25 @@ use crate::cluster::values::{HasContents, Lookup};
 /// A template whose references are resolved.
 pub(super) struct Draft {
     pub template: Template,
+    /// The copies of the Release's ConfigMaps that it mounts.
     pub copies: Vec<ConfigMap>,
+    /// A digest of the template before the sidecar is added, and of all that it refers to.
     pub digest: String,
     pub references: Vec<Reference>,
 }
 
-/// A name, and what stood behind it.
+/// A name in a pod's spec, and what stood behind it.
 #[derive(PartialEq)]
 pub(super) enum Reference {
     Secret(String, Lookup),
     Config(String, Lookup),
+    /// A ConfigMap of the Release itself.
     OwnConfig(String, Box<ConfigMap>),
 }
 
 impl Planner {
+    /// Looks up the Secrets and ConfigMaps that a template names.
+    ///
     /// A Release's ConfigMaps are applied only after its switch, so its pods mount copies that are named by content.
     pub(super) fn resolve(
         &self,
@@ -40,8 +45,10 @@ impl Planner {
         namespace: &str,
         release: Option<&LoadedRelease>,
     ) -> Result<Draft, StartError> {
-        let mut references: Vec<_> =
-            secret_names(&template.spec).into_iter().map(|name| self.secret_reference(namespace, name)).collect();
+        let mut references: Vec<_> = secret_names(template.spec.as_json())
+            .into_iter()
+            .map(|name| self.secret_reference(namespace, name))
+            .collect();
         if let Some(sandbox) = release.and_then(LoadedRelease::sandbox) {
             if sandbox.fork && !references.is_empty() {
                 return Err(StartError::broken("its pod's spec names a Secret, and a fork's preview gets none"));
@@ -49,7 +56,7 @@ impl Planner {
             template.labels.insert(names::SANDBOX.into(), String::new());
         }
         let mut copies = BTreeMap::new();
-        template.rename_config_maps(&mut |name| {
+        template.spec.rename_config_maps(&mut |name| {
             let reference = self.config_reference(namespace, release, name);
             if let Reference::OwnConfig(_, own) = &reference {
                 let copy = copy_of(namespace, name, &own.clone().contents().digest, (**own).clone());
@@ -65,10 +72,11 @@ impl Planner {
                 digests.push(found.clone()?.map(|contents| contents.digest.clone()));
             }
         }
-        let digest = short(&(&template, digests));
+        let digest = short_digest(&(&template, digests));
         Ok(Draft { digest, template, copies: copies.into_values().collect(), references })
     }
 
+    /// Whether the name would be resolved in the same way now.
     pub(super) fn is_current(&self, reference: &Reference, namespace: &str, release: Option<&LoadedRelease>) -> bool {
         let current = match reference {
             Reference::Secret(name, _) => self.secret_reference(namespace, name),
@@ -79,11 +87,13 @@ impl Planner {
         current == *reference
     }
 
+    /// The Release's own ConfigMap of this name, unless a detached one takes its place.
     pub(super) fn own_config<'a>(&self, release: Option<&'a LoadedRelease>, name: &str) -> Option<&'a ConfigMap> {
-        release
-            .filter(|it| it.sandbox().is_some() || !self.configs.is_detached(&it.id.namespace, name))?
-            .bundle
-            .config_map(name)
+        let release = release?;
+        if release.sandbox().is_none() && self.configs.is_detached(&release.id.namespace, name) {
+            return None;
+        }
+        release.bundle.config_map(name)
     }
 
     fn secret_reference(&self, namespace: &str, name: &str) -> Reference {
@@ -98,20 +108,20 @@ impl Planner {
     }
 }
 
-pub(super) fn finish(
-    namespace: String,
-    stem: String,
-    Draft { mut template, copies, digest, .. }: Draft,
-    tenancy: Tenancy,
-) -> Arc<PodPlan> {
-    if !copies.is_empty() {
-        template
-            .annotations
-            .insert(labels::COPIES.into(), copies.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(","));
+impl Draft {
+    /// Gives the pods their digest. Nothing may be added to the template after this.
+    pub fn finish(self, namespace: String, stem: String, tenancy: Tenancy) -> Arc<PodPlan> {
+        let Self { mut template, copies, digest, .. } = self;
+        if !copies.is_empty() {
+            let names = Vec::from_iter(copies.iter().map(ResourceExt::name_any));
+            template.annotations.insert(labels::COPIES.into(), names.join(","));
+        }
+        let digest = short_digest(&(&namespace, digest, &template));
+        Arc::new(PodPlan { digest, namespace, stem, template, copies, tenancy })
     }
-    Arc::new(PodPlan { digest: short(&(&namespace, digest, &template)), namespace, stem, template, copies, tenancy })
 }
 
+/// An immutable ConfigMap with the data of another, named by its content.
 pub(super) fn copy_of(namespace: &str, name: &str, digest: &str, data: ConfigMap) -> ConfigMap {
     let metadata = ObjectMeta {
         name: Some(format!("meitner-{}-{digest:.20}", format!("{name:.40}").trim_end_matches(['.', '-']))),

@@ -14,27 +14,28 @@ use kube::api::ObjectMeta;
 use kube::{Client, ResourceExt};
 use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_cluster::podspec::Fetcher;
-use meitner_cluster::{Cache, Watch};
+use meitner_cluster::{Cache, Key, Watch};
 use meitner_crds::validate::Validate;
 use meitner_crds::{Environment, ExecutorType, FunctionsPerContainer, Package, owner};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::seal::PublicKey;
 use tokio::time::{sleep, timeout};
+use tracing::warn;
 
 pub use self::payload::claim_id;
-use self::payload::{Code, Payload};
+use self::payload::{PackageView, Payload};
 use self::pool::KnownPools;
 pub use self::pool::Memo;
-pub use self::wasm::WasmHost;
 use super::Settings;
-use super::template::Template;
+use super::template::{Template, WasmHost};
 use super::values::Values;
 use crate::backend::Sharing;
 use crate::{Notice, Notices, StartError};
 
+/// Holds the caches that plans are made from.
 pub struct Planner {
     environments: Cache<Environment>,
-    packages: Cache<Package, Code>,
+    packages: Cache<Package, PackageView>,
     secrets: Values<Secret>,
     configs: Values<ConfigMap>,
     known_pools: KnownPools,
@@ -44,21 +45,25 @@ pub struct Planner {
     storage: meitner_storage_client::Client,
 }
 
+/// All that it takes to start an instance of one function.
 pub struct Plan {
     pub function: ServedFunction,
-    /// Leaves out the sidecar, so that an upgrade of Meitner replaces no instance.
+    /// A digest of what an instance is made of. It leaves out the sidecar, so that an upgrade of Meitner replaces none.
     pub inputs: String,
     pub sharing: Sharing,
     pub pods: Arc<PodPlan>,
+    /// The function's archive in storagesvc, if it has one there.
     pub archive_id: Option<String>,
+    /// What to load into a pool's pod. A Deployment's pods have it in their spec.
     pub payload: Option<Payload>,
 }
 
 /// Everything needed to make pods of one kind.
 pub struct PodPlan {
     pub namespace: String,
-    /// Begins the pods' names.
+    /// The beginning of the pods' names, which is the whole name of a Deployment.
     pub stem: String,
+    /// Tells such pods from any others.
     pub digest: String,
     pub template: Template,
     /// Immutable ConfigMaps to make first.
@@ -69,6 +74,7 @@ pub struct PodPlan {
 /// How many functions a pod loads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tenancy {
+    /// One.
     Single,
     /// Any number, for good. There is one such pod.
     Infinite,
@@ -84,7 +90,7 @@ impl Plan {
 
 impl Planner {
     pub async fn start(client: &Client, settings: &Settings, trusted: Vec<PublicKey>, notices: Notices) -> Self {
-        fn tell<T>(notices: &Notices) -> impl Fn(&(String, String), Option<&T>, Option<&T>) + use<T> {
+        fn tell<T>(notices: &Notices) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
             let notices = notices.clone();
             move |_, _, _| _ = notices.send(Notice::Inputs)
         }
@@ -95,7 +101,7 @@ impl Planner {
         };
         let (environments, packages, secrets, configs) = tokio::join!(
             Cache::start(Watch::all(client).within(&settings.scope), without_status, tell(&notices)),
-            Cache::start(Watch::all(client).within(&settings.scope), Code::of, tell(&notices)),
+            Cache::start(Watch::all(client).within(&settings.scope), PackageView::of, tell(&notices)),
             Values::start(client, notices.clone()),
             Values::start(client, notices.clone()),
         );
@@ -122,45 +128,49 @@ impl Planner {
                 sleep(Duration::from_millis(10)).await;
             }
         };
-        timeout(Duration::from_secs(5), read).await.ok();
+        if timeout(Duration::from_secs(5), read).await.is_err() {
+            warn!("leading while Secrets and ConfigMaps are still being read");
+        }
     }
 
+    /// Plans a function's instances from the caches alone.
     pub fn plan(&self, served: &ServedFunction, memo: &mut Memo) -> Result<Plan, StartError> {
-        let (function, release, namespace) = (&*served.function, served.release.as_deref(), &served.target.namespace);
+        let spec = &served.function.spec;
+        let release = served.release.as_deref();
+        // The spec reader has validated what is in a Release.
         if release.is_none() {
-            function.validate().map_err(StartError::broken)?;
+            served.function.validate().map_err(|violations| StartError::broken(violations.to_string()))?;
         }
-        if function.spec.executor() == ExecutorType::Container {
-            return self.plan_container(served);
+        match spec.executor() {
+            ExecutorType::Container => return self.plan_container(served),
+            ExecutorType::Wasm => return self.plan_wasm(served, memo),
+            ExecutorType::Newdeploy | ExecutorType::Poolmgr => {}
         }
-        if function.spec.is_wasm() {
-            return self.plan_wasm(served, memo);
+        let environment = self.environment(release, &served.target.namespace, &spec.environment.name)?;
+        let payload = self.payload(served, &environment.spec)?;
+        if spec.executor() == ExecutorType::Newdeploy {
+            return self.plan_deployment(served, &environment, payload);
         }
-        let environment = self.environment(release, namespace, &function.spec.environment.name)?;
-        let (payload, archive_id) = self.payload(served, &environment.spec)?;
-        let loaded = payload.digest();
-        if function.spec.executor() == ExecutorType::Newdeploy {
-            return self.plan_deployment(served, &environment, payload, &loaded, archive_id);
-        }
-        let (pods, digest) = self.pool_for(served, &environment, memo)?;
-        let sharing = if pods.tenancy == Tenancy::Infinite { Sharing::One } else { Sharing::Slots };
+        let pool = self.pool_for(served, &environment, memo)?;
         Ok(Plan {
             function: served.clone(),
-            inputs: short(&(digest, loaded)),
-            sharing,
-            pods,
-            archive_id,
+            inputs: short_digest(&(pool.inputs, payload.digest())),
+            sharing: if pool.pods.tenancy == Tenancy::Infinite { Sharing::One } else { Sharing::Slots },
+            pods: pool.pods,
+            archive_id: payload.archive_id.clone(),
             payload: Some(payload),
         })
     }
 
+    /// The Environment of a function that runs in `namespace`: a detached one, else its Release's, else a plain one.
     fn environment(
         &self,
         release: Option<&LoadedRelease>,
         namespace: &str,
         name: &str,
     ) -> Result<Environment, StartError> {
-        let (home, is_preview) = release.map_or((namespace, false), |it| (&it.id.namespace, it.sandbox().is_some()));
+        let home = release.map_or(namespace, |release| &release.id.namespace);
+        let is_preview = release.is_some_and(|release| release.sandbox().is_some());
         let plain = self.environments.get(home, name);
         let detached = plain.as_deref().filter(|environment| !is_preview && owner::is_detached(&environment.metadata));
         let chosen = detached.or(release.and_then(|release| release.bundle.environment(name))).or(plain.as_deref());
@@ -173,16 +183,19 @@ impl Planner {
     }
 }
 
-fn runnable(environment: &Environment) -> Result<(), StartError> {
-    let has_image = || environment.spec.runtime_image().map(drop).ok_or("it has no runtime image".to_owned());
-    let verdict = environment.validate().and_then(|()| has_image());
-    verdict.map_err(|why| StartError::broken(format!("Environment {}: {why}", environment.name_any())))
+fn check_runnable(environment: &Environment) -> Result<(), StartError> {
+    let broken = |why: String| StartError::broken(format!("Environment {}: {why}", environment.name_any()));
+    environment.validate().map_err(|violations| broken(violations.to_string()))?;
+    if environment.spec.runtime_image().is_none() {
+        return Err(broken("it has no runtime image".into()));
+    }
+    Ok(())
 }
 
 fn missing(kind: &str, namespace: &str, name: &str) -> StartError {
     StartError::unavailable(format!("there is no {kind} {name} in namespace {namespace}"))
 }
 
-fn short(value: &impl serde::Serialize) -> String {
+fn short_digest(value: &impl serde::Serialize) -> String {
     sha256_of_json(value)[..20].to_owned()
 }

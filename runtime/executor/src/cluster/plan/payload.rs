@@ -9,10 +9,10 @@ use meitner_crds::{BuildState, EnvironmentSpec, MountReference, Package};
 use meitner_wire::claim::{Archive, Blob, Claim, FunctionClaim, Load, Location, Work};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::link::Target;
-use meitner_wire::wasm::Manifest;
+use meitner_wire::wasm::{DIRECTORIES, MANIFEST, Manifest};
 use serde_json::json;
 
-use super::{Planner, Tenancy, missing, short, wasm};
+use super::{Planner, Tenancy, missing, short_digest};
 use crate::cluster::labels;
 use crate::cluster::template::directories;
 use crate::cluster::values::{Contents, HasContents, Lookup};
@@ -20,48 +20,73 @@ use crate::{Effect, StartError};
 
 /// A Package, as far as running it goes.
 #[derive(PartialEq)]
+pub(super) struct PackageView(Result<Arc<Code>, NoCode>);
+
+/// A Package's deployment archive.
+#[derive(PartialEq)]
 pub(super) struct Code {
-    /// With its digest; or why there is none.
-    pub(super) deployment: Result<(meitner_crds::Archive, String), String>,
+    pub archive: meitner_crds::Archive,
+    pub digest: String,
+}
+
+/// Why a Package has nothing to run. The message follows its name.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum NoCode {
+    #[error("is an OCI image, which Meitner does not deliver")]
+    Oci,
+    #[error("failed to build; its status says why")]
+    BuildFailed,
+    #[error("is not built yet")]
+    NotBuilt,
+}
+
+/// The keys of a Secret or a ConfigMap, and the directory that they appear in.
+pub(super) struct Mounted {
+    directory: String,
+    contents: Arc<Contents>,
 }
 
 /// What is loaded into an environment's pod.
 pub struct Payload {
     pub(super) code: Arc<Code>,
-    /// Absent for a literal.
+    /// Where the pod fetches the code, unless it is a literal.
     pub(super) location: Option<Location>,
-    pub(super) protocol: u8,
-    pub(super) keep_archive: bool,
-    pub(super) secrets: Vec<(String, Arc<Contents>)>,
-    pub(super) configs: Vec<(String, Arc<Contents>)>,
+    pub(super) archive_id: Option<String>,
+    protocol: u8,
+    keep_archive: bool,
+    pub(super) secrets: Vec<Mounted>,
+    pub(super) configs: Vec<Mounted>,
+    /// Set for a WebAssembly function.
     pub(super) manifest: Option<Manifest>,
 }
 
+/// Names the claim of one function, so that a repeated claim loads nothing twice.
 pub fn claim_id(target: &Target, inputs: &str) -> String {
-    short(&(target, inputs))
+    short_digest(&(target, inputs))
 }
 
 impl Payload {
     pub(super) fn digest(&self) -> String {
-        let digests = Vec::from_iter(self.secrets.iter().chain(&self.configs).map(|(_, contents)| &contents.digest));
-        let code = self.code.deployment.as_ref().map(|(_, digest)| digest).ok();
-        short(&(code, digests, self.protocol, self.keep_archive))
+        let digests = Vec::from_iter(self.secrets.iter().chain(&self.configs).map(|mounted| &mounted.contents.digest));
+        short_digest(&(&self.code.digest, digests, self.protocol, self.keep_archive))
     }
 
     pub fn claim(&self, function: &ServedFunction, inputs: &str, tenancy: Tenancy) -> Claim {
-        let (target, spec) = (&function.target, &function.function.spec);
-        let (archive, _) = self.code.deployment.as_ref().expect("a payload is made of built code only");
+        let target = &function.target;
+        let spec = &function.function.spec;
+        let archive = &self.code.archive;
         let location = self.location.clone().unwrap_or_else(|| Location::Literal(Blob(archive.literal.0.clone())));
         let id = claim_id(target, inputs);
-        let (mut secrets, mut configs) = (files(&self.secrets), files(&self.configs));
+        let mut secrets = files(&self.secrets);
+        let mut configs = files(&self.configs);
         if let Some(manifest) = &self.manifest {
-            (secrets, configs) = (wasm::files(&id, manifest, [secrets, configs]), BTreeMap::new());
+            secrets = host_files(&id, manifest, [secrets, std::mem::take(&mut configs)]);
         }
         let uid = function.function.uid().unwrap_or_else(|| target.revision.clone());
         let work = Work::Function(FunctionClaim {
             archive: Archive { location, sha256: Some(archive.checksum.sum.clone()).filter(|sum| !sum.is_empty()) },
             keep_archive: self.keep_archive,
-            target: (tenancy != Tenancy::Single).then(|| id.clone()),
+            target: if tenancy == Tenancy::Single { None } else { Some(id.clone()) },
             secrets,
             configs,
             load: Load {
@@ -80,46 +105,44 @@ impl Planner {
         &self,
         served: &ServedFunction,
         environment: &EnvironmentSpec,
-    ) -> Result<(Payload, Option<String>), StartError> {
-        let (function, namespace) = (&*served.function, &served.target.namespace);
-        let in_directories = |references: &[MountReference], kind, get: &dyn Fn(&str) -> Lookup| {
-            // Every one is asked for before any fails, so that all are read at once.
-            let found: Vec<_> = references.iter().map(|it| (it, get(&it.name))).collect();
-            let mut placed = Vec::new();
-            for (reference, contents) in found {
-                let contents = contents?.ok_or_else(|| missing(kind, namespace, &reference.name))?;
-                placed.extend(
-                    directories(function, reference).into_iter().map(|directory| (directory, contents.clone())),
-                );
-            }
-            Ok::<_, StartError>(placed)
-        };
-        let secrets = in_directories(&function.spec.secrets, "Secret", &|name| self.secrets.get(namespace, name));
-        let configs = in_directories(&function.spec.configmaps, "ConfigMap", &|name| self.config(served, name));
+    ) -> Result<Payload, StartError> {
+        let spec = &served.function.spec;
+        let secrets = mounted(served, "Secret", &spec.secrets, |name| self.secrets.get(&served.target.namespace, name));
+        let configs = mounted(served, "ConfigMap", &spec.configmaps, |name| self.config(served, name));
         // Before the code, so that a build which is under way does not hide a Secret that is gone.
-        let (secrets, configs) = (secrets?, configs?);
+        let secrets = secrets?;
+        let configs = configs?;
+
         // A preview's Packages are production's, or are beside them.
-        let namespace = served.release.as_ref().map_or(namespace, |release| &release.id.namespace);
-        let name = &function.spec.package.packageref.name;
-        let code = self.packages.get(namespace, name).ok_or_else(|| StartError {
+        let namespace = served.release.as_ref().map_or(&served.target.namespace, |release| &release.id.namespace);
+        let name = &spec.package.packageref.name;
+        let package = self.packages.get(namespace, name).ok_or_else(|| StartError {
             // A Release's Package is made again, with the same content.
             effect: if served.release.is_some() { Effect::Pending } else { Effect::Blocks },
             ..missing("Package", namespace, name)
         })?;
-        let (archive, _) =
-            code.deployment.as_ref().map_err(|why| StartError::pending(format!("Package {name} {why}")))?;
-        let url = Some(&archive.url).filter(|_| archive.literal.0.is_empty());
-        let location = url.map(|url| {
-            Ok(self.storage.granted_url(url, namespace)?.map_or(Location::Url(url.clone()), Location::Stored))
-        });
-        let location = location
-            .transpose()
-            .map_err(|error: meitner_storage_client::Error| StartError::broken(error.to_string()))?;
-        let archive_id = url.and_then(|url| meitner_storage_client::archive_id(url)).map(|id| id.to_string());
-        let (protocol, keep_archive) = (environment.protocol(), environment.keeparchive);
-        Ok((Payload { code, location, protocol, keep_archive, secrets, configs, manifest: None }, archive_id))
+        let code = package.0.as_ref().map_err(|why| StartError::pending(format!("Package {name} {why}")))?;
+        let mut payload = Payload {
+            code: code.clone(),
+            location: None,
+            archive_id: None,
+            protocol: environment.protocol(),
+            keep_archive: environment.keeparchive,
+            secrets,
+            configs,
+            manifest: None,
+        };
+        if code.archive.literal.0.is_empty() {
+            let url = &code.archive.url;
+            let stored =
+                self.storage.granted_url(url, namespace).map_err(|error| StartError::broken(error.to_string()))?;
+            payload.location = Some(stored.map_or(Location::Url(url.clone()), Location::Stored));
+            payload.archive_id = meitner_storage_client::archive_id(url).map(|id| id.to_string());
+        }
+        Ok(payload)
     }
 
+    /// The contents of a ConfigMap, from the function's Release if it is there.
     pub(super) fn config(&self, served: &ServedFunction, name: &str) -> Lookup {
         match self.own_config(served.release.as_deref(), name) {
             Some(own) => Ok(Some(Arc::new(own.clone().contents()))),
@@ -128,23 +151,55 @@ impl Planner {
     }
 }
 
-impl Code {
+impl PackageView {
     /// The last deployment keeps serving while its source is built again.
     pub(super) fn of(package: Package) -> Self {
-        let deployment = match (package.build_state(), package.spec.deployment) {
-            (_, archive) if !archive.literal.0.is_empty() || !archive.url.is_empty() => {
-                let digest = sha256_of_json(&archive);
-                Ok((archive, digest))
-            }
-            (_, archive) if !archive.oci.is_empty() => Err("is an OCI image, which Meitner does not deliver".into()),
-            (BuildState::Failed, _) => Err("failed to build; its status says why".into()),
-            _ => Err("is not built yet".into()),
-        };
-        Self { deployment }
+        let state = package.build_state();
+        let archive = package.spec.deployment;
+        Self(if !archive.literal.0.is_empty() || !archive.url.is_empty() {
+            Ok(Arc::new(Code { digest: sha256_of_json(&archive), archive }))
+        } else if !archive.oci.is_empty() {
+            Err(NoCode::Oci)
+        } else if state == BuildState::Failed {
+            Err(NoCode::BuildFailed)
+        } else {
+            Err(NoCode::NotBuilt)
+        })
     }
 }
 
-fn files(placed: &[(String, Arc<Contents>)]) -> BTreeMap<String, Blob> {
-    let all = placed.iter().flat_map(|(directory, contents)| contents.files.iter().map(move |file| (directory, file)));
-    all.map(|(directory, (key, value))| (format!("{directory}/{key}"), value.clone())).collect()
+/// Looks up the objects of one `kind` that a function names.
+fn mounted(
+    served: &ServedFunction,
+    kind: &str,
+    references: &[MountReference],
+    look_up: impl Fn(&str) -> Lookup,
+) -> Result<Vec<Mounted>, StartError> {
+    // Every one is asked for before any fails, so that all are read at once.
+    let found = Vec::from_iter(references.iter().map(|reference| look_up(&reference.name)));
+    let mut all = Vec::new();
+    for (reference, contents) in references.iter().zip(found) {
+        let contents = contents?.ok_or_else(|| missing(kind, &served.target.namespace, &reference.name))?;
+        for directory in directories(&served.function, reference) {
+            all.push(Mounted { directory, contents: contents.clone() });
+        }
+    }
+    Ok(all)
+}
+
+/// Each key's value, by its path.
+fn files(mounted: &[Mounted]) -> BTreeMap<String, Blob> {
+    let mut files = BTreeMap::new();
+    for Mounted { directory, contents } in mounted {
+        files.extend(contents.files.iter().map(|(key, value)| (format!("{directory}/{key}"), value.clone())));
+    }
+    files
+}
+
+/// In a WebAssembly host, all of one function's files go into a directory of its own, in memory.
+fn host_files(id: &str, manifest: &Manifest, mounted: [BTreeMap<String, Blob>; 2]) -> BTreeMap<String, Blob> {
+    let placed = DIRECTORIES.into_iter().zip(mounted).flat_map(|(directory, files)| {
+        files.into_iter().map(move |(path, content)| (format!("{id}/{directory}/{path}"), content))
+    });
+    placed.chain([(format!("{id}/{MANIFEST}"), json!(manifest).to_string().into())]).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use kube::ResourceExt;
 use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
@@ -11,34 +11,51 @@ use meitner_crds::validate::Validate;
 use meitner_crds::{Environment, Function, FunctionsPerContainer, owner};
 use meitner_wire::fetcher::Flags;
 use meitner_wire::link::ReleaseId;
-use serde_json::json;
+use parking_lot::Mutex;
 
-use super::draft::{Reference, finish};
-use super::{Planner, PodPlan, Tenancy, runnable, short};
+use super::draft::Reference;
+use super::{Planner, PodPlan, Tenancy, check_runnable, short_digest};
 use crate::StartError;
+use crate::cluster::labels;
 use crate::cluster::template::{Template, shared_mounts};
-use crate::cluster::{labels, lock};
 
-/// A pool, and the digest of what its instances take from it.
-type Pool = (Arc<PodPlan>, String);
+/// The pods of one pool.
+#[derive(Clone)]
+pub(super) struct Pool {
+    pub pods: Arc<PodPlan>,
+    /// A digest of what an instance takes from its pod.
+    pub inputs: String,
+}
+
 pub(super) type PlannedPool = Result<Pool, StartError>;
 
-/// Thousands of functions share a few pools. By Release, namespace and Environment, which a host has none of.
+/// The pools that one pass has planned. Thousands of functions share a few.
 #[derive(Default)]
-pub struct Memo(HashMap<(Option<ReleaseId>, String, String), PlannedPool>);
+pub struct Memo(HashMap<MemoKey, PlannedPool>);
+
+#[derive(Eq, Hash, PartialEq)]
+struct MemoKey {
+    release: Option<ReleaseId>,
+    namespace: String,
+    /// A WebAssembly host has none.
+    environment: Option<String>,
+}
 
 impl Memo {
     pub(super) fn pool(
         &mut self,
         served: &ServedFunction,
-        environment: &str,
+        environment: Option<String>,
         plan: impl FnOnce() -> PlannedPool,
     ) -> PlannedPool {
         let release = served.release.as_ref().map(|release| release.id.clone());
-        self.0.entry((release, served.target.namespace.clone(), environment.to_owned())).or_insert_with(plan).clone()
+        let key = MemoKey { release, namespace: served.target.namespace.clone(), environment };
+        self.0.entry(key).or_insert_with(plan).clone()
     }
 }
 
+/// The pools of earlier passes, by their Environment.
+///
 /// Every change in the cluster asks for every pool. Comparing what one was made from costs far less than making it.
 #[derive(Default)]
 pub(super) struct KnownPools(Mutex<HashMap<Key, Vec<KnownPool>>>);
@@ -54,7 +71,7 @@ struct KnownPool {
 
 impl KnownPools {
     fn forget_unused(&self) {
-        lock(&self.0).retain(|_, versions| {
+        self.0.lock().retain(|_, versions| {
             versions.retain_mut(|known| mem::take(&mut known.was_used));
             !versions.is_empty()
         });
@@ -66,10 +83,14 @@ impl Planner {
     pub fn pools(&self, catalog: &Catalog) -> Vec<(Arc<PodPlan>, u32)> {
         let mut pools = Vec::new();
         let mut add = |environment: &Environment, release: Option<&LoadedRelease>| {
-            let size = release
-                .filter(|it| it.sandbox().is_some())
-                .map_or(environment.spec.pool_size(), |it| preview_pool_size(environment, it, catalog));
-            pools.extend(self.pool(environment, release).map(|(pods, _)| (pods, size)));
+            let size = match release {
+                Some(preview) if preview.sandbox().is_some() => preview_pool_size(environment, preview, catalog),
+                _ => environment.spec.pool_size(),
+            };
+            // An Environment that cannot be planned says why in its status.
+            if let Ok(pool) = self.pool(environment, release) {
+                pools.push((pool.pods, size));
+            }
         };
         let mut in_releases = HashSet::new();
         for release in catalog.live.iter().chain(&catalog.warming) {
@@ -87,28 +108,33 @@ impl Planner {
         pools
     }
 
-    /// An Environment that only builds has none.
+    /// The pool of one of production's Environments. One that only builds has none.
     pub fn pool_of(&self, catalog: &Catalog, namespace: &str, name: &str) -> Result<Option<Arc<PodPlan>>, StartError> {
         let mut releases =
             catalog.live.iter().filter(|release| release.id.namespace == namespace && release.sandbox().is_none());
         let release = releases.find(|release| release.bundle.environment(name).is_some()).map(|release| &**release);
         let environment = self.environment(release, namespace, name)?;
         let only_builds = environment.spec.runtime_image().is_none() && environment.validate().is_ok();
-        (!only_builds).then(|| Ok(self.pool(&environment, release)?.0)).transpose()
+        if only_builds { Ok(None) } else { Ok(Some(self.pool(&environment, release)?.pods)) }
     }
 
+    /// The pool that a function takes its pods from.
+    ///
     /// Variables are fixed when a process starts, so a function that has some gets a pool to itself, of size zero.
     pub(super) fn pool_for(&self, served: &ServedFunction, environment: &Environment, memo: &mut Memo) -> PlannedPool {
-        let (function, release) = (&*served.function, served.release.as_deref());
+        let function = &*served.function;
+        let release = served.release.as_deref();
         if function.spec.env.is_empty() && function.spec.env_from.is_empty() {
-            return memo.pool(served, &environment.name_any(), || self.pool(environment, release));
+            return memo.pool(served, Some(environment.name_any()), || self.pool(environment, release));
         }
-        Ok(self.make_pool(environment, release, Some(function))?.0)
+        let (pool, _) = self.make_pool(environment, release, Some(function))?;
+        Ok(pool)
     }
 
     fn pool(&self, environment: &Environment, release: Option<&LoadedRelease>) -> PlannedPool {
-        let (key, fork) = (key_of(environment), release.and_then(LoadedRelease::sandbox).map(|it| it.fork));
-        let mut all = lock(&self.known_pools.0);
+        let key = key_of(environment);
+        let fork = release.and_then(LoadedRelease::sandbox).map(|sandbox| sandbox.fork);
+        let mut all = self.known_pools.0.lock();
         let known = all.get_mut(&key).into_iter().flatten().find(|known| {
             (&known.environment, known.fork) == (environment, fork)
                 && known.references.iter().all(|reference| self.is_current(reference, &key.0, release))
@@ -124,27 +150,31 @@ impl Planner {
         Ok(planned)
     }
 
+    /// Plans a pool, and says what its pods refer to.
     fn make_pool(
         &self,
         environment: &Environment,
         release: Option<&LoadedRelease>,
         function: Option<&Function>,
     ) -> Result<(Pool, Vec<Reference>), StartError> {
-        runnable(environment)?;
+        check_runnable(environment)?;
         let namespace = environment.namespace().unwrap_or_default();
         let mut template = Template::of_environment(environment);
-        function.into_iter().for_each(|function| template.add_variables(function));
+        if let Some(function) = function {
+            template.add_variables(function);
+        }
         // A restarted runtime would be empty.
-        template.spec["restartPolicy"] = json!("Never");
+        template.spec.set_restart_policy("Never");
         template.labels.insert(labels::EXECUTOR.into(), "poolmgr".into());
         let mut draft = self.resolve(template, &namespace, release)?;
         let is_shared = environment.spec.allowed_functions_per_container == FunctionsPerContainer::Infinite;
         let flags = Flags { trusted: self.trusted.clone(), infinite: is_shared, ..Flags::default() };
-        self.fetcher.add_to(&mut draft.template.spec, &flags, shared_mounts());
-        let digest = short(&(&draft.digest, is_shared));
+        draft.template.spec.add_fetcher(&self.fetcher, &flags, shared_mounts());
+        let inputs = short_digest(&(&draft.digest, is_shared));
+        let references = mem::take(&mut draft.references);
         let tenancy = if is_shared { Tenancy::Infinite } else { Tenancy::Single };
-        let (references, stem) = (mem::take(&mut draft.references), format!("poolmgr-{:.40}", environment.name_any()));
-        Ok(((finish(namespace, stem, draft, tenancy), digest), references))
+        let pods = draft.finish(namespace, format!("poolmgr-{:.40}", environment.name_any()), tenancy);
+        Ok((Pool { pods, inputs }, references))
     }
 }
 

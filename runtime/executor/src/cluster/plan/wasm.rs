@@ -8,62 +8,61 @@ use meitner_crds::variables::{self, Source, Variable};
 use meitner_crds::{EnvironmentSpec, names};
 use meitner_wire::claim::Blob;
 use meitner_wire::fetcher::Flags;
-use meitner_wire::wasm::{DIRECTORIES, MANIFEST, Manifest};
-use serde_json::{Value, json};
 
-use super::draft::{Draft, finish};
-use super::pool::PlannedPool;
-use super::{Memo, Plan, Planner, Tenancy, missing, short};
+use super::draft::Draft;
+use super::pool::{PlannedPool, Pool};
+use super::{Memo, Plan, Planner, Tenancy, missing, short_digest};
 use crate::StartError;
 use crate::backend::Sharing;
 use crate::cluster::labels;
 use crate::cluster::template::{Template, shared_mounts};
 use crate::cluster::values::Contents;
 
-#[derive(Clone)]
-pub struct WasmHost {
-    pub image: String,
-    pub resources: Value,
-}
-
+/// A function's environment variables.
 #[derive(Default)]
 struct Variables {
     values: BTreeMap<String, String>,
-    /// Of the Secrets and ConfigMaps that they come from.
+    /// The digests of the Secrets and ConfigMaps that they come from.
     digests: Vec<String>,
 }
 
 impl Planner {
     pub(super) fn plan_wasm(&self, served: &ServedFunction, memo: &mut Memo) -> Result<Plan, StartError> {
-        let (payload, variables) = (self.payload(served, &EnvironmentSpec::default()), self.variables(served));
-        let ((mut payload, archive_id), Variables { values, digests }) = (payload?, variables?);
+        // Both are asked for before either fails, so that all Secrets are read at once.
+        let payload = self.payload(served, &EnvironmentSpec::default());
+        let variables = self.variables(served);
+        let mut payload = payload?;
+        let Variables { values, digests } = variables?;
         payload.manifest = Some(served.wasm_manifest(values));
-        let (pods, digest) = memo.pool(served, "", || self.hosts(served))?;
+        let hosts = memo.pool(served, None, || self.hosts(served))?;
         Ok(Plan {
             function: served.clone(),
-            inputs: short(&(digest, payload.digest(), digests)),
+            inputs: short_digest(&(hosts.inputs, payload.digest(), digests)),
             // An idle preview has no pods.
             sharing: if labels::preview_of(served).is_some() { Sharing::Slots } else { Sharing::Resident },
-            pods,
-            archive_id,
+            pods: hosts.pods,
+            archive_id: payload.archive_id.clone(),
             payload: Some(payload),
         })
     }
 
+    /// The pool of hosts in the function's namespace.
+    ///
     /// The host is ours, so unlike a function's pod it is replaced when Meitner is upgraded.
     fn hosts(&self, served: &ServedFunction) -> PlannedPool {
         let mut template = Template::of_wasm_host(&self.wasm, &self.fetcher);
         template.labels.extend(labels::preview_of(served).map(|preview| (names::SANDBOX.into(), preview.into())));
         let flags = Flags { trusted: self.trusted.clone(), infinite: true, ..Flags::default() };
-        self.fetcher.add_to(&mut template.spec, &flags, shared_mounts());
+        template.spec.add_fetcher(&self.fetcher, &flags, shared_mounts());
         let draft = Draft { template, copies: Vec::new(), digest: String::new(), references: Vec::new() };
-        let pods = finish(served.target.namespace.clone(), "wasm".into(), draft, Tenancy::Host);
-        Ok((pods.clone(), pods.digest.clone()))
+        let pods = draft.finish(served.target.namespace.clone(), "wasm".into(), Tenancy::Host);
+        Ok(Pool { inputs: pods.digest.clone(), pods })
     }
 
     /// What the kubelet would make of `envFrom` and `env`.
     fn variables(&self, served: &ServedFunction) -> Result<Variables, StartError> {
-        let (spec, mut all) = (&served.function.spec, Variables::default());
+        let spec = &served.function.spec;
+        let mut all = Variables::default();
         let decoded = |value: &Blob| String::from_utf8_lossy(&value.0).into_owned();
         for variable in variables::read(spec.env_from.iter().map(|it| &it.0), spec.env.iter().map(|it| &it.0)) {
             match variable {
@@ -88,21 +87,17 @@ impl Planner {
         Ok(all)
     }
 
-    /// `None` if it is absent, and optional.
+    /// The contents of a variable's source, or `None` if it is absent and optional.
     fn referenced(&self, served: &ServedFunction, source: &Source<'_>) -> Result<Option<Arc<Contents>>, StartError> {
-        let (namespace, name) = (&served.target.namespace, source.name);
-        let (kind, found) = match source.is_secret {
-            true => ("Secret", self.secrets.get(namespace, name)?),
-            false => ("ConfigMap", self.config(served, name)?),
+        let namespace = &served.target.namespace;
+        let found = if source.is_secret {
+            self.secrets.get(namespace, source.name)?
+        } else {
+            self.config(served, source.name)?
         };
-        if found.is_none() && !source.is_optional { Err(missing(kind, namespace, name)) } else { Ok(found) }
+        if found.is_none() && !source.is_optional {
+            return Err(missing(if source.is_secret { "Secret" } else { "ConfigMap" }, namespace, source.name));
+        }
+        Ok(found)
     }
-}
-
-/// All of one function's files go into a directory of its own, in memory.
-pub(super) fn files(id: &str, manifest: &Manifest, mounted: [BTreeMap<String, Blob>; 2]) -> BTreeMap<String, Blob> {
-    let placed = DIRECTORIES.into_iter().zip(mounted).flat_map(|(directory, files)| {
-        files.into_iter().map(move |(path, content)| (format!("{id}/{directory}/{path}"), content))
-    });
-    placed.chain([(format!("{id}/{MANIFEST}"), json!(manifest).to_string().into())]).collect()
 }

@@ -1,11 +1,14 @@
 //! Which pods hold what, and which to create and delete. No I/O.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use meitner_cluster::PodAddress;
-use meitner_cluster::PodView;
+use jiff::Timestamp;
+use meitner_cluster::{PodAddress, PodProblem, PodView, retry_delay};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -15,40 +18,58 @@ use crate::{Instance, StartError};
 
 /// Starting a pod takes CPU from the cold request that emptied its place, so the replacement waits for this long.
 const REFILL_DELAY: Duration = Duration::from_millis(400);
-/// Longer than the pause between two tries of a module that does not load, so that each does not start a pod.
+/// How long an empty host is kept. It is longer than the pause between two tries of a module that does not load, so
+/// that each does not start a pod.
 const HOST_LINGER: Duration = Duration::from_secs(35);
+/// The most functions in one host.
 const HOST_CAPACITY: usize = 2000;
-/// For each pool, so that filling a large one does not hold up another tenant's cold start.
+/// The most pods to create for one pool, so that filling a large one does not hold up another tenant's cold start.
 const CREATIONS_PER_PASS: usize = 16;
+/// The most claims that are on their way to one pod. More would only use up each other's keys.
+const PARALLEL_CLAIMS: usize = 3;
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(64);
+/// A pool that has not failed for this long after its backoff begins again at the first delay.
+const BACKOFF_RESET: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct State {
-    /// By the digest of their template.
-    pub pools: HashMap<String, Pool>,
-    /// By UID: the pods that hold functions. This is known before their labels say so.
+    /// The pools, by the digest of their template.
+    pools: HashMap<String, Pool>,
+    /// The pods that hold functions, by UID. This is known before their labels say so.
     pub claimed: HashMap<String, Claimed>,
-    /// By UID: the pods to delete.
+    /// The UIDs of the pods to delete.
     pub discarded: HashSet<String>,
-    /// Those among them that the API server has been told of.
-    pub deleted: HashSet<String>,
-    /// By UID: pods that seem dead, and until when they are left for the kubelet to say why.
+    /// Those among them whose deletion is under way or done.
+    pub deleting: HashSet<String>,
+    /// The pods that seem dead, by UID, and until when they are left for the kubelet to say why.
     pub suspects: HashMap<String, Instant>,
 }
 
 pub struct Pool {
-    pub pods: Arc<PodPlan>,
-    pub size: u32,
-    /// The claims that wait for a pod.
+    pods: Arc<PodPlan>,
+    /// How many free pods it should have.
+    size: u32,
+    /// The ids of the claims that wait for a pod.
     pub waiting: Vec<String>,
-    /// No pod is made until then, after this many failures in a row.
-    pub backoff: Option<(Instant, u32, StartError)>,
+    pub backoff: Option<Backoff>,
 }
 
+/// A pause in making a pool's pods.
+pub struct Backoff {
+    until: Instant,
+    /// How many failures in a row came before this one.
+    earlier_failures: u32,
+    error: StartError,
+}
+
+/// What a pod holds.
 pub struct Claimed {
     /// Until then it counts as part of its pool. A host is kept until then, even if it is empty.
     pub fills_until: Instant,
+    /// Whether it takes more than one function.
     pub is_shared: bool,
-    /// By the id of their claim.
+    /// The loaded functions, by the id of their claim.
     pub instances: HashMap<String, Instance>,
     /// The claims that a host is taking up or letting go.
     pub pending: HashSet<String>,
@@ -57,10 +78,31 @@ pub struct Claimed {
     pub archive_id: Option<String>,
 }
 
+/// A pod that was chosen for a claim.
+pub struct Taken {
+    pub pod: Arc<PodView>,
+    pub address: PodAddress,
+    pub turns: Arc<Semaphore>,
+}
+
+/// What one pass should do.
+#[derive(Default)]
+pub struct Changes {
+    pub create: Vec<Arc<PodPlan>>,
+    /// Each is given once, unless it is taken out of [`State::deleting`].
+    pub delete: Vec<Arc<PodView>>,
+}
+
 impl Claimed {
-    pub fn new(is_shared: bool) -> Self {
-        let (instances, pending, archive_id) = Default::default();
-        Self { fills_until: Instant::now(), is_shared, instances, pending, turns: Semaphore::new(3).into(), archive_id }
+    pub fn new(is_shared: bool, now: Instant) -> Self {
+        Self {
+            fills_until: now,
+            is_shared,
+            instances: HashMap::new(),
+            pending: HashSet::new(),
+            turns: Semaphore::new(PARALLEL_CLAIMS).into(),
+            archive_id: None,
+        }
     }
 
     fn count(&self) -> usize {
@@ -68,23 +110,25 @@ impl Claimed {
     }
 }
 
-pub struct Taken {
-    pub pod: Arc<PodView>,
-    pub address: PodAddress,
-    pub turns: Arc<Semaphore>,
-}
-
 impl State {
+    /// The pool of such pods, which is made with size zero if there is none.
     pub fn pool(&mut self, pods: &Arc<PodPlan>) -> &mut Pool {
-        self.pools.entry(pods.digest.clone()).or_insert_with(|| Pool {
-            pods: pods.clone(),
-            size: 0,
-            waiting: Vec::new(),
-            backoff: None,
-        })
+        let new = || Pool { pods: pods.clone(), size: 0, waiting: Vec::new(), backoff: None };
+        self.pools.entry(pods.digest.clone()).or_insert_with(new)
     }
 
-    /// A pool's pods that can yet be claimed, oldest first.
+    /// A pool that is listed twice gets the larger size, and one that is not listed gets zero.
+    pub fn set_sizes(&mut self, wanted: Vec<(Arc<PodPlan>, u32)>) {
+        for pool in self.pools.values_mut() {
+            pool.size = 0;
+        }
+        for (pods, size) in wanted {
+            let pool = self.pool(&pods);
+            pool.size = pool.size.max(size);
+        }
+    }
+
+    /// A pool's pods that can yet be claimed: those that run first, and then the oldest.
     pub fn free(&self, present: &[Arc<PodView>], pods: &PodPlan) -> Vec<Arc<PodView>> {
         let is_free = |pod: &&Arc<PodView>| {
             let is_open = pods.tenancy != Tenancy::Single
@@ -96,16 +140,99 @@ impl State {
         free
     }
 
-    /// The oldest host fills first, so that the others empty when the load is over.
-    pub fn take(&mut self, present: &[Arc<PodView>], pods: &PodPlan, claim: &str) -> Option<Taken> {
+    /// Chooses a pod for a claim. The oldest host fills first, so that the others empty when the load is over.
+    pub fn take(&mut self, present: &[Arc<PodView>], pods: &PodPlan, claim: &str, now: Instant) -> Option<Taken> {
         let mut free = self.free(present, pods).into_iter();
         let pod = free.find(|pod| pod.running && pod.ip.is_some() && self.has_room(pod, pods, claim))?;
-        let claimed =
-            self.claimed.entry(pod.uid.clone()).or_insert_with(|| Claimed::new(pods.tenancy != Tenancy::Single));
-        let is_host = pods.tenancy == Tenancy::Host;
-        claimed.fills_until = Instant::now() + if is_host { HOST_LINGER } else { REFILL_DELAY };
-        claimed.pending.extend(is_host.then(|| claim.to_owned()));
+        let is_shared = pods.tenancy != Tenancy::Single;
+        let claimed = self.claimed.entry(pod.uid.clone()).or_insert_with(|| Claimed::new(is_shared, now));
+        if pods.tenancy == Tenancy::Host {
+            claimed.fills_until = now + HOST_LINGER;
+            claimed.pending.insert(claim.to_owned());
+        } else {
+            claimed.fills_until = now + REFILL_DELAY;
+        }
         Some(Taken { address: PodAddress::new(pod.ip?, &pod.uid), turns: claimed.turns.clone(), pod })
+    }
+
+    /// Why a pool has no pod to offer. `None` while one of its pods may start, or another may be made.
+    pub fn pool_error(&self, present: &[Arc<PodView>], pods: &PodPlan, now: Instant) -> Option<StartError> {
+        let mut last_cause = None;
+        for pod in self.free(present, pods) {
+            last_cause = Some(pod.start_error(Timestamp::now())?);
+        }
+        match last_cause {
+            Some(cause) => Some(StartError::broken(cause)),
+            None => Some(self.pools.get(&pods.digest)?.backoff_at(now)?.error.clone()),
+        }
+    }
+
+    /// When the next pod that was claimed stops counting as part of its pool.
+    pub fn next_refill(&self, now: Instant) -> Option<Instant> {
+        self.claimed.values().map(|claimed| claimed.fills_until).filter(|at| *at > now).min()
+    }
+
+    /// Decides which pods to create and which to delete, given all that are `present`.
+    pub fn decide(&mut self, present: &[Arc<PodView>], now: Instant) -> Changes {
+        self.forget_absent(present, now);
+        let mut by_pool: HashMap<_, Vec<_>> = HashMap::new();
+        for pod in present.iter().filter(|pod| labels::is_pooled(pod)) {
+            self.discard_if_useless(pod, now);
+            by_pool.entry(pod.label(labels::POOL)).or_default().push(pod.clone());
+        }
+
+        let mut changes = Changes::default();
+        for pool in self.pools.values() {
+            let members = by_pool.remove(pool.pods.digest.as_str()).unwrap_or_default();
+            let free = self.free(&members, &pool.pods);
+            let wanted = self.wanted(pool, &free);
+            let mut filled = free.len();
+            if pool.waiting.is_empty() {
+                filled += members.iter().filter(|pod| self.is_just_claimed(pod, now)).count();
+            }
+            if pool.backoff_at(now).is_none() {
+                changes.create.extend((filled..wanted).take(CREATIONS_PER_PASS).map(|_| pool.pods.clone()));
+            }
+            let surplus = free.iter().skip(wanted).filter(|pod| !self.claimed.contains_key(&pod.uid));
+            self.discarded.extend(surplus.map(|pod| pod.uid.clone()));
+        }
+
+        for pod in present.iter().filter(|pod| self.discarded.contains(&pod.uid)) {
+            let awaits_cause = !pod.has_ended() && self.suspects.get(&pod.uid).is_some_and(|until| now < *until);
+            if !awaits_cause && self.deleting.insert(pod.uid.clone()) {
+                changes.delete.push(pod.clone());
+            }
+        }
+        changes
+    }
+
+    /// Forgets the pods that are gone, and the pools that nothing asks for.
+    fn forget_absent(&mut self, present: &[Arc<PodView>], now: Instant) {
+        let uids: HashSet<_> = present.iter().map(|pod| &pod.uid).collect();
+        self.claimed.retain(|uid, _| uids.contains(uid));
+        self.discarded.retain(|uid| uids.contains(uid));
+        self.deleting.retain(|uid| uids.contains(uid));
+        self.suspects.retain(|uid, _| uids.contains(uid));
+        self.pools.retain(|_, pool| pool.size > 0 || !pool.waiting.is_empty() || pool.backoff_at(now).is_some());
+    }
+
+    /// Discards a pod that serves no function and can take none. If it ended by itself, its pool backs off.
+    fn discard_if_useless(&mut self, pod: &PodView, now: Instant) {
+        let is_in_use = self.is_in_use(pod, now);
+        let pool = self.pools.get_mut(pod.label(labels::POOL));
+        let is_on_offer = pool.is_some() && pod.label(labels::FREE) == "true" && !pod.has_ended() && !pod.terminating;
+        let is_dead_host = labels::is_wasm_host(pod) && pod.has_ended();
+        if (is_in_use || is_on_offer) && !is_dead_host {
+            return;
+        }
+        let is_new = self.discarded.insert(pod.uid.clone());
+        if is_new
+            && !pod.terminating
+            && let Some(problem @ PodProblem::Ended { .. }) = &pod.problem
+            && let Some(pool) = pool
+        {
+            pool.fail(StartError::broken(problem.message()), now);
+        }
     }
 
     /// A host holds a function once: a second instance is wanted for the sake of a second pod.
@@ -116,79 +243,39 @@ impl State {
         pods.tenancy != Tenancy::Host || self.claimed.get(&pod.uid).is_none_or(fits)
     }
 
+    fn is_just_claimed(&self, pod: &PodView, now: Instant) -> bool {
+        self.claimed.get(&pod.uid).is_some_and(|claimed| now < claimed.fills_until)
+    }
+
     fn is_in_use(&self, pod: &PodView, now: Instant) -> bool {
-        let lingers = |it: &Claimed| labels::is_wasm_host(pod) && now < it.fills_until;
-        self.claimed.get(&pod.uid).is_some_and(|it| !it.is_shared || it.count() > 0 || lingers(it))
+        let holds_any = self.claimed.get(&pod.uid).is_some_and(|claimed| !claimed.is_shared || claimed.count() > 0);
+        holds_any || (labels::is_wasm_host(pod) && self.is_just_claimed(pod, now))
     }
 
     /// How many pods a pool should have on offer.
     fn wanted(&self, pool: &Pool, free: &[Arc<PodView>]) -> usize {
-        let is_homeless = |claim: &String| !free.iter().any(|pod| self.has_room(pod, &pool.pods, claim));
+        let fits_nowhere = |claim: &String| !free.iter().any(|pod| self.has_room(pod, &pool.pods, claim));
         match pool.pods.tenancy {
             Tenancy::Single => pool.size as usize + pool.waiting.len(),
             Tenancy::Infinite => 1,
-            Tenancy::Host => free.len() + usize::from(pool.waiting.iter().any(is_homeless)),
+            Tenancy::Host => free.len() + usize::from(pool.waiting.iter().any(fits_nowhere)),
         }
-    }
-
-    /// The pods to create, and those to delete.
-    pub fn decide(&mut self, present: &[Arc<PodView>], now: Instant) -> (Vec<Arc<PodPlan>>, Vec<Arc<PodView>>) {
-        let uids: HashSet<_> = present.iter().map(|pod| &pod.uid).collect();
-        self.claimed.retain(|uid, _| uids.contains(uid));
-        self.discarded.retain(|uid| uids.contains(uid));
-        self.deleted.retain(|uid| uids.contains(uid));
-        self.suspects.retain(|uid, _| uids.contains(uid));
-        self.pools.retain(|_, pool| {
-            pool.size > 0 || !pool.waiting.is_empty() || pool.backoff.as_ref().is_some_and(|it| now < it.0)
-        });
-        let mut by_pool: HashMap<_, Vec<_>> = HashMap::new();
-        for pod in present.iter().filter(|pod| labels::is_pooled(pod)) {
-            let is_in_use = self.is_in_use(pod, now);
-            let pool = self.pools.get_mut(pod.label(labels::POOL));
-            let is_unwanted = pod.has_ended() || pod.terminating || pod.label(labels::FREE) != "true" || pool.is_none();
-            let is_dead_host = labels::is_wasm_host(pod) && pod.has_ended();
-            if (is_dead_host || (!is_in_use && is_unwanted))
-                && self.discarded.insert(pod.uid.clone())
-                && pod.has_ended()
-                && !pod.terminating
-            {
-                pool.into_iter().for_each(|pool| {
-                    pool.fail(StartError::broken(pod.start_error(pod.created).unwrap_or_default()), now)
-                });
-            }
-            by_pool.entry(pod.label(labels::POOL)).or_default().push(pod.clone());
-        }
-        let (mut create, mut surplus) = (Vec::new(), Vec::new());
-        for pool in self.pools.values() {
-            let members = by_pool.remove(pool.pods.digest.as_str()).unwrap_or_default();
-            let free = self.free(&members, &pool.pods);
-            let just_claimed =
-                members.iter().filter(|pod| self.claimed.get(&pod.uid).is_some_and(|it| now < it.fills_until));
-            let wanted = self.wanted(pool, &free);
-            let filled = free.len() + if pool.waiting.is_empty() { just_claimed.count() } else { 0 };
-            if pool.backoff.as_ref().is_none_or(|(until, ..)| now >= *until) {
-                create.extend((filled..wanted).take(CREATIONS_PER_PASS).map(|_| pool.pods.clone()));
-            }
-            surplus.extend(
-                free.iter().skip(wanted).filter(|pod| !self.claimed.contains_key(&pod.uid)).map(|pod| pod.uid.clone()),
-            );
-        }
-        self.discarded.extend(surplus);
-        let is_spared =
-            |pod: &PodView| !pod.has_ended() && self.suspects.get(&pod.uid).is_some_and(|until| now < *until);
-        let present = present.iter().filter(|pod| !is_spared(pod));
-        let delete = present.filter(|pod| self.discarded.contains(&pod.uid) && !self.deleted.contains(&pod.uid));
-        (create, delete.cloned().collect())
     }
 }
 
 impl Pool {
-    pub fn fail(&mut self, failure: StartError, now: Instant) {
-        let count = match &self.backoff {
-            Some((until, ..)) if now < *until => return,
-            Some((until, count, _)) if now < *until + Duration::from_secs(60) => count + 1,
+    /// Pauses the making of pods. Failures during a pause count as the one that began it.
+    pub fn fail(&mut self, error: StartError, now: Instant) {
+        let earlier_failures = match &self.backoff {
+            Some(backoff) if now < backoff.until => return,
+            Some(backoff) if now < backoff.until + BACKOFF_RESET => backoff.earlier_failures + 1,
             _ => 0,
         };
-        self.backoff = Some((now + Duration::from_secs(1 << count.min(6)), count, failure));
+        let until = now + retry_delay(FIRST_RETRY_DELAY, MAX_RETRY_DELAY, earlier_failures);
+        self.backoff = Some(Backoff { until, earlier_failures, error });
+    }
+
+    fn backoff_at(&self, now: Instant) -> Option<&Backoff> {
+        self.backoff.as_ref().filter(|backoff| now < backoff.until)
     }
 }

@@ -1,0 +1,121 @@
+//! Creates and deletes pods until each pool has its size.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::PostParams;
+use meitner_cluster::{Events, PodView};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{debug, warn};
+
+use super::Pools;
+use crate::StartError;
+use crate::cluster::api::{FIELD_MANAGER, refused};
+use crate::cluster::plan::PodPlan;
+use crate::cluster::{labels, manifests};
+
+/// The most creations at once, and the most deletions.
+const PARALLEL_CALLS: usize = 16;
+/// The time limit of one pass's creations, and of one deletion.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A pass is made this often even if nothing changes.
+const PASS_INTERVAL: Duration = Duration::from_secs(1);
+const DELETE_RETRY_DELAY: Duration = Duration::from_secs(1);
+
+impl Pools {
+    /// Never returns.
+    ///
+    /// Each deletion is a task of its own. It first reads the pod's log, and a cold start that needs a new pod must not
+    /// wait for that.
+    pub async fn maintain(self: &Arc<Self>) {
+        let mut pods_changed = self.context.pods_changed.subscribe();
+        let mut deletions = JoinSet::new();
+        let permits = Arc::new(Semaphore::new(PARALLEL_CALLS));
+        loop {
+            pods_changed.mark_unchanged();
+            while deletions.try_join_next().is_some() {}
+            if self.context.term.is_current() {
+                let changes = self.state.lock().decide(&self.context.pods.all(), Instant::now());
+                for pod in changes.delete {
+                    deletions.spawn(self.clone().delete(pod, permits.clone()));
+                }
+                let creations = stream::iter(changes.create).for_each_concurrent(PARALLEL_CALLS, |it| self.create(it));
+                if timeout(CALL_TIMEOUT, creations).await.is_err() {
+                    warn!("cannot fill the pools in time");
+                }
+            }
+            let now = Instant::now();
+            let next_pass = self.state.lock().next_refill(now).unwrap_or(now + PASS_INTERVAL);
+            tokio::select! {
+                _ = pods_changed.changed() => {}
+                () = sleep_until(next_pass) => {}
+            }
+        }
+    }
+
+    async fn create(&self, pods: Arc<PodPlan>) {
+        let error = match self.try_create(&pods).await {
+            Ok(pod) => return self.context.pods.put(pod),
+            Err(error) => error,
+        };
+        // This is how the API server says that the namespace is being deleted, which needs nobody's attention.
+        if error.message.ends_with("because it is being terminated") {
+            debug!(namespace = pods.namespace, pool = pods.stem, %error, "cannot fill the pool");
+        } else {
+            warn!(namespace = pods.namespace, pool = pods.stem, %error, "cannot fill the pool");
+        }
+        self.state.lock().pool(&pods).fail(error, Instant::now());
+        self.context.pods_changed.send_replace(());
+    }
+
+    async fn try_create(&self, pods: &PodPlan) -> Result<Pod, StartError> {
+        let pod = manifests::pool_pod(pods)
+            .map_err(|error| StartError::broken(format!("the pod spec is not valid: {error}")))?;
+        self.context.create_copies(pods).await?;
+        let created = self.context.api::<Pod>(&pods.namespace).create(&PostParams::default(), &pod).await;
+        created.map_err(|error| refused("a pod", &error))
+    }
+
+    /// Saves the pod's log and deletes it. If that fails, a later pass tries again.
+    async fn delete(self: Arc<Self>, pod: Arc<PodView>, permits: Arc<Semaphore>) {
+        let _permit = permits.acquire().await;
+        self.save_log(&pod).await;
+        if !self.context.term.is_current() || !self.try_delete(&pod).await {
+            sleep(DELETE_RETRY_DELAY).await;
+            self.state.lock().deleting.remove(&pod.uid);
+            self.context.pods_changed.send_replace(());
+        }
+    }
+
+    async fn save_log(&self, pod: &PodView) {
+        let function = self.held_function(pod).map(|held| held.instance.target.name);
+        if function.is_some() || labels::is_wasm_host(pod) {
+            self.context.terminated_logs.save(&self.context.client, pod, function).await;
+        }
+    }
+
+    /// Returns whether the pod is gone or going.
+    async fn try_delete(&self, pod: &PodView) -> bool {
+        // Read first, as a pass forgets the pod as soon as it is gone.
+        let is_unexplained = self.state.lock().suspects.contains_key(&pod.uid) && !pod.has_ended();
+        let api = self.context.api::<Pod>(&pod.namespace);
+        let error = match timeout(CALL_TIMEOUT, meitner_cluster::delete(&api, &pod.name, Some(&pod.uid), Some(1))).await
+        {
+            Ok(deleted) => deleted.err(),
+            Err(elapsed) => Some(kube::Error::Service(elapsed.into())),
+        };
+        if let Some(error) = error {
+            warn!(namespace = pod.namespace, pod = pod.name, %error, "cannot delete the pod");
+            return false;
+        }
+        if is_unexplained && let Some(function) = labels::function_of(pod) {
+            let note = format!("pod {}: its process takes no connections", pod.name);
+            Events::new(self.context.client.clone(), FIELD_MANAGER).warning(function, "InstanceDied", &note);
+        }
+        true
+    }
+}
