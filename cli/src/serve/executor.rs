@@ -35,9 +35,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let (keyring, client) = (Keyring::from_env()?, Client::try_default().await?);
-    let (fetcher, storage) = (args.workloads.fetcher(), args.workloads.storage(&keyring)?);
-    let (scope, terminated_logs) = (args.pod.namespaces.scope(), cluster::TerminatedPodLogs::default());
+    let keyring = Keyring::from_env()?;
+    let client = Client::try_default().await?;
+    let fetcher = args.workloads.fetcher();
+    let storage = args.workloads.storage(&keyring)?;
+    let scope = args.pod.namespaces.scope();
+    let terminated_logs = cluster::TerminatedPodLogs::default();
     let settings = cluster::Settings {
         wasm: cluster::WasmHost {
             image: args.wasm_image.unwrap_or(fetcher.image.clone()),
@@ -54,7 +57,8 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone(), scope)).await else {
         return Ok(());
     };
-    let (mut registry, leader) = (Registry::default(), Arc::new(OnceLock::new()));
+    let mut registry = Registry::default();
+    let leader = Arc::new(OnceLock::new());
     let executor = Executor::new(&mut registry);
     tokio::spawn(cluster::accept_routers(listen(args.port).await?, keyring, terminated_logs, leader.clone()));
     args.pod.serve_metrics(registry).await?;

@@ -9,14 +9,17 @@ use meitner_wire::fetcher::{self, Fault};
 use meitner_wire::link::{GrantId, Refusal, Target};
 use tokio::sync::mpsc::UnboundedSender;
 
+/// Starts and stops instances: pods in a cluster, or child processes.
 pub trait Backend: Send + Sync + 'static {
     /// All that it takes to start an instance.
     type Plan: Clone + Send + Sync + 'static;
     /// What the plans of one pass have in common.
     type Memo: Default;
 
-    /// Looks at caches only. It is called for every function when the catalog changes, and after [`Notice::Inputs`].
-    /// With [`StartError::pending`] the last plan stays in force.
+    /// Works out how to start a function's instances, from caches only.
+    ///
+    /// It is called for every function when the catalog changes, and after [`Notice::Inputs`]. After a
+    /// [`StartError::pending`] the last plan stays in force.
     fn plan(&self, function: &ServedFunction, memo: &mut Self::Memo) -> Result<Planned<Self::Plan>, StartError>;
 
     /// Starts an instance, within the function's time limit. One that scales by itself begins at `size` pods.
@@ -25,17 +28,20 @@ pub trait Backend: Send + Sync + 'static {
     /// Whether the instance would answer a request.
     fn check(&self, instance: &Instance) -> impl Future<Output = bool> + Send;
 
-    /// No router holds the instance.
+    /// Stops an instance that no router holds.
     fn stop(&self, instance: &Instance);
 
-    /// A function that scales by itself is idle, and can go back to its least size.
+    /// Takes an idle function that scales by itself back to its least size.
     fn scale_down(&self, _plan: &Self::Plan) {}
 }
 
+/// A backend's plan for one function, with what the ledger must know of it.
 pub struct Planned<P> {
     /// A digest of what an instance takes from outside the function's revision. A change replaces the instances.
     pub inputs: String,
+    /// How its instances take requests.
     pub sharing: Sharing,
+    /// What [`Backend::start`] will be given.
     pub plan: P,
 }
 
@@ -52,26 +58,34 @@ pub enum Sharing {
     Scaled,
 }
 
+/// A function that is loaded and listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
-    /// A pod's or a process's.
+    /// The name of its pod or process, which other instances may share.
     pub name: String,
+    /// Where it takes requests.
     pub address: SocketAddr,
+    /// What it runs.
     pub target: Target,
+    /// The [`Planned::inputs`] that it was started from.
     pub inputs: String,
 }
 
 impl Instance {
+    /// Names it to routers. A new executor works out the same id.
     pub(crate) fn id(&self) -> GrantId {
         let digest = sha256_of_json(&(&self.name, &self.target, &self.inputs));
         GrantId(u64::from_str_radix(&digest[..15], 16).expect("a digest is hex"))
     }
 }
 
+/// Why a function cannot be planned or started.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct StartError {
+    /// What routers are told, which decides the status of their answer.
     pub why: Refusal,
+    /// The cause, for a person.
     pub message: String,
     /// What it means for the function's last plan, and for its Release.
     pub effect: Effect,
@@ -99,14 +113,17 @@ impl StartError {
         Self { effect: Effect::Unsupported, ..Self::broken(message) }
     }
 
+    /// The function's code or settings are at fault.
     pub fn broken(message: impl Into<String>) -> Self {
         Self { why: Refusal::Broken, message: message.into(), effect: Effect::Blocks }
     }
 
+    /// The platform cannot start an instance now.
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self { why: Refusal::Unavailable, message: message.into(), effect: Effect::Blocks }
     }
 
+    /// An instance did not start within the function's time limit.
     pub fn timed_out(message: impl Into<String>) -> Self {
         Self { why: Refusal::TimedOut, message: message.into(), effect: Effect::Blocks }
     }
@@ -130,19 +147,28 @@ pub enum Notice {
     Found(Instance),
     /// The instances of this name will stop soon.
     Leaving {
+        /// The namespace that they run in.
         namespace: String,
+        /// The name of their pod or process.
         name: String,
     },
+    /// The instances of this name have stopped.
     Died {
+        /// The namespace that they ran in.
         namespace: String,
+        /// The name of their pod or process.
         name: String,
+        /// How it ended, for the requests that broke with it.
         cause: String,
     },
-    /// The routers that exist, and those among them that are ready. Any other holds nothing.
+    /// The routers that exist. Any other holds nothing.
     Routers {
+        /// Those whose process may still run.
         alive: BTreeSet<String>,
+        /// Those among them that take requests.
         ready: BTreeSet<String>,
     },
 }
 
+/// Where a backend sends its notices.
 pub type Notices = UnboundedSender<Notice>;

@@ -11,18 +11,20 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
-use tracing::{info, warn};
+use tracing::{Instrument, info, info_span, warn};
 
 use crate::group::{Action, Policy};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, PlannedTarget};
 use crate::metrics::Metrics;
 use crate::plans::Plans;
 use crate::{Backend, Instance, InstanceSnapshot, Notice, Reports, StartError};
 
+/// How often every group is looked at.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+/// How often the groups for which requests wait are looked at.
 const WAITING_INTERVAL: Duration = Duration::from_millis(10);
 
-/// The parts of an executor that exist before it leads.
+/// An executor before it leads. Its metrics and its [`Handle`] exist already.
 pub struct Executor {
     handle: Handle,
     inbox: UnboundedReceiver<RouterMessage>,
@@ -31,23 +33,28 @@ pub struct Executor {
     metrics: Metrics,
 }
 
+/// Connects routers to an executor, and shows what it knows.
 #[derive(Clone)]
 pub struct Handle {
     inbox: UnboundedSender<RouterMessage>,
+    /// Every function's instances.
     pub snapshot: watch::Receiver<Arc<InstanceSnapshot>>,
+    /// How far each Release is, for [`crate::write_reports`].
     pub reports: watch::Receiver<Reports>,
 }
 
-/// `None` is the end of the connection that `reply` belongs to.
 struct RouterMessage {
     router: Arc<str>,
+    /// The connection that it came by.
     reply: UnboundedSender<ToRouter>,
+    /// `None` is the end of that connection.
     message: Option<ToExecutor>,
 }
 
-enum Done {
-    Start(Target, String, Result<Instance, StartError>),
-    Check(Instance, bool),
+/// The result of a call to the backend.
+enum Finished {
+    Start { target: Target, inputs: String, result: Result<Instance, StartError> },
+    Check { instance: Instance, answers: bool },
 }
 
 struct Driver<B: Backend> {
@@ -55,10 +62,12 @@ struct Driver<B: Backend> {
     backend: Arc<B>,
     ledger: Ledger,
     plans: Plans<B::Plan>,
+    /// Each router's latest connection.
     routers: HashMap<String, UnboundedSender<ToRouter>>,
-    work: JoinSet<Done>,
+    calls: JoinSet<Finished>,
     /// An Environment, a Package, a Secret or a ConfigMap has changed since the plans were made.
     is_outdated: bool,
+    /// Outdated plans are not made again before this.
     next_plan_at: tokio::time::Instant,
 }
 
@@ -70,9 +79,8 @@ impl Handle {
         let router = Arc::<str>::from(router.as_str());
         loop {
             let is_last = message.is_none();
-            if self.inbox.send(RouterMessage { router: router.clone(), reply: reply.clone(), message }).is_err()
-                || is_last
-            {
+            let sent = self.inbox.send(RouterMessage { router: router.clone(), reply: reply.clone(), message });
+            if sent.is_err() || is_last {
                 return;
             }
             message = receiver.recv().await;
@@ -81,13 +89,16 @@ impl Handle {
 }
 
 impl Executor {
+    /// Makes an executor, and registers its metrics.
     pub fn new(registry: &mut Registry) -> Self {
         let (sender, inbox) = unbounded_channel();
-        let (snapshot, reports) = (watch::Sender::default(), watch::Sender::default());
+        let snapshot = watch::Sender::default();
+        let reports = watch::Sender::default();
         let handle = Handle { inbox: sender, snapshot: snapshot.subscribe(), reports: reports.subscribe() };
         Self { handle, inbox, snapshot, reports, metrics: Metrics::new(registry) }
     }
 
+    /// A handle to it. What routers send waits until [`Self::run`] is called.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
@@ -99,59 +110,84 @@ impl Executor {
         mut catalog: watch::Receiver<Arc<Catalog>>,
         mut notices: UnboundedReceiver<Notice>,
     ) {
-        let plans = Plans::new();
-        let (routers, work, is_outdated) = Default::default();
-        let (ledger, next_plan_at) = (Ledger::new(Instant::now()), tokio::time::Instant::now());
-        let mut driver = Driver { executor: self, backend, ledger, plans, routers, work, is_outdated, next_plan_at };
+        let mut driver = Driver {
+            executor: self,
+            backend,
+            ledger: Ledger::new(Instant::now()),
+            plans: Plans::new(),
+            routers: HashMap::new(),
+            calls: JoinSet::new(),
+            is_outdated: false,
+            next_plan_at: tokio::time::Instant::now(),
+        };
         let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut noticed, mut heard) = (Vec::from_iter(std::iter::from_fn(|| notices.try_recv().ok())), Vec::new());
+        let mut noticed = Vec::from_iter(std::iter::from_fn(|| notices.try_recv().ok()));
+        let mut messages = Vec::new();
         driver.plan(catalog.borrow_and_update().clone());
-        driver.notice(&mut noticed);
+        driver.take_notices(&mut noticed);
         loop {
-            let mut is_news = true;
+            // A snapshot costs as much as there are functions, so routers' messages alone do not make one.
+            let mut needs_snapshot = true;
             tokio::select! {
                 biased;
                 Ok(()) = catalog.changed() => driver.plan(catalog.borrow_and_update().clone()),
-                () = sleep_until(driver.next_plan_at), if driver.is_outdated => driver.plan(catalog.borrow_and_update().clone()),
-                1.. = notices.recv_many(&mut noticed, 4096) => is_news = driver.notice(&mut noticed),
-                Some(Ok(done)) = driver.work.join_next() => driver.finish(done),
-                _ = sweeps.tick() => driver.sweep(),
-                1.. = driver.executor.inbox.recv_many(&mut heard, 256) => {
-                    heard.drain(..).for_each(|heard| driver.receive(heard));
-                    is_news = false;
+                () = sleep_until(driver.next_plan_at), if driver.is_outdated => {
+                    driver.plan(catalog.borrow_and_update().clone());
                 }
-                () = sleep(WAITING_INTERVAL), if driver.ledger.has_waiting_requests() => is_news = false,
+                1.. = notices.recv_many(&mut noticed, 4096) => needs_snapshot = driver.take_notices(&mut noticed),
+                Some(Ok(finished)) = driver.calls.join_next() => driver.finish(finished),
+                _ = sweeps.tick() => driver.sweep(),
+                1.. = driver.executor.inbox.recv_many(&mut messages, 256) => {
+                    messages.drain(..).for_each(|message| driver.receive(message));
+                    needs_snapshot = false;
+                }
+                () = sleep(WAITING_INTERVAL), if driver.ledger.has_waiting_requests() => needs_snapshot = false,
             }
             driver.ledger.step(Instant::now());
-            driver.act();
-            driver.publish(is_news);
+            for action in std::mem::take(&mut driver.ledger.actions) {
+                driver.carry_out(action);
+            }
+            driver.publish_reports();
+            if needs_snapshot {
+                driver.publish_snapshot();
+            }
         }
     }
 }
 
 impl<B: Backend> Driver<B> {
+    /// Plans every function that is served or warming.
     fn plan(&mut self, catalog: Arc<Catalog>) {
         let began = tokio::time::Instant::now();
         let warming = catalog.warming.iter().flat_map(LoadedRelease::functions);
         let functions = catalog.all_functions().map(|served| (**served).clone()).chain(warming);
         let functions: HashMap<_, _> = functions.map(|served| (served.target.clone(), served)).collect();
         let mut memo = B::Memo::default();
-        let planned = functions.into_iter().map(|(target, served)| {
+        let mut planned = Vec::new();
+        for (target, served) in functions {
             let result = self.backend.plan(&served, &mut memo);
             let policy = result.as_ref().ok().map(|planned| Policy::of(&served.function.spec, planned.sharing));
             let inputs = self.plans.update(&target, result);
-            (target, policy, inputs)
-        });
-        let planned = planned.collect();
+            planned.push(PlannedTarget { target, policy, inputs });
+        }
         self.ledger.follow(catalog, planned, Instant::now());
-        (self.is_outdated, self.next_plan_at) = (false, meitner_cluster::next_pass_at(began));
+        self.is_outdated = false;
+        self.next_plan_at = meitner_cluster::next_pass_at(began);
     }
 
-    /// Returns whether the ledger has news.
-    fn notice(&mut self, notices: &mut Vec<Notice>) -> bool {
-        self.is_outdated |= notices.extract_if(.., |notice| matches!(notice, Notice::Inputs)).count() > 0;
-        notices.drain(..).map(|notice| self.ledger.notice(notice, Instant::now())).count() > 0
+    /// Returns whether any of them was for the ledger.
+    fn take_notices(&mut self, notices: &mut Vec<Notice>) -> bool {
+        let mut is_ledger_changed = false;
+        for notice in notices.drain(..) {
+            if matches!(notice, Notice::Inputs) {
+                self.is_outdated = true;
+            } else {
+                self.ledger.notice(notice, Instant::now());
+                is_ledger_changed = true;
+            }
+        }
+        is_ledger_changed
     }
 
     fn receive(&mut self, RouterMessage { router, reply, message }: RouterMessage) {
@@ -159,7 +195,8 @@ impl<B: Backend> Driver<B> {
             info!(%router, "a router connected");
             self.routers.insert(router.to_string(), reply.clone());
         }
-        if !self.routers.get(&*router).is_some_and(|current| current.same_channel(&reply)) {
+        let is_latest_connection = self.routers.get(&*router).is_some_and(|latest| latest.same_channel(&reply));
+        if !is_latest_connection {
             return;
         }
         match message {
@@ -172,9 +209,9 @@ impl<B: Backend> Driver<B> {
         }
     }
 
-    fn finish(&mut self, done: Done) {
-        match done {
-            Done::Start(target, inputs, result) => {
+    fn finish(&mut self, finished: Finished) {
+        match finished {
+            Finished::Start { target, inputs, result } => {
                 match &result {
                     Ok(instance) => {
                         info!(function = %target, instance = instance.name, "started an instance");
@@ -187,55 +224,66 @@ impl<B: Backend> Driver<B> {
                 }
                 self.ledger.started(&target, &inputs, result, Instant::now());
             }
-            Done::Check(instance, answers) => self.ledger.checked(&instance, answers, Instant::now()),
+            Finished::Check { instance, answers } => self.ledger.checked(&instance, answers, Instant::now()),
         }
     }
 
+    /// Lets time take its effect, and drops the plans and metrics of functions that are gone.
     fn sweep(&mut self) {
         self.ledger.sweep(Instant::now());
         let forgotten = self.plans.remove_if(|target| !self.ledger.knows(target));
-        if !forgotten.is_empty() {
-            let left: HashSet<_> = self.plans.targets().map(|target| (&target.namespace, &target.name)).collect();
-            let gone = forgotten.iter().filter(|target| !left.contains(&(&target.namespace, &target.name)));
-            gone.for_each(|target| self.executor.metrics.forget(target));
+        if forgotten.is_empty() {
+            return;
+        }
+        let left: HashSet<_> = self.plans.targets().map(|target| (&target.namespace, &target.name)).collect();
+        for target in forgotten.iter().filter(|target| !left.contains(&(&target.namespace, &target.name))) {
+            self.executor.metrics.forget(target);
         }
     }
 
-    fn act(&mut self) {
-        for action in std::mem::take(&mut self.ledger.actions) {
-            let backend = self.backend.clone();
-            let plan = |target| self.plans.get(target);
-            match action {
-                Action::Send(router, message) => {
-                    _ = self.routers.get(&router).and_then(|router| router.send(message).ok())
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Send(router, message) => {
+                // A router that has lost its connection says what it holds when it is back.
+                if let Some(connection) = self.routers.get(&router) {
+                    connection.send(message).ok();
                 }
-                Action::Start { target, size } => {
-                    let (inputs, plan) = plan(&target).expect("a group has inputs only while its plan is kept");
-                    self.work.spawn(async move { Done::Start(target, inputs, backend.start(plan, size).await) });
+            }
+            Action::Start { target, size } => {
+                let (inputs, plan) = self.plans.get(&target).expect("a group has inputs only while its plan is kept");
+                let backend = self.backend.clone();
+                let span = info_span!("cold_start", function = %target);
+                let start = async move { Finished::Start { target, inputs, result: backend.start(plan, size).await } };
+                self.calls.spawn(start.instrument(span));
+            }
+            Action::Check(instance) => {
+                let backend = self.backend.clone();
+                self.calls.spawn(async move {
+                    let answers = backend.check(&instance).await;
+                    Finished::Check { instance, answers }
+                });
+            }
+            Action::Stop(instance) => {
+                self.executor.metrics.stopped(&instance);
+                self.backend.stop(&instance);
+            }
+            Action::ScaleDown(target) => {
+                if let Some((_, plan)) = self.plans.get(&target) {
+                    self.backend.scale_down(&plan);
                 }
-                Action::Check(instance) => {
-                    self.work.spawn(async move {
-                        let answers = backend.check(&instance).await;
-                        Done::Check(instance, answers)
-                    });
-                }
-                Action::Stop(instance) => {
-                    self.executor.metrics.stopped(&instance);
-                    backend.stop(&instance);
-                }
-                Action::ScaleDown(target) => plan(&target).iter().for_each(|(_, plan)| backend.scale_down(plan)),
             }
         }
     }
 
-    /// A snapshot costs as much as there are functions, so routers' messages alone do not make one.
-    fn publish(&self, with_snapshot: bool) {
+    fn publish_reports(&self) {
         if *self.executor.reports.borrow() != self.ledger.reports {
             self.executor.reports.send_replace(self.ledger.reports.clone());
         }
-        if let Some(snapshot) =
-            with_snapshot.then(|| self.ledger.snapshot()).filter(|new| **self.executor.snapshot.borrow() != *new)
-        {
+    }
+
+    fn publish_snapshot(&self) {
+        let snapshot = self.ledger.snapshot();
+        if **self.executor.snapshot.borrow() != snapshot {
             self.executor.snapshot.send_replace(Arc::new(snapshot));
         }
     }

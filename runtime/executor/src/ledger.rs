@@ -1,12 +1,15 @@
 //! Every group, router and Release that the executor keeps account of. No I/O, and time is passed in.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use meitner_catalog::Catalog;
 use meitner_crds::{RuntimeReport, Warmup as Verdict};
-use meitner_wire::link::{GrantId, ReleaseId, Target, ToExecutor, ToRouter};
+use meitner_wire::link::{GrantId, ReleaseId, ReleaseUsage, SlotGrant, Target, ToExecutor, ToRouter};
 
 use crate::group::{Action, Context, Group, Policy};
 use crate::warmup::Warmup;
@@ -14,82 +17,115 @@ use crate::{Instance, Notice, StartError};
 
 /// How long a new executor waits to hear what routers hold, before it leases anything.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
-/// A router that lags by more than this has lost the API server, and serves from the leases that it has.
+/// How long a target that has left the catalog can still be started, for a router that lags. One that lags by more has
+/// lost the API server, and serves from the leases that it has.
 const DEPARTED_TTL: Duration = Duration::from_secs(60);
 
 /// What to write into each live or warming Release's status.
 pub type Reports = BTreeMap<ReleaseId, RuntimeReport>;
 
+/// The instances of every function at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct InstanceSnapshot {
+    /// Each target that is wanted, or that was until lately.
     pub functions: BTreeMap<Target, FunctionSnapshot>,
 }
 
+/// The instances of one target.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FunctionSnapshot {
-    /// Absent while no instance can be planned.
+    /// What a new instance would be made of. Absent while none can be planned.
     pub inputs: Option<String>,
+    /// Its instances, those that drain included.
     pub instances: Vec<Instance>,
+    /// Why none can be planned, or else why the last start failed.
     pub failure: Option<StartError>,
     /// Whether a live or warming Release, or a Function, names it.
     pub is_wanted: bool,
 }
 
+/// What planning has made of one target.
+pub(crate) struct PlannedTarget {
+    pub target: Target,
+    /// Absent if planning failed, in which case the last policy stays.
+    pub policy: Option<Policy>,
+    pub inputs: Result<String, StartError>,
+}
+
+/// The executor's whole state. Its methods record what has happened, and [`Ledger::step`] decides what follows.
 pub(crate) struct Ledger {
     began: Instant,
     catalog: Arc<Catalog>,
     groups: BTreeMap<Target, Group>,
+    /// The group of each instance.
     targets: HashMap<GrantId, Target>,
+    /// The groups that the next step must look at.
     touched: BTreeSet<Target>,
     /// The groups for which requests wait.
     waiting: BTreeSet<Target>,
-    alive: BTreeSet<String>,
-    ready: BTreeSet<String>,
-    connected: BTreeSet<String>,
-    /// Each router that has spoken, and the Releases in its table.
-    serving: BTreeMap<String, Vec<ReleaseId>>,
+    routers: Routers,
     warmups: BTreeMap<ReleaseId, Warmup>,
     pub reports: Reports,
+    /// What has been decided, for the driver to take and carry out.
     pub actions: Vec<Action>,
+}
+
+#[derive(Default)]
+struct Routers {
+    /// Those whose process may still run, as the backend sees it.
+    alive: BTreeSet<String>,
+    /// Those that take requests, as the backend sees it.
+    ready: BTreeSet<String>,
+    connected: BTreeSet<String>,
+    /// Each that has said what it holds, and the Releases in its table.
+    tables: BTreeMap<String, Vec<ReleaseId>>,
+}
+
+impl Routers {
+    fn all_have_spoken(&self) -> bool {
+        self.ready.iter().all(|router| self.tables.contains_key(router))
+    }
+
+    fn all_serve(&self, release: &ReleaseId) -> bool {
+        let serves = |router| self.tables.get(router).is_some_and(|table| table.contains(release));
+        !self.ready.is_empty() && self.ready.iter().all(serves)
+    }
 }
 
 impl Ledger {
     pub fn new(now: Instant) -> Self {
-        let (catalog, groups, targets, touched, waiting) = Default::default();
-        let (alive, ready, connected, serving, warmups, reports, actions) = Default::default();
         Self {
             began: now,
-            catalog,
-            groups,
-            targets,
-            touched,
-            waiting,
-            alive,
-            ready,
-            connected,
-            serving,
-            warmups,
-            reports,
-            actions,
+            catalog: Arc::default(),
+            groups: BTreeMap::new(),
+            targets: HashMap::new(),
+            touched: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            routers: Routers::default(),
+            warmups: BTreeMap::new(),
+            reports: Reports::new(),
+            actions: Vec::new(),
         }
     }
 
-    /// `planned` has every function of the catalog's, live or warming.
-    pub fn follow(
-        &mut self,
-        catalog: Arc<Catalog>,
-        planned: Vec<(Target, Option<Policy>, Result<String, StartError>)>,
-        now: Instant,
-    ) {
-        let wanted: BTreeSet<_> = planned.iter().map(|(target, ..)| target.clone()).collect();
-        for (target, policy, inputs) in planned {
+    /// Takes a new catalog, or new plans. `planned` has every function of the catalog's, live or warming.
+    pub fn follow(&mut self, catalog: Arc<Catalog>, planned: Vec<PlannedTarget>, now: Instant) {
+        let mut wanted = BTreeSet::new();
+        for PlannedTarget { target, policy, inputs } in planned {
             let group = self.group(&target, now);
             group.policy = policy.unwrap_or(group.policy);
             group.set_inputs(inputs, now);
+            wanted.insert(target);
         }
         for group in self.groups.values_mut() {
-            group.departed = (!wanted.contains(&group.target)).then(|| group.departed.unwrap_or(now));
+            group.departed = if wanted.contains(&group.target) { None } else { group.departed.or(Some(now)) };
         }
+        self.follow_warmups(&catalog, now);
+        self.follow_reports(&catalog);
+        self.catalog = catalog;
+    }
+
+    fn follow_warmups(&mut self, catalog: &Catalog, now: Instant) {
         let is_current = |id: &ReleaseId, warmup: &Warmup| {
             catalog.warming.iter().any(|it| it.id == *id && it.activation() == warmup.activation)
         };
@@ -97,38 +133,25 @@ impl Ledger {
             warmup.end(&mut self.groups);
         }
         for release in &catalog.warming {
-            self.warmups.entry(release.id.clone()).or_insert_with(|| Warmup::new(release, &catalog, &self.groups, now));
+            self.warmups.entry(release.id.clone()).or_insert_with(|| Warmup::new(release, catalog, &self.groups, now));
         }
+    }
+
+    /// A report goes on from ours, or else from an earlier executor's, unless the Release has been activated anew.
+    fn follow_reports(&mut self, catalog: &Catalog) {
         let reports = catalog.live.iter().chain(&catalog.warming).map(|release| {
             let known = self.reports.get(&release.id).filter(|report| report.activation == release.activation());
             let fresh = RuntimeReport { activation: release.activation(), ..RuntimeReport::default() };
             (release.id.clone(), known.or(release.release.report()).cloned().unwrap_or(fresh))
         });
         self.reports = reports.collect();
-        self.catalog = catalog;
     }
 
+    /// Takes a router's message. `clock` is the time of day, for the end of a Release's watch.
     pub fn receive(&mut self, router: &str, message: ToExecutor, now: Instant, clock: SystemTime) {
         match message {
-            ToExecutor::Hello { leases, .. } => {
-                self.connected.insert(router.to_owned());
-                self.serving.insert(router.to_owned(), Vec::new());
-                self.groups.values_mut().for_each(|group| group.forget_router(router));
-                for lease in leases {
-                    // An instance that is not known may still run, so its requests are left to end.
-                    if !self.group(&lease.target, now).held(router, &lease) {
-                        self.send(router, ToRouter::Recall { target: lease.target, lease: lease.id, keep: 0 });
-                    }
-                }
-            }
-            ToExecutor::Serving { releases } => {
-                self.serving.insert(router.to_owned(), releases);
-                self.groups.values_mut().for_each(|group| group.reset_offers(router));
-                // A router passes over offers for targets that are not in its table yet.
-                for lease in self.groups.values().filter_map(Group::spare_lease).collect::<Vec<_>>() {
-                    self.send(router, ToRouter::Spare { target: lease.target.clone(), lease: Some(lease) });
-                }
-            }
+            ToExecutor::Hello { leases, .. } => self.connected(router, leases, now),
+            ToExecutor::Serving { releases } => self.new_table(router, releases),
             ToExecutor::Demand { target, slots } => self.group(&target, now).demand(router, slots, now),
             ToExecutor::Return { lease, keep, why } => {
                 if let Some(group) = self.targets.get(&lease).and_then(|target| self.groups.get_mut(target)) {
@@ -138,27 +161,55 @@ impl Ledger {
             }
             ToExecutor::Usage { leases, releases } => {
                 for usage in leases {
-                    let group = self.targets.get(&usage.lease).and_then(|target| self.groups.get_mut(target));
-                    group.into_iter().for_each(|group| group.used(usage.lease, now));
+                    if let Some(group) = self.targets.get(&usage.lease).and_then(|target| self.groups.get_mut(target)) {
+                        group.used(usage.lease, now);
+                    }
                 }
                 for usage in releases {
-                    let release = self.catalog.live.iter().find(|release| release.id == usage.release);
-                    let is_watched = release.and_then(|it| it.watch_until()).is_some_and(|end| clock < end.into());
-                    if let Some(report) = self.reports.get_mut(&usage.release).filter(|_| is_watched) {
-                        report.requests += usage.requests;
-                        report.errors += usage.errors;
-                    }
+                    self.count_requests(&usage, clock);
                 }
             }
         }
     }
 
-    /// Its leases stand until its pod is gone.
+    fn connected(&mut self, router: &str, leases: Vec<SlotGrant>, now: Instant) {
+        self.routers.connected.insert(router.to_owned());
+        self.routers.tables.insert(router.to_owned(), Vec::new());
+        self.groups.values_mut().for_each(|group| group.forget_router(router));
+        for lease in leases {
+            // An instance that is not known may still run, so its requests are left to end.
+            if !self.group(&lease.target, now).held(router, &lease) {
+                self.send(router, ToRouter::Recall { target: lease.target, lease: lease.id, keep: 0 });
+            }
+        }
+    }
+
+    fn new_table(&mut self, router: &str, releases: Vec<ReleaseId>) {
+        self.routers.tables.insert(router.to_owned(), releases);
+        self.groups.values_mut().for_each(|group| group.reset_offers(router));
+        // A router passes over offers for targets that are not in its table yet.
+        for lease in self.groups.values().filter_map(Group::spare_lease).collect::<Vec<_>>() {
+            self.send(router, ToRouter::Spare { target: lease.target.clone(), lease: Some(lease) });
+        }
+    }
+
+    /// Requests count only while a Release is watched for an automatic rollback, as each change is a write.
+    fn count_requests(&mut self, usage: &ReleaseUsage, clock: SystemTime) {
+        let release = self.catalog.live.iter().find(|release| release.id == usage.release);
+        let is_watched = release.and_then(|it| it.watch_until()).is_some_and(|end| clock < end.into());
+        if is_watched && let Some(report) = self.reports.get_mut(&usage.release) {
+            report.requests += usage.requests;
+            report.errors += usage.errors;
+        }
+    }
+
+    /// A router's connection has ended. Its leases stand until its pod is gone.
     pub fn disconnected(&mut self, router: &str, now: Instant) {
-        self.connected.remove(router);
+        self.routers.connected.remove(router);
         self.groups.values_mut().for_each(|group| group.demand(router, 0, now));
     }
 
+    /// Takes what the backend has seen.
     pub fn notice(&mut self, notice: Notice, now: Instant) {
         match notice {
             Notice::Inputs => {}
@@ -169,26 +220,34 @@ impl Ledger {
                 self.actions.extend(actions);
             }
             Notice::Leaving { namespace, name } => {
-                self.with_instance(&namespace, &name, |group, _| group.leaving(&name))
+                self.with_instance(&namespace, &name, |group, _| group.leaving(&name));
             }
             Notice::Died { namespace, name, cause } => {
                 self.with_instance(&namespace, &name, |group, actions| group.died(&name, &cause, actions));
             }
-            Notice::Routers { alive, ready } => (self.alive, self.ready) = (alive, ready),
+            Notice::Routers { alive, ready } => {
+                self.routers.alive = alive;
+                self.routers.ready = ready;
+            }
         }
     }
 
+    /// Takes the result of an [`Action::Start`] that was made from `inputs`.
     pub fn started(&mut self, target: &Target, inputs: &str, result: Result<Instance, StartError>, now: Instant) {
-        self.targets.extend(result.iter().map(|instance| (instance.id(), target.clone())));
+        if let Ok(instance) = &result {
+            self.targets.insert(instance.id(), target.clone());
+        }
         self.group(target, now).started(inputs, result, now);
     }
 
+    /// Takes the result of an [`Action::Check`].
     pub fn checked(&mut self, instance: &Instance, answers: bool, now: Instant) {
         if answers {
             return self.group(&instance.target, now).checked(instance.id());
         }
-        let (namespace, name) = (instance.target.namespace.clone(), instance.name.clone());
-        self.notice(Notice::Died { namespace, name, cause: "its process takes no connections".into() }, now);
+        self.with_instance(&instance.target.namespace, &instance.name, |group, actions| {
+            group.died(&instance.name, "its process takes no connections", actions);
+        });
     }
 
     /// Whether a step is due within milliseconds, and not just at the next [`Self::sweep`].
@@ -196,10 +255,10 @@ impl Ledger {
         !self.waiting.is_empty()
     }
 
-    /// Makes the next step look at everything, for what time alone has changed.
+    /// Forgets routers and groups that are gone, and makes the next step look at everything that time has changed.
     pub fn sweep(&mut self, now: Instant) {
-        for (router, _) in self.serving.extract_if(.., |it, _| !self.alive.contains(it) && !self.connected.contains(it))
-        {
+        let Routers { alive, connected, tables, .. } = &mut self.routers;
+        for (router, _) in tables.extract_if(.., |router, _| !alive.contains(router) && !connected.contains(router)) {
             self.groups.values_mut().for_each(|group| group.forget_router(&router));
         }
         self.groups.retain(|_, group| !group.is_empty() || group.departed.is_none_or(|at| now - at < DEPARTED_TTL));
@@ -208,24 +267,18 @@ impl Ledger {
         self.touched.extend(self.groups.keys().cloned());
     }
 
+    /// Decides what follows from all that was recorded since the last step, and adds it to [`Self::actions`].
     pub fn step(&mut self, now: Instant) {
-        for (id, warmup) in &mut self.warmups {
-            let (verdict, message) = warmup.advance(&mut self.groups, now);
-            self.reports.entry(id.clone()).and_modify(|report| (report.warmup, report.message) = (verdict, message));
-        }
-        if !self.warmups.is_empty() {
-            let warming = self.groups.values().filter(|it| it.warm > 0 || it.expendable);
-            self.touched.extend(warming.map(|it| it.target.clone()));
-        }
+        self.advance_warmups(now);
         for release in &self.catalog.live {
-            let has_it = |router| self.serving.get(router).is_some_and(|releases| releases.contains(&release.id));
             let Some(report) = self.reports.get_mut(&release.id) else { continue };
-            report.served = report.served || (!self.ready.is_empty() && self.ready.iter().all(has_it));
-            (report.warmup, report.message) = (Verdict::Loaded, String::new());
+            report.served = report.served || self.routers.all_serve(&release.id);
+            report.warmup = Verdict::Loaded;
+            report.message.clear();
         }
-        let may_stop = self.ready.iter().all(|router| self.serving.contains_key(router));
+        let may_stop = self.routers.all_have_spoken();
         let may_grant = may_stop || now - self.began > HELLO_TIMEOUT;
-        let context = Context { now, connected: &self.connected, may_grant, may_stop };
+        let context = Context { now, connected: &self.routers.connected, may_grant, may_stop };
         self.touched.append(&mut self.waiting);
         for target in std::mem::take(&mut self.touched) {
             let Some(group) = self.groups.get_mut(&target) else { continue };
@@ -236,33 +289,42 @@ impl Ledger {
         }
     }
 
+    fn advance_warmups(&mut self, now: Instant) {
+        if self.warmups.is_empty() {
+            return;
+        }
+        for (id, warmup) in &mut self.warmups {
+            let (verdict, message) = warmup.advance(&mut self.groups, now);
+            if let Some(report) = self.reports.get_mut(id) {
+                report.warmup = verdict;
+                report.message = message;
+            }
+        }
+        let warming = self.groups.values().filter(|group| group.warm > 0 || group.expendable);
+        self.touched.extend(warming.map(|group| group.target.clone()));
+    }
+
     pub fn knows(&self, target: &Target) -> bool {
         self.groups.contains_key(target)
     }
 
     pub fn snapshot(&self) -> InstanceSnapshot {
-        let count = |group: &Group| FunctionSnapshot {
+        let of = |group: &Group| FunctionSnapshot {
             inputs: group.inputs.as_ref().ok().cloned(),
             instances: group.instances().cloned().collect(),
-            failure: group
-                .inputs
-                .as_ref()
-                .err()
-                .map(|(_, it)| it)
-                .or(group.backoff.as_ref().map(|it| &it.failure))
-                .cloned(),
+            failure: group.last_error().cloned(),
             is_wanted: group.departed.is_none(),
         };
-        InstanceSnapshot {
-            functions: self.groups.iter().map(|(target, group)| (target.clone(), count(group))).collect(),
-        }
+        InstanceSnapshot { functions: self.groups.iter().map(|(target, group)| (target.clone(), of(group))).collect() }
     }
 
+    /// A target's group, which is made if need be, and is looked at in the next step.
     fn group(&mut self, target: &Target, now: Instant) -> &mut Group {
         self.touched.insert(target.clone());
         self.groups.entry(target.clone()).or_insert_with(|| Group::unknown(target.clone(), now))
     }
 
+    /// Changes each group that has an instance in this pod or process.
     fn with_instance(&mut self, namespace: &str, name: &str, mut change: impl FnMut(&mut Group, &mut Vec<Action>)) {
         for group in self.groups.values_mut().filter(|group| group.target.namespace == namespace) {
             if group.instances().any(|instance| instance.name == name) {

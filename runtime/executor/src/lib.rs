@@ -5,6 +5,12 @@
 //! routers ─┼─► driver ─► Ledger ───┼─► Backend: pods in a cluster, or child processes
 //! Backend ─┘    I/O     decisions  └─► InstanceSnapshot and Reports
 //! ```
+//!
+//! A *target* is one revision of a function. Its *inputs* are a digest of what its instances take from outside that
+//! revision, such as Secrets. A *group* is the instances of one target, and a *lease* is a router's hold on some of one
+//! instance's request slots.
+
+#![warn(missing_docs)]
 
 mod backend;
 pub mod cluster;

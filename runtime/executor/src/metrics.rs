@@ -22,7 +22,8 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let (cold_starts, cold_start_errors) = (Family::default(), Family::default());
+        let cold_starts = Family::default();
+        let cold_start_errors = Family::default();
         let lifetimes = Family::<_, _>::new_with_constructor(|| Histogram::new(exponential_buckets(1.0, 10.0, 6)));
         registry.register("fission_function_cold_starts", "Instances started", cold_starts.clone());
         registry.register(
@@ -49,7 +50,7 @@ impl Metrics {
         }
     }
 
-    /// No revision of the function is left.
+    /// Drops a function's series, once no revision of it is left.
     pub fn forget(&self, target: &Target) {
         self.cold_starts.remove(&labels(target));
         self.cold_start_errors.remove(&labels(target));

@@ -6,7 +6,7 @@ use meitner_wire::link::Target;
 
 use crate::{Effect, Planned, StartError};
 
-/// By target. A plan outlives its validity, as scaling a function down needs it too.
+/// The plans by target. A plan outlives its validity, as scaling a function down needs it too.
 pub(crate) struct Plans<P>(HashMap<Target, Entry<P>>);
 
 struct Entry<P> {

@@ -1,5 +1,9 @@
 //! Proves that a Release's changed functions load, and warms the busy ones, before it may go live.
 
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +12,7 @@ use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_crds::{Verify, Warmup as Verdict};
 use meitner_wire::link::{Refusal, Target};
 
-use crate::backend::{Effect, Sharing};
+use crate::backend::{Effect, Sharing, StartError};
 use crate::group::Group;
 
 /// How many functions load at once, and how many keep the instance that proved them.
@@ -18,143 +22,174 @@ const BUSY_WINDOW: Duration = Duration::from_secs(60);
 /// After this, one instance of a busy function is enough: the cluster may have no room for twice its size.
 const FULL_SIZE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The warming of one Release, in one of its activations.
 pub(crate) struct Warmup {
     pub activation: u32,
     tasks: Vec<Task>,
+    /// Why the Release cannot go live, once a function has failed.
     failure: Option<String>,
 }
 
+/// The loading of one function.
 struct Task {
     target: Target,
+    /// How many instances it should have.
     size: u32,
+    /// Whether they stay until the Release is live, or go as soon as they have loaded.
     keep: bool,
-    limit: Duration,
+    /// How long the platform may be unable to start one.
+    time_limit: Duration,
     began: Option<Instant>,
-    done: bool,
+    is_done: bool,
+}
+
+enum Progress {
+    Done,
+    Loading,
+    /// The platform cannot start an instance now, and may later.
+    Blocked(StartError),
+    Failed(StartError),
 }
 
 impl Warmup {
+    /// Chooses the functions to load, the busiest first.
     pub fn new(
         release: &Arc<LoadedRelease>,
         catalog: &Catalog,
         groups: &BTreeMap<Target, Group>,
         now: Instant,
     ) -> Self {
-        let before = catalog.for_track_of(release);
-        let serving = before.iter().flat_map(|before| before.functions.values());
-        let mut proven: HashSet<_> =
-            serving.map(|live| (live.target.namespace.clone(), live.target.revision.clone())).collect();
-        let mut environments = HashSet::new();
-        let mut changed: Vec<_> = release
-            .functions()
-            .filter_map(|new| {
-                let old =
-                    before.and_then(|it| it.function(&new.target.namespace, &new.target.name)).map(|old| &old.target);
+        let serving = catalog.for_track_of(release);
+        // Each function that has changed, with the number of busy instances of the one that it replaces.
+        let mut changed = Vec::new();
+        for new in release.functions() {
+            let old = serving.and_then(|it| it.function(&new.target.namespace, &new.target.name)).map(|it| &it.target);
+            if old != Some(&new.target) && !is_as_in_production(&new, release, catalog) {
                 let busy = old.and_then(|old| groups.get(old)).map_or(0, |group| group.busy(now, BUSY_WINDOW));
-                (old != Some(&new.target) && !is_as_in_production(&new, release, catalog)).then_some((busy, new))
-            })
-            .collect();
-        changed.sort_by_key(|(busy, _)| std::cmp::Reverse(*busy));
+                changed.push((new, busy));
+            }
+        }
+        changed.sort_by_key(|(_, busy)| Reverse(*busy));
+
+        // Functions of equal content have one revision, and one proof serves them all.
+        let content = |target: &Target| (target.namespace.clone(), target.revision.clone());
+        let mut proven: HashSet<_> =
+            serving.iter().flat_map(|it| it.functions.values()).map(|live| content(&live.target)).collect();
+        let mut environments = HashSet::new();
         let mut tasks = Vec::new();
-        for (busy, new) in changed {
+        for (new, busy) in changed {
             let spec = &new.function.spec;
             let is_first_of_environment = environments.insert(spec.environment.name.clone());
-            let needs_proof = release.verify == Verify::All || is_first_of_environment;
-            if (needs_proof && proven.insert((new.target.namespace.clone(), new.target.revision.clone()))) || busy > 0 {
-                let (size, keep) = (
-                    busy.clamp(1, spec.max_pods()),
-                    busy > 0 || (release.sandbox().is_none() && tasks.len() < MAX_PARALLEL_LOADS),
-                );
+            let is_verified = release.verify == Verify::All || is_first_of_environment;
+            let needs_proof = is_verified && proven.insert(content(&new.target));
+            if needs_proof || busy > 0 {
                 tasks.push(Task {
                     target: new.target,
-                    size,
-                    keep,
-                    limit: spec.start_timeout(),
+                    size: busy.clamp(1, spec.max_pods()),
+                    keep: busy > 0 || (release.sandbox().is_none() && tasks.len() < MAX_PARALLEL_LOADS),
+                    time_limit: spec.start_timeout(),
                     began: None,
-                    done: false,
+                    is_done: false,
                 });
             }
         }
         Self { activation: release.activation(), tasks, failure: None }
     }
 
-    /// Tells the groups what is wanted of them, and says how far the work is.
+    /// Tells the groups what is wanted of them, and returns the verdict so far with its message.
     pub fn advance(&mut self, groups: &mut BTreeMap<Target, Group>, now: Instant) -> (Verdict, String) {
-        let mut room = MAX_PARALLEL_LOADS;
+        let mut unfinished = 0;
         let mut waits_for = None;
         for task in &mut self.tasks {
             let Some(group) = groups.get_mut(&task.target) else { continue };
-            if self.failure.is_some() || (task.done && !task.keep) {
+            if self.failure.is_some() || (task.is_done && !task.keep) {
                 group.warm = 0;
                 continue;
             }
-            if !task.done && (task.began.is_some() || room > 0) {
-                match task.advance(group, now) {
-                    Ok(None) => {}
-                    Ok(Some(wait)) => (room, waits_for) = (room.saturating_sub(1), waits_for.or(Some(wait))),
-                    Err(cause) => self.failure = Some(format!("Function {} does not load: {cause}", task.target.name)),
+            if task.is_done || (task.began.is_none() && unfinished >= MAX_PARALLEL_LOADS) {
+                continue;
+            }
+            match task.advance(group, now) {
+                Progress::Done => task.is_done = true,
+                Progress::Loading => {
+                    unfinished += 1;
+                    waits_for.get_or_insert_with(|| "loading functions".to_owned());
+                }
+                Progress::Blocked(error) => {
+                    unfinished += 1;
+                    waits_for.get_or_insert_with(|| format!("Function {} waits: {error}", task.target.name));
+                }
+                Progress::Failed(error) => {
+                    self.failure = Some(format!("Function {} does not load: {error}", task.target.name));
                 }
             }
         }
-        let done = self.tasks.iter().filter(|task| task.done).count();
-        match (&self.failure, waits_for) {
-            (Some(failure), _) => (Verdict::Failed, failure.clone()),
-            (None, None) if done == self.tasks.len() => (Verdict::Loaded, String::new()),
-            // In tens, as each change is a write.
-            (None, wait) => (
-                Verdict::Loading,
-                format!("{} of {} loaded; {}", done / 10 * 10, self.tasks.len(), wait.unwrap_or_default()),
-            ),
+        if let Some(failure) = &self.failure {
+            return (Verdict::Failed, failure.clone());
         }
+        let done = self.tasks.iter().filter(|task| task.is_done).count();
+        if done == self.tasks.len() {
+            return (Verdict::Loaded, String::new());
+        }
+        // In tens, as each change is a write.
+        (
+            Verdict::Loading,
+            format!("{} of {} loaded; {}", done / 10 * 10, self.tasks.len(), waits_for.unwrap_or_default()),
+        )
     }
 
     /// The Release has gone live or been dropped. Its instances now stay as long as any others would.
     pub fn end(&self, groups: &mut BTreeMap<Target, Group>) {
         for task in &self.tasks {
-            groups.entry(task.target.clone()).and_modify(|group| group.warm = 0);
+            if let Some(group) = groups.get_mut(&task.target) {
+                group.warm = 0;
+            }
         }
     }
 }
 
-/// A preview need not prove the code that production runs in the same environment.
+/// Whether a preview's function has the code and the environment that production runs, and so needs no proof.
 fn is_as_in_production(function: &ServedFunction, release: &LoadedRelease, catalog: &Catalog) -> bool {
-    let essence = |served: &ServedFunction| {
+    if release.sandbox().is_none() {
+        return false;
+    }
+    let code_and_pod = |served: &ServedFunction| {
         let spec = &served.function.spec;
         let environment = served.release.as_ref()?.bundle.environment(&spec.environment.name);
         Some((spec.package.clone(), spec.podspec.clone(), environment.map(|it| it.spec.runtime.clone())))
     };
-    let production = release.sandbox().and_then(|_| catalog.function(&release.id.namespace, &function.target.name));
-    production.is_some_and(|production| essence(production) == essence(function))
+    let production = catalog.function(&release.id.namespace, &function.target.name);
+    production.is_some_and(|production| code_and_pod(production) == code_and_pod(function))
 }
 
 impl Task {
-    /// What the task waits for, if anything.
-    fn advance(&mut self, group: &mut Group, now: Instant) -> Result<Option<String>, String> {
-        let began = *self.began.get_or_insert_with(|| {
+    fn advance(&mut self, group: &mut Group, now: Instant) -> Progress {
+        if self.began.is_none() {
+            // A start that failed earlier is not this activation's verdict.
             group.backoff = None;
-            now
-        });
-        (group.warm, group.expendable) = (self.size, false);
-        let is_enough = now - began > FULL_SIZE_TIMEOUT || group.policy.sharing == Sharing::One;
-        if group.fresh() >= if is_enough { 1 } else { self.size } {
-            self.done = true;
-            if !self.keep {
-                (group.warm, group.expendable) = (0, true);
-            }
-            return Ok(None);
         }
-        let unplanned = group.inputs.as_ref().err().map(|(_, failure)| failure);
-        match unplanned.or(group.backoff.as_ref().map(|backoff| &backoff.failure)).filter(|_| group.fresh() == 0) {
-            Some(failure) if failure.effect == Effect::Unsupported => {
-                self.done = true;
-                self.keep = false;
-                Ok(None)
+        let elapsed = now - *self.began.get_or_insert(now);
+        group.warm = self.size;
+        group.expendable = false;
+        let enough = if elapsed > FULL_SIZE_TIMEOUT || group.policy.sharing == Sharing::One { 1 } else { self.size };
+        if group.fresh() >= enough {
+            if !self.keep {
+                group.warm = 0;
+                group.expendable = true;
             }
-            Some(failure) if failure.why != Refusal::Unavailable || now - began > self.limit => {
-                Err(failure.message.clone())
-            }
-            Some(failure) => Ok(Some(format!("Function {} waits: {failure}", self.target.name))),
-            None => Ok(Some("loading functions".into())),
+            return Progress::Done;
+        }
+        let error = match group.last_error() {
+            Some(error) if group.fresh() == 0 => error.clone(),
+            _ => return Progress::Loading,
+        };
+        if error.effect == Effect::Unsupported {
+            self.keep = false;
+            Progress::Done
+        } else if error.why == Refusal::Unavailable && elapsed <= self.time_limit {
+            Progress::Blocked(error)
+        } else {
+            Progress::Failed(error)
         }
     }
 }

@@ -16,15 +16,18 @@ use tokio::sync::mpsc;
 
 use crate::{ProcessGroup, blocking, cannot, pack, place};
 
-/// A daemon that left the process group can hold the pipe open for ever.
+/// How long output is read after the command has ended. A daemon that left the process group can hold the pipe for
+/// ever.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_NAME_CHARS: usize = 100;
 
+/// One run of a build command.
 pub struct Build<'a> {
     /// The Package's name, which the source directory is named after.
     pub name: &'a str,
     /// The source archive: a zip is unpacked, anything else is the source itself.
     pub source: &'a Path,
+    /// The command, which is split on whitespace and run without a shell.
     pub command: &'a str,
     /// Added to this process's variables.
     pub env: Vec<(OsString, OsString)>,
@@ -138,6 +141,7 @@ fn not_started(word: &str, program: &Path, error: &io::Error) -> ClaimError {
     };
     ClaimError::code(format!("the build command `{word}` {cause}"))
 }
+
 #[cfg(test)]
 mod tests {
     use meitner_wire::fetcher::Fault;

@@ -41,7 +41,7 @@ pub(crate) async fn fetch(archive: &Archive, path: &Path) -> Result<(), ClaimErr
             Location::Url(url) => from_url(url, &mut sink).await,
             Location::Stored(url) => from_store(url, &mut sink).await,
         };
-        // The store's client has already been patient, unless the stream broke midway.
+        // The store's client has already tried again, unless the stream broke midway.
         let worth_repeating = matches!(archive.location, Location::Url(_)) || sink.started;
         match received {
             Ok(()) => return sink.verify(archive).await,
@@ -130,13 +130,15 @@ async fn from_url(url: &str, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
         let (_connection, response) = unless_stalled(&url, get(&url)).await??;
         let status = response.status();
         let location = response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok());
-        if let Some(location) = location.filter(|_| status.is_redirection()) {
+        if status.is_redirection()
+            && let Some(location) = location
+        {
             url = redirect(&url, location)?;
             continue;
         }
         if status != StatusCode::OK {
-            let passing = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-            return Err(failure(if passing { Fault::Platform } else { Fault::Code }, &url, status));
+            let is_transient = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+            return Err(failure(if is_transient { Fault::Platform } else { Fault::Code }, &url, status));
         }
         let mut body = response.into_body();
         while let Some(frame) = unless_stalled(&url, body.frame()).await? {

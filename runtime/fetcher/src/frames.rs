@@ -44,7 +44,8 @@ pub(crate) async fn send_file(stream: &mut (impl AsyncWrite + Unpin), path: &Pat
 }
 
 pub(crate) async fn receive(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(u8, Vec<u8>)> {
-    let (kind, length) = (stream.read_u8().await?, stream.read_u32().await? as usize);
+    let kind = stream.read_u8().await?;
+    let length = stream.read_u32().await? as usize;
     if length > meitner_wire::seal::MAX_SEALED_BYTES {
         return Err(io::Error::other("a frame is too large"));
     }

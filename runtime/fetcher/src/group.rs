@@ -13,7 +13,7 @@ pub struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    /// `leader` must have been started with `process_group(0)`.
+    /// The group of `leader`, which must have been started with `process_group(0)`.
     pub fn of(leader: &Child) -> Self {
         let watchdog = leader.id().and_then(|id| {
             let mut shell = Command::new("/bin/sh");
@@ -26,7 +26,9 @@ impl ProcessGroup {
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        self.watchdog.as_mut().map(Child::start_kill);
+        if let Some(watchdog) = &mut self.watchdog {
+            watchdog.start_kill().ok();
+        }
         if let Some(leader) = self.leader {
             kill_process_group(leader, Signal::KILL).ok();
         }

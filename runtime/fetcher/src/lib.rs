@@ -1,8 +1,10 @@
 //! Gets code into a runtime: fetches an archive, verifies it, unpacks it, and has it loaded or built.
 //!
-//! The binary wraps these steps in a [`sidecar`] and a [`builder`]; `meitner dev` calls them directly. The executor
-//! and the build manager reach a sidecar through `meitner_cluster::FetcherClient`. `meitner_wire::fetcher` describes
-//! the protocol.
+//! The binary wraps these steps in a [`sidecar`], which a [`server`] takes claims for, and in a [`builder`].
+//! `meitner dev` calls them directly. `meitner_wire::fetcher` describes the protocol, and the executor and the build
+//! manager speak it through `meitner_cluster::FetcherClient`.
+
+#![warn(missing_docs)]
 
 mod build;
 pub mod builder;
@@ -15,7 +17,7 @@ mod pack;
 mod place;
 mod relay;
 mod runtime;
-mod server;
+pub mod server;
 pub mod sidecar;
 mod unpack;
 
@@ -30,11 +32,12 @@ pub use crate::place::{place, write_files};
 pub use crate::runtime::load;
 pub use crate::unpack::unpack;
 
-/// For `map_err`: trouble with our own disk is not the code's fault.
+/// Turns an error of our own disk into one that is not the code's fault, for `map_err`.
 fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> ClaimError + 'a {
     move |error| ClaimError::platform(format!("cannot {verb} {}: {error}", path.display()))
 }
 
+/// Runs work on files without holding up the sidecar's one thread.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ClaimError> + Send + 'static,
 ) -> Result<T, ClaimError> {

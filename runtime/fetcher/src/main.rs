@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use meitner_fetcher::builder;
 use meitner_fetcher::sidecar::Sidecar;
+use meitner_fetcher::{builder, server};
 use meitner_wire::fetcher::{BUILDER_PORT, Flags, POD_UID_ENV, SECRETS_DIR};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -36,13 +36,13 @@ fn main() -> ExitCode {
         ["install" | "builder", ..] => Err(USAGE.into()),
         _ => until_stopped(serve(args.clone())),
     };
-    outcome.map_or_else(
-        |error| {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("meitner-fetcher: {error}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }
 
 fn install(path: &Path) -> Outcome {
@@ -66,11 +66,12 @@ async fn serve(args: Vec<String>) -> Outcome {
         listener => listener,
     };
     let listener = listener.map_err(|error| format!("cannot listen on port {}: {error}", flags.port))?;
-    Sidecar::start(flags, &pod_uid)?.serve(listener).await;
+    server::serve(Sidecar::start(flags, &pod_uid)?, listener).await;
     Ok(())
 }
 
-/// A container's first process ignores every signal that it does not handle.
+/// Runs `work` until it ends or a signal comes. A container's first process ignores the signals that it does not
+/// handle.
 fn until_stopped(work: impl Future<Output = Outcome>) -> Outcome {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -78,7 +79,8 @@ fn until_stopped(work: impl Future<Output = Outcome>) -> Outcome {
         .thread_keep_alive(Duration::from_secs(1))
         .build()?;
     let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         tokio::select! {
             outcome = work => outcome,
             _ = terminate.recv() => Ok(()),

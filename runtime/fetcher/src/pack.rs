@@ -22,13 +22,15 @@ pub fn pack(output: &Path, zip: &Path) -> Result<(), ClaimError> {
     };
     let not_written = |error| cannot("write", zip)(io::Error::from(error));
     let mut writer = ZipWriter::new(BufWriter::new(File::create(zip).map_err(cannot("write", zip))?));
-    let (mut entries, mut bytes) = (0, 0);
+    let mut entries = 0;
+    let mut bytes = 0;
     while let Some(path) = pending.pop() {
         let relative = path.strip_prefix(root).unwrap_or(&path);
         let name = text(relative)?;
         let metadata = fs::symlink_metadata(&path).map_err(unreadable(&path))?;
         let options = SimpleFileOptions::DEFAULT.unix_permissions(metadata.permissions().mode());
-        (entries, bytes) = (entries + 1, bytes + metadata.len());
+        entries += 1;
+        bytes += metadata.len();
         if entries > MAX_ENTRIES || bytes > MAX_UNPACKED_BYTES {
             let gibibytes = MAX_UNPACKED_BYTES >> 30;
             return Err(ClaimError::code(format!("the output has more than {MAX_ENTRIES} files or {gibibytes} GiB")));

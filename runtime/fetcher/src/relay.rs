@@ -28,7 +28,9 @@ pub(crate) async fn build(
     dir: &Path,
     progress: &watch::Sender<BuildProgress>,
 ) -> Result<(), ClaimError> {
-    let (source, output, log_file) = (dir.join("source"), dir.join("output"), dir.join("log"));
+    let source = dir.join("source");
+    let output = dir.join("output");
+    let log_file = dir.join("log");
     let upload = &claim.upload;
     let store = Client::new(&upload.storage_url, Credentials::Grant(upload.grant.clone())).map_err(storage_failure)?;
     let mut log = BuildLog::create(&log_file, &claim.masked, progress)?;
@@ -55,8 +57,19 @@ pub(crate) async fn build(
     }
 
     let stored_log = timeout(LOG_UPLOAD_TIMEOUT, store.upload_file(&upload.namespace, &log_file)).await;
+    let log_url = match stored_log {
+        Ok(Ok(stored)) => Some(stored.url),
+        Ok(Err(error)) => {
+            eprintln!("cannot store the log: {error}");
+            None
+        }
+        Err(_) => {
+            eprintln!("cannot store the log in time");
+            None
+        }
+    };
     progress.send_modify(|progress| {
-        progress.log_url = stored_log.ok().and_then(Result::ok).map(|stored| stored.url);
+        progress.log_url = log_url;
         progress.output = verdict
             .as_ref()
             .ok()

@@ -22,7 +22,8 @@ const MAX_CONNECTIONS: usize = 256;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_BUFFER_BYTES: usize = 32 << 10;
 
-pub(crate) async fn serve(sidecar: Arc<Sidecar>, listener: TcpListener) {
+/// Answers on `listener` until dropped.
+pub async fn serve(sidecar: Arc<Sidecar>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -85,4 +86,97 @@ fn text(status: StatusCode, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use meitner_cluster::{FetcherClient, PodAddress};
+    use meitner_wire::auth::Keyring;
+    use meitner_wire::claim::{Archive, Claim, FunctionClaim, Load, Location, Work};
+    use meitner_wire::fetcher::{Flags, Phase};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// A sidecar beside a runtime that loads anything, and the platform's client for it.
+    struct Pod {
+        client: FetcherClient,
+        address: PodAddress,
+        code: TempDir,
+        loads: Arc<AtomicU32>,
+    }
+
+    impl Pod {
+        async fn start(infinite: bool) -> Self {
+            let runtime = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let pod = Self {
+                client: FetcherClient::new(&Keyring::new(b"master", None)),
+                address: PodAddress { address: listener.local_addr().unwrap(), uid: "uid".into() },
+                code: TempDir::new().unwrap(),
+                loads: Arc::default(),
+            };
+            let flags = Flags {
+                trusted: pod.client.public_keys(),
+                infinite,
+                code_dir: pod.code.path().into(),
+                secrets_dir: pod.code.path().join("secrets"),
+                configs_dir: pod.code.path().join("configs"),
+                runtime_port: runtime.local_addr().unwrap().port(),
+                ..Flags::default()
+            };
+            tokio::spawn(serve(Sidecar::start(flags, "uid").unwrap(), listener));
+            tokio::spawn(count_loads(runtime, pod.loads.clone()));
+            pod
+        }
+
+        async fn claim(&self, id: &str) -> Result<(), Fault> {
+            let work = Work::Function(FunctionClaim {
+                archive: Archive { location: Location::Literal(id.into()), sha256: None },
+                keep_archive: false,
+                target: Some(id.into()),
+                secrets: Default::default(),
+                configs: Default::default(),
+                load: Load { env_version: 1, entrypoint: String::new(), metadata: serde_json::Value::Null },
+                timeout_seconds: 60,
+            });
+            let claim = Claim { id: id.into(), labels: Default::default(), work };
+            self.client.claim(&self.address, &claim).await.map_err(|error| error.fault)
+        }
+    }
+
+    async fn count_loads(listener: TcpListener, loads: Arc<AtomicU32>) {
+        while let Ok((stream, _)) = listener.accept().await {
+            loads.fetch_add(1, Ordering::Relaxed);
+            let service = service_fn(|_| async { Ok::<_, Infallible>(text(StatusCode::OK, "")) });
+            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_pod_loads_one_claim_once_and_refuses_another() {
+        let pod = Pod::start(false).await;
+        let answers = [pod.claim("a").await, pod.claim("a").await, pod.claim("b").await];
+        assert_eq!(answers, [Ok(()), Ok(()), Err(Fault::Taken)]);
+        assert_eq!(pod.loads.load(Ordering::Relaxed), 1);
+        assert_eq!(std::fs::read(pod.code.path().join("a")).unwrap(), b"a");
+        let holds = pod.client.state(&pod.address).await.unwrap().holds;
+        assert_eq!(Vec::from_iter(holds.iter().map(|held| (&*held.id, &held.phase))), [("a", &Phase::Done)]);
+    }
+
+    #[tokio::test]
+    async fn claims_that_race_for_a_shared_pods_key_all_load() {
+        let pod = Pod::start(true).await;
+        assert_eq!(tokio::join!(pod.claim("a"), pod.claim("b"), pod.claim("c")), (Ok(()), Ok(()), Ok(())));
+        assert_eq!(pod.loads.load(Ordering::Relaxed), 3);
+    }
+
+    #[tokio::test]
+    async fn a_pod_that_has_taken_over_anothers_address_refuses_its_claim() {
+        let mut pod = Pod::start(false).await;
+        pod.address.uid = "the-earlier-pod".into();
+        assert_eq!(pod.claim("a").await, Err(Fault::Refused));
+    }
 }

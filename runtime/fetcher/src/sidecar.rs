@@ -3,28 +3,30 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use meitner_wire::claim::{Claim, FunctionClaim, Work};
 use meitner_wire::digest::sha256;
 use meitner_wire::fetcher::{BuildProgress, ClaimError, Fault, Flags, HeldClaim, Phase, Startup, State};
 use meitner_wire::seal::{ClaimOpener, pod_token};
-use tokio::net::{TcpListener, TcpStream};
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::place::{path_under, remove};
 use crate::runtime::{connect_when_up, specialize};
-use crate::{cannot, place, relay, server, write_files};
+use crate::{cannot, place, relay, write_files};
 
-/// Shorter than any restart of a container.
+/// How often a loaded runtime is looked at, which is shorter than any restart of a container.
 const RUNTIME_WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const STARTUP_RETRY_INTERVAL: Duration = Duration::from_secs(3);
 const MAX_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
 /// Tells a restarted fetcher that the runtime beside it may already be loaded.
 const LOADED_MARK: &str = ".meitner-loaded";
 
+/// The claims that one pod has taken.
 pub struct Sidecar {
     flags: Flags,
     token: String,
@@ -32,6 +34,7 @@ pub struct Sidecar {
     holds: Mutex<BTreeMap<String, Hold>>,
 }
 
+/// One of those claims, and how far its work is.
 struct Hold {
     labels: BTreeMap<String, String>,
     phase: watch::Receiver<Phase>,
@@ -39,7 +42,7 @@ struct Hold {
 }
 
 impl Sidecar {
-    /// Begins on the startup claim, if there is one.
+    /// Makes the sidecar of the pod with this UID, and begins on the startup claim if there is one.
     pub fn start(flags: Flags, pod_uid: &str) -> Result<Arc<Self>, ClaimError> {
         let opener = Mutex::new(ClaimOpener::new(flags.trusted.clone(), pod_uid.into())?);
         let sidecar = Arc::new(Self { flags, token: pod_token(pod_uid), opener, holds: Mutex::default() });
@@ -59,28 +62,25 @@ impl Sidecar {
             return Err(ClaimError::platform("the startup claim must be a function's"));
         };
         let (report, phase) = watch::channel(Phase::Working);
-        lock(&sidecar.holds).insert(id, Hold { labels, phase, build: None });
+        sidecar.holds.lock().insert(id, Hold { labels, phase, build: None });
         tokio::spawn(sidecar.clone().keep_loaded(function, report));
         Ok(sidecar)
     }
 
-    /// Answers on `listener` until dropped.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        server::serve(self, listener).await;
-    }
-
+    /// Whether a caller's bearer token is this pod's.
     pub(crate) fn admits(&self, token: &[u8]) -> bool {
         // Comparing digests leaks nothing through timing.
         sha256(token) == sha256(&self.token)
     }
 
+    /// The state, less what the pod holds.
     pub(crate) fn key(&self) -> State {
-        State { key: lock(&self.opener).key(), holds: Vec::new(), build: None }
+        State { key: self.opener.lock().key(), holds: Vec::new(), build: None }
     }
 
     pub(crate) fn state(&self) -> State {
         let key = self.key().key;
-        let holds = lock(&self.holds);
+        let holds = self.holds.lock();
         let held = |(id, hold): (&String, &Hold)| HeldClaim {
             id: id.clone(),
             labels: hold.labels.clone(),
@@ -90,17 +90,17 @@ impl Sidecar {
         State { key, holds: holds.iter().map(held).collect(), build }
     }
 
-    /// Says no more than that the startup claim failed: this answer needs no token.
+    /// Whether the pod can serve. It says no more than that the startup claim failed, as this answer needs no token.
     pub(crate) async fn readiness(&self) -> Result<(), &'static str> {
         if self.flags.startup.is_some() {
-            return match lock(&self.holds).values().next().map(|hold| hold.phase.borrow().clone()) {
+            return match self.holds.lock().values().next().map(|hold| hold.phase.borrow().clone()) {
                 Some(Phase::Done) => Ok(()),
                 Some(Phase::Failed(_)) => Err("the function failed to load; the fetcher's log says why"),
                 _ => Err("the function is loading"),
             };
         }
         // A loaded runtime may be too busy to accept, and that is no reason to take it out of service.
-        let loaded = lock(&self.holds).values().any(|hold| *hold.phase.borrow() == Phase::Done);
+        let loaded = self.holds.lock().values().any(|hold| *hold.phase.borrow() == Phase::Done);
         match self.runtime_listens().await {
             Some(true) => Ok(()),
             None if loaded => Ok(()),
@@ -108,8 +108,9 @@ impl Sidecar {
         }
     }
 
+    /// Opens a claim, and returns when its function is loaded or its build has begun.
     pub(crate) async fn claim(self: &Arc<Self>, sealed: &[u8]) -> Result<(), ClaimError> {
-        let claim = lock(&self.opener).open(sealed)?;
+        let claim = self.opener.lock().open(sealed)?;
         if claim.work == Work::Forget {
             return self.forget(&claim.id);
         }
@@ -126,16 +127,17 @@ impl Sidecar {
     }
 
     fn forget(&self, id: &str) -> Result<(), ClaimError> {
-        if lock(&self.holds).extract_if(.., |held, _| self.flags.infinite && held == id).count() > 0 {
+        if self.flags.infinite && self.holds.lock().remove(id).is_some() {
             remove(&path_under(&self.flags.secrets_dir, id)?);
             remove(&path_under(&self.flags.code_dir, id)?);
         }
         Ok(())
     }
 
-    /// The work runs in a task of its own, so it outlives a claimant that hangs up.
+    /// Begins a claim's work, unless it is a repeat. The work has a task of its own, so it outlives a claimant that
+    /// hangs up.
     fn take(self: &Arc<Self>, Claim { id, labels, work }: Claim) -> Result<watch::Receiver<Phase>, ClaimError> {
-        let mut holds = lock(&self.holds);
+        let mut holds = self.holds.lock();
         let shared = self.flags.infinite && self.flags.startup.is_none() && matches!(work, Work::Function(_));
         match holds.get(&id) {
             // A shared pod is not replaced when one function fails in it, so that function may try again.
@@ -146,7 +148,7 @@ impl Sidecar {
         }
         let (report, phase) = watch::channel(Phase::Working);
         let (progress, build) = watch::channel(BuildProgress::default());
-        let build = matches!(work, Work::Build(_)).then_some(build);
+        let build = if matches!(work, Work::Build(_)) { Some(build) } else { None };
         holds.insert(id, Hold { labels, phase: phase.clone(), build });
         let sidecar = self.clone();
         tokio::spawn(async move {
@@ -177,7 +179,7 @@ impl Sidecar {
         loaded.map_err(|_| late(Fault::RuntimeDied, "the runtime did not finish loading"))?
     }
 
-    /// In a Deployment, containers restart one by one, and a restarted runtime is empty.
+    /// Loads the startup claim whenever the runtime is empty. In a Deployment, containers restart one by one.
     async fn keep_loaded(self: Arc<Self>, function: FunctionClaim, report: watch::Sender<Phase>) {
         let mark = self.flags.code_dir.join(LOADED_MARK);
         let mut was_loaded = mark.exists() && self.runtime_listens().await != Some(false);
@@ -189,7 +191,9 @@ impl Sidecar {
             };
             was_loaded = false;
             let Err(failure) = result else {
-                std::fs::write(&mark, "").ok();
+                if let Err(error) = std::fs::write(&mark, "") {
+                    eprintln!("cannot write {}: {error}", mark.display());
+                }
                 report.send_replace(Phase::Done);
                 self.runtime_gone().await;
                 eprintln!("the runtime stopped; the function will be loaded again when it is back");
@@ -213,19 +217,16 @@ impl Sidecar {
         }
     }
 
-    /// `None` if the runtime neither accepts nor refuses.
+    /// Whether the runtime takes a connection, or `None` if it neither accepts nor refuses.
     async fn runtime_listens(&self) -> Option<bool> {
         match timeout(Duration::from_millis(500), TcpStream::connect(self.runtime())).await.ok()? {
             Ok(_) => Some(true),
-            Err(error) => (error.kind() == ErrorKind::ConnectionRefused).then_some(false),
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => Some(false),
+            Err(_) => None,
         }
     }
 
     fn runtime(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.flags.runtime_port).into()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -45,7 +45,8 @@ fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usiz
         let name = Path::new(OsStr::from_bytes(entry.name_raw()));
         let name =
             enclosed(name).ok_or_else(|| ClaimError::code(format!("the entry {name:?} leads out of the archive")))?;
-        let (path, mode) = (directory.join(&name), entry.unix_mode().unwrap_or(0));
+        let path = directory.join(&name);
+        let mode = entry.unix_mode().unwrap_or(0);
         let failed = |error| entry_failure(&name, &error);
         if entry.is_dir() {
             create_directories(&path).map_err(failed)?;
@@ -82,7 +83,7 @@ fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usiz
 /// `path` without its `.` parts, if it cannot leave the directory that it is joined to.
 pub(crate) fn enclosed(path: &Path) -> Option<PathBuf> {
     let parts = path.components().filter(|part| *part != Component::CurDir);
-    parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
+    parts.map(|part| if let Component::Normal(name) = part { Some(name) } else { None }).collect()
 }
 
 /// A target may climb first, no higher than the root, and then only descend. A later `..` could follow another link

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use meitner_wire::link::{SlotGrant, ToRouter};
 
-use super::{Action, Context, Group, Member, State};
+use super::{Action, Context, Group, Member, Recall, State};
 use crate::backend::Sharing;
 
-/// An idle slot comes back sooner, so one that has not is in use.
+/// How long a recalled slot is counted on. An idle one comes back sooner, so one that has not is in use.
 const RECALL_TIMEOUT: Duration = Duration::from_millis(25);
 
 impl Group {
@@ -25,11 +25,12 @@ impl Group {
         actions.extend(done.map(|member| Action::Stop(member.instance)));
     }
 
+    /// Gives free slots to the routers that need more, in turn.
     pub(super) fn grant(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) {
         if self.policy.slots == SlotGrant::UNLIMITED {
             return self.grant_all(context, actions);
         }
-        let Group { policy, .. } = *self;
+        let policy = self.policy;
         // Without this a router would come back for each further slot.
         let share = policy.slots.div_ceil(context.connected.len().max(1) as u32);
         loop {
@@ -75,16 +76,19 @@ impl Group {
         }
     }
 
-    /// A router hands back a share of what is not in its table, so a new table is a reason to offer it again.
+    /// Lets shares be offered to a router again. It hands back a share of what is not in its table, so a new table
+    /// needs that.
     pub fn reset_offers(&mut self, router: &str) {
         self.offered.retain(|(to, _)| to != router);
     }
 
     /// A router that uses the function gets every instance, so that it can balance over them.
     fn grant_all(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) {
-        let holders = self.members.iter().flat_map(|member| member.holders.keys()).filter(|_| self.departed.is_none());
-        let routers: BTreeSet<_> =
-            holders.chain(self.demands.keys()).filter(|it| context.connected.contains(*it)).cloned().collect();
+        let mut routers = BTreeSet::from_iter(self.demands.keys().cloned());
+        if self.departed.is_none() {
+            routers.extend(self.members.iter().flat_map(|member| member.holders.keys().cloned()));
+        }
+        routers.retain(|router| context.connected.contains(router));
         for member in self.members.iter_mut().filter(|member| member.state == State::Ready) {
             for router in routers.iter().filter(|router| !member.holders.contains_key(*router)).collect::<Vec<_>>() {
                 member.holders.entry(router.clone()).or_default().slots = SlotGrant::UNLIMITED;
@@ -104,7 +108,9 @@ impl Group {
                 member.holders.values().map(|hold| hold.kept()).fold(0, u32::saturating_add).saturating_sub(slots);
             let holder =
                 member.holders.iter().find(|(router, hold)| hold.kept() > 0 && context.connected.contains(*router));
-            if let Some((router, hold)) = holder.filter(|_| excess > 0) {
+            if excess > 0
+                && let Some((router, hold)) = holder
+            {
                 member.recall(&router.clone(), hold.kept().saturating_sub(excess), context.now, actions);
             }
         }
@@ -113,21 +119,25 @@ impl Group {
         let least = self.held_by(&poorest);
         for router in context.connected.iter().filter(|router| **router != poorest) {
             let held = self.held_by(router);
-            let mut spare = match self.demands.contains_key(router) {
-                false => held,
+            let mut spare = if !self.demands.contains_key(router) {
+                held
+            } else if least == 0 && self.is_full() {
                 // With fewer slots than routers, they take turns.
-                true if least == 0 && self.is_full() => held.div_ceil(2),
-                true => held.saturating_sub(least) / 2,
+                held.div_ceil(2)
+            } else {
+                held.saturating_sub(least) / 2
             };
             for member in self.members.iter_mut().rev().filter(|member| member.state == State::Ready) {
                 let kept = member.holders.get(router).map_or(0, |hold| hold.kept());
                 let taken = kept.min(spare).min(missing);
                 member.recall(router, kept - taken, context.now, actions);
-                (spare, missing) = (spare - taken, missing - taken);
+                spare -= taken;
+                missing -= taken;
             }
         }
     }
 
+    /// Tells routers when the instance to fall back on has changed.
     pub(super) fn offer_spare(&mut self, routers: &BTreeSet<String>, actions: &mut Vec<Action>) {
         let spare = self.spare_lease().map(|lease| lease.id);
         if std::mem::replace(&mut self.spare, spare) != spare {
@@ -136,8 +146,12 @@ impl Group {
         }
     }
 
+    /// The instance that a router with no lease may use while there is no executor.
     pub fn spare_lease(&self) -> Option<SlotGrant> {
-        self.ready().next().filter(|_| !self.policy.once).map(|member| member.lease(self.policy.slots, false))
+        if self.policy.once {
+            return None;
+        }
+        self.ready().next().map(|member| member.lease(self.policy.slots, false))
     }
 
     /// The routers that need more slots and how many, the one whose turn it is first.
@@ -149,12 +163,15 @@ impl Group {
         wanting.map(|(held, router, demand)| (router.clone(), demand.slots - held)).collect()
     }
 
+    /// How many slots were recalled so lately that they may be about to return.
     pub(super) fn coming_back(&self, now: Instant) -> u32 {
         let holds = self.ready().flat_map(|member| member.holders.values());
-        let recent = holds.filter(|hold| hold.recall.is_some_and(|(_, at)| now - at < RECALL_TIMEOUT));
+        let recent = holds.filter(|hold| hold.recall.is_some_and(|recall| now - recall.at < RECALL_TIMEOUT));
         recent.map(|hold| hold.slots.saturating_sub(hold.kept())).fold(0, u32::saturating_add)
     }
 
+    /// How many slots a router has in the whole group.
+    ///
     /// A router's demand includes its requests in flight, so slots on draining instances count until they are back.
     fn held_by(&self, router: &str) -> u32 {
         let held = |member: &Member| match (member.holders.get(router), member.state) {
@@ -173,7 +190,7 @@ impl Member {
 
     fn recall(&mut self, router: &str, keep: u32, now: Instant, actions: &mut Vec<Action>) {
         if let Some(hold) = self.holders.get_mut(router).filter(|hold| keep < hold.kept()) {
-            hold.recall = Some((keep, now));
+            hold.recall = Some(Recall { keep, at: now });
             let recall = ToRouter::Recall { target: self.instance.target.clone(), lease: self.id, keep };
             actions.push(Action::Send(router.to_owned(), recall));
         }

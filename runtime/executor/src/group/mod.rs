@@ -8,31 +8,47 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use meitner_cluster::retry_delay;
 use meitner_crds::FunctionSpec;
 use meitner_wire::link::{GrantId, Returned, SlotGrant, Target, ToRouter};
 
 use crate::backend::Sharing;
 use crate::{Instance, StartError};
 
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
+
+/// What the driver must do.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action {
+    /// Sends a message to the router of this name.
     Send(String, ToRouter),
-    Start { target: Target, size: u32 },
+    /// Starts an instance. A function that scales by itself begins at `size` pods.
+    Start {
+        target: Target,
+        size: u32,
+    },
+    /// Asks whether an instance answers.
     Check(Instance),
     Stop(Instance),
     ScaleDown(Target),
 }
 
+/// The limits of one group, from its Function's spec.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     pub sharing: Sharing,
+    /// How many requests an instance takes at once.
     pub slots: u32,
+    /// Whether an instance is replaced after one request.
     pub once: bool,
+    /// The most instances.
     pub max: u32,
-    /// Started without a request.
+    /// How many are started without a request.
     pub min: u32,
-    /// Kept, however idle.
+    /// How many are kept, however idle.
     pub retain: u32,
+    /// How long an instance stays without a request.
     pub idle: Duration,
 }
 
@@ -66,16 +82,18 @@ impl Policy {
 pub(crate) struct Context<'a> {
     pub now: Instant,
     pub connected: &'a BTreeSet<String>,
-    /// False while a router that may hold leases from an earlier executor has not spoken.
+    /// False for a while after the start, as a router that has not spoken may hold an earlier executor's leases.
     pub may_grant: bool,
+    /// False until every such router has spoken.
     pub may_stop: bool,
 }
 
+/// The instances of one target.
 pub(crate) struct Group {
     pub target: Target,
     pub policy: Policy,
-    /// What a new instance would be made of, or since when and why there can be none.
-    pub inputs: Result<String, (Instant, StartError)>,
+    /// What a new instance would be made of.
+    pub inputs: Result<String, Unplanned>,
     /// Since when no Release or Function names the target.
     pub departed: Option<Instant>,
     /// How many instances a warming Release wants.
@@ -84,19 +102,31 @@ pub(crate) struct Group {
     pub expendable: bool,
     pub backoff: Option<Backoff>,
     members: Vec<Member>,
+    /// The starts of the present inputs that are under way.
     starting: u32,
+    /// What each router with waiting requests asks for.
     demands: BTreeMap<String, Demand>,
+    /// The instance that routers were last told to fall back on.
     spare: Option<GrantId>,
     /// The routers that have been given a share unasked, and of what.
     offered: BTreeSet<(String, GrantId)>,
-    /// The last request, unless the group has been told to rest since.
+    /// The last request or start, unless the group has been scaled down since.
     active: Option<Instant>,
 }
 
+/// Why no instance can be planned, and since when.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Unplanned {
+    error: StartError,
+    since: Instant,
+}
+
+/// A pause after a start that failed.
 pub(crate) struct Backoff {
-    pub failure: StartError,
+    error: StartError,
     retry_at: Instant,
-    count: u32,
+    /// How many failures in a row came before this one.
+    earlier_failures: u32,
 }
 
 struct Demand {
@@ -105,10 +135,12 @@ struct Demand {
     last_grant: Option<Instant>,
 }
 
+/// An instance in its group.
 struct Member {
     instance: Instance,
     id: GrantId,
     state: State,
+    /// The slots that each router has on it.
     holders: BTreeMap<String, Hold>,
     joined: Instant,
     used: Instant,
@@ -117,33 +149,43 @@ struct Member {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Ready,
+    /// Not leased until it is known to answer.
     Checking,
     /// Draining, unless it turns out to be in use.
     Idle,
+    /// Stopped as soon as no router holds it.
     Draining,
 }
 
+/// One router's slots on one instance.
 #[derive(Clone, Copy, Default)]
 struct Hold {
     slots: u32,
-    /// How many the router was asked to keep, and when.
-    recall: Option<(u32, Instant)>,
+    recall: Option<Recall>,
+}
+
+/// How many slots a router was asked to keep, and when.
+#[derive(Clone, Copy)]
+struct Recall {
+    keep: u32,
+    at: Instant,
 }
 
 impl Hold {
+    /// How many it will have once a recall is obeyed.
     fn kept(&self) -> u32 {
-        self.recall.map_or(self.slots, |(keep, _)| keep)
+        self.recall.map_or(self.slots, |recall| recall.keep)
     }
 }
 
 impl Group {
     /// A group for a target that the catalog does not have, or not yet.
     pub fn unknown(target: Target, now: Instant) -> Self {
-        let failure = StartError::unavailable(format!("the executor does not know the function {target}"));
+        let error = StartError::unavailable(format!("the executor does not know the function {target}"));
         Self {
             target,
             policy: Policy::of(&FunctionSpec::default(), Sharing::Slots),
-            inputs: Err((now, failure)),
+            inputs: Err(Unplanned { error, since: now }),
             departed: Some(now),
             warm: 0,
             expendable: false,
@@ -160,12 +202,22 @@ impl Group {
     pub fn set_inputs(&mut self, inputs: Result<String, StartError>, now: Instant) {
         if self.inputs.as_ref().ok() != inputs.as_ref().ok() {
             // Starts that are under way will give outdated instances, so they do not count as replacements.
-            (self.backoff, self.starting) = (None, 0);
+            self.starting = 0;
+            self.backoff = None;
         }
-        let since = self.inputs.as_ref().err().map_or(now, |(since, _)| *since);
-        self.inputs = inputs.map_err(|failure| (since, failure));
+        let since = self.inputs.as_ref().err().map_or(now, |unplanned| unplanned.since);
+        self.inputs = inputs.map_err(|error| Unplanned { error, since });
     }
 
+    /// Why no instance can be planned, or else why the last start failed.
+    pub fn last_error(&self) -> Option<&StartError> {
+        match &self.inputs {
+            Err(unplanned) => Some(&unplanned.error),
+            Ok(_) => self.backoff.as_ref().map(|backoff| &backoff.error),
+        }
+    }
+
+    /// Decides what to drain, lease and start now.
     pub fn step(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) {
         self.choose_what_drains(context.now);
         self.drain(context, actions);
@@ -186,12 +238,12 @@ impl Group {
         self.members.iter().map(|member| member.id)
     }
 
-    /// The ready instances that are made of the present inputs.
+    /// How many ready instances are made of the present inputs.
     pub fn fresh(&self) -> u32 {
         self.ready().filter(|member| !self.is_stale(member)).count() as u32
     }
 
-    /// The ready instances that have had a request lately.
+    /// How many ready instances have had a request within `window`.
     pub fn busy(&self, now: Instant, window: Duration) -> u32 {
         self.ready().filter(|member| member.used > member.joined && now - member.used < window).count() as u32
     }
@@ -204,33 +256,40 @@ impl Group {
         self.members.is_empty() && self.starting == 0 && self.demands.is_empty()
     }
 
+    /// Records how many slots a router could use in all. Zero means that none of its requests waits.
     pub fn demand(&mut self, router: &str, slots: u32, now: Instant) {
         if slots == 0 {
             self.demands.remove(router);
             return;
         }
-        (self.active, self.expendable) = (Some(now), false);
+        self.active = Some(now);
+        self.expendable = false;
         self.demands.entry(router.to_owned()).or_insert(Demand { slots, since: now, last_grant: None }).slots = slots;
         self.members.iter_mut().filter(|member| member.state == State::Idle).for_each(|member| member.wake(now));
     }
 
+    /// Records that an instance has had a request.
     pub fn used(&mut self, lease: GrantId, now: Instant) {
         self.active = Some(now);
-        self.member(lease).into_iter().for_each(|member| member.wake(now));
+        if let Some(member) = self.member(lease) {
+            member.wake(now);
+        }
     }
 
-    /// A lease that a router says it holds.
+    /// Records a lease that a router says it holds. Returns whether the instance is known.
     pub fn held(&mut self, router: &str, lease: &SlotGrant) -> bool {
-        let hold = Hold { slots: lease.slots, recall: None };
-        self.member(lease.id).map(|member| member.holders.insert(router.to_owned(), hold)).is_some()
+        let Some(member) = self.member(lease.id) else { return false };
+        member.holders.insert(router.to_owned(), Hold { slots: lease.slots, recall: None });
+        true
     }
 
+    /// Records that a router now has only `keep` slots of an instance.
     pub fn returned(&mut self, router: &str, lease: GrantId, keep: u32, why: Returned, actions: &mut Vec<Action>) {
         let target = self.target.clone();
         let Some(member) = self.member(lease) else { return };
         if let Some(hold) = member.holders.get_mut(router) {
             hold.slots = hold.slots.min(keep);
-            hold.recall = hold.recall.filter(|(asked, _)| *asked < keep);
+            hold.recall = hold.recall.filter(|recall| recall.keep < keep);
         }
         match (why, member.state) {
             (Returned::Spent, _) => member.state = State::Draining,
@@ -257,9 +316,12 @@ impl Group {
         }
     }
 
+    /// Takes the result of a start that was made from `inputs`.
     pub fn started(&mut self, inputs: &str, result: Result<Instance, StartError>, now: Instant) {
         let is_current = self.inputs.as_ref().is_ok_and(|current| current == inputs);
-        self.starting = self.starting.saturating_sub(is_current.into());
+        if is_current {
+            self.starting = self.starting.saturating_sub(1);
+        }
         match result {
             Ok(instance) => {
                 let id = instance.id();
@@ -267,14 +329,15 @@ impl Group {
                 self.checked(id);
             }
             Err(_) if !is_current => {}
-            Err(failure) => {
-                let count = self.backoff.as_ref().map_or(0, |backoff| backoff.count + 1);
-                let retry_at = now + Duration::from_secs((1 << count.min(5)).min(30));
-                self.backoff = Some(Backoff { failure, retry_at, count });
+            Err(error) => {
+                let earlier_failures = self.backoff.as_ref().map_or(0, |backoff| backoff.earlier_failures + 1);
+                let retry_at = now + retry_delay(FIRST_RETRY_DELAY, MAX_RETRY_DELAY, earlier_failures);
+                self.backoff = Some(Backoff { error, retry_at, earlier_failures });
             }
         }
     }
 
+    /// Takes an instance that no start returned.
     pub fn found(&mut self, instance: Instance, now: Instant, actions: &mut Vec<Action>) {
         let is_replaced = self.inputs.as_ref().is_ok_and(|inputs| *inputs != instance.inputs) && self.fresh() > 0;
         if self.policy.sharing == Sharing::Scaled && is_replaced {
@@ -295,7 +358,9 @@ impl Group {
         if self.inputs.as_ref() == Ok(&inputs) {
             self.backoff = None;
             let stale = self.members.iter_mut().find(|it| it.state == State::Ready && it.instance.inputs != inputs);
-            stale.into_iter().for_each(|member| member.state = State::Draining);
+            if let Some(stale) = stale {
+                stale.state = State::Draining;
+            }
         }
     }
 
@@ -314,11 +379,14 @@ impl Group {
         }
     }
 
+    /// Adds an instance. Returns whether it is new.
     fn join(&mut self, instance: Instance, state: State, now: Instant) -> bool {
         let id = instance.id();
         let is_new = self.member(id).is_none();
         if is_new {
-            self.active = self.active.filter(|_| !self.members.is_empty()).or(Some(now));
+            if self.members.is_empty() || self.active.is_none() {
+                self.active = Some(now);
+            }
             self.members.push(Member { instance, id, state, holders: BTreeMap::new(), joined: now, used: now });
         }
         is_new

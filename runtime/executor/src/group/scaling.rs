@@ -4,31 +4,34 @@ use std::time::{Duration, Instant};
 
 use meitner_wire::link::{Refusal, ToRouter};
 
-use super::{Action, Group, State};
+use super::{Action, Group, State, Unplanned};
 use crate::StartError;
 use crate::backend::Sharing;
 
-/// A slot that frees up within this time is quicker than a new instance.
+/// How long a request waits for a slot before another instance starts. A slot that frees up sooner is quicker.
 const QUEUE_TIMEOUT: Duration = Duration::from_millis(30);
-/// For a router that has not switched yet, and for a rollback that follows at once.
+/// How long a departed target keeps its instances, for a router that has not switched yet and for a quick rollback.
 const DEPARTURE_GRACE: Duration = Duration::from_secs(5);
 /// Once a replacement has served for this long, what is out of date goes, whether or not all of it is replaced.
 const REPLACEMENT_LIMIT: Duration = Duration::from_secs(30);
-/// A router can hear of a function before this process hears of all its parts.
+/// How long a missing part is waited for, as a router can hear of a function before this process has all of it.
 const CACHE_LAG: Duration = Duration::from_secs(3);
 
 impl Group {
+    /// Marks the instances that are out of date, no longer wanted, or idle.
     pub(super) fn choose_what_drains(&mut self, now: Instant) {
         let is_replaced = self.ready().any(|member| !self.is_stale(member) && now - member.joined > REPLACEMENT_LIMIT);
         let is_gone = self.departed.is_some_and(|since| now - since > DEPARTURE_GRACE) && !self.has_demand();
         let idle = if self.expendable { Duration::ZERO } else { self.policy.idle };
-        let mut surplus = self.ready().count().saturating_sub(self.floor().max(self.policy.retain) as usize);
         let is_quiet = !self.has_demand() && self.active.is_none_or(|active| now - active >= idle);
+        let mut surplus = self.ready().count().saturating_sub(self.floor().max(self.policy.retain) as usize);
         let first = self.members.iter().position(|member| member.state == State::Ready);
-        for index in
-            (0..self.members.len()).rev().filter(|at| self.members[*at].state == State::Ready).collect::<Vec<_>>()
-        {
+        // The newest go first.
+        for index in (0..self.members.len()).rev() {
             let member = &self.members[index];
+            if member.state != State::Ready {
+                continue;
+            }
             let is_idle = match self.policy.sharing {
                 Sharing::Scaled => is_quiet && self.floor() == 0,
                 // Its host is shared and stays anyway. A later one can go only if it is the one that empties.
@@ -47,16 +50,18 @@ impl Group {
         }
     }
 
+    /// Starts the instances that are missing, or refuses the waiting requests if none can be started.
     pub(super) fn grow(&mut self, now: Instant, actions: &mut Vec<Action>) {
-        let error = match (&self.inputs, &self.backoff) {
-            (Err((since, failure)), _) if failure.why == Refusal::Unavailable && now - *since < CACHE_LAG => return,
-            (Err((_, failure)), _) => Some(failure.clone()),
-            (_, Some(backoff)) => (now < backoff.retry_at).then(|| backoff.failure.clone()),
-            _ => None,
-        };
+        if let Err(Unplanned { error, since }) = &self.inputs
+            && error.why == Refusal::Unavailable
+            && now - *since < CACHE_LAG
+        {
+            return;
+        }
         self.scale_down_if_quiet(now, actions);
-        if let Some(failure) = error {
-            return self.refuse(&failure, actions);
+        let is_backing_off = self.backoff.as_ref().is_some_and(|backoff| now < backoff.retry_at);
+        if self.inputs.is_err() || is_backing_off {
+            return self.refuse(actions);
         }
         let stale = self.ready().filter(|member| self.is_stale(member)).count() as u32;
         let size = self.floor().max(stale + self.fresh()).max(1);
@@ -78,6 +83,8 @@ impl Group {
         self.members.len() as u32 >= self.policy.max
     }
 
+    /// How many starts should be under way for the requests that wait.
+    ///
     /// The number starts at one and doubles, so a burst of short requests is served by the first few instances.
     fn for_waiting_requests(&self, now: Instant) -> u32 {
         let wanting = self.wanting();
@@ -92,14 +99,16 @@ impl Group {
         missing.div_ceil(self.policy.slots).min(pace).min(room)
     }
 
-    fn refuse(&mut self, failure: &StartError, actions: &mut Vec<Action>) {
-        if self.starting > 0 || self.members.iter().any(|member| matches!(member.state, State::Ready | State::Checking))
-        {
+    /// Fails the waiting requests with the last error, unless an instance may yet take them.
+    fn refuse(&mut self, actions: &mut Vec<Action>) {
+        let may_serve = self.members.iter().any(|member| matches!(member.state, State::Ready | State::Checking));
+        if may_serve || self.starting > 0 {
             return;
         }
+        let Some(StartError { why, message, .. }) = self.last_error().cloned() else { return };
         for router in std::mem::take(&mut self.demands).into_keys() {
-            let StartError { why, message, .. } = failure.clone();
-            actions.push(Action::Send(router, ToRouter::Refuse { target: self.target.clone(), why, message }));
+            let refusal = ToRouter::Refuse { target: self.target.clone(), why, message: message.clone() };
+            actions.push(Action::Send(router, refusal));
         }
     }
 
@@ -113,6 +122,7 @@ impl Group {
         }
     }
 
+    /// How many instances are wanted whether or not there are requests.
     fn floor(&self) -> u32 {
         if self.departed.is_some() { 0 } else { self.warm.max(self.policy.min) }
     }

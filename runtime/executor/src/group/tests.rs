@@ -23,7 +23,8 @@ impl Bench {
     fn new(spec: serde_json::Value, sharing: Sharing) -> Self {
         let now = Instant::now();
         let mut group = Group::unknown(Target { namespace: "n".into(), name: "f".into(), revision: "r".into() }, now);
-        (group.policy, group.departed) = (Policy::of(&serde_json::from_value(spec).unwrap(), sharing), None);
+        group.policy = Policy::of(&serde_json::from_value(spec).unwrap(), sharing);
+        group.departed = None;
         group.set_inputs(Ok("one".into()), now);
         let (held, recalls, stopped, refused) = Default::default();
         Self {
