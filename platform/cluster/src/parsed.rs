@@ -63,7 +63,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Parsed<K> {
         }
         match parse_leniently(json.get()) {
             Ok(object) => Ok(Self(Ok(object))),
-            Err(cause) => Ok(Self(Err(Unreadable::new(json.get(), &cause).map_err(D::Error::custom)?))),
+            Err(cause) => Ok(Self(Err(Unreadable::new(json.get(), &cause.to_string()).map_err(D::Error::custom)?))),
         }
     }
 }
@@ -71,8 +71,8 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Parsed<K> {
 /// Parses an object less the fields of its status that cannot be read, such as a phase from a later version.
 ///
 /// A controller writes those again. Refusing the object for them would take a live Release out of service.
-fn parse_leniently<K: DeserializeOwned>(json: &str) -> Result<K, String> {
-    let mut object: Value = parse_with_path(json).map_err(|error| error.to_string())?;
+fn parse_leniently<K: DeserializeOwned>(json: &str) -> Result<K, serde_path_to_error::Error<serde_json::Error>> {
+    let mut object: Value = parse_with_path(json)?;
     loop {
         let error = match parse_with_path(&object.to_string()) {
             Ok(parsed) => return Ok(parsed),
@@ -86,7 +86,7 @@ fn parse_leniently<K: DeserializeOwned>(json: &str) -> Result<K, String> {
             _ => None,
         };
         if removed.is_none() {
-            return Err(error.to_string());
+            return Err(error);
         }
     }
 }

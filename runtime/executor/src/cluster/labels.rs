@@ -73,7 +73,8 @@ pub fn identity(target: &Target, inputs: &str) -> BTreeMap<String, String> {
 
 /// Reads a target and its inputs back from an [`identity`].
 pub fn target_of(namespace: &str, identity: &BTreeMap<String, String>) -> Option<(Target, String)> {
-    let (name, revision) = (identity.get(FUNCTION_NAME)?.clone(), identity.get(REVISION)?.clone());
+    let name = identity.get(FUNCTION_NAME)?.clone();
+    let revision = identity.get(REVISION)?.clone();
     Some((Target { namespace: namespace.to_owned(), name, revision }, identity.get(INPUTS)?.clone()))
 }
 

@@ -4,7 +4,6 @@
 
 mod routes;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,7 +55,7 @@ async fn sync(client: &Client, wanted: &[Route]) -> kube::Result<()> {
             Err(kube::Error::Api(status)) if status.code == 404 && wanted.is_empty() => continue,
             listing => listing?.items,
         };
-        let mut to_write: BTreeMap<_, _> = routes::name_all(wanted, &present);
+        let mut to_write = routes::name_all(wanted, &present);
         for object in present {
             let name = object.name_any();
             if !object.labels().contains_key(labels::MANAGED_BY) {

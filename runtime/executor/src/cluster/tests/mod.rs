@@ -22,7 +22,7 @@ use crate::fixtures::{preview, release};
 use crate::{Executor, InstanceSnapshot};
 
 /// Leads for a while, and returns what the executor knew in the end.
-async fn run(server: &Server, catalog: Catalog) -> Arc<InstanceSnapshot> {
+async fn run(server: &Server, catalog: Catalog, seconds: u64) -> Arc<InstanceSnapshot> {
     let keyring = Keyring::new(b"master", None);
     let settings = Settings {
         fetcher: Fetcher {
@@ -44,7 +44,7 @@ async fn run(server: &Server, catalog: Catalog) -> Arc<InstanceSnapshot> {
     let term = Term::win(server.client(), "meitner-executor", "executor").await;
     let (_sender, catalog) = watch::channel(Arc::new(catalog));
     let leading = super::run(executor, server.client(), term, settings, catalog, Arc::new(OnceLock::new()));
-    timeout(Duration::from_secs(2), leading).await.unwrap_err();
+    timeout(Duration::from_secs(seconds), leading).await.unwrap_err();
     snapshot.borrow().clone()
 }
 
@@ -149,7 +149,7 @@ async fn objects_and_digests_are_those_of_the_last_version() {
     let server = Server::default();
     let catalog = everything(&server);
     let given = server.objects();
-    let snapshot = run(&server, catalog).await;
+    let snapshot = run(&server, catalog, 2).await;
 
     let mut actual = server.objects();
     actual.retain(|path, _| !given.contains_key(path) && !path.contains("/leases/"));
@@ -166,4 +166,22 @@ async fn objects_and_digests_are_those_of_the_last_version() {
     for (key, object) in &actual {
         assert_eq!(*object, golden[key], "{key}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_that_does_not_come_delays_its_own_pods_deletion_and_no_new_pod() {
+    const EMPTY_HOST: &str = "/api/v1/namespaces/n/pods/empty-host";
+    let pods_after = async |seconds| {
+        let server = Server::default();
+        let labels = json!({super::labels::POOL: "old", super::labels::EXECUTOR: "wasm"});
+        server.insert(EMPTY_HOST, json!({"metadata": {"labels": labels}}));
+        // It takes two passes to fill a pool of this size.
+        let spec = json!({"version": 3, "poolsize": 20, "runtime": {"image": "node:1"}});
+        let live = release("shop-1", json!({"environments": [{"metadata": {"name": "e"}, "spec": spec}]}));
+        run(&server, Catalog::of_releases(vec![live], Vec::new()), seconds).await;
+        let objects = server.objects();
+        (objects.keys().filter(|path| path.contains("/pods/poolmgr-e-")).count(), objects.contains_key(EMPTY_HOST))
+    };
+    assert_eq!(pods_after(1).await, (20, true));
+    assert_eq!(pods_after(5).await, (20, false));
 }

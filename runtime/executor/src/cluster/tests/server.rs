@@ -1,4 +1,4 @@
-//! An API server that keeps what it is sent. Its watches stay silent, and its pods never start.
+//! An API server that keeps what it is sent. Its watches and logs stay silent, and its pods never start.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -21,7 +21,7 @@ impl Server {
             let server = server.clone();
             async move {
                 let (head, body) = request.into_parts();
-                if head.uri.query().is_some_and(|query| query.contains("watch=true")) {
+                if head.uri.path().ends_with("/log") || head.uri.query().is_some_and(|it| it.contains("watch=true")) {
                     std::future::pending::<()>().await;
                 }
                 let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
@@ -62,7 +62,10 @@ impl Server {
                     (None, Some(stem)) => format!("{stem}{:.5}", metadata["labels"]["meitner.dev/pool"].as_str()?),
                     (name, _) => name?.to_owned(),
                 };
-                let path = format!("{path}/{name}");
+                let mut path = format!("{path}/{name}");
+                while metadata["name"].is_null() && objects.contains_key(&path) {
+                    path.push('x');
+                }
                 objects.insert(path.clone(), body);
                 path
             }
