@@ -6,14 +6,15 @@ use std::time::Duration;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::trigger;
+use super::{route_access, trigger};
 use crate::definitions::Definition;
 use crate::deployable::{Deployable, has_all, has_any, names_where};
 use crate::validate::{Validate, Violations, common, is_host_name, is_subdomain};
 use crate::{
-    FunctionCall, FunctionReference, ParentField, PreviewScope, ReferenceKind, TriggerStatus, duration, is_default,
+    FunctionCall, FunctionReference, ParentField, PreviewScope, RateLimit, ReferenceKind, RouteAuth, TriggerStatus,
+    duration, is_default,
 };
 
 /// The paths at which the router answers for itself.
@@ -57,6 +58,12 @@ pub struct HTTPTriggerSpec {
     /// Answers preflight requests and adds CORS headers.
     #[serde(skip_serializing_if = "is_default")]
     pub cors_config: Option<CorsConfig>,
+    /// Admits only requests that bring an API key or a token.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "route_access::null_as_empty")]
+    pub auth: Option<RouteAuth>,
+    /// Answers 429 to a caller who calls too often.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rate_limit: Option<RateLimit>,
     /// Fission's `async` mode: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub invocation_mode: String,
@@ -78,6 +85,8 @@ impl HTTPTriggerSpec {
         let mut fields = names_where([
             ("invocationMode", !matches!(self.invocation_mode.as_str(), "" | "sync")),
             ("relativeurl", has_two_paths),
+            ("auth", self.auth.is_some()),
+            ("rateLimit", self.rate_limit.is_some()),
             ("keepPrefix", self.keep_prefix && self.prefix.is_empty()),
             ("ingressconfig", has_ingress_settings && !uses_ingress_settings),
         ]);
@@ -213,7 +222,15 @@ impl Deployable for HTTPTrigger {
 
     fn definition() -> Option<Definition> {
         let has_path = "has(self.prefix) && self.prefix.startsWith('/') || has(self.relativeurl) && self.relativeurl.startsWith('/')";
+        // A null is kept, as it would otherwise be dropped and leave the route open.
+        let auth = json!({
+            "nullable": true,
+            "minProperties": 1,
+            "properties": {"apiKey": {"required": ["secret"]}, "jwt": {"required": ["issuer", "audience"]}},
+        });
         let definition = trigger::definition::<Self>()
+            .limit("auth", auth)
+            .limit("rateLimit", json!({"required": ["requests", "per"]}))
             .rule(has_path, "relativeurl or prefix must begin with /")
             .text_column("URL", ".spec.relativeurl")
             .text_column("Prefix", ".spec.prefix")
@@ -279,6 +296,14 @@ impl Validate for HTTPTrigger {
         }
         if !spec.host.is_empty() && (spec.host.contains('@') || spec.host.parse::<http::uri::Authority>().is_err()) {
             found.add("/spec/host", format!("{:?} is not a host", spec.host)).hint("leave out the scheme and path");
+        }
+        if let Some(auth) = &spec.auth {
+            auth.check(found);
+        } else if let Some(field) = route_access::dropped_auth(&self.metadata) {
+            found.add("/spec/auth", format!("`{field}` in the applied manifest is empty, mistyped or misplaced"));
+        }
+        if let Some(limit) = &spec.rate_limit {
+            limit.check(spec.auth.is_some(), found);
         }
         if let Some(cors) = &spec.cors_config {
             if cors.allow_credentials && cors.allow_origins.iter().any(|origin| origin == "*") {

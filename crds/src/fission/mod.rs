@@ -6,6 +6,7 @@ mod function;
 mod http_trigger;
 mod message_queue_trigger;
 mod package;
+mod route_access;
 #[cfg(test)]
 mod tests;
 mod time_trigger;
@@ -18,6 +19,7 @@ pub use function::*;
 pub use http_trigger::*;
 pub use message_queue_trigger::*;
 pub use package::*;
+pub use route_access::*;
 pub use time_trigger::*;
 pub use trigger::*;
 pub use watch_trigger::*;

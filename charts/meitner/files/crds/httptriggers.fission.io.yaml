@@ -40,6 +40,42 @@ spec:
           spec:
             description: A route to a function.
             properties:
+              auth:
+                description: Admits only requests that bring an API key or a token.
+                minProperties: 1
+                nullable: true
+                properties:
+                  apiKey:
+                    description: Admits requests that bring one of the keys in a Secret.
+                    properties:
+                      header:
+                        description: "The header that holds the key. Default: `X-API-Key`, or else `Authorization` with the scheme `Bearer`."
+                        type: string
+                      secret:
+                        description: >-
+                          A Secret in the trigger's namespace. Each of its values is a key, and that
+                          value's name is the caller's.
+                        type: string
+                    required:
+                    - secret
+                    type: object
+                  jwt:
+                    description: Admits requests that bring a bearer token from an issuer.
+                    properties:
+                      audience:
+                        description: What a token's `aud` must be, or contain.
+                        type: string
+                      issuer:
+                        description: What a token's `iss` must be, letter for letter.
+                        type: string
+                      jwksUrl:
+                        description: "Where the issuer's public keys are. Default: what OpenID Connect discovery finds at the issuer's URL."
+                        type: string
+                    required:
+                    - issuer
+                    - audience
+                    type: object
+                type: object
               corsConfig:
                 description: Answers preflight requests and adds CORS headers.
                 properties:
@@ -139,6 +175,29 @@ spec:
               prefix:
                 description: Matches this path and those below it, in place of `relativeurl`.
                 type: string
+              rateLimit:
+                description: Answers 429 to a caller who calls too often.
+                properties:
+                  by:
+                    description: "What counts as one caller: a `client`'s address, which is the default, or the `key` or token that `auth` admitted."
+                    enum:
+                    - client
+                    - key
+                    - ""
+                    type: string
+                  per:
+                    description: The period, such as `1s` or `1m`, of at most `24h`.
+                    type: string
+                  requests:
+                    description: How many requests a caller may make in each period. They may come all at once.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                required:
+                - requests
+                - per
+                type: object
               relativeurl:
                 description: >-
                   The whole path. `{name}` matches one segment and `{name:regex}` what the
