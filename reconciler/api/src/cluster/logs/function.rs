@@ -128,6 +128,7 @@ impl FunctionLog {
     }
 
     async fn terminated_pods(&self) -> Vec<LogTail> {
+        // Executors keep these by namespace and function, which does not tell one preview from another.
         if self.scope.preview.is_some() {
             return Vec::new();
         }
