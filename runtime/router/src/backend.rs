@@ -27,6 +27,8 @@ pub(crate) struct Backend {
     pub limits: Limits,
     /// Whether it runs in an environment, whose loading paths share its port.
     pub is_specialized: bool,
+    /// Whether it gets the client's own path, host and scheme.
+    pub gets_original: bool,
 }
 
 /// A backend as one route reaches it.
@@ -58,6 +60,7 @@ impl Backend {
             tally: served.release.as_ref().map(|release| leases.tally(&release.id)),
             limits: Limits::of(&served.function.spec),
             is_specialized: matches!(served.function.spec.executor(), ExecutorType::Poolmgr | ExecutorType::Newdeploy),
+            gets_original: served.function.spec.original_request,
         }
     }
 

@@ -16,7 +16,7 @@ use crate::peer::Caller;
 use crate::proxy::{self, Deadline};
 use crate::slots::Slot;
 use crate::upload::ClientDelay;
-use crate::{headers, reserved};
+use crate::{headers, original, reserved};
 
 /// How many instances may refuse a connection before the request fails.
 const MAX_UNREACHABLE: u32 = 10;
@@ -54,7 +54,8 @@ pub(crate) async fn invoke(backend: &Backend, caller: Caller<'_>, request: &Invo
             },
         };
         request.running.set(true);
-        let outcome = proxy::send(slot, || head_for(backend, caller, request), body, deadline).await;
+        let outcome =
+            proxy::send(slot, || head_for(backend, caller, request), body, deadline, backend.gets_original).await;
         request.running.set(false);
         match outcome {
             Outcome::NotRun(Error::Unreachable(error), unsent) if unreachable < MAX_UNREACHABLE => {
@@ -91,6 +92,9 @@ fn head_for(backend: &Backend, caller: Caller<'_>, request: &Invocation<'_>) -> 
     *head.method_mut() = request.head.method.clone();
     *head.uri_mut() = request.uri.clone();
     *head.headers_mut() = headers::for_function(request.head, caller, request.id, request.upgrade);
+    if backend.gets_original {
+        original::add_host_and_scheme(request.head, head.headers_mut());
+    }
     head.headers_mut().extend(backend.request_headers.iter().cloned());
     head.headers_mut().extend(request.parameters.iter().cloned());
     head

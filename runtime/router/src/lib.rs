@@ -29,6 +29,7 @@ mod link;
 mod malformed;
 mod matcher;
 mod metrics;
+mod original;
 mod outbox;
 mod outcome;
 mod peer;

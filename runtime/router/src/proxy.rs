@@ -24,6 +24,7 @@ use crate::headers;
 use crate::outcome::Outcome;
 use crate::slots::Slot;
 use crate::upload::ClientDelay;
+use crate::upstream::{APP_IDLE_LIMIT, IDLE_LIMIT};
 
 /// How long a broken request waits for the executor to say what became of its instance.
 const CAUSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -67,8 +68,9 @@ pub(crate) async fn send(
     head: impl Fn() -> Request<()>,
     mut body: Body,
     deadline: Deadline<'_>,
+    gets_original: bool,
 ) -> Outcome {
-    let mut idle = slot.instance.idle_connection().await;
+    let mut idle = slot.instance.idle_connection(if gets_original { APP_IDLE_LIMIT } else { IDLE_LIMIT }).await;
     loop {
         let is_reused = idle.is_some();
         let mut sender = match idle.take() {
@@ -83,7 +85,9 @@ pub(crate) async fn send(
         };
         let copy = body.copy();
         let mut request = head().map(|()| body);
-        request.headers_mut().insert(HOST, slot.instance.host.clone());
+        if !gets_original || !request.headers().contains_key(HOST) {
+            request.headers_mut().insert(HOST, slot.instance.host.clone());
+        }
         if request.body().size_hint().exact().is_none() {
             // Unless it is told, hyper takes a GET or a HEAD of unknown length to have no body.
             request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));

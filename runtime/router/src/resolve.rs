@@ -138,8 +138,10 @@ impl Router {
     /// The path and query that the function gets. What follows the route's path stays as the client spelled it.
     pub(crate) fn upstream_uri(&self, request: &RequestContext<'_>) -> Result<Uri, Error> {
         let sent = request.head.uri.path();
+        let gets_original = request.destination.as_ref().is_some_and(|it| it.backend.gets_original);
         let path = match request.route.as_deref() {
             None => self.find_function(sent)?.1,
+            Some(_) if gets_original => sent,
             Some(Route { path: RoutePath::Exact(_), .. }) => "",
             Some(Route { keep_prefix: true, .. }) => sent,
             Some(Route { path: RoutePath::Prefix(prefix), .. }) if prefix == "/" => sent,

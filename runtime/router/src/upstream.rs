@@ -22,7 +22,9 @@ use crate::headers;
 /// How long connecting may take, which is long enough to send a lost SYN twice.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
 /// How long a connection is kept. It is under the 5 s after which Node and Apache close an idle connection.
-const IDLE_LIMIT: Duration = Duration::from_secs(4);
+pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(4);
+/// The same for a function with `originalRequest`, which may be any server. Gunicorn closes one after 2 s.
+pub(crate) const APP_IDLE_LIMIT: Duration = Duration::from_secs(1);
 const MAX_IDLE: usize = 256;
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 /// How long to wait for a reset, which is more than a round trip inside a cluster.
@@ -57,10 +59,10 @@ impl Instance {
         }
     }
 
-    /// Takes the newest connection that is ready for a request.
-    pub async fn idle_connection(&self) -> Option<Sender> {
+    /// Takes the newest connection that is ready for a request, unless it has been idle for `limit`.
+    pub async fn idle_connection(&self, limit: Duration) -> Option<Sender> {
         loop {
-            let (mut sender, _) = self.idle.lock().pop().filter(|(_, since)| since.elapsed() < IDLE_LIMIT)?;
+            let (mut sender, _) = self.idle.lock().pop().filter(|(_, since)| since.elapsed() < limit)?;
             // One that is still sending an upload, which the function answered early, is not worth the wait.
             if sender.is_ready() || timeout(RESET_WAIT, sender.ready()).await.is_ok_and(|ready| ready.is_ok()) {
                 return Some(sender);

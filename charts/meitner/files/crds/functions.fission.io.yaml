@@ -168,6 +168,11 @@ spec:
               onceOnly:
                 description: Gives each request a pod of its own.
                 type: boolean
+              originalRequest:
+                description: >-
+                  Gives the function the client's whole path and its `Host`, and the scheme in
+                  `X-Forwarded-Proto`.
+                type: boolean
               package:
                 description: Its code. A container function has none.
                 properties:

@@ -73,6 +73,9 @@ pub struct FunctionSpec {
     /// Where a wasm function may send HTTP requests: `HOST` or `*.DOMAIN`, with `:PORT` or for any. Default: nowhere.
     #[serde(skip_serializing_if = "is_default")]
     pub allowed_hosts: Vec<String>,
+    /// Gives the function the client's whole path and its `Host`, and the scheme in `X-Forwarded-Proto`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub original_request: bool,
     /// Limits for long responses, in place of `functionTimeout`.
     #[serde(skip_serializing_if = "is_default")]
     pub streaming: Option<Streaming>,

@@ -4,6 +4,7 @@ mod blame;
 mod differential;
 pub mod fixtures;
 mod invocation;
+mod original;
 mod paths;
 mod refusals;
 mod routing;
