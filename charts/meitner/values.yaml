@@ -143,6 +143,14 @@ fetcher:
     requests: {cpu: 10m, memory: 8Mi}
     limits: {memory: 128Mi}
 
+# The images that run and build the functions of a meitner.yaml, and a detected app. A Repository takes new ones with
+# its next commit or sync. Default: env-NAME and builder-NAME, beside `image.repository` and with `image.tag`.
+runtimes:
+  node: {image: "", builder: ""}
+  python: {image: "", builder: ""}
+  go: {image: "", builder: ""}
+  binary: {image: "", builder: ""}
+
 # The pods that host WebAssembly functions.
 wasm:
   # Default: the platform image.

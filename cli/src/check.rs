@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use meitner_specs::{Fix, Options};
+use meitner_specs::{Detection, Fix, Options};
 
 use crate::print;
 use crate::specs::{self, count};
@@ -30,6 +30,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             apply(&args.specs.directory, fix)?;
         }
         verdict = args.specs.read(Options::default())?;
+    }
+    for Detection { function, summary, reasons } in verdict.iter().flat_map(|rendered| &rendered.detections) {
+        let reasons = String::from_iter(reasons.iter().map(|reason| format!("  {reason}\n")));
+        print::line(format!("{function}: {summary}\n{reasons}"));
     }
     for problem in specs::problems(&verdict) {
         print::line(format!("{problem}\n"));

@@ -53,5 +53,8 @@ fn of_commit(specs: &specs::Args, revision: &str) -> anyhow::Result<Bundle> {
 
 async fn of_cluster(target: &cluster::Target) -> anyhow::Result<(Bundle, Options)> {
     let (client, repository) = target.find().await?;
-    Ok((repositories::live_bundle(&client, &repository).await?, meitner_reconciler::options(&repository)))
+    let live = repositories::live_bundle(&client, &repository).await?;
+    // With the images that the cluster gave the live Release, only what the directory changes is a difference.
+    let options = Options { runtimes: live.runtimes.clone(), ..meitner_reconciler::options(&repository) };
+    Ok((live, options))
 }

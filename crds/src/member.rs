@@ -2,6 +2,7 @@
 //!
 //! The list is the call of `members!` at the end. What differs between kinds is in each one's [`Deployable`].
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -165,6 +166,9 @@ macro_rules! members {
             pub packages: Vec<String>,
             /// The commits that `type: git` sources resolved to.
             pub sources: Vec<PinnedSource>,
+            /// The images that its built-in runtimes had when the commit was read, by the runtime's name.
+            #[serde(skip_serializing_if = "is_default")]
+            pub runtimes: BTreeMap<String, RuntimeImages>,
             /// The `uid` of the DeploymentConfig, by which objects of `fission spec apply` are adopted.
             #[serde(skip_serializing_if = "is_default")]
             pub deployment_uid: String,
@@ -203,6 +207,7 @@ macro_rules! members {
                     $($list: list_for_preview(self.$list, scope),)*
                     packages: self.packages,
                     sources: self.sources,
+                    runtimes: self.runtimes,
                     deployment_uid: String::new(),
                 }
             }

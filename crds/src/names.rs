@@ -12,6 +12,8 @@ pub const DETACHED: &str = "meitner.dev/detached";
 pub const ADOPT: &str = "meitner.dev/adopt";
 /// Annotation on a Function: other namespaces, comma-separated, under whose paths its secrets and configs also appear.
 pub const PATH_NAMESPACES: &str = "meitner.dev/path-namespaces";
+/// Annotation on a Function: no file describes it. It is the app of a repository with no specs and no `meitner.yaml`.
+pub const DETECTED: &str = "meitner.dev/detected";
 /// Annotation on a pod: the id of the stored archive that it runs.
 pub const ARCHIVE: &str = "meitner.dev/archive";
 

@@ -5,6 +5,19 @@
 {{- end -}}
 {{- end }}
 
+{{/* The images of the runtimes, as JSON. One that is not set is beside the platform image, and has its tag. */}}
+{{- define "meitner.runtimes" -}}
+{{- $prefix := regexReplaceAll "[^/]*$" .Values.image.repository "" }}
+{{- $all := dict }}
+{{- range $name := list "node" "python" "go" "binary" }}
+{{- $given := get ($.Values.runtimes | default dict) $name | default dict }}
+{{- $image := $given.image | default (printf "%senv-%s:%v" $prefix $name $.Values.image.tag) }}
+{{- $builder := $given.builder | default (printf "%sbuilder-%s:%v" $prefix $name $.Values.image.tag) }}
+{{- $_ := set $all $name (dict "image" $image "builder" $builder) }}
+{{- end }}
+{{- toJson $all }}
+{{- end }}
+
 {{/* Labels for every object. They name the chart's version, so selectors must not use them. */}}
 {{- define "meitner.labels" -}}
 app.kubernetes.io/name: meitner

@@ -12,6 +12,7 @@
             - {{ printf "--build-resources=%s" (toJson .Values.builds.resources) | quote }}
             - --spare-builder-for={{ .Values.builds.spareFor }}
             - --audit-interval={{ .Values.builds.auditInterval }}
+            - {{ printf "--runtimes=%s" (include "meitner.runtimes" .) | quote }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
             - {name: TMPDIR, value: /cache}

@@ -5,6 +5,7 @@ mod layer;
 mod recipe;
 mod registry;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -56,6 +57,7 @@ async fn main() -> anyhow::Result<()> {
     let registries = Registries::new(args.insecure);
     let images = if args.only.is_empty() { Image::value_variants() } else { &args.only };
     let mut values = String::new();
+    let mut runtimes: BTreeMap<String, String> = BTreeMap::new();
     for &image in images {
         let name = image.name();
         let repository = format!("{}/{name}", args.prefix.trim_end_matches('/'));
@@ -70,12 +72,19 @@ async fn main() -> anyhow::Result<()> {
         eprintln!("{name}: pushing {target}");
         let digest =
             registries.push(&target, base.as_ref(), recipe).await.with_context(|| format!("cannot push {target}"))?;
-        values += &match image {
-            Image::Meitner => {
-                format!("image:\n  repository: {repository}\n  tag: \"{}\"\n  digest: {digest}\n", args.tag)
+        match name.split_once('-') {
+            Some((role, runtime)) => {
+                let key = if role == "builder" { "builder" } else { "image" };
+                *runtimes.entry(runtime.to_owned()).or_default() += &format!("    {key}: {repository}@{digest}\n");
             }
-            _ => format!("# For Environments: {repository}@{digest}\n"),
-        };
+            None => {
+                values += &format!("image:\n  repository: {repository}\n  tag: \"{}\"\n  digest: {digest}\n", args.tag)
+            }
+        }
+    }
+    if !runtimes.is_empty() {
+        values += "runtimes:\n";
+        values.extend(runtimes.iter().map(|(runtime, images)| format!("  {runtime}:\n{images}")));
     }
     print!("{values}");
     Ok(())

@@ -1,5 +1,6 @@
 //! `meitner serve reconciler`.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use kube::Client;
 use meitner_cluster::Term;
 use meitner_component::{Pod, listen, serve_http};
-use meitner_crds::duration;
+use meitner_crds::{RuntimeImages, duration};
 use meitner_reconciler::{GitSource, PreviewHosts, Reconciler};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
@@ -40,6 +41,13 @@ pub struct Args {
     /// How long a fresh pod waits for the next build.
     #[arg(long, default_value = "1h", value_parser = duration::parse)]
     spare_builder_for: Duration,
+    /// The `image` and `builder` of each runtime that needs no Environment, as JSON.
+    #[arg(long, default_value = "{}", value_parser = runtimes)]
+    runtimes: BTreeMap<String, RuntimeImages>,
+}
+
+fn runtimes(text: &str) -> serde_json::Result<BTreeMap<String, RuntimeImages>> {
+    serde_json::from_str(text)
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -74,6 +82,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         archives: Arc::new(storage),
         scratch: args.git_cache,
         preview_hosts: PreviewHosts::Shared,
+        runtimes: args.runtimes,
     };
     let work = async |term: Term| {
         tokio::join!(reconciler.lead(term.clone(), settings), meitner_builds::run(client.clone(), term, builds))

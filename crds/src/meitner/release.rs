@@ -56,6 +56,15 @@ pub struct PinnedSource {
     pub commit: String,
 }
 
+/// The images of a runtime that needs no Environment.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct RuntimeImages {
+    /// The image that runs apps and handlers.
+    pub image: String,
+    /// The image that builds them.
+    pub builder: String,
+}
+
 /// Where a Release's resources are stored.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]

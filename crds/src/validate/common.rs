@@ -11,7 +11,7 @@ use super::{Violations, escape, secret_names};
 use crate::{duration, names};
 
 /// The methods that a trigger may use.
-pub(crate) const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
+pub const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
 /// The hint for a name that is not valid.
 pub(crate) const NAME_HINT: &str = "use lower-case letters, digits and dashes";
 /// The message for a spec that asks for the internal key.

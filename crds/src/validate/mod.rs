@@ -8,6 +8,7 @@ mod text;
 
 use std::fmt;
 
+pub use common::METHODS;
 pub use pod::{config_maps_in, secret_names};
 pub(crate) use text::is_data_key;
 pub use text::{is_dns_label, is_host_name, is_label_value, is_subdomain};

@@ -10,7 +10,7 @@ use kube::api::DynamicObject;
 use kube::{Api, Client, Resource, ResourceExt};
 use meitner_cluster::{Cache, Events, Scope, Term, Watch};
 use meitner_crds::track::TrackId;
-use meitner_crds::{Kind, Package, Preview, Release, Repository, names};
+use meitner_crds::{Kind, Package, Preview, Release, Repository, RuntimeImages, names};
 use meitner_plan::observed::{ObservedObject, ObservedPackage};
 use meitner_plan::previews::PreviewHosts;
 
@@ -31,6 +31,8 @@ pub struct Settings {
     pub scratch: PathBuf,
     /// How previews get their hosts.
     pub preview_hosts: PreviewHosts,
+    /// The images of the runtimes that need no Environment, by name.
+    pub runtimes: BTreeMap<String, RuntimeImages>,
 }
 
 /// The caches that only a leader needs.

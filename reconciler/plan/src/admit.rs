@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use meitner_crds::bundle::find;
 use meitner_crds::owner::{annotation, label, repository_uid};
 use meitner_crds::{Bundle, HTTPTrigger, Kind, Release, Repository, names};
@@ -201,16 +202,22 @@ pub(crate) fn awaits_approval(world: &World, release: &Release, bundle: &Bundle)
         return None;
     }
     let before: Vec<_> = match world.live_bundle() {
-        Some(live) => live.functions.iter().map(ResourceExt::name_any).collect(),
+        Some(live) => live.functions.iter().map(|function| &function.metadata).collect(),
         // With the live Release lost, its plain copies say what there is to lose.
         None => world
             .objects_of(Kind::Function)
             .filter(|function| repository_uid(&function.metadata) == Some(world.track.uid()))
-            .map(|function| function.name().to_owned())
+            .map(|function| &function.metadata)
             .collect(),
     };
-    let removed = before.iter().filter(|name| bundle.function(name).is_none()).count();
-    let removes_all = removed > 0 && bundle.functions.is_empty();
+    // The app that is detected once the specs are gone stands for none of their functions, even one of its name.
+    let is_detected = |function: &ObjectMeta| annotation(function, names::DETECTED).is_some();
+    let is_kept = |old: &ObjectMeta| {
+        let new = bundle.function(old.name.as_deref().unwrap_or_default());
+        new.is_some_and(|new| is_detected(old) || !is_detected(&new.metadata))
+    };
+    let removed = before.iter().filter(|old| !is_kept(old)).count();
+    let removes_all = removed > 0 && bundle.functions.iter().all(|function| is_detected(&function.metadata));
     let removes_most = before.len() >= MANY_FUNCTIONS && 2 * removed > before.len();
     if !removes_all && !removes_most {
         return None;

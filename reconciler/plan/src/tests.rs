@@ -49,7 +49,11 @@ impl Bench {
     }
 
     fn push(&mut self, commit: &str, functions: &[impl AsRef<str>]) -> &mut Self {
-        self.commits.insert(commit.into(), bundle(functions));
+        self.push_bundle(commit, bundle(functions))
+    }
+
+    fn push_bundle(&mut self, commit: &str, bundle: Bundle) -> &mut Self {
+        self.commits.insert(commit.into(), bundle);
         self.world.fetch = Some(Ok(Fetch { commit: commit.into(), sync: String::new(), by_webhook: false }));
         self.settle()
     }
@@ -235,6 +239,20 @@ fn a_large_deletion_waits_for_approval_of_that_commit() {
     assert_eq!(bench.push("aaaaaaa1", &ten).push("bbbbbbb2", &ten[..4]).ready().0, "AwaitingApproval");
     assert_eq!(bench.annotate(names::APPROVE, Some("aaaaaaa")).settle().ready().0, "AwaitingApproval");
     assert_eq!(bench.annotate(names::APPROVE, Some("bbbbbbb")).settle().ready().0, "Serving");
+}
+
+#[test]
+fn the_app_that_is_detected_in_place_of_the_specs_waits_for_approval() {
+    let mut detected = bundle(&["app"]);
+    detected.functions[0].annotations_mut().insert(names::DETECTED.into(), "true".into());
+    for described in ["app", "web"] {
+        let mut bench = Bench::new();
+        bench.push("aaaaaaa1", &[described]);
+        assert_eq!(bench.push_bundle("bbbbbbb2", detected.clone()).ready().0, "AwaitingApproval");
+        assert_eq!(bench.annotate(names::APPROVE, Some("bbbbbbb")).settle().ready().0, "Serving");
+        bench.push_bundle("ccccccc3", detected.clone()).push("ddddddd4", &[described]);
+        assert_eq!(bench.switches, ["aaaaaaa1", "bbbbbbb2", "ccccccc3", "ddddddd4"]);
+    }
 }
 
 #[test]

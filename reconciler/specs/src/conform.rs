@@ -24,9 +24,16 @@ pub(crate) enum Stage {
 pub(crate) fn conform(document: &mut Document, stage: Stage, report: &mut Report) {
     let errors = report.errors();
     let value = document.value.take();
-    let conformed = Walk { document, stage, report }.value(value, document.kind.schema(), "");
+    let conformed = Walk { document, stage, is_strict: false, report }.value(value, document.kind.schema(), "");
     document.value = conformed.unwrap_or_else(|| json!({}));
     document.has_errors |= report.errors() > errors;
+}
+
+/// Fits a document to `schema`, and takes an unknown field for an error.
+pub(crate) fn conform_strictly(document: &mut Document, schema: &Value, report: &mut Report) {
+    let value = document.value.take();
+    let conformed = Walk { document, stage: Stage::Spec, is_strict: true, report }.value(value, schema, "");
+    document.value = conformed.unwrap_or_else(|| json!({}));
 }
 
 /// Fits the `value` of an RFC 6902 step to the field at its `path`, while it is still known where the value was typed.
@@ -40,13 +47,15 @@ pub(crate) fn conform_step(step: &mut Value, kind: DocumentKind, origin: &Origin
     });
     let mut document = Document::new(kind, Value::Null, origin.clone());
     document.patched(&path, origin.within("/value"));
-    let mut walk = Walk { document: &document, stage: Stage::Spec, report };
+    let mut walk = Walk { document: &document, stage: Stage::Spec, is_strict: false, report };
     *value = walk.value(value.take(), schema, &path).unwrap_or_default();
 }
 
 struct Walk<'a> {
     document: &'a Document,
     stage: Stage,
+    /// Whether an unknown field is an error.
+    is_strict: bool,
     report: &'a mut Report,
 }
 
@@ -57,7 +66,7 @@ impl Walk<'_> {
             (Some("string"), scalar) if is_scalar => self.text(scalar, schema, at),
             (_, Value::Null) => self.unset(),
             (Some("object"), Value::Object(fields)) => Some(self.object(fields, schema, at).into()),
-            (Some("object"), name) if is_scalar && at.eq_ignore_ascii_case("/spec/environment") => {
+            (Some("object"), name) if is_scalar && at.to_lowercase().ends_with("/spec/environment") => {
                 Some(json!({"name": self.text(name, &schema["properties"]["name"], at)?}))
             }
             (Some("array"), Value::Array(items)) => Some(self.array(items, &schema["items"], at)),
@@ -138,7 +147,7 @@ impl Walk<'_> {
     fn array(&mut self, items: Vec<Value>, schema: &Value, at: &str) -> Value {
         // A merge patch replaces a list whole, so a null inside one deletes nothing.
         let stage = if self.stage == Stage::MergePatch { Stage::Spec } else { self.stage };
-        let mut walk = Walk { document: self.document, stage, report: self.report };
+        let mut walk = Walk { document: self.document, stage, is_strict: self.is_strict, report: self.report };
         let mut conformed = Vec::new();
         for (index, item) in items.into_iter().enumerate() {
             let is_null = item.is_null();
@@ -166,10 +175,11 @@ impl Walk<'_> {
                 None => (key.clone(), &schema["additionalProperties"]),
                 Some(Some((name, schema))) => (name.clone(), schema),
                 Some(None) => {
-                    let names = known.into_iter().flatten().map(|(name, _)| name.as_str());
-                    let hint = syntax::odd_space(&key).or_else(|| did_you_mean(&key, names));
-                    let message = format!("unknown field {}, which is ignored", dotted(&at));
-                    self.report.push(Problem::warning(message).at(self.document.at_key(&at)).maybe_hint(hint));
+                    self.report_unknown(
+                        &key,
+                        known.into_iter().flatten().map(|(name, _)| name.as_str()).collect(),
+                        &at,
+                    );
                     continue;
                 }
             };
@@ -181,6 +191,17 @@ impl Walk<'_> {
             }
         }
         conformed
+    }
+
+    fn report_unknown(&mut self, key: &str, known: Vec<&str>, at: &str) {
+        let problem = if self.is_strict {
+            Problem::error(format!("unknown key {}", dotted(at)))
+                .hint(format!("the keys here are {}", known.join(", ")))
+        } else {
+            Problem::warning(format!("unknown field {}, which is ignored", dotted(at)))
+        };
+        let hint = syntax::odd_space(key).or_else(|| did_you_mean(key, known));
+        self.report.push(problem.at(self.document.at_key(at)).maybe_hint(hint));
     }
 
     fn choice(&mut self, text: String, schema: &Value, at: &str) -> Option<Value> {

@@ -1,8 +1,11 @@
 //! One object of the specs, as JSON.
 
+use std::rc::Rc;
+
 use serde_json::Value;
 
 use crate::Location;
+use crate::app::Code;
 use crate::kind::DocumentKind;
 use crate::yaml::Origin;
 
@@ -15,11 +18,15 @@ pub(crate) struct Document {
     patches: Vec<(String, Origin)>,
     /// Whether an error was reported already, so that more would only repeat it.
     pub has_errors: bool,
+    /// Whether it only holds the name of an object that an error kept from being made.
+    pub is_placeholder: bool,
+    /// The files and the recipe of a Function that comes from `meitner.yaml`.
+    pub code: Option<Rc<Code>>,
 }
 
 impl Document {
     pub fn new(kind: DocumentKind, value: Value, origin: Origin) -> Self {
-        Self { kind, value, origin, patches: Vec::new(), has_errors: false }
+        Self { kind, value, origin, patches: Vec::new(), has_errors: false, is_placeholder: false, code: None }
     }
 
     pub fn name(&self) -> &str {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::{Entry, EntryKind, Problem, Tree, limits, path_to_text};
+use crate::{Entry, EntryKind, MemoryTree, Problem, Tree, limits, path_to_text};
 
 pub(crate) type Result<T> = std::result::Result<T, Box<Problem>>;
 
@@ -55,6 +55,12 @@ impl Unopened<'_> {
 }
 
 impl File {
+    /// A file that is in no repository.
+    pub fn generated(path: &str, text: &str) -> Self {
+        let tree = MemoryTree::new().file(path, text);
+        Self { path: path.to_owned(), entry: tree.entries()[0].clone(), tree: Arc::new(tree) }
+    }
+
     pub fn read(&self) -> Result<Vec<u8>> {
         Ok(self.tree.read(&self.entry).map_err(|error| Problem::unreadable(&self.path, &error))?)
     }

@@ -80,7 +80,7 @@ fn zip(chosen: BTreeMap<String, File>) -> Result<LocalArchive> {
     if chosen.is_empty() { Err(Problem::error("every file is excluded").into()) } else { LocalArchive::zip(chosen) }
 }
 
-fn gather(
+pub(crate) fn gather(
     files: &Files,
     dir: &Rc<Dir>,
     name: &str,
@@ -184,7 +184,7 @@ fn expand(files: &Files, root: &Rc<Dir>, pattern: &str, excluded: &dyn Fn(&str) 
 
 /// Makes the test for excluded paths. A pattern with no slash excludes that name at any depth, and an excluded
 /// directory takes all that it holds.
-fn exclusions(document: &Document, pointer: &str) -> Result<impl Fn(&str) -> bool + use<>> {
+pub(crate) fn exclusions(document: &Document, pointer: &str) -> Result<impl Fn(&str) -> bool + use<>> {
     let mut set = GlobSet::builder();
     for (index, pattern) in document.texts(pointer).into_iter().enumerate() {
         let pattern = pattern.trim_end_matches('/');
@@ -211,7 +211,7 @@ fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0))
 }
 
-fn join(directory: &str, name: &str) -> String {
+pub(crate) fn join(directory: &str, name: &str) -> String {
     if directory.is_empty() { name.to_owned() } else { format!("{directory}/{name}") }
 }
 

@@ -125,7 +125,7 @@ fn generator() -> SchemaGenerator {
     SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).into_generator()
 }
 
-fn of<T: JsonSchema>() -> Value {
+pub(crate) fn of<T: JsonSchema>() -> Value {
     generator().into_root_schema_for::<T>().to_value()
 }
 
@@ -150,7 +150,7 @@ fn describe_raw_parts(schema: &mut Value, field: &str) {
 }
 
 /// Marks the texts in maps and lists, and the values of variables. Any other field is named, and a null unsets it.
-fn mark_free_text(schema: &mut Value, field: &str) {
+pub(crate) fn mark_free_text(schema: &mut Value, field: &str) {
     if matches!(field, "limits" | "requests" | "overhead") {
         // Quantities are texts to the schema.
         return;

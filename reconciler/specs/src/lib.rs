@@ -1,13 +1,15 @@
 //! The spec reader: a tree of files in, resources and archives out. It does no I/O but through [`Tree`].
 //!
 //! ```text
-//! files ─► documents ─► conform to the schema ─► overlay ─► typed objects ─► packages ─► cross-checks ─► Bundle
+//! files ─► documents ─► conform to the schema ─┬► overlay ─► typed objects ─► packages ─► cross-checks ─► Bundle
+//! meitner.yaml ─► detection ─► documents ──────┘
 //! ```
 //!
 //! Every step reports into one list and goes on, so that all mistakes come at once.
 
 #![warn(missing_docs)]
 
+mod app;
 mod archive;
 mod changes;
 mod conform;
@@ -32,11 +34,13 @@ mod tests;
 mod tree;
 mod yaml;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use meitner_crds::Bundle;
+use meitner_crds::{Bundle, RuntimeImages, names};
 
+pub use crate::app::{APP_FILE, Detection, json_schema, suggest};
 pub use crate::archive::LocalArchive;
 pub use crate::changes::{Change, Verb, changes};
 use crate::files::Files;
@@ -62,6 +66,8 @@ pub struct Options {
     pub overlay: Option<String>,
     /// Whatever else decides a build's result, such as the architecture and the build secrets' names.
     pub build_context: String,
+    /// The images of the runtimes that need no Environment, by name. One that is missing has the chart's defaults.
+    pub runtimes: BTreeMap<String, RuntimeImages>,
 }
 
 impl Default for Options {
@@ -72,6 +78,7 @@ impl Default for Options {
             path: "specs".into(),
             overlay: None,
             build_context: String::new(),
+            runtimes: BTreeMap::new(),
         }
     }
 }
@@ -94,6 +101,8 @@ pub struct Rendered {
     pub packages: Vec<PlannedPackage>,
     /// What deserves a look and stops nothing, in file order.
     pub warnings: Vec<Problem>,
+    /// How each function that has no spec is built and served, sorted by name.
+    pub detections: Vec<Detection>,
 }
 
 /// Works out what a push of `tree` would apply. Equal trees give equal results.
@@ -113,8 +122,7 @@ pub fn render_after(
     let mut report = Report::default();
     let result = run_steps(parsed, tree, sources, options, &mut report);
     let warnings = report.verdict()?;
-    let (bundle, packages) = result.expect("a step that gives up reports an error");
-    Ok(Rendered { bundle, packages, warnings })
+    Ok(Rendered { warnings, ..result.expect("a step that gives up reports an error") })
 }
 
 /// Runs the reader's steps in order. It gives `None` if the specs cannot be read at all.
@@ -124,10 +132,11 @@ fn run_steps(
     sources: &dyn Sources,
     options: &Options,
     report: &mut Report,
-) -> Option<(Bundle, Vec<PlannedPackage>)> {
+) -> Option<Rendered> {
     let files = report.value_of(Files::new(tree))?;
-    let mut specs = read::specs(&files, options, parsed, report)?;
+    let (mut specs, description) = read::repository(&files, options, parsed, report)?;
     *parsed = std::mem::take(&mut specs.parsed);
+    let expansion = description.map(|it| app::expand(&files, &it, &mut specs, options, report)).unwrap_or_default();
     if let Some(name) = &options.overlay {
         overlay::apply(&files, name, &mut specs, report);
     }
@@ -137,5 +146,9 @@ fn run_steps(
     routes::check(&objects, report);
     entry_point::check(&objects, &packages, report);
     let names = packages.iter().map(|planned| planned.name().to_owned()).collect();
-    Some((objects.into_bundle(names, pins), packages))
+    let mut bundle = Bundle { runtimes: expansion.runtimes, ..objects.into_bundle(names, pins) };
+    if let Some(app) = bundle.functions.iter_mut().find(|it| it.metadata.name == expansion.implied_function) {
+        app.metadata.annotations.get_or_insert_default().insert(names::DETECTED.into(), "true".into());
+    }
+    Some(Rendered { bundle, packages, warnings: Vec::new(), detections: expansion.detections })
 }

@@ -48,6 +48,9 @@ pub(crate) fn read<'a>(documents: &'a [Document], options: &Options, report: &mu
             report.push(Problem::error(message).at(document.at_name()).and_at(first.at_name()).hint(hint));
             continue;
         }
+        if document.is_placeholder {
+            continue;
+        }
         let added = match document.kind {
             DocumentKind::Member(kind) => all.add_member(kind, document, &options.namespace, report),
             DocumentKind::Package => all.add_package(document, &options.namespace, report),

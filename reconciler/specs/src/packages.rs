@@ -192,6 +192,18 @@ impl<'a> Planner<'a> {
         }
         let declared = self.environments.get(environment).map(|it| &it.spec);
         let lone_file = declared.is_some_and(|it| it.protocol() == 1);
+        let has_builder = declared.is_some_and(|it| !it.builder.image.is_empty());
+        if let Some(code) = &function.code
+            && field("subpath") == code.subpath()
+            && field("url").is_empty()
+            && !lone_file
+        {
+            let archive = code.archive(self.files, &include::exclusions(function, "/spec/package/exclude")?)?;
+            // A recipe says itself whether there is a build. A handler for another Environment has none to ask.
+            let is_built_by_environment = has_builder && code.environment.is_some() && code.recipe.runtime.is_none();
+            let needs_build = !field("buildcmd").is_empty() || is_built_by_environment;
+            return self.add(Content::Local(archive), needs_build, field("buildcmd"), environment);
+        }
         let archive = match (field("type"), field("url")) {
             ("git", "") => return Err(error("type", "a package of type git needs a url").into()),
             ("" | "local", "") => {
@@ -212,7 +224,6 @@ impl<'a> Planner<'a> {
             }
             _ => return Err(error("type", "the only type is git").hint("leave it out for this repository").into()),
         };
-        let has_builder = declared.is_some_and(|it| !it.builder.image.is_empty());
         let needs_build = !field("buildcmd").is_empty() || (has_builder && !archive.is_lone_file());
         self.add(Content::Local(archive), needs_build, field("buildcmd"), environment)
     }

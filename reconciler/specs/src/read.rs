@@ -6,6 +6,7 @@ use std::rc::Rc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::Value;
 
+use crate::app::{self, APP_FILE, Description};
 use crate::conform::{Stage, conform};
 use crate::document::{Document, field};
 use crate::files::{self, Dir, File, Files, Item, Unopened};
@@ -23,8 +24,32 @@ pub(crate) struct Specs {
     pub parsed: Parsed,
 }
 
+/// Reads the specs, if there are any, and finds what describes the functions that have none.
+pub(crate) fn repository(
+    files: &Files,
+    options: &Options,
+    earlier: &Parsed,
+    report: &mut Report,
+) -> Option<(Specs, Option<Description>)> {
+    let root = files.root();
+    let (parent, name) =
+        options.path.trim_end_matches('/').rsplit_once('/').unwrap_or(("", options.path.trim_end_matches('/')));
+    // Only a directory with the usual name may be missing. Any other was named on purpose.
+    if name == "specs"
+        && report.value_of(files.open_dir(&root, &options.path))?.is_none()
+        && let Some(base) = report.value_of(files.open_dir(&root, parent))?
+    {
+        let description = report.value_of(app::find(files, &base))?.map_or(Description::Implied, Description::Written);
+        let specs = Specs { base, documents: Vec::new(), budget: Budget::default(), parsed: Parsed::default() };
+        return Some((specs, Some(description)));
+    }
+    let specs = specs(files, options, earlier, report)?;
+    let file = report.value_of(app::find(files, &specs.base))?;
+    Some((specs, file.map(Description::Written)))
+}
+
 /// Reads the specs directory. Files that `earlier` holds unchanged are not parsed again.
-pub(crate) fn specs(files: &Files, options: &Options, earlier: &Parsed, report: &mut Report) -> Option<Specs> {
+fn specs(files: &Files, options: &Options, earlier: &Parsed, report: &mut Report) -> Option<Specs> {
     let dir = directory(files, &files.root(), &options.path, "the specs directory", report)?;
     let mut budget = Budget::default();
     let mut parsed = Parsed::default();
@@ -115,7 +140,7 @@ fn spec_files(files: &Files, dir: &Rc<Dir>, report: &mut Report) -> files::Resul
     let ignored = ignore_file(files, dir)?;
     let is_ignored = |path: &str, is_dir| ignored.matched_path_or_any_parents(path, is_dir).is_ignore();
     // Specs at the root have the overlays, and a forge's own files, inside them.
-    let beside = |path: &str| dir.path.is_empty() && (path == "overlays" || path.starts_with('.'));
+    let beside = |path: &str| dir.path.is_empty() && (path == "overlays" || path == APP_FILE || path.starts_with('.'));
     // What may be a directory of specs is never passed over unasked: that would delete its objects.
     let on_failure = |entry: Unopened<'_>| {
         let is_link = entry.dir.has_link(entry.name);
@@ -195,6 +220,11 @@ pub(crate) fn classify(value: Value, origin: Origin, report: &mut Report) -> Opt
             return Some(Document::new(kind, value, origin));
         }
         Some(kind) => Problem::warning(format!("this {name} is not of {}/v1, and is skipped", kind.group())),
+        None if name.is_empty() && field(&value, "functions").is_object() => {
+            let hint =
+                format!("{APP_FILE} belongs beside the specs directory; for one in DIR, set the path to DIR/specs");
+            Problem::warning("this document has no kind, and is skipped").hint(hint)
+        }
         None if name.is_empty() => Problem::warning("this document has no kind, and is skipped"),
         None if name == "Secret" => {
             Problem::warning("a Secret is skipped").hint("create it in the cluster, and keep its values out of Git")

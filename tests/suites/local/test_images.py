@@ -1,6 +1,6 @@
 """The command that builds and pushes the images. The cluster's suite runs what it pushes."""
 
-import re
+import yaml
 
 from harness import run
 from harness.registry import Registry
@@ -12,7 +12,9 @@ def test_environments_are_laid_on_their_bases_and_keep_their_digests(tmp_path):
         base = registry.put_base("library/base", {"etc/from-base": b"yes"})
         arguments = [f"--only={','.join(names)}", *(f"--base={name}={base}" for name in names)]
         values = registry.push_images(*arguments).stdout
-        images = dict(zip(names, re.findall(r"\S+@sha256:\w{64}", values), strict=True))
+        runtimes = yaml.safe_load(values)["runtimes"]
+        found = [runtimes["node"]["image"], runtimes["python"]["image"], runtimes["node"]["builder"]]
+        images = dict(zip(names, found, strict=True))
         settings = {name: registry.unpack(image, tmp_path / name) for name, image in images.items()}
         assert images["env-node"] in registry.push_images("--only=env-node", arguments[1]).stdout
         refused = registry.push_images(*arguments, env={"DOCKER_CONFIG": str(tmp_path)}, check=False)

@@ -75,7 +75,10 @@ impl EnsurePackages {
 
     async fn read_again(&self) -> Result<Vec<PlannedPackage>, ReconcileError> {
         let spec = &self.release.spec;
-        match self.reader.clone().read(&spec.commit, spec.sources.clone()).await? {
+        // An upgrade may have brought other builders since, which would give the Packages other names.
+        let mut reader = self.reader.clone();
+        reader.runtimes.extend(self.bundle.runtimes.clone());
+        match reader.read(&spec.commit, spec.sources.clone()).await? {
             Ok(read) => Ok(read.rendered.packages),
             Err(rejection) => Err(ReconcileError::permanent("PackagesLost", rejection.message)),
         }

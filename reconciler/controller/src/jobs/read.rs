@@ -1,11 +1,12 @@
 //! Reads a commit's specs, for production or for a preview.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::ResourceExt;
 use meitner_crds::track::Track;
 use meitner_crds::validate::secret_names;
-use meitner_crds::{Bundle, PinnedSource, Repository};
+use meitner_crds::{Bundle, PinnedSource, Repository, RuntimeImages};
 use meitner_plan::{ReadSettings, ReconcileError};
 use meitner_specs::{Options, Parsed, Problem, Problems, Rendered, Sources, Tree, TreeError, changes, render_after};
 use parking_lot::Mutex;
@@ -19,6 +20,8 @@ use crate::source::{Files, Source};
 #[derive(Clone)]
 pub(crate) struct Reader {
     pub track: Track,
+    /// The images of the runtimes that need no Environment.
+    pub runtimes: BTreeMap<String, RuntimeImages>,
     source: Arc<dyn Source>,
     /// What production serves.
     production: Arc<Bundle>,
@@ -39,11 +42,11 @@ pub(crate) struct Rejection {
     pub warnings: Vec<Problem>,
 }
 
-/// The options with which the reconciler reads a Repository's commits.
+/// The options with which the reconciler reads a Repository's commits, but for the images of its runtimes.
 pub fn options(repository: &Repository) -> Options {
     let ReadSettings { path, overlay, build_context } = ReadSettings::of(repository);
     let namespace = repository.namespace().unwrap_or_default();
-    Options { repository: repository.name_any(), namespace, path, overlay, build_context }
+    Options { repository: repository.name_any(), namespace, path, overlay, build_context, ..Options::default() }
 }
 
 impl Reader {
@@ -54,7 +57,8 @@ impl Reader {
             Track::Production(_) => state.live.unwrap_or_default(),
             Track::Preview(..) => state.baseline?,
         };
-        Some(Self { track: track.clone(), source: context.settings.source.clone(), production, parsed: state.parsed })
+        let (source, runtimes) = (context.settings.source.clone(), context.settings.runtimes.clone());
+        Some(Self { track: track.clone(), runtimes, source, production, parsed: state.parsed })
     }
 
     pub fn is_fork(&self) -> bool {
@@ -80,7 +84,7 @@ impl Reader {
     }
 
     fn render(&self, tree: Arc<dyn Tree>, sources: &dyn Sources) -> Result<Rendered, Problems> {
-        let options = options(self.track.repository());
+        let options = Options { runtimes: self.runtimes.clone(), ..options(self.track.repository()) };
         let mut parsed = self.parsed.lock().clone();
         if self.track.preview().is_none() {
             let rendered = render_after(&mut parsed, tree, sources, &options)?;

@@ -168,6 +168,7 @@ async fn reconcile(memory: MemoryCluster, connections: [Arc<Connection>; 2], com
             archives: commits.clone(),
             scratch: scratch.path().to_owned(),
             preview_hosts: PreviewHosts::Shared,
+            runtimes: Default::default(),
         };
         let process = async {
             let reconciler = Reconciler::start(client.clone(), Scope::default(), &mut Registry::default()).await;

@@ -1,3 +1,4 @@
+mod apps;
 mod archives;
 mod mistakes;
 mod oddities;
