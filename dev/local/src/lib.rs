@@ -1,14 +1,37 @@
-//! Functions and builds as child processes, for `meitner dev`.
+//! `meitner dev`: the whole platform in one process.
+//!
+//! The reconciler, the catalog, the router and the executor are the cluster's own, so `dev` decides as the cluster does.
+//! This crate has what stands in for the rest:
+//!
+//! | In a cluster | Here |
+//! |---|---|
+//! | The API server | `meitner_memory`, saved in the state directory |
+//! | A Git server | A directory, or a Git repository that the user can read |
+//! | storagesvc | Files in the state directory |
+//! | Builder pods and function pods | Child processes |
+//! | `kubectl get --watch` | [`Message`]s for the terminal |
 
+#![warn(missing_docs)]
+
+mod archives;
+mod build_log;
+mod builder;
+mod builds;
+mod dev;
+mod language;
+mod message;
+mod page;
 mod processes;
+mod progress;
+mod repository;
+mod source;
+mod state;
+mod summary;
 mod toolchain;
-mod workshop;
+mod variables;
 
-use std::sync::Arc;
-
-pub use crate::processes::{Processes, remarks};
-pub use crate::toolchain::{BINARY_SUBCOMMAND, Toolchain, Toolchains};
-pub use crate::workshop::{Order, Workshop};
-
-/// Takes one line of output, and the name of what wrote it.
-pub type Output = Arc<dyn Fn(&str, &str) + Send + Sync>;
+pub use crate::dev::{Dev, run};
+pub use crate::message::{Message, Output, RouteLine};
+pub use crate::source::{Followed, NotASource};
+pub use crate::state::{StateDirectory, StateError};
+pub use crate::toolchain::BINARY_SUBCOMMAND;

@@ -1,136 +1,84 @@
 //! The executor's backend on a laptop: each instance is a child process.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use meitner_catalog::ServedFunction;
-use meitner_crds::variables::{self, Source, Variable};
-use meitner_crds::{Bundle, ExecutorType, Function};
+use meitner_crds::{Bundle, ExecutorType};
 use meitner_executor::{Backend, Instance, Notice, Notices, Planned, Sharing, StartError};
 use meitner_fetcher::{ProcessGroup, load, place, write_files};
 use meitner_wire::claim::{Archive, Load, Location};
 use meitner_wire::wasm;
-use serde_json::{Value, json};
+use parking_lot::Mutex;
+use serde_json::json;
+use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
+use tokio::process::{Child, ChildStdin};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Output, Toolchain};
+use crate::build_log::BuildLog;
+use crate::builder::{BuildError, LocalBuilder};
+use crate::message::{Message, Output};
+use crate::toolchain::{Toolchain, Toolchains};
+use crate::variables;
 
+/// Output with no line end is passed on at this length.
 const MAX_LINE_BYTES: u64 = 16 << 10;
+/// The file in which an environment's server writes the port that it has chosen.
+const PORT_FILE: &str = ".port";
 
-pub struct Processes {
-    scratch: PathBuf,
-    notices: Notices,
-    output: Output,
-    /// By a function's revision: its tools and its archive, or why it cannot run here.
-    supplies: Mutex<HashMap<String, Supply>>,
-    running: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
+pub(crate) struct Processes {
+    pub scratch: PathBuf,
+    pub toolchains: Arc<Toolchains>,
+    pub builder: Arc<LocalBuilder>,
+    pub notices: Notices,
+    pub output: Output,
+    /// The task that owns each process, by the instance's name. Dropping it ends the process.
+    pub running: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
 }
 
-type Supply = Result<(Arc<Toolchain>, PathBuf), String>;
-
-impl Processes {
-    pub fn new(scratch: &Path, notices: Notices, output: Output) -> Self {
-        Self { scratch: scratch.to_owned(), notices, output, supplies: Mutex::default(), running: Mutex::default() }
-    }
-
-    /// Call it for each function before a catalog names it.
-    pub fn supply(&self, revision: String, supply: Supply) {
-        lock(&self.supplies).insert(revision, supply);
-    }
-
-    async fn launch(
-        &self,
-        served: &ServedFunction,
-        toolchain: &Toolchain,
-        archive: PathBuf,
-    ) -> Result<Instance, StartError> {
-        let failed = |error: std::io::Error| StartError::unavailable(format!("cannot start a process: {error}"));
-        let (target, spec) = (&served.target, &served.function.spec);
-        let bundle = served.release.as_ref().map(|release| release.bundle.clone()).unwrap_or_default();
-        let environment = bundle.environment(&spec.environment.name).filter(|_| !spec.is_wasm());
-        let environment = environment.map(|it| it.spec.clone()).unwrap_or_default();
-        let metadata = json!({"name": target.name, "namespace": target.namespace, "uid": target.revision});
-        let request =
-            Load { env_version: environment.protocol(), entrypoint: spec.package.function_name.clone(), metadata };
-
-        let home =
-            tempfile::Builder::new().prefix(&format!("{}-", target.name)).tempdir_in(&self.scratch).map_err(failed)?;
-        let (code, port_file) = (home.path().join(request.default_target()), home.path().join(".port"));
-        place(&Archive { location: Location::File(archive), sha256: None }, &code, environment.keeparchive).await?;
-        let mut command = toolchain.server().map_err(failed)?;
-        let variables = variables(&served.function, &bundle).into_iter();
-        let variables = variables.filter_map(|(name, value)| Some((name.clone(), value.or(std::env::var(name).ok())?)));
-        if spec.is_wasm() {
-            let (files, manifest) = (home.path().join("files"), json!(served.wasm_manifest(variables.collect())));
-            let path = format!("{}/{}", request.default_target(), wasm::MANIFEST);
-            write_files(&files, &[(path, manifest.to_string().into())].into())?;
-            command.env(wasm::FILES_ENV, files);
-        } else {
-            command.envs(variables);
-        }
-        command.envs([("RUNTIME_HOST", "127.0.0.1"), ("RUNTIME_PORT", "0"), ("RUNTIME_EXIT_WITH_STDIN", "1")]);
-        command.env("RUNTIME_PORT_FILE", &port_file).env("USERFUNCVOL", home.path()).current_dir(home.path());
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .spawn()
-            .map_err(failed)?;
-        // Waiting for a child closes its input, which would tell it to exit.
-        let (group, input) = (ProcessGroup::of(&child), child.stdin.take());
-        child.stdout.take().map(|stream| tokio::spawn(print(stream, target.name.clone(), self.output.clone())));
-        child.stderr.take().map(|stream| tokio::spawn(print(stream, target.name.clone(), self.output.clone())));
-
-        let loaded = async {
-            let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port_in(&port_file).await));
-            load(address, &request, &code).await.map(|()| address)
-        };
-        let address = tokio::select! {
-            loaded = loaded => loaded?,
-            status = child.wait() => return Err(StartError::broken(format!("its process ended: {}", status.map_err(failed)?))),
-        };
-        let name = home.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let (notices, namespace, instance) = (self.notices.clone(), target.namespace.clone(), name.clone());
-        let watch = tokio::spawn(async move {
-            let _held = (group, input, home);
-            let cause = child
-                .wait()
-                .await
-                .map_or_else(|error| error.to_string(), |status| format!("its process ended: {status}"));
-            notices.send(Notice::Died { namespace, name: instance, cause }).ok();
-        });
-        lock(&self.running).insert(name.clone(), AbortOnDropHandle::new(watch));
-        Ok(Instance { name, address, target: target.clone(), inputs: String::new() })
-    }
+/// An environment's server. Dropping it ends the process and all that it has started, and deletes its files.
+struct Server {
+    child: Child,
+    _group: ProcessGroup,
+    /// Its end tells the server to exit, even if this process is killed. Waiting for a child would close it.
+    _input: Option<ChildStdin>,
+    home: TempDir,
 }
 
 impl Backend for Processes {
-    type Plan = (ServedFunction, Arc<Toolchain>, PathBuf);
+    type Plan = ServedFunction;
     type Memo = ();
 
     fn plan(&self, function: &ServedFunction, (): &mut ()) -> Result<Planned<Self::Plan>, StartError> {
-        let supply = lock(&self.supplies).get(&function.target.revision).cloned();
-        let (toolchain, archive) =
-            supply.unwrap_or_else(|| Err("it has not been built".into())).map_err(StartError::broken)?;
         let sharing = match function.function.spec.executor() {
             ExecutorType::Poolmgr => Sharing::Slots,
             ExecutorType::Wasm => Sharing::One,
             ExecutorType::Newdeploy | ExecutorType::Container => Sharing::Scaled,
         };
-        Ok(Planned { inputs: String::new(), sharing, plan: (function.clone(), toolchain, archive) })
+        Ok(Planned { inputs: String::new(), sharing, plan: function.clone() })
     }
 
-    async fn start(&self, (function, toolchain, archive): Self::Plan, _size: u32) -> Result<Instance, StartError> {
-        let limit = function.function.spec.start_timeout();
-        let launched = timeout(limit, self.launch(&function, &toolchain, archive)).await;
+    async fn start(&self, served: ServedFunction, _size: u32) -> Result<Instance, StartError> {
+        let bundle = served.release.as_ref().map(|release| release.bundle.clone()).unwrap_or_default();
+        let toolchain = self.toolchains.of(&served.function, &bundle).await;
+        let toolchain = toolchain.map_err(|why| StartError::unsupported(why.to_string()))?;
+        let package = &served.function.spec.package.packageref.name;
+        let archive =
+            match self.builder.ensure(package, &served.target.name, &toolchain, &mut BuildLog::default()).await {
+                Ok(archive) => archive,
+                Err(BuildError::Fetcher(error)) => return Err(error.into()),
+                Err(error) => return Err(StartError::unavailable(error.to_string())),
+            };
+        let limit = served.function.spec.start_timeout();
+        let launched = timeout(limit, self.launch(&served, &bundle, &toolchain, archive)).await;
         launched.unwrap_or_else(|_| Err(StartError::timed_out(format!("it did not load in {} s", limit.as_secs()))))
     }
 
@@ -139,44 +87,107 @@ impl Backend for Processes {
     }
 
     fn stop(&self, instance: &Instance) {
-        lock(&self.running).remove(&instance.name);
+        self.running.lock().remove(&instance.name);
     }
 }
 
-/// What a function would have in a cluster, and lacks here.
-pub fn remarks(function: &Function, bundle: &Bundle) -> Vec<String> {
-    let spec = &function.spec;
-    let files = (spec.secrets.len() + spec.configmaps.len() > 0)
-        .then(|| "its files under /secrets and /configs exist only in a cluster".to_owned());
-    let unset = variables(function, bundle)
-        .into_iter()
-        .filter(|(name, value)| value.is_none() && std::env::var_os(name).is_none());
-    files
-        .into_iter()
-        .chain(unset.map(|(name, _)| format!("{name} comes from the cluster; here, set such variables in your shell")))
-        .collect()
+impl Processes {
+    /// Unpacks a function, starts its environment's server, and has it load the function, as a pod's fetcher would.
+    async fn launch(
+        &self,
+        served: &ServedFunction,
+        bundle: &Bundle,
+        toolchain: &Toolchain,
+        archive: PathBuf,
+    ) -> Result<Instance, StartError> {
+        let target = &served.target;
+        let spec = &served.function.spec;
+        let environment = if spec.is_wasm() { None } else { bundle.environment(&spec.environment.name) };
+        let environment = environment.map(|it| it.spec.clone()).unwrap_or_default();
+        let request = Load {
+            env_version: environment.protocol(),
+            entrypoint: spec.package.function_name.clone(),
+            metadata: json!({"name": target.name, "namespace": target.namespace, "uid": target.revision}),
+        };
+        let prefix = format!("{}-", target.name);
+        let home = tempfile::Builder::new().prefix(&prefix).tempdir_in(&self.scratch).map_err(cannot_start)?;
+        let code = home.path().join(request.default_target());
+        place(&Archive { location: Location::File(archive), sha256: None }, &code, environment.keeparchive).await?;
+
+        let mut variables = variables::of(&served.function, bundle);
+        if spec.is_wasm() {
+            // A module gets its variables from its manifest, and its host gets none of them.
+            let manifest = json!(served.wasm_manifest(variables.into_iter().collect()));
+            let files = home.path().join("files");
+            let path = format!("{}/{}", request.default_target(), wasm::MANIFEST);
+            write_files(&files, &[(path, manifest.to_string().into())].into())?;
+            variables = vec![(wasm::FILES_ENV.into(), files.to_string_lossy().into_owned())];
+        }
+        let mut server = self.spawn(&target.name, toolchain, variables, home).map_err(cannot_start)?;
+        let loaded = async {
+            let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port_in(&server.home.path().join(PORT_FILE)).await));
+            load(address, &request, &code).await.map(|()| address)
+        };
+        let address = tokio::select! {
+            loaded = loaded => loaded?,
+            cause = ended(&mut server.child) => return Err(StartError::broken(cause)),
+        };
+
+        let name = server.home.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let instance = Instance { name: name.clone(), address, target: target.clone(), inputs: String::new() };
+        let notices = self.notices.clone();
+        let namespace = target.namespace.clone();
+        let owner = tokio::spawn(async move {
+            let cause = ended(&mut server.child).await;
+            drop(server);
+            // With no executor left, nobody needs to know.
+            let _ = notices.send(Notice::Died { namespace, name, cause });
+        });
+        self.running.lock().insert(instance.name.clone(), AbortOnDropHandle::new(owner));
+        Ok(instance)
+    }
+
+    /// Starts an environment's server on a port of its own choice, and prints its output under `label`.
+    fn spawn(
+        &self,
+        label: &str,
+        toolchain: &Toolchain,
+        variables: Vec<(String, String)>,
+        home: TempDir,
+    ) -> io::Result<Server> {
+        let mut child = toolchain
+            .server()?
+            .envs(variables)
+            .envs([("RUNTIME_HOST", "127.0.0.1"), ("RUNTIME_PORT", "0"), ("RUNTIME_EXIT_WITH_STDIN", "1")])
+            .env("RUNTIME_PORT_FILE", home.path().join(PORT_FILE))
+            .env("USERFUNCVOL", home.path())
+            .current_dir(home.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()?;
+        if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
+            tokio::spawn(print(stdout, label.to_owned(), self.output.clone()));
+            tokio::spawn(print(stderr, label.to_owned(), self.output.clone()));
+        }
+        Ok(Server { _group: ProcessGroup::of(&child), _input: child.stdin.take(), child, home })
+    }
 }
 
-/// Later ones win. Those that only a cluster knows have no value, and are inherited from the shell.
-fn variables(function: &Function, bundle: &Bundle) -> Vec<(String, Option<String>)> {
-    let data = |source: &Source<'_>| bundle.config_map(source.name).filter(|_| !source.is_secret)?.data.as_ref();
-    let shared = bundle.environment(&function.spec.environment.name).map(|it| &it.spec.runtime.container.0);
-    let of_environment =
-        |list| shared.and_then(|it| it.get(list)?.as_array()).into_iter().flatten().filter_map(Value::as_object);
-    let env_from = of_environment("envFrom").chain(function.spec.env_from.iter().map(|it| &it.0));
-    let env = of_environment("env").chain(function.spec.env.iter().map(|it| &it.0));
-    let resolved = variables::read(env_from, env).flat_map(|variable| match variable {
-        Variable::Given { name, value } => vec![(name.into(), Some(value.into()))],
-        Variable::OfPod { name } => vec![(name.into(), None)],
-        Variable::Key { name, key, source } => vec![(name.into(), data(&source).and_then(|all| all.get(key).cloned()))],
-        Variable::AllKeys { prefix, source } => match data(&source) {
-            Some(all) => all.iter().map(|(key, value)| (format!("{prefix}{key}"), Some(value.clone()))).collect(),
-            None => vec![(format!("what is in {}", source.name), None)],
-        },
-    });
-    resolved.collect()
+fn cannot_start(error: io::Error) -> StartError {
+    StartError::unavailable(format!("cannot start a process: {error}"))
 }
 
+/// Waits for a process to end, and says how it did.
+async fn ended(child: &mut Child) -> String {
+    match child.wait().await {
+        Ok(status) => format!("its process ended: {status}"),
+        Err(error) => format!("its process is lost: {error}"),
+    }
+}
+
+/// Waits until a server has written its whole port.
 async fn port_in(file: &Path) -> u16 {
     loop {
         if let Some(port) = std::fs::read_to_string(file).ok().and_then(|text| text.strip_suffix('\n')?.parse().ok()) {
@@ -187,14 +198,12 @@ async fn port_in(file: &Path) -> u16 {
 }
 
 async fn print(stream: impl AsyncRead + Unpin, label: String, output: Output) {
-    let (mut stream, mut line) = (BufReader::new(stream), Vec::new());
-    while let Ok(1..) = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
-        let text = String::from_utf8_lossy(&line);
-        output(&label, text.strip_prefix(&wasm::log_prefix(&label)).unwrap_or(&text).trim_end());
-        line.clear();
+    let mut stream = BufReader::new(stream);
+    let mut bytes = Vec::new();
+    while let Ok(1..) = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
+        let text = String::from_utf8_lossy(&bytes);
+        let line = text.strip_prefix(&wasm::log_prefix(&label)).unwrap_or(&text).trim_end().to_owned();
+        output(Message::Printed { label: label.clone(), line });
+        bytes.clear();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,132 +1,126 @@
-//! The bundled environments, installed once for each user.
+//! Installs the bundled environments, once for each user.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
-use meitner_environments::{Files, NODE, PYTHON};
+use meitner_crds::{Bundle, Function};
 use meitner_fetcher::ProcessGroup;
 use meitner_wire::digest::sha256_of_json;
+use parking_lot::Mutex;
 use tokio::process::Command;
+use tokio::time::Instant;
 
-use crate::Output;
+use crate::language::{Interpreter, Language, NeedsCluster, WASM};
+use crate::message::{Message, Output};
 
 /// The hidden subcommand by which this program is the environment for executables.
 pub const BINARY_SUBCOMMAND: &str = "env-binary";
+/// How long a failure is remembered, so that a hundred functions do not each try a failing installation.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Language {
-    name: &'static str,
-    /// Words that an image's name may have for it.
-    aliases: &'static [&'static str],
-    files: Files,
-    /// The interpreter, its least version, and what to install.
-    interpreter: Option<(&'static str, (u32, u32), &'static str)>,
-    server: &'static str,
-    install: &'static [&'static str],
-}
-
-const LANGUAGES: &[Language] = &[
-    Language {
-        name: "node",
-        aliases: &["node", "nodejs"],
-        files: NODE,
-        interpreter: Some(("node", (20, 19), "Node.js 20.19 or later, with npm")),
-        server: "server.js",
-        install: &["npm", "ci", "--omit=dev", "--no-audit", "--no-fund", "--no-update-notifier"],
-    },
-    Language {
-        name: "python",
-        aliases: &["python", "python3"],
-        files: PYTHON,
-        interpreter: Some(("python3", (3, 10), "Python 3.10 or later, with pip")),
-        server: "server.py",
-        install: &[
-            "python3",
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-input",
-            "--target",
-            "vendor",
-            "--requirement",
-            "requirements.txt",
-        ],
-    },
-    BINARY,
-];
-
-const BINARY: Language = Language {
-    name: "binary",
-    aliases: &["binary"],
-    files: &[("build", meitner_env_binary::BUILD_SCRIPT)],
-    interpreter: None,
-    server: "",
-    install: &[],
-};
-
-/// It is a program of its own, so that nobody else has to compile wasmtime. Builds use the machine's compilers.
-const WASM: Language = Language { name: "wasm", ..BINARY };
-
-pub struct Toolchain {
+/// An environment that is installed and ready to run.
+pub(crate) struct Toolchain {
     language: &'static Language,
-    /// It holds the builder's `build` command.
-    pub(crate) directory: PathBuf,
+    /// Its files, with the builder's `build` command.
+    pub directory: PathBuf,
 }
 
-pub struct Toolchains {
+/// Why a function cannot run on this machine. The message says what to install.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ToolchainError {
+    #[error(transparent)]
+    NeedsCluster(#[from] NeedsCluster),
+    #[error("`meitner-wasm` is not on the PATH; in Meitner's checkout, run `cargo install --path runtime/wasm`")]
+    NoWasmHost,
+    #[error("`{program}` is not on the PATH; install {requirement}")]
+    NoProgram { program: &'static str, requirement: &'static str },
+    #[error("`{program} --version` gives {found:?}; install {requirement}")]
+    TooOld { program: &'static str, found: String, requirement: &'static str },
+    #[error("cannot install the {name} environment, which needs {requirement}, and the network once:\n{output}")]
+    Installation { name: &'static str, requirement: &'static str, output: String },
+    #[error("cannot install its environment: {0}")]
+    Io(#[from] io::Error),
+}
+
+type Outcome = Result<Arc<Toolchain>, Arc<ToolchainError>>;
+/// A language's last outcome, and its time. The lock is held during an installation.
+type Slot = tokio::sync::Mutex<Option<(Outcome, Instant)>>;
+
+pub(crate) struct Toolchains {
     cache: PathBuf,
-    installed: HashMap<&'static Language, Arc<Toolchain>>,
+    slots: Mutex<HashMap<&'static Language, Arc<Slot>>>,
     output: Output,
 }
 
 impl Toolchains {
     pub fn new(cache: PathBuf, output: Output) -> Self {
-        Self { cache, installed: HashMap::new(), output }
+        Self { cache, slots: Mutex::default(), output }
     }
 
-    /// The error says what to install, or why the image cannot run here.
-    pub async fn for_image(&mut self, image: &str) -> Result<Arc<Toolchain>, String> {
-        let language = language_of(image)
-            .ok_or_else(|| format!("{image} needs a cluster: only Node, Python and executables run here"))?;
-        self.of(language).await
-    }
-
-    pub async fn for_wasm(&mut self) -> Result<Arc<Toolchain>, String> {
-        wasm_host().ok_or(
-            "`meitner-wasm` is not on the PATH; in Meitner's checkout, run `cargo install --path runtime/wasm`",
-        )?;
-        self.of(&WASM).await
-    }
-
-    async fn of(&mut self, language: &'static Language) -> Result<Arc<Toolchain>, String> {
-        if let Some(toolchain) = self.installed.get(language) {
-            return Ok(toolchain.clone());
+    /// The toolchain that builds and runs a function, which is installed if this is its first use.
+    pub async fn of(&self, function: &Function, bundle: &Bundle) -> Outcome {
+        let language = Language::of(function, bundle).map_err(|error| Arc::new(error.into()))?;
+        let slot = self.slots.lock().entry(language).or_default().clone();
+        let mut slot = slot.lock().await;
+        if let Some((outcome, at)) = &*slot
+            && (outcome.is_ok() || at.elapsed() < RETRY_DELAY)
+        {
+            return outcome.clone();
         }
-        let version = language.version().await?;
+        let outcome = self.prepare(language).await.map(Arc::new).map_err(Arc::new);
+        *slot = Some((outcome.clone(), Instant::now()));
+        outcome
+    }
+
+    async fn prepare(&self, language: &'static Language) -> Result<Toolchain, ToolchainError> {
+        if *language == WASM && wasm_host().is_none() {
+            return Err(ToolchainError::NoWasmHost);
+        }
+        let version = match &language.interpreter {
+            Some(interpreter) => version(interpreter).await?,
+            None => (0, 0),
+        };
         let directory =
             self.cache.join(format!("{}-{:.16}", language.name, sha256_of_json(&(language.files, version))));
         if !directory.exists() {
-            if !language.install.is_empty() {
-                (self.output)(language.name, "installing this environment's dependencies, once");
-            }
-            language.install_in(&self.cache, &directory).await?;
+            self.install(language, &directory).await?;
         }
-        Ok(self.installed.entry(language).or_insert(Arc::new(Toolchain { language, directory })).clone())
+        Ok(Toolchain { language, directory })
+    }
+
+    /// Installs an environment. Its directory appears whole or not at all, so two processes at once do no harm.
+    async fn install(&self, language: &Language, directory: &Path) -> Result<(), ToolchainError> {
+        std::fs::create_dir_all(&self.cache)?;
+        let draft = tempfile::tempdir_in(&self.cache)?;
+        for (name, text) in language.files {
+            std::fs::write(draft.path().join(name), text)?;
+        }
+        std::fs::set_permissions(draft.path().join("build"), PermissionsExt::from_mode(0o755))?;
+        if let Some(interpreter) = &language.interpreter {
+            let line = "installing this environment's dependencies, once".into();
+            (self.output)(Message::Printed { label: language.name.into(), line });
+            install_dependencies(language.name, interpreter, draft.path()).await?;
+        }
+        match std::fs::rename(draft.path(), directory) {
+            Err(_) if directory.exists() => Ok(()),
+            renamed => Ok(renamed?),
+        }
     }
 }
 
 impl Toolchain {
-    pub(crate) fn server(&self) -> std::io::Result<Command> {
+    /// The command that starts the environment's server.
+    pub fn server(&self) -> io::Result<Command> {
         if *self.language == WASM {
             return Ok(Command::new(wasm_host().ok_or(ErrorKind::NotFound)?));
         }
-        let (program, argument) = match self.language.interpreter {
-            Some((program, ..)) => (program.into(), self.directory.join(self.language.server)),
+        let (program, argument) = match &self.language.interpreter {
+            Some(interpreter) => (interpreter.program.into(), self.directory.join(interpreter.server)),
             None => (std::env::current_exe()?, BINARY_SUBCOMMAND.into()),
         };
         let mut command = Command::new(program);
@@ -135,82 +129,49 @@ impl Toolchain {
     }
 }
 
-impl Language {
-    async fn version(&self) -> Result<(u32, u32), String> {
-        let Some((program, least, advice)) = self.interpreter else { return Ok((0, 0)) };
-        let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().await;
-        let text = String::from_utf8_lossy(
-            &output.map_err(|_| format!("`{program}` is not on the PATH; install {advice}"))?.stdout,
-        )
-        .into_owned();
-        let mut numbers =
-            text.split(|character: char| !character.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-        let version = numbers.next().zip(numbers.next()).filter(|version| *version >= least);
-        version.ok_or_else(|| format!("`{program} --version` gives {:?}; install {advice}", text.trim()))
-    }
-
-    /// The directory appears whole or not at all, so two runs at once do no harm.
-    async fn install_in(&self, cache: &Path, directory: &Path) -> Result<(), String> {
-        let failed = |error: std::io::Error| format!("cannot write to {}: {error}", cache.display());
-        std::fs::create_dir_all(cache).map_err(failed)?;
-        let draft = tempfile::tempdir_in(cache).map_err(failed)?;
-        for (name, text) in self.files {
-            std::fs::write(draft.path().join(name), text).map_err(failed)?;
-        }
-        std::fs::set_permissions(draft.path().join("build"), PermissionsExt::from_mode(0o755)).map_err(failed)?;
-        if let ([program, arguments @ ..], Some((.., advice))) = (self.install, self.interpreter) {
-            let mut command = Command::new(program);
-            command.args(arguments).current_dir(draft.path()).process_group(0);
-            let child =
-                command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().map_err(|error| {
-                    match error.kind() {
-                        ErrorKind::NotFound => format!("`{program}` is not on the PATH; install {advice}"),
-                        _ => format!("cannot run {program}: {error}"),
-                    }
-                })?;
-            let _group = ProcessGroup::of(&child);
-            let output = child.wait_with_output().await.map_err(failed)?;
-            if !output.status.success() {
-                let words = String::from_utf8_lossy(&output.stderr);
-                return Err(format!(
-                    "cannot install the {} environment, which needs {advice}, and the network once:\n{}",
-                    self.name,
-                    words.trim()
-                ));
-            }
-        }
-        std::fs::rename(draft.path(), directory)
-            .or_else(|error| if directory.exists() { Ok(()) } else { Err(failed(error)) })
+/// The interpreter's major and minor version, if it is new enough.
+async fn version(interpreter: &Interpreter) -> Result<(u32, u32), ToolchainError> {
+    let &Interpreter { program, requirement, min_version, .. } = interpreter;
+    let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().await;
+    let output = output.map_err(|_| ToolchainError::NoProgram { program, requirement })?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let mut numbers =
+        text.split(|character: char| !character.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+    match numbers.next().zip(numbers.next()) {
+        Some(version) if version >= min_version => Ok(version),
+        _ => Err(ToolchainError::TooOld { program, found: text.trim().to_owned(), requirement }),
     }
 }
 
+async fn install_dependencies(
+    name: &'static str,
+    interpreter: &Interpreter,
+    directory: &Path,
+) -> Result<(), ToolchainError> {
+    let requirement = interpreter.requirement;
+    let mut words = interpreter.install.split(' ');
+    let program = words.next().unwrap_or_default();
+    let mut command = Command::new(program);
+    command.args(words).current_dir(directory).process_group(0);
+    let child = match command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Err(ToolchainError::NoProgram { program, requirement });
+        }
+        spawned => spawned?,
+    };
+    let _group = ProcessGroup::of(&child);
+    let ended = child.wait_with_output().await?;
+    if ended.status.success() {
+        return Ok(());
+    }
+    let output = String::from_utf8_lossy(&ended.stderr).trim().to_owned();
+    Err(ToolchainError::Installation { name, requirement, output })
+}
+
+/// The WebAssembly host: beside this program, or on the PATH.
 fn wasm_host() -> Option<PathBuf> {
     let beside = std::env::current_exe().ok().and_then(|own| Some(own.parent()?.to_owned()));
     let path = std::env::var_os("PATH").unwrap_or_default();
     let directories = beside.into_iter().chain(std::env::split_paths(&path));
     directories.map(|directory| directory.join(meitner_wire::wasm::PROGRAM)).find(|program| program.is_file())
-}
-
-fn language_of(image: &str) -> Option<&'static Language> {
-    let name = image.split('@').next()?.rsplit('/').next()?.split(':').next()?;
-    LANGUAGES.iter().find(|language| name.split(['-', '_', '.']).any(|word| language.aliases.contains(&word)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::language_of;
-
-    #[test]
-    fn an_image_is_known_by_its_name_alone() {
-        let images = [
-            "ghcr.io/fission/node-env-22",
-            "meitner.local/env-python:dev",
-            "fission/binary-env@sha256:1",
-            "node.example.com/go-env:node",
-        ];
-        assert_eq!(
-            images.map(|image| language_of(image).map(|it| it.name)),
-            [Some("node"), Some("python"), Some("binary"), None]
-        );
-    }
 }

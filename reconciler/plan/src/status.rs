@@ -11,6 +11,8 @@ use crate::{Goal, ReconcileError, World, release, short};
 
 /// The condition that says whether the last fetch succeeded.
 pub const FETCHED: &str = "Fetched";
+/// The Repository's condition that says why it lacks a preview. It is absent while none is lacking.
+pub const PREVIEWS: &str = "Previews";
 
 /// What a track's `Ready`, `Reconciling` and `Stalled` conditions say.
 struct Verdict {

@@ -103,7 +103,7 @@ def test_a_missing_interpreter_is_named_and_the_rest_runs(dev, tmp_path):
         (tools / name).symlink_to(shutil.which(name))
     server = dev(EXAMPLES, env={"PATH": str(tools)})
     server.wait_answer("/hello", "Hello")
-    assert "Cannot run greet: `node` is not on the PATH; install Node.js" in server.output
+    server.wait_output("Cannot run greet: `node` is not on the PATH; install Node.js")
     assert "install Python" in server.http.get("/primes/1").json()["message"]
 
 
@@ -133,7 +133,7 @@ def test_it_and_its_functions_listen_on_loopback_only(dev):
     tables = [Path("/proc/net", name) for name in ["tcp", "tcp6"]]
     rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
     listening = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
-    assert listening == ["0100007F"] * 7
+    assert listening == ["0100007F"] * 8
     assert "127.0.0.1:8888" in run(binary(), "dev", "--help").stdout
 
 
@@ -152,7 +152,7 @@ def test_previews_serve_each_other_branch_at_its_own_host(dev, repo):
     eventually(lambda: idea.text("/a") == "idea")
     assert (server.http.text("/a"), server.http.text("/old"), idea.get("/old").status) == ("main", "old", 404)
     repo.git("push", "origin", "--delete", "idea")
-    eventually(lambda: idea.get("/a").text.strip() != "idea")
+    eventually(lambda: idea.get("/a").status == 404)
 
 
 def test_timers_run_and_their_failures_are_printed(dev, tmp_path):

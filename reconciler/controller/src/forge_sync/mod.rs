@@ -21,6 +21,7 @@ use meitner_git::Policy;
 use meitner_plan::ReconcileError;
 use meitner_plan::feedback::missing_keys;
 use meitner_plan::previews::{follows_pull_requests, summary};
+use meitner_plan::status::PREVIEWS;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -30,8 +31,6 @@ use crate::context::Context;
 use crate::poller;
 use crate::signals::FetchSignal;
 
-/// The Repository's condition that says why it lacks a preview. It is absent while none is lacking.
-const PREVIEWS: &str = "Previews";
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 /// The least time between two rounds, which lets a burst of changes become one post.
 const MIN_PAUSE: Duration = Duration::from_millis(200);

@@ -1,0 +1,150 @@
+//! Puts the components together.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use kube::Api;
+use meitner_cluster::{Key, Scope, Term};
+use meitner_executor::{Executor, Notice, write_reports};
+use meitner_git::user_cache;
+use meitner_memory::MemoryCluster;
+use meitner_reconciler::{PreviewHosts, Reconciler};
+use meitner_router::{Port, Router, Traces};
+use meitner_specs::Options;
+use meitner_triggers::{TriggerContext, run_timers};
+use meitner_wire::auth::Keyring;
+use meitner_wire::link::Channel;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::archives::LocalArchives;
+use crate::builder::LocalBuilder;
+use crate::builds::Builds;
+use crate::message::{Message, Output};
+use crate::page::LocalPage;
+use crate::processes::Processes;
+use crate::progress::Progress;
+use crate::repository;
+use crate::source::{Followed, Watcher};
+use crate::state::StateDirectory;
+use crate::toolchain::Toolchains;
+
+/// The name of the one Lease, and of its holder.
+const LEADER: &str = "dev";
+
+/// What one run of `meitner dev` is given.
+pub struct Dev {
+    /// The directory or the Git repository to serve.
+    pub followed: Followed,
+    /// Where in it the specs are, and the name and namespace of its Repository.
+    pub options: Options,
+    /// Whether each other branch is served too.
+    pub has_previews: bool,
+    /// Where Releases and builds are kept.
+    pub state: StateDirectory,
+    /// The socket for the functions' routes.
+    pub listener: TcpListener,
+    /// The socket for the web page.
+    pub page: TcpListener,
+    /// What takes the news for the user.
+    pub output: Output,
+}
+
+/// Serves until `shutdown`.
+pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let Dev { followed, options, has_previews, state, listener, page, output } = dev;
+    let address = listener.local_addr()?;
+    let objects = state.objects();
+    let cluster = MemoryCluster::open(&objects).with_context(|| format!("cannot read {}", objects.display()))?;
+    let client = cluster.client(&options.namespace);
+    repository::prepare(&client, followed.to_string(), &options, has_previews).await?;
+    let term = Term::win(client.clone(), LEADER, LEADER).await;
+    let mut registry = Registry::default();
+
+    // From files to Releases.
+    let reconciler = Reconciler::start(client.clone(), Scope::default(), &mut registry).await;
+    let watcher = Arc::new(Watcher::new());
+    let settings = meitner_reconciler::Settings {
+        source: followed.source(watcher.clone()),
+        archives: Arc::new(LocalArchives(state.archives())),
+        scratch: state.scratch(),
+        preview_hosts: PreviewHosts::ByBranch { port: address.port() },
+    };
+    let toolchains = Arc::new(Toolchains::new(user_cache().join("environments"), output.clone()));
+    let builder = Arc::new(LocalBuilder::new(Api::default_namespaced(client.clone()), &state, output.clone()));
+    let builds = Builds { client: client.clone(), builder: builder.clone(), toolchains: toolchains.clone() };
+
+    // From Releases to answers.
+    let catalog = meitner_catalog::watch(client.clone(), Scope::default()).await;
+    let keyring = Keyring::new(&rand::random::<[u8; 32]>(), None);
+    let traces = Traces::from_env()?;
+    let router_settings = meitner_router::Settings {
+        detailed_errors: true,
+        reserves_preview_domains: true,
+        keyring: Some(keyring.clone()),
+        traces: traces.clone(),
+        ..Default::default()
+    };
+    let (notices, noticed) = mpsc::unbounded_channel();
+    let routers = [router_settings.name.clone()];
+    notices.send(Notice::Routers { alive: routers.clone().into(), ready: routers.into() })?;
+    let router = Router::start(router_settings, catalog.clone(), &mut registry);
+    let executor = Executor::new(&mut registry);
+    let handle = executor.handle();
+    let (routers_end, executors_end) = Channel::pair();
+    let processes = Processes {
+        scratch: state.scratch(),
+        toolchains: toolchains.clone(),
+        builder,
+        notices,
+        output: output.clone(),
+        running: Default::default(),
+    };
+    let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let origin = format!("http://{}", internal.local_addr()?);
+    let triggers = TriggerContext::new(keyring, origin, &mut registry, trigger_failures(output.clone()));
+
+    // What the user sees.
+    let is_git = matches!(followed, Followed::Git { .. });
+    let progress = Progress { client: client.clone(), toolchains, output, url: format!("http://{address}"), is_git };
+    let view = LocalPage { client: client.clone(), repositories: reconciler.repositories(), router: router.clone() };
+
+    let everything = async {
+        tokio::join!(
+            progress.run(),
+            reconciler.lead(term.clone(), settings),
+            fetch_on_change(&watcher, &reconciler, &options),
+            builds.run(),
+            executor.run(Arc::new(processes), catalog.clone(), noticed),
+            write_reports(&client, &term, handle.reports.clone()),
+            handle.serve_link(executors_end),
+            router.serve_link(routers_end),
+            router.serve(listener, Port::Public, shutdown.clone()),
+            router.serve(internal, Port::Internal, shutdown.clone()),
+            run_timers(triggers, catalog),
+            meitner_component::serve_http(page, meitner_api::console(Arc::new(view)), shutdown.clone()),
+        )
+    };
+    shutdown.run_until_cancelled(everything).await;
+    if let Some(traces) = traces {
+        traces.flush().await;
+    }
+    Ok(())
+}
+
+async fn fetch_on_change(watcher: &Watcher, reconciler: &Reconciler, options: &Options) {
+    let repository = (options.namespace.clone(), options.repository.clone());
+    loop {
+        watcher.changed().await;
+        reconciler.fetch_now(&repository);
+    }
+}
+
+fn trigger_failures(output: Output) -> impl Fn(&str, &Key, &str) + Send + Sync + 'static {
+    move |kind, (_, name), cause| {
+        output(Message::TriggerFailed { trigger: format!("{kind} {name}"), cause: cause.into() })
+    }
+}

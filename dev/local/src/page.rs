@@ -1,0 +1,45 @@
+//! The web page's view of `meitner dev`. Whoever can reach its loopback port is the user.
+
+use std::sync::Arc;
+
+use http::header::HOST;
+use http::{HeaderMap, StatusCode};
+use kube::Client;
+use meitner_api::{Access, Problem, Source, User};
+use meitner_cluster::Cache;
+use meitner_crds::Repository;
+use meitner_router::Router;
+use meitner_wire::traffic::Counts;
+
+pub(crate) struct LocalPage {
+    pub client: Client,
+    pub repositories: Cache<Repository>,
+    pub router: Arc<Router>,
+}
+
+impl Source for LocalPage {
+    /// Refuses other hosts. Another site's name can be made to lead to loopback, but its pages still send that name.
+    async fn identify(&self, headers: &HeaderMap) -> Result<User, Problem> {
+        let host = headers.get(HOST).and_then(|host| host.to_str().ok()?.rsplit_once(':'));
+        match host {
+            Some(("localhost" | "127.0.0.1", _)) => Ok(User { username: Some("you".into()), ..User::default() }),
+            _ => Err(Problem(StatusCode::FORBIDDEN, "open this page as localhost".into())),
+        }
+    }
+
+    async fn permits(&self, _: &User, _: Access<'_>) -> Result<bool, Problem> {
+        Ok(true)
+    }
+
+    fn client(&self) -> &Client {
+        &self.client
+    }
+
+    fn repositories(&self) -> Vec<Arc<Repository>> {
+        self.repositories.all()
+    }
+
+    async fn traffic(&self, namespace: &str) -> Counts {
+        [("dev".to_owned(), self.router.traffic(namespace))].into()
+    }
+}

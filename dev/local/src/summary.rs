@@ -1,0 +1,37 @@
+//! What to tell the user of a Release that has just gone live.
+
+use meitner_crds::{Bundle, HTTPTrigger};
+use meitner_specs::changes;
+
+use crate::message::{Message, RouteLine};
+
+/// The news in `after`, against what the track served `before`. `url` is the track's address.
+pub(crate) fn of_switch(before: Option<&Bundle>, after: &Bundle, url: &str) -> Vec<Message> {
+    let mut messages = Vec::new();
+    if let Some(before) = before {
+        messages.push(Message::Changes(changes(before, after).iter().map(ToString::to_string).collect()));
+    }
+    if cluster_only_triggers(after) > before.map_or(0, cluster_only_triggers) {
+        messages.push(Message::TriggersNotRun);
+    }
+    if before.is_none_or(|before| before.http_triggers != after.http_triggers) {
+        messages.push(Message::Routes(after.http_triggers.iter().filter_map(|it| route_line(it, url)).collect()));
+    }
+    messages
+}
+
+fn cluster_only_triggers(bundle: &Bundle) -> usize {
+    bundle.message_queue_triggers.len() + bundle.watch_triggers.len() + bundle.canary_configs.len()
+}
+
+fn route_line(trigger: &HTTPTrigger, url: &str) -> Option<RouteLine> {
+    let route = trigger.spec.route().ok()?.to_string();
+    let (methods, place) = route.split_once(' ')?;
+    let (host, path) = place.split_at(place.find('/')?);
+    Some(RouteLine {
+        methods: methods.to_owned(),
+        url: format!("{url}{path}"),
+        functions: trigger.spec.functionref.names().join(", "),
+        host: if host.is_empty() { None } else { Some(host.to_owned()) },
+    })
+}
