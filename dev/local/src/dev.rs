@@ -72,6 +72,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         archives: Arc::new(LocalArchives(state.archives())),
         scratch: state.scratch(),
         preview_hosts: PreviewHosts::ByBranch { port: address.port() },
+        runtimes: options.runtimes.clone(),
     };
     let toolchains = Arc::new(Toolchains::new(user_cache().join("environments"), output.clone()));
     let builder = Arc::new(LocalBuilder::new(Api::default_namespaced(client.clone()), &state, output.clone()));
