@@ -1,4 +1,4 @@
-# Every image, by target: meitner, env-node, env-python, env-binary, builder-node, builder-python, builder-binary.
+# Every image, by target: meitner, and env-NAME and builder-NAME for each of node, python, go and binary.
 #   docker build -f Containerfile --target meitner -t REGISTRY/meitner:TAG .
 
 FROM rust:1.95-bookworm AS compiled
@@ -6,7 +6,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends cmake
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release -p meitner -p meitner-brokers -p meitner-env-binary -p meitner-wasm \
-    && cargo rustc --locked -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static
+    && cargo rustc --locked -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static \
+    && cargo rustc --locked -p meitner-env-app --bin meitner-env-app --profile sidecar -- -C target-feature=+crt-static
 
 FROM debian:bookworm-slim AS base
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libssl3 && rm -rf /var/lib/apt/lists/*
@@ -14,7 +15,7 @@ ENV HOME=/tmp
 USER 10001:10001
 
 FROM base AS env-binary
-COPY --from=compiled /src/target/release/meitner-env-binary /usr/local/bin/
+COPY --from=compiled /src/target/release/meitner-env-binary /src/target/sidecar/meitner-env-app /usr/local/bin/
 ENTRYPOINT ["meitner-env-binary"]
 
 FROM base AS builder-binary
@@ -24,6 +25,7 @@ FROM node:22-bookworm-slim AS env-node
 WORKDIR /app
 COPY runtime/environments/node/*.js runtime/environments/node/package*.json ./
 RUN npm ci --omit=dev && npm cache clean --force
+COPY --from=compiled /src/target/sidecar/meitner-env-app /usr/local/bin/
 ENV HOME=/tmp
 USER 10001:10001
 ENTRYPOINT ["node", "/app/server.js"]
@@ -37,12 +39,22 @@ FROM python:3.13-slim-bookworm AS env-python
 WORKDIR /app
 COPY runtime/environments/python/*.py runtime/environments/python/requirements.txt ./
 RUN pip install --no-cache-dir --target vendor --requirement requirements.txt
+COPY --from=compiled /src/target/sidecar/meitner-env-app /usr/local/bin/
 ENV HOME=/tmp
 USER 10001:10001
 ENTRYPOINT ["python3", "/app/server.py"]
 
 FROM python:3.13-bookworm AS builder-python
+COPY runtime/environments/python/builder-requirements.txt /tmp/
+RUN pip install --no-cache-dir --requirement /tmp/builder-requirements.txt
 COPY runtime/environments/python/build /usr/local/bin/
+ENV HOME=/tmp
+USER 10001:10001
+
+FROM env-binary AS env-go
+
+FROM golang:1.26-bookworm AS builder-go
+COPY runtime/environments/go/build /usr/local/bin/
 ENV HOME=/tmp
 USER 10001:10001
 

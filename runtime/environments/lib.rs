@@ -1,4 +1,4 @@
-//! The files of the Node and Python environments, by name.
+//! The files of the Node, Python and Go environments, by name.
 
 pub type Files = &'static [(&'static str, &'static str)];
 
@@ -8,5 +8,6 @@ macro_rules! files {
 
 pub const NODE: Files =
     files!("node": "build", "invoke.js", "load.js", "package-lock.json", "package.json", "server.js");
+pub const GO: Files = files!("go": "build");
 pub const PYTHON: Files =
     files!("python": "build", "meitner_dispatch.py", "meitner_loader.py", "requirements.txt", "server.py");

@@ -8,7 +8,8 @@ PROBE=$TARGET/probe
 AS_TESTED=--features=tokio/test-util
 
 build_platform() {
-    (cd "$ROOT" && cargo build --locked --workspace $AS_TESTED --bin meitner --bin meitner-triggers --bin meitner-env-binary)
+    (cd "$ROOT" && cargo build --locked --workspace $AS_TESTED --bin meitner --bin meitner-triggers \
+        --bin meitner-env-binary --bin meitner-env-app)
 }
 
 build_all() {
@@ -18,7 +19,7 @@ build_all() {
 
 build_release() {
     (cd "$ROOT" && cargo build --locked --workspace --release --bin meitner --bin meitner-triggers \
-        --bin meitner-env-binary --bin meitner-wasm)
+        --bin meitner-env-binary --bin meitner-env-app --bin meitner-wasm)
     build_probes
 }
 

@@ -56,6 +56,15 @@ add_python() {
     cp -L "$(python3 -c 'import sys; print(sys.executable)')" "$1/$prefix/bin/python3"
     [ "$prefix" = /usr/local ] || ln -s "$prefix/bin/python3" "$1/usr/local/bin/python3"
     add_libraries "$1" "$(python3 -c 'import sys; print(sys.executable)')" "$library"/lib-dynload/*.so
+    # A wheel may count on these, as every Linux has them.
+    ldconfig -p | grep -oP '=> \K/\S+/lib(gcc_s|stdc\+\+|pthread|dl|rt|util|m)\.so\.\d+$' | xargs cp -L --parents -t "$1"
+}
+
+add_go() {
+    need_go
+    mkdir -p "$1/usr/local/go" "$1/usr/local/bin"
+    tar -ch --exclude={./test,./api,./doc,./src/cmd,testdata,'*_test.go'} -C "$(go env GOROOT)" . | tar -x -C "$1/usr/local/go"
+    ln -s ../go/bin/go "$1/usr/local/bin/go"
 }
 
 # fill NAME ROOTFS BINARIES: puts an image's files in place, and prints its entry point as JSON.
@@ -79,7 +88,7 @@ fill() {
             add_program "$rootfs" "$3/meitner-wasm"
             echo '["meitner-wasm"]'
             ;;
-        env-binary)
+        env-binary | env-go)
             add_program "$rootfs" "$3/meitner-env-binary"
             echo '["meitner-env-binary"]'
             ;;
@@ -105,8 +114,14 @@ fill() {
             add_python "$rootfs"
             need_python_tools
             cp -r "$TOOLS"/python/lib/python*/site-packages/pip "$rootfs/$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
+            add_program "$rootfs" "$TOOLS/python/bin/uv"
             ;;
+        builder-go) add_go "$rootfs" ;;
     esac
+    # The last release's images have none.
+    if [[ $1 == env-* && $IMAGE_TAG == dev ]]; then
+        add_program "$rootfs" "$3/meitner-env-app"
+    fi
     if [[ $1 == builder-* ]]; then
         add_program "$rootfs" "$ENVIRONMENTS/${1#builder-}/build"
         echo '["build"]'
@@ -130,8 +145,10 @@ build_image() {
     local inputs=("$ROOT/tests/lib/images.sh")
     case $1 in
         meitner) inputs+=("$2"/meitner{,-triggers} "$TARGET/sidecar/meitner-fetcher") ;;
-        env-binary | wasm) inputs+=("$2/meitner-$1") ;;
+        wasm) inputs+=("$2/meitner-wasm") ;;
+        env-binary | env-go) inputs+=("$2/meitner-env-binary") ;;
         env-* | builder-*) mapfile -t -O 1 inputs < <(find "$ENVIRONMENTS/${1#*-}" -maxdepth 1 -type f | sort) ;;
     esac
+    [[ $1 != env-* ]] || inputs+=("$2/meitner-env-app")
     once "$STATE/images/$1" "$(fingerprint "${inputs[@]}")" load_image "$@"
 }

@@ -38,7 +38,7 @@ install_python_tools() {
 }
 
 need_python_tools() {
-    local inputs=("$ROOT/tests/requirements.txt" "$ROOT/runtime/environments/python/requirements.txt")
+    local inputs=("$ROOT/tests/requirements.txt" "$ROOT"/runtime/environments/python/{,builder-}requirements.txt)
     once "$TOOLS/python.stamp" "$(fingerprint "${inputs[@]}")" install_python_tools
 }
 

@@ -24,6 +24,8 @@ pub enum Image {
     BuilderNode,
     EnvPython,
     BuilderPython,
+    EnvGo,
+    BuilderGo,
 }
 
 impl Image {
@@ -35,11 +37,12 @@ impl Image {
     pub fn base(self) -> Option<&'static str> {
         match self {
             Self::Meitner => None,
-            Self::EnvBinary | Self::BuilderBinary => Some("debian:bookworm-slim"),
+            Self::EnvBinary | Self::BuilderBinary | Self::EnvGo => Some("debian:bookworm-slim"),
             Self::EnvNode => Some("node:22-bookworm-slim"),
             Self::BuilderNode => Some("node:22-bookworm"),
             Self::EnvPython => Some("python:3.13-slim-bookworm"),
             Self::BuilderPython => Some("python:3.13-bookworm"),
+            Self::BuilderGo => Some("golang:1.26-bookworm"),
         }
     }
 }
@@ -71,15 +74,23 @@ impl ImageBuilder {
                     libraries(&program)?.iter().try_for_each(|library| layer.add(library, library))?;
                 }
                 layer.add_program(&self.program("meitner-fetcher", "meitner-fetcher", true)?)?;
-                let certificates = CERTIFICATES.into_iter().map(Path::new).find(|path| path.exists());
-                layer.add(certificates.context("this machine has no CA certificates")?, Path::new(CERTIFICATES[0]))?;
+                add_certificates(&mut layer)?;
                 vec!["meitner"]
             }
-            Image::EnvBinary => {
+            Image::EnvBinary | Image::EnvGo => {
+                add_certificates(&mut layer)?;
                 layer.add_program(&self.program("meitner-env-binary", "meitner-env-binary", true)?)?;
                 vec!["meitner-env-binary"]
             }
-            Image::BuilderBinary | Image::BuilderNode | Image::BuilderPython => {
+            Image::BuilderPython => {
+                let install = ["-m", "pip", "install", "--no-compile", "--only-binary=:all:", "--target=.", "-r"];
+                let requirements = language.join("builder-requirements.txt");
+                output(Command::new("python3").args(install).arg(requirements).current_dir(&app))?;
+                layer.add_program(&app.path().join("bin/uv"))?;
+                layer.add_program(&language.join("build"))?;
+                vec!["build"]
+            }
+            Image::BuilderBinary | Image::BuilderNode | Image::BuilderGo => {
                 layer.add_program(&language.join("build"))?;
                 vec!["build"]
             }
@@ -102,6 +113,9 @@ impl ImageBuilder {
                 vec!["python3", "/app/server.py"]
             }
         };
+        if matches!(image, Image::EnvBinary | Image::EnvNode | Image::EnvPython | Image::EnvGo) {
+            layer.add_program(&self.program("meitner-env-app", "meitner-env-app", true)?)?;
+        }
         Ok(Recipe { layer, entrypoint })
     }
 
@@ -122,6 +136,11 @@ impl ImageBuilder {
             |line| Some(PathBuf::from(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?));
         messages.lines().rev().find_map(executable).context("cargo made no program")
     }
+}
+
+fn add_certificates(layer: &mut Layer) -> anyhow::Result<()> {
+    let certificates = CERTIFICATES.into_iter().map(Path::new).find(|path| path.exists());
+    layer.add(certificates.context("this machine has no CA certificates")?, Path::new(CERTIFICATES[0]))
 }
 
 /// The shared libraries that a program loads.

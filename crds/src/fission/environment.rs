@@ -12,6 +12,9 @@ use crate::deployable::{Deployable, has_any, names_where};
 use crate::validate::{MAX_STANDING_PODS, Validate, Violations, common, is_dns_label, pod};
 use crate::{FunctionCall, ParentField, PreviewScope, Raw, is_default};
 
+/// The program that starts an app's server. An Environment for apps has it as `runtime.container.command`.
+pub const APP_COMMAND: &str = "meitner-env-app";
+
 /// A language runtime, and optionally its builder.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(group = "fission.io", version = "v1", kind = "Environment", namespaced, status = "EnvironmentStatus")]
@@ -60,6 +63,12 @@ impl EnvironmentSpec {
     pub fn runtime_image(&self) -> Option<&str> {
         let in_container = self.runtime.container.0.get("image").and_then(|image| image.as_str());
         [in_container, Some(self.runtime.image.as_str())].into_iter().flatten().find(|image| !image.is_empty())
+    }
+
+    /// Whether its functions are servers, which [`APP_COMMAND`] starts.
+    pub fn runs_apps(&self) -> bool {
+        let program = self.runtime.container.0.get("command").and_then(|command| command[0].as_str());
+        program.is_some_and(|path| path.rsplit('/').next() == Some(APP_COMMAND))
     }
 
     /// The number of waiting pods, by Fission's rules.
@@ -202,6 +211,10 @@ impl Validate for Environment {
         }
         if spec.runtime_image().is_none() && spec.builder.image.is_empty() {
             found.add("/spec/runtime/image", "the Environment has no runtime image").hint("set spec.runtime.image");
+        }
+        if spec.runs_apps() && spec.allowed_functions_per_container == FunctionsPerContainer::Infinite {
+            found
+                .add("/spec/allowedFunctionsPerContainer", "a server takes its pod's port, so apps cannot share a pod");
         }
         pod::resources(&spec.resources.0, "/spec/resources", found);
         pod::container(&spec.runtime.container.0, "/spec/runtime/container", found);

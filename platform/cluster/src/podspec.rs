@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{
     ObjectFieldSelector, PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Volume, VolumeMount,
 };
 use meitner_crds::Raw;
-use meitner_wire::fetcher::{BINARY, Flags, POD_UID_ENV, PORT};
+use meitner_wire::fetcher::{BINARY, Flags, POD_UID_ENV};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -152,7 +152,7 @@ impl PodSpecBuilder {
         let uid = EnvVarSource { field_ref: Some(field_ref("metadata.uid")), ..EnvVarSource::default() };
         let mut sidecar = fetcher.with_resources(Container {
             env: Some(vec![EnvVar { name: POD_UID_ENV.into(), value: None, value_from: Some(uid) }]),
-            ports: Some(vec![port("fetcher", PORT)]),
+            ports: Some(vec![port("fetcher", flags.port)]),
             ..fetcher.container(FETCHER, flags.to_args(), mounts)
         });
         if let Some(containers) = self.0["containers"].as_array_mut() {

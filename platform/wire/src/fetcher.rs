@@ -30,6 +30,8 @@ use crate::seal::PublicKey;
 
 /// Where the fetcher listens.
 pub const PORT: u16 = 8000;
+/// Where it listens beside an app, as many servers take 8000 for themselves.
+pub const PORT_BESIDE_APP: u16 = 18000;
 /// Where the builder listens, on loopback.
 pub const BUILDER_PORT: u16 = 8001;
 /// Where an environment listens, for both loading and calls.
@@ -56,6 +58,9 @@ pub const STATE_PATH: &str = "/state";
 pub const KEY_ONLY: &str = "only=key";
 /// The path that takes a sealed claim.
 pub const CLAIM_PATH: &str = "/claim";
+
+/// The header that tells an environment for how many seconds its request to load will be waited for.
+pub const LOAD_TIMEOUT_HEADER: &str = "x-meitner-timeout";
 
 /// The variable that holds `metadata.uid`, from the downward API. Set it on the fetcher's container only.
 pub const POD_UID_ENV: &str = "POD_UID";

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http_body_util::Full;
 use hyper::{Request, header};
 use meitner_wire::claim::Load;
-use meitner_wire::fetcher::{ClaimError, Fault};
+use meitner_wire::fetcher::{ClaimError, Fault, LOAD_TIMEOUT_HEADER};
 use serde_json::json;
 use tokio::net::TcpStream;
 
@@ -17,7 +17,7 @@ const MAX_ERROR_BYTES: usize = 8 << 10;
 
 /// Waits for the runtime to listen, and has it load the code at `code`. The caller bounds the wait.
 pub async fn load(runtime: SocketAddr, load: &Load, code: &Path) -> Result<(), ClaimError> {
-    specialize(connect_when_up(runtime).await, load, code).await
+    specialize(connect_when_up(runtime).await, load, code, Duration::from_secs(130)).await
 }
 
 pub(crate) async fn connect_when_up(address: SocketAddr) -> TcpStream {
@@ -32,7 +32,7 @@ pub(crate) async fn connect_when_up(address: SocketAddr) -> TcpStream {
     }
 }
 
-pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path) -> Result<(), ClaimError> {
+pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path, limit: Duration) -> Result<(), ClaimError> {
     let (path, content_type, body) = if load.env_version < 2 {
         ("/specialize", "text/plain", String::new())
     } else {
@@ -50,6 +50,7 @@ pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path) -> R
     };
     let request = Request::post(path)
         .header(header::HOST, stream.peer_addr().map_err(|error| died(&error))?.to_string())
+        .header(LOAD_TIMEOUT_HEADER, limit.as_secs())
         .header(header::CONTENT_TYPE, content_type)
         .header(header::CONTENT_LENGTH, body.len())
         .body(Full::from(body))

@@ -175,7 +175,7 @@ impl Sidecar {
         write_files(&self.flags.configs_dir, &function.configs)?;
         let stream = timeout_at(deadline, connect_when_up(self.runtime())).await;
         let stream = stream.map_err(|_| late(Fault::Platform, "the runtime did not start to listen"))?;
-        let loaded = timeout_at(deadline, specialize(stream, &function.load, &code)).await;
+        let loaded = timeout_at(deadline, specialize(stream, &function.load, &code, deadline - Instant::now())).await;
         loaded.map_err(|_| late(Fault::RuntimeDied, "the runtime did not finish loading"))?
     }
 

@@ -12,7 +12,7 @@ use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use meitner_catalog::Catalog;
-use meitner_cluster::{Cache, Key, Namespaced, PodAddress, PodProblem, PodView, Watch, key_in, podspec};
+use meitner_cluster::{Cache, Key, Namespaced, PodProblem, PodView, Watch, key_in, podspec};
 use meitner_crds::owner::annotation;
 use meitner_wire::fetcher::{Fault, Phase};
 use parking_lot::Mutex;
@@ -128,7 +128,7 @@ impl Deployments {
         if pod.label(labels::EXECUTOR) == "container" || !pod.image_ids.contains_key(podspec::FETCHER) {
             return Ok(pod.ready && listens(instance).await);
         }
-        let state = self.context.fetchers.state(&PodAddress::new(instance.address.ip(), &pod.uid)).await;
+        let state = self.context.fetchers.state(&labels::fetcher_address(pod, instance.address.ip())).await;
         let state = state.inspect_err(|error| debug!(pod = pod.name, %error, "cannot ask the fetcher"));
         match state.ok().and_then(|mut state| state.holds.pop()).map(|held| held.phase) {
             Some(Phase::Done) => Ok(listens(instance).await),

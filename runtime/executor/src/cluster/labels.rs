@@ -1,12 +1,13 @@
 //! The labels and annotations of what the executor makes. Those with no prefix are Fission's.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ObjectMeta;
 use meitner_catalog::ServedFunction;
-use meitner_cluster::PodView;
+use meitner_cluster::{PodAddress, PodView};
+use meitner_wire::fetcher;
 use meitner_wire::link::Target;
 
 use crate::Instance;
@@ -30,6 +31,8 @@ pub const REVISION: &str = "meitner.dev/revision";
 pub const INPUTS: &str = "meitner.dev/inputs";
 /// Annotation: the port at which the function answers.
 pub const PORT: &str = "meitner.dev/port";
+/// Annotation: the fetcher's port, if that is not the usual one.
+pub const FETCHER_PORT: &str = "meitner.dev/fetcher-port";
 /// Annotation: the name of the container that runs the function.
 pub const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Annotation: `true` on a pod that loads any number of functions.
@@ -38,6 +41,12 @@ pub const SHARED: &str = "meitner.dev/shared";
 pub const TEMPLATE: &str = "meitner.dev/template";
 /// Annotation: the copies of ConfigMaps that a pod or a Deployment mounts, comma-separated.
 pub const COPIES: &str = "meitner.dev/copies";
+
+/// Where the fetcher of a pod at `ip` listens.
+pub fn fetcher_address(pod: &PodView, ip: IpAddr) -> PodAddress {
+    let port = pod.annotation(FETCHER_PORT).parse().unwrap_or(fetcher::PORT);
+    PodAddress { address: SocketAddr::new(ip, port), uid: pod.uid.clone() }
+}
 
 pub fn is_pooled(pod: &PodView) -> bool {
     pod.has_label(POOL)

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use meitner_cluster::podspec::{self, Fetcher, PodSpecBuilder, empty_dir, field_ref, memory_dir, mount};
 use meitner_crds::{Environment, ExecutorType, Function, MountReference, names, owner};
-use meitner_wire::fetcher::{CODE_DIR, CONFIGS_DIR, RUNTIME_PORT, SECRETS_DIR};
+use meitner_wire::fetcher::{self, CODE_DIR, CONFIGS_DIR, RUNTIME_PORT, SECRETS_DIR};
 use meitner_wire::wasm;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -22,6 +22,7 @@ use super::labels;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 /// The time between the end of that and the kill.
 const EXIT_SECONDS: i64 = 5;
+const TMP_VOLUME: &str = "meitner-tmp";
 
 /// How to run the hosts of WebAssembly functions.
 #[derive(Clone)]
@@ -117,6 +118,12 @@ impl Template {
         this.labels.extend(labels::inherited(&environment.metadata));
         this.labels.insert(labels::ENVIRONMENT_NAME.into(), name);
         this.labels.insert("environmentNamespace".into(), environment.namespace().unwrap_or_default());
+        if given.runs_apps() {
+            this.annotations.insert(labels::FETCHER_PORT.into(), fetcher::PORT_BESIDE_APP.to_string());
+        }
+        if given.runs_apps() || this.has_read_only_root() {
+            this.mount_tmp();
+        }
         if given.allow_access_to_external_network {
             this.annotations.insert("sidecar.istio.io/inject".into(), "false".into());
         }
@@ -169,6 +176,24 @@ impl Template {
         this
     }
 
+    /// The port that the pod's fetcher must be given.
+    pub fn fetcher_port(&self) -> u16 {
+        self.annotations.get(labels::FETCHER_PORT).and_then(|port| port.parse().ok()).unwrap_or(fetcher::PORT)
+    }
+
+    pub fn has_read_only_root(&self) -> bool {
+        self.spec.as_json()["containers"][0]["securityContext"]["readOnlyRootFilesystem"] == true
+    }
+
+    /// Gives the runtime a `/tmp` that it can write to, unless the user has mounted one.
+    pub fn mount_tmp(&mut self) {
+        let mut mounts = self.spec.as_json()["containers"][0]["volumeMounts"].as_array().into_iter().flatten();
+        if !mounts.any(|mount| mount["mountPath"] == "/tmp" || mount["mountPath"] == "/tmp/") {
+            self.spec.add_volumes([empty_dir(TMP_VOLUME)]);
+            self.spec.add_mounts([mount(TMP_VOLUME, "/tmp")]);
+        }
+    }
+
     pub fn add_variables(&mut self, function: &Function) {
         self.spec.merge_given_container(&json!({"env": function.spec.env, "envFrom": function.spec.env_from}));
     }
@@ -204,5 +229,35 @@ impl Template {
         let mounts = directories.iter().map(|directory| mount(&volume.name, &format!("{root}/{directory}")));
         self.spec.add_mounts(mounts.map(|mount| VolumeMount { read_only: Some(true), ..mount }));
         self.spec.add_volumes([volume]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_container(container: Value) -> Template {
+        let spec = json!({"runtime": {"image": "node", "container": container}});
+        Template::of_environment(&serde_json::from_value(json!({"metadata": {"name": "e"}, "spec": spec})).unwrap())
+    }
+
+    fn volume_at_tmp(template: &Template) -> Option<String> {
+        let mounts = template.spec.build().unwrap().containers.remove(0).volume_mounts.unwrap();
+        mounts.into_iter().find(|mount| mount.mount_path == "/tmp").map(|mount| mount.name)
+    }
+
+    #[test]
+    fn a_read_only_root_gets_a_tmp_unless_it_has_one() {
+        let mut container = json!({"securityContext": {"readOnlyRootFilesystem": true}});
+        assert_eq!(volume_at_tmp(&with_container(container.clone())).unwrap(), TMP_VOLUME);
+        container["volumeMounts"] = json!([{"name": "own", "mountPath": "/tmp"}]);
+        assert_eq!(volume_at_tmp(&with_container(container)).unwrap(), "own");
+        assert_eq!(volume_at_tmp(&with_container(json!({}))), None);
+    }
+
+    #[test]
+    fn only_an_apps_fetcher_gives_up_port_8000() {
+        assert_eq!(with_container(json!({"command": ["meitner-env-app"]})).fetcher_port(), 18000);
+        assert_eq!(with_container(json!({"command": ["node", "server.js"]})).fetcher_port(), 8000);
     }
 }

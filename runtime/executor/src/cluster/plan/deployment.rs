@@ -10,7 +10,7 @@ use meitner_catalog::ServedFunction;
 use meitner_cluster::podspec::{FETCHER, mount};
 use meitner_crds::{Environment, names};
 use meitner_wire::claim::Location;
-use meitner_wire::fetcher::{Flags, PORT, READINESS_PATH, Startup};
+use meitner_wire::fetcher::{Flags, READINESS_PATH, Startup};
 use serde_json::json;
 
 use super::draft::{Draft, copy_of};
@@ -43,9 +43,13 @@ impl Planner {
         let namespace = &served.target.namespace;
         let mut template = Template::of_environment(environment);
         template.add_own_settings(&served.function);
+        if template.has_read_only_root() {
+            template.mount_tmp();
+        }
         template.mount_files(&served.function);
         let mut draft = self.resolve(template, namespace, served.release.as_deref())?;
         let inputs = short_digest(&(&draft.digest, payload.digest()));
+        let port = draft.template.fetcher_port();
         let spec = &mut draft.template.spec;
         let mut mounts = shared_mounts();
         if payload.location.is_none() {
@@ -61,8 +65,9 @@ impl Planner {
         payload.secrets.clear();
         payload.configs.clear();
         let startup = Some(Startup::Inline(json!(payload.claim(served, &inputs, Tenancy::Single)).to_string()));
-        spec.add_fetcher(&self.fetcher, &Flags { startup, ..Flags::default() }, mounts);
-        let fetcher = Container { name: FETCHER.into(), readiness_probe: Some(loaded_probe()), ..Container::default() };
+        spec.add_fetcher(&self.fetcher, &Flags { startup, port, ..Flags::default() }, mounts);
+        let fetcher =
+            Container { name: FETCHER.into(), readiness_probe: Some(loaded_probe(port)), ..Container::default() };
         spec.merge(PodSpec { containers: vec![fetcher], ..PodSpec::default() });
         let archive_id = payload.archive_id;
         draft.template.annotations.extend(archive_id.clone().map(|id| (names::ARCHIVE.to_owned(), id)));
@@ -72,9 +77,9 @@ impl Planner {
 }
 
 /// Passes once the fetcher has loaded the function.
-fn loaded_probe() -> Probe {
+fn loaded_probe(port: u16) -> Probe {
     let get =
-        HTTPGetAction { path: Some(READINESS_PATH.into()), port: IntOrString::Int(PORT.into()), ..Default::default() };
+        HTTPGetAction { path: Some(READINESS_PATH.into()), port: IntOrString::Int(port.into()), ..Default::default() };
     Probe { http_get: Some(get), period_seconds: Some(1), timeout_seconds: Some(3), ..Probe::default() }
 }
 

@@ -168,7 +168,12 @@ impl Planner {
         template.labels.insert(labels::EXECUTOR.into(), "poolmgr".into());
         let mut draft = self.resolve(template, &namespace, release)?;
         let is_shared = environment.spec.allowed_functions_per_container == FunctionsPerContainer::Infinite;
-        let flags = Flags { trusted: self.trusted.clone(), infinite: is_shared, ..Flags::default() };
+        let flags = Flags {
+            trusted: self.trusted.clone(),
+            infinite: is_shared,
+            port: draft.template.fetcher_port(),
+            ..Flags::default()
+        };
         draft.template.spec.add_fetcher(&self.fetcher, &flags, shared_mounts());
         let inputs = short_digest(&(&draft.digest, is_shared));
         let references = mem::take(&mut draft.references);

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
-use meitner_cluster::{PodAddress, PodProblem, PodView};
+use meitner_cluster::{PodProblem, PodView};
 use meitner_crds::names;
 use meitner_wire::claim::{Claim, Work};
 use meitner_wire::fetcher::{ClaimError, Fault, Phase};
@@ -226,7 +226,7 @@ impl Pools {
         if let (Some(turns), Some(ip)) = (turns, pod.ip) {
             let send = async {
                 let _turn = turns.acquire().await;
-                self.context.fetchers.claim(&PodAddress::new(ip, &pod.uid), &claim).await
+                self.context.fetchers.claim(&labels::fetcher_address(&pod, ip), &claim).await
             };
             tokio::select! {
                 biased;
@@ -268,7 +268,7 @@ impl Pools {
     async fn adopt_pod(&self, pod: Arc<PodView>) {
         let Some(ip) = pod.ip else { return };
         let mut held = Vec::new();
-        let was_claimed = match self.context.fetchers.state(&PodAddress::new(ip, &pod.uid)).await {
+        let was_claimed = match self.context.fetchers.state(&labels::fetcher_address(&pod, ip)).await {
             Ok(state) => {
                 let loaded = state.holds.iter().filter(|claim| claim.phase == Phase::Done);
                 held.extend(loaded.filter_map(|claim| labels::instance(&pod, &claim.labels)));

@@ -152,7 +152,7 @@ impl State {
         } else {
             claimed.fills_until = now + REFILL_DELAY;
         }
-        Some(Taken { address: PodAddress::new(pod.ip?, &pod.uid), turns: claimed.turns.clone(), pod })
+        Some(Taken { address: labels::fetcher_address(&pod, pod.ip?), turns: claimed.turns.clone(), pod })
     }
 
     /// Why a pool has no pod to offer. `None` while one of its pods may start, or another may be made.
