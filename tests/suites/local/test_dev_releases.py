@@ -1,6 +1,5 @@
 """`meitner dev` keeps Releases, rollbacks and previews as a cluster does."""
 
-import json
 import random
 import shutil
 import signal
@@ -10,19 +9,24 @@ import pytest
 from harness import Endpoint, condition, eventually, write_files
 from harness.manifests import built_function, environment, function, route, shell_function
 
-REPOSITORY = "/api/v1/namespaces/default/repositories/local"
+API = "/api/v1/namespaces/default"
 
 
 def read(server, what):
-    return server.page.get(f"{REPOSITORY}/{what}").json()
+    return server.page.get(f"{API}/{what}").json()
+
+
+def releases(server, track="local"):
+    return [it for it in read(server, "releases") if it["spec"]["repository"] == track]
 
 
 def phases(server):
-    return {it["metadata"]["name"]: it["status"]["phase"] for it in read(server, "releases")}
+    return {it["metadata"]["name"]: it["status"]["phase"] for it in releases(server)}
 
 
 def roll_back(server):
-    response = server.page.post(f"{REPOSITORY}/rollback", json.dumps({}), headers={"Content-Type": "application/json"})
+    json = {"Content-Type": "application/json"}
+    response = server.page.post(f"{API}/repositories/local/rollback", "{}", headers=json)
     assert response.status < 300, response.text
     server.wait_output("Rolled back to")
 
@@ -151,8 +155,7 @@ def test_a_preview_is_listed_as_it_is_and_compared_with_main(dev, repo):
         return {it["spec"]["branch"]: condition(it)["status"] for it in read(server, "previews")}
 
     eventually(lambda: ready() == {"good": "True", "broken": "False"})
-    saved = [json.loads(path.read_text())["object"] for path in (server.state / "objects").glob("*.json")]
-    [release] = [it for it in saved if it["metadata"]["name"] == "local.br-good-1"]
+    [release] = releases(server, "local.br-good")
     assert release["status"]["changes"] == ["changed Function a"]
 
     push_branch(repo, "good", {"specs/a.yaml": "kind: [Function"})
