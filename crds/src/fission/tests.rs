@@ -58,6 +58,7 @@ fn a_field_that_another_one_overrules_is_named() {
             json!({"InvokeStrategy": {"ExecutionStrategy": {"MinScale": 2}}}),
             "InvokeStrategy.ExecutionStrategy.MinScale",
         ),
+        ("Function", json!({"static": {}, "env": [{"name": "MODE"}]}), "env"),
         ("Environment", json!({"version": 2, "poolsize": 10}), "poolsize"),
         ("Package", json!({"buildcmd": "make", "deployment": {"url": "archive://a"}}), "buildcmd"),
         ("HTTPTrigger", json!({"prefix": "/a", "relativeurl": "/b"}), "relativeurl"),

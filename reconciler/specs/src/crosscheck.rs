@@ -62,7 +62,7 @@ fn functions(objects: &Objects<'_>, report: &mut Report) {
         }
         let environment = objects.environments().find(|it| it.document.name() == function.spec.environment.name);
         let only_builds = |it: &Environment| it.spec.runtime_image().is_none() && !it.spec.builder.image.is_empty();
-        if environment.is_some_and(|it| only_builds(it.object)) && !function.spec.is_wasm() {
+        if environment.is_some_and(|it| only_builds(it.object)) && !function.spec.is_hosted() {
             let problem = Problem::error("this Environment has no runtime image, so it only builds wasm functions");
             report.push(problem.at(document.at("/spec/environment/name")).hint("set its spec.runtime.image"));
         }
@@ -96,7 +96,9 @@ fn ignored_fields(objects: &Objects<'_>, report: &mut Report) {
     for Object { object, document } in objects.members() {
         if let Member::Function(function) = object {
             let fields = [object.ignored_fields(), removed_fields(function, document)].concat();
-            warn(document, &format!("{} function", function.spec.executor()), fields);
+            let spec = &function.spec;
+            let subject = if spec.is_static() { "static site".into() } else { format!("{} function", spec.executor()) };
+            warn(document, &subject, fields);
         } else {
             warn(document, object.kind(), object.ignored_fields());
         }

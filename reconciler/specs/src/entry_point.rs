@@ -65,7 +65,7 @@ fn wanted(function: &FunctionSpec, environment: Option<&EnvironmentSpec>) -> Opt
     let image_name = image.rsplit('/').next().unwrap_or_default();
     let command = environment.and_then(|it| it.runtime.container.0.get("command"));
     let is_shell_command = command.is_some_and(|command| command[0] == APP_PROGRAM);
-    if name.is_empty() || is_shell_command {
+    if name.is_empty() || is_shell_command || function.is_static() {
         return None;
     }
     if function.is_wasm() || image_name.contains("binary") || FILE_EXTENSIONS.iter().any(|end| name.ends_with(end)) {

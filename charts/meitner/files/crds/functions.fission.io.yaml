@@ -138,9 +138,9 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               environment:
-                description: >-
-                  The Environment that runs it. A container function has none, and a wasm
-                  function needs one only to be built.
+                description: |-
+                  The Environment that runs it. A container function has none, and a wasm function or a static site needs one
+                  only to be built.
                 properties:
                   name:
                     description: Its name.
@@ -177,7 +177,9 @@ spec:
                 description: Its code. A container function has none.
                 properties:
                   functionName:
-                    description: The entry point, in the environment's notation. For wasm, the module's file.
+                    description: |-
+                      The entry point, in the environment's notation. For wasm, the module's file. For a static site, the directory
+                      to serve.
                     type: string
                   packageref:
                     description: A Package in the same namespace.
@@ -239,6 +241,15 @@ spec:
                 description: "Fission's keyed state: accepted, not acted on."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              static:
+                description: |-
+                  Makes the function a static site, even if empty (`static: {}`): the files of its package are served, from the
+                  directory that `package.functionName` names. It has no `ExecutorType`, and no pod of its own.
+                properties:
+                  fallback:
+                    description: "For a single-page app: the file, such as `index.html`, that a browser gets when it opens a path with no file."
+                    type: string
+                type: object
               streaming:
                 description: Limits for long responses, in place of `functionTimeout`.
                 properties:

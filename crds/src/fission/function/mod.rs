@@ -1,6 +1,7 @@
 //! The kind Function.
 
 mod rules;
+mod site;
 
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::site::StaticSite;
 use crate::condition::{Condition, Time};
 use crate::{EnvironmentReference, Raw, is_default};
 
@@ -24,7 +26,8 @@ use crate::{EnvironmentReference, Raw, is_default};
 #[kube(derive = "Default", derive = "PartialEq", category = "meitner", doc = "Code, and how to run it.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct FunctionSpec {
-    /// The Environment that runs it. A container function has none, and a wasm function needs one only to be built.
+    /// The Environment that runs it. A container function has none, and a wasm function or a static site needs one
+    /// only to be built.
     #[serde(skip_serializing_if = "is_default")]
     pub environment: EnvironmentReference,
     /// Its code. A container function has none.
@@ -76,6 +79,10 @@ pub struct FunctionSpec {
     /// Gives the function the client's whole path and its `Host`, and the scheme in `X-Forwarded-Proto`.
     #[serde(skip_serializing_if = "is_default")]
     pub original_request: bool,
+    /// Makes the function a static site, even if empty (`static: {}`): the files of its package are served, from the
+    /// directory that `package.functionName` names. It has no `ExecutorType`, and no pod of its own.
+    #[serde(rename = "static", skip_serializing_if = "is_default")]
+    pub site: Option<StaticSite>,
     /// Limits for long responses, in place of `functionTimeout`.
     #[serde(skip_serializing_if = "is_default")]
     pub streaming: Option<Streaming>,
@@ -107,9 +114,19 @@ impl FunctionSpec {
         self.executor() == ExecutorType::Wasm
     }
 
-    /// Whether each request gets a pod of its own. Never for wasm, where each has an instance of its own anyway.
+    /// Whether the function is a static site.
+    pub fn is_static(&self) -> bool {
+        self.site.is_some()
+    }
+
+    /// Whether a shared host serves the function, which so has no pod of its own and runs in no Environment.
+    pub fn is_hosted(&self) -> bool {
+        self.is_wasm() || self.is_static()
+    }
+
+    /// Whether each request gets a pod of its own. Never in a shared host.
     pub fn is_once_only(&self) -> bool {
-        self.once_only && !self.is_wasm()
+        self.once_only && !self.is_hosted()
     }
 
     /// How long a wasm function's instance may live.
@@ -181,7 +198,8 @@ pub struct FunctionPackage {
     /// A Package in the same namespace.
     #[serde(skip_serializing_if = "is_default")]
     pub packageref: PackageReference,
-    /// The entry point, in the environment's notation. For wasm, the module's file.
+    /// The entry point, in the environment's notation. For wasm, the module's file. For a static site, the directory
+    /// to serve.
     #[serde(skip_serializing_if = "is_default")]
     pub function_name: String,
 }

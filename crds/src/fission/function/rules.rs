@@ -3,7 +3,7 @@
 use meitner_wire::wasm::HostPattern;
 use serde_json::{Value, json};
 
-use super::{ExecutorType, Function, FunctionSpec};
+use super::{ExecutorType, Function, FunctionSpec, site};
 use crate::definitions::Definition;
 use crate::deployable::{Deployable, has_all, names_where};
 use crate::validate::{MAX_STANDING_PODS, Validate, Violations, common, is_dns_label, is_subdomain, pod, secret_names};
@@ -32,7 +32,9 @@ impl Deployable for Function {
     fn is_complete(manifest: &Value) -> bool {
         if has_all(manifest, &["/spec/podspec/containers/0/image"]) {
             has_all(manifest, &["/spec/InvokeStrategy"])
-        } else if manifest["spec"]["InvokeStrategy"]["ExecutionStrategy"]["ExecutorType"] == "wasm" {
+        } else if manifest["spec"]["InvokeStrategy"]["ExecutionStrategy"]["ExecutorType"] == "wasm"
+            || manifest["spec"]["static"].is_object()
+        {
             has_all(manifest, &["/spec/package"])
         } else {
             has_all(manifest, &["/spec/environment", "/spec/package"])
@@ -72,9 +74,10 @@ impl Deployable for Function {
 impl FunctionSpec {
     /// The fields that are set and that its executor does not act on.
     pub fn ignored_fields(&self) -> Vec<&'static str> {
-        let is_pooled = self.executor() == ExecutorType::Poolmgr;
+        let is_static = self.is_static();
+        let is_pooled = self.executor() == ExecutorType::Poolmgr && !is_static;
         let is_container = self.executor() == ExecutorType::Container;
-        let has_deployment = !is_pooled && !self.is_wasm();
+        let has_deployment = !is_pooled && !self.is_hosted();
         let has_resources = self.resources.0.values().any(|side| side.as_object().is_some_and(|it| !it.is_empty()));
         let strategy = &self.invoke_strategy.execution_strategy;
         let has_cpu_target = !matches!(strategy.target_cpu_percent, 0 | 80);
@@ -84,13 +87,17 @@ impl FunctionSpec {
             ("state", !self.state.is_empty()),
             ("invocation", !self.invocation.is_empty()),
             ("provisionedConcurrency", !self.provisioned_concurrency.is_empty()),
-            ("resources", is_pooled && has_resources),
+            ("resources", (is_pooled || is_static) && has_resources),
+            ("secrets", is_static && !self.secrets.is_empty()),
+            ("configmaps", is_static && !self.configmaps.is_empty()),
+            ("env", is_static && !self.env.is_empty()),
+            ("envFrom", is_static && !self.env_from.is_empty()),
             ("allowedHosts", !self.is_wasm() && !self.allowed_hosts.is_empty()),
             ("podspec", !has_deployment && !self.podspec.is_empty()),
             ("onceOnly", !is_pooled && self.once_only),
             ("retainPods", !is_pooled && self.retain_pods > 0),
-            ("concurrency", has_deployment && !matches!(self.concurrency, 0 | 500)),
-            ("requestsPerPod", has_deployment && self.requests_per_pod > 1),
+            ("concurrency", (has_deployment || is_static) && !matches!(self.concurrency, 0 | 500)),
+            ("requestsPerPod", (has_deployment || is_static) && self.requests_per_pod > 1),
             ("environment", is_container && !self.environment.name.is_empty()),
             ("package", is_container && !self.package.packageref.name.is_empty()),
             ("InvokeStrategy.ExecutionStrategy.MinScale", !has_deployment && strategy.min_scale > 0),
@@ -115,7 +122,7 @@ impl Validate for Function {
                 found.add("/spec/podspec", "a container function needs an image and a port").hint(hint);
             }
         } else {
-            if spec.environment.name.is_empty() && !spec.is_wasm() {
+            if spec.environment.name.is_empty() && !spec.is_hosted() {
                 found.add("/spec/environment", "the Function names no Environment");
             }
             if spec.package.packageref.name.is_empty() {
@@ -123,6 +130,7 @@ impl Validate for Function {
                 found.add("/spec/package", "the Function names no code").hint(hint);
             }
         }
+        site::check(spec, found);
         check_scale(self, found);
         check_references(self, found);
         for (index, variable) in spec.env.iter().enumerate() {

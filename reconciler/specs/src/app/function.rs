@@ -30,8 +30,7 @@ pub(super) fn document(entry: &Entry, code: Code, environments: &mut Environment
     let mut spec = match &code.recipe.serve {
         Serve::Command(name) | Serve::Handler(name) => json!({"package": {"functionName": name}}),
         Serve::Static { directory, fallback } => {
-            let mut spec = json!({"package": {"functionName": directory}});
-            spec["InvokeStrategy"] = json!({"ExecutionStrategy": {"ExecutorType": "static"}});
+            let mut spec = json!({"package": {"functionName": directory}, "static": {}});
             if let Some(fallback) = fallback {
                 spec["static"] = json!({"fallback": fallback});
             }
