@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use meitner_cluster::{Ending, PodAddress, PodProblem, PodView, retry_delay};
 use meitner_crds::validate::secret_names;
-use meitner_crds::{Archive, BuildGrants, BuildRecord, LITERAL_LIMIT, Repository, duration};
+use meitner_crds::{Archive, BuildGrants, BuildRecord, LITERAL_LIMIT, Repository};
 use meitner_storage_client::archive_id;
 use meitner_wire::digest::sha256;
 use meitner_wire::fetcher::{BuildOutput, BuildProgress, ClaimError, Fault, Phase};
@@ -85,8 +85,7 @@ impl Job {
     async fn attempt(&self, tried_pods: &mut Vec<String>) -> Result<BuildOutput, ClaimError> {
         let Self { context, request, .. } = self;
         let grants = self.grants().await?;
-        let timeout = grants.timeout.as_deref().and_then(|text| duration::parse(text).ok());
-        let timeout = timeout.unwrap_or(context.settings.timeout);
+        let timeout = grants.timeout().unwrap_or(context.settings.timeout);
         let claim = claim::make(context, request, &grants, timeout).await?;
         let manifest = pod::manifest(request, &grants, timeout, &context.settings, context.fetchers.public_keys());
 
