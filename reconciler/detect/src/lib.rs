@@ -1,58 +1,49 @@
 //! Tells from an app's files how to install, build and serve it. It does no I/O but through [`Files`].
+//!
+//! ```text
+//! Request ─► the Procfile ─► the languages that may be meant ─► the first one's Draft ─► Recipe
+//! ```
+//!
+//! Each language has a module that makes a draft. The shell functions that a draft's steps call are in `scripts/`.
 
 #![warn(missing_docs)]
 
+mod binary;
+mod choose;
+mod draft;
 mod error;
 mod files;
+mod go;
+mod node;
+mod path;
+mod procfile;
+mod project;
+mod python;
 mod recipe;
-
-use std::collections::BTreeMap;
+mod shell;
+mod site;
+#[cfg(test)]
+mod tests;
+mod text;
 
 pub use crate::error::Error;
 pub use crate::files::{Entry, Files, ReadError};
+use crate::procfile::Procfile;
+use crate::project::Project;
 pub use crate::recipe::{BUILD_SCRIPT, Dependencies, INSTALL_SCRIPT, Recipe, Request, Runtime, Serve, Written};
 
 /// Works out the recipe of one function. Equal files and requests give equal recipes.
 pub fn detect(files: &dyn Files, request: &Request) -> Result<Recipe, Error> {
-    let entries = files.list(&request.path)?;
-    let has = |name: &str| entries.iter().any(|entry| entry.name == name);
-    let ends = |suffix: &str| entries.iter().any(|entry| entry.name.ends_with(suffix));
-    let language = if ends(".js") || ends(".mjs") {
-        Runtime::Node
-    } else if ends(".py") {
-        Runtime::Python
-    } else {
-        Runtime::Binary
-    };
-    let (serve, reason) = match &request.serve {
-        _ if request.build.is_some() || !request.include.is_empty() => {
-            let (message, hint) = ("build and include are not supported".into(), "remove them".into());
-            return Err(Error::Undecided { message, hint });
-        }
-        Some(Written::Run(command)) => (Serve::Command(command.clone()), "meitner.yaml gives run"),
-        Some(Written::Handler(name)) => (Serve::Handler(name.clone()), "meitner.yaml gives handler"),
-        Some(Written::Static(path)) => {
-            (Serve::Static { directory: path.clone(), fallback: None }, "meitner.yaml gives static")
-        }
-        None if has("server.js") => (Serve::Command("exec node server.js".into()), "server.js is there"),
-        None if has("index.html") => {
-            (Serve::Static { directory: String::new(), fallback: None }, "index.html is there")
-        }
-        None => {
-            let (message, hint) = ("no app was found".into(), "write run, static or handler in meitner.yaml".into());
-            return Err(Error::NoApp { message, hint });
-        }
-    };
-    let is_static = matches!(serve, Serve::Static { .. });
-    Ok(Recipe {
-        runtime: if is_static { None } else { Some(request.runtime.unwrap_or(language)) },
-        reasons: vec![reason.to_owned()],
-        warnings: Vec::new(),
-        root: request.path.clone(),
-        sources: vec![request.path.clone()],
-        generated: BTreeMap::new(),
-        dependencies: None,
-        build: None,
-        serve,
-    })
+    let mut project = Project::new(files, request);
+    let procfile = if request.serve.is_none() { Procfile::read(&project)? } else { Procfile::default() };
+    let source = if procfile.web.is_some() { "the Procfile's `web` line" } else { "`run` in meitner.yaml" };
+    if let Some(command) = procfile.web {
+        project.serve = Some(Written::Run(command));
+    }
+    let mut draft = choose::draft(&project)?;
+    if let Some(command) = project.command() {
+        draft.reasons.push(format!("It starts with `{command}`, from {source}."));
+    }
+    draft.warnings.extend(procfile.warnings);
+    Ok(draft.finish())
 }
