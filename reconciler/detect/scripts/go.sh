@@ -6,12 +6,12 @@ export CGO_ENABLED=0 GOTOOLCHAIN=local
 download_modules() {
     cached=file://$(go env GOMODCACHE)/cache/download
     GOPROXY=$cached,$(go env GOPROXY) GOMODCACHE=$tools/modules GOFLAGS=-modcacherw go mod download
-    move "$tools/modules/cache" "$SRC_PKG/.meitner-go" download
+    move "$tools/modules/cache" "$SRC_PKG/.meitner/go" download
 }
 
 # Makes Go take the modules that were downloaded. Private ones are among them, so no other source is asked.
 use_downloaded_modules() {
-    export GOPROXY="file://$SRC_PKG/.meitner-go/download" GONOPROXY=none
+    export GOPROXY="file://$SRC_PKG/.meitner/go/download" GONOPROXY=none
 }
 
 # compile PACKAGE OUTPUT

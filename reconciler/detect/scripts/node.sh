@@ -70,7 +70,7 @@ point_berry_at_registry() {
 # compile SOURCE OUTPUT: turns TypeScript, and the app's files that it imports, into one module of JavaScript.
 compile() {
     printf 'Compiling %s\n' "$1"
-    .meitner-node/node_modules/.bin/esbuild "./$1" --outfile="./$2" --log-level=warning \
+    .meitner/node/node_modules/.bin/esbuild "./$1" --outfile="./$2" --log-level=warning \
         --bundle --packages=external --platform=node --format=esm --target="node$(node -p process.versions.node)" \
         --define:__dirname=import.meta.dirname --define:__filename=import.meta.filename \
         --banner:js='globalThis.require ??= (await import("node:module")).createRequire(import.meta.url);'

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154 # common.sh sets $tools.
-packages=$SRC_PKG/.meitner-python
+packages=$SRC_PKG/.meitner/python
 
 # check_python warning|error FILE SPECIFIER: says if this Python is not the one that the file asks for.
 check_python() {
@@ -36,6 +36,7 @@ uv_install() {
     if [ -n "${PIP_INDEX_URL:-}" ]; then export UV_DEFAULT_INDEX="${UV_DEFAULT_INDEX:-$PIP_INDEX_URL}"; fi
     VIRTUAL_ENV='' UV_PROJECT_ENVIRONMENT=$tools/venv UV_PYTHON_DOWNLOADS=never UV_LINK_MODE=copy \
         uv sync --python "$(python3 -c 'import sys; print(sys.executable)')" --no-dev --no-editable "$@"
+    mkdir -p "$SRC_PKG/.meitner"
     mv "$tools"/venv/lib/python*/site-packages "$packages"
     rm -f "$packages"/_virtualenv.* "$tools"/venv/bin/*activate* "$tools"/venv/bin/pydoc.bat
     mkdir -p "$packages/bin"

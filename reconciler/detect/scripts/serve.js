@@ -60,7 +60,8 @@ async function serverOf(app) {
 }
 
 // The app sees itself as the program.
-const [file] = process.argv.splice(1, 2, path.resolve(process.argv[2])).slice(1);
+const file = process.argv[2];
+process.argv.splice(1, 2, path.resolve(file));
 const module = await import(pathToFileURL(process.argv[1]).href);
 let server;
 for (const app of [module.default?.default, module.default, module.app, module.default?.app, module.server, module]) {

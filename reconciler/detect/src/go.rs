@@ -114,7 +114,7 @@ impl Module {
             files.extend(project.existing(directory, &["go.mod", "go.sum"])?);
         }
         let steps = vec![draft.enter(&self.directory), "download_modules".to_owned()];
-        draft.install = Some(Install { files, steps, directories: vec![".meitner-go".to_owned()], needs_source: None });
+        draft.install = Some(Install { files, steps, directories: vec![".meitner/go".to_owned()], needs_source: None });
         // The app's own build may fetch tools that go.mod does not name.
         if project.request.build.is_none() {
             draft.setup.push("use_downloaded_modules".to_owned());

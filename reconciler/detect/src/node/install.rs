@@ -12,7 +12,7 @@ const SETTINGS: [&str; 5] = [".npmrc", ".yarnrc", ".yarnrc.yml", "pnpm-workspace
 /// The directories that they read.
 const SETTINGS_DIRECTORIES: [&str; 5] = ["patches", ".yarn/patches", ".yarn/releases", ".yarn/plugins", ".yarn/cache"];
 /// Where the compiler for TypeScript is installed, apart from the app's own packages.
-const TOOLS: &str = ".meitner-node";
+const TOOLS: &str = ".meitner/node";
 const ESBUILD: &str = "esbuild@0.25";
 
 /// How a package's dependencies are installed.

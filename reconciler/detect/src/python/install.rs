@@ -9,7 +9,7 @@ use crate::project::{Project, Result};
 use crate::{Error, path, shell, text};
 
 /// Where the dependencies are installed, in the package. The Python environment looks there too.
-pub(super) const PACKAGES: &str = ".meitner-python";
+pub(super) const PACKAGES: &str = ".meitner/python";
 
 pub(super) const MANIFESTS: [&str; 5] = ["uv.lock", "requirements.txt", "pyproject.toml", "setup.py", "Pipfile"];
 /// The lock files of tools that are not used.
