@@ -106,6 +106,10 @@ impl Target {
                 );
                 Ok((Self::Entry { file, listens }, reason))
             }
+            (None, None, None) if project.has(&project.own("server.js"))? => {
+                let reason = "There is no `start` script, so it starts with `node server.js`, as `npm start` does.";
+                Ok((Self::Command("node server.js".to_owned()), reason.to_owned()))
+            }
             (None, None, None) => Err(undecided(project, manifest)),
         }
     }
