@@ -74,6 +74,8 @@ enum Command {
     Serve(serve::Args),
     #[command(hide = true, name = meitner_local::BINARY_SUBCOMMAND)]
     EnvBinary,
+    #[command(hide = true, name = meitner_local::APP_SUBCOMMAND)]
+    EnvApp,
 }
 
 fn main() -> ExitCode {
@@ -110,6 +112,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Serve(args) => block_on(serve::run(args)),
+        Command::EnvApp => block_on(async { Ok(meitner_env_app::main().await) }),
         Command::EnvBinary => block_on(async { Ok(meitner_env_binary::main().await) }),
     }
 }

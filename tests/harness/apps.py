@@ -36,7 +36,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_POST = do_GET
+    do_POST, log_message = do_GET, lambda *_: None
 
 port, host = [*sys.argv[1:], None, None][:2]
 http.server.ThreadingHTTPServer((host or os.environ["HOST"], int(port or os.environ["PORT"])), Handler).serve_forever()

@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use crate::archives::LocalArchives;
 use crate::builder::LocalBuilder;
 use crate::builds::Builds;
+use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
 use crate::page::LocalPage;
 use crate::processes::Processes;
@@ -100,6 +101,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         scratch: state.scratch(),
         toolchains: toolchains.clone(),
         builder,
+        fixed_ports: FixedPorts::new(notices.clone(), catalog.clone()),
         notices,
         output: output.clone(),
         running: Default::default(),

@@ -1,31 +1,47 @@
 //! Which of the bundled environments runs a function on this machine.
 
-use meitner_crds::{Bundle, ExecutorType, Function};
-use meitner_environments::{Files, NODE, PYTHON};
+use meitner_crds::{Bundle, EnvironmentSpec, ExecutorType, Function};
+use meitner_environments::{Files, GO, NODE, PYTHON};
 
 /// A bundled environment.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Language {
     pub name: &'static str,
-    /// Words that an image's name may have for it.
+    /// Words that the name of someone else's image may have for it.
     aliases: &'static [&'static str],
     pub files: Files,
-    /// Absent where the server is a program of Meitner's own.
-    pub interpreter: Option<Interpreter>,
+    /// The interpreter or the compiler that it needs, if any.
+    pub tool: Option<Tool>,
+    pub runner: Runner,
 }
 
-/// What a language needs of the machine.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Interpreter {
+/// A program that a language needs of the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Tool {
     pub program: &'static str,
+    /// The argument that has it print its version.
+    pub version_argument: &'static str,
     /// The least major and minor version.
     pub min_version: (u32, u32),
     /// What the user is told to install.
     pub requirement: &'static str,
-    /// The environment's file that it runs.
-    pub server: &'static str,
-    /// The command that installs the server's dependencies.
-    pub install: &'static str,
+}
+
+/// What loads a language's functions.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Runner {
+    /// One of its files, which its tool runs.
+    Script {
+        file: &'static str,
+        /// The command that installs the script's dependencies.
+        install: &'static str,
+    },
+    /// The environment for executables.
+    Binary,
+    /// The environment for apps.
+    App,
+    /// The WebAssembly host. It is a program of its own, so that nobody else has to compile wasmtime.
+    Wasm,
 }
 
 /// Why a function needs a cluster.
@@ -39,43 +55,73 @@ pub(crate) enum NeedsCluster {
     UnknownImage(String),
 }
 
-const LANGUAGES: &[Language] = &[
-    Language {
-        name: "node",
-        aliases: &["node", "nodejs"],
-        files: NODE,
-        interpreter: Some(Interpreter {
-            program: "node",
-            min_version: (20, 19),
-            requirement: "Node.js 20.19 or later, with npm",
-            server: "server.js",
-            install: "npm ci --omit=dev --no-audit --no-fund --no-update-notifier",
-        }),
+const NODE_HANDLERS: Language = Language {
+    name: "node",
+    aliases: &["node", "nodejs"],
+    files: NODE,
+    tool: Some(Tool {
+        program: "node",
+        version_argument: "--version",
+        min_version: (20, 19),
+        requirement: "Node.js 20.19 or later, with npm",
+    }),
+    runner: Runner::Script {
+        file: "server.js",
+        install: "npm ci --omit=dev --no-audit --no-fund --no-update-notifier",
     },
-    Language {
-        name: "python",
-        aliases: &["python", "python3"],
-        files: PYTHON,
-        interpreter: Some(Interpreter {
-            program: "python3",
-            min_version: (3, 10),
-            requirement: "Python 3.10 or later, with pip",
-            server: "server.py",
-            install: "python3 -m pip install --quiet --no-input --target vendor --requirement requirements.txt",
-        }),
+};
+
+const PYTHON_HANDLERS: Language = Language {
+    name: "python",
+    aliases: &["python", "python3"],
+    files: PYTHON,
+    tool: Some(Tool {
+        program: "python3",
+        version_argument: "--version",
+        min_version: (3, 10),
+        requirement: "Python 3.10 or later, with pip",
+    }),
+    runner: Runner::Script {
+        file: "server.py",
+        install: "python3 -m pip install --quiet --no-input --target vendor --requirement requirements.txt",
     },
-    BINARY,
-];
+};
+
+const GO_PROGRAMS: Language = Language {
+    name: "go",
+    // Fission's image for Go loads plugins, which ours does not.
+    aliases: &[],
+    files: GO,
+    tool: Some(Tool {
+        program: "go",
+        version_argument: "version",
+        min_version: (1, 21),
+        requirement: "Go 1.21 or later",
+    }),
+    runner: Runner::Binary,
+};
 
 const BINARY: Language = Language {
     name: "binary",
     aliases: &["binary"],
     files: &[("build", meitner_env_binary::BUILD_SCRIPT)],
-    interpreter: None,
+    tool: None,
+    runner: Runner::Binary,
 };
 
-/// WebAssembly, whose host is a program of its own, so that nobody else has to compile wasmtime.
-pub(crate) const WASM: Language = Language { name: "wasm", ..BINARY };
+const HANDLERS: &[Language] = &[NODE_HANDLERS, PYTHON_HANDLERS, GO_PROGRAMS, BINARY];
+
+pub(crate) const NODE_APPS: Language = Language { runner: Runner::App, ..NODE_HANDLERS };
+/// It also stands in for any other image that starts apps, whose tools must then be on this machine.
+const BINARY_APPS: Language = Language { runner: Runner::App, ..BINARY };
+const APPS: &[Language] = &[
+    NODE_APPS,
+    Language { runner: Runner::App, ..PYTHON_HANDLERS },
+    Language { runner: Runner::App, ..GO_PROGRAMS },
+    BINARY_APPS,
+];
+
+const WASM: Language = Language { name: "wasm", runner: Runner::Wasm, ..BINARY };
 
 impl Language {
     pub fn of(function: &Function, bundle: &Bundle) -> Result<&'static Self, NeedsCluster> {
@@ -88,18 +134,44 @@ impl Language {
         let name = &function.spec.environment.name;
         let environment = bundle.environment(name).ok_or_else(|| NeedsCluster::UnknownEnvironment(name.clone()))?;
         let image = environment.spec.runtime_image().unwrap_or_default();
-        language_of(image).ok_or_else(|| NeedsCluster::UnknownImage(image.to_owned()))
+        Self::of_environment(&environment.spec).ok_or_else(|| NeedsCluster::UnknownImage(image.to_owned()))
+    }
+
+    fn of_environment(environment: &EnvironmentSpec) -> Option<&'static Self> {
+        let name = name_of(environment.runtime_image()?);
+        let fits = |language: &&Self| {
+            name == language.image() || name.split(['-', '_', '.']).any(|word| language.aliases.contains(&word))
+        };
+        if environment.runs_apps() { APPS.iter().find(fits).or(Some(&BINARY_APPS)) } else { HANDLERS.iter().find(fits) }
+    }
+
+    /// The name of the image that holds this environment.
+    fn image(&self) -> String {
+        format!("env-{}", self.name)
     }
 }
 
-fn language_of(image: &str) -> Option<&'static Language> {
-    let name = image.split('@').next()?.rsplit('/').next()?.split(':').next()?;
-    LANGUAGES.iter().find(|language| name.split(['-', '_', '.']).any(|word| language.aliases.contains(&word)))
+/// The name of Meitner's image that runs here in place of the Environment's, if that is another.
+pub(crate) fn substitute(environment: &EnvironmentSpec) -> Option<String> {
+    let ours = Language::of_environment(environment)?.image();
+    if name_of(environment.runtime_image()?) == ours { None } else { Some(ours) }
+}
+
+/// An image's name, less its registry, its directories, its tag and its digest.
+fn name_of(image: &str) -> &str {
+    let path = image.split('@').next().unwrap_or_default();
+    path.rsplit('/').next().unwrap_or_default().split(':').next().unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::language_of;
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn environment(image: &str, command: &[&str]) -> EnvironmentSpec {
+        from_value(json!({"runtime": {"image": image, "container": {"command": command}}})).unwrap()
+    }
 
     #[test]
     fn an_image_is_known_by_its_name_alone() {
@@ -108,10 +180,23 @@ mod tests {
             "meitner.local/env-python:dev",
             "fission/binary-env@sha256:1",
             "node.example.com/go-env:node",
+            "example.com:5000/env-go:1",
         ];
         assert_eq!(
-            images.map(|image| language_of(image).map(|it| it.name)),
-            [Some("node"), Some("python"), Some("binary"), None]
+            images.map(|image| Language::of_environment(&environment(image, &[])).map(|it| it.name)),
+            [Some("node"), Some("python"), Some("binary"), None, Some("go")]
         );
+    }
+
+    #[test]
+    fn any_image_that_starts_apps_runs_here() {
+        let of = |image| Language::of_environment(&environment(image, &["meitner-env-app"]));
+        assert_eq!([of("env-node"), of("my-ruby:3")], [Some(&NODE_APPS), Some(&BINARY_APPS)]);
+    }
+
+    #[test]
+    fn only_someone_elses_image_has_a_substitute() {
+        let images = ["fission/python-fastapi-env", "example.com/meitner/env-python:1", "fission/jvm-env"];
+        assert_eq!(images.map(|image| substitute(&environment(image, &[]))), [Some("env-python".into()), None, None]);
     }
 }

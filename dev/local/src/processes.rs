@@ -25,6 +25,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::build_log::BuildLog;
 use crate::builder::{BuildError, LocalBuilder};
+use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
 use crate::toolchain::{Toolchain, Toolchains};
 use crate::variables;
@@ -33,11 +34,14 @@ use crate::variables;
 const MAX_LINE_BYTES: u64 = 16 << 10;
 /// The file in which an environment's server writes the port that it has chosen.
 const PORT_FILE: &str = ".port";
+/// The file in which an app's environment writes the address of a server that has ignored `$PORT`.
+const FIXED_PORT_FILE: &str = ".fixed-port";
 
 pub(crate) struct Processes {
     pub scratch: PathBuf,
     pub toolchains: Arc<Toolchains>,
     pub builder: Arc<LocalBuilder>,
+    pub fixed_ports: FixedPorts,
     pub notices: Notices,
     pub output: Output,
     /// The task that owns each process, by the instance's name. Dropping it ends the process.
@@ -47,7 +51,8 @@ pub(crate) struct Processes {
 /// An environment's server. Dropping it ends the process and all that it has started, and deletes its files.
 struct Server {
     child: Child,
-    _group: ProcessGroup,
+    /// An app's environment has none. It must outlive its input, to end the processes that have left its group.
+    _group: Option<ProcessGroup>,
     /// Its end tells the server to exit, even if this process is killed. Waiting for a child would close it.
     _input: Option<ChildStdin>,
     home: TempDir,
@@ -78,8 +83,15 @@ impl Backend for Processes {
                 Err(error) => return Err(StartError::unavailable(error.to_string())),
             };
         let limit = served.function.spec.start_timeout();
-        let launched = timeout(limit, self.launch(&served, &bundle, &toolchain, archive)).await;
-        launched.unwrap_or_else(|_| Err(StartError::timed_out(format!("it did not load in {} s", limit.as_secs()))))
+        let launch = || async {
+            let launched = timeout(limit, self.launch(&served, &bundle, &toolchain, archive.clone())).await;
+            launched.unwrap_or_else(|_| Err(StartError::timed_out(format!("it did not load in {} s", limit.as_secs()))))
+        };
+        if toolchain.runs_apps() {
+            self.fixed_ports.start(&served, toolchain.moves_ports(), launch).await
+        } else {
+            launch().await
+        }
     }
 
     async fn check(&self, instance: &Instance) -> bool {
@@ -126,7 +138,7 @@ impl Processes {
         let mut server = self.spawn(&target.name, toolchain, variables, home).map_err(cannot_start)?;
         let loaded = async {
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port_in(&server.home.path().join(PORT_FILE)).await));
-            load(address, &request, &code).await.map(|()| address)
+            load(address, &request, &code, spec.start_timeout()).await.map(|()| address)
         };
         let address = tokio::select! {
             loaded = loaded => loaded?,
@@ -135,11 +147,13 @@ impl Processes {
 
         let name = server.home.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
         let instance = Instance { name: name.clone(), address, target: target.clone(), inputs: String::new() };
+        let fixed = std::fs::read_to_string(server.home.path().join(FIXED_PORT_FILE)).ok();
+        let port = fixed.and_then(|text| Some(self.fixed_ports.hold(&instance, text.parse().ok()?)));
         let notices = self.notices.clone();
         let namespace = target.namespace.clone();
         let owner = tokio::spawn(async move {
             let cause = ended(&mut server.child).await;
-            drop(server);
+            drop((server, port));
             // With no executor left, nobody needs to know.
             let _ = notices.send(Notice::Died { namespace, name, cause });
         });
@@ -156,10 +170,10 @@ impl Processes {
         home: TempDir,
     ) -> io::Result<Server> {
         let mut child = toolchain
-            .server()?
-            .envs(variables)
+            .server(variables)?
             .envs([("RUNTIME_HOST", "127.0.0.1"), ("RUNTIME_PORT", "0"), ("RUNTIME_EXIT_WITH_STDIN", "1")])
             .env("RUNTIME_PORT_FILE", home.path().join(PORT_FILE))
+            .env(meitner_env_app::FIXED_PORT_FILE_ENV, home.path().join(FIXED_PORT_FILE))
             .env("USERFUNCVOL", home.path())
             .current_dir(home.path())
             .stdin(Stdio::piped())
@@ -171,7 +185,8 @@ impl Processes {
             tokio::spawn(print(stdout, label.to_owned(), self.output.clone()));
             tokio::spawn(print(stderr, label.to_owned(), self.output.clone()));
         }
-        Ok(Server { _group: ProcessGroup::of(&child), _input: child.stdin.take(), child, home })
+        let group = if toolchain.runs_apps() { None } else { Some(ProcessGroup::of(&child)) };
+        Ok(Server { _group: group, _input: child.stdin.take(), child, home })
     }
 }
 

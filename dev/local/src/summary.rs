@@ -1,8 +1,10 @@
 //! What to tell the user of a Release that has just gone live.
 
-use meitner_crds::{Bundle, HTTPTrigger};
+use kube::ResourceExt;
+use meitner_crds::{Bundle, Environment, HTTPTrigger};
 use meitner_specs::changes;
 
+use crate::language;
 use crate::message::{Message, RouteLine};
 
 /// The news in `after`, against what the track served `before`. `url` is the track's address.
@@ -14,10 +16,22 @@ pub(crate) fn of_switch(before: Option<&Bundle>, after: &Bundle, url: &str) -> V
     if cluster_only_triggers(after) > before.map_or(0, cluster_only_triggers) {
         messages.push(Message::TriggersNotRun);
     }
+    let told = before.map(substitutions).unwrap_or_default();
+    messages.extend(substitutions(after).into_iter().filter(|it| !told.contains(it)).map(Message::Warning));
     if before.is_none_or(|before| before.http_triggers != after.http_triggers) {
         messages.push(Message::Routes(after.http_triggers.iter().filter_map(|it| route_line(it, url)).collect()));
     }
     messages
+}
+
+/// A sentence for each Environment whose image is replaced here by one of Meitner's.
+fn substitutions(bundle: &Bundle) -> Vec<String> {
+    let sentence = |environment: &Environment| {
+        let ours = language::substitute(&environment.spec)?;
+        let (name, image) = (environment.name_any(), environment.spec.runtime_image()?);
+        Some(format!("Environment {name} runs here on Meitner's {ours}, not on {image}, so a cluster may differ"))
+    };
+    bundle.environments.iter().filter_map(sentence).collect()
 }
 
 fn cluster_only_triggers(bundle: &Bundle) -> usize {

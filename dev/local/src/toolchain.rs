@@ -15,11 +15,15 @@ use parking_lot::Mutex;
 use tokio::process::Command;
 use tokio::time::Instant;
 
-use crate::language::{Interpreter, Language, NeedsCluster, WASM};
+use crate::language::{Language, NODE_APPS, NeedsCluster, Runner, Tool};
 use crate::message::{Message, Output};
 
 /// The hidden subcommand by which this program is the environment for executables.
 pub const BINARY_SUBCOMMAND: &str = "env-binary";
+/// The same for the environment for apps.
+pub const APP_SUBCOMMAND: &str = "env-app";
+/// The file that Node loads before an app.
+const NODE_PRELOAD_FILE: &str = "loopback.cjs";
 /// How long a failure is remembered, so that a hundred functions do not each try a failing installation.
 const RETRY_DELAY: Duration = Duration::from_secs(10);
 
@@ -39,8 +43,8 @@ pub(crate) enum ToolchainError {
     NoWasmHost,
     #[error("`{program}` is not on the PATH; install {requirement}")]
     NoProgram { program: &'static str, requirement: &'static str },
-    #[error("`{program} --version` gives {found:?}; install {requirement}")]
-    TooOld { program: &'static str, found: String, requirement: &'static str },
+    #[error("`{} {}` gives {found:?}; install {}", .tool.program, .tool.version_argument, .tool.requirement)]
+    TooOld { tool: Tool, found: String },
     #[error("cannot install the {name} environment, which needs {requirement}, and the network once:\n{output}")]
     Installation { name: &'static str, requirement: &'static str, output: String },
     #[error("cannot install its environment: {0}")]
@@ -78,15 +82,15 @@ impl Toolchains {
     }
 
     async fn prepare(&self, language: &'static Language) -> Result<Toolchain, ToolchainError> {
-        if *language == WASM && wasm_host().is_none() {
+        if language.runner == Runner::Wasm && wasm_host().is_none() {
             return Err(ToolchainError::NoWasmHost);
         }
-        let version = match &language.interpreter {
-            Some(interpreter) => version(interpreter).await?,
+        let version = match language.tool {
+            Some(tool) => version(tool).await?,
             None => (0, 0),
         };
         let directory =
-            self.cache.join(format!("{}-{:.16}", language.name, sha256_of_json(&(language.files, version))));
+            self.cache.join(format!("{}-{:.16}", language.name, sha256_of_json(&(files(language), version))));
         if !directory.exists() {
             self.install(language, &directory).await?;
         }
@@ -97,14 +101,14 @@ impl Toolchains {
     async fn install(&self, language: &Language, directory: &Path) -> Result<(), ToolchainError> {
         std::fs::create_dir_all(&self.cache)?;
         let draft = tempfile::tempdir_in(&self.cache)?;
-        for (name, text) in language.files {
+        for (name, text) in files(language) {
             std::fs::write(draft.path().join(name), text)?;
         }
         std::fs::set_permissions(draft.path().join("build"), PermissionsExt::from_mode(0o755))?;
-        if let Some(interpreter) = &language.interpreter {
+        if let (Runner::Script { install, .. }, Some(tool)) = (&language.runner, language.tool) {
             let line = "installing this environment's dependencies, once".into();
             (self.output)(Message::Printed { label: language.name.into(), line });
-            install_dependencies(language.name, interpreter, draft.path()).await?;
+            install_dependencies(language.name, install, tool.requirement, draft.path()).await?;
         }
         match std::fs::rename(draft.path(), directory) {
             Err(_) if directory.exists() => Ok(()),
@@ -114,42 +118,68 @@ impl Toolchains {
 }
 
 impl Toolchain {
-    /// The command that starts the environment's server.
-    pub fn server(&self) -> io::Result<Command> {
-        if *self.language == WASM {
-            return Ok(Command::new(wasm_host().ok_or(ErrorKind::NotFound)?));
-        }
-        let (program, argument) = match &self.language.interpreter {
-            Some(interpreter) => (interpreter.program.into(), self.directory.join(interpreter.server)),
-            None => (std::env::current_exe()?, BINARY_SUBCOMMAND.into()),
+    /// The command that starts the environment's server, with a function's variables.
+    pub fn server(&self, variables: Vec<(String, String)>) -> io::Result<Command> {
+        let (program, argument) = match (&self.language.runner, self.language.tool) {
+            (Runner::Wasm, _) => (wasm_host().ok_or(ErrorKind::NotFound)?, None),
+            (Runner::App, _) => (std::env::current_exe()?, Some(APP_SUBCOMMAND.into())),
+            (Runner::Script { file, .. }, Some(tool)) => (tool.program.into(), Some(self.directory.join(file))),
+            (Runner::Script { .. } | Runner::Binary, _) => (std::env::current_exe()?, Some(BINARY_SUBCOMMAND.into())),
         };
         let mut command = Command::new(program);
-        command.arg(argument);
+        command.args::<_, PathBuf>(argument).envs(variables.iter().cloned());
+        if self.moves_ports() {
+            let own = variables.into_iter().rfind(|(name, _)| name == "NODE_OPTIONS").map(|(_, value)| value);
+            let given = own.or_else(|| std::env::var("NODE_OPTIONS").ok()).unwrap_or_default();
+            let path =
+                self.directory.join(NODE_PRELOAD_FILE).to_string_lossy().replace('\\', r"\\").replace('"', "\\\"");
+            command.env("NODE_OPTIONS", format!("--require \"{path}\" {given}"));
+        }
         Ok(command)
+    }
+
+    /// Whether its functions are servers of their own.
+    pub fn runs_apps(&self) -> bool {
+        self.language.runner == Runner::App
+    }
+
+    /// Whether such a server is moved to `$PORT` when its own port is taken.
+    pub fn moves_ports(&self) -> bool {
+        *self.language == NODE_APPS
     }
 }
 
-/// The interpreter's major and minor version, if it is new enough.
-async fn version(interpreter: &Interpreter) -> Result<(u32, u32), ToolchainError> {
-    let &Interpreter { program, requirement, min_version, .. } = interpreter;
-    let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().await;
+/// What is installed for a language. An app needs only the builder's command.
+fn files(language: &Language) -> Vec<(&'static str, &'static str)> {
+    let mut files = language.files.to_vec();
+    if language.runner == Runner::App {
+        files.retain(|(name, _)| *name == "build");
+        files.push((NODE_PRELOAD_FILE, meitner_env_app::NODE_PRELOAD));
+    }
+    files
+}
+
+/// The tool's major and minor version, if it is new enough.
+async fn version(tool: Tool) -> Result<(u32, u32), ToolchainError> {
+    let Tool { program, version_argument, requirement, min_version } = tool;
+    let output = Command::new(program).arg(version_argument).stdin(Stdio::null()).output().await;
     let output = output.map_err(|_| ToolchainError::NoProgram { program, requirement })?;
     let text = String::from_utf8_lossy(&output.stdout);
     let mut numbers =
         text.split(|character: char| !character.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
     match numbers.next().zip(numbers.next()) {
         Some(version) if version >= min_version => Ok(version),
-        _ => Err(ToolchainError::TooOld { program, found: text.trim().to_owned(), requirement }),
+        _ => Err(ToolchainError::TooOld { tool, found: text.trim().to_owned() }),
     }
 }
 
 async fn install_dependencies(
     name: &'static str,
-    interpreter: &Interpreter,
+    install: &'static str,
+    requirement: &'static str,
     directory: &Path,
 ) -> Result<(), ToolchainError> {
-    let requirement = interpreter.requirement;
-    let mut words = interpreter.install.split(' ');
+    let mut words = install.split(' ');
     let program = words.next().unwrap_or_default();
     let mut command = Command::new(program);
     command.args(words).current_dir(directory).process_group(0);

@@ -15,9 +15,11 @@ use crate::http::{Connection, describe, read_start};
 
 const MAX_ERROR_BYTES: usize = 8 << 10;
 
-/// Waits for the runtime to listen, and has it load the code at `code`. The caller bounds the wait.
-pub async fn load(runtime: SocketAddr, load: &Load, code: &Path) -> Result<(), ClaimError> {
-    specialize(connect_when_up(runtime).await, load, code, Duration::from_secs(130)).await
+/// Waits for the runtime to listen, and has it load the code at `code`.
+///
+/// The caller bounds the wait by `limit`. The runtime is told of it, so that it can say in time what it is waiting for.
+pub async fn load(runtime: SocketAddr, load: &Load, code: &Path, limit: Duration) -> Result<(), ClaimError> {
+    specialize(connect_when_up(runtime).await, load, code, limit).await
 }
 
 pub(crate) async fn connect_when_up(address: SocketAddr) -> TcpStream {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use meitner_wire::fetcher::RUNTIME_PORT;
 
-/// The variable that names a file for the server's port. The file is written only if the server ignores `$PORT`.
+/// The variable that names a file for the server's address, which is written only if the server ignores `$PORT`.
 pub const FIXED_PORT_FILE_ENV: &str = "RUNTIME_FIXED_PORT_FILE";
 /// All of them, which the server does not inherit.
 pub(crate) const NAMES: [&str; 5] =

@@ -59,7 +59,7 @@ pub(crate) async fn start(
     if address.port() != offered {
         say(format_args!("the server ignores $PORT, so connections are relayed to {address}"));
         if let Some(path) = &settings.fixed_port_file {
-            std::fs::write(path, address.port().to_string())?;
+            std::fs::write(path, address.to_string())?;
         }
     }
     let front = SocketAddr::new(settings.host, port);
