@@ -11,7 +11,7 @@ use meitner_crds::{Preview, Release};
 use crate::operation::{JsonResult, NamespaceAndName, Operation, json};
 use crate::routes::Routes;
 use crate::types::Build;
-use crate::{Problem, Source};
+use crate::{Problem, Source, objects};
 
 pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
     let op = Operation::new;
@@ -54,7 +54,7 @@ pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
 }
 
 async fn list<S: Source>(State(source): State<Arc<S>>, Path(namespace): Path<String>) -> JsonResult<Vec<Release>> {
-    let mut releases: Vec<Release> = source.releases(&namespace).await?;
+    let mut releases: Vec<Release> = objects::list(source.client(), &namespace).await?;
     releases.sort_by_key(|release| Reverse((release.creation_timestamp(), release.spec.sequence)));
     Ok(Json(releases))
 }
@@ -71,15 +71,15 @@ async fn builds<S: Source>(
     Path((namespace, name)): NamespaceAndName,
 ) -> JsonResult<Vec<Build>> {
     let release = find(&*source, &namespace, &name).await?;
-    source.builds(&release).await.map(Json)
+    objects::builds(source.client(), &release).await.map(Json)
 }
 
 async fn previews<S: Source>(State(source): State<Arc<S>>, Path(namespace): Path<String>) -> JsonResult<Vec<Preview>> {
-    source.previews(&namespace).await.map(Json)
+    objects::list(source.client(), &namespace).await.map(Json)
 }
 
 /// Finds a Release in a listing, as the reconciler has no right to get one.
 async fn find(source: &impl Source, namespace: &str, name: &str) -> Result<Release, Problem> {
-    let releases: Vec<Release> = source.releases(namespace).await?;
+    let releases: Vec<Release> = objects::list(source.client(), namespace).await?;
     releases.into_iter().find(|release| release.name_any() == name).ok_or_else(|| Problem::missing("Release", name))
 }

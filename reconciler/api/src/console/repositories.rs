@@ -14,7 +14,7 @@ use meitner_crds::{Release, Repository, RollbackRequest};
 use crate::operation::{JsonResult, NamespaceAndName, Operation, json};
 use crate::routes::Routes;
 use crate::types::Rollback;
-use crate::{Access, Problem, Source, User};
+use crate::{Access, Problem, Source, User, objects};
 
 const LIST_REPOSITORIES: &str = "list repositories.meitner.dev";
 
@@ -100,7 +100,7 @@ async fn roll_back<S: Source>(
 ) -> JsonResult<RollbackRequest> {
     let repository = find(&*source, &namespace, &name)?;
     let production = Track::Production(repository.clone()).id();
-    let mut releases: Vec<Release> = source.releases(&namespace).await?;
+    let mut releases: Vec<Release> = objects::list(source.client(), &namespace).await?;
     releases.retain(|release| release.track() == production);
     let request = RollbackRequest {
         release: repository.rollback_target(&releases, release.as_deref()).map_err(Problem::invalid)?,
@@ -109,7 +109,7 @@ async fn roll_back<S: Source>(
         reason,
         at: Some(time(Timestamp::now())),
     };
-    source.roll_back(&repository, &request).await?;
+    objects::roll_back(source.client(), &repository, &request).await?;
     Ok(Json(request))
 }
 

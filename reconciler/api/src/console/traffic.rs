@@ -10,10 +10,10 @@ use meitner_crds::condition::{self, READY};
 use meitner_crds::{HTTPTrigger, names, owner};
 use meitner_wire::traffic::{self, Counts, SAMPLE_SECONDS, Sample, Traffic};
 
-use crate::Source;
 use crate::operation::{JsonResult, Operation, json};
 use crate::routes::Routes;
 use crate::types::{Point, Route};
+use crate::{Source, objects};
 
 pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
     let op = Operation::new;
@@ -30,7 +30,8 @@ pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
 }
 
 async fn list<S: Source>(State(source): State<Arc<S>>, Path(namespace): Path<String>) -> JsonResult<Vec<Route>> {
-    let (triggers, counts) = source.routes(&namespace).await?;
+    let triggers: Vec<HTTPTrigger> = objects::list(source.client(), &namespace).await?;
+    let counts = source.traffic(&namespace).await;
     Ok(Json(join(&triggers, &counts)))
 }
 
