@@ -6,8 +6,16 @@ macro_rules! files {
     ($directory:literal: $($name:literal),*) => { &[$(($name, include_str!(concat!($directory, "/", $name)))),*] };
 }
 
-pub const NODE: Files =
-    files!("node": "build", "invoke.js", "load.js", "package-lock.json", "package.json", "server.js");
+pub const NODE: Files = files!(
+    "node":
+    "background.js", "build", "express.js", "fetch.js", "fission.js", "forms.js", "http.js", "lambda.js",
+    "listener.js", "load.js", "package-lock.json", "package.json", "request.js", "server.js", "signature.js",
+    "warm.js"
+);
 pub const GO: Files = files!("go": "build");
-pub const PYTHON: Files =
-    files!("python": "build", "meitner_dispatch.py", "meitner_loader.py", "requirements.txt", "server.py");
+pub const PYTHON: Files = files!(
+    "python":
+    "build", "meitner_asgi.py", "meitner_background.py", "meitner_control.py", "meitner_dispatch.py",
+    "meitner_flask.py", "meitner_forms.py", "meitner_lambda.py", "meitner_loader.py", "meitner_request.py",
+    "requirements.txt", "server.py"
+);

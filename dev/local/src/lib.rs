@@ -25,6 +25,7 @@ mod page;
 mod processes;
 mod progress;
 mod repository;
+mod running;
 mod source;
 mod state;
 mod summary;

@@ -21,12 +21,12 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdin};
 use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::build_log::BuildLog;
 use crate::builder::{BuildError, LocalBuilder};
 use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
+use crate::running::Running;
 use crate::toolchain::{Toolchain, Toolchains};
 use crate::variables;
 
@@ -44,8 +44,8 @@ pub(crate) struct Processes {
     pub fixed_ports: FixedPorts,
     pub notices: Notices,
     pub output: Output,
-    /// The task that owns each process, by the instance's name. Dropping it ends the process.
-    pub running: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
+    /// Each process, by the instance's name.
+    pub running: Mutex<HashMap<String, Running>>,
 }
 
 /// An environment's server. Dropping it ends the process and all that it has started, and deletes its files.
@@ -99,7 +99,9 @@ impl Backend for Processes {
     }
 
     fn stop(&self, instance: &Instance) {
-        self.running.lock().remove(&instance.name);
+        if let Some(running) = self.running.lock().remove(&instance.name) {
+            running.stop(&instance.target.name, &self.output);
+        }
     }
 }
 
@@ -151,13 +153,14 @@ impl Processes {
         let port = fixed.and_then(|text| Some(self.fixed_ports.hold(&instance, text.parse().ok()?)));
         let notices = self.notices.clone();
         let namespace = target.namespace.clone();
+        let home = server.home.path().to_owned();
         let owner = tokio::spawn(async move {
             let cause = ended(&mut server.child).await;
             drop((server, port));
             // With no executor left, nobody needs to know.
             let _ = notices.send(Notice::Died { namespace, name, cause });
         });
-        self.running.lock().insert(instance.name.clone(), AbortOnDropHandle::new(owner));
+        self.running.lock().insert(instance.name.clone(), Running::new(owner, &home, &environment));
         Ok(instance)
     }
 

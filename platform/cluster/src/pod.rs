@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod,
 const PULL_TIMEOUT: SignedDuration = SignedDuration::from_secs(15);
 const OOM_KILLED: &str = "OOMKilled";
 
-/// A pod's identity and state, without its spec.
+/// A pod's identity and state, without most of its spec.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodView {
     /// Its namespace.
@@ -33,6 +33,8 @@ pub struct PodView {
     pub ready: bool,
     /// Whether someone has deleted it.
     pub terminating: bool,
+    /// Its `terminationGracePeriodSeconds`.
+    pub grace_seconds: i64,
     /// The restarts of all its containers together.
     pub restarts: i32,
     /// The ID of each container's image, by the container's name.
@@ -105,6 +107,7 @@ impl PodView {
             running: !containers.is_empty() && containers.iter().all(is_running),
             ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
             terminating: metadata.deletion_timestamp.is_some(),
+            grace_seconds: pod.spec.and_then(|spec| spec.termination_grace_period_seconds).unwrap_or_default(),
             restarts: containers.iter().map(|container| container.restart_count).sum(),
             image_ids: containers
                 .iter()

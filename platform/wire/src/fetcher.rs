@@ -37,13 +37,18 @@ pub const BUILDER_PORT: u16 = 8001;
 /// Where an environment listens, for both loading and calls.
 pub const RUNTIME_PORT: u16 = 8888;
 
+/// How long a pod that is to stop may go on with its requests and its background work, unless its Environment says.
+pub const DEFAULT_GRACE_SECONDS: i64 = 30;
+
 /// The fetcher's path in the platform's image.
 pub const BINARY: &str = "/usr/local/bin/meitner-fetcher";
 /// The build command of a Package and an Environment that name none.
 pub const DEFAULT_BUILD_COMMAND: &str = "/build";
 /// The directory in which the runtime finds a function's code.
 pub const CODE_DIR: &str = "/userfunc";
-/// The directory in which it finds the keys of Secrets.
+/// A file that a runtime keeps in [`CODE_DIR`] while its function works in the background, as with `waitUntil`.
+pub const BUSY_MARK: &str = ".meitner-busy";
+/// The directory in which the runtime finds the keys of Secrets.
 pub const SECRETS_DIR: &str = "/secrets";
 /// The directory in which it finds the keys of ConfigMaps.
 pub const CONFIGS_DIR: &str = "/configs";
@@ -211,6 +216,9 @@ pub struct State {
     /// Set once a build is claimed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<BuildProgress>,
+    /// Whether the runtime has left a [`BUSY_MARK`], and so should not be stopped yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub busy: bool,
 }
 
 /// A claim that a pod has taken.

@@ -1,9 +1,11 @@
-// Turns a package and an entry point into the function to call.
+// Turns a package and an entry point into the function or app to serve.
 
 import { spawnSync } from "node:child_process";
 import { readFileSync, readdirSync, statSync, symlinkSync } from "node:fs";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
+
+import { canServe } from "./forms.js";
 
 const EXTENSIONS = [".js", ".mjs", ".cjs"];
 
@@ -12,17 +14,22 @@ const EXTENSIONS = [".js", ".mjs", ".cjs"];
  *
  * @param {string} filepath
  * @param {string} entryPoint
- * @returns {Promise<Function>}
+ * @returns {Promise<unknown>}
  */
-export async function loadFunction(filepath, entryPoint) {
+export async function loadExport(filepath, entryPoint) {
   const { name, exported } = parseEntryPoint(entryPoint);
   const file = statSync(filepath).isDirectory() ? findScript(filepath, name) : filepath;
   const module = await importScript(file);
-  const found = exported ? (module[exported] ?? module.default?.[exported]) : module.default;
-  if (typeof found === "function") return found;
+  let found = exported ? (module[exported] ?? module.default?.[exported]) : (module.default ?? module);
+  // A compiler turns `export default` into `exports.default`, which Node takes for a field of the default export.
+  if (!canServe(found) && found?.default) found = found.default;
+  if (found instanceof Promise) found = await found;
+  if (canServe(found)) return found;
 
   const names = Object.keys({ ...module.default, ...module }).filter((key) => !/^(default|module\.exports)$/.test(key));
-  const missing = exported ? `exports no function "${exported}"` : "has no function as its default export";
+  const missing = exported
+    ? `exports no function or app "${exported}"`
+    : "has no function or app as its default export";
   throw new Error(`${path.basename(file)} ${missing}; it exports: ${names.join(", ") || "nothing by name"}`);
 }
 

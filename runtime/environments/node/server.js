@@ -1,90 +1,77 @@
-// The Node environment: Fission's protocol v1 to v3, on Express.
+// The Node environment: loads one handler on a request of Fission's protocol v1 to v3, and gives it all other requests.
 
 import { writeFileSync } from "node:fs";
-import { createServer } from "node:http";
 import path from "node:path";
+import { json } from "node:stream/consumers";
 
-import express from "express";
-import { WebSocketServer } from "ws";
+import { finishBackgroundWork } from "./background.js";
+import { createHandler } from "./forms.js";
+import { createServer, sendText } from "./http.js";
+import { describeFailure, loadExport, shareModules } from "./load.js";
 
-import { invoke } from "./invoke.js";
-import { describeFailure, loadFunction, shareModules } from "./load.js";
+/** @import { Handler, Request, Response } from "./http.js" */
+
+/** A server that has been given no function for this long is in a pool, and has time to warm up. */
+const WARM_UP_DELAY_MS = 100;
 
 const { env } = process;
+env.NODE_ENV ||= "production";
 const volume = env.USERFUNCVOL || "/userfunc";
 
-/** @type {Function | undefined} */
-let userFunction;
+/** @type {Handler | undefined} */
+let handler;
 
-/**
- * @param {express.Response} response
- * @param {string} filepath
- * @param {string} entryPoint
- */
-async function specialize(response, filepath, entryPoint) {
-  if (userFunction) {
-    response.status(400).type("text").send("a function is loaded already");
-    return;
-  }
-  try {
-    userFunction = await loadFunction(filepath, entryPoint);
-    response.status(202).end();
-  } catch (error) {
-    const cause = describeFailure(error);
-    console.error(cause);
-    response.status(500).type("text").send(cause);
-  }
-}
-
-function createApp() {
-  const app = express().disable("x-powered-by");
-  // Anywhere else, Express sends stack traces to the caller.
-  app.set("env", "production");
-
-  const limit = env.BODY_PARSER_LIMIT || "1mb";
-  app.use(express.json({ limit }), express.urlencoded({ limit }), express.raw({ limit }));
-  app.use(express.text({ limit, type: "text/*" }));
-
-  app.post("/specialize", (_, response) => {
-    shareModules(volume);
-    return specialize(response, path.join(volume, "user"), "");
-  });
-  app.post("/v2/specialize", (request, response) => {
-    const { filepath, functionName } = request.body ?? {};
-    if (typeof filepath !== "string") {
-      return response.status(400).type("text").send("invalid load request: expected a JSON object with a filepath");
-    }
-    return specialize(response, filepath, String(functionName ?? ""));
-  });
-  app.use((request, response) =>
-    userFunction
-      ? invoke(userFunction, request, response)
-      : response.status(500).type("text").send("no function is loaded"),
-  );
-  return app;
-}
-
-// The router decides how long a request may take and how long a connection may idle.
-const server = createServer({ keepAliveTimeout: 0, requestTimeout: 0, maxHeaderSize: 128 * 1024 }, createApp());
-
-const sockets = new WebSocketServer({ server });
-sockets.on("connection", async (socket) => {
-  socket.on("error", console.error);
-  try {
-    if (!userFunction) throw new Error("no function is loaded");
-    await userFunction(socket, sockets.clients);
-  } catch (error) {
-    console.error(error);
-    socket.close(1011);
+const { server, messages } = createServer((request, response) => {
+  if (request.method === "POST" && (request.url === "/specialize" || request.url === "/v2/specialize")) {
+    specialize(request, response);
+  } else if (handler) {
+    handler.request(request, response);
+  } else {
+    sendText(response, 500, "no function is loaded");
   }
 });
 
+/**
+ * @param {Request} request
+ * @param {Response} response
+ */
+async function specialize(request, response) {
+  clearTimeout(warmUp);
+  if (handler) return sendText(response, 400, "a function is loaded already");
+  const load = await readLoadRequest(request);
+  if (!load) return sendText(response, 400, "invalid load request: expected a JSON object with a filepath");
+  try {
+    handler = await createHandler(await loadExport(load.filepath, load.entryPoint), messages, env.HANDLER_FORM);
+    if (handler.upgrade) server.on("upgrade", handler.upgrade);
+    response.writeHead(202).end();
+  } catch (error) {
+    const cause = describeFailure(error);
+    console.error(cause);
+    sendText(response, 500, cause);
+  }
+}
+
+/** @param {Request} request */
+async function readLoadRequest(request) {
+  if (request.url === "/specialize") {
+    shareModules(volume);
+    return { filepath: path.join(volume, "user"), entryPoint: "" };
+  }
+  const body = /** @type {{filepath?: unknown, functionName?: unknown} | null} */ (
+    await json(request).catch(() => null)
+  );
+  if (typeof body?.filepath !== "string") return undefined;
+  return { filepath: body.filepath, entryPoint: String(body.functionName ?? "") };
+}
+
 function drain() {
-  server.close(() => process.exit(0));
-  for (const socket of sockets.clients) socket.close(1001);
+  server.close(() => finishBackgroundWork().then(() => process.exit(0)));
+  handler?.close?.();
   // A connection that is busy now stays open after its answer, unless it is closed then.
   setInterval(() => server.closeIdleConnections(), 50);
 }
+
+const warmUp = setTimeout(() => import("./warm.js").then(({ warm }) => warm()).catch(console.error), WARM_UP_DELAY_MS);
 
 process.on("SIGTERM", drain).on("SIGINT", drain);
 if (env.RUNTIME_EXIT_WITH_STDIN) process.stdin.on("end", () => process.exit(0)).resume();

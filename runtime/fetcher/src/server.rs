@@ -167,6 +167,14 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_pod_is_busy_while_its_runtime_keeps_the_mark() {
+        let pod = Pod::start(false).await;
+        assert!(!pod.client.state(&pod.address).await.unwrap().busy);
+        std::fs::write(pod.code.path().join(meitner_wire::fetcher::BUSY_MARK), "").unwrap();
+        assert!(pod.client.state(&pod.address).await.unwrap().busy);
+    }
+
+    #[tokio::test]
     async fn claims_that_race_for_a_shared_pods_key_all_load() {
         let pod = Pod::start(true).await;
         assert_eq!(tokio::join!(pod.claim("a"), pod.claim("b"), pod.claim("c")), (Ok(()), Ok(()), Ok(())));

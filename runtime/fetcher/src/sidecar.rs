@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use meitner_wire::claim::{Claim, FunctionClaim, Work};
 use meitner_wire::digest::sha256;
-use meitner_wire::fetcher::{BuildProgress, ClaimError, Fault, Flags, HeldClaim, Phase, Startup, State};
+use meitner_wire::fetcher::{BUSY_MARK, BuildProgress, ClaimError, Fault, Flags, HeldClaim, Phase, Startup, State};
 use meitner_wire::seal::{ClaimOpener, pod_token};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -75,7 +75,7 @@ impl Sidecar {
 
     /// The state, less what the pod holds.
     pub(crate) fn key(&self) -> State {
-        State { key: self.opener.lock().key(), holds: Vec::new(), build: None }
+        State { key: self.opener.lock().key(), holds: Vec::new(), build: None, busy: false }
     }
 
     pub(crate) fn state(&self) -> State {
@@ -87,7 +87,8 @@ impl Sidecar {
             phase: hold.phase.borrow().clone(),
         };
         let build = holds.values().find_map(|hold| Some(hold.build.as_ref()?.borrow().clone()));
-        State { key, holds: holds.iter().map(held).collect(), build }
+        let busy = self.flags.code_dir.join(BUSY_MARK).symlink_metadata().is_ok();
+        State { key, holds: holds.iter().map(held).collect(), build, busy }
     }
 
     /// Whether the pod can serve. It says no more than that the startup claim failed, as this answer needs no token.

@@ -27,9 +27,11 @@ pub(crate) struct Route {
     destinations: Vec<(u64, Destination)>,
 }
 
-/// A variable of the path, which the function gets as a header.
+/// A variable of the path, which the function gets in headers.
 struct Variable {
-    header: HeaderName,
+    name: String,
+    /// Its own header, if HTTP can carry its name.
+    header: Option<HeaderName>,
     /// The number of its group if the route has an expression, and otherwise that of its segment.
     index: usize,
 }
@@ -86,18 +88,22 @@ impl Route {
     /// The headers for the variables in a path that matched.
     pub fn parameters(&self, path: &str) -> Vec<(HeaderName, HeaderValue)> {
         let groups = self.expression.as_ref().and_then(|expression| expression.captures(path));
-        let parameter = |variable: &Variable| {
+        let mut parameters = Vec::with_capacity(self.variables.len() + 1);
+        let mut all = form_urlencoded::Serializer::new(String::new());
+        for variable in &self.variables {
             let text = match &groups {
-                Some(groups) => groups.get(variable.index)?.as_str(),
-                None => path.split('/').nth(variable.index)?,
+                Some(groups) => groups.get(variable.index).map(|group| group.as_str()),
+                None => path.split('/').nth(variable.index),
             };
-            Some((variable.header.clone(), headers::text(text)))
-        };
-        self.variables.iter().filter_map(parameter).collect()
+            let Some(text) = text else { continue };
+            all.append_pair(&variable.name, text);
+            parameters.extend(variable.header.clone().map(|header| (header, headers::text(text))));
+        }
+        parameters.push((headers::PARAMS, headers::text(&all.finish())));
+        parameters
     }
 }
 
-/// The variables of a path, less those whose names HTTP cannot carry.
 fn variables(path: &RoutePath, expression: Option<&Regex>) -> Vec<Variable> {
     let RoutePath::Exact(pieces) = path else { return Vec::new() };
     let names = pieces.iter().filter_map(|piece| match piece {
@@ -113,6 +119,6 @@ fn variables(path: &RoutePath, expression: Option<&Regex>) -> Vec<Variable> {
             (0..segments.len()).filter(|index| segments[*index].is_none()).collect()
         }
     };
-    let variable = |(name, index)| Some(Variable { header: format!("x-fission-params-{name}").parse().ok()?, index });
-    names.zip(indexes).filter_map(variable).collect()
+    let header = |name: &str| format!("x-fission-params-{name}").parse().ok();
+    names.zip(indexes).map(|(name, index)| Variable { name: name.clone(), header: header(name), index }).collect()
 }

@@ -10,6 +10,8 @@ use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
 
+use crate::sniff::content_type;
+
 /// The variables that describe a request to a program.
 ///
 /// A header must not replace a variable that the function's spec sets, which `is_set` tells.
@@ -25,12 +27,14 @@ pub fn variables(head: &Parts, length: Option<u64>, is_set: impl Fn(&str) -> boo
 }
 
 /// Each header under Fission's name (`HTTP_USER-AGENT`) and under CGI's, which a shell can read.
-fn header_variables(head: &Parts) -> BTreeMap<String, OsString> {
+pub(crate) fn header_variables(head: &Parts) -> BTreeMap<String, OsString> {
     let mut variables = BTreeMap::new();
     for name in head.headers.keys() {
         let upper = name.as_str().to_ascii_uppercase();
         let cgi = upper.replace('-', "_");
-        let poses_as_router = upper.contains('_') && (cgi.starts_with("X_FISSION_") || cgi.starts_with("X_MEITNER_"));
+        // A route's variable may have an underscore in its name, and the router lets no client send such a header.
+        let spelled = if upper.starts_with("X-FISSION-PARAMS-") { "" } else { &upper };
+        let poses_as_router = spelled.contains('_') && (cgi.starts_with("X_FISSION_") || cgi.starts_with("X_MEITNER_"));
         // HTTP_PROXY would redirect the function's own requests.
         if upper == "PROXY" || poses_as_router {
             continue;
@@ -44,32 +48,13 @@ fn header_variables(head: &Parts) -> BTreeMap<String, OsString> {
     variables
 }
 
-/// Makes a response of a program's output.
+/// Makes a response of a program's output, whose type it guesses.
 pub fn response(status: StatusCode, body: Vec<u8>) -> Response<Full<Bytes>> {
     let content_type = HeaderValue::from_static(content_type(&body));
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, content_type);
     response
-}
-
-/// Guesses the type of a program's output, as Fission's server does. A program cannot set headers.
-fn content_type(body: &[u8]) -> &'static str {
-    const SIGNATURES: [(&[u8], &str); 6] = [
-        (b"<!doctype html", "text/html; charset=utf-8"),
-        (b"<html", "text/html; charset=utf-8"),
-        (b"<?xml", "text/xml; charset=utf-8"),
-        (b"%PDF-", "application/pdf"),
-        (b"\x89PNG", "image/png"),
-        (b"\xff\xd8\xff", "image/jpeg"),
-    ];
-    let start = body.trim_ascii_start();
-    let starts_with = |prefix: &[u8]| start.get(..prefix.len()).is_some_and(|head| head.eq_ignore_ascii_case(prefix));
-    match SIGNATURES.iter().find(|(prefix, _)| starts_with(prefix)) {
-        Some((_, content_type)) => content_type,
-        None if str::from_utf8(body).is_ok() => "text/plain; charset=utf-8",
-        None => "application/octet-stream",
-    }
 }
 
 #[cfg(test)]
@@ -87,6 +72,11 @@ mod tests {
     #[test]
     fn a_header_has_both_names_and_its_first_value() {
         assert_eq!(variables(&[("X-Tag", "a"), ("X-Tag", "b")]), ["HTTP_X-TAG=a", "HTTP_X_TAG=a"]);
+    }
+
+    #[test]
+    fn a_routes_variable_may_have_an_underscore() {
+        assert!(variables(&[("X-Fission-Params-user_id", "7")]).contains(&"HTTP_X_FISSION_PARAMS_USER_ID=7".into()));
     }
 
     #[test]

@@ -38,6 +38,7 @@ impl RequestError {
     fn status(&self) -> StatusCode {
         match self {
             Self::AlreadyLoaded | Self::InvalidLoadRequest(_) => StatusCode::BAD_REQUEST,
+            Self::Invoke(InvokeError::BodyTooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NotLoaded | Self::Load(_) | Self::Invoke(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
@@ -47,13 +48,14 @@ impl Environment for Executables {
     type Body = Full<Bytes>;
 
     async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let is_from_router = request.headers().contains_key("x-fission-full-url");
         let outcome = match (request.method(), request.uri().path()) {
-            (&Method::GET, "/healthz") => Ok(Vec::new()),
-            (&Method::POST, "/specialize" | "/v2/specialize") => self.load(request).await.map(|()| Vec::new()),
+            (&Method::GET, "/healthz") if !is_from_router => Ok(Response::default()),
+            (&Method::POST, "/specialize" | "/v2/specialize") => self.load(request).await.map(|()| Response::default()),
             _ => self.call(request).await,
         };
         match outcome {
-            Ok(body) => cgi::response(StatusCode::OK, body),
+            Ok(response) => response,
             Err(error) => {
                 eprintln!("{error}");
                 cgi::response(error.status(), error.to_string().into_bytes())
@@ -77,7 +79,7 @@ impl Executables {
         self.program.set(program).map_err(|_| RequestError::AlreadyLoaded)
     }
 
-    async fn call(&self, request: Request<Incoming>) -> Result<Vec<u8>, RequestError> {
+    async fn call(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, RequestError> {
         let program = self.program.get().ok_or(RequestError::NotLoaded)?;
         Ok(invoke(program, request).await?)
     }

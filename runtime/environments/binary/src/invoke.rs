@@ -1,28 +1,38 @@
 //! Runs the function's program for one request.
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::process::{ExitStatus, Stdio};
 
-use http::Request;
-use http_body_util::BodyExt;
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdin;
 
 use crate::cgi;
-use crate::program::Program;
+use crate::program::{Form, Program};
+use crate::standard_cgi::{self, InvalidOutput};
 
 /// The most that a program may write. Its output is held in memory, because the exit code decides the status.
 const MAX_OUTPUT_MIB: u64 = 256;
+const MAX_CHUNKED_MIB: usize = 64;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum InvokeError {
     #[error("cannot run the function: {0}")]
     Process(#[from] io::Error),
     #[error("cannot read the request's body: {0}")]
-    Body(#[from] hyper::Error),
+    Body(BoxError),
+    #[error("a body with no Content-Length may have at most {MAX_CHUNKED_MIB} MiB")]
+    BodyTooLarge,
+    #[error(transparent)]
+    InvalidOutput(#[from] InvalidOutput),
     #[error("the function wrote more than {MAX_OUTPUT_MIB} MiB")]
     TooMuchOutput,
     #[error("the function failed with {0}")]
@@ -41,15 +51,51 @@ impl Drop for ProcessGroup {
     }
 }
 
-/// Runs the program, and returns its stdout. Its stderr goes to the environment's log.
-pub(crate) async fn invoke(program: &Program, request: Request<Incoming>) -> Result<Vec<u8>, InvokeError> {
+/// Runs the program for a request, in the form that it was loaded with.
+pub(crate) async fn invoke(
+    program: &Program,
+    request: Request<Incoming>,
+) -> Result<Response<Full<Bytes>>, InvokeError> {
     let (head, body) = request.into_parts();
+    let is_set = |name: &str| std::env::var_os(name).is_some();
+    match program.form {
+        Form::Fission => {
+            let variables = cgi::variables(&head, body.size_hint().exact(), is_set);
+            Ok(cgi::response(StatusCode::OK, run(program, variables, body).await?))
+        }
+        Form::Cgi => {
+            let (length, body) = with_length(body).await?;
+            let output = run(program, standard_cgi::variables(&head, length, is_set), body).await?;
+            Ok(standard_cgi::response(output)?)
+        }
+    }
+}
+
+/// CGI tells a program the length of its body, so one that came without is read first.
+async fn with_length(body: Incoming) -> Result<(usize, Either<Incoming, Full<Bytes>>), InvokeError> {
+    if let Some(length) = body.size_hint().exact() {
+        return Ok((length as usize, Either::Left(body)));
+    }
+    let bytes = match Limited::new(body, MAX_CHUNKED_MIB << 20).collect().await {
+        Ok(collected) => collected.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(InvokeError::BodyTooLarge),
+        Err(error) => return Err(InvokeError::Body(error)),
+    };
+    Ok((bytes.len(), Either::Right(Full::new(bytes))))
+}
+
+/// Runs the program, and returns its stdout. Its stderr goes to the environment's log.
+async fn run(
+    program: &Program,
+    variables: BTreeMap<String, OsString>,
+    body: impl Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+) -> Result<Vec<u8>, InvokeError> {
     let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     path.extend([OsStr::new(":"), program.directory.as_os_str()]);
 
     let mut child = program
         .command()
-        .envs(cgi::variables(&head, body.size_hint().exact(), |name| std::env::var_os(name).is_some()))
+        .envs(variables)
         .env("PATH", path)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -76,9 +122,12 @@ pub(crate) async fn invoke(program: &Program, request: Request<Incoming>) -> Res
 /// Writes the body to the program, which need not read it.
 ///
 /// The rest is then discarded, which keeps the connection usable.
-async fn feed(mut stdin: Option<ChildStdin>, mut body: Incoming) -> Result<(), InvokeError> {
-    while let Some(frame) = body.frame().await {
-        if let (Some(pipe), Ok(data)) = (&mut stdin, frame?.into_data())
+async fn feed(
+    mut stdin: Option<ChildStdin>,
+    mut body: impl Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+) -> Result<(), InvokeError> {
+    while let Some(frame) = body.frame().await.transpose().map_err(|error| InvokeError::Body(error.into()))? {
+        if let (Some(pipe), Ok(data)) = (&mut stdin, frame.into_data())
             && pipe.write_all(&data).await.is_err()
         {
             stdin = None;

@@ -10,6 +10,8 @@ mod executables;
 mod invoke;
 mod program;
 mod server;
+mod sniff;
+mod standard_cgi;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

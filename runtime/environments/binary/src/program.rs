@@ -1,7 +1,9 @@
 //! Finds the function's file, and decides how to start it.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -9,6 +11,9 @@ use std::process::Stdio;
 use tokio::process::Command;
 
 const SHELL: &str = "/bin/sh";
+/// Linux takes no longer argument.
+const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LoadError {
@@ -22,6 +27,29 @@ pub(crate) enum LoadError {
     NoInterpreter(PathBuf, io::Error),
     #[error("{0}")]
     Syntax(String),
+    #[error("{0} has Windows line ends (CRLF), and is too large to run that way; save it with LF")]
+    LineEnds(PathBuf),
+    #[error("HANDLER_FORM is {0:?}, and must be fission or cgi")]
+    UnknownForm(String),
+}
+
+/// How a program is told of a request, and how it answers.
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    /// Its output is the body.
+    Fission,
+    /// Its output starts with headers.
+    Cgi,
+}
+
+impl Form {
+    fn from_variable() -> Result<Self, LoadError> {
+        match std::env::var("HANDLER_FORM").unwrap_or_default().as_str() {
+            "" | "fission" => Ok(Self::Fission),
+            "cgi" => Ok(Self::Cgi),
+            other => Err(LoadError::UnknownForm(other.to_owned())),
+        }
+    }
 }
 
 /// A function's file, ready to run.
@@ -29,7 +57,10 @@ pub(crate) struct Program {
     file: PathBuf,
     /// The program that reads `file`, and its options; none for a compiled program.
     interpreter: Option<(PathBuf, Option<String>)>,
+    /// The text to give the shell in place of a script that was saved on Windows.
+    converted: Option<OsString>,
     pub(crate) directory: PathBuf,
+    pub(crate) form: Form,
 }
 
 impl Program {
@@ -44,7 +75,7 @@ impl Program {
 
         let mut head = Vec::new();
         File::open(&file)
-            .and_then(|opened| opened.take(256).read_to_end(&mut head))
+            .and_then(|opened| opened.take(4096).read_to_end(&mut head))
             .map_err(|error| LoadError::Unreadable(file.clone(), error))?;
         let interpreter = if is_compiled(&head) {
             make_executable(&file).map_err(|error| LoadError::NotExecutable(file.clone(), error))?;
@@ -54,7 +85,12 @@ impl Program {
             Some(shebang(&head).filter(|(path, _)| is_installed(path)).unwrap_or((SHELL.into(), None)))
         };
 
-        let program = Self { file, interpreter, directory };
+        let converted = match &interpreter {
+            Some((path, _)) if is_shell(path) && is_from_windows(&head) => Some(convert(&file)?),
+            _ => None,
+        };
+
+        let program = Self { file, interpreter, converted, directory, form: Form::from_variable()? };
         program.check_syntax().await?;
         Ok(program)
     }
@@ -63,7 +99,7 @@ impl Program {
         let mut command = match &self.interpreter {
             Some((interpreter, option)) => {
                 let mut command = Command::new(interpreter);
-                command.args(option).arg(&self.file);
+                command.args(option).args(self.script());
                 command
             }
             None => Command::new(&self.file),
@@ -72,12 +108,20 @@ impl Program {
         command
     }
 
+    /// The arguments that name the script. Either way, its path is `$0`.
+    fn script(&self) -> Vec<&OsStr> {
+        match &self.converted {
+            Some(text) => vec!["-c".as_ref(), text, self.file.as_ref()],
+            None => vec![self.file.as_ref()],
+        }
+    }
+
     /// Has the shell parse a script, so that a broken one fails its Release and not each request.
     async fn check_syntax(&self) -> Result<(), LoadError> {
         let Some((shell, _)) = self.interpreter.as_ref().filter(|(path, _)| is_shell(path)) else {
             return Ok(());
         };
-        let output = Command::new(shell).arg("-n").arg(&self.file).stdin(Stdio::null()).output().await;
+        let output = Command::new(shell).arg("-n").args(self.script()).stdin(Stdio::null()).output().await;
         let output = output.map_err(|error| LoadError::NoInterpreter(shell.clone(), error))?;
         if output.status.success() {
             Ok(())
@@ -107,6 +151,23 @@ fn find_entry_point(package: &Path, name: &str) -> Result<PathBuf, LoadError> {
     }
 }
 
+fn is_from_windows(head: &[u8]) -> bool {
+    let first_line = head.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+    head.starts_with(BYTE_ORDER_MARK) || first_line.ends_with(b"\r\n")
+}
+
+/// A script's text with Unix line ends. The file itself may be read-only.
+fn convert(file: &Path) -> Result<OsString, LoadError> {
+    let bytes = fs::read(file).map_err(|error| LoadError::Unreadable(file.to_owned(), error))?;
+    let lines = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes).split(|&byte| byte == b'\n');
+    let text = Vec::from_iter(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line))).join(&b'\n');
+    if text.len() > MAX_ARGUMENT_BYTES {
+        Err(LoadError::LineEnds(file.to_owned()))
+    } else {
+        Ok(OsString::from_vec(text))
+    }
+}
+
 fn is_compiled(head: &[u8]) -> bool {
     const ELF: &[u8] = b"\x7fELF";
     const MACH_O: &[u8] = b"\xcf\xfa\xed\xfe";
@@ -121,7 +182,8 @@ fn make_executable(file: &Path) -> io::Result<()> {
 
 /// The interpreter and option of a `#!` line. `env NAME` stands for NAME, to be found on the PATH.
 fn shebang(head: &[u8]) -> Option<(PathBuf, Option<String>)> {
-    let line = head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    let line =
+        head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
     let line = str::from_utf8(line).ok()?.trim();
     Some(match line.split_once([' ', '\t']).map(|(path, option)| (path, option.trim())) {
         Some((path, name)) if path.ends_with("/env") && !name.contains(' ') => (name.into(), None),

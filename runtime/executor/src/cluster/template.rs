@@ -11,17 +11,15 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use meitner_cluster::podspec::{self, Fetcher, PodSpecBuilder, empty_dir, field_ref, memory_dir, mount};
 use meitner_crds::{Environment, ExecutorType, Function, MountReference, names, owner};
-use meitner_wire::fetcher::{self, CODE_DIR, CONFIGS_DIR, RUNTIME_PORT, SECRETS_DIR};
+use meitner_wire::fetcher::{self, CODE_DIR, CONFIGS_DIR, DEFAULT_GRACE_SECONDS, RUNTIME_PORT, SECRETS_DIR};
 use meitner_wire::wasm;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::labels;
 
-/// How long a pod that someone else stops keeps answering, unless its Environment says.
-const DEFAULT_GRACE_SECONDS: i64 = 30;
-/// The time between the end of that and the kill.
-const EXIT_SECONDS: i64 = 5;
+/// The time between the end of a pod's grace period and the kill.
+pub const EXIT_SECONDS: i64 = 5;
 const TMP_VOLUME: &str = "meitner-tmp";
 
 /// How to run the hosts of WebAssembly functions.

@@ -205,11 +205,13 @@ fn a_wrong_method_is_told_those_of_its_own_release() {
 #[test]
 fn variables_become_headers_with_or_without_an_expression() {
     let routes = Routes::of(&catalog(&[&release("shop-1", &[at("/a/{x}/{y}"), at("/b/{x:(a|b)+}-{y:.*}")])]));
-    for (path, expected) in [("/a/1/2", ["1", "2"]), ("/b/ab-c/d", ["ab", "c/d"])] {
+    for (path, expected) in
+        [("/a/1/é &", ["1", "é &", "x=1&y=%C3%A9+%26"]), ("/b/ab-c/d", ["ab", "c/d", "x=ab&y=c%2Fd"])]
+    {
         let parameters = routes.get(path).parameters(path);
         assert_eq!(
             Vec::from_iter(parameters.iter().map(|(name, _)| name)),
-            ["x-fission-params-x", "x-fission-params-y"]
+            ["x-fission-params-x", "x-fission-params-y", "x-meitner-params"]
         );
         assert_eq!(Vec::from_iter(parameters.iter().map(|(_, value)| value)), expected);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::PostParams;
-use meitner_cluster::{Events, PodView};
+use meitner_cluster::{Events, PodAddress, PodView};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -16,6 +16,7 @@ use super::Pools;
 use crate::StartError;
 use crate::cluster::api::{FIELD_MANAGER, refused};
 use crate::cluster::plan::PodPlan;
+use crate::cluster::template::EXIT_SECONDS;
 use crate::cluster::{labels, manifests};
 
 /// The most creations at once, and the most deletions.
@@ -24,6 +25,7 @@ const PARALLEL_CALLS: usize = 16;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// A pass is made this often even if nothing changes.
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
+const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const DELETE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 impl Pools {
@@ -82,12 +84,37 @@ impl Pools {
 
     /// Saves the pod's log and deletes it. If that fails, a later pass tries again.
     async fn delete(self: Arc<Self>, pod: Arc<PodView>, permits: Arc<Semaphore>) {
+        self.wait_for_background_work(&pod).await;
         let _permit = permits.acquire().await;
         self.save_log(&pod).await;
         if !self.context.term.is_current() || !self.try_delete(&pod).await {
             sleep(DELETE_RETRY_DELAY).await;
             self.state.lock().deleting.remove(&pod.uid);
             self.context.pods_changed.send_replace(());
+        }
+    }
+
+    /// Waits while the function works on after its answers, for at most the pod's grace period.
+    async fn wait_for_background_work(&self, pod: &PodView) {
+        let Some(ip) = pod.ip else { return };
+        let has_function = self.held_function(pod).is_some() || !labels::is_pooled(pod);
+        if !has_function || !pod.running || pod.restarts > 0 {
+            return;
+        }
+        let address = PodAddress::new(ip, &pod.uid);
+        let wait = async {
+            while self.context.fetchers.state(&address).await.is_ok_and(|state| state.busy) {
+                sleep(BUSY_POLL_INTERVAL).await;
+            }
+        };
+        let limit = Duration::from_secs(pod.grace_seconds.saturating_sub(EXIT_SECONDS).max(1).unsigned_abs());
+        if timeout(limit, wait).await.is_err() {
+            warn!(
+                namespace = pod.namespace,
+                pod = pod.name,
+                ?limit,
+                "stopping a pod whose background work is not done"
+            );
         }
     }
 
