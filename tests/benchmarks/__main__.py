@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import deploys, scale, serving, storage, wasm
+from benchmarks import dependencies, deploys, scale, serving, storage, wasm
 from benchmarks.installation import Installation, alone
 from benchmarks.results import Results
 from harness.manifests import image
@@ -14,13 +14,14 @@ WORKS = {
     "cold": serving.cold,
     "deploy": deploys.small,
     "build": deploys.built,
+    "dependencies": dependencies.measure,
     "storage": storage.transfer,
     "large": deploys.large,
     "wasm": wasm.measure,
     "functions": scale.functions,
     "repositories": scale.repositories,
 }
-OURS_ONLY = {"large", "wasm", "functions", "repositories"}
+OURS_ONLY = {"dependencies", "large", "wasm", "functions", "repositories"}
 
 
 def main():

@@ -15,6 +15,8 @@ RATIOS = [
     ("Gitea's share of that, to the peer's deploy", "push to webhook ms", "peer deploy ms", ""),
     ("Deploy with a build, to the peer's", "built deploy ms", "peer", "<= 1"),
     ("Deploy in the large repository, to among 10", "large deploy ms", "deploy ms", "<= 2"),
+    ("Change with 50 dependencies, to none", "change with 50 dependencies ms", "change with none ms", "<= 1.5"),
+    ("The same under dev", "dev's change with 50 dependencies ms", "dev's change with none ms", "<= 1.5"),
     ("Rollback, to a deploy", "rollback ms", "deploy ms", "<= 0.5"),
     ("Memory of the installation, to the peer's", "installation MiB", "peer", "<= 0.167"),
     ("The same, with shared pages counted once", "installation, shared pages once, MiB", "peer", ""),

@@ -66,6 +66,20 @@ pub struct Pinned {
     /// That Environment's `imagepullsecret`.
     #[serde(skip_serializing_if = "is_default")]
     pub imagepullsecret: String,
+    /// The Package that holds this one's dependencies.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dependencies: Option<Dependencies>,
+}
+
+/// A Package whose files are unpacked beneath another's, so that a change of code installs nothing.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Dependencies {
+    /// Its name, in the same namespace.
+    pub package: String,
+    /// Only the build needs it, and the function runs without it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub build_only: bool,
 }
 
 /// A Package's source or deployment: its bytes, or where to get them.
@@ -192,6 +206,17 @@ pub struct BuildRecord {
 }
 
 impl Package {
+    /// The name of the Package with the dependencies that its build needs, if it has one.
+    pub fn build_dependencies(&self) -> Option<&str> {
+        Some(&self.spec.pinned.as_ref()?.dependencies.as_ref()?.package)
+    }
+
+    /// The name of the Package with the dependencies that its functions need when they run, if it has one.
+    pub fn run_dependencies(&self) -> Option<&str> {
+        let dependencies = self.spec.pinned.as_ref()?.dependencies.as_ref()?;
+        if dependencies.build_only { None } else { Some(&dependencies.package) }
+    }
+
     pub(crate) fn definition() -> Definition {
         let pinned = "!has(oldSelf.pinned) || (has(self.pinned) && self.pinned.key == oldSelf.pinned.key \
         && (has(oldSelf.source) ? has(self.source) && self.source == oldSelf.source \

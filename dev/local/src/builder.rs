@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use meitner_crds::{BuildState, Package, PackageStatus};
 use meitner_fetcher::{Build, place};
+use meitner_wire::claim::{Archive, Location};
 use meitner_wire::fetcher::ClaimError;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -72,6 +74,24 @@ impl LocalBuilder {
         }
     }
 
+    /// The archives that a function needs to run: its Package's, and that of its dependencies if it has some.
+    pub async fn archives_to_run(
+        &self,
+        package: &str,
+        function: &str,
+        toolchain: &Toolchain,
+    ) -> Result<(Archive, Option<Archive>), BuildError> {
+        let ensure = async |name: &str| {
+            let file = self.ensure(name, function, toolchain, &mut BuildLog::default()).await?;
+            Ok::<_, BuildError>(Archive { location: Location::File(file), sha256: None })
+        };
+        let dependencies = match self.packages.get(package).await?.run_dependencies() {
+            Some(name) => Some(ensure(name).await?),
+            None => None,
+        };
+        Ok((ensure(package).await?, dependencies))
+    }
+
     /// The file that holds a Package's archive. It is fetched or built if it is not there, and `log` gets the output.
     pub async fn ensure(
         &self,
@@ -121,6 +141,16 @@ impl LocalBuilder {
         spare.iter().rev().skip(SPARE_RESULTS).try_for_each(fs::remove_dir_all)
     }
 
+    /// [`Self::ensure`] for a build's dependencies. It is boxed, as it calls back into the build.
+    fn ensure_boxed<'a>(
+        &'a self,
+        package: &'a str,
+        function: &'a str,
+        toolchain: &'a Toolchain,
+    ) -> BoxFuture<'a, Result<PathBuf, BuildError>> {
+        Box::pin(async move { self.ensure(package, function, toolchain, &mut BuildLog::default()).await })
+    }
+
     fn lock_for(&self, package: &str) -> Arc<tokio::sync::Mutex<()>> {
         let mut making = self.making.lock();
         making.retain(|_, lock| lock.strong_count() > 0);
@@ -139,6 +169,10 @@ impl LocalBuilder {
         directory: &Path,
         log: &mut BuildLog,
     ) -> Result<PathBuf, BuildError> {
+        let dependencies = match package.build_dependencies() {
+            Some(name) => Some(self.ensure_boxed(name, function, toolchain).await?),
+            None => None,
+        };
         let _room = self.room.acquire().await;
         (self.output)(Message::Building(function.to_owned()));
         let inherited = std::env::var_os("PATH").unwrap_or_default();
@@ -148,6 +182,7 @@ impl LocalBuilder {
         let build = Build {
             name: &package.name_any(),
             source,
+            dependencies: dependencies.as_deref(),
             command: builder.command_for(&package.spec.buildcmd),
             env: vec![("PATH".into(), std::env::join_paths(path).map_err(io::Error::other)?)],
             keep_archive: pinned.keeparchive,

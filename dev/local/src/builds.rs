@@ -41,7 +41,9 @@ impl Builds {
             for package in all.iter().filter(|package| is_unbuilt(package)) {
                 if let Some(task) = running.remove(&package.uid()) {
                     wanted.insert(package.uid(), task);
-                } else if let Some((function, bundle)) = self.user_of(package, &mut bundles).await {
+                } else if has_its_dependencies(package, &all)
+                    && let Some((function, bundle)) = self.user_of(package, &all, &mut bundles).await
+                {
                     let task = tokio::spawn(self.clone().build(package.clone(), function, bundle));
                     wanted.insert(package.uid(), AbortOnDropHandle::new(task));
                 }
@@ -58,7 +60,12 @@ impl Builds {
     }
 
     /// A function that uses a Package, whose Environment says how to build it. `bundles` saves reading them again.
-    async fn user_of(&self, package: &Package, bundles: &mut Vec<Arc<Bundle>>) -> Option<(Function, Arc<Bundle>)> {
+    async fn user_of(
+        &self,
+        package: &Package,
+        all: &[Arc<Package>],
+        bundles: &mut Vec<Arc<Bundle>>,
+    ) -> Option<(Function, Arc<Bundle>)> {
         if bundles.is_empty() {
             let releases = Api::<Release>::default_namespaced(self.client.clone()).list(&ListParams::default()).await;
             for release in releases.inspect_err(|error| warn!(%error, "cannot list the Releases")).ok()? {
@@ -69,8 +76,11 @@ impl Builds {
             }
         }
         let name = package.name_any();
+        let dependents = all.iter().filter(|other| other.build_dependencies() == Some(&name));
+        let names: Vec<_> = dependents.map(|other| other.name_any()).chain([name.clone()]).collect();
         bundles.iter().find_map(|bundle| {
-            let function = bundle.functions.iter().find(|function| function.spec.package.packageref.name == name)?;
+            let function =
+                bundle.functions.iter().find(|function| names.contains(&function.spec.package.packageref.name))?;
             Some((function.clone(), bundle.clone()))
         })
     }
@@ -101,4 +111,10 @@ impl Builds {
 
 fn is_unbuilt(package: &Package) -> bool {
     package.spec.deployment.is_empty() && package.build_state() != BuildState::Failed
+}
+
+/// Whether the Package with this one's dependencies is built, if it has one.
+fn has_its_dependencies(package: &Package, all: &[Arc<Package>]) -> bool {
+    let Some(name) = package.build_dependencies() else { return true };
+    all.iter().any(|other| other.name_any() == name && !other.spec.deployment.is_empty())
 }

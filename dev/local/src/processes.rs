@@ -11,8 +11,8 @@ use std::time::Duration;
 use meitner_catalog::ServedFunction;
 use meitner_crds::{Bundle, ExecutorType};
 use meitner_executor::{Backend, Instance, Notice, Notices, Planned, Sharing, StartError};
-use meitner_fetcher::{ProcessGroup, load, place, write_files};
-use meitner_wire::claim::{Archive, Load, Location};
+use meitner_fetcher::{ProcessGroup, load, place_with_dependencies, write_files};
+use meitner_wire::claim::{Archive, Load};
 use meitner_wire::wasm;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -22,7 +22,6 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdin};
 use tokio::time::{sleep, timeout};
 
-use crate::build_log::BuildLog;
 use crate::builder::{BuildError, LocalBuilder};
 use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
@@ -76,15 +75,14 @@ impl Backend for Processes {
         let toolchain = self.toolchains.of(&served.function, &bundle).await;
         let toolchain = toolchain.map_err(|why| StartError::unsupported(why.to_string()))?;
         let package = &served.function.spec.package.packageref.name;
-        let archive =
-            match self.builder.ensure(package, &served.target.name, &toolchain, &mut BuildLog::default()).await {
-                Ok(archive) => archive,
-                Err(BuildError::Fetcher(error)) => return Err(error.into()),
-                Err(error) => return Err(StartError::unavailable(error.to_string())),
-            };
+        let archives = match self.builder.archives_to_run(package, &served.target.name, &toolchain).await {
+            Ok(archives) => archives,
+            Err(BuildError::Fetcher(error)) => return Err(error.into()),
+            Err(error) => return Err(StartError::unavailable(error.to_string())),
+        };
         let limit = served.function.spec.start_timeout();
         let launch = || async {
-            let launched = timeout(limit, self.launch(&served, &bundle, &toolchain, archive.clone())).await;
+            let launched = timeout(limit, self.launch(&served, &bundle, &toolchain, archives.clone())).await;
             launched.unwrap_or_else(|_| Err(StartError::timed_out(format!("it did not load in {} s", limit.as_secs()))))
         };
         if toolchain.runs_apps() {
@@ -112,7 +110,7 @@ impl Processes {
         served: &ServedFunction,
         bundle: &Bundle,
         toolchain: &Toolchain,
-        archive: PathBuf,
+        (archive, dependencies): (Archive, Option<Archive>),
     ) -> Result<Instance, StartError> {
         let target = &served.target;
         let spec = &served.function.spec;
@@ -126,7 +124,7 @@ impl Processes {
         let prefix = format!("{}-", target.name);
         let home = tempfile::Builder::new().prefix(&prefix).tempdir_in(&self.scratch).map_err(cannot_start)?;
         let code = home.path().join(request.default_target());
-        place(&Archive { location: Location::File(archive), sha256: None }, &code, environment.keeparchive).await?;
+        place_with_dependencies(&archive, dependencies.as_ref(), &code, environment.keeparchive).await?;
 
         let mut variables = variables::of(&served.function, bundle);
         if spec.is_wasm() {

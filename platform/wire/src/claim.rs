@@ -38,6 +38,9 @@ pub enum Work {
 pub struct FunctionClaim {
     /// The function's code.
     pub archive: Archive,
+    /// A zip whose files are placed beneath those of `archive`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dependencies: Option<Archive>,
     /// Leave a zip as one file: the Environment's `keeparchive`.
     #[serde(default)]
     pub keep_archive: bool,
@@ -84,6 +87,9 @@ pub struct BuildClaim {
     pub name: String,
     /// What to build.
     pub source: Archive,
+    /// A zip whose files are placed beneath the source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dependencies: Option<Archive>,
     /// The build command. It is split on whitespace and run without a shell.
     pub command: String,
     /// Upload an output that is one file as it is, not zipped.

@@ -219,6 +219,7 @@ mod tests {
     fn claim() -> Claim {
         let function = FunctionClaim {
             archive: Archive { location: Location::Literal("code".into()), sha256: None },
+            dependencies: None,
             keep_archive: false,
             target: None,
             secrets: [("shop/db/password".into(), "hunter2".into())].into(),

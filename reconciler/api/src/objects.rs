@@ -34,9 +34,16 @@ pub(crate) async fn builds(client: &Client, release: &Release) -> Result<Vec<Bui
     let packages = Api::<Package>::namespaced(client.clone(), &release.namespace().unwrap_or_default());
     let mut builds = Vec::new();
     for function in status.new_builds.iter().filter_map(|name| bundle.function(name)) {
-        if let Some(package) = packages.get_opt(&function.spec.package.packageref.name).await? {
-            builds.push(build_of(function.name_any(), package));
+        let Some(package) = packages.get_opt(&function.spec.package.packageref.name).await? else { continue };
+        if let Some(name) = package.build_dependencies()
+            && let Some(dependencies) = packages.get_opt(name).await?
+        {
+            builds.push(build_of(format!("{}'s dependencies", function.name_any()), dependencies));
+            if package.spec.source.is_empty() {
+                continue;
+            }
         }
+        builds.push(build_of(function.name_any(), package));
     }
     Ok(builds)
 }

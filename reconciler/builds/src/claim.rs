@@ -28,6 +28,7 @@ pub(crate) async fn make(
     let mut build = BuildClaim {
         name: request.package.clone(),
         source: locate(context, namespace, read_source(context, request).await?)?,
+        dependencies: locate_dependencies(context, request)?,
         command: request.command.clone(),
         keep_archive: request.keep_archive,
         env: grants.env.iter().map(|(name, value)| (name.clone(), Blob::from(value.as_str()))).collect(),
@@ -77,7 +78,18 @@ async fn read_source(context: &BuildContext, request: &BuildRequest) -> Result<m
     Err(ClaimError::platform("the Package's source changed while its build began"))
 }
 
-/// Says where a pod can fetch a Package's source.
+/// Says where a pod can fetch the dependencies that a build needs.
+fn locate_dependencies(context: &BuildContext, request: &BuildRequest) -> Result<Option<Archive>, ClaimError> {
+    let Some(name) = &request.dependencies else { return Ok(None) };
+    match context.packages.get(&request.namespace, name) {
+        Some(view) if view.has_deployment => {
+            locate(context, &request.namespace, view.package.spec.deployment.clone()).map(Some)
+        }
+        _ => Err(ClaimError::platform(format!("its dependencies, in Package {name}, went away while its build began"))),
+    }
+}
+
+/// Says where a pod can fetch one of a Package's archives.
 fn locate(context: &BuildContext, namespace: &str, source: meitner_crds::Archive) -> Result<Archive, ClaimError> {
     let stored = context.settings.storage.granted_url(&source.url, namespace);
     let stored = stored.map_err(|error| ClaimError::code(error.to_string()))?;

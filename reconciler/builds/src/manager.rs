@@ -104,7 +104,7 @@ impl Manager {
             for package in &build.packages {
                 let status = match &progress {
                     Some(progress) => status::of_build(package, progress),
-                    None => status::queued(package),
+                    None => status::queued(package, "waiting for other builds to end"),
                 };
                 updates.push(PackageUpdate { package, deployment: deployment.clone(), status });
             }

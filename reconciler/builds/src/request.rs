@@ -34,6 +34,8 @@ pub(crate) struct BuildRequest {
     pub environment: String,
     pub builder: Builder,
     pub command: String,
+    /// The Package whose deployment is unpacked beneath the source.
+    pub dependencies: Option<String>,
     pub keep_archive: bool,
     pub pull_secret: String,
 }
@@ -142,6 +144,11 @@ impl PackageView {
         self.source_digest.is_some()
     }
 
+    /// Whether it has a deployment that is not being made again.
+    pub fn is_ready(&self) -> bool {
+        self.has_deployment && !matches!(self.state, BuildState::Pending | BuildState::Running)
+    }
+
     /// Whether its source is the one that the build is for.
     pub fn has_source_of(&self, request: &BuildRequest) -> bool {
         self.source_digest.as_ref() == Some(&request.source_digest)
@@ -228,6 +235,7 @@ impl PackageView {
             environment: name.clone(),
             builder: builder.clone(),
             command: command.to_owned(),
+            dependencies: self.package.build_dependencies().map(str::to_owned),
             keep_archive,
             pull_secret: pull_secret.clone(),
         })

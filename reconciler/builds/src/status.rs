@@ -19,12 +19,8 @@ pub(crate) fn settled(view: &PackageView, key: &str, state: BuildState, message:
 }
 
 /// The status of a Package whose build has not begun.
-pub(crate) fn queued(view: &PackageView) -> PackageStatus {
-    PackageStatus {
-        buildstatus: BuildState::Pending,
-        message: "waiting for other builds to end".into(),
-        ..view.status()
-    }
+pub(crate) fn queued(view: &PackageView, message: &str) -> PackageStatus {
+    PackageStatus { buildstatus: BuildState::Pending, message: message.into(), ..view.status() }
 }
 
 /// The status of a Package whose build runs or has ended.

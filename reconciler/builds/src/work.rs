@@ -1,6 +1,6 @@
 //! Sorts all Packages into those that need only a write, and those that need a build. No I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use meitner_crds::{Archive, BuildState, Environment, PackageStatus};
@@ -36,6 +36,8 @@ impl<'a> Work<'a> {
     pub fn of(packages: &'a [Arc<PackageView>], environment: impl Fn(&str, &str) -> Option<Arc<Environment>>) -> Self {
         let built: HashMap<_, _> =
             packages.iter().filter_map(|it| Some(((it.namespace(), it.built_key()?), it))).collect();
+        let ready: HashSet<_> =
+            packages.iter().filter(|it| it.is_ready()).map(|it| (it.namespace(), it.name())).collect();
         let mut work = Self::default();
         for package in packages.iter().filter(|it| it.package.metadata.deletion_timestamp.is_none()) {
             let environment = environment(package.namespace(), &package.package.spec.environment.name);
@@ -44,6 +46,14 @@ impl<'a> Work<'a> {
                 Need::RecordKey { key, state } => work.update(package, None, status::settled(package, &key, state, "")),
                 Need::Refuse { key, why } => {
                     work.update(package, None, status::settled(package, &key, BuildState::Failed, &why.to_string()));
+                }
+                Need::Build { request, .. }
+                    if request
+                        .dependencies
+                        .as_ref()
+                        .is_some_and(|name| !ready.contains(&(package.namespace(), name))) =>
+                {
+                    work.update(package, None, status::queued(package, "waiting for its dependencies"));
                 }
                 Need::Build { request, reuse } => {
                     match built.get(&(package.namespace(), request.key.as_str())).copied() {
@@ -104,6 +114,17 @@ mod tests {
     /// The names of the Packages that wait, for each build.
     fn waiting<'a>(work: &Work<'a>) -> Vec<Vec<&'a str>> {
         work.builds.values().map(|build| build.packages.iter().map(|package| package.name()).collect()).collect()
+    }
+
+    #[test]
+    fn a_build_waits_for_its_dependencies_in_its_own_namespace() {
+        let mut code = unbuilt("a", "code");
+        code["spec"]["pinned"] = json!({"key": "k", "dependencies": {"package": "modules"}});
+        let packages = views([code.clone(), unbuilt("a", "modules"), built("b", "modules")]);
+        let first = work(&packages);
+        assert_eq!(waiting(&first), [["modules"]]);
+        assert_eq!(first.updates[0].status.message, "waiting for its dependencies");
+        assert_eq!(waiting(&work(&views([code, built("a", "modules")]))), [["code"]]);
     }
 
     #[test]

@@ -55,7 +55,12 @@ async fn find_package(client: &Client, name: &str) -> Result<Package, Error> {
         let namespace = client.default_namespace();
         return Err(Error::NotFound(format!("namespace {namespace} has no Package or Function {name}")));
     };
-    Ok(packages.get(&function.spec.package.packageref.name).await?)
+    let package = packages.get(&function.spec.package.packageref.name).await?;
+    match package.build_dependencies() {
+        // Installing them is the function's only build.
+        Some(dependencies) if package.spec.source.is_empty() => Ok(packages.get(dependencies).await?),
+        _ => Ok(package),
+    }
 }
 
 impl PendingBuild {

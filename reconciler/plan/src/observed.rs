@@ -39,6 +39,8 @@ pub struct ObservedPackage {
     pub metadata: ObjectMeta,
     /// Whether it has a source to build.
     pub has_source: bool,
+    /// The name of the Package with its dependencies.
+    pub dependencies: Option<String>,
     /// Whether it has an archive to run.
     pub is_built: bool,
     /// Whether its build ended with no archive.
@@ -98,8 +100,10 @@ impl ObservedPackage {
     pub fn of(package: Package) -> Self {
         let is_built = !package.spec.deployment.is_empty();
         let has_failed = !is_built && package.build_state() == BuildState::Failed;
+        let dependencies = package.build_dependencies().map(str::to_owned);
         let status = package.status.unwrap_or_default();
         Self {
+            dependencies,
             metadata: ObjectMeta { resource_version: None, ..package.metadata },
             has_source: !package.spec.source.is_empty(),
             is_built,

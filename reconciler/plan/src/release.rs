@@ -1,6 +1,6 @@
 //! A Release's number and its status.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use kube::ResourceExt;
 use meitner_crds::condition::{self, Condition, Health, READY};
@@ -17,6 +17,8 @@ pub struct Findings<'a> {
     pub bundle: &'a Bundle,
     /// The names of the Packages that have a source to build.
     pub built_packages: HashSet<&'a str>,
+    /// The name of the Package with the dependencies of each that has some.
+    pub dependencies: HashMap<&'a str, &'a str>,
     /// What it changes against production.
     pub changes: Vec<String>,
     /// What the spec reader warns of.
@@ -52,12 +54,15 @@ pub fn accepted(world: &World, release: &Release, findings: Findings<'_>) -> Rel
     let mut new_builds = Vec::new();
     let mut reused_builds = Vec::new();
     for function in &findings.bundle.functions {
-        let name = function.spec.package.packageref.name.as_str();
-        let package = world.packages.get(name);
-        if !findings.built_packages.contains(name) && !package.is_some_and(|package| package.has_source) {
+        let own = function.spec.package.packageref.name.as_str();
+        let mut builds = Vec::from_iter([own].into_iter().chain(findings.dependencies.get(own).copied()));
+        builds.retain(|name| {
+            findings.built_packages.contains(name) || world.packages.get(*name).is_some_and(|it| it.has_source)
+        });
+        if builds.is_empty() {
             continue;
         }
-        if package.is_some_and(|package| package.is_built) {
+        if builds.iter().all(|name| world.packages.get(*name).is_some_and(|package| package.is_built)) {
             reused_builds.push(function.name_any());
         } else {
             new_builds.push(function.name_any());

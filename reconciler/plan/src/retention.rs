@@ -52,7 +52,10 @@ pub fn surplus_packages(world: &World) -> Vec<&Arc<ObservedPackage>> {
             kept_if_finished.extend(names);
         }
     }
-    needed.extend(world.objects_of(Kind::Function).filter_map(|function| function.package.as_ref()));
+    for name in world.objects_of(Kind::Function).filter_map(|function| function.package.as_ref()) {
+        needed.insert(name);
+        needed.extend(world.packages.get(name).and_then(|package| package.dependencies.as_ref()));
+    }
     let mut surplus = Vec::new();
     for (name, package) in &world.packages {
         let is_finished = package.is_built || package.has_failed;

@@ -182,7 +182,7 @@ fn build(world: &World, release: &Arc<Release>, bundle: &Bundle, is_prepared: bo
     let packages = bundle.packages.iter().map(|name| &world.packages[name]);
     let unbuilt: Vec<_> = packages.filter(|package| !package.is_built).collect();
     if let Some(package) = unbuilt.iter().find(|package| package.has_failed) {
-        let function = function_of(bundle, package);
+        let function = function_of(world, bundle, package);
         let message = format!("Function {function} does not build (Package {}): {}", package.name(), package.message);
         let mut status = failed(world, release, &ReconcileError::permanent("BuildFailed", message));
         status.build_log.clone_from(&package.log);
@@ -190,7 +190,7 @@ fn build(world: &World, release: &Arc<Release>, bundle: &Bundle, is_prepared: bo
     }
     if let Some(first) = unbuilt.first() {
         let progress = format!("{} of {} Packages to build", unbuilt.len(), bundle.packages.len());
-        let message = format!("{progress}; Function {}: {}", function_of(bundle, first), first.message);
+        let message = format!("{progress}; Function {}: {}", function_of(world, bundle, first), first.message);
         let status = working(world, release, Phase::Building, "Building", message.trim_end_matches([':', ' ']));
         return update(release, status);
     }
@@ -224,7 +224,11 @@ fn is_missing_packages(world: &World, bundle: &Bundle) -> bool {
 }
 
 /// The name of the first function that uses a Package. People know their functions, and not its generated name.
-fn function_of(bundle: &Bundle, package: &ObservedPackage) -> String {
-    let function = bundle.functions.iter().find(|function| function.spec.package.packageref.name == package.name());
+fn function_of(world: &World, bundle: &Bundle, package: &ObservedPackage) -> String {
+    let function = bundle.functions.iter().find(|function| {
+        let own = &function.spec.package.packageref.name;
+        let dependencies = world.packages.get(own).and_then(|own| own.dependencies.as_deref());
+        own == package.name() || dependencies == Some(package.name())
+    });
     function.map(ResourceExt::name_any).unwrap_or_default()
 }

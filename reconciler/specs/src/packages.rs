@@ -6,12 +6,14 @@ use std::rc::Rc;
 
 use kube::api::ObjectMeta;
 use meitner_crds::{
-    Archive, Environment, EnvironmentReference, ExecutorType, LITERAL_LIMIT, Package, PackageSpec, Pinned,
-    PinnedSource, names,
+    Archive, Dependencies, Environment, EnvironmentReference, ExecutorType, LITERAL_LIMIT, Package, PackageSpec,
+    Pinned, PinnedSource, names,
 };
+use meitner_detect::INSTALL_SCRIPT;
 use meitner_wire::digest::{sha256, sha256_of_json};
 use meitner_wire::fetcher::shell_syntax;
 
+use crate::app::Code;
 use crate::document::Document;
 use crate::files::{Dir, Files, Result};
 use crate::kind::DocumentKind;
@@ -37,6 +39,11 @@ impl PlannedPackage {
     /// The name of the Package.
     pub fn name(&self) -> &str {
         self.package.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// The name of the Package with its dependencies, which is among the planned ones too.
+    pub fn dependencies(&self) -> Option<&str> {
+        self.package.build_dependencies()
     }
 
     /// The Package, given where the bytes of [`Self::local`] are now.
@@ -202,7 +209,8 @@ impl<'a> Planner<'a> {
             // A recipe says itself whether there is a build. A handler for another Environment has none to ask.
             let is_built_by_environment = has_builder && code.environment.is_some() && code.recipe.runtime.is_none();
             let needs_build = !field("buildcmd").is_empty() || is_built_by_environment;
-            return self.add(Content::Local(archive), needs_build, field("buildcmd"), environment);
+            let dependencies = self.dependencies_of(code, environment)?;
+            return self.add(Content::Local(archive), needs_build, field("buildcmd"), environment, dependencies);
         }
         let archive = match (field("type"), field("url")) {
             ("git", "") => return Err(error("type", "a package of type git needs a url").into()),
@@ -225,7 +233,15 @@ impl<'a> Planner<'a> {
             _ => return Err(error("type", "the only type is git").hint("leave it out for this repository").into()),
         };
         let needs_build = !field("buildcmd").is_empty() || (has_builder && !archive.is_lone_file());
-        self.add(Content::Local(archive), needs_build, field("buildcmd"), environment)
+        self.add(Content::Local(archive), needs_build, field("buildcmd"), environment, None)
+    }
+
+    /// Plans the Package that installs a function's dependencies. Only their manifests and lock files decide its name.
+    fn dependencies_of(&mut self, code: &Code, environment: &str) -> Result<Option<Dependencies>> {
+        let Some(step) = &code.recipe.dependencies else { return Ok(None) };
+        let manifests = Content::Local(code.manifests(self.files, step)?);
+        let package = self.add(manifests, true, &format!("sh {INSTALL_SCRIPT}"), environment, None)?;
+        Ok(Some(Dependencies { package, build_only: !step.needed_to_run }))
     }
 
     /// Opens another repository, once for each URL and reference.
@@ -272,11 +288,18 @@ impl<'a> Planner<'a> {
             Content::Given(archive.clone())
         };
         let environment = if spec.environment.name.is_empty() { environment } else { &spec.environment.name };
-        self.add(content, needs_build, &spec.buildcmd, environment)
+        self.add(content, needs_build, &spec.buildcmd, environment, None)
     }
 
     /// Names a Package after all that decides its content, and adds it to the plan.
-    fn add(&mut self, content: Content, needs_build: bool, buildcmd: &str, environment: &str) -> Result<String> {
+    fn add(
+        &mut self,
+        content: Content,
+        needs_build: bool,
+        buildcmd: &str,
+        environment: &str,
+        dependencies: Option<Dependencies>,
+    ) -> Result<String> {
         let namespace = self.options.namespace.clone();
         let reference = EnvironmentReference { namespace: namespace.clone(), name: environment.into() };
         let mut spec = PackageSpec { environment: reference, ..PackageSpec::default() };
@@ -318,6 +341,10 @@ impl<'a> Planner<'a> {
         let build =
             if needs_build { Some((&pinned, buildcmd, clusters_builder, &self.options.build_context)) } else { None };
         pinned.key = sha256_of_json(&(identity, build));
+        if let Some(dependencies) = dependencies {
+            pinned.key = sha256_of_json(&(&pinned.key, &dependencies));
+            pinned.dependencies = Some(dependencies);
+        }
 
         let name = format!("{}-{}", self.options.repository, &pinned.key[..KEY_DIGITS]);
         spec.pinned = Some(pinned);

@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
-use crate::{ProcessGroup, blocking, cannot, pack, place};
+use crate::{ProcessGroup, blocking, cannot, pack, place_with_dependencies};
 
 /// How long output is read after the command has ended. A daemon that left the process group can hold the pipe for
 /// ever.
@@ -27,6 +27,8 @@ pub struct Build<'a> {
     pub name: &'a str,
     /// The source archive: a zip is unpacked, anything else is the source itself.
     pub source: &'a Path,
+    /// A zip whose files are unpacked beneath the source.
+    pub dependencies: Option<&'a Path>,
     /// The command, which is split on whitespace and run without a shell.
     pub command: &'a str,
     /// Added to this process's variables.
@@ -50,7 +52,8 @@ impl Build<'_> {
         let name: String = self.name.replace('/', "-").chars().take(MAX_NAME_CHARS).collect();
         let source = self.dir.join(format!("{name}-source"));
         let output = self.dir.join(format!("{name}-source-deploy"));
-        place(&Archive { location: Location::File(self.source.into()), sha256: None }, &source, false).await?;
+        let archive = |path: &Path| Archive { location: Location::File(path.into()), sha256: None };
+        place_with_dependencies(&archive(self.source), self.dependencies.map(archive).as_ref(), &source, false).await?;
 
         let status = self.execute(&words, &source, &output, log).await?;
         if !status.success() {
@@ -156,7 +159,15 @@ mod tests {
         std::fs::write(&source, zip_of(&[File("build.sh", 0o644, script)])).unwrap();
         let env = vec![("GREETING".into(), "hello".into())];
         let (sender, mut receiver) = mpsc::channel(100);
-        let build = Build { name: "shop", source: &source, command, env, keep_archive, dir: scratch.path() };
+        let build = Build {
+            name: "shop",
+            source: &source,
+            dependencies: None,
+            command,
+            env,
+            keep_archive,
+            dir: scratch.path(),
+        };
         let output = build.run(sender).await.map(|path| std::fs::read(path).unwrap());
         let mut log = Vec::new();
         while let Some(chunk) = receiver.recv().await {

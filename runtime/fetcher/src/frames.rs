@@ -1,6 +1,6 @@
 //! What a fetcher and its builder say over their one loopback connection.
 //!
-//! The fetcher sends a request, the source as data, and an end. The builder sends log frames, the output as data, and
+//! The fetcher sends a request, any dependencies, the source as data, and an end. The builder sends log frames, the output as data, and
 //! an end that holds the verdict. The two share no writable directory, so they can be any two users, and build code
 //! cannot lead the fetcher to a file of its choosing.
 
@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub(crate) const REQUEST: u8 = b'o';
 pub(crate) const DATA: u8 = b'd';
+pub(crate) const DEPENDENCIES: u8 = b'p';
 pub(crate) const LOG: u8 = b'l';
 pub(crate) const END: u8 = b'e';
 
@@ -23,6 +24,7 @@ pub(crate) struct BuildRequest {
     pub name: String,
     pub command: String,
     pub keep_archive: bool,
+    pub has_dependencies: bool,
     pub env: BTreeMap<String, Blob>,
     pub secrets: BTreeMap<String, Blob>,
 }
@@ -32,13 +34,13 @@ pub(crate) async fn send(stream: &mut (impl AsyncWrite + Unpin), kind: u8, paylo
     stream.write_all(&[&[kind], &length.to_be_bytes()[..], payload].concat()).await
 }
 
-pub(crate) async fn send_file(stream: &mut (impl AsyncWrite + Unpin), path: &Path) -> io::Result<()> {
+pub(crate) async fn send_file(stream: &mut (impl AsyncWrite + Unpin), kind: u8, path: &Path) -> io::Result<()> {
     let mut file = tokio::fs::File::open(path).await?;
     let mut buffer = vec![0; 128 << 10];
     loop {
         match file.read(&mut buffer).await? {
             0 => return Ok(()),
-            length => send(stream, DATA, &buffer[..length]).await?,
+            length => send(stream, kind, &buffer[..length]).await?,
         }
     }
 }

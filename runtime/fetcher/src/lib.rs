@@ -12,6 +12,7 @@ mod download;
 mod frames;
 mod group;
 mod http;
+mod layers;
 mod log;
 mod pack;
 mod place;
@@ -27,6 +28,7 @@ use meitner_wire::fetcher::ClaimError;
 
 pub use crate::build::{Build, split_command};
 pub use crate::group::ProcessGroup;
+pub use crate::layers::place_with_dependencies;
 pub use crate::pack::pack;
 pub use crate::place::{place, write_files};
 pub use crate::runtime::load;

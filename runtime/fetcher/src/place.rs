@@ -34,11 +34,7 @@ pub async fn place(archive: &Archive, target: &Path, keep_archive: bool) -> Resu
         }
         let directory = Partial::beside(&target);
         unpack(&file.0, &directory.0)?;
-        match fs::rename(&directory.0, &target) {
-            // Someone else placed the same archive meanwhile.
-            Err(_) if target.is_dir() => Ok(()),
-            result => result.map_err(cannot("create", &target)),
-        }
+        directory.publish_directory(&target)
     })
     .await
 }
@@ -74,16 +70,28 @@ fn is_zip(path: &Path) -> Result<bool, ClaimError> {
 }
 
 /// A file or directory in the making, removed unless it is renamed.
-struct Partial(PathBuf);
+pub(crate) struct Partial(PathBuf);
 
 impl Partial {
-    fn beside(target: &Path) -> Self {
+    pub fn beside(target: &Path) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let name = format!(".partial-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let partial = Self(target.with_file_name(name));
         // A restarted container has the same process id as the one that may have left this behind.
         remove(&partial.0);
         partial
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn publish_directory(self, target: &Path) -> Result<(), ClaimError> {
+        match fs::rename(&self.0, target) {
+            // Someone else placed the same archive meanwhile.
+            Err(_) if target.is_dir() => Ok(()),
+            result => result.map_err(cannot("create", target)),
+        }
     }
 
     fn publish_file(self, target: &Path) -> Result<(), ClaimError> {

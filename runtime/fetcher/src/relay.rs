@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::cannot;
 use crate::download::{fetch, storage_failure};
-use crate::frames::{self, BuildRequest, DATA, END, LOG, REQUEST};
+use crate::frames::{self, BuildRequest, DATA, DEPENDENCIES, END, LOG, REQUEST};
 use crate::log::BuildLog;
 use crate::runtime::connect_when_up;
 
@@ -29,6 +29,7 @@ pub(crate) async fn build(
     progress: &watch::Sender<BuildProgress>,
 ) -> Result<(), ClaimError> {
     let source = dir.join("source");
+    let dependencies = dir.join("dependencies");
     let output = dir.join("output");
     let log_file = dir.join("log");
     let upload = &claim.upload;
@@ -39,11 +40,16 @@ pub(crate) async fn build(
         let no_source =
             |failure: ClaimError| ClaimError::new(failure.fault, format!("cannot fetch the source: {failure}"));
         fetch(&claim.source, &source).await.map_err(no_source)?;
+        if let Some(archive) = &claim.dependencies {
+            let missing =
+                |error: ClaimError| ClaimError::new(error.fault, format!("cannot fetch the dependencies: {error}"));
+            fetch(archive, &dependencies).await.map_err(missing)?;
+        }
         let stream = connect_when_up(builder).await;
         log.note(&format!("running `{}`", claim.command));
         let seconds = claim.timeout_seconds;
         let late = |_| ClaimError::code(format!("the build did not finish in {seconds} s (builds.timeoutSeconds)"));
-        timeout(Duration::from_secs(seconds), run_in_builder(stream, claim, &source, &output, &mut log))
+        timeout(Duration::from_secs(seconds), run_in_builder(stream, claim, &source, &dependencies, &output, &mut log))
             .await
             .map_err(late)??;
         let not_stored =
@@ -82,6 +88,7 @@ async fn run_in_builder(
     stream: TcpStream,
     claim: &BuildClaim,
     source: &Path,
+    dependencies: &Path,
     output: &Path,
     log: &mut BuildLog<'_>,
 ) -> Result<(), ClaimError> {
@@ -90,13 +97,17 @@ async fn run_in_builder(
         name: claim.name.clone(),
         command: claim.command.clone(),
         keep_archive: claim.keep_archive,
+        has_dependencies: claim.dependencies.is_some(),
         env: claim.env.clone(),
         secrets: claim.secrets.clone(),
     };
     let mut stream = BufReader::new(stream);
     let send_request = async {
         frames::send(&mut stream, REQUEST, &serde_json::to_vec(&request)?).await?;
-        frames::send_file(&mut stream, source).await?;
+        if request.has_dependencies {
+            frames::send_file(&mut stream, DEPENDENCIES, dependencies).await?;
+        }
+        frames::send_file(&mut stream, DATA, source).await?;
         frames::send(&mut stream, END, &[]).await
     };
     send_request.await.map_err(died)?;

@@ -135,6 +135,7 @@ mod tests {
         async fn claim(&self, id: &str) -> Result<(), Fault> {
             let work = Work::Function(FunctionClaim {
                 archive: Archive { location: Location::Literal(id.into()), sha256: None },
+                dependencies: None,
                 keep_archive: false,
                 target: Some(id.into()),
                 secrets: Default::default(),

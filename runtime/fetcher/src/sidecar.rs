@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::place::{path_under, remove};
 use crate::runtime::{connect_when_up, specialize};
-use crate::{cannot, place, relay, write_files};
+use crate::{cannot, place_with_dependencies, relay, write_files};
 
 /// How often a loaded runtime is looked at, which is shorter than any restart of a container.
 const RUNTIME_WATCH_INTERVAL: Duration = Duration::from_millis(200);
@@ -170,7 +170,9 @@ impl Sidecar {
         let target = function.target.as_deref().unwrap_or(function.load.default_target());
         let code = path_under(&self.flags.code_dir, target)?;
 
-        let placed = timeout_at(deadline, place(&function.archive, &code, function.keep_archive)).await;
+        let placing =
+            place_with_dependencies(&function.archive, function.dependencies.as_ref(), &code, function.keep_archive);
+        let placed = timeout_at(deadline, placing).await;
         placed.map_err(|_| late(Fault::Platform, "the archive did not arrive"))??;
         write_files(&self.flags.secrets_dir, &function.secrets)?;
         write_files(&self.flags.configs_dir, &function.configs)?;

@@ -100,6 +100,16 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
+                  dependencies:
+                    description: The Package that holds this one's dependencies.
+                    properties:
+                      buildOnly:
+                        description: Only the build needs it, and the function runs without it.
+                        type: boolean
+                      package:
+                        description: Its name, in the same namespace.
+                        type: string
+                    type: object
                   fork:
                     description: The source is a fork's, so its build gets none of the Repository's grants.
                     type: boolean

@@ -1,6 +1,7 @@
 //! Reads a commit's specs, for production or for a preview.
 
 use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::ResourceExt;
@@ -108,8 +109,11 @@ impl Reader {
                 *function = as_trusted;
             }
         }
-        let used = fork.bundle.functions.iter().map(|function| function.spec.package.packageref.name.clone());
-        fork.bundle.packages = used.filter(|name| !name.is_empty()).collect();
+        let all = fork.packages.iter().chain(&trusted.packages);
+        let dependencies: HashMap<_, _> = all.filter_map(|it| Some((it.name(), it.dependencies()?))).collect();
+        let own = fork.bundle.functions.iter().map(|function| function.spec.package.packageref.name.as_str());
+        let used = own.flat_map(|name| [name].into_iter().chain(dependencies.get(name).copied()));
+        fork.bundle.packages = used.filter(|name| !name.is_empty()).map(str::to_owned).collect();
         fork.bundle.sort();
         fork.packages.retain(|planned| fork.bundle.packages.iter().any(|name| name == planned.name()));
         fork

@@ -52,6 +52,7 @@ pub(super) async fn create_release(
     let findings = Findings {
         bundle: &rendered.bundle,
         built_packages: rendered.packages.iter().filter(|it| it.needs_build).map(PlannedPackage::name).collect(),
+        dependencies: rendered.packages.iter().filter_map(|it| Some((it.name(), it.dependencies()?))).collect(),
         changes,
         warnings: rendered.warnings.iter().map(Problem::summary).collect(),
     };

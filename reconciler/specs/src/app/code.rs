@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use meitner_detect::{BUILD_SCRIPT, INSTALL_SCRIPT, Recipe, Request, Serve};
+use meitner_detect::{BUILD_SCRIPT, Dependencies, INSTALL_SCRIPT, Recipe, Request, Serve};
 
 use super::{APP_FILE, Detection};
 use crate::files::{File, Files, Item, Result};
@@ -72,19 +72,17 @@ impl Code {
         for (name, text) in &self.recipe.generated {
             add(name, text);
         }
-        match (&self.recipe.dependencies, &self.recipe.build) {
-            (Some(dependencies), build) => {
-                add(INSTALL_SCRIPT, &dependencies.script);
-                add(".meitner/code", build.as_deref().unwrap_or("cp -R \"$SRC_PKG\" \"$DEPLOY_PKG\"\n"));
-                let ship = if dependencies.needed_to_run { "cp -RP \"$installed/.\" \"$DEPLOY_PKG\"\n" } else { "" };
-                let script = format!(
-                    "set -eu\ninstalled=\"$DEPLOY_PKG.installed\"\nDEPLOY_PKG=\"$installed\" sh {INSTALL_SCRIPT}\n\
-                     mkdir -p \"$installed\"\ncp -RPf \"$installed/.\" \"$SRC_PKG\"\nsh .meitner/code\n{ship}"
-                );
-                add(BUILD_SCRIPT, &script);
-            }
-            (None, Some(script)) => _ = add(BUILD_SCRIPT, script),
-            (None, None) => {}
+        if let Some(script) = &self.recipe.build {
+            add(BUILD_SCRIPT, script);
+        }
+        LocalArchive::zip(chosen)
+    }
+
+    /// The archive from which the function's dependencies are installed.
+    pub fn manifests(&self, files: &Files, step: &Dependencies) -> Result<LocalArchive> {
+        let mut chosen = BTreeMap::from([(INSTALL_SCRIPT.to_owned(), File::generated(INSTALL_SCRIPT, &step.script))]);
+        for source in &step.files {
+            self.gather(files, source, &|_| false, &mut chosen)?;
         }
         LocalArchive::zip(chosen)
     }

@@ -39,7 +39,7 @@ pub(super) fn document(entry: &Entry, code: Code, environments: &mut Environment
     };
     spec["originalRequest"] = true.into();
     spec["package"]["subpath"] = code.subpath().into();
-    if code.needs_build() {
+    if code.recipe.build.is_some() {
         spec["package"]["buildcmd"] = format!("sh {BUILD_SCRIPT}").into();
     }
     let is_handler = matches!(code.recipe.serve, Serve::Handler(_));

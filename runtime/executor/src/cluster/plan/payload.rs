@@ -27,6 +27,8 @@ pub(super) struct PackageView(Result<Arc<Code>, NoCode>);
 pub(super) struct Code {
     pub archive: meitner_crds::Archive,
     pub digest: String,
+    /// The Package with the dependencies that it needs to run.
+    dependencies: Option<String>,
 }
 
 /// Why a Package has nothing to run. The message follows its name.
@@ -52,6 +54,8 @@ pub struct Payload {
     /// Where the pod fetches the code, unless it is a literal.
     pub(super) location: Option<Location>,
     pub(super) archive_id: Option<String>,
+    /// The digest of the code's dependencies, and where the pod fetches them.
+    dependencies: Option<(String, Archive)>,
     protocol: u8,
     keep_archive: bool,
     pub(super) secrets: Vec<Mounted>,
@@ -68,14 +72,16 @@ pub fn claim_id(target: &Target, inputs: &str) -> String {
 impl Payload {
     pub(super) fn digest(&self) -> String {
         let digests = Vec::from_iter(self.secrets.iter().chain(&self.configs).map(|mounted| &mounted.contents.digest));
-        short_digest(&(&self.code.digest, digests, self.protocol, self.keep_archive))
+        let digest = short_digest(&(&self.code.digest, digests, self.protocol, self.keep_archive));
+        match &self.dependencies {
+            Some((of_dependencies, _)) => short_digest(&(digest, of_dependencies)),
+            None => digest,
+        }
     }
 
     pub fn claim(&self, function: &ServedFunction, inputs: &str, tenancy: Tenancy) -> Claim {
         let target = &function.target;
         let spec = &function.function.spec;
-        let archive = &self.code.archive;
-        let location = self.location.clone().unwrap_or_else(|| Location::Literal(Blob(archive.literal.0.clone())));
         let id = claim_id(target, inputs);
         let mut secrets = files(&self.secrets);
         let mut configs = files(&self.configs);
@@ -84,7 +90,8 @@ impl Payload {
         }
         let uid = function.function.uid().unwrap_or_else(|| target.revision.clone());
         let work = Work::Function(FunctionClaim {
-            archive: Archive { location, sha256: Some(archive.checksum.sum.clone()).filter(|sum| !sum.is_empty()) },
+            archive: self.code.at(self.location.clone()),
+            dependencies: self.dependencies.clone().map(|(_, archive)| archive),
             keep_archive: self.keep_archive,
             target: if tenancy == Tenancy::Single { None } else { Some(id.clone()) },
             secrets,
@@ -115,31 +122,45 @@ impl Planner {
 
         // A preview's Packages are production's, or are beside them.
         let namespace = served.release.as_ref().map_or(&served.target.namespace, |release| &release.id.namespace);
-        let name = &spec.package.packageref.name;
-        let package = self.packages.get(namespace, name).ok_or_else(|| StartError {
-            // A Release's Package is made again, with the same content.
-            effect: if served.release.is_some() { Effect::Pending } else { Effect::Blocks },
-            ..missing("Package", namespace, name)
-        })?;
-        let code = package.0.as_ref().map_err(|why| StartError::pending(format!("Package {name} {why}")))?;
-        let mut payload = Payload {
-            code: code.clone(),
-            location: None,
-            archive_id: None,
+        let code = self.code(served, namespace, &spec.package.packageref.name)?;
+        let mut dependencies = None;
+        if let Some(name) = &code.dependencies {
+            let found = self.code(served, namespace, name)?;
+            dependencies = Some((found.digest.clone(), found.at(self.locate(&found, namespace)?)));
+        }
+        let location = self.locate(&code, namespace)?;
+        let archive_id = location.as_ref().and(meitner_storage_client::archive_id(&code.archive.url));
+        Ok(Payload {
+            archive_id: archive_id.map(|id| id.to_string()),
+            code,
+            location,
+            dependencies,
             protocol: environment.protocol(),
             keep_archive: environment.keeparchive,
             secrets,
             configs,
             manifest: None,
-        };
-        if code.archive.literal.0.is_empty() {
-            let url = &code.archive.url;
-            let stored =
-                self.storage.granted_url(url, namespace).map_err(|error| StartError::broken(error.to_string()))?;
-            payload.location = Some(stored.map_or(Location::Url(url.clone()), Location::Stored));
-            payload.archive_id = meitner_storage_client::archive_id(url).map(|id| id.to_string());
+        })
+    }
+
+    /// The deployment of a Package that a function needs.
+    fn code(&self, served: &ServedFunction, namespace: &str, name: &str) -> Result<Arc<Code>, StartError> {
+        let package = self.packages.get(namespace, name).ok_or_else(|| StartError {
+            // A Release's Package is made again, with the same content.
+            effect: if served.release.is_some() { Effect::Pending } else { Effect::Blocks },
+            ..missing("Package", namespace, name)
+        })?;
+        package.0.as_ref().cloned().map_err(|why| StartError::pending(format!("Package {name} {why}")))
+    }
+
+    /// Where a pod fetches an archive, unless it is a literal.
+    fn locate(&self, code: &Code, namespace: &str) -> Result<Option<Location>, StartError> {
+        if !code.archive.literal.0.is_empty() {
+            return Ok(None);
         }
-        Ok(payload)
+        let url = &code.archive.url;
+        let stored = self.storage.granted_url(url, namespace).map_err(|error| StartError::broken(error.to_string()))?;
+        Ok(Some(stored.map_or_else(|| Location::Url(url.clone()), Location::Stored)))
     }
 
     /// The contents of a ConfigMap, from the function's Release if it is there.
@@ -151,13 +172,22 @@ impl Planner {
     }
 }
 
+impl Code {
+    /// The archive as a claim names it: at `location`, or else as a literal.
+    fn at(&self, location: Option<Location>) -> Archive {
+        let location = location.unwrap_or_else(|| Location::Literal(Blob(self.archive.literal.0.clone())));
+        Archive { location, sha256: Some(self.archive.checksum.sum.clone()).filter(|sum| !sum.is_empty()) }
+    }
+}
+
 impl PackageView {
     /// The last deployment keeps serving while its source is built again.
     pub(super) fn of(package: Package) -> Self {
         let state = package.build_state();
+        let dependencies = package.run_dependencies().map(str::to_owned);
         let archive = package.spec.deployment;
         Self(if !archive.literal.0.is_empty() || !archive.url.is_empty() {
-            Ok(Arc::new(Code { digest: sha256_of_json(&archive), archive }))
+            Ok(Arc::new(Code { digest: sha256_of_json(&archive), archive, dependencies }))
         } else if !archive.oci.is_empty() {
             Err(NoCode::Oci)
         } else if state == BuildState::Failed {

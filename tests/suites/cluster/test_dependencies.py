@@ -1,0 +1,34 @@
+"""Dependencies are a Package of their own, which changes of code and previews share."""
+
+from harness import npm
+
+
+def test_code_previews_and_rollbacks_share_one_installation(project):
+    project.spec["previews"] = {"enabled": True, "branches": "idea"}
+    routes = [{"path": "/*", "host": project.host}]
+    deployed = {"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "newdeploy"}}}
+    functions = {
+        "app": {"run": "node server.js", "routes": routes},
+        "built": {
+            "build": "node -p \"require('dep0')\" > built.txt",
+            "run": "test -s built.txt && exec node server.js",
+            "routes": [{"path": "/built", "host": project.host}],
+            "spec": deployed,
+        },
+    }
+    first = {**npm.dependencies(2), **npm.server("'one ' + require('dep1')"), "meitner.yaml": {"functions": functions}}
+    project.deploy(first)
+    assert [project.router.text(path) for path in ("/", "/built")] == ["one 1.0.0"] * 2
+
+    second = project.deploy(npm.server("'two ' + require('dep1')"))
+    assert project.router.text("/") == "two 1.0.0"
+    status = project.release(second)["status"]
+    assert (status["reusedBuilds"], status["newBuilds"]) == (["app"], ["built"])
+
+    commit = project.push_branch("idea", npm.server("'idea ' + require('dep1')"))
+    assert project.preview("br-idea", commit).text("/") == "idea 1.0.0"
+    commands = [it["spec"].get("buildcmd") for it in project.kube.items("packages")]
+    assert commands.count("sh .meitner/install") == 1
+
+    project.meitner("rollback")
+    assert project.router.text("/") == "one 1.0.0"
