@@ -12,4 +12,7 @@ pub struct LogTail {
     pub pod: String,
     /// The lines. Each begins with its time, as the kubelet writes it.
     pub text: String,
+    /// The track of the preview whose pod it was, such as `shop.pr-7`. It is absent for production.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }

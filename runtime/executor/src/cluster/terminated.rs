@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use kube::{Api, Client};
 use meitner_cluster::PodView;
+use meitner_crds::names;
 use meitner_wire::logs::LogTail;
 use meitner_wire::wasm;
 use parking_lot::Mutex;
@@ -54,7 +55,8 @@ impl TerminatedPodLogs {
         }
         let cut = text.ceil_char_boundary(text.len().saturating_sub(MAX_POD_BYTES));
         let text = if cut == 0 { text } else { text[cut..].split_once('\n').map_or("", |(_, whole)| whole) };
-        let tail = LogTail { pod: pod.name.clone(), text: text.to_owned() };
+        let preview = pod.labels.get(names::SANDBOX).cloned();
+        let tail = LogTail { pod: pod.name.clone(), text: text.to_owned(), preview };
 
         let mut entries = self.entries.lock();
         entries.retain(|it| it.saved_at.elapsed() < TTL && (it.namespace != pod.namespace || it.tail.pod != pod.name));
@@ -76,7 +78,7 @@ impl TerminatedPodLogs {
             Some(_) => None,
             None => {
                 let lines = entry.tail.text.lines().filter_map(|line| wasm::own_line(function, line));
-                Some(LogTail { pod: entry.tail.pod.clone(), text: lines.map(|line| line + "\n").collect() })
+                Some(LogTail { text: lines.map(|line| line + "\n").collect(), ..entry.tail.clone() })
             }
         });
         tails.collect()

@@ -128,12 +128,10 @@ impl FunctionLog {
     }
 
     async fn terminated_pods(&self) -> Vec<LogTail> {
-        // Executors keep these by namespace and function, which does not tell one preview from another.
-        if self.scope.preview.is_some() {
-            return Vec::new();
-        }
         let path = format!("{}{}/{}", logs::PATH, self.scope.namespace, self.function);
-        self.cluster.executors.ask::<Vec<LogTail>>(&path).await.into_values().flatten().collect()
+        let preview = self.scope.preview.as_ref().map(TrackId::to_string);
+        let tails = self.cluster.executors.ask::<Vec<LogTail>>(&path).await.into_values().flatten();
+        tails.filter(|tail| tail.preview == preview).collect()
     }
 
     async fn send_terminated(&self, terminated: &LogTail, tail: Option<u32>) {
