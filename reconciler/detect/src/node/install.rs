@@ -1,7 +1,7 @@
 //! The files that a Node package needs from around it, and the step that installs its dependencies.
 
 use super::manager::Manager;
-use super::manifest::Manifest;
+use super::manifest::{Manifest, is_tarball};
 use super::workspace::Workspace;
 use crate::draft::{Draft, Install};
 use crate::project::{Project, Result};
@@ -54,7 +54,11 @@ impl Installation {
         for each in workspace.packages() {
             files.push(each.path());
             for local in each.local_dependencies() {
-                needed.extend(project.existing("", &[project.resolve(&each.directory, local)?])?);
+                let found = project.existing("", &[project.resolve(&each.directory, local)?])?;
+                if is_tarball(local) {
+                    files.extend(found.clone());
+                }
+                needed.extend(found);
             }
         }
         Ok(Self { workspace, manager, files, needs_source, needed })

@@ -81,7 +81,7 @@ impl Manifest {
             INSTALL_HOOKS.iter().find(|hook| self.script(hook).is_some_and(|script| !is_harmless(script)))
         {
             Some(format!("{file} has a `{hook}` script"))
-        } else if let Some(local) = self.local_dependencies().first() {
+        } else if let Some(local) = self.local_dependencies().into_iter().find(|local| !is_tarball(local)) {
             Some(format!("{file} depends on the path {local}"))
         } else if self.depends_on("prisma") {
             Some("Prisma generates its client among them".to_owned())
@@ -89,4 +89,9 @@ impl Manifest {
             None
         }
     }
+}
+
+/// Whether a local dependency is a packed one, which is installed as it is, like one from a registry.
+pub(super) fn is_tarball(path: &str) -> bool {
+    path.ends_with(".tgz") || path.ends_with(".tar.gz")
 }
