@@ -44,6 +44,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::FAILURE)
         }
         Ok(rendered) => {
+            if rendered.bundle.functions.is_empty() {
+                print::line("No function is declared. An app that has a specs directory needs a meitner.yaml.\n");
+            }
             let functions = count(rendered.bundle.functions.len(), "function");
             let routes = count(rendered.bundle.http_triggers.len(), "route");
             print::line(format!("ok: {functions}, {routes}, {}", count(rendered.warnings.len(), "warning")));

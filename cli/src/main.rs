@@ -38,12 +38,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a new repository that serves GET /hello.
+    /// Write the meitner.yaml of an app, or a new repository that serves GET /hello.
     Init(init::Args),
     /// Serve a directory or a Git repository with no cluster.
     Dev(dev::Args),
-    /// Validate specs offline. Exits with 1 if there are errors.
+    /// Validate a repository offline, and say what was detected. Exits with 1 if there are errors.
     Check(check::Args),
+    /// Print the JSON Schema of meitner.yaml, for editors.
+    Schema,
     /// Print the objects that a push would apply.
     Render(render::Args),
     /// Show what a push would change. Exits with 1 if anything would, and with 2 on an error.
@@ -93,6 +95,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Init(args) => init::run(args),
         Command::Dev(args) => block_on(dev::run(args)),
         Command::Check(args) => check::run(args),
+        Command::Schema => {
+            print::json(&meitner_specs::json_schema())?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Render(args) => render::run(args),
         Command::Diff(args) => block_on(diff::run(args)),
         Command::Apply(args) => block_on(apply::run(args)),

@@ -6,6 +6,7 @@ use std::fmt;
 use regex::{Regex, RegexBuilder};
 
 use crate::HTTPTriggerSpec;
+use crate::validate::METHODS;
 
 /// The requests that an HTTPTrigger matches.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -190,7 +191,9 @@ impl Route {
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", Vec::from_iter(self.methods.iter().map(String::as_str)).join(","), self.host)?;
+        let takes_any = METHODS.iter().all(|method| self.methods.contains(*method));
+        let methods = if takes_any { vec!["ANY"] } else { self.methods.iter().map(String::as_str).collect() };
+        write!(f, "{} {}", methods.join(","), self.host)?;
         match &self.path {
             RoutePath::Prefix(prefix) => write!(f, "{}/…", prefix.trim_end_matches('/')),
             RoutePath::Exact(pieces) => pieces.iter().try_for_each(|piece| match piece {

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 
 use meitner_crds::{EnvironmentSpec, FunctionSpec};
 
-use crate::app::APP_PROGRAM;
 use crate::objects::{Object, Objects};
 use crate::problem::{Report, did_you_mean};
 use crate::{PlannedPackage, Problem};
@@ -63,8 +62,7 @@ fn wanted(function: &FunctionSpec, environment: Option<&EnvironmentSpec>) -> Opt
     let name = Vec::from_iter(segments).join("/");
     let image = environment.and_then(EnvironmentSpec::runtime_image).unwrap_or_default();
     let image_name = image.rsplit('/').next().unwrap_or_default();
-    let command = environment.and_then(|it| it.runtime.container.0.get("command"));
-    let is_shell_command = command.is_some_and(|command| command[0] == APP_PROGRAM);
+    let is_shell_command = environment.is_some_and(EnvironmentSpec::runs_apps);
     if name.is_empty() || is_shell_command || function.is_static() {
         return None;
     }

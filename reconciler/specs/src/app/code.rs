@@ -61,7 +61,7 @@ impl Code {
             let is_unused = |path: &str| {
                 let is_excluded = relative(path, &self.path).is_some_and(excluded);
                 let is_anothers = self.left_out.iter().any(|other| other == path);
-                is_excluded || self.is_configuration(path) || (is_anothers && is_within(&self.path, &source))
+                is_excluded || self.is_configuration(path) || is_anothers
             };
             self.gather(files, &source, &is_unused, &mut chosen)?;
         }

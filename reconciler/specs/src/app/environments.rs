@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use meitner_crds::{Kind, RuntimeImages};
+use meitner_crds::{APP_COMMAND, Kind, RuntimeImages};
 use meitner_detect::Runtime;
 use meitner_wire::digest::sha256_of_json;
 use serde_json::{Value, json};
@@ -13,8 +13,6 @@ use crate::yaml::Origin;
 
 /// The label by which an overlay selects a runtime's Environments, whatever the Repository is named.
 const RUNTIME_LABEL: &str = "meitner.dev/runtime";
-/// The program, in every runtime's image, that starts a server.
-pub(crate) const APP_PROGRAM: &str = "meitner-env-app";
 
 /// What one function asks of a runtime.
 pub(super) struct Usage {
@@ -86,7 +84,7 @@ fn spec(usage: &Usage, images: RuntimeImages) -> Value {
         "resources": resources(usage.resources.as_ref()),
     });
     if !usage.is_handler {
-        spec["runtime"]["container"] = json!({"command": [APP_PROGRAM]});
+        spec["runtime"]["container"] = json!({"command": [APP_COMMAND]});
     }
     spec
 }

@@ -21,7 +21,6 @@ use std::rc::Rc;
 use meitner_crds::{Kind, RuntimeImages};
 
 pub(crate) use self::code::Code;
-pub(crate) use self::environments::APP_PROGRAM;
 use self::environments::Environments;
 use self::parse::Entry;
 use self::recipe::Detector;

@@ -12,9 +12,12 @@ use crate::document::{Document, field};
 use crate::files::File;
 use crate::problem::Report;
 use crate::yaml::{self, Budget, Origin};
-use crate::{Location, Problem, limits};
+use crate::{Location, Problem, limits, syntax};
 
 const EXAMPLE: &str = r#"the shortest file is `functions: {app: {routes: ["/*"]}}`"#;
+
+/// The keys of an entry that cannot be empty. An empty `build` asks for no build.
+const TEXT_KEYS: [&str; 6] = ["path", "run", "static", "handler", "runtime", "schedule"];
 
 /// One function of the file, and where it was written.
 pub(super) struct Entry {
@@ -92,10 +95,15 @@ pub(super) fn entries(path: &str, bytes: &[u8], budget: &mut Budget, report: &mu
 
 fn entry(name: String, mut value: Value, file: &Origin, report: &mut Report) -> Entry {
     let errors = report.errors();
-    // `functions` may be in any case, and then only a pointer in lower case is found.
     let origin = file.within(&format!("/functions/{}", escape(&name)));
     if value.is_null() {
         value = json!({});
+    }
+    // A key with nothing after it would else be unset, and something other than what was meant would be detected.
+    for key in TEXT_KEYS {
+        if let Some(text) = value.as_object_mut().and_then(|fields| find_mut(fields, key)).filter(|it| it.is_null()) {
+            *text = "".into();
+        }
     }
     let routes = value.as_object_mut().and_then(|fields| find_mut(fields, "routes")).and_then(Value::as_array_mut);
     for (index, route) in routes.into_iter().flatten().enumerate() {
@@ -168,12 +176,21 @@ fn check(entry: &Entry, report: &mut Report) {
         let problem = problem.at(entry.at_key(&format!("/{second}"))).and_at(entry.at_key(&format!("/{first}")));
         report.push(problem.hint("make them two functions; they may have the same path"));
     }
-    let others = [("build", &fields.build), ("runtime", &fields.runtime), ("schedule", &fields.schedule)];
+    let others = [("path", &fields.path), ("runtime", &fields.runtime), ("schedule", &fields.schedule)];
     for (key, value) in servers.into_iter().chain(others) {
         if value.as_ref().is_some_and(|text| text.trim().is_empty()) {
-            let hint =
-                if key == "static" { "write `.` for the function's own directory" } else { "fill it in, or remove it" };
+            let hint = if key == "static" || key == "path" {
+                "write `.` for the directory that it starts at"
+            } else {
+                "fill it in, or remove it"
+            };
             report.push(Problem::error(format!("{key} is empty")).at(entry.at_key(&format!("/{key}"))).hint(hint));
+        }
+    }
+    for (key, command) in [("run", &fields.run), ("build", &fields.build)] {
+        if let Some(hint) = command.as_deref().and_then(syntax::odd_space) {
+            let problem = Problem::warning(format!("{key} holds a space that does not separate words"));
+            report.push(problem.at(entry.at(&format!("/{key}"))).hint(hint));
         }
     }
     for (index, name) in fields.secrets.iter().enumerate().filter(|(_, name)| !is_subdomain(name)) {

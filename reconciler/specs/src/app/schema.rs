@@ -40,7 +40,7 @@ pub(super) struct FunctionEntry {
     pub static_directory: Option<String>,
     /// The function to call for each request, as `file.export`. For the runtime `binary`, a file.
     pub handler: Option<String>,
-    /// The shell command that builds it, in place of the detected one.
+    /// The shell command that builds it, in place of the detected one. The empty text asks for no build.
     pub build: Option<String>,
     /// `node`, `python`, `go`, `binary`, or the name of an Environment. Default: detected.
     pub runtime: Option<String>,
@@ -94,6 +94,8 @@ pub fn json_schema() -> Value {
 
     let route = part(&mut schema, ROUTE);
     route["required"] = json!(["path"]);
+    route["properties"]["auth"]["type"] = "object".into();
+    route["properties"]["auth"]["minProperties"] = 1.into();
     let text =
         json!({"type": "string", "description": "A path, after its methods if not all match: `POST /hooks/{id}`."});
     *route = json!({"anyOf": [text, route.take()]});
@@ -118,9 +120,7 @@ fn add_resource_fields(schema: &mut Value, schema_of: impl Fn(Kind) -> Value) {
     *spec = json!({"description": spec["description"], "type": "object", "properties": fields});
     let trigger = schema_of(Kind::HTTPTrigger);
     for (key, field) in TRIGGER_FIELDS {
-        if let Some(described) = trigger["properties"]["spec"]["properties"].get(field) {
-            part(schema, ROUTE)["properties"][key] = described.clone();
-        }
+        part(schema, ROUTE)["properties"][key] = trigger["properties"]["spec"]["properties"][field].clone();
     }
 }
 

@@ -165,6 +165,8 @@ fn each_mistake_is_one_error_on_its_line() {
         ("    routes: [/a /b]", "holds a space", "an item of its own"),
         ("    routes: [/a, GET /a]", "both claim GET /a", "another path"),
         ("    routes: /a", "must be a list", "[one, two]"),
+        ("    path:", "path is empty", "`.`"),
+        ("    schedule:", "schedule is empty", "remove it"),
         ("    path: apj", "apj is not in Git", "`api`"),
         ("    path: ../api", "leads outside", "only files in Git"),
         ("    path: server.js", "is a file", "its directory"),
@@ -190,6 +192,22 @@ fn each_mistake_is_one_error_on_its_line() {
 }
 
 #[test]
+fn a_command_that_was_copied_from_a_web_page_is_warned_of() {
+    let read = rendered(shop("functions:\n  web:\n    run: node\u{a0}server.js\n    runtime: node"));
+    assert_eq!(warnings(&read), ["meitner.yaml:3: run holds a space that does not separate words"]);
+}
+
+#[test]
+fn a_site_publishes_neither_the_description_nor_other_functions() {
+    let file = "functions: {web: {static: .}, api: {path: api, run: node server.js}}";
+    let read = rendered(shop(file).file("index.html", "hi").file("specs/env.yaml", ENVIRONMENT));
+    let site = &read.bundle.function("web").unwrap().spec;
+    let package = read.packages.iter().find(|it| it.name() == site.package.packageref.name).unwrap();
+    assert_eq!(listing(package), "index.html=hi jobs/report.py=job server.js=web");
+    assert!(site.is_static() && site.environment.name.is_empty() && !package.needs_build);
+}
+
+#[test]
 fn a_file_that_says_nothing_or_is_misnamed_deploys_nothing() {
     assert_eq!(errors(shop("# nothing\n")), ["meitner.yaml is empty"]);
     assert_eq!(errors(shop("functions:\n")), ["meitner.yaml:1: meitner.yaml has no functions"]);
@@ -199,4 +217,15 @@ fn a_file_that_says_nothing_or_is_misnamed_deploys_nothing() {
         let problems = problems(MemoryTree::new().file("server.js", "web").file(name, SHOP));
         assert!(problems.to_string().contains("rename it to meitner.yaml"), "{problems}");
     }
+}
+
+#[test]
+fn the_docs_hold_the_generated_schema() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/meitner.schema.json");
+    let generated = format!("{:#}\n", crate::json_schema());
+    if std::env::var_os("UPDATE_CRDS").is_some() {
+        std::fs::write(path, &generated).unwrap();
+    }
+    let is_current = std::fs::read_to_string(path).is_ok_and(|stored| stored == generated);
+    assert!(is_current, "{path} is out of date; run UPDATE_CRDS=1 cargo test -p meitner-specs");
 }
