@@ -160,6 +160,13 @@ wasm:
     requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 2Gi}
 
+# The pods that host static sites.
+static:
+  # A host's caches take up to 64 MiB, and slow downloads up to 256 MiB more.
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 512Mi}
+
 builds:
   parallel: 4
   timeoutSeconds: 1200

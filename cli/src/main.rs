@@ -74,6 +74,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Run one of the platform's components, as the chart does.
     Serve(serve::Args),
+    #[command(hide = true, name = meitner_wire::site::SUBCOMMAND)]
+    EnvStatic,
     #[command(hide = true, name = meitner_local::BINARY_SUBCOMMAND)]
     EnvBinary,
     #[command(hide = true, name = meitner_local::APP_SUBCOMMAND)]
@@ -119,6 +121,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Serve(args) => block_on(serve::run(args)),
         Command::EnvApp => block_on(async { Ok(meitner_env_app::main().await) }),
+        Command::EnvStatic => block_on(async { Ok(meitner_env_static::main().await) }),
         Command::EnvBinary => block_on(async { Ok(meitner_env_binary::main().await) }),
     }
 }

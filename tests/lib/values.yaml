@@ -12,6 +12,9 @@ kafka:
 router:
   drainSeconds: 20
   queueDepth: 200
+static:
+  resources:
+    requests: {cpu: 1m}
 wasm:
   # Apart from the platform's, so that the cluster can start before wasmtime is compiled.
   image: meitner.local/wasm:dev

@@ -8,6 +8,9 @@
             - executor
             {{- include "meitner.workloadFlags" . | nindent 12 }}
             - {{ printf "--wasm-resources=%s" (toJson .Values.wasm.resources) | quote }}
+            {{- with .Values.static }}
+            - {{ printf "--static-resources=%s" (toJson .resources) | quote }}
+            {{- end }}
             {{- with .Values.wasm.image }}
             - --wasm-image={{ . }}
             {{- end }}

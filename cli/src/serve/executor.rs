@@ -32,6 +32,9 @@ pub struct Args {
     /// The requests and limits of a WebAssembly host, as JSON.
     #[arg(long, default_value = "{}", value_parser = super::workloads::json)]
     wasm_resources: serde_json::Value,
+    /// The requests and limits of a host of static sites, as JSON.
+    #[arg(long, default_value = "{}", value_parser = super::workloads::json)]
+    static_resources: serde_json::Value,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -46,6 +49,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
             image: args.wasm_image.unwrap_or(fetcher.image.clone()),
             resources: args.wasm_resources,
         },
+        static_resources: args.static_resources,
         fetcher,
         storage,
         keyring: keyring.clone(),

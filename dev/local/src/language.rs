@@ -42,6 +42,8 @@ pub(crate) enum Runner {
     App,
     /// The WebAssembly host. It is a program of its own, so that nobody else has to compile wasmtime.
     Wasm,
+    /// The host of static sites.
+    Static,
 }
 
 /// Why a function needs a cluster.
@@ -122,6 +124,7 @@ const APPS: &[Language] = &[
 ];
 
 const WASM: Language = Language { name: "wasm", runner: Runner::Wasm, ..BINARY };
+pub(crate) const STATIC: Language = Language { runner: Runner::Static, ..BINARY };
 
 impl Language {
     pub fn of(function: &Function, bundle: &Bundle) -> Result<&'static Self, NeedsCluster> {
@@ -132,7 +135,13 @@ impl Language {
             return Ok(&WASM);
         }
         let name = &function.spec.environment.name;
+        if function.spec.is_static() && name.is_empty() {
+            return Ok(&STATIC);
+        }
         let environment = bundle.environment(name).ok_or_else(|| NeedsCluster::UnknownEnvironment(name.clone()))?;
+        if function.spec.is_static() {
+            return Ok(Self::of_builder(&environment.spec.builder.image));
+        }
         let image = environment.spec.runtime_image().unwrap_or_default();
         Self::of_environment(&environment.spec).ok_or_else(|| NeedsCluster::UnknownImage(image.to_owned()))
     }
@@ -143,6 +152,14 @@ impl Language {
             name == language.image() || name.split(['-', '_', '.']).any(|word| language.aliases.contains(&word))
         };
         if environment.runs_apps() { APPS.iter().find(fits).or(Some(&BINARY_APPS)) } else { HANDLERS.iter().find(fits) }
+    }
+
+    /// What builds a static site. For an image that is not known, the tools must be on this machine.
+    fn of_builder(image: &str) -> &'static Self {
+        let fits = |language: &&Self| {
+            name_of(image).split(['-', '_', '.']).any(|word| word == language.name || language.aliases.contains(&word))
+        };
+        APPS.iter().find(fits).unwrap_or(&BINARY_APPS)
     }
 
     /// The name of the image that holds this environment.

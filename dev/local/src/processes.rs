@@ -63,6 +63,7 @@ impl Backend for Processes {
 
     fn plan(&self, function: &ServedFunction, (): &mut ()) -> Result<Planned<Self::Plan>, StartError> {
         let sharing = match function.function.spec.executor() {
+            _ if function.function.spec.is_static() => Sharing::One,
             ExecutorType::Poolmgr => Sharing::Slots,
             ExecutorType::Wasm => Sharing::One,
             ExecutorType::Newdeploy | ExecutorType::Container => Sharing::Scaled,
@@ -81,6 +82,7 @@ impl Backend for Processes {
             Err(error) => return Err(StartError::unavailable(error.to_string())),
         };
         let limit = served.function.spec.start_timeout();
+        let toolchain = if served.function.spec.is_static() { Toolchain::static_host() } else { toolchain };
         let launch = || async {
             let launched = timeout(limit, self.launch(&served, &bundle, &toolchain, archives.clone())).await;
             launched.unwrap_or_else(|_| Err(StartError::timed_out(format!("it did not load in {} s", limit.as_secs()))))
@@ -114,7 +116,7 @@ impl Processes {
     ) -> Result<Instance, StartError> {
         let target = &served.target;
         let spec = &served.function.spec;
-        let environment = if spec.is_wasm() { None } else { bundle.environment(&spec.environment.name) };
+        let environment = if spec.is_hosted() { None } else { bundle.environment(&spec.environment.name) };
         let environment = environment.map(|it| it.spec.clone()).unwrap_or_default();
         let request = Load {
             env_version: environment.protocol(),
@@ -127,9 +129,13 @@ impl Processes {
         place_with_dependencies(&archive, dependencies.as_ref(), &code, environment.keeparchive).await?;
 
         let mut variables = variables::of(&served.function, bundle);
-        if spec.is_wasm() {
-            // A module gets its variables from its manifest, and its host gets none of them.
-            let manifest = json!(served.wasm_manifest(variables.into_iter().collect()));
+        if spec.is_hosted() {
+            // A module gets its variables from its manifest, and a host gets none of them.
+            let manifest = if spec.is_static() {
+                json!(served.site_manifest())
+            } else {
+                json!(served.wasm_manifest(variables.into_iter().collect()))
+            };
             let files = home.path().join("files");
             let path = format!("{}/{}", request.default_target(), wasm::MANIFEST);
             write_files(&files, &[(path, manifest.to_string().into())].into())?;

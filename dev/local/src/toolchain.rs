@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::process::Command;
 use tokio::time::Instant;
 
-use crate::language::{Language, NODE_APPS, NeedsCluster, Runner, Tool};
+use crate::language::{Language, NODE_APPS, NeedsCluster, Runner, STATIC, Tool};
 use crate::message::{Message, Output};
 
 /// The hidden subcommand by which this program is the environment for executables.
@@ -118,10 +118,16 @@ impl Toolchains {
 }
 
 impl Toolchain {
+    /// What serves a static site, whichever toolchain has built it. It has no files.
+    pub fn static_host() -> Arc<Self> {
+        Arc::new(Self { language: &STATIC, directory: PathBuf::new() })
+    }
+
     /// The command that starts the environment's server, with a function's variables.
     pub fn server(&self, variables: Vec<(String, String)>) -> io::Result<Command> {
         let (program, argument) = match (&self.language.runner, self.language.tool) {
             (Runner::Wasm, _) => (wasm_host().ok_or(ErrorKind::NotFound)?, None),
+            (Runner::Static, _) => (std::env::current_exe()?, Some(meitner_wire::site::SUBCOMMAND.into())),
             (Runner::App, _) => (std::env::current_exe()?, Some(APP_SUBCOMMAND.into())),
             (Runner::Script { file, .. }, Some(tool)) => (tool.program.into(), Some(self.directory.join(file))),
             (Runner::Script { .. } | Runner::Binary, _) => (std::env::current_exe()?, Some(BINARY_SUBCOMMAND.into())),

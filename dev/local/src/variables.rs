@@ -13,6 +13,9 @@ pub(crate) fn of(function: &Function, bundle: &Bundle) -> Vec<(String, String)> 
 /// What a function would have in a cluster, and lacks here.
 pub(crate) fn remarks(function: &Function, bundle: &Bundle) -> Vec<String> {
     let mut remarks = Vec::new();
+    if function.spec.is_static() {
+        return remarks;
+    }
     if !function.spec.secrets.is_empty() || !function.spec.configmaps.is_empty() {
         remarks.push("its files under /secrets and /configs exist only in a cluster".to_owned());
     }

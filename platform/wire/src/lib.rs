@@ -11,5 +11,6 @@ pub mod fetcher;
 pub mod link;
 pub mod logs;
 pub mod seal;
+pub mod site;
 pub mod traffic;
 pub mod wasm;

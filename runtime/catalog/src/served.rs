@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt};
 use meitner_crds::{Bundle, Function, HTTPTrigger, ReferenceKind};
 use meitner_wire::digest::sha256;
 use meitner_wire::link::Target;
-use meitner_wire::wasm;
+use meitner_wire::{site, wasm};
 
 use crate::release::LoadedRelease;
 
@@ -56,6 +56,16 @@ impl ServedFunction {
             allowed_hosts: spec.allowed_hosts.clone(),
             memory_bytes: spec.instance_bytes(),
             timeout_seconds: spec.instance_timeout().as_secs(),
+        }
+    }
+
+    /// What the host of static sites needs to know to serve it.
+    pub fn site_manifest(&self) -> site::Manifest {
+        let spec = &self.function.spec;
+        site::Manifest {
+            key: wasm::key(&self.target),
+            directory: spec.package.function_name.clone(),
+            fallback: spec.site.as_ref().map(|site| site.fallback.clone()).unwrap_or_default(),
         }
     }
 }

@@ -80,7 +80,8 @@ impl Warmup {
         for (new, busy) in changed {
             let spec = &new.function.spec;
             let is_first_of_environment = environments.insert(spec.environment.name.clone());
-            let is_verified = release.verify == Verify::All || is_first_of_environment;
+            // No other function proves that a site has its directory, and loading one takes no pod.
+            let is_verified = release.verify == Verify::All || is_first_of_environment || spec.is_static();
             let needs_proof = is_verified && proven.insert(content(&new.target));
             if needs_proof || busy > 0 {
                 tasks.push(Task {
@@ -156,7 +157,12 @@ fn is_as_in_production(function: &ServedFunction, release: &LoadedRelease, catal
     let code_and_pod = |served: &ServedFunction| {
         let spec = &served.function.spec;
         let environment = served.release.as_ref()?.bundle.environment(&spec.environment.name);
-        Some((spec.package.clone(), spec.podspec.clone(), environment.map(|it| it.spec.runtime.clone())))
+        Some((
+            spec.package.clone(),
+            spec.site.clone(),
+            spec.podspec.clone(),
+            environment.map(|it| it.spec.runtime.clone()),
+        ))
     };
     let production = catalog.function(&release.id.namespace, &function.target.name);
     production.is_some_and(|production| code_and_pod(production) == code_and_pod(function))

@@ -29,6 +29,8 @@ pub(crate) struct Backend {
     pub is_specialized: bool,
     /// Whether it gets the client's own path, host and scheme.
     pub gets_original: bool,
+    /// Whether it is a static site, which is told its route's prefix.
+    pub is_static: bool,
 }
 
 /// A backend as one route reaches it.
@@ -53,14 +55,17 @@ pub(crate) struct Limits {
 
 impl Backend {
     pub fn new(served: &ServedFunction, leases: &Leases) -> Self {
+        let spec = &served.function.spec;
+        let is_static = spec.is_static();
         Self {
             slots: leases.slots(&served.target),
             request_headers: headers::of_function(served),
             response_headers: served.release.as_deref().map(headers::of_release).unwrap_or_default(),
             tally: served.release.as_ref().map(|release| leases.tally(&release.id)),
-            limits: Limits::of(&served.function.spec),
-            is_specialized: matches!(served.function.spec.executor(), ExecutorType::Poolmgr | ExecutorType::Newdeploy),
-            gets_original: served.function.spec.original_request,
+            limits: Limits::of(spec),
+            is_specialized: matches!(spec.executor(), ExecutorType::Poolmgr | ExecutorType::Newdeploy) && !is_static,
+            gets_original: spec.original_request || is_static,
+            is_static,
         }
     }
 

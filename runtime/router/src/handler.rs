@@ -171,6 +171,7 @@ impl Router {
                 id: &request.id,
                 uri: self.upstream_uri(request)?,
                 parameters: match &request.route {
+                    Some(route) if backend.is_static => route.site_headers(),
                     Some(route) if route.has_variables() => route.parameters(&self.matched_path(request)),
                     _ => Vec::new(),
                 },

@@ -65,7 +65,7 @@ pub(crate) fn of_function(served: &ServedFunction) -> Vec<(HeaderName, HeaderVal
         ("x-fission-function-resourceversion", metadata.resource_version.as_ref().unwrap_or(&target.revision)),
     ];
     let mut headers = Vec::from(fields.map(|(name, value)| (HeaderName::from_static(name), text(value))));
-    if served.function.spec.is_wasm() {
+    if served.function.spec.is_hosted() {
         headers.push((HeaderName::from_static(wasm::FUNCTION_HEADER), text(&wasm::key(target))));
     }
     headers

@@ -102,6 +102,16 @@ impl Route {
         parameters.push((headers::PARAMS, headers::text(&all.finish())));
         parameters
     }
+
+    /// The header that tells a static site the prefix under which it is served, if there is one.
+    pub fn site_headers(&self) -> Vec<(HeaderName, HeaderValue)> {
+        match &self.path {
+            RoutePath::Prefix(prefix) if prefix != "/" => {
+                vec![(HeaderName::from_static(meitner_wire::site::PREFIX_HEADER), headers::text(prefix))]
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 fn variables(path: &RoutePath, expression: Option<&Regex>) -> Vec<Variable> {

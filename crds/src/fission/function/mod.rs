@@ -160,11 +160,17 @@ impl FunctionSpec {
 
     /// The most pods that poolmgr starts, or the most hosts that load a wasm function.
     pub fn max_pods(&self) -> u32 {
+        if self.is_static() {
+            return site::MAX_HOSTS;
+        }
         positive_or(self.concurrency, if self.is_wasm() { 10 } else { 500 })
     }
 
     /// The most requests that one pod takes at once.
     pub fn slots_per_pod(&self) -> u32 {
+        if self.is_static() {
+            return site::REQUESTS_PER_HOST;
+        }
         if self.is_once_only() { 1 } else { positive_or(self.requests_per_pod, if self.is_wasm() { 64 } else { 1 }) }
     }
 

@@ -7,6 +7,11 @@ use super::{ExecutorType, FunctionSpec};
 use crate::is_default;
 use crate::validate::Violations;
 
+/// The most requests to one site that a host takes at once. More have it loaded into a further host.
+pub(super) const REQUESTS_PER_HOST: u32 = 512;
+/// The most hosts that load one site.
+pub(super) const MAX_HOSTS: u32 = 10;
+
 /// How the files of a static site are served.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]

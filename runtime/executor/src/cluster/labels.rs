@@ -22,6 +22,8 @@ pub const FREE: &str = "managed";
 /// Label: a Deployment's name, on its pods.
 pub const DEPLOYMENT: &str = "meitner.dev/deployment";
 pub const EXECUTOR: &str = "executorType";
+/// The value of [`EXECUTOR`] on a host of static sites.
+pub const STATIC_HOST: &str = "static";
 pub const FUNCTION_NAME: &str = "functionName";
 pub const FUNCTION_NAMESPACE: &str = "functionNamespace";
 pub const FUNCTION_UID: &str = "functionUid";
@@ -52,8 +54,9 @@ pub fn is_pooled(pod: &PodView) -> bool {
     pod.has_label(POOL)
 }
 
-pub fn is_wasm_host(pod: &PodView) -> bool {
-    pod.label(EXECUTOR) == "wasm"
+/// Whether the pod is a host of WebAssembly functions or of static sites.
+pub fn is_host(pod: &PodView) -> bool {
+    matches!(pod.label(EXECUTOR), "wasm" | STATIC_HOST)
 }
 
 /// A user's labels, less those that would make the pod pass for something of ours.

@@ -59,6 +59,8 @@ pub struct Settings {
     pub fetcher: Fetcher,
     /// How to run the hosts of WebAssembly functions.
     pub wasm: WasmHost,
+    /// The requests and limits of a host of static sites.
+    pub static_resources: serde_json::Value,
     /// The keys that sign claims.
     pub keyring: Keyring,
     /// Makes the addresses at which pods fetch their archives.

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use meitner_cluster::podspec::{self, Fetcher, PodSpecBuilder, empty_dir, field_ref, memory_dir, mount};
 use meitner_crds::{Environment, ExecutorType, Function, MountReference, names, owner};
 use meitner_wire::fetcher::{self, CODE_DIR, CONFIGS_DIR, DEFAULT_GRACE_SECONDS, RUNTIME_PORT, SECRETS_DIR};
-use meitner_wire::wasm;
+use meitner_wire::{site, wasm};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -144,6 +144,20 @@ impl Template {
         this.spec.add_mounts([mount("compiled", "/tmp")]);
         this.spec.set_restart_policy("Never");
         this.labels.insert(labels::EXECUTOR.into(), ExecutorType::Wasm.to_string());
+        this
+    }
+
+    /// The pod of a host of static sites, which runs the platform's image and is as restricted as the sidecar.
+    pub fn of_static_host(resources: &Value, fetcher: &Fetcher) -> Self {
+        let mut this = Self::new(labels::STATIC_HOST, &fetcher.image, RUNTIME_PORT, DEFAULT_GRACE_SECONDS);
+        this.spec.merge_container(Container {
+            command: Some(vec!["meitner".into()]),
+            ..fetcher.container(labels::STATIC_HOST, vec![site::SUBCOMMAND.into()], shared_mounts())
+        });
+        this.spec.merge_given_resources(resources);
+        this.spec.add_volumes(shared_volumes());
+        this.spec.set_restart_policy("Never");
+        this.labels.insert(labels::EXECUTOR.into(), labels::STATIC_HOST.into());
         this
     }
 

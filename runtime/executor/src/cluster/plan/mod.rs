@@ -2,6 +2,7 @@
 
 mod deployment;
 mod draft;
+mod hosted;
 mod payload;
 mod pool;
 mod wasm;
@@ -41,6 +42,7 @@ pub struct Planner {
     known_pools: KnownPools,
     fetcher: Fetcher,
     wasm: WasmHost,
+    static_resources: serde_json::Value,
     trusted: Vec<PublicKey>,
     storage: meitner_storage_client::Client,
 }
@@ -78,7 +80,7 @@ pub enum Tenancy {
     Single,
     /// Any number, for good. There is one such pod.
     Infinite,
-    /// Many WebAssembly functions, which come and go. There are as many hosts as they need.
+    /// Many WebAssembly functions or static sites, which come and go. There are as many hosts as they need.
     Host,
 }
 
@@ -113,6 +115,7 @@ impl Planner {
             known_pools: KnownPools::default(),
             fetcher: settings.fetcher.clone(),
             wasm: settings.wasm.clone(),
+            static_resources: settings.static_resources.clone(),
             trusted,
             storage: settings.storage.clone(),
         }
@@ -140,6 +143,9 @@ impl Planner {
         // The spec reader has validated what is in a Release.
         if release.is_none() {
             served.function.validate().map_err(|violations| StartError::broken(violations.to_string()))?;
+        }
+        if spec.is_static() {
+            return self.plan_static(served, memo);
         }
         match spec.executor() {
             ExecutorType::Container => return self.plan_container(served),

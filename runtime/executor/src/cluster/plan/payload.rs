@@ -9,8 +9,8 @@ use meitner_crds::{BuildState, EnvironmentSpec, MountReference, Package};
 use meitner_wire::claim::{Archive, Blob, Claim, FunctionClaim, Load, Location, Work};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::link::Target;
-use meitner_wire::wasm::{DIRECTORIES, MANIFEST, Manifest};
-use serde_json::json;
+use meitner_wire::wasm::{DIRECTORIES, MANIFEST};
+use serde_json::{Value, json};
 
 use super::{Planner, Tenancy, missing, short_digest};
 use crate::cluster::labels;
@@ -60,8 +60,8 @@ pub struct Payload {
     keep_archive: bool,
     pub(super) secrets: Vec<Mounted>,
     pub(super) configs: Vec<Mounted>,
-    /// Set for a WebAssembly function.
-    pub(super) manifest: Option<Manifest>,
+    /// What a shared host is told of the function.
+    pub(super) manifest: Option<Value>,
 }
 
 /// Names the claim of one function, so that a repeated claim loads nothing twice.
@@ -198,13 +198,16 @@ impl PackageView {
     }
 }
 
-/// Looks up the objects of one `kind` that a function names.
+/// Looks up the objects of one `kind` that a function names. A static site gets none, as no code of its own runs.
 fn mounted(
     served: &ServedFunction,
     kind: &str,
     references: &[MountReference],
     look_up: impl Fn(&str) -> Lookup,
 ) -> Result<Vec<Mounted>, StartError> {
+    if served.function.spec.is_static() {
+        return Ok(Vec::new());
+    }
     // Every one is asked for before any fails, so that all are read at once.
     let found = Vec::from_iter(references.iter().map(|reference| look_up(&reference.name)));
     let mut all = Vec::new();
@@ -226,10 +229,10 @@ fn files(mounted: &[Mounted]) -> BTreeMap<String, Blob> {
     files
 }
 
-/// In a WebAssembly host, all of one function's files go into a directory of its own, in memory.
-fn host_files(id: &str, manifest: &Manifest, mounted: [BTreeMap<String, Blob>; 2]) -> BTreeMap<String, Blob> {
+/// In a shared host, all of one function's files go into a directory of its own, in memory.
+fn host_files(id: &str, manifest: &Value, mounted: [BTreeMap<String, Blob>; 2]) -> BTreeMap<String, Blob> {
     let placed = DIRECTORIES.into_iter().zip(mounted).flat_map(|(directory, files)| {
         files.into_iter().map(move |(path, content)| (format!("{id}/{directory}/{path}"), content))
     });
-    placed.chain([(format!("{id}/{MANIFEST}"), json!(manifest).to_string().into())]).collect()
+    placed.chain([(format!("{id}/{MANIFEST}"), manifest.to_string().into())]).collect()
 }

@@ -37,19 +37,27 @@ pub struct Memo(HashMap<MemoKey, PlannedPool>);
 struct MemoKey {
     release: Option<ReleaseId>,
     namespace: String,
-    /// A WebAssembly host has none.
-    environment: Option<String>,
+    kind: PoolKind,
+}
+
+/// What a pool's pods run.
+#[derive(Eq, Hash, PartialEq)]
+pub(super) enum PoolKind {
+    /// The Environment of this name.
+    Environment(String),
+    WasmHosts,
+    StaticHosts,
 }
 
 impl Memo {
     pub(super) fn pool(
         &mut self,
         served: &ServedFunction,
-        environment: Option<String>,
+        kind: PoolKind,
         plan: impl FnOnce() -> PlannedPool,
     ) -> PlannedPool {
         let release = served.release.as_ref().map(|release| release.id.clone());
-        let key = MemoKey { release, namespace: served.target.namespace.clone(), environment };
+        let key = MemoKey { release, namespace: served.target.namespace.clone(), kind };
         self.0.entry(key).or_insert_with(plan).clone()
     }
 }
@@ -125,7 +133,8 @@ impl Planner {
         let function = &*served.function;
         let release = served.release.as_deref();
         if function.spec.env.is_empty() && function.spec.env_from.is_empty() {
-            return memo.pool(served, Some(environment.name_any()), || self.pool(environment, release));
+            return memo
+                .pool(served, PoolKind::Environment(environment.name_any()), || self.pool(environment, release));
         }
         let (pool, _) = self.make_pool(environment, release, Some(function))?;
         Ok(pool)

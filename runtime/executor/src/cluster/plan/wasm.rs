@@ -1,21 +1,16 @@
-//! A WebAssembly function's host pod, and what the host is told of it.
+//! What a host is told of a WebAssembly function.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use meitner_catalog::ServedFunction;
+use meitner_crds::EnvironmentSpec;
 use meitner_crds::variables::{self, Source, Variable};
-use meitner_crds::{EnvironmentSpec, names};
 use meitner_wire::claim::Blob;
-use meitner_wire::fetcher::Flags;
+use serde_json::json;
 
-use super::draft::Draft;
-use super::pool::{PlannedPool, Pool};
-use super::{Memo, Plan, Planner, Tenancy, missing, short_digest};
+use super::{Memo, Plan, Planner, missing};
 use crate::StartError;
-use crate::backend::Sharing;
-use crate::cluster::labels;
-use crate::cluster::template::{Template, shared_mounts};
 use crate::cluster::values::Contents;
 
 /// A function's environment variables.
@@ -33,30 +28,8 @@ impl Planner {
         let variables = self.variables(served);
         let mut payload = payload?;
         let Variables { values, digests } = variables?;
-        payload.manifest = Some(served.wasm_manifest(values));
-        let hosts = memo.pool(served, None, || self.hosts(served))?;
-        Ok(Plan {
-            function: served.clone(),
-            inputs: short_digest(&(hosts.inputs, payload.digest(), digests)),
-            // An idle preview has no pods.
-            sharing: if labels::preview_of(served).is_some() { Sharing::Slots } else { Sharing::Resident },
-            pods: hosts.pods,
-            archive_id: payload.archive_id.clone(),
-            payload: Some(payload),
-        })
-    }
-
-    /// The pool of hosts in the function's namespace.
-    ///
-    /// The host is ours, so unlike a function's pod it is replaced when Meitner is upgraded.
-    fn hosts(&self, served: &ServedFunction) -> PlannedPool {
-        let mut template = Template::of_wasm_host(&self.wasm, &self.fetcher);
-        template.labels.extend(labels::preview_of(served).map(|preview| (names::SANDBOX.into(), preview.into())));
-        let flags = Flags { trusted: self.trusted.clone(), infinite: true, ..Flags::default() };
-        template.spec.add_fetcher(&self.fetcher, &flags, shared_mounts());
-        let draft = Draft { template, copies: Vec::new(), digest: String::new(), references: Vec::new() };
-        let pods = draft.finish(served.target.namespace.clone(), "wasm".into(), Tenancy::Host);
-        Ok(Pool { inputs: pods.digest.clone(), pods })
+        payload.manifest = Some(json!(served.wasm_manifest(values)));
+        self.plan_hosted(served, payload, digests, memo)
     }
 
     /// What the kubelet would make of `envFrom` and `env`.

@@ -120,7 +120,7 @@ impl Pools {
 
     async fn save_log(&self, pod: &PodView) {
         let function = self.held_function(pod).map(|held| held.instance.target.name);
-        if function.is_some() || labels::is_wasm_host(pod) {
+        if function.is_some() || labels::is_host(pod) {
             self.context.terminated_logs.save(&self.context.client, pod, function).await;
         }
     }

@@ -1,4 +1,4 @@
-//! Pods that functions claim: those that wait in poolmgr's pools, and the hosts of WebAssembly functions.
+//! Pods that functions claim: those that wait in poolmgr's pools, and the hosts of WebAssembly and static sites.
 //!
 //! This file is the cold start. [`maintain`] creates and deletes the pods, and [`state`] decides which.
 
@@ -104,7 +104,7 @@ impl Pools {
         let mut state = self.state.lock();
         match state.claimed.get_mut(&pod.uid) {
             Some(claimed) if claimed.is_shared => {
-                if claimed.instances.remove(&claim).is_some() && labels::is_wasm_host(pod) {
+                if claimed.instances.remove(&claim).is_some() && labels::is_host(pod) {
                     claimed.pending.insert(claim.clone());
                     tokio::spawn(self.clone().unload(pod.clone(), claim));
                 }

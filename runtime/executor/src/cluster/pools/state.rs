@@ -221,7 +221,7 @@ impl State {
         let is_in_use = self.is_in_use(pod, now);
         let pool = self.pools.get_mut(pod.label(labels::POOL));
         let is_on_offer = pool.is_some() && pod.label(labels::FREE) == "true" && !pod.has_ended() && !pod.terminating;
-        let is_dead_host = labels::is_wasm_host(pod) && pod.has_ended();
+        let is_dead_host = labels::is_host(pod) && pod.has_ended();
         if (is_in_use || is_on_offer) && !is_dead_host {
             return;
         }
@@ -249,7 +249,7 @@ impl State {
 
     fn is_in_use(&self, pod: &PodView, now: Instant) -> bool {
         let holds_any = self.claimed.get(&pod.uid).is_some_and(|claimed| !claimed.is_shared || claimed.count() > 0);
-        holds_any || (labels::is_wasm_host(pod) && self.is_just_claimed(pod, now))
+        holds_any || (labels::is_host(pod) && self.is_just_claimed(pod, now))
     }
 
     /// How many pods a pool should have on offer.

@@ -32,6 +32,7 @@ async fn run(server: &Server, catalog: Catalog, seconds: u64) -> Arc<InstanceSna
             resources: json!({"requests": {"cpu": "10m"}}),
         },
         wasm: WasmHost { image: "meitner-wasm:1".into(), resources: json!({"limits": {"memory": "1Gi"}}) },
+        static_resources: json!({"limits": {"memory": "512Mi"}}),
         storage: meitner_storage_client::Client::new("http://127.0.0.1:1", Credentials::Keys(keyring.clone())).unwrap(),
         keyring,
         publish_routes: true,
