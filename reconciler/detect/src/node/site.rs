@@ -22,7 +22,7 @@ const fn generator(name: &'static str, package: &'static str, output: &'static s
 }
 
 /// Those that are built on Vite or webpack come before them.
-const GENERATORS: [Generator; 13] = [
+const GENERATORS: [Generator; 14] = [
     Generator { setting: Some(("next.config", "distDir")), ..generator("Next.js", "next", "out", false) },
     Generator { setting: Some(("astro.config", "outDir")), ..generator("Astro", "astro", "dist", false) },
     Generator {
@@ -32,6 +32,7 @@ const GENERATORS: [Generator; 13] = [
     generator("Create React App", "react-scripts", "build", true),
     generator("Angular", "@angular/cli", "dist", true),
     Generator { setting: Some(("vue.config", "outputDir")), ..generator("Vue CLI", "@vue/cli-service", "dist", true) },
+    generator("Preact CLI", "preact-cli", "build", true),
     generator("Gatsby", "gatsby", "public", false),
     generator("Docusaurus", "@docusaurus/core", "build", false),
     generator("VitePress", "vitepress", ".vitepress/dist", false),
@@ -99,8 +100,11 @@ impl Site {
             "next" if text::setting(&configuration, "output") != Some("export") => return Ok(None),
             "@sveltejs/adapter-static" => fallback = text::setting(&configuration, "fallback"),
             "@angular/cli" => output = angular_output(project, manifest)?.unwrap_or(output),
-            "vitepress" if project.has(&path::join(&manifest.directory, "docs/.vitepress"))? => {
-                output.insert_str(0, "docs/")
+            "vitepress" => {
+                let build = manifest.script("build").and_then(|script| script.split_once("vitepress build "));
+                let source =
+                    build.and_then(|(_, rest)| rest.split(' ').next()).filter(|word| !word.starts_with(['-', '&']));
+                output = path::join(source.unwrap_or_default(), &output);
             }
             "vite" => match text::setting(&configuration, "root") {
                 Some(root) => output = path::join(root, &output),

@@ -11,9 +11,11 @@ const SCRIPT_EXTENSIONS: [&str; 6] = ["js", "mjs", "cjs", "ts", "mts", "tsx"];
 const ENTRY_NAMES: [&str; 9] =
     ["server", "index", "app", "main", "src/server", "src/index", "src/app", "src/main", "api/index"];
 /// The commands of the frameworks that need no `start` script, by package.
-const FRAMEWORK_COMMANDS: [(&str, &str); 5] = [
+const FRAMEWORK_COMMANDS: [(&str, &str); 7] = [
     ("next", "next start"),
     ("nuxt", "node .output/server/index.mjs"),
+    ("nitro", "node .output/server/index.mjs"),
+    ("nitropack", "node .output/server/index.mjs"),
     ("@sveltejs/adapter-node", "node build/index.js"),
     ("@astrojs/node", "node dist/server/entry.mjs"),
     ("@nestjs/cli", "node dist/main"),

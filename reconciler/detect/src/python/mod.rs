@@ -15,7 +15,7 @@ use crate::{Error, Runtime, Written, path, shell};
 const SERVERS: [&str; 2] = ["uvicorn", "gunicorn"];
 /// The scripts that may start a server by themselves, and what they contain if they do.
 const SCRIPTS: [&str; 3] = ["main.py", "app.py", "server.py"];
-const LISTENING: [&str; 5] = ["serve_forever(", "run_app(", "uvicorn.run(", "app.run(", ".listen("];
+const LISTENING: [&str; 6] = ["serve_forever(", "serve(", "run_app(", "uvicorn.run(", "app.run(", ".listen("];
 
 /// Idle connections stay open for longer than the router keeps them. Only the router reaches a server, so its
 /// X-Forwarded headers are trusted.
