@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import run, write_files
+from harness import eventually, run, write_files
 
 TOOLS = Path(sys.executable).parent
 # Installing and building a framework takes minutes on a small machine.
@@ -58,7 +58,8 @@ def serve(dev, source):
 
     def start(files):
         server = dev(write_files(source, files))
-        server.wait_output("Live: ", timeout=BUILD_TIME)
+        eventually(lambda: re.search(r"^(Live|Failed): ", server.output, re.M), BUILD_TIME)
+        assert "Live: " in server.output, server.output
         return server
 
     return start
@@ -186,7 +187,9 @@ def test_a_python_handler_gets_its_dependencies_and_what_it_includes(serve):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("more_settings", ["", "DEBUG = False\nALLOWED_HOSTS = ['*']\nSTATIC_ROOT = BASE_DIR / 'all'\n"])
+@pytest.mark.parametrize(
+    "more_settings", ["", "DEBUG = False\nALLOWED_HOSTS = ['*']\nSTATIC_ROOT = BASE_DIR / 'all'\n"]
+)
 def test_a_new_django_project_serves_its_static_files(serve, source, more_settings):
     write_files(source, {"requirements.txt": "django==5.2.*\n"})
     start = ["tool", "run", "--python", sys.executable, "--from", "django==5.2.*", "django-admin", "startproject"]
