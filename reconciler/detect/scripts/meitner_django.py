@@ -10,7 +10,7 @@ from django.utils.module_loading import import_string
 from django.views.static import serve
 
 
-class WithStaticFiles(StaticFilesHandler):  # type: ignore[misc]
+class WithStaticFiles(StaticFilesHandler):
     def serve(self, request: Any) -> Any:
         """Looks among the collected files, and then where `runserver` does."""
         if settings.STATIC_ROOT:

@@ -5,6 +5,7 @@ export HUSKY=0 NEXT_TELEMETRY_DISABLED=1
 export YARN_NODE_LINKER=node-modules YARN_ENABLE_TELEMETRY=0
 
 # check_node FILE RANGE: warns if this Node.js is not the one that the file asks for. npm has the library for that.
+# shellcheck disable=SC2016 # The dollar signs are for JavaScript.
 check_node() {
     node -e '
         const [npm, file, range] = process.argv.slice(1);
