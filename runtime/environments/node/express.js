@@ -1,5 +1,6 @@
 // Gives requests and responses Express's methods, without the cost of passing each through an app.
 
+import { hash } from "node:crypto";
 import { STATUS_CODES } from "node:http";
 
 import express from "express";
@@ -17,7 +18,7 @@ import { pathParams } from "./request.js";
  */
 export function useExpress(messages) {
   const app = express().disable("x-powered-by");
-  app.set("env", "production");
+  app.set("env", "production").set("etag", weakETag);
   Object.setPrototypeOf(messages.request, app.request);
   Object.setPrototypeOf(messages.response, app.response);
   Object.assign(messages.request, { baseUrl: "", waitUntil });
@@ -37,6 +38,15 @@ export function useExpress(messages) {
     response.locals = Object.create(null);
     return { request, response };
   };
+}
+
+/**
+ * The same value as Express's default, without its Hash object for each answer.
+ *
+ * @param {Buffer} body
+ */
+function weakETag(body) {
+  return `W/"${body.length.toString(16)}-${hash("sha1", body, "base64").slice(0, 27)}"`;
 }
 
 /**

@@ -135,7 +135,9 @@ async function sendReturned({ request, response }, result, mayUseResponse) {
   }
   if (result.status && result !== response) return send(response, result.status, result.body, result.headers);
   if (response.headersSent) return;
-  if (!mayUseResponse || (isPlain && Number.isInteger(result.statusCode))) return sendResult(response, result);
+  // `{}` is how a function says that something else will answer.
+  const isData = !mayUseResponse && (Array.isArray(result) || Object.keys(result).length > 0);
+  if (isData || (isPlain && Number.isInteger(result.statusCode))) return sendResult(response, result);
   watchForSilence(response);
 }
 

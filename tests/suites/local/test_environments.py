@@ -1,5 +1,7 @@
 """Functions written for Fission's environments, in ours."""
 
+import base64
+import hashlib
 import sys
 from pathlib import Path
 
@@ -186,6 +188,11 @@ def test_node_answers_through_a_callback_or_through_express(server):
     response = server.http.get("/callback")
     assert (response.status, response.text, response.headers["X-Own"]) == (202, "called", "yes")
     assert server.http.get("/express").status == 203
+
+
+def test_node_answers_have_expresss_etag(server):
+    digest = base64.b64encode(hashlib.sha1(b"esm").digest()).decode().rstrip("=")
+    assert server.http.get("/esm", headers={"If-None-Match": f'W/"3-{digest}"'}).status == 304
 
 
 @pytest.mark.parametrize("name", ["throws", "exits"])

@@ -353,3 +353,34 @@ def test_background_work_outlives_idle_reaping_and_a_deploy_up_to_the_grace_peri
         for name, pid in pids.items():
             eventually(lambda pid=pid: not is_running(pid))
             assert (tmp_path / name / "done").exists()
+
+
+FRAMEWORKS = {
+    "functions/node/package.json": '{"dependencies": {"fastify": "5.12.10", "koa": "3.3.0", "express": "4.22.3"}}',
+    "functions/node/apps.js": """
+        exports.fastify = require('fastify')().get('/fastify/:id', async (it) => `${it.host} ${it.params.id}`);
+        exports.koa = new (require('koa'))().use((it) => { it.body = `${it.host} ${it.query.id}`; });
+        const app = require('express')().use((req, res) => res.send(`${req.hostname} ${req.query.id}`));
+        exports.express4 = (req, res) => app(req, res);""",
+    "functions/python/requirements.txt": "fastapi==0.169.1\nFlask==2.2.5\nWerkzeug==2.2.3\n",
+    "functions/python/apps.py": """import fastapi as framework, flask
+from werkzeug.urls import url_quote
+fastapi = framework.FastAPI()
+@fastapi.get("/fastapi/{id}", response_class=framework.responses.PlainTextResponse)
+def view(id: int, request: framework.Request): return f"{request.url.hostname} {id}"
+def pinned(request): return f"{flask.request.host} {url_quote(request.args['id'])}"
+""",
+}
+
+
+@pytest.mark.long
+def test_apps_run_on_the_frameworks_that_they_install(tmp_path):
+    apps = {"fastify": "node", "koa": "node", "express4": "node", "fastapi": "python", "pinned": "python"}
+    specs = [environment("node", builder=True), environment("python", builder=True)]
+    for name, language in apps.items():
+        package = {"subpath": f"functions/{language}", "functionName": f"apps.{name}"}
+        specs += [function(name, language, package=package), route(name, prefix=f"/{name}")]
+    with Dev(write_files(tmp_path / "app", FRAMEWORKS | {"specs/all.yaml": specs}), tmp_path / "state") as dev:
+        dev.wait_output("Live: ")
+        answers = {name: dev.http.text(f"/{name}/7?id=7", headers={"Host": "shop.test"}) for name in apps}
+    assert answers == dict.fromkeys(apps, "shop.test 7")
