@@ -15,7 +15,7 @@ def wait_for_function(listener: socket.socket, loader: Loader) -> Server:
 
     class Handler(BaseHTTPRequestHandler):
         # A silent connection holds up the load for no longer than this.
-        timeout = 2
+        timeout = 10
 
         def do_GET(self) -> None:
             self.answer(*((200, "") if self.path == "/healthz" else (500, "no function is loaded")))

@@ -33,15 +33,14 @@ class Server(Protocol):
 class Loader:
     """Carries out requests to load. `server` is set by the first that succeeds."""
 
-    def __init__(self, volume: Path, listener: socket.socket) -> None:
+    def __init__(self, views: ViewApp, listener: socket.socket) -> None:
         self.server: Server | None = None
-        self._volume = volume
         self._listener = listener
-        self._views = ViewApp(volume)
+        self._views = views
 
     def load(self, path: str, body: bytes) -> tuple[int, str]:
         """Returns the status and text of the answer."""
-        request = {"filepath": str(self._volume / "user")} if path == "/specialize" else parse_json(body)
+        request = {"filepath": str(self._views.volume / "user")} if path == "/specialize" else parse_json(body)
         if not isinstance(request, dict) or not isinstance(request.get("filepath"), str):
             return 400, "invalid load request: expected a JSON object with a filepath"
         try:

@@ -12,6 +12,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parent / "vendor"))
 
 import meitner_background  # noqa: E402
 from meitner_control import wait_for_function  # noqa: E402
+from meitner_flask import ViewApp  # noqa: E402
 from meitner_forms import Loader  # noqa: E402
 
 BACKLOG = 1024
@@ -37,17 +38,18 @@ def main() -> None:
     configure_output()
     # Packages are shared and may be read-only.
     sys.dont_write_bytecode = True
+    # Flask is imported first, because a pod counts as ready once it listens.
+    views = ViewApp(Path(os.environ.get("USERFUNCVOL") or "/userfunc"))
     host = os.environ.get("RUNTIME_HOST") or "0.0.0.0"
     address = (host, int(os.environ.get("RUNTIME_PORT") or 8888))
     listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG)
-    loader = Loader(Path(os.environ.get("USERFUNCVOL") or "/userfunc"), listener)
 
     if port_file := os.environ.get("RUNTIME_PORT_FILE"):
         Path(port_file).write_text(f"{listener.getsockname()[1]}\n")
     if os.environ.get("RUNTIME_EXIT_WITH_STDIN"):
         threading.Thread(target=exit_with_stdin, daemon=True).start()
 
-    wait_for_function(listener, loader).run()
+    wait_for_function(listener, Loader(views, listener)).run()
     meitner_background.finish()
 
 
