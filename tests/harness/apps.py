@@ -24,7 +24,7 @@ PYTHON_SERVER = """
 import hashlib, http.server, json, os, sys, tempfile
 
 class Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version, timeout, wbufsize = "HTTP/1.1", float(os.environ.get("IDLE", 60)), -1
+    protocol_version, wbufsize = "HTTP/1.1", -1
 
     def do_GET(self):
         with tempfile.TemporaryFile(dir="/tmp"), tempfile.TemporaryFile(dir=os.environ["HOME"]):
@@ -35,6 +35,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", len(body))
         self.end_headers()
         self.wfile.write(body)
+        self.connection.settimeout(float(os.environ.get("IDLE", 60)))
 
     do_POST, log_message = do_GET, lambda *_: None
 

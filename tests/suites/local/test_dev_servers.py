@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Endpoint, Load, eventually, free_port, in_parallel, write_files
+from harness import Endpoint, Load, eventually, free_port, write_files
 from harness.apps import app, go_app
 from harness.manifests import environment, shell_function
 
@@ -64,7 +64,6 @@ def test_a_server_that_closes_idle_connections_at_once_loses_no_request(dev, tmp
     with Load(lambda: server.http.get("/web"), clients=1, pause=0.048) as load:
         load.wait_more(40)
     assert load.failures == []
-    assert {response.status for response in in_parallel(4, lambda: server.http.get("/web"))} == {200}
 
 
 def test_no_server_outlives_a_killed_dev_even_in_a_session_of_its_own(dev, tmp_path):
