@@ -54,7 +54,7 @@ openTelemetry:
   # The share of requests with no traceparent that are traced.
   samplingRate: 0.1
 
-# The way out for Git over HTTP(S), forges, S3 and traces. The API server, the components and functions are called directly.
+# The way out for Git over HTTP(S), forges, S3, issuers' keys and traces. The API server, the components and functions are called directly.
 proxy:
   # For https:// addresses, such as http://proxy.example.com:3128.
   httpsProxy: ""
@@ -93,6 +93,8 @@ router:
   clientTimeout: 75s
   # How long a stopping router lets its requests run.
   drainSeconds: 80
+  # The networks, such as 10.42.0.0/16, of the proxies whose X-Forwarded-For a route's rate limit believes.
+  trustedProxies: []
   # Match paths as they were sent, not decoded.
   useEncodedPath: false
   # Let a port-forward call any function by name, as `fission function test` does. Turn it off if a

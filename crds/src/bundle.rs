@@ -14,6 +14,8 @@ use crate::{Contents, Environment, Function, names, owner};
 
 /// The version of the stored format. Format 1 is the [`Bundle`] as JSON, gzipped and cut into parts.
 pub const FORMAT: u32 = 1;
+/// The same encoding, for a bundle in which a route has `auth`. A version that would ignore `auth` refuses it.
+const FORMAT_WITH_AUTH: u32 = 2;
 /// The size of one part. In base64 it stays well under etcd's 1.5 MiB.
 const PART_BYTES: usize = 700 * 1024;
 /// The largest bundle, as JSON.
@@ -34,7 +36,9 @@ pub enum BundleError {
     #[error("the resources take more than {} MiB", MAX_BUNDLE_BYTES >> 20)]
     TooLarge,
     /// It was stored in a format that this version does not know.
-    #[error("the Release is stored in format {0}, and this version reads format {FORMAT}; upgrade Meitner")]
+    #[error(
+        "the Release is stored in format {0}, and this version reads up to format {FORMAT_WITH_AUTH}; upgrade Meitner"
+    )]
     UnknownFormat(u32),
     /// What was read is not what was stored.
     #[error("the stored resources do not match their digest")]
@@ -84,6 +88,11 @@ impl Bundle {
         digest
     }
 
+    /// The oldest format whose readers all serve this bundle safely.
+    pub fn format(&self) -> u32 {
+        if self.http_triggers.iter().any(|trigger| trigger.spec.auth.is_some()) { FORMAT_WITH_AUTH } else { FORMAT }
+    }
+
     /// Compresses the bundle and cuts it into parts.
     pub fn pack(&self) -> Result<Packed, BundleError> {
         let json = serde_json::to_vec(self)?;
@@ -97,7 +106,7 @@ impl Bundle {
 
     /// Reads a bundle back from its parts' data, joined in order.
     pub fn unpack(contents: &Contents, data: &[u8]) -> Result<Self, BundleError> {
-        if contents.format != FORMAT {
+        if !(FORMAT..=FORMAT_WITH_AUTH).contains(&contents.format) {
             return Err(BundleError::UnknownFormat(contents.format));
         }
         let mut json = Vec::new();
@@ -172,7 +181,18 @@ mod tests {
         let other = bundle("b", "hi").pack().unwrap().parts.concat();
         let mut contents = Contents { format: FORMAT, digest, parts: Vec::new() };
         assert!(matches!(Bundle::unpack(&contents, &other), Err(BundleError::Damaged)));
-        contents.format += 1;
-        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(2))));
+        contents.format = FORMAT_WITH_AUTH + 1;
+        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(3))));
+    }
+
+    #[test]
+    fn only_a_bundle_with_auth_is_kept_from_readers_of_the_first_format() {
+        let mut bundle = bundle("a", "hi");
+        assert_eq!(bundle.format(), 1);
+        let trigger = json!({"metadata": {}, "spec": {"auth": {"apiKey": {"secret": "keys"}}}});
+        bundle.http_triggers.push(serde_json::from_value(trigger).unwrap());
+        let Packed { digest, parts } = bundle.pack().unwrap();
+        let contents = Contents { format: bundle.format(), digest, parts: Vec::new() };
+        assert_eq!((contents.format, Bundle::unpack(&contents, &parts.concat()).unwrap()), (2, bundle));
     }
 }

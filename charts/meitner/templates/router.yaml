@@ -14,6 +14,9 @@
             {{- if .Values.router.portForwardCalls }}
             - --port-forward-calls
             {{- end }}
+            {{- with .Values.router.trustedProxies }}
+            - {{ printf "--trusted-proxies=%s" (join "," .) | quote }}
+            {{- end }}
             {{- if .Values.router.useEncodedPath }}
             - --use-encoded-path
             {{- end }}

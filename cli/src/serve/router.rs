@@ -1,12 +1,14 @@
 //! `meitner serve router`.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use kube::Client;
 use meitner_component::Pod;
 use meitner_crds::duration;
+use meitner_git::{Policy, http_client};
 use meitner_router::{Login, PreviewPods, Router, ServeOptions, Settings, Traces};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
@@ -50,6 +52,9 @@ pub struct Args {
     /// How long requests may then take to end.
     #[arg(long, default_value = "80s", value_parser = duration::parse)]
     drain_timeout: Duration,
+    /// The networks of the proxies whose X-Forwarded-For a rate limit believes.
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = meitner_router::parse_network)]
+    trusted_proxies: Vec<ipnet::IpNet>,
     /// Pass the requests that match no route to this router.
     #[arg(long, env = "MEITNER_FALLBACK_ROUTER", value_name = "HOST:PORT")]
     fallback: Option<String>,
@@ -69,6 +74,8 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         client_timeout: args.client_timeout,
         fallback: args.fallback,
         traces: Traces::from_env()?,
+        trusted_proxies: args.trusted_proxies,
+        web: Some(Arc::new(|url| http_client(&Policy::cluster(), url, None).map_err(|error| error.to_string()))),
     };
     let client = Client::try_default().await?;
     let catalog = meitner_catalog::watch(client.clone(), args.pod.namespaces.scope());

@@ -85,8 +85,6 @@ impl HTTPTriggerSpec {
         let mut fields = names_where([
             ("invocationMode", !matches!(self.invocation_mode.as_str(), "" | "sync")),
             ("relativeurl", has_two_paths),
-            ("auth", self.auth.is_some()),
-            ("rateLimit", self.rate_limit.is_some()),
             ("keepPrefix", self.keep_prefix && self.prefix.is_empty()),
             ("ingressconfig", has_ingress_settings && !uses_ingress_settings),
         ]);

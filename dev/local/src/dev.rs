@@ -7,7 +7,7 @@ use anyhow::Context;
 use kube::Api;
 use meitner_cluster::{Key, Scope, Term};
 use meitner_executor::{Executor, Notice, write_reports};
-use meitner_git::user_cache;
+use meitner_git::{Policy, http_client, user_cache};
 use meitner_memory::MemoryCluster;
 use meitner_reconciler::{PreviewHosts, Reconciler};
 use meitner_router::{Port, Router, Traces};
@@ -20,9 +20,11 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::api_keys::LocalKeys;
 use crate::archives::LocalArchives;
 use crate::builder::LocalBuilder;
 use crate::builds::Builds;
+use crate::calls::Calls;
 use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
 use crate::page::LocalPage;
@@ -88,6 +90,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         reserves_preview_domains: true,
         keyring: Some(keyring.clone()),
         traces: traces.clone(),
+        web: Some(Arc::new(|url| http_client(&Policy::workstation(), url, None).map_err(|error| error.to_string()))),
         ..Default::default()
     };
     let (notices, noticed) = mpsc::unbounded_channel();
@@ -97,16 +100,18 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
     let executor = Executor::new(&mut registry);
     let handle = executor.handle();
     let (routers_end, executors_end) = Channel::pair();
+    let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let processes = Processes {
         scratch: state.scratch(),
         toolchains: toolchains.clone(),
         builder,
         fixed_ports: FixedPorts::new(notices.clone(), catalog.clone()),
+        keys: LocalKeys::start(&client, notices.clone()).await,
+        calls: Calls { router: internal.local_addr()?, keyring: keyring.clone() },
         notices,
         output: output.clone(),
         running: Default::default(),
     };
-    let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let origin = format!("http://{}", internal.local_addr()?);
     let triggers = TriggerContext::new(keyring, origin, &mut registry, trigger_failures(output.clone()));
 

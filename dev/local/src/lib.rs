@@ -13,10 +13,12 @@
 
 #![warn(missing_docs)]
 
+mod api_keys;
 mod archives;
 mod build_log;
 mod builder;
 mod builds;
+mod calls;
 mod dev;
 mod fixed_ports;
 mod language;

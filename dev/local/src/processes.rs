@@ -12,6 +12,7 @@ use meitner_catalog::ServedFunction;
 use meitner_crds::{Bundle, ExecutorType};
 use meitner_executor::{Backend, Instance, Notice, Notices, Planned, Sharing, StartError};
 use meitner_fetcher::{ProcessGroup, load, place_with_dependencies, write_files};
+use meitner_wire::api_keys::{KeySource, KeysOrCause};
 use meitner_wire::claim::{Archive, Load};
 use meitner_wire::wasm;
 use parking_lot::Mutex;
@@ -22,7 +23,9 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdin};
 use tokio::time::{sleep, timeout};
 
+use crate::api_keys::LocalKeys;
 use crate::builder::{BuildError, LocalBuilder};
+use crate::calls::Calls;
 use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
 use crate::running::Running;
@@ -41,6 +44,8 @@ pub(crate) struct Processes {
     pub toolchains: Arc<Toolchains>,
     pub builder: Arc<LocalBuilder>,
     pub fixed_ports: FixedPorts,
+    pub keys: LocalKeys,
+    pub calls: Calls,
     pub notices: Notices,
     pub output: Output,
     /// Each process, by the instance's name.
@@ -98,6 +103,10 @@ impl Backend for Processes {
         TcpStream::connect(instance.address).await.is_ok()
     }
 
+    fn api_keys(&self, source: &KeySource) -> Option<KeysOrCause> {
+        Some(self.keys.of(source))
+    }
+
     fn stop(&self, instance: &Instance) {
         if let Some(running) = self.running.lock().remove(&instance.name) {
             running.stop(&instance.target.name, &self.output);
@@ -134,12 +143,14 @@ impl Processes {
             let manifest = if spec.is_static() {
                 json!(served.site_manifest())
             } else {
-                json!(served.wasm_manifest(variables.into_iter().collect()))
+                json!(served.wasm_manifest(variables.into_iter().collect()).with_calls(&self.calls.access(served)))
             };
             let files = home.path().join("files");
             let path = format!("{}/{}", request.default_target(), wasm::MANIFEST);
             write_files(&files, &[(path, manifest.to_string().into())].into())?;
             variables = vec![(wasm::FILES_ENV.into(), files.to_string_lossy().into_owned())];
+        } else {
+            variables = [self.calls.variables(served), variables].concat();
         }
         let mut server = self.spawn(&target.name, toolchain, variables, home).map_err(cannot_start)?;
         let loaded = async {

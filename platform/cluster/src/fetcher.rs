@@ -11,7 +11,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use meitner_wire::auth::Keyring;
 use meitner_wire::claim::{Claim, Work};
-use meitner_wire::fetcher::{CLAIM_PATH, ClaimError, Fault, KEY_ONLY, PORT, STATE_PATH, State};
+use meitner_wire::fetcher::{CLAIM_PATH, ClaimError, Fault, GRANT_PATH, KEY_ONLY, PORT, STATE_PATH, State};
 use meitner_wire::seal::{ClaimSigner, PublicKey, pod_token};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -62,6 +62,12 @@ impl FetcherClient {
     pub async fn state(&self, pod: &PodAddress) -> Result<State, ClaimError> {
         let (_connection, state) = read_state(pod, STATE_PATH).await?;
         Ok(state)
+    }
+
+    /// Has the pod replace its grant for `MEITNER_URL`.
+    pub async fn renew_grant(&self, pod: &PodAddress, renewal: Vec<u8>) -> Result<(), ClaimError> {
+        let send = async { Connection::open(pod).await?.exchange(Request::post(GRANT_PATH), renewal).await.map(drop) };
+        timeout(STATE_TIMEOUT, send).await.map_err(|_| unreachable(pod, "timed out"))?
     }
 
     /// Gives the pod its work, and returns when the function is loaded or the build has begun.

@@ -128,6 +128,16 @@ impl PodSpecBuilder {
         self.merge_container(Container { volume_mounts: Some(Vec::from_iter(mounts)), ..Container::default() });
     }
 
+    /// Gives the main container a variable, unless it has one of that name. It comes first, so others may refer to it.
+    pub fn default_variable(&mut self, name: &str, value: &str) {
+        let main = &mut self.0["containers"][0];
+        let mut variables = main["env"].as_array().cloned().unwrap_or_default();
+        if variables.iter().all(|variable| variable["name"] != name) {
+            variables.insert(0, json!({"name": name, "value": value}));
+            main["env"] = variables.into();
+        }
+    }
+
     /// Adds a Secret to pull images with, unless its name is empty.
     pub fn add_pull_secret(&mut self, name: &str) {
         if !name.is_empty() {

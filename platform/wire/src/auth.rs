@@ -182,11 +182,16 @@ impl Keyring {
         if unix_seconds(now) > expiry { Err(AuthError::Expired) } else { Ok(namespace) }
     }
 
-    fn tag(&self, key_info: &str, text: &str) -> String {
+    /// The keyring as it was before the rotation in progress.
+    pub(crate) fn previous(&self) -> Option<Self> {
+        Some(Self { current: self.old.clone()?, old: None })
+    }
+
+    pub(crate) fn tag(&self, key_info: &str, text: &str) -> String {
         hex::encode(hmac::sign(&mac_key(&self.current, key_info), text.as_bytes()))
     }
 
-    fn accepts(&self, key_info: &str, text: &str, tag: &str) -> bool {
+    pub(crate) fn accepts(&self, key_info: &str, text: &str, tag: &str) -> bool {
         let Ok(tag) = hex::decode(tag) else { return false };
         let mut masters = std::iter::once(&self.current).chain(&self.old);
         masters.any(|master| hmac::verify(&mac_key(master, key_info), text.as_bytes(), &tag).is_ok())
@@ -238,7 +243,7 @@ fn signed_text(method: &Method, path_and_query: &str, body_sha256: &str, timesta
     format!("{method}\n{path_and_query}\n{body_sha256}\n{}", timestamp - timestamp % 60)
 }
 
-fn purpose_info(purpose: &str) -> String {
+pub(crate) fn purpose_info(purpose: &str) -> String {
     format!("meitner-v1:{purpose}")
 }
 

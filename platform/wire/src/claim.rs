@@ -58,6 +58,9 @@ pub struct FunctionClaim {
     pub load: Load,
     /// The time limit for fetching and loading together.
     pub timeout_seconds: u64,
+    /// What the fetcher needs to relay the function's calls to `MEITNER_URL`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<crate::calls::Access>,
 }
 
 /// What the runtime is told.

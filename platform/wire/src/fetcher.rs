@@ -17,15 +17,17 @@
 //! | `GET /readiness-healthz` | 200 once the runtime's port accepts and any startup claim is loaded; else 503 and why |
 //! | `GET /state` | [`State`] |
 //! | `POST /claim` | A sealed [`crate::claim::Claim`]. 200 when the function is loaded, or the build has begun |
+//! | `POST /grant` | A [`crate::calls::Standing::Renewable`]. 200 if it has renewed the grant behind `MEITNER_URL` |
 //! | `GET /wsevent/start`, `/wsevent/end` | 200 |
 //!
-//! `/state` and `/claim` take [`crate::seal::pod_token`] as a bearer token. The body of their errors is a [`ClaimError`].
+//! `/state`, `/claim` and `/grant` take [`crate::seal::pod_token`] as a bearer token. The body of their errors is a [`ClaimError`].
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::calls::HeldGrant;
 use crate::seal::PublicKey;
 
 /// Where the fetcher listens.
@@ -63,6 +65,8 @@ pub const STATE_PATH: &str = "/state";
 pub const KEY_ONLY: &str = "only=key";
 /// The path that takes a sealed claim.
 pub const CLAIM_PATH: &str = "/claim";
+/// The path that takes the renewal of a grant.
+pub const GRANT_PATH: &str = "/grant";
 
 /// The header that tells an environment for how many seconds its request to load will be waited for.
 pub const LOAD_TIMEOUT_HEADER: &str = "x-meitner-timeout";
@@ -219,6 +223,9 @@ pub struct State {
     /// Whether the runtime has left a [`BUSY_MARK`], and so should not be stopped yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub busy: bool,
+    /// Set once a function's calls are relayed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<HeldGrant>,
 }
 
 /// A claim that a pod has taken.

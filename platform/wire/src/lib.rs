@@ -4,7 +4,9 @@
 
 #![warn(missing_docs)]
 
+pub mod api_keys;
 pub mod auth;
+pub mod calls;
 pub mod claim;
 pub mod digest;
 pub mod fetcher;

@@ -21,6 +21,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
+use crate::api_keys::{KeySource, KeysOrCause};
+
 /// The path at which a router asks the executor for a link.
 pub const PATH: &str = "/v1/link";
 /// The value of that request's `Upgrade` header.
@@ -195,6 +197,18 @@ pub enum ToRouter {
         why: Refusal,
         /// The cause, for a person.
         message: String,
+    },
+    /// The keys of a Secret that routes name. Sent after `Hello`, and whenever they change.
+    ApiKeys {
+        /// The Secret.
+        source: KeySource,
+        /// Its keys, which take the place of any earlier ones.
+        keys: KeysOrCause,
+    },
+    /// Every Secret whose keys the executor keeps current. A router may forget the others.
+    KeySources {
+        /// They are sorted.
+        in_use: Vec<KeySource>,
     },
 }
 

@@ -226,6 +226,7 @@ mod tests {
             configs: BTreeMap::new(),
             load: Load { env_version: 3, entrypoint: "main".into(), metadata: serde_json::Value::Null },
             timeout_seconds: 1,
+            calls: None,
         };
         Claim { id: "one".into(), labels: BTreeMap::new(), work: Work::Function(function) }
     }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::calls::{Access, URL_VARIABLE};
 use crate::link::Target;
 
 /// The name of the host's binary.
@@ -41,6 +42,15 @@ pub struct Manifest {
     pub memory_bytes: u64,
     /// The time that one request may take.
     pub timeout_seconds: u64,
+}
+
+impl Manifest {
+    /// Gives the function its `MEITNER_URL`, and lets it reach the port that serves that.
+    pub fn with_calls(mut self, access: &Access) -> Self {
+        self.variables.entry(URL_VARIABLE.to_owned()).or_insert_with(|| access.url());
+        self.allowed_hosts.push(access.router.clone());
+        self
+    }
 }
 
 /// Names one revision of a function within a host.

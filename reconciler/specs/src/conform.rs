@@ -1,6 +1,7 @@
 //! Fits a document to its schema: field names in any case, nulls as unset, and text as it was typed.
 
 use meitner_crds::validate::escape;
+use meitner_crds::{Kind, resembles_auth};
 use serde_json::{Map, Value, json};
 
 use crate::document::{Document, field};
@@ -64,6 +65,11 @@ impl Walk<'_> {
         let is_scalar = !value.is_object() && !value.is_array();
         match (schema["type"].as_str(), value) {
             (Some("string"), scalar) if is_scalar => self.text(scalar, schema, at),
+            (_, Value::Null) if self.is_forgotten_guard(at) => {
+                let problem = Problem::error(format!("{} is empty", dotted(at))).at(self.document.at_key(at));
+                self.report.push(problem.hint("indent its fields below it, or remove it"));
+                None
+            }
             (_, Value::Null) => self.unset(),
             (Some("object"), Value::Object(fields)) => Some(self.object(fields, schema, at).into()),
             (Some("object"), name) if is_scalar && at.to_lowercase().ends_with("/spec/environment") => {
@@ -92,6 +98,29 @@ impl Walk<'_> {
                 self.report.push(Problem::error(message).at(self.document.at(at)).hint(hint));
                 None
             }
+        }
+    }
+
+    /// Whether the field is, or is in, a route's `auth` or `rateLimit`. To ignore a mistake there would let callers in.
+    fn is_in_guard(&self, at: &str) -> bool {
+        let mut fields = at.split('/').skip(1).map(str::to_ascii_lowercase);
+        self.document.kind == Kind::HTTPTrigger.into()
+            && fields.next().is_some_and(|field| field == "spec")
+            && fields.next().is_some_and(|field| field == "auth" || field == "ratelimit")
+    }
+
+    /// Whether a null is a guard whose fields were left out. In a partial object, one that is spelled out deletes.
+    fn is_forgotten_guard(&self, at: &str) -> bool {
+        let deletes = || self.stage == Stage::MergePatch && self.document.spelling(at).is_some_and(|it| !it.is_empty());
+        self.is_in_guard(at) && !deletes()
+    }
+
+    /// Whether an unknown field is likely a route's `auth`, mistyped or in the wrong place.
+    fn is_stray_auth(&self, key: &str) -> bool {
+        match self.document.kind {
+            DocumentKind::Member(Kind::HTTPTrigger) => resembles_auth(key),
+            DocumentKind::Member(Kind::Function) => key.eq_ignore_ascii_case("auth"),
+            _ => false,
         }
     }
 
@@ -194,9 +223,12 @@ impl Walk<'_> {
     }
 
     fn report_unknown(&mut self, key: &str, known: Vec<&str>, at: &str) {
-        let problem = if self.is_strict {
+        let problem = if self.is_strict || self.is_in_guard(at) {
             Problem::error(format!("unknown key {}", dotted(at)))
                 .hint(format!("the keys here are {}", known.join(", ")))
+        } else if self.is_stray_auth(key) {
+            Problem::error(format!("unknown field {}, which would leave the route open", dotted(at)))
+                .hint("a route's `auth` is a field of its HTTPTrigger's spec")
         } else {
             Problem::warning(format!("unknown field {}, which is ignored", dotted(at)))
         };

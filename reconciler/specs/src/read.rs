@@ -236,6 +236,12 @@ pub(crate) fn classify(value: Value, origin: Origin, report: &mut Report) -> Opt
     if name == "Secret" || name.is_empty() {
         at = at.without_text();
     }
+    let spec = field(&value, "spec");
+    if !field(spec, "auth").is_null() && !field(spec, "functionref").is_null() {
+        let problem = Problem::error("this route has `auth`, and is no HTTPTrigger of fission.io/v1").at(at);
+        report.push(problem.hint("correct its kind and apiVersion: to skip it could leave its path to an open route"));
+        return None;
+    }
     report.push(warning.at(at));
     None
 }

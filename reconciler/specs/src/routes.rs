@@ -164,8 +164,10 @@ fn never_matches(this: &Declared<'_>, others: &[&Declared<'_>]) -> Option<Proble
         Matched::AlwaysWith(index) => {
             let other = others[index - 1];
             let name = other.document.name();
-            let problem =
-                Problem::warning(format!("this route can never match, because HTTPTrigger {name:?} comes first"));
+            let message = format!("this route can never match, because HTTPTrigger {name:?} comes first");
+            let auth_of = |route: &Declared<'_>| route.document.value.pointer("/spec/auth").cloned();
+            let loses_auth = auth_of(this).is_some() && auth_of(this) != auth_of(other);
+            let problem = if loses_auth { Problem::error(message) } else { Problem::warning(message) };
             let hint = "narrow that one's pattern: any relativeurl comes before a prefix, and between patterns the names decide";
             Some(problem.and_at(other.at()).hint(hint))
         }

@@ -10,6 +10,7 @@ use meitner_cluster::Key;
 use meitner_crds::route::{Precedence, Route};
 use meitner_crds::track::TrackId;
 use meitner_crds::validate::Validate;
+use meitner_wire::api_keys::KeySource;
 
 use crate::catalog::Catalog;
 use crate::served::ServedTrigger;
@@ -22,6 +23,16 @@ pub struct ServedRoute {
     pub route: Route,
     /// A message that names an older trigger which takes some of those requests first. Only [`Catalog::routes`] sets it.
     pub shadowed: Option<String>,
+    /// Why it may let no request pass. [`Catalog::routes`] gives this as an error instead.
+    pub closed: Option<NotAdmitted>,
+}
+
+impl ServedRoute {
+    /// The namespace and name of each function that it leads to.
+    pub fn function_keys(&self) -> impl Iterator<Item = Key> {
+        let names = self.trigger.trigger.spec.functionref.names().into_iter();
+        names.map(|name| (self.trigger.namespace().to_owned(), name.to_owned()))
+    }
 }
 
 /// Why a trigger has no route, as its status gives it.
@@ -62,19 +73,40 @@ impl ServedTrigger {
     }
 
     /// Its route, if it is valid and `has_function` knows each name that it refers to.
+    ///
+    /// A trigger that was meant to keep callers out gets a closed route instead of none, or its requests would go to
+    /// whichever wider route is open.
     pub(crate) fn admit(self: &Arc<Self>, has_function: impl Fn(&str) -> bool) -> Result<ServedRoute, NotAdmitted> {
-        let invalid = |message| NotAdmitted { reason: "InvalidRouteTemplate", message };
-        // The spec reader has validated what is in a Release.
-        if self.release.is_none() {
-            self.trigger.validate().map_err(invalid)?;
+        let fault = self.fault(has_function);
+        let keeps_out = || self.trigger.is_restricted() || self.trigger.spec.rate_limit.is_some();
+        match (self.trigger.spec.route(), fault) {
+            (Ok(_), Some(fault)) if !keeps_out() => Err(fault),
+            (Ok(route), closed) => Ok(ServedRoute { trigger: self.clone(), route, shadowed: None, closed }),
+            (Err(error), fault) => Err(fault.unwrap_or_else(|| invalid(error.to_string()))),
         }
-        let spec = &self.trigger.spec;
-        let route = spec.route().map_err(|error| invalid(error.to_string()))?;
-        if let Some(name) = spec.functionref.names().into_iter().find(|name| !has_function(name)) {
-            return Err(NotAdmitted { reason: "FunctionNotFound", message: format!("there is no Function {name}") });
-        }
-        Ok(ServedRoute { trigger: self.clone(), route, shadowed: None })
     }
+
+    fn fault(&self, has_function: impl Fn(&str) -> bool) -> Option<NotAdmitted> {
+        // The spec reader has validated what is in a Release.
+        if self.release.is_none()
+            && let Err(violations) = self.trigger.validate()
+        {
+            return Some(invalid(violations));
+        }
+        let name = self.trigger.spec.functionref.names().into_iter().find(|name| !has_function(name))?;
+        Some(NotAdmitted { reason: "FunctionNotFound", message: format!("there is no Function {name}") })
+    }
+
+    /// The Secret with its API keys, if it takes any and may have them. A fork's preview gets no Secret.
+    pub fn key_source(&self) -> Option<KeySource> {
+        let secret = self.trigger.spec.auth.as_ref()?.api_key.as_ref()?.secret.clone();
+        let is_forks = self.release.as_ref().and_then(|release| release.sandbox()).is_some_and(|sandbox| sandbox.fork);
+        if is_forks { None } else { Some(KeySource { namespace: self.namespace().to_owned(), secret }) }
+    }
+}
+
+fn invalid(message: String) -> NotAdmitted {
+    NotAdmitted { reason: "InvalidRouteTemplate", message }
 }
 
 impl Catalog {
@@ -88,6 +120,9 @@ impl Catalog {
             let mut verdict = served.admit(|name| self.function(served.namespace(), name).is_some());
             if let Ok(admitted) = &mut verdict {
                 admitted.shadowed = claim(&admitted.route, key, &mut owners);
+                if let Some(NotAdmitted { reason, message }) = admitted.closed.take() {
+                    verdict = Err(NotAdmitted { reason, message: format!("{message}; the route is closed") });
+                }
             }
             routes.push((key, verdict));
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use meitner_crds::{Bundle, Function, HTTPTrigger, ReferenceKind};
+use meitner_wire::calls::Grant;
 use meitner_wire::digest::sha256;
 use meitner_wire::link::Target;
 use meitner_wire::{site, wasm};
@@ -43,6 +44,15 @@ impl ServedFunction {
         revision.truncate(20);
         let namespace = function.namespace().unwrap_or_default();
         Self { target: Target { namespace, name: function.name_any(), revision }, function, release: None }
+    }
+
+    /// What its calls to `MEITNER_URL` may reach: its own track, or for a plain function its namespace.
+    pub fn grant(&self) -> Grant {
+        Grant {
+            namespace: self.target.namespace.clone(),
+            track: self.release.as_ref().map(|loaded| loaded.release.spec.repository.clone()),
+            function: Some(self.target.name.clone()),
+        }
     }
 
     /// What the WebAssembly host needs to know to run it.
@@ -104,7 +114,8 @@ impl LoadedRelease {
         self.functions.get(name).map(|entry| self.serve(entry))
     }
 
-    pub(crate) fn http_triggers(self: &Arc<Self>) -> impl Iterator<Item = ServedTrigger> {
+    /// All of its HTTPTriggers.
+    pub fn http_triggers(self: &Arc<Self>) -> impl Iterator<Item = ServedTrigger> {
         self.http_triggers.iter().cloned().map(|trigger| ServedTrigger {
             trigger,
             created: self.created,

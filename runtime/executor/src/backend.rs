@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use meitner_catalog::ServedFunction;
+use meitner_wire::api_keys::{KeySource, KeysOrCause};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::fetcher::{self, Fault};
 use meitner_wire::link::{GrantId, Refusal, Target};
@@ -30,6 +31,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Stops an instance that no router holds.
     fn stop(&self, instance: &Instance);
+
+    /// The API keys in a Secret that a trigger names, from caches only. `None` while the Secret is being read.
+    ///
+    /// It is called whenever functions are planned.
+    fn api_keys(&self, source: &KeySource) -> Option<KeysOrCause>;
 
     /// Takes an idle function that scales by itself back to its least size.
     fn scale_down(&self, _plan: &Self::Plan) {}

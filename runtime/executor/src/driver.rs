@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
 use tracing::{Instrument, info, info_span, warn};
 
+use crate::api_keys::RouteKeys;
 use crate::group::{Action, Policy};
 use crate::ledger::{Ledger, PlannedTarget};
 use crate::metrics::Metrics;
@@ -62,6 +63,7 @@ struct Driver<B: Backend> {
     backend: Arc<B>,
     ledger: Ledger,
     plans: Plans<B::Plan>,
+    keys: RouteKeys,
     /// Each router's latest connection.
     routers: HashMap<String, UnboundedSender<ToRouter>>,
     calls: JoinSet<Finished>,
@@ -115,6 +117,7 @@ impl Executor {
             backend,
             ledger: Ledger::new(Instant::now()),
             plans: Plans::new(),
+            keys: RouteKeys::default(),
             routers: HashMap::new(),
             calls: JoinSet::new(),
             is_outdated: false,
@@ -157,7 +160,7 @@ impl Executor {
 }
 
 impl<B: Backend> Driver<B> {
-    /// Plans every function that is served or warming.
+    /// Plans every function that is served or warming, and tells routers of changed API keys.
     fn plan(&mut self, catalog: Arc<Catalog>) {
         let began = tokio::time::Instant::now();
         let warming = catalog.warming.iter().flat_map(LoadedRelease::functions);
@@ -170,6 +173,11 @@ impl<B: Backend> Driver<B> {
             let policy = result.as_ref().ok().map(|planned| Policy::of(&served.function.spec, planned.sharing));
             let inputs = self.plans.update(&target, result);
             planned.push(PlannedTarget { target, policy, inputs });
+        }
+        for message in self.keys.follow(&catalog, |source| self.backend.api_keys(source)) {
+            for router in self.routers.values() {
+                router.send(message.clone()).ok();
+            }
         }
         self.ledger.follow(catalog, planned, Instant::now());
         self.is_outdated = false;
@@ -194,6 +202,9 @@ impl<B: Backend> Driver<B> {
         if matches!(message, Some(ToExecutor::Hello { .. })) {
             info!(%router, "a router connected");
             self.routers.insert(router.to_string(), reply.clone());
+            for keys in self.keys.all() {
+                reply.send(keys).ok();
+            }
         }
         let is_latest_connection = self.routers.get(&*router).is_some_and(|latest| latest.same_channel(&reply));
         if !is_latest_connection {

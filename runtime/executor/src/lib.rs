@@ -12,6 +12,7 @@
 
 #![warn(missing_docs)]
 
+mod api_keys;
 mod backend;
 pub mod cluster;
 mod driver;

@@ -8,6 +8,7 @@
 
 mod build;
 pub mod builder;
+mod calls;
 mod download;
 mod frames;
 mod group;

@@ -32,9 +32,9 @@ fn main() -> ExitCode {
             Ok(())
         }
         ["install", path] => install(Path::new(path)),
-        ["builder", dir] => until_stopped(build(Path::new(dir))),
+        ["builder", dir] => run(build(Path::new(dir))),
         ["install" | "builder", ..] => Err(USAGE.into()),
-        _ => until_stopped(serve(args.clone())),
+        _ => run(serve(args.clone())),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -53,7 +53,10 @@ fn install(path: &Path) -> Outcome {
 
 async fn build(dir: &Path) -> Outcome {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, BUILDER_PORT)).await?;
-    Ok(builder::serve(listener, dir, Path::new(SECRETS_DIR)).await?)
+    tokio::select! {
+        served = builder::serve(listener, dir, Path::new(SECRETS_DIR)) => Ok(served?),
+        stopped = stop_signal() => stopped,
+    }
 }
 
 async fn serve(args: Vec<String>) -> Outcome {
@@ -66,27 +69,30 @@ async fn serve(args: Vec<String>) -> Outcome {
         listener => listener,
     };
     let listener = listener.map_err(|error| format!("cannot listen on port {}: {error}", flags.port))?;
-    server::serve(Sidecar::start(flags, &pod_uid)?, listener).await;
+    let sidecar = Sidecar::start(flags, &pod_uid)?;
+    tokio::spawn(server::serve(sidecar.clone(), listener));
+    stop_signal().await?;
+    sidecar.unneeded().await;
     Ok(())
 }
 
-/// Runs `work` until it ends or a signal comes. A container's first process ignores the signals that it does not
-/// handle.
-fn until_stopped(work: impl Future<Output = Outcome>) -> Outcome {
+/// Waits for a signal to stop. A container's first process ignores the signals that it does not handle.
+async fn stop_signal() -> Outcome {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}
+
+fn run(work: impl Future<Output = Outcome>) -> Outcome {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4)
         .thread_keep_alive(Duration::from_secs(1))
         .build()?;
-    let outcome = runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        tokio::select! {
-            outcome = work => outcome,
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-        }
-    });
+    let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
 }

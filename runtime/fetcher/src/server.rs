@@ -10,15 +10,19 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use meitner_wire::fetcher::{CLAIM_PATH, ClaimError, Fault, HEALTH_PATH, KEY_ONLY, READINESS_PATH, STATE_PATH};
+use meitner_wire::fetcher::{
+    CLAIM_PATH, ClaimError, Fault, GRANT_PATH, HEALTH_PATH, KEY_ONLY, READINESS_PATH, STATE_PATH,
+};
 use meitner_wire::seal::MAX_SEALED_BYTES;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+use crate::http::read_start;
 use crate::sidecar::Sidecar;
 
 const MAX_CONNECTIONS: usize = 256;
+const MAX_RENEWAL_BYTES: usize = 2048;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_BUFFER_BYTES: usize = 32 << 10;
 
@@ -51,7 +55,7 @@ async fn answer(sidecar: &Arc<Sidecar>, request: Request<Incoming>) -> Response<
             Ok(()) => text(StatusCode::OK, ""),
             Err(why) => text(StatusCode::SERVICE_UNAVAILABLE, why),
         },
-        (_, STATE_PATH | CLAIM_PATH) if !token.is_some_and(|token| sidecar.admits(token)) => {
+        (_, STATE_PATH | CLAIM_PATH | GRANT_PATH) if !token.is_some_and(|token| sidecar.admits(token)) => {
             refusal(&ClaimError::new(Fault::Refused, "this is not the pod that the token is for"))
         }
         (&Method::GET, STATE_PATH) if request.uri().query() == Some(KEY_ONLY) => json(StatusCode::OK, &sidecar.key()),
@@ -60,6 +64,14 @@ async fn answer(sidecar: &Arc<Sidecar>, request: Request<Incoming>) -> Response<
             Ok(()) => text(StatusCode::OK, ""),
             Err(failure) => refusal(&failure),
         },
+        (&Method::POST, GRANT_PATH) => {
+            let renewal = timeout(READ_TIMEOUT, read_start(request.into_body(), MAX_RENEWAL_BYTES)).await;
+            if sidecar.calls.renew(&renewal.unwrap_or_default()) {
+                text(StatusCode::OK, "")
+            } else {
+                refusal(&ClaimError::new(Fault::Refused, "the renewal is not for this pod's grant"))
+            }
+        }
         _ => text(StatusCode::NOT_FOUND, ""),
     }
 }
@@ -142,6 +154,7 @@ mod tests {
                 configs: Default::default(),
                 load: Load { env_version: 1, entrypoint: String::new(), metadata: serde_json::Value::Null },
                 timeout_seconds: 60,
+                calls: None,
             });
             let claim = Claim { id: id.into(), labels: Default::default(), work };
             self.client.claim(&self.address, &claim).await.map_err(|error| error.fault)

@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use meitner_wire::calls::RELAY_PORT;
 use meitner_wire::claim::{Claim, FunctionClaim, Work};
 use meitner_wire::digest::sha256;
 use meitner_wire::fetcher::{BUSY_MARK, BuildProgress, ClaimError, Fault, Flags, HeldClaim, Phase, Startup, State};
@@ -15,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::calls::Relay;
 use crate::place::{path_under, remove};
 use crate::runtime::{connect_when_up, specialize};
 use crate::{cannot, place_with_dependencies, relay, write_files};
@@ -32,6 +34,7 @@ pub struct Sidecar {
     token: String,
     opener: Mutex<ClaimOpener>,
     holds: Mutex<BTreeMap<String, Hold>>,
+    pub(crate) calls: Arc<Relay>,
 }
 
 /// One of those claims, and how far its work is.
@@ -45,7 +48,8 @@ impl Sidecar {
     /// Makes the sidecar of the pod with this UID, and begins on the startup claim if there is one.
     pub fn start(flags: Flags, pod_uid: &str) -> Result<Arc<Self>, ClaimError> {
         let opener = Mutex::new(ClaimOpener::new(flags.trusted.clone(), pod_uid.into())?);
-        let sidecar = Arc::new(Self { flags, token: pod_token(pod_uid), opener, holds: Mutex::default() });
+        let sidecar =
+            Arc::new(Self { flags, token: pod_token(pod_uid), opener, holds: Mutex::default(), calls: Arc::default() });
         let json = match &sidecar.flags.startup {
             None => return Ok(sidecar),
             Some(Startup::Inline(json)) => json.clone().into_bytes(),
@@ -75,7 +79,7 @@ impl Sidecar {
 
     /// The state, less what the pod holds.
     pub(crate) fn key(&self) -> State {
-        State { key: self.opener.lock().key(), holds: Vec::new(), build: None, busy: false }
+        State { key: self.opener.lock().key(), holds: Vec::new(), build: None, grant: None, busy: false }
     }
 
     pub(crate) fn state(&self) -> State {
@@ -88,7 +92,7 @@ impl Sidecar {
         };
         let build = holds.values().find_map(|hold| Some(hold.build.as_ref()?.borrow().clone()));
         let busy = self.flags.code_dir.join(BUSY_MARK).symlink_metadata().is_ok();
-        State { key, holds: holds.iter().map(held).collect(), build, busy }
+        State { grant: self.calls.held(), key, holds: holds.iter().map(held).collect(), build, busy }
     }
 
     /// Whether the pod can serve. It says no more than that the startup claim failed, as this answer needs no token.
@@ -174,6 +178,12 @@ impl Sidecar {
             place_with_dependencies(&function.archive, function.dependencies.as_ref(), &code, function.keep_archive);
         let placed = timeout_at(deadline, placing).await;
         placed.map_err(|_| late(Fault::Platform, "the archive did not arrive"))??;
+        // A function that makes no calls must still load if something of its own has the port.
+        if let Some(access) = &function.calls
+            && let Err(error) = self.calls.open(RELAY_PORT, access).await
+        {
+            eprintln!("MEITNER_URL will not work: cannot listen on port {RELAY_PORT}: {error}");
+        }
         write_files(&self.flags.secrets_dir, &function.secrets)?;
         write_files(&self.flags.configs_dir, &function.configs)?;
         let stream = timeout_at(deadline, connect_when_up(self.runtime())).await;
@@ -211,6 +221,13 @@ impl Sidecar {
                 self.runtime_gone().await;
             }
             sleep(STARTUP_RETRY_INTERVAL).await;
+        }
+    }
+
+    /// Returns when no function can need the sidecar. In a pod that is stopping, the last requests may still make calls.
+    pub async fn unneeded(&self) {
+        if self.calls.is_open() {
+            self.runtime_gone().await;
         }
     }
 

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use http::HeaderValue;
 use http::header::HOST;
 use http::request::Parts;
+use meitner_wire::calls::Grant;
 
 use crate::abandoned::Running;
 use crate::backend::Destination;
-use crate::peer::Peer;
+use crate::identity::Identity;
+use crate::peer::{Caller, Peer, Port};
 use crate::preview_pods::PreviewPod;
 use crate::route::Route;
 use crate::traces::Span;
@@ -26,6 +28,10 @@ pub(crate) struct RequestContext<'a> {
     /// The route that it matched. A call by name has none.
     pub route: Option<Arc<Route>>,
     pub destination: Option<Destination>,
+    /// Set if it is a function's call to `MEITNER_URL`.
+    pub grant: Option<Box<Grant>>,
+    /// Who calls, if a route's `auth` or a grant has shown that.
+    pub identity: Option<Box<Identity>>,
     pub span: Option<Span>,
     pub running: Running,
     /// Set if the body is passed on as it arrives.
@@ -33,6 +39,11 @@ pub(crate) struct RequestContext<'a> {
 }
 
 impl RequestContext<'_> {
+    /// On whose behalf it is made. Nothing is invoked from the internal port without a valid signature or grant.
+    pub fn caller(&self) -> Caller<'_> {
+        Caller { address: &self.peer.address, is_platform: self.peer.port == Port::Internal && self.grant.is_none() }
+    }
+
     /// The host that the client asked for, with any port.
     pub fn host(&self) -> &str {
         match self.head.uri.authority() {

@@ -2,11 +2,11 @@
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
-    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_METHOD,
-    ORIGIN,
+    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_HEADERS,
+    ACCESS_CONTROL_REQUEST_METHOD, ORIGIN,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use meitner_crds::CorsConfig;
 
 use crate::body::Body;
@@ -28,9 +28,29 @@ pub(crate) fn asked_method(head: &Parts) -> Option<Method> {
     Method::from_bytes(head.headers.get(ACCESS_CONTROL_REQUEST_METHOD)?.as_bytes()).ok()
 }
 
+/// Answers a preflight for a route with `auth` and no policy, whose function must not run for a stranger.
+///
+/// Allowing all is safe: the request that follows needs a key or a token, which no browser adds by itself, and the page
+/// can read the answer only if the function says so.
+pub(crate) fn allow_preflight(request: &HeaderMap) -> Response<Body> {
+    let mut response = Response::new(Body::empty());
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    response.headers_mut().insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+    for (asked, allowed) in [
+        (ORIGIN, ACCESS_CONTROL_ALLOW_ORIGIN),
+        (ACCESS_CONTROL_REQUEST_METHOD, ACCESS_CONTROL_ALLOW_METHODS),
+        (ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_ALLOW_HEADERS),
+    ] {
+        response.headers_mut().extend(request.get(asked).map(|value| (allowed, value.clone())));
+    }
+    response
+}
+
 impl Cors {
     /// `methods` are the route's, which are allowed unless the policy lists its own.
-    pub fn new(config: &CorsConfig, methods: &[Method]) -> Self {
+    ///
+    /// `credentials` are the headers that the route's `auth` reads, which are always allowed.
+    pub fn new(config: &CorsConfig, methods: &[Method], credentials: &[HeaderName]) -> Self {
         let list = |items: &[String]| headers::list(items.iter().map(String::as_str));
         let mut for_preflights = HeaderMap::new();
         let mut for_answers = HeaderMap::new();
@@ -44,8 +64,10 @@ impl Cors {
             list(&config.allow_methods)
         };
         for_preflights.insert(ACCESS_CONTROL_ALLOW_METHODS, methods);
-        if !config.allow_headers.is_empty() {
-            for_preflights.insert(ACCESS_CONTROL_ALLOW_HEADERS, list(&config.allow_headers));
+        if !config.allow_headers.is_empty() || !credentials.is_empty() {
+            let allowed =
+                config.allow_headers.iter().map(String::as_str).chain(credentials.iter().map(HeaderName::as_str));
+            for_preflights.insert(ACCESS_CONTROL_ALLOW_HEADERS, headers::list(allowed));
         }
         if let Some(age) = config.max_age() {
             for_preflights.insert(ACCESS_CONTROL_MAX_AGE, age.as_secs().into());

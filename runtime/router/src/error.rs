@@ -15,6 +15,10 @@ use crate::headers;
 pub(crate) enum Error {
     #[error("no route matches")]
     NoRoute,
+    #[error("there is no function {0:?} that this one may call")]
+    NoFunction(String),
+    #[error("MEITNER_URL has no such path; a call is /call/<function>")]
+    NoEndpoint,
     #[error("the route does not take this method")]
     Method(Vec<Method>),
     #[error("this path is reserved for loading functions")]
@@ -25,6 +29,14 @@ pub(crate) enum Error {
     Unauthorized(&'static str),
     #[error("this preview needs its token, in X-Meitner-Token or as a password")]
     PreviewToken,
+    /// Holds why the route's `auth` cannot be checked.
+    #[error("the route is closed: {0}")]
+    Closed(String),
+    #[error("this is another spelling of a path that needs authentication")]
+    Lookalike,
+    /// Holds the time until the caller's next request would pass.
+    #[error("the route's rate limit is used up")]
+    RateLimited(Duration),
     #[error("this origin is not allowed")]
     Origin,
     #[error("the body is over {0} bytes")]
@@ -75,10 +87,15 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         use StatusCode as Status;
         let (status, component, reason) = match self {
-            Self::NoRoute | Self::Reserved => (Status::NOT_FOUND, "router", "not_found"),
+            Self::NoRoute | Self::NoFunction(_) | Self::NoEndpoint | Self::Reserved => {
+                (Status::NOT_FOUND, "router", "not_found")
+            }
             Self::Method(_) => (Status::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
             Self::BadRequest(_) => (Status::BAD_REQUEST, "router", "bad_request"),
             Self::Unauthorized(_) | Self::PreviewToken => (Status::UNAUTHORIZED, "router", "unauthorized"),
+            Self::Closed(_) => (Status::SERVICE_UNAVAILABLE, "router", "route_closed"),
+            Self::Lookalike => (Status::FORBIDDEN, "router", "ambiguous_path"),
+            Self::RateLimited(_) => (Status::TOO_MANY_REQUESTS, "router", "rate_limited"),
             Self::Origin => (Status::FORBIDDEN, "router", "origin_not_allowed"),
             Self::TooLarge(_) => (Status::PAYLOAD_TOO_LARGE, "router", "body_too_large"),
             Self::HeadTooLarge => (Status::REQUEST_HEADER_FIELDS_TOO_LARGE, "router", "head_too_large"),
@@ -122,6 +139,7 @@ impl Error {
             Self::Refused(Refusal::Broken | Refusal::TimedOut, _) if !detailed => {
                 "the function did not start; its status says why".to_owned()
             }
+            Self::Closed(_) if !detailed => "the route is closed; its status or the router's log says why".to_owned(),
             other => other.to_string(),
         }
     }
@@ -142,6 +160,9 @@ impl Error {
                 headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="preview""#))
             }
             (Self::Unauthorized(_), _) => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            (Self::RateLimited(wait), _) => {
+                headers.insert(RETRY_AFTER, (wait.as_secs() + u64::from(wait.subsec_nanos() > 0)).into())
+            }
             (_, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) => {
                 headers.insert(RETRY_AFTER, 1.into())
             }

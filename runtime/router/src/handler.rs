@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use http::header::CONNECTION;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::header::{CONNECTION, VARY};
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use crate::abandoned::Running;
+use crate::backend::Backend;
 use crate::body::Body;
 use crate::context::RequestContext;
 use crate::error::{Error, json_response};
@@ -27,7 +28,7 @@ use crate::peer::{Peer, Port};
 use crate::refusals::Refused;
 use crate::router::{MAX_SIGNED_BYTES, Router};
 use crate::upload::read_whole;
-use crate::{cors, headers, proxy};
+use crate::{calls, cors, headers, proxy};
 
 /// A body up to this size is read before it takes a slot, and can be sent again.
 const SMALL_BODY_BYTES: u64 = 16 << 10;
@@ -52,6 +53,8 @@ impl Router {
             preview_pod: None,
             route: None,
             destination: None,
+            grant: None,
+            identity: None,
             span: None,
             running,
             client_delay: None,
@@ -85,10 +88,9 @@ impl Router {
         }
         // A browser sends no token with a preflight.
         if let Some(asked) = cors::asked_method(&request.head)
-            && let Ok(route) = self.find_route(request, Some(&asked))
-            && let Some(cors) = &route.cors
+            && let Some(answer) = self.answer_preflight(request, &asked)
         {
-            return cors.preflight(&request.head.headers);
+            return answer;
         }
         if let Some(login) = login {
             login.verify(&request.head.headers, SystemTime::now())?;
@@ -114,6 +116,26 @@ impl Router {
                 _ => Err(error),
             };
         }
+        if request.route.as_ref().is_some_and(|route| route.has_checks()) {
+            Box::pin(self.admit(request, true)).await?;
+        }
+        self.call_with_upload(request, body).await
+    }
+
+    /// The answer to a preflight that asks about a method, unless it is the function's to give.
+    fn answer_preflight(&self, request: &RequestContext<'_>, asked: &Method) -> Option<Answer> {
+        if let Ok(route) = self.find_route(request, Some(asked))
+            && let Some(cors) = &route.cors
+        {
+            return Some(cors.preflight(&request.head.headers));
+        }
+        let route = self.find_route_by(request, asked, None).ok()?;
+        route.gate.as_ref()?.auth().map(|_| Ok(cors::allow_preflight(&request.head.headers)))
+    }
+
+    /// Calls the request's destination with a body that is still to come.
+    async fn call_with_upload(&self, request: &mut RequestContext<'_>, body: Incoming) -> Answer {
+        let client_timeout = self.settings.client_timeout;
         let body = match body.size_hint().exact() {
             Some(0) => Body::empty(),
             Some(..=SMALL_BODY_BYTES) => Body::whole(Box::pin(read_whole(body, usize::MAX, client_timeout)).await?),
@@ -135,6 +157,11 @@ impl Router {
     }
 
     async fn handle_internal(&self, request: &mut RequestContext<'_>, body: Incoming) -> Answer {
+        if calls::has_grant(request) {
+            self.accept_grant(request)?;
+            self.resolve(request)?;
+            return self.call_with_upload(request, body).await;
+        }
         let not_signed = |error: &dyn std::fmt::Display| {
             debug!(%error, "a signature is not valid");
             NOT_SIGNED
@@ -170,16 +197,12 @@ impl Router {
                 head: &request.head,
                 id: &request.id,
                 uri: self.upstream_uri(request)?,
-                parameters: match &request.route {
-                    Some(route) if backend.is_static => route.site_headers(),
-                    Some(route) if route.has_variables() => route.parameters(&self.matched_path(request)),
-                    _ => Vec::new(),
-                },
+                parameters: self.parameters(request, backend),
                 upgrade: upgrade.as_ref().map(|(_, protocol)| protocol),
                 client_delay: request.client_delay.as_deref(),
                 running: &request.running,
             };
-            match invoke(backend, request.peer.caller(), &invocation, body).await {
+            match invoke(backend, request.caller(), &invocation, body).await {
                 Outcome::Ran(response, exchange) => {
                     let client = upgrade.map(|(client, _)| client);
                     return proxy::relay(response, exchange, client, backend.limits, &self.connections);
@@ -188,7 +211,25 @@ impl Router {
                 Outcome::NotRun(error, _) | Outcome::Unknown(error) => return Err(error),
             }
             self.resolve(request)?;
+            if request.route.is_some() {
+                // The new route may want other credentials.
+                request.head.headers.extend(request.identity.take().and_then(|identity| identity.withheld));
+                Box::pin(self.admit(request, false)).await?;
+            }
         }
+    }
+
+    /// The headers that tell a function the route's variables, and who calls.
+    fn parameters(&self, request: &RequestContext<'_>, backend: &Backend) -> Vec<(HeaderName, HeaderValue)> {
+        let mut parameters = match &request.route {
+            Some(route) if backend.is_static => route.site_headers(),
+            Some(route) if route.has_variables() => route.parameters(&self.matched_path(request)),
+            _ => Vec::new(),
+        };
+        if let Some(identity) = &request.identity {
+            parameters.extend(identity.headers());
+        }
+        parameters
     }
 
     /// Logs an error, and makes it an answer.
@@ -217,6 +258,12 @@ impl Router {
         headers::finish_response(response.headers_mut(), request.id, of_release);
         if let Some(cors) = request.route.as_ref().and_then(|route| route.cors.as_ref()) {
             cors.decorate(&request.head.headers, response.headers_mut());
+        }
+        if let Some(gate) = request.route.as_ref().and_then(|route| route.gate.as_ref()) {
+            // Or a shared cache could give one caller's answer to anyone.
+            for name in gate.credential_headers() {
+                response.headers_mut().append(VARY, name.into());
+            }
         }
         *response.version_mut() = Version::HTTP_11;
         let can_close = request.head.version < Version::HTTP_2 && !response.status().is_informational();

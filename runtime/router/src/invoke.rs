@@ -28,7 +28,7 @@ pub(crate) struct Invocation<'a> {
     pub id: &'a HeaderValue,
     /// The path and query that the function gets.
     pub uri: Uri,
-    /// The headers that carry the route's variables.
+    /// The headers that carry the route's variables, and say who calls.
     pub parameters: Vec<(HeaderName, HeaderValue)>,
     /// The protocol that the caller can switch to.
     pub upgrade: Option<&'a HeaderValue>,

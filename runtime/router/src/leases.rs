@@ -10,6 +10,7 @@ use meitner_wire::link::{Channel, Refusal, ReleaseId, ReleaseUsage, Returned, Ta
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::gate::KeyStore;
 use crate::outbox::Outbox;
 use crate::slots::Slots;
 use crate::waiting::WaitingRoom;
@@ -105,11 +106,15 @@ impl Leases {
         }
     }
 
-    /// Talks to an executor, as the router `name`, until the channel closes.
-    pub async fn serve_link(&self, name: &str, mut channel: Channel<ToExecutor, ToRouter>) {
+    /// Talks to an executor, as the router `name`, until the channel closes. What it says of API keys goes to `keys`.
+    pub async fn serve_link(&self, name: &str, mut channel: Channel<ToExecutor, ToRouter>, keys: &KeyStore) {
         self.greet(name, channel.sender);
         while let Some(message) = channel.receiver.recv().await {
-            self.receive(message);
+            match message {
+                ToRouter::ApiKeys { source, keys: sent } => keys.set(source, sent),
+                ToRouter::KeySources { in_use } => keys.keep_only(&in_use),
+                message => self.receive(message),
+            }
         }
         self.outbox.disconnect();
     }
@@ -137,6 +142,7 @@ impl Leases {
             | ToRouter::Recall { target, .. }
             | ToRouter::Revoke { target, .. }
             | ToRouter::Refuse { target, .. } => target,
+            ToRouter::ApiKeys { .. } | ToRouter::KeySources { .. } => return,
         };
         let Some(slots) = self.state.lock().targets.get(target).cloned() else {
             // The target has left since the executor last heard from this router.
@@ -151,6 +157,7 @@ impl Leases {
             ToRouter::Recall { lease, keep, .. } => slots.recall(lease, keep),
             ToRouter::Revoke { lease, cause, .. } => slots.revoke(lease, &cause),
             ToRouter::Refuse { why, message, .. } => slots.refuse(why, &message),
+            ToRouter::ApiKeys { .. } | ToRouter::KeySources { .. } => {}
         }
     }
 }

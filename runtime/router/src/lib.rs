@@ -13,14 +13,17 @@
 mod abandoned;
 mod backend;
 mod body;
+mod calls;
 mod client;
 mod context;
 mod cors;
 mod error;
 mod exchange;
 mod fallback;
+mod gate;
 mod handler;
 mod headers;
+mod identity;
 mod index;
 mod invoke;
 mod jwt;
@@ -55,6 +58,7 @@ mod upload;
 mod upstream;
 mod waiting;
 
+pub use crate::gate::{WebClients, parse_network};
 pub use crate::jwt::Login;
 pub use crate::peer::Port;
 pub use crate::preview_pods::PreviewPods;

@@ -9,7 +9,7 @@ use http::HeaderValue;
 pub enum Port {
     /// Serves HTTP triggers, to anyone.
     Public,
-    /// Serves any function by its name, to signed callers.
+    /// Serves any function by its name, to signed callers, and `MEITNER_URL` to functions.
     Internal,
 }
 
@@ -20,6 +20,8 @@ pub(crate) struct Peer {
     pub address: HeaderValue,
     /// The port that it connected to.
     pub port: Port,
+    /// The grant with which a function's relay began the connection. It has not been checked.
+    pub grant: Option<String>,
 }
 
 /// On whose behalf a function is invoked.
@@ -29,11 +31,4 @@ pub(crate) struct Caller<'a> {
     pub address: &'a HeaderValue,
     /// Whether it is one of Meitner's components, which may tell the function what triggered the call.
     pub is_platform: bool,
-}
-
-impl Peer {
-    /// The peer as a caller. Nothing is invoked from the internal port before its signature has been checked.
-    pub fn caller(&self) -> Caller<'_> {
-        Caller { address: &self.address, is_platform: self.port == Port::Internal }
-    }
 }

@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, sleep};
 
 use crate::backend::Destination;
+use crate::calls::Endpoint;
 use crate::context::RequestContext;
 use crate::error::Error;
 use crate::index::Query;
@@ -42,6 +43,10 @@ impl Router {
     pub(crate) fn resolve(&self, request: &mut RequestContext<'_>) -> Result<(), Error> {
         request.route = None;
         request.destination = None;
+        if let Some(grant) = &request.grant {
+            request.destination = Some(self.find_callee(grant, request.head.uri.path())?);
+            return Ok(());
+        }
         if request.by_name {
             let (destination, _) = self.find_function(request.head.uri.path())?;
             request.destination = Some(destination);
@@ -59,6 +64,16 @@ impl Router {
         request: &RequestContext<'_>,
         preflight: Option<&Method>,
     ) -> Result<Arc<Route>, Error> {
+        self.find_route_by(request, &request.head.method, preflight)
+    }
+
+    /// The same, as if the request had this method.
+    pub(crate) fn find_route_by(
+        &self,
+        request: &RequestContext<'_>,
+        method: &Method,
+        preflight: Option<&Method>,
+    ) -> Result<Arc<Route>, Error> {
         let snapshot = self.snapshot.load();
         let host = request.host();
         let preview = match &request.preview_pod {
@@ -68,7 +83,7 @@ impl Router {
         };
         let routes = preview.map_or(&snapshot.production, |preview| &preview.routes);
         let path = self.matched_path(request);
-        routes.find(Query { host, path: &path, method: &request.head.method, preflight, lot: routes.draw() }).cloned()
+        routes.find(Query { host, path: &path, method, preflight, lot: routes.draw() }).cloned()
     }
 
     /// The preview at a host, or `None` for production. A host that is kept for previews is never production's.
@@ -140,6 +155,10 @@ impl Router {
         let sent = request.head.uri.path();
         let gets_original = request.destination.as_ref().is_some_and(|it| it.backend.gets_original);
         let path = match request.route.as_deref() {
+            None if request.grant.is_some() => {
+                let Endpoint::Call { path, .. } = Endpoint::of(sent)?;
+                path
+            }
             None => self.find_function(sent)?.1,
             Some(_) if gets_original => sent,
             Some(Route { path: RoutePath::Exact(_), .. }) => "",
@@ -159,7 +178,7 @@ impl Router {
 }
 
 /// Splits `/a/b/c` into `a` and `/b/c`.
-fn first_segment(path: &str) -> Option<(&str, &str)> {
+pub(crate) fn first_segment(path: &str) -> Option<(&str, &str)> {
     let path = path.strip_prefix('/')?;
     Some(path.split_at(path.find('/').unwrap_or(path.len())))
 }

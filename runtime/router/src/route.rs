@@ -1,5 +1,7 @@
 //! One trigger's route, ready for requests.
 
+use std::sync::Arc;
+
 use http::{HeaderName, HeaderValue, Method};
 use meitner_catalog::{Rank, ServedRoute};
 use meitner_crds::route::{Piece, RoutePath};
@@ -7,6 +9,7 @@ use regex::Regex;
 
 use crate::backend::Destination;
 use crate::cors::Cors;
+use crate::gate::{Gate, Lookalikes};
 use crate::headers;
 use crate::matcher::segments;
 
@@ -22,6 +25,9 @@ pub(crate) struct Route {
     /// Whether the function sees the prefix in its path.
     pub keep_prefix: bool,
     pub cors: Option<Cors>,
+    pub gate: Option<Gate>,
+    /// The routes with another `auth` that lead to the same functions.
+    pub lookalikes: Vec<Arc<Lookalikes>>,
     variables: Vec<Variable>,
     /// The functions, each with the sum of the weights up to its own.
     destinations: Vec<(u64, Destination)>,
@@ -41,6 +47,8 @@ impl Route {
     pub fn new(
         served: &ServedRoute,
         expression: Option<Regex>,
+        gate: Option<Gate>,
+        lookalikes: Vec<Arc<Lookalikes>>,
         destination_of: impl Fn(&str) -> Option<Destination>,
     ) -> Self {
         let mut destinations = Vec::new();
@@ -54,6 +62,7 @@ impl Route {
         let spec = &served.trigger.trigger.spec;
         let route = &served.route;
         let methods: Vec<_> = route.methods.iter().filter_map(|method| method.parse().ok()).collect();
+        let credentials = gate.as_ref().map(Gate::credential_headers).unwrap_or_default();
         Self {
             rank: served.trigger.rank(),
             host: if route.host.is_empty() { None } else { Some(route.host.clone()) },
@@ -61,7 +70,9 @@ impl Route {
             variables: variables(&route.path, expression.as_ref()),
             expression,
             keep_prefix: spec.keep_prefix,
-            cors: spec.cors_config.as_ref().map(|config| Cors::new(config, &methods)),
+            cors: spec.cors_config.as_ref().map(|config| Cors::new(config, &methods, &credentials)),
+            gate,
+            lookalikes,
             methods,
             destinations,
         }
@@ -79,6 +90,11 @@ impl Route {
             [.., (sum, _)] => rand::random_range(0..*sum),
         };
         self.destinations.iter().find(|(sum, _)| lot < *sum).map(|(_, destination)| destination)
+    }
+
+    /// Whether a request that it has matched may yet be refused.
+    pub fn has_checks(&self) -> bool {
+        self.gate.is_some() || !self.lookalikes.is_empty()
     }
 
     pub fn has_variables(&self) -> bool {

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::TaskTracker;
 
 use crate::fallback::Fallback;
+use crate::gate::Gates;
 use crate::leases::Leases;
 use crate::metrics::Metrics;
 use crate::preview_pods::{PodsByAddress, PreviewPods};
@@ -31,6 +32,7 @@ pub struct Router {
     pub(crate) snapshot: ArcSwap<Snapshot>,
     pub(crate) preview_pods: ArcSwap<PodsByAddress>,
     pub(crate) leases: Leases,
+    pub(crate) gates: Gates,
     pub(crate) metrics: Metrics,
     pub(crate) refusals: RefusalLog,
     pub(crate) fallback: Option<Fallback>,
@@ -45,6 +47,7 @@ impl Router {
     pub fn start(settings: Settings, mut catalog: watch::Receiver<Arc<Catalog>>, registry: &mut Registry) -> Arc<Self> {
         let router = Arc::new(Self {
             leases: Leases::new(settings.queue_depth),
+            gates: Gates::new(settings.web.clone()),
             snapshot: ArcSwap::default(),
             preview_pods: ArcSwap::default(),
             metrics: Metrics::new(registry),
@@ -79,7 +82,7 @@ impl Router {
 
     /// Talks to an executor until the channel closes.
     pub async fn serve_link(&self, channel: Channel<ToExecutor, ToRouter>) {
-        self.leases.serve_link(&self.settings.name, channel).await;
+        self.leases.serve_link(&self.settings.name, channel, &self.gates.keys).await;
     }
 
     async fn follow_catalog(self: Arc<Self>, mut catalog: watch::Receiver<Arc<Catalog>>) {
@@ -97,7 +100,7 @@ impl Router {
     }
 
     pub(crate) fn switch_to(&self, catalog: &Catalog) {
-        let snapshot = Snapshot::new(catalog, &self.snapshot.load(), &self.leases, &self.metrics);
+        let snapshot = Snapshot::new(catalog, &self.snapshot.load(), &self.leases, &self.metrics, &self.gates);
         self.snapshot.store(Arc::new(snapshot));
         self.metrics.routes.set(catalog.http_triggers.len() as i64);
         // After the swap, so that a request which is turned away from an old target finds the new routes.

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use meitner_wire::calls::PREAMBLE_START;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -23,10 +24,10 @@ use crate::abandoned::FinishOnDrop;
 use crate::body::Body;
 use crate::client::{ClientStream, Connection};
 use crate::error::Error;
-use crate::headers;
 use crate::malformed::Progress;
 use crate::peer::{Peer, Port};
 use crate::router::Router;
+use crate::{calls, headers};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_CONNECTIONS: usize = 50_000;
@@ -49,7 +50,7 @@ impl Router {
             match accepted {
                 Ok((stream, address)) => {
                     let ip = address.ip().to_canonical();
-                    let peer = Peer { ip, address: headers::text(&ip.to_string()), port };
+                    let peer = Peer { ip, address: headers::text(&ip.to_string()), port, grant: None };
                     if self.connections.len() < MAX_CONNECTIONS {
                         self.connections.spawn(self.clone().connection(stream, peer, stop.child_token()));
                     } else {
@@ -79,15 +80,13 @@ impl Router {
         self.connections.wait().await;
     }
 
-    async fn connection(self: Arc<Self>, stream: TcpStream, peer: Peer, stop: CancellationToken) {
+    async fn connection(self: Arc<Self>, mut stream: TcpStream, mut peer: Peer, stop: CancellationToken) {
         let client_timeout = self.settings.client_timeout;
         if let Err(error) = configure(&stream) {
             debug!(client = %peer.ip, %error, "cannot set a socket's options");
         }
-        let mut start = [0; 4];
-        let Some(Ok(Ok(1..))) = stop.run_until_cancelled(timeout(client_timeout, stream.peek(&mut start))).await else {
-            return;
-        };
+        let opening = timeout(client_timeout, read_opening(&mut stream, &mut peer));
+        let Some(Ok(Some(start))) = stop.run_until_cancelled(opening).await else { return };
         let connection = Arc::new(Connection { router: self, peer });
         let progress = Progress::default();
         let stream = TokioIo::new(ClientStream::new(stream, connection.clone(), progress.clone()));
@@ -113,6 +112,17 @@ impl Router {
             drive(server.serve_connection(stream, service).with_upgrades(), &stop, |it| it.graceful_shutdown()).await;
         }
     }
+}
+
+/// Waits for the first bytes of HTTP, and leaves them unread. A relay's grant before them goes into `peer`.
+async fn read_opening(stream: &mut TcpStream, peer: &mut Peer) -> Option<[u8; 4]> {
+    let mut start = [0; 4];
+    let mut count = stream.peek(&mut start).await.ok()?;
+    if peer.port == Port::Internal && start == PREAMBLE_START {
+        peer.grant = Some(calls::read_preamble(stream).await.ok()?);
+        count = stream.peek(&mut start).await.ok()?;
+    }
+    if count > 0 { Some(start) } else { None }
 }
 
 fn configure(stream: &TcpStream) -> std::io::Result<()> {

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use ipnet::IpNet;
 use meitner_wire::auth::Keyring;
 
+use crate::gate::WebClients;
 use crate::jwt::Login;
 use crate::traces::Traces;
 
@@ -34,6 +36,10 @@ pub struct Settings {
     pub fallback: Option<String>,
     /// Where a span for each request is exported, if anywhere.
     pub traces: Option<Traces>,
+    /// The proxies whose `X-Forwarded-For` a rate limit believes.
+    pub trusted_proxies: Vec<IpNet>,
+    /// Makes the clients that fetch issuers' keys. Without it, no token passes a route's `jwt`.
+    pub web: Option<WebClients>,
 }
 
 impl Default for Settings {
@@ -51,6 +57,8 @@ impl Default for Settings {
             client_timeout: Duration::from_secs(75),
             fallback: None,
             traces: None,
+            trusted_proxies: Vec::new(),
+            web: None,
         }
     }
 }

@@ -8,6 +8,7 @@ use meitner_catalog::{Catalog, Key, RouteSet};
 use meitner_wire::link::ReleaseId;
 
 use crate::backend::Destination;
+use crate::gate::Gates;
 use crate::index::{ALL_LOTS, Member, RouteIndex, divide_lots};
 use crate::leases::Leases;
 use crate::metrics::Metrics;
@@ -21,13 +22,16 @@ pub(crate) struct Snapshot {
     pub previews: Previews,
     /// Where a call by name goes.
     functions: HashMap<Key, Destination>,
+    /// Where functions' calls go: the table of each track's main Release, by the namespace that it runs in and the track.
+    tracks: HashMap<(String, String), Arc<Table>>,
     /// The table of each Release, and under `None` that of the plain objects.
     tables: HashMap<Option<ReleaseId>, Arc<Table>>,
 }
 
 impl Snapshot {
-    pub fn new(catalog: &Catalog, previous: &Self, leases: &Leases, metrics: &Metrics) -> Self {
-        let mut builder = Builder { previous, leases, metrics, compiled: OnceCell::new(), tables: HashMap::new() };
+    pub fn new(catalog: &Catalog, previous: &Self, leases: &Leases, metrics: &Metrics, gates: &Gates) -> Self {
+        let mut builder =
+            Builder { previous, leases, metrics, gates, compiled: OnceCell::new(), tables: HashMap::new() };
 
         let mut members = builder.members(catalog);
         members.push(Member { table: builder.table(None, catalog.plain_route_set()), lots: ALL_LOTS });
@@ -42,7 +46,20 @@ impl Snapshot {
             let table = tables.get(&served.release.as_ref().map(|release| release.id.clone()))?;
             Some((key.clone(), table.functions.get(key)?.clone()))
         });
-        Self { production, previews, functions: functions.collect(), tables }
+        let tracks = catalog.tracks.iter().chain(catalog.previews.values().flat_map(|preview| &preview.tracks));
+        let tracks = tracks.filter_map(|track| {
+            let main = &track.main.release;
+            let namespace = main.sandbox().map_or(&main.id.namespace, |sandbox| &sandbox.namespace);
+            let table = tables.get(&Some(main.id.clone()))?;
+            Some(((namespace.clone(), main.release.spec.repository.clone()), table.clone()))
+        });
+        Self { production, previews, functions: functions.collect(), tracks: tracks.collect(), tables }
+    }
+
+    /// The function that another of the same track reaches by its name. `namespace` is the one that they run in.
+    pub fn function_on_track(&self, namespace: &str, track: &str, name: &str) -> Option<&Destination> {
+        let table = self.tracks.get(&(namespace.to_owned(), track.to_owned()))?;
+        table.functions.get(&(namespace.to_owned(), name.to_owned()))
     }
 
     /// The function that a call by name reaches. It is never a preview's.
@@ -56,6 +73,7 @@ struct Builder<'a> {
     previous: &'a Snapshot,
     leases: &'a Leases,
     metrics: &'a Metrics,
+    gates: &'a Gates,
     /// Gathered when the first table has to be built.
     compiled: OnceCell<Expressions<'a>>,
     tables: HashMap<Option<ReleaseId>, Arc<Table>>,
@@ -83,7 +101,7 @@ impl Builder<'_> {
             Some(table) if table.is_built_from(&set) => table.clone(),
             _ => {
                 let compiled = self.compiled.get_or_init(|| before.values().flat_map(|it| it.expressions()).collect());
-                Arc::new(Table::new(set, compiled, self.leases, self.metrics))
+                Arc::new(Table::new(set, compiled, self.leases, self.metrics, self.gates))
             }
         };
         self.tables.insert(release, table.clone());

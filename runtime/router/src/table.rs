@@ -12,6 +12,7 @@ use regex::Regex;
 use tracing::warn;
 
 use crate::backend::{Backend, Destination};
+use crate::gate::{Gate, Gates, Lookalikes};
 use crate::leases::Leases;
 use crate::metrics::Metrics;
 use crate::route::Route;
@@ -29,13 +30,21 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub fn new(source: RouteSet, compiled: &Expressions<'_>, leases: &Leases, metrics: &Metrics) -> Self {
+    pub fn new(
+        source: RouteSet,
+        compiled: &Expressions<'_>,
+        leases: &Leases,
+        metrics: &Metrics,
+        gates: &Gates,
+    ) -> Self {
         let mut functions = HashMap::with_capacity(source.functions.len());
         for (key, served) in &source.functions {
             let backend = Arc::new(Backend::new(served, leases));
             functions.insert(key.clone(), Destination { backend, calls: metrics.calls(served, None) });
         }
-        let build_route = |served: ServedRoute| {
+        let gated = Vec::from_iter(source.routes().map(|served| (gates.gate_for(&served), served)));
+        let lookalikes = Lookalikes::by_function(&gated);
+        let build_route = |(gate, served): (Option<Gate>, ServedRoute)| {
             let expression = match compiled.get(&served.route.path) {
                 Some(expression) => Some((*expression).clone()),
                 None => match served.route.path.expression() {
@@ -51,9 +60,10 @@ impl Table {
                 let calls = metrics.calls(source.functions.get(&key)?, Some(&served));
                 Some(Destination { backend: functions.get(&key)?.backend.clone(), calls })
             };
-            Some(Arc::new(Route::new(&served, expression, destination_of)))
+            let lookalikes = served.function_keys().filter_map(|key| lookalikes.get(&key).cloned()).collect();
+            Some(Arc::new(Route::new(&served, expression, gate, lookalikes, destination_of)))
         };
-        let mut routes: Vec<_> = source.routes().filter_map(build_route).collect();
+        let mut routes: Vec<_> = gated.into_iter().filter_map(build_route).collect();
         routes.sort_by(|a, b| a.rank.cmp(&b.rank));
         Self { source, routes, functions }
     }

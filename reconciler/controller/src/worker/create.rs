@@ -2,7 +2,7 @@
 
 use k8s_openapi::ByteString;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use meitner_crds::bundle::{FORMAT, Packed};
+use meitner_crds::bundle::Packed;
 use meitner_crds::track::Track;
 use meitner_crds::{Contents, Phase, Release, ReleasePart, ReleasePartSpec, ReleaseSpec, names};
 use meitner_git::Commit;
@@ -44,7 +44,7 @@ pub(super) async fn create_release(
         return Ok(None);
     }
     let spec = ReleaseSpec {
-        contents: Some(store_parts(context, &world.track, &packed).await?),
+        contents: Some(store_parts(context, &world.track, &packed, rendered.bundle.format()).await?),
         sources: rendered.bundle.sources.clone(),
         ..spec_of(context, world, commit)
     };
@@ -102,7 +102,7 @@ async fn create(context: &Context, world: &World, spec: ReleaseSpec) -> Result<R
 /// Writes a bundle's parts. They come before their Release, so no reader finds one missing.
 ///
 /// Their names are digests, so Releases with the same contents share them.
-async fn store_parts(context: &Context, track: &Track, packed: &Packed) -> Result<Contents, PassError> {
+async fn store_parts(context: &Context, track: &Track, packed: &Packed, format: u32) -> Result<Contents, PassError> {
     let api = context.api::<ReleasePart>(track.namespace());
     let mut parts = Vec::new();
     for data in &packed.parts {
@@ -121,7 +121,7 @@ async fn store_parts(context: &Context, track: &Track, packed: &Packed) -> Resul
         written.map_err(writing("a ReleasePart"))?;
         parts.push(name);
     }
-    Ok(Contents { format: FORMAT, digest: packed.digest.clone(), parts })
+    Ok(Contents { format, digest: packed.digest.clone(), parts })
 }
 
 /// The metadata of an object that goes when its track does.

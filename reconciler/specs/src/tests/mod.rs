@@ -1,5 +1,6 @@
 mod apps;
 mod archives;
+mod guards;
 mod mistakes;
 mod oddities;
 mod overlays;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use meitner_catalog::ServedFunction;
+use meitner_wire::api_keys::{KeySource, KeysOrCause};
 
 use super::context::{BackendContext, listens};
 use super::deployments::Deployments;
@@ -50,6 +51,10 @@ impl Backend for Cluster {
             Some(pod) if pod.terminating || pod.has_ended() || pod.restarts > 0 => self.pools.discard(&pod),
             _ => {}
         }
+    }
+
+    fn api_keys(&self, source: &KeySource) -> Option<KeysOrCause> {
+        self.planner.api_keys(source)
     }
 
     fn scale_down(&self, plan: &Arc<Plan>) {

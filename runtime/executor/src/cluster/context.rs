@@ -7,12 +7,15 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{LogParams, PostParams};
 use kube::{Api, Client};
-use meitner_cluster::{Cache, FetcherClient, Key, Namespaced, PodView, Term, key_of};
+use meitner_cluster::{Cache, FetcherClient, Key, Namespaced, PodAddress, PodView, Term, key_of};
+use meitner_wire::auth::Keyring;
+use meitner_wire::calls::{HeldGrant, Standing};
 use meitner_wire::fetcher::{ClaimError, Fault};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
+use tracing::warn;
 
 use super::api::refused;
 use super::plan::PodPlan;
@@ -35,6 +38,7 @@ pub struct BackendContext {
     /// Wakes whoever waits for a change of those pods, or of what is wanted of them.
     pub pods_changed: watch::Sender<()>,
     pub fetchers: FetcherClient,
+    pub keyring: Keyring,
     pub notices: Notices,
     /// When each copy of a ConfigMap was last asked for.
     pub copies_asked_for: Arc<Mutex<HashMap<Key, Instant>>>,
@@ -64,6 +68,18 @@ impl BackendContext {
         let mut asked = self.copies_asked_for.lock();
         asked.retain(|_, at| at.elapsed() < COPY_GRACE);
         asked.contains_key(copy)
+    }
+
+    /// Renews a pod's grant for `MEITNER_URL` if the internal key is being rotated. Returns whether it is now current.
+    pub async fn renew_grant(&self, pod: &PodAddress, held: &HeldGrant) -> bool {
+        match held.standing(&self.keyring) {
+            Standing::Current => true,
+            Standing::Void => false,
+            Standing::Renewable(renewal) => {
+                let renewed = self.fetchers.renew_grant(pod, renewal).await;
+                renewed.inspect_err(|error| warn!(%error, "cannot renew a pod's grant")).is_ok()
+            }
+        }
     }
 
     /// Adds the end of the pod's log to a terse error. Some runtimes refuse code with no word of why, and print it.

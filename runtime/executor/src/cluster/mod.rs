@@ -111,6 +111,7 @@ async fn lead(
         pods,
         pods_changed,
         fetchers,
+        keyring: settings.keyring,
         notices,
         copies_asked_for: Arc::default(),
     };

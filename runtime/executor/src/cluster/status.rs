@@ -114,6 +114,7 @@ impl StatusWriter {
         }
         for ((namespace, name), verdict) in catalog.routes() {
             let Some(object) = self.triggers.get(namespace, name) else { continue };
+            let verdict = verdict.and_then(|route| with_keys(route, cluster));
             writes.extend(self.write(&self.triggers, &object, trigger_status(&object, verdict, now)));
         }
         for object in self.environments.all() {
@@ -212,6 +213,14 @@ fn function_status(
     let reason = if function.inputs.is_none() { "Unresolved" } else { "StartFailed" };
     state_health(&mut status.conditions, function.failure.as_ref(), reason, object.generation, now);
     status
+}
+
+/// The route, unless it takes API keys and its Secret gives none.
+fn with_keys(route: ServedRoute, cluster: &Cluster) -> Result<ServedRoute, NotAdmitted> {
+    match route.trigger.key_source().and_then(|source| cluster.planner.api_keys(&source)) {
+        Some(Err(cause)) => Err(NotAdmitted { reason: "NoApiKeys", message: format!("{cause}, so no API key passes") }),
+        _ => Ok(route),
+    }
 }
 
 fn trigger_status(

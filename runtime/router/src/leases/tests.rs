@@ -122,7 +122,7 @@ fn slots_outlive_the_link() {
     let (routers_end, executors_end) = Channel::pair();
     executors_end.sender.send(ToRouter::Grant(test.lease())).unwrap();
     drop(executors_end);
-    test.leases.serve_link("router", routers_end).now_or_never().unwrap();
+    test.leases.serve_link("router", routers_end, &KeyStore::default()).now_or_never().unwrap();
     test.pass_seconds(SECONDS_BEFORE_REFUSING);
     assert!(test.slots.try_take().is_some());
 }

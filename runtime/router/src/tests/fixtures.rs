@@ -34,9 +34,14 @@ pub fn release(name: &str, triggers: &[Value]) -> Arc<LoadedRelease> {
 
 /// A preview's Release, which is named as its track is, and serves `GET /x` from the namespace `previews`.
 pub fn preview(track: &str, host: &str) -> LoadedRelease {
+    preview_of(track, host, &[json!({"relativeurl": "/x"})])
+}
+
+/// The same with other triggers.
+pub fn preview_of(track: &str, host: &str, triggers: &[Value]) -> LoadedRelease {
     let spec = json!({"repository": track, "sandbox": {"namespace": "previews"}});
     let release: Release = from_value(json!({"metadata": {"name": track, "namespace": "shop"}, "spec": spec})).unwrap();
-    let bundle = bundle(track, &[json!({"relativeurl": "/x"})]).into_preview(release.spec.sandbox.as_ref().unwrap());
+    let bundle = bundle(track, triggers).into_preview(release.spec.sandbox.as_ref().unwrap());
     let mut loaded = LoadedRelease::new(release, bundle);
     loaded.access = Some(PreviewAccess { host: host.into(), token_sha256: None });
     loaded

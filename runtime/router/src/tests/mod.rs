@@ -1,9 +1,12 @@
 //! A real router on loopback, between raw clients and a function that the test plays.
 
 mod blame;
+mod calls;
 mod differential;
 pub mod fixtures;
+mod gates;
 mod invocation;
+mod issuer;
 mod original;
 mod paths;
 mod refusals;

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::fixtures::{catalog, function, preview, release, split, trigger};
 use crate::backend::Destination;
 use crate::error::Error;
+use crate::gate::Gates;
 use crate::index::{ALL_LOTS, Query};
 use crate::leases::Leases;
 use crate::metrics::Metrics;
@@ -34,7 +35,7 @@ impl Routes {
     }
 
     fn switch_to(&mut self, catalog: &Catalog) {
-        self.snapshot = Snapshot::new(catalog, &self.snapshot, &self.leases, &self.metrics);
+        self.snapshot = Snapshot::new(catalog, &self.snapshot, &self.leases, &self.metrics, &Gates::new(None));
     }
 
     fn find(&self, method: &Method, host: &str, path: &str, lot: u32) -> Result<Arc<Route>, Error> {

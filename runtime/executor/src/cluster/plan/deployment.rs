@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use meitner_catalog::ServedFunction;
 use meitner_cluster::podspec::{FETCHER, mount};
 use meitner_crds::{Environment, names};
+use meitner_wire::calls::{URL_VARIABLE, relay_url};
 use meitner_wire::claim::Location;
 use meitner_wire::fetcher::{Flags, READINESS_PATH, Startup};
 use serde_json::json;
@@ -27,7 +28,8 @@ const LITERAL_DIR: &str = "/archive";
 impl Planner {
     pub(super) fn plan_container(&self, served: &ServedFunction) -> Result<Plan, StartError> {
         let template = Template::of_container(&served.function);
-        let draft = self.resolve(template, &served.target.namespace, served.release.as_deref())?;
+        let mut draft = self.resolve(template, &served.target.namespace, served.release.as_deref())?;
+        draft.template.spec.default_variable(URL_VARIABLE, &self.calls.access(&served.grant()).url());
         let inputs = draft.digest.clone();
         let pods = deployment_pods(served, &inputs, draft);
         Ok(Plan { function: served.clone(), inputs, sharing: Sharing::Scaled, pods, archive_id: None, payload: None })
@@ -64,6 +66,8 @@ impl Planner {
         // The kubelet mounts these, as the claim is readable in the pod's spec.
         payload.secrets.clear();
         payload.configs.clear();
+        payload.calls = Some(self.calls.access(&served.grant()));
+        spec.default_variable(URL_VARIABLE, &relay_url());
         let startup = Some(Startup::Inline(json!(payload.claim(served, &inputs, Tenancy::Single)).to_string()));
         spec.add_fetcher(&self.fetcher, &Flags { startup, port, ..Flags::default() }, mounts);
         let fetcher =

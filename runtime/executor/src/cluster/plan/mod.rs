@@ -1,5 +1,7 @@
 //! Resolves a function against the caches: its pod, its code and its files.
 
+mod api_keys;
+mod calls;
 mod deployment;
 mod draft;
 mod hosted;
@@ -23,6 +25,7 @@ use meitner_wire::seal::PublicKey;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use self::calls::Calls;
 pub use self::payload::claim_id;
 use self::payload::{PackageView, Payload};
 use self::pool::KnownPools;
@@ -44,6 +47,7 @@ pub struct Planner {
     wasm: WasmHost,
     static_resources: serde_json::Value,
     trusted: Vec<PublicKey>,
+    calls: Calls,
     storage: meitner_storage_client::Client,
 }
 
@@ -117,6 +121,7 @@ impl Planner {
             wasm: settings.wasm.clone(),
             static_resources: settings.static_resources.clone(),
             trusted,
+            calls: Calls::new(client, settings.keyring.clone()),
             storage: settings.storage.clone(),
         }
     }
@@ -153,11 +158,16 @@ impl Planner {
             ExecutorType::Newdeploy | ExecutorType::Poolmgr => {}
         }
         let environment = self.environment(release, &served.target.namespace, &spec.environment.name)?;
-        let payload = self.payload(served, &environment.spec)?;
+        let mut payload = self.payload(served, &environment.spec)?;
         if spec.executor() == ExecutorType::Newdeploy {
             return self.plan_deployment(served, &environment, payload);
         }
         let pool = self.pool_for(served, &environment, memo)?;
+        let mut grant = served.grant();
+        if pool.pods.tenancy == Tenancy::Infinite {
+            grant.function = None;
+        }
+        payload.calls = Some(self.calls.access(&grant));
         Ok(Plan {
             function: served.clone(),
             inputs: short_digest(&(pool.inputs, payload.digest())),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use meitner_catalog::ServedFunction;
 use meitner_crds::{BuildState, EnvironmentSpec, MountReference, Package};
+use meitner_wire::calls::Access;
 use meitner_wire::claim::{Archive, Blob, Claim, FunctionClaim, Load, Location, Work};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::link::Target;
@@ -62,6 +63,8 @@ pub struct Payload {
     pub(super) configs: Vec<Mounted>,
     /// What a shared host is told of the function.
     pub(super) manifest: Option<Value>,
+    /// Set if the pod's fetcher relays the function's calls.
+    pub(super) calls: Option<Access>,
 }
 
 /// Names the claim of one function, so that a repeated claim loads nothing twice.
@@ -102,6 +105,7 @@ impl Payload {
                 metadata: json!({"name": target.name, "namespace": target.namespace, "uid": uid}),
             },
             timeout_seconds: spec.start_timeout().as_secs(),
+            calls: self.calls.clone(),
         });
         Claim { id, labels: labels::identity(target, inputs), work }
     }
@@ -140,6 +144,7 @@ impl Planner {
             secrets,
             configs,
             manifest: None,
+            calls: None,
         })
     }
 

@@ -9,6 +9,7 @@ use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_cluster::{Key, key_of};
 use meitner_crds::validate::Validate;
 use meitner_crds::{Environment, Function, FunctionsPerContainer, owner};
+use meitner_wire::calls::{URL_VARIABLE, relay_url};
 use meitner_wire::fetcher::Flags;
 use meitner_wire::link::ReleaseId;
 use parking_lot::Mutex;
@@ -183,6 +184,7 @@ impl Planner {
             port: draft.template.fetcher_port(),
             ..Flags::default()
         };
+        draft.template.spec.default_variable(URL_VARIABLE, &relay_url());
         draft.template.spec.add_fetcher(&self.fetcher, &flags, shared_mounts());
         let inputs = short_digest(&(&draft.digest, is_shared));
         let references = mem::take(&mut draft.references);

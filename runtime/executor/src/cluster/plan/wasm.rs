@@ -28,7 +28,7 @@ impl Planner {
         let variables = self.variables(served);
         let mut payload = payload?;
         let Variables { values, digests } = variables?;
-        payload.manifest = Some(json!(served.wasm_manifest(values)));
+        payload.manifest = Some(json!(served.wasm_manifest(values).with_calls(&self.calls.access(&served.grant()))));
         self.plan_hosted(served, payload, digests, memo)
     }
 

@@ -268,10 +268,14 @@ impl Pools {
     async fn adopt_pod(&self, pod: Arc<PodView>) {
         let Some(ip) = pod.ip else { return };
         let mut held = Vec::new();
+        let mut can_call = true;
         let was_claimed = match self.context.fetchers.state(&labels::fetcher_address(&pod, ip)).await {
             Ok(state) => {
                 let loaded = state.holds.iter().filter(|claim| claim.phase == Phase::Done);
                 held.extend(loaded.filter_map(|claim| labels::instance(&pod, &claim.labels)));
+                if let Some(grant) = &state.grant {
+                    can_call = self.context.renew_grant(&labels::fetcher_address(&pod, ip), grant).await;
+                }
                 !state.holds.is_empty()
             }
             Err(error) => {
@@ -291,7 +295,7 @@ impl Pools {
         for instance in held {
             self.context.notices.send(Notice::Found(instance)).ok();
         }
-        if pod.terminating {
+        if pod.terminating || !can_call {
             self.context
                 .notices
                 .send(Notice::Leaving { namespace: pod.namespace.clone(), name: pod.name.clone() })

@@ -1,0 +1,92 @@
+//! What functions reach under `MEITNER_URL`. [`meitner_wire::calls`] says how their grants get here.
+
+use std::io;
+
+use http::Uri;
+use meitner_wire::calls::{GRANT_PATH, Grant};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+
+use crate::backend::Destination;
+use crate::context::RequestContext;
+use crate::error::Error;
+use crate::identity::{Identity, Proof};
+use crate::resolve::first_segment;
+use crate::router::Router;
+
+const MAX_GRANT_BYTES: usize = 1024;
+const NOT_GRANTED: Error = Error::Unauthorized("the grant of this MEITNER_URL is not valid");
+
+/// What a path under `MEITNER_URL` asks for.
+pub(crate) enum Endpoint<'a> {
+    /// `/call/<function>[/path]`
+    Call { function: &'a str, path: &'a str },
+}
+
+impl<'a> Endpoint<'a> {
+    pub fn of(path: &'a str) -> Result<Self, Error> {
+        match first_segment(path) {
+            Some(("call", rest)) => {
+                let (function, path) = first_segment(rest).ok_or(Error::NoEndpoint)?;
+                Ok(Self::Call { function, path })
+            }
+            _ => Err(Error::NoEndpoint),
+        }
+    }
+}
+
+/// Reads the grant with which a relay begins its connection.
+pub(crate) async fn read_preamble(stream: &mut TcpStream) -> io::Result<String> {
+    let mut start = [0; 6];
+    stream.read_exact(&mut start).await?;
+    let length = usize::from(u16::from_be_bytes([start[4], start[5]]));
+    if length > MAX_GRANT_BYTES {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut grant = vec![0; length];
+    stream.read_exact(&mut grant).await?;
+    String::from_utf8(grant).map_err(io::Error::other)
+}
+
+/// Whether a request to the internal port is a function's, and not a component's.
+pub(crate) fn has_grant(request: &RequestContext<'_>) -> bool {
+    request.peer.grant.is_some() || request.head.uri.path().starts_with(GRANT_PATH)
+}
+
+impl Router {
+    /// Checks a request's grant, and notes who calls.
+    ///
+    /// A grant in the path is first taken out of it, so that neither the log nor the called function sees it.
+    pub(crate) fn accept_grant(&self, request: &mut RequestContext<'_>) -> Result<(), Error> {
+        request.by_name = false;
+        let grant = match &request.peer.grant {
+            Some(grant) => grant.clone(),
+            None => take_grant(&mut request.head.uri),
+        };
+        let keyring = self.settings.keyring.as_ref().ok_or(NOT_GRANTED)?;
+        let grant = Grant::verify(&grant, keyring).map_err(|_| NOT_GRANTED)?;
+        request.identity = Some(Box::new(Identity::new(Proof::Function, grant.function.clone())));
+        request.grant = Some(Box::new(grant));
+        Ok(())
+    }
+
+    /// The function that a path under `MEITNER_URL` names, among those that the grant reaches.
+    pub(crate) fn find_callee(&self, grant: &Grant, path: &str) -> Result<Destination, Error> {
+        let Endpoint::Call { function, .. } = Endpoint::of(path)?;
+        let snapshot = self.snapshot.load();
+        let found = match &grant.track {
+            Some(track) => snapshot.function_on_track(&grant.namespace, track, function),
+            None => snapshot.function(&grant.namespace, function),
+        };
+        found.cloned().ok_or_else(|| Error::NoFunction(format!("{function:.253}")))
+    }
+}
+
+fn take_grant(uri: &mut Uri) -> String {
+    let target = uri.path_and_query().map_or("", |target| target.as_str());
+    let target = target.strip_prefix(GRANT_PATH).unwrap_or_default();
+    let (grant, rest) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
+    let grant = grant.to_owned();
+    *uri = Uri::builder().path_and_query(rest).build().unwrap_or_default();
+    grant
+}
