@@ -134,7 +134,7 @@ impl Code {
             (None, runtime) => runtime.map(|it| it.name().to_owned()).unwrap_or_default(),
         };
         let summary = match &self.recipe.serve {
-            Serve::Command(command) => format!("a server on {runtime}, started by `{}`", command.trim()),
+            Serve::Command(_) => format!("a server on {runtime}"),
             Serve::Handler(name) => format!("the handler {name} on {runtime}"),
             Serve::Static { directory, .. } => {
                 let path = include::join(&self.recipe.root, directory);

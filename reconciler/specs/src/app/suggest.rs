@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use meitner_detect::{Recipe, Request, Serve, Written};
+use meitner_detect::{Recipe, Request, Written};
 use serde_json::json;
 
 use super::recipe::{recipe, undecided};
@@ -13,23 +13,24 @@ use crate::{Problem, Tree};
 pub fn suggest(tree: Arc<dyn Tree>) -> Result<String, Box<Problem>> {
     let files = Files::new(tree)?;
     let detected = recipe(&files, &Request::default(), undecided)?;
-    let (key, value, written) = match &detected.serve {
-        Serve::Command(command) => ("run", command.as_str(), Written::Run(command.clone())),
-        Serve::Handler(name) => ("handler", name.as_str(), Written::Handler(name.clone())),
-        Serve::Static { directory, .. } => {
-            ("static", if directory.is_empty() { "." } else { directory }, Written::Static(directory.clone()))
-        }
-    };
-    // To write it down can end more of the detection, such as that of a single-page app. Then it is only a comment.
-    let request = Request { runtime: detected.runtime, serve: Some(written), ..Request::default() };
+    // To write something down can end more of the detection, such as that of a single-page app. Then it is left out.
     let without_words = |recipe: &Recipe| Recipe { reasons: Vec::new(), warnings: Vec::new(), ..recipe.clone() };
-    let is_same = recipe(&files, &request, undecided).is_ok_and(|it| without_words(&it) == without_words(&detected));
+    let changes_nothing = |serve: Option<Written>| {
+        let request = Request { runtime: detected.runtime, serve, ..Request::default() };
+        recipe(&files, &request, undecided).is_ok_and(|it| without_words(&it) == without_words(&detected))
+    };
 
     let mut lines = vec!["functions:".to_owned(), "  app:".to_owned()];
     lines.extend(detected.reasons.iter().map(|reason| format!("    # {}", reason.replace(char::is_control, " "))));
-    let indent = if is_same { "    " } else { "    # " };
-    lines.extend(detected.runtime.map(|runtime| format!("{indent}runtime: {runtime}")));
-    lines.push(format!("{indent}{key}: {}", json!(value)));
+    if let Some(runtime) = detected.runtime
+        && changes_nothing(None)
+    {
+        lines.push(format!("    runtime: {runtime}"));
+    }
+    let root = if detected.root.is_empty() { "." } else { &detected.root };
+    if detected.runtime.is_none() && changes_nothing(Some(Written::Static(detected.root.clone()))) {
+        lines.push(format!("    static: {}", json!(root)));
+    }
     lines.push(r#"    routes: ["/*"]"#.to_owned());
     Ok(lines.join("\n") + "\n")
 }
