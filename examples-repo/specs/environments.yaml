@@ -1,16 +1,6 @@
 apiVersion: fission.io/v1
 kind: Environment
 metadata:
-  name: shell
-spec:
-  version: 3
-  poolsize: 1
-  runtime:
-    image: meitner.local/env-binary:dev
----
-apiVersion: fission.io/v1
-kind: Environment
-metadata:
   name: nodejs
 spec:
   version: 3
@@ -24,7 +14,7 @@ metadata:
   name: python
 spec:
   version: 3
-  poolsize: 2
+  poolsize: 1
   runtime:
     image: meitner.local/env-python:dev
   # With a builder, functions in the short form are built. `build` installs their requirements.txt.

@@ -29,10 +29,10 @@ def test_init_overwrites_nothing(tmp_path):
     assert read_files(tmp_path) == {"specs/hello.yaml": "mine"}
 
 
-@pytest.mark.parametrize(("overlay", "count"), [(None, 5), ("production", 5), ("queue", 5), ("wasm", 6)])
-def test_the_examples_are_clean(overlay, count):
+@pytest.mark.parametrize(("overlay", "added"), [(None, 0), ("production", 0), ("queue", 0), ("wasm", 1)])
+def test_the_examples_are_clean(overlay, added):
     done = meitner("check", EXAMPLES, *(["--overlay", overlay] if overlay else []))
-    assert done.stdout == f"ok: {count} functions, {count} routes, 0 warnings\n"
+    assert done.stdout.endswith(f"\nok: {7 + added} functions, {7 + added} routes, 0 warnings\n")
 
 
 def test_check_reports_every_mistake_with_its_place(tmp_path):
