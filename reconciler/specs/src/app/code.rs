@@ -57,13 +57,13 @@ impl Code {
     /// The archive of the code. `excluded` tests a path from the function's directory.
     pub fn archive(&self, files: &Files, excluded: &dyn Fn(&str) -> bool) -> Result<LocalArchive> {
         let mut chosen = BTreeMap::new();
-        for source in self.sources() {
+        for source in &self.recipe.sources {
             let is_unused = |path: &str| {
                 let is_excluded = relative(path, &self.path).is_some_and(excluded);
                 let is_anothers = self.left_out.iter().any(|other| other == path);
                 is_excluded || self.is_configuration(path) || is_anothers
             };
-            self.gather(files, &source, &is_unused, &mut chosen)?;
+            self.gather(files, source, &is_unused, &mut chosen)?;
         }
         if chosen.is_empty() {
             return Err(Problem::error("the function has no files").into());
@@ -85,16 +85,6 @@ impl Code {
             self.gather(files, source, &|_| false, &mut chosen)?;
         }
         LocalArchive::zip(chosen)
-    }
-
-    /// The files and directories to take. Of files that are served as they are, only the served directory counts.
-    fn sources(&self) -> Vec<String> {
-        match &self.recipe.serve {
-            Serve::Static { directory, .. } if !self.needs_build() && !directory.is_empty() => {
-                vec![include::join(&self.recipe.root, directory)]
-            }
-            _ => self.recipe.sources.clone(),
-        }
     }
 
     /// Adds the file at `source`, or those below it, under their paths from the archive's root.
@@ -144,7 +134,7 @@ impl Code {
             }
         };
         let mut reasons = self.recipe.reasons.clone();
-        let sources = self.sources();
+        let sources = &self.recipe.sources;
         for directory in self.left_out.iter().filter(|it| sources.iter().any(|source| is_within(it, source))) {
             reasons.push(format!("{directory} is left out, as another function's; list it in include to keep it"));
         }
