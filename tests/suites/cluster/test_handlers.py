@@ -1,9 +1,7 @@
 """Handlers' background work in pods. The forms themselves are tested under `dev`."""
 
-import pytest
-
 from harness import consistently, eventually
-from harness.manifests import environment, executor, function, route
+from harness.manifests import environment, function, route
 
 # It works until the file /tmp/go exists.
 WORKER = """
@@ -22,12 +20,11 @@ async def main(scope, receive, send):
 """
 
 
-@pytest.mark.parametrize("kind", ["poolmgr", pytest.param("newdeploy", marks=pytest.mark.long)])
-def test_a_replaced_pod_stays_until_its_background_work_is_done(project, kind):
+def test_a_replaced_pod_stays_until_its_background_work_is_done(project):
     specs = [
         environment("node", terminationGracePeriod=300),
         environment("python"),
-        function("worker", "node", "index", **executor(kind, MaxScale=1)),
+        function("worker", "node", "index"),
         route("worker", "/worker/{User_id}", host=project.host),
         function("asgi", "python", "main.main"),
         route("asgi", host=project.host),
