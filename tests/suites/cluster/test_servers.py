@@ -3,8 +3,11 @@
 import hashlib
 import os
 
-from harness import eventually
-from harness.apps import app, app_environment
+import pytest
+
+from harness import ROOT, Load, eventually, run
+from harness.apps import app, app_environment, go_app
+from harness.manifests import executor
 
 
 def word(response):
@@ -52,3 +55,36 @@ def test_a_server_scales_to_zero_starts_in_a_waiting_pod_and_has_previews(projec
     preview = project.preview("pr-1", commit)
     assert (word(preview.get("/web")), word(project.router.get("/web"))) == ("two", "one")
     assert preview.get("/web/old").headers["Location"] == f"http://{preview.host}/new"
+
+
+@pytest.mark.long
+def test_a_server_in_a_deployment_is_replaced_under_load_and_comes_back_from_a_crash(project):
+    def files(word):
+        return app("web", "node", "node server.js 8000", project.host, word, **executor("newdeploy", MinScale=1))
+
+    project.deploy(files("one"))
+    with project.load("/web") as load:
+        project.deploy(files("two"))
+    assert load.failures == [] and load.sequences(word) == [["one", "two"]] * 2
+    assert project.router.get("/web/exit").status == 502
+    eventually(lambda: word(project.router.get("/web")) == "two")
+
+
+@pytest.mark.long
+@pytest.mark.disruptive
+def test_a_new_executor_adopts_a_server(project, platform):
+    project.deploy(app("web", "node", "node server.js 8000", project.host))
+    with Load(lambda: project.router.get("/web")) as load:
+        platform("rollout", "restart", "deployment/executor")
+        platform("rollout", "status", "deployment/executor")
+        project.deploy(app("other", "node", "node server.js", project.host))
+    assert load.failures == []
+    assert len({response.json()["env"]["HOSTNAME"] for response in load.responses}) == 1
+
+
+@pytest.mark.long
+def test_a_go_module_is_built_and_served(project):
+    if "MEITNER_TEST_IMAGE_BUILDER_GO" not in os.environ:
+        run(ROOT / "tests/cluster", "go")
+    project.wait_live(project.push(go_app(":8080", project.host)), timeout=600)
+    assert project.router.text("/go/a?b") == "one /go/a?b"
