@@ -160,6 +160,9 @@ def test_a_full_disk_stops_a_deploy_with_the_cause_until_there_is_room(project, 
 def test_the_key_is_rotated_with_no_failed_request_and_warm_pods_stay(project, platform):
     big = {"functions/cold/data": os.urandom(300_000), "specs/env-binary.yaml": environment(poolsize=2)}
     files = shell_function("warm", "hostname", project.host, concurrency=1)
+    # It calls another function, so that its grant must outlast the old key.
+    files["functions/warm/run.sh"] = 'hostname; wget -qO- "$MEITNER_URL/call/private"'
+    files |= shell_function("private", "echo private", project.host)
     project.deploy({**files, **shell_function("cold", "echo cold", project.host, onceOnly=True), **big})
     old, new = platform_key().decode(), os.urandom(24).hex()
     with Load(lambda: project.router.get("/warm"), 1) as warm, Load(lambda: project.router.get("/cold"), 1, 1) as cold:
@@ -169,4 +172,5 @@ def test_the_key_is_rotated_with_no_failed_request_and_warm_pods_stay(project, p
             cold.wait_more(2)
     print(f"{len(warm.responses)} warm requests and {len(cold.responses)} cold starts")
     assert warm.failures == cold.failures == [] and len(warm.texts()) == 1
+    assert project.router.text("/warm").endswith("private")
     assert platform_key().decode() == new

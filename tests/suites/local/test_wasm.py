@@ -74,6 +74,10 @@ def test_a_component_reaches_only_the_hosts_that_it_lists(site):
     assert site.http.text(f"/component/dial/{other}") == "refused"
 
 
+def test_a_component_calls_other_functions_with_no_host_listed(site):
+    assert [site.http.text(f"/component/call/{name}") for name in ["command", "nobody"]] == ["200", "404"]
+
+
 def test_what_is_no_module_fails_its_release_and_a_precompiled_one_too(dev, tmp_path):
     source = write_files(tmp_path / "source", wasm_function("a", "command"))
     running = dev(source)

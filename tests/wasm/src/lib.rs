@@ -24,6 +24,10 @@ impl Guest for Probe {
                 io::copy(&mut body.stream().unwrap(), &mut bytes).unwrap();
             }
             ("fetch", authority) => bytes = fetch(authority).into(),
+            ("call", function) => {
+                let url = format!("{}/call/{function}", std::env::var("MEITNER_URL").unwrap());
+                bytes = fetch(url.trim_start_matches("http://")).into();
+            }
             ("dial", address) => bytes = TcpStream::connect(address).map_or("refused", |_| "connected").into(),
             (verb, argument) => bytes = act::act(verb, argument).into(),
         }
@@ -35,11 +39,12 @@ impl Guest for Probe {
     }
 }
 
-fn fetch(authority: &str) -> String {
+fn fetch(target: &str) -> String {
+    let (authority, path) = act::split(target);
     let request = OutgoingRequest::new(Fields::new());
     request.set_scheme(Some(&Scheme::Http)).unwrap();
     request.set_authority(Some(authority)).unwrap();
-    request.set_path_with_query(Some("/")).unwrap();
+    request.set_path_with_query(Some(&format!("/{path}"))).unwrap();
     let pending = outgoing_handler::handle(request, None).unwrap();
     pending.subscribe().block();
     match pending.get().unwrap().unwrap() {
