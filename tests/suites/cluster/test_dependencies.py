@@ -3,6 +3,11 @@
 from harness import npm
 
 
+def installations(project):
+    packages = project.kube.items("packages")
+    return [it["metadata"]["uid"] for it in packages if it["spec"].get("buildcmd") == "sh .meitner/install"]
+
+
 def test_code_previews_and_rollbacks_share_one_installation(project):
     project.spec["previews"] = {"enabled": True, "branches": "idea"}
     routes = [{"path": "/*", "host": project.host}]
@@ -19,6 +24,7 @@ def test_code_previews_and_rollbacks_share_one_installation(project):
     first = {**npm.dependencies(2), **npm.server("'one ' + require('dep1')"), "meitner.yaml": {"functions": functions}}
     project.deploy(first)
     assert [project.router.text(path) for path in ("/", "/built")] == ["one 1.0.0"] * 2
+    first_installations = installations(project)
 
     second = project.deploy(npm.server("'two ' + require('dep1')"))
     assert project.router.text("/") == "two 1.0.0"
@@ -27,8 +33,7 @@ def test_code_previews_and_rollbacks_share_one_installation(project):
 
     commit = project.push_branch("idea", npm.server("'idea ' + require('dep1')"))
     assert project.preview("br-idea", commit).text("/") == "idea 1.0.0"
-    commands = [it["spec"].get("buildcmd") for it in project.kube.items("packages")]
-    assert commands.count("sh .meitner/install") == 1
+    assert installations(project) == first_installations != []
 
     project.meitner("rollback")
     assert project.router.text("/") == "one 1.0.0"

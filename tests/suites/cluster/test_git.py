@@ -80,7 +80,7 @@ def test_only_commits_signed_by_a_listed_key_deploy(project, gitea, tmp_path):
     statuses = f"/repos/{project.remote.owner}/{project.remote.name}/statuses/{commit}"
     [status] = eventually(lambda: gitea.api("GET", statuses))
     assert status["status"] == "failure"
-    assert status["description"].startswith("this commit is not signed (app-1 at ")
+    assert status["description"] == "this commit is not signed"
 
 
 def test_a_signed_webhook_deploys_and_an_unsigned_one_is_refused(project, platform):

@@ -28,6 +28,14 @@ class Pulls:
     def open(self, branch):
         return eventually(lambda: self.api("POST", "/pulls", {"head": branch, "base": "main", "title": branch}))
 
+    def merge(self, number, how):
+        def merged():
+            # Gitea refuses until it has checked the last push for conflicts, which it may put off until someone looks.
+            self.api("GET", f"/pulls/{number}")
+            return self.api("POST", f"/pulls/{number}/merge", {"Do": how}) is None
+
+        eventually(merged)
+
     def comment(self, number, words):
         def only():
             comments = [comment["body"] for comment in self.api("GET", f"/issues/{number}/comments")]
@@ -73,7 +81,7 @@ def test_a_pull_request_from_opening_to_merging(project, pulls):
     )
 
     built = preview.text("/a")
-    eventually(lambda: pulls.api("POST", "/pulls/1/merge", {"Do": "squash"}) is None)
+    pulls.merge(1, "squash")
     eventually(lambda: project.router.text("/a") == built)
     eventually(lambda: not kube.items("previews") and not pulls.sandbox.items("pods"))
     eventually(lambda: {release["spec"]["repository"] for release in kube.items("releases")} == {"app"})
@@ -214,7 +222,7 @@ def test_a_fork_runs_only_approved_commits_and_gets_nothing(project, pulls, gite
     second = fork.push({"specs/peek.yaml": None})
     pulls.comment(1, f"meitner.dev/approve={second}")
     assert (project.release(second), preview.text("/peek")) == ({}, "nothing")
-    eventually(lambda: pulls.api("POST", "/pulls/1/merge", {"Do": "merge"}) is None)
+    pulls.merge(1, "merge")
     assert eventually(lambda: (text := project.router.text("/a"))[:4] == "fork" and text).endswith("granted")
 
 

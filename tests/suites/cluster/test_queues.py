@@ -264,9 +264,10 @@ def test_the_examples_queue_works_and_another_type_does_not_stop_the_commit(proj
     foreign = fission(
         "MessageQueueTrigger", "sqs", messageQueueType="aws-sqs-queue", topic="a", functionref={"name": "words"}
     )
-    files = {name: text for name, text in read_files(EXAMPLES).items() if "primes" not in name and "greet" not in name}
-    for name in ("specs/hello.yaml", "specs/words.yaml"):
-        files[name] = files[name].replace("  relativeurl:", f"  host: {project.host}\n  relativeurl:")
+    needed = ("specs/environments", "specs/words", "functions/words", "overlays/queue")
+    files = {name: text for name, text in read_files(EXAMPLES).items() if name.startswith(needed)}
+    route = "  relativeurl:"
+    files["specs/words.yaml"] = files["specs/words.yaml"].replace(route, f"  host: {project.host}\n{route}")
     project.deploy({**files, "specs/sqs.yaml": foreign})
     redis.send("texts", ["The cat and the cat"])
     assert json.loads(eventually(lambda: redis.read("counts"))[0]) == {"cat": 2}
