@@ -1,10 +1,9 @@
 """The reconciler is killed after one of its writes. It must end as an undisturbed run does, with no half commit.
 
-The quick run picks some writes with a seed. The long one takes each in turn.
+Every run does this in memory, in the reconciler's own tests. Here it is done against a real API server, and under load.
 """
 
 import itertools
-import random
 import time
 
 import pytest
@@ -14,8 +13,7 @@ from harness.installation import scaled
 from harness.manifests import environment, route, shell_function
 from harness.tripwire import Tripwire
 
-pytestmark = pytest.mark.disruptive
-HOW_MANY = [pytest.param(2, id="some"), pytest.param(None, id="each", marks=pytest.mark.long)]
+pytestmark = [pytest.mark.disruptive, pytest.mark.long]
 VERSIONS = ["red", "green", "blue"]
 
 
@@ -72,19 +70,18 @@ class App:
 
         eventually(is_there)
 
-    def crash(self, how_many, most, round_trip):
+    def crash(self, round_trip):
         """`round_trip` arms the wire, acts, and reaches the end. A number past the last write trips nothing."""
-        points = random.Random(1).sample(range(1, most), how_many) if how_many else itertools.count(1)
         paths, tripped = itertools.cycle(["/a", "/b"]), 0
         platform = Kubectl(PLATFORM)
         router = Endpoint(platform.pod(platform.ready_pods("svc=router")[0], 8888).url, self.project.host)
         with Load(lambda: router.get(next(paths)), 1, 0.01) as load:
-            for number in points:
+            for number in itertools.count(1):
                 if not round_trip(number):
                     break
                 tripped += 1
                 print(f"killed after write {number}: {self.wire.last_write}")
-        assert load.failures == [] and tripped >= (how_many or 1)
+        assert load.failures == [] and tripped >= 1
         assert all(it.text.strip() == self.commits[it.headers["X-Meitner-Commit"]] for it in load.responses)
         return load.sequences()[0]
 
@@ -116,8 +113,7 @@ def app(module_project, platform, tmp_path_factory):
             app.wire.close()
 
 
-@pytest.mark.parametrize("how_many", HOW_MANY)
-def test_a_deploy(app, how_many):
+def test_a_deploy(app):
     pushed = [app.version]
 
     def round_trip(number):
@@ -126,11 +122,10 @@ def test_a_deploy(app, how_many):
         pushed.append(app.version)
         return app.end(app.version)
 
-    assert app.crash(how_many, 20, round_trip) == pushed
+    assert app.crash(round_trip) == pushed
 
 
-@pytest.mark.parametrize("how_many", HOW_MANY)
-def test_a_rollback(app, how_many):
+def test_a_rollback(app):
     before = VERSIONS[VERSIONS.index(app.version) - 1]
     app.project.meitner("rollback")
     app.learn("back", before)
@@ -147,13 +142,12 @@ def test_a_rollback(app, how_many):
         app.reach(app.version)
         return rounds[-1]
 
-    assert app.crash(how_many, 10, round_trip) == [app.version, *[before, app.version] * len(rounds)]
+    assert app.crash(round_trip) == [app.version, *[before, app.version] * len(rounds)]
 
 
-@pytest.mark.parametrize("how_many", [pytest.param(1, id="some"), HOW_MANY[1]])
-def test_a_previews_removal(app, how_many):
+def test_a_previews_removal(app):
     def round_trip(number):
-        branch = f"idea{number}-{how_many or 0}"
+        branch = f"idea{number}"
         commit = app.project.push_branch(branch, {"functions/a/run.sh": f"echo {branch}"})
         preview = app.project.preview(f"br-{branch}", commit)
         eventually(lambda: condition(app.kube.get("preview", f"app-br-{branch}"))["status"] == "True")
@@ -163,4 +157,4 @@ def test_a_previews_removal(app, how_many):
         eventually(lambda: preview.get("/a").status == 404)
         return has_tripped
 
-    assert app.crash(how_many, 2, round_trip) == [app.version]
+    assert app.crash(round_trip) == [app.version]

@@ -3,8 +3,6 @@
 import socket
 from urllib.parse import urlsplit
 
-import pytest
-
 from harness import GitRepo, eventually, run, unique
 from harness.manifests import environment, function, route, shell_function
 from harness.tls import TlsProxy
@@ -15,7 +13,6 @@ def ssh_key(directory):
     return path, path.with_suffix(".pub").read_text()
 
 
-@pytest.mark.long
 def test_branches_tags_ranges_commits_and_force_pushes(project):
     commits = [project.repo.push(shell_function("a", "echo 0", project.host))]
     for number, tag in enumerate(["v1.9.0", "v1.10.0", "v2.0.0"], 1):

@@ -105,7 +105,6 @@ def test_a_function_gets_no_token_no_archive_of_anothers_and_no_internal_route(a
     assert "namespace" in refusal(app, [package, function("b", package={"packageref": {"name": "b"}})])
 
 
-@pytest.mark.long
 def test_no_secret_appears_in_a_log_a_status_an_event_or_a_comment(project, platform, gitea):
     value, kube, remote = unique("hush"), project.kube, project.remote
     kube.secret("hush", PASSWORD=value)

@@ -130,7 +130,6 @@ def test_a_rollback_works_with_git_down_and_holds_until_the_next_commit(project,
     assert project.router.text("/a") == "three"
 
 
-@pytest.mark.long
 def test_a_pinned_rollback_holds_until_resume(project):
     project.deploy(shell_function("a", "echo one", project.host))
     assert "no earlier Release" in project.meitner("rollback", check=False).stderr
@@ -147,7 +146,6 @@ def test_a_pinned_rollback_holds_until_resume(project):
     assert project.meitner("diff", project.repo.path).stdout == "no changes\n"
 
 
-@pytest.mark.long
 def test_too_many_errors_roll_back_by_themselves(project):
     project.spec["autoRollback"] = {"errorPercent": 50, "minRequests": 10}
     project.deploy(shell_function("a", "echo good", project.host))
