@@ -7,7 +7,7 @@ use anyhow::Context;
 use meitner_client::repositories;
 use meitner_crds::Bundle;
 use meitner_git::{Credentials, Mirror, Policy, Revision};
-use meitner_specs::{Options, changes};
+use meitner_specs::{Directory, Options, changes};
 use similar::TextDiff;
 
 use crate::render::yaml;
@@ -25,11 +25,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (before, options) = match &args.against {
-        Some(revision) => (of_commit(&args.specs, revision)?, Options::default()),
-        None => of_cluster(&args.target).await?,
+    let (before, after) = match &args.against {
+        Some(revision) => against_commit(&args.specs, revision)?,
+        None => {
+            let (live, options) = of_cluster(&args.target).await?;
+            (live, specs::accept(args.specs.read(options)?)?.bundle)
+        }
     };
-    let changes = changes(&before, &specs::accept(args.specs.read(options)?)?.bundle);
+    let changes = changes(&before, &after);
     for change in &changes {
         let [before, after] = [&change.before, &change.after].map(|side| side.as_ref().map_or(Ok(String::new()), yaml));
         print::line(format!("{change}\n{}", TextDiff::from_lines(&before?, &after?).unified_diff()));
@@ -41,14 +44,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-fn of_commit(specs: &specs::Args, revision: &str) -> anyhow::Result<Bundle> {
+/// The resources of a commit, and those of the saved files.
+///
+/// Both are read from the top of the Git repository, because a function's archive can hold paths from there.
+fn against_commit(specs: &specs::Args, revision: &str) -> anyhow::Result<(Bundle, Bundle)> {
     let found = Revision::find(&specs.directory, revision)?;
     let mut options = specs.layout.over(Options::default());
     let below = specs.directory.canonicalize()?.strip_prefix(found.root.canonicalize()?)?.join(&options.path);
     options.path = below.to_string_lossy().into_owned();
     let mirror = Mirror::open(specs::git_cache(), &found.root.to_string_lossy(), Policy::workstation())?;
     let rendered = specs::read(Arc::new(mirror.tree(&found.commit, &Credentials::of_user())?), &options);
-    Ok(rendered.with_context(|| format!("the specs of {revision} have errors"))?.bundle)
+    let before = rendered.with_context(|| format!("the specs of {revision} have errors"))?;
+    let after = specs::accept(specs::read(Arc::new(Directory::new(&found.root).scan()?), &options))?;
+    Ok((before.bundle, after.bundle))
 }
 
 async fn of_cluster(target: &cluster::Target) -> anyhow::Result<(Bundle, Options)> {

@@ -133,7 +133,9 @@ def test_it_and_its_functions_listen_on_loopback_only(dev):
     tables = [Path("/proc/net", name) for name in ["tcp", "tcp6"]]
     rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
     listening = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
-    assert listening == ["0100007F"] * 8
+    assert set(listening) == {"0100007F"}
+    # The router's two, the page's, and one for each of the examples' seven functions.
+    assert len(listening) == 10
     assert "127.0.0.1:8888" in run(binary(), "dev", "--help").stdout
 
 
