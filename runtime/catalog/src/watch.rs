@@ -12,6 +12,7 @@ use kube::{Api, Client, Resource};
 use meitner_cluster::{Change, Key, Parsed, Scope, Watch, next_pass_at};
 use meitner_crds::Release;
 use meitner_crds::stored::{LoadError, load_bundle};
+use meitner_crds::validate::is_subdomain;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -99,9 +100,18 @@ async fn load(client: &Client, key: Key, delay: Duration) -> Option<Input> {
     }
     let (namespace, name) = &key;
     let read = async {
+        // A tenant can write any text in place of a name. A request for it could fail for ever, which would look like an
+        // outage, and hold up the first snapshot for everyone.
+        if !is_subdomain(name) {
+            return Ok(None);
+        }
         // The watch of Releases may lag the track's status, so this asks the API server.
         let releases = Api::<Parsed<Release>>::namespaced(client.clone(), namespace);
         let Some(Parsed(Ok(release))) = releases.get_opt(name).await.map_err(Box::new)? else { return Ok(None) };
+        let mut parts = release.spec.contents.iter().flat_map(|contents| &contents.parts);
+        if let Some(part) = parts.find(|part| !is_subdomain(part)) {
+            return Err(LoadError::MissingPart(part.clone()));
+        }
         let bundle = load_bundle(client, &release).await?;
         Ok(Some(Input::Loaded(release, bundle)))
     };
@@ -110,6 +120,9 @@ async fn load(client: &Client, key: Key, delay: Duration) -> Option<Input> {
         Ok(Ok(None)) => error!(namespace, release = name, "the Release is missing or unreadable"),
         Ok(Err(error @ (LoadError::Empty | LoadError::MissingPart(_) | LoadError::Bundle(_)))) => {
             error!(namespace, release = name, %error, "the Release cannot be served");
+        }
+        Ok(Err(LoadError::Api(error))) if matches!(*error, kube::Error::SerdeError(_)) => {
+            error!(namespace, release = name, "one of the Release's parts cannot be read");
         }
         Ok(Err(LoadError::Api(error))) => {
             warn!(namespace, release = name, %error, "cannot read the Release");
@@ -121,4 +134,34 @@ async fn load(client: &Client, key: Key, delay: Duration) -> Option<Input> {
         }
     }
     Some(Input::Lost(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+    use meitner_crds::{ReleasePart, Repository};
+    use meitner_memory::MemoryCluster;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    async fn write<K: Resource<DynamicType = ()>>(client: &Client, name: &str, spec: Value, status: Value) {
+        let api = Api::<DynamicObject>::default_namespaced_with(client.clone(), &ApiResource::erase::<K>(&()));
+        let object = json!({"metadata": {}, "spec": spec});
+        api.patch(name, &PatchParams::apply("test"), &Patch::Apply(object)).await.unwrap();
+        api.patch_status(name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_release_that_can_never_be_read_does_not_hold_up_the_first_snapshot() {
+        for (live, part) in [("//", "part"), ("shop-1", "//"), ("shop-1", "a?watch=true"), ("shop-1", "part")] {
+            let client = MemoryCluster::default().client("tenant");
+            write::<Repository>(&client, "shop", json!({}), json!({"liveRelease": live})).await;
+            let spec = json!({"repository": "shop", "contents": {"format": 1, "parts": [part]}});
+            write::<Release>(&client, "shop-1", spec, json!({})).await;
+            write::<ReleasePart>(&client, "part", json!({"data": 7}), json!({})).await;
+            let catalog = timeout(10 * LOAD_TIMEOUT, watch(client, Scope::default())).await.expect(part);
+            assert!(catalog.borrow().live.is_empty());
+        }
+    }
 }
