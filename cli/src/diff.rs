@@ -7,6 +7,7 @@ use anyhow::Context;
 use meitner_client::repositories;
 use meitner_crds::Bundle;
 use meitner_git::{Credentials, Mirror, Policy, Revision};
+use meitner_local::git_cache;
 use meitner_specs::{Directory, Options, changes};
 use similar::TextDiff;
 
@@ -52,7 +53,7 @@ fn against_commit(specs: &specs::Args, revision: &str) -> anyhow::Result<(Bundle
     let mut options = specs.layout.over(Options::default());
     let below = specs.directory.canonicalize()?.strip_prefix(found.root.canonicalize()?)?.join(&options.path);
     options.path = below.to_string_lossy().into_owned();
-    let mirror = Mirror::open(specs::git_cache(), &found.root.to_string_lossy(), Policy::workstation())?;
+    let mirror = Mirror::open(git_cache(), &found.root.to_string_lossy(), Policy::workstation())?;
     let rendered = specs::read(Arc::new(mirror.tree(&found.commit, &Credentials::of_user())?), &options);
     let before = rendered.with_context(|| format!("the specs of {revision} have errors"))?;
     let after = specs::accept(specs::read(Arc::new(Directory::new(&found.root).scan()?), &options))?;

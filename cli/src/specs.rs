@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use meitner_git::{Credentials, GitSources, Policy, user_cache};
+use meitner_git::{Credentials, GitSources, Policy};
+use meitner_local::git_cache;
 use meitner_specs::{Directory, Options, Problem, Problems, Rendered, Tree, render};
 
 #[derive(clap::Args)]
@@ -48,11 +49,6 @@ impl Args {
 /// Reads a tree's specs, and fetches other repositories with the user's own credentials.
 pub fn read(tree: Arc<dyn Tree>, options: &Options) -> Result<Rendered, Problems> {
     render(tree, &GitSources::new(git_cache(), Policy::workstation(), Credentials::of_user()), options)
-}
-
-/// Where this user's mirrors of repositories are kept.
-pub fn git_cache() -> PathBuf {
-    user_cache().join("git")
 }
 
 /// Every error and then every warning.

@@ -36,6 +36,6 @@ mod variables;
 
 pub use crate::dev::{Dev, run};
 pub use crate::message::{Message, Output, RouteLine};
-pub use crate::source::{Followed, NotASource};
+pub use crate::source::{Followed, NotASource, git_cache};
 pub use crate::state::{StateDirectory, StateError};
 pub use crate::toolchain::{APP_SUBCOMMAND, BINARY_SUBCOMMAND};

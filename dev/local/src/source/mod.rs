@@ -83,7 +83,8 @@ fn is_bare_repository(path: &Path) -> bool {
     path.join("HEAD").is_file() && path.join("objects").is_dir()
 }
 
-fn git_cache() -> PathBuf {
+/// Where this user's mirrors of repositories are kept, by `dev` and by the other commands.
+pub fn git_cache() -> PathBuf {
     user_cache().join("git")
 }
 

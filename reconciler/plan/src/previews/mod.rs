@@ -10,6 +10,7 @@ use meitner_crds::condition::shorten;
 use meitner_crds::{ForgeKind, Preview, PreviewSpec, Repository, dns_label, names, owner};
 
 use crate::ReconcileError;
+use crate::admit::AWAITING_APPROVAL;
 
 const DEFAULT_MAX: u32 = 50;
 const MAX_TITLE_BYTES: usize = 200;
@@ -260,7 +261,7 @@ pub fn awaits_approval(preview: &Preview) -> Option<ReconcileError> {
         names::APPROVE
     );
     let message = format!("a maintainer must approve this commit of a fork: {command}");
-    Some(ReconcileError::permanent("AwaitingApproval", message))
+    Some(ReconcileError::permanent(AWAITING_APPROVAL, message))
 }
 
 #[cfg(test)]
