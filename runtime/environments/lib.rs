@@ -1,18 +1,24 @@
 //! The files of the Node, Python and Go environments, by name.
 
+#![warn(missing_docs)]
+
+/// The name and the text of each of an environment's files.
 pub type Files = &'static [(&'static str, &'static str)];
 
 macro_rules! files {
     ($directory:literal: $($name:literal),*) => { &[$(($name, include_str!(concat!($directory, "/", $name)))),*] };
 }
 
+/// The Node environment's server and its builder's command.
 pub const NODE: Files = files!(
     "node":
     "background.js", "build", "express.js", "fetch.js", "fission.js", "forms.js", "http.js", "lambda.js",
     "listener.js", "load.js", "package-lock.json", "package.json", "request.js", "server.js", "signature.js",
     "warm.js"
 );
+/// The Go builder's command.
 pub const GO: Files = files!("go": "build");
+/// The Python environment's server and its builder's command.
 pub const PYTHON: Files = files!(
     "python":
     "build", "meitner_asgi.py", "meitner_background.py", "meitner_control.py", "meitner_dispatch.py",
