@@ -70,6 +70,10 @@ class Endpoint:
         return response.text.strip()
 
 
+def http_url(address: str, port: int) -> str:
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
 def in_parallel(count: int, call: Callable[[], Response]) -> list[Response]:
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(lambda _: call(), range(count)))

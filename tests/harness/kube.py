@@ -9,13 +9,13 @@ from functools import cache
 from typing import Any
 from urllib.parse import quote
 
-from harness.http import Endpoint
+from harness.http import Endpoint, http_url
 from harness.manifests import Object
 from harness.process import Background, run, unique
 from harness.wait import eventually
 
 PLATFORM = "meitner"
-# Set by `tests/cluster run`. On that node, the addresses of pods and Services can be called directly.
+# Set by `tests/cluster run`. There, the addresses of pods and Services can be called directly.
 ON_NODE = "MEITNER_TEST_NODE_IP" in os.environ
 
 
@@ -134,12 +134,12 @@ class Kubectl:
 
     def service(self, name: str, port: int = 80) -> Endpoint:
         if ON_NODE:
-            return Endpoint(f"http://{self.get('service', name)['spec']['clusterIP']}:{port}")
+            return Endpoint(http_url(self.get("service", name)["spec"]["clusterIP"], port))
         return self.forward(f"service/{name}", port)
 
     def pod(self, pod: Object, port: int) -> Endpoint:
         if ON_NODE:
-            return Endpoint(f"http://{pod['status']['podIP']}:{port}")
+            return Endpoint(http_url(pod["status"]["podIP"], port))
         return self.forward(f"pod/{pod['metadata']['name']}", port)
 
     def forward(self, target: str, port: int) -> Endpoint:

@@ -1,4 +1,4 @@
-"""The processes on the test cluster's node. These fail anywhere else."""
+"""The processes of the test cluster, on all its nodes. These fail anywhere else."""
 
 import os
 import signal
@@ -10,12 +10,13 @@ from harness.manifests import Object
 
 
 def address() -> str:
+    """Where the tests run, beside the control plane and Gitea. Every pod can call it."""
     assert "MEITNER_TEST_NODE_IP" in os.environ, "this test needs `tests/cluster run`"
     return os.environ["MEITNER_TEST_NODE_IP"]
 
 
 def processes(program: str, variable: str = "") -> list[int]:
-    """Those that run the program, and have that among their variables. The node sees only its own."""
+    """Those that run the program, and have that among their variables. Tests see only the cluster's own."""
     address()
     found = []
     for path in Path("/proc").glob("[0-9]*"):
@@ -38,7 +39,7 @@ def of_pod(pod: Object, container: str = "") -> list[int]:
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             found += [int(path.name)] * any(it in (path / "cgroup").read_text() for it in ids)
-    assert found, f"the processes of {pod['metadata']['name']} are not on this node"
+    assert found, f"the processes of {pod['metadata']['name']} are not in this cluster"
     return found
 
 
