@@ -10,6 +10,8 @@ pub struct ReadSettings {
     pub path: String,
     /// The overlay that is applied to the specs.
     pub overlay: Option<String>,
+    /// The hosts that routes may claim.
+    pub hosts: Vec<String>,
     /// A digest of what builds are granted, which is part of each Package's name. Empty with no grants.
     pub build_context: String,
 }
@@ -24,6 +26,7 @@ impl ReadSettings {
         Self {
             path: spec.specs_path().to_owned(),
             overlay: if spec.overlay.is_empty() { None } else { Some(spec.overlay.clone()) },
+            hosts: spec.hosts.clone(),
             build_context: if has_grants { sha256_of_json(&granted) } else { String::new() },
         }
     }
@@ -33,11 +36,11 @@ impl ReadSettings {
 ///
 /// Releases store it, so another formula would make every track read its commit again after an upgrade.
 pub(crate) fn digest(track: &Track) -> String {
-    let ReadSettings { path, overlay, build_context } = ReadSettings::of(track.repository());
+    let ReadSettings { path, overlay, hosts, build_context } = ReadSettings::of(track.repository());
     let (overlay, hosts) = match track {
-        Track::Production(repository) => (overlay, repository.spec.hosts.as_slice()),
+        Track::Production(_) => (overlay, hosts),
         // A preview has its own overlay and its own host.
-        Track::Preview(..) => (None, [].as_slice()),
+        Track::Preview(..) => (None, Vec::new()),
     };
     sha256_of_json(&(path, overlay, build_context, hosts))[..20].to_owned()
 }

@@ -64,6 +64,8 @@ pub struct Options {
     pub path: String,
     /// The overlay to apply, by the name of its directory under `overlays/`.
     pub overlay: Option<String>,
+    /// The Repository's hosts. A route of `meitner.yaml` that names no host is served at each of them.
+    pub hosts: Vec<String>,
     /// Whatever else decides a build's result, such as the architecture and the build secrets' names.
     pub build_context: String,
     /// The images of the runtimes that need no Environment, by name. One that is missing has the chart's defaults.
@@ -77,6 +79,7 @@ impl Default for Options {
             namespace: "default".into(),
             path: "specs".into(),
             overlay: None,
+            hosts: Vec::new(),
             build_context: String::new(),
             runtimes: BTreeMap::new(),
         }

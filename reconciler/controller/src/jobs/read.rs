@@ -45,9 +45,9 @@ pub(crate) struct Rejection {
 
 /// The options with which the reconciler reads a Repository's commits, but for the images of its runtimes.
 pub fn options(repository: &Repository) -> Options {
-    let ReadSettings { path, overlay, build_context } = ReadSettings::of(repository);
+    let ReadSettings { path, overlay, hosts, build_context } = ReadSettings::of(repository);
     let namespace = repository.namespace().unwrap_or_default();
-    Options { repository: repository.name_any(), namespace, path, overlay, build_context, ..Options::default() }
+    Options { repository: repository.name_any(), namespace, path, overlay, hosts, build_context, ..Options::default() }
 }
 
 impl Reader {

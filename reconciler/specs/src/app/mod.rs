@@ -118,7 +118,7 @@ pub(crate) fn expand(
             }
             None => documents.push(function::placeholder(entry)),
         }
-        documents.extend(routes::documents(entry, report));
+        documents.extend(routes::documents(entry, &options.hosts, report));
         documents.extend(function::timer(entry));
     }
     expansion.runtimes = environments.images();

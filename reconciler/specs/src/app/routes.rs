@@ -9,9 +9,12 @@ use super::schema::{RouteEntry, TRIGGER_FIELDS};
 use crate::Problem;
 use crate::document::Document;
 use crate::problem::{Report, did_you_mean};
+use crate::yaml::Origin;
 
 /// The HTTPTriggers of an entry. They are named `<function>.1`, `<function>.2` and so on.
-pub(super) fn documents(entry: &Entry, report: &mut Report) -> Vec<Document> {
+///
+/// A route that takes the Repository's hosts has a trigger for each: `<function>.1`, `<function>.1.2` and so on.
+pub(super) fn documents(entry: &Entry, listed_hosts: &[String], report: &mut Report) -> Vec<Document> {
     let mut documents = Vec::new();
     for (index, route) in entry.fields.routes.iter().enumerate() {
         let pointer = format!("/routes/{index}");
@@ -26,16 +29,37 @@ pub(super) fn documents(entry: &Entry, report: &mut Report) -> Vec<Document> {
             continue;
         }
         spec["functionref"] = json!({"name": entry.name});
-        let value = json!({"metadata": {"name": format!("{}.{}", entry.name, index + 1)}, "spec": spec});
         let origin = entry.origin.within(&pointer);
-        let mut document = Document::new(Kind::HTTPTrigger.into(), value, origin.clone());
-        let own_fields = [("path", "relativeurl"), ("path", "prefix"), ("host", "host"), ("methods", "methods")];
-        for (key, field) in own_fields.into_iter().chain(TRIGGER_FIELDS) {
-            document.patched(&format!("/spec/{field}"), origin.within(&format!("/{key}")));
+        for (place, host) in hosts(route, listed_hosts).into_iter().enumerate() {
+            let mut name = format!("{}.{}", entry.name, index + 1);
+            if place > 0 {
+                name = format!("{name}.{}", place + 1);
+            }
+            if !host.is_empty() {
+                spec["host"] = host.into();
+            }
+            documents.push(document(&name, &spec, &origin));
         }
-        documents.push(document);
     }
     documents
+}
+
+/// The hosts that a route is served at. An empty one is any host.
+fn hosts<'a>(route: &'a RouteEntry, listed: &'a [String]) -> Vec<&'a str> {
+    // A route cannot match a wildcard, which only says what names it may claim.
+    let exact = Vec::from_iter(listed.iter().map(String::as_str).filter(|host| !host.starts_with("*.")));
+    if route.host.is_empty() && !exact.is_empty() { exact } else { vec![&route.host] }
+}
+
+/// An HTTPTrigger, whose fields point back at those of the route at `origin`.
+fn document(name: &str, spec: &Value, origin: &Origin) -> Document {
+    let value = json!({"metadata": {"name": name}, "spec": spec});
+    let mut document = Document::new(Kind::HTTPTrigger.into(), value, origin.clone());
+    let own_fields = [("path", "relativeurl"), ("path", "prefix"), ("host", "host"), ("methods", "methods")];
+    for (key, field) in own_fields.into_iter().chain(TRIGGER_FIELDS) {
+        document.patched(&format!("/spec/{field}"), origin.within(&format!("/{key}")));
+    }
+    document
 }
 
 /// The fields of an HTTPTrigger that a route decides.
@@ -57,9 +81,6 @@ fn trigger_spec(route: &RouteEntry) -> Result<Value, Box<Problem>> {
     }
     let mut spec = path_fields(path)?;
     spec["methods"] = methods(before, &route.methods)?.into();
-    if !route.host.is_empty() {
-        spec["host"] = route.host.clone().into();
-    }
     for (key, field) in TRIGGER_FIELDS {
         if let Some(value) = route.trigger_fields.get(key) {
             spec[field] = value.clone();

@@ -98,6 +98,21 @@ fn a_repository_with_no_description_is_one_app() {
 }
 
 #[test]
+fn a_route_with_no_host_takes_the_repositorys() {
+    let routes = |tree, hosts: &[&str]| {
+        let options = Options { hosts: hosts.iter().map(|host| host.to_string()).collect(), ..Options::default() };
+        let triggers = try_with(tree, &options).unwrap().bundle.http_triggers;
+        Vec::from_iter(triggers.into_iter().map(|it| format!("{} {}", it.metadata.name.unwrap(), it.spec.host)))
+    };
+    let detected = MemoryTree::new().file("server.js", "web");
+    let hosts = ["shop.test", "*.shop.test", "www.shop.test"];
+    assert_eq!(routes(detected.clone(), &hosts), ["app.1 shop.test", "app.1.2 www.shop.test"]);
+    assert_eq!(routes(detected, &["*.shop.test"]), ["app.1 "]);
+    assert_eq!(routes(api("    routes: [{path: /a, host: api.shop.test}]"), &hosts), ["api.1 api.shop.test"]);
+    assert_eq!(routes(hello(), &hosts), ["hello "]);
+}
+
+#[test]
 fn a_specs_directory_that_was_named_must_exist() {
     let options = Options { path: "deploy".into(), ..Options::default() };
     assert_eq!(try_with(shop(SHOP), &options).err().unwrap().summary(), "the specs directory deploy does not exist");
