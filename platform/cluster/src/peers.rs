@@ -1,7 +1,6 @@
 //! Signed calls to other components.
 
 use std::collections::HashMap;
-use std::error::Error;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,6 +14,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use k8s_openapi::api::core::v1::Pod;
 use meitner_wire::auth::{Keyring, Service};
+use meitner_wire::cause::root_cause;
 use meitner_wire::digest::sha256;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
@@ -82,10 +82,6 @@ impl SignedClient {
         })?;
         Ok(Response::from_parts(head, body.to_bytes()))
     }
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// Asks every pod of a component the same question, where a Service would reach only one.

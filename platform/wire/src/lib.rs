@@ -7,6 +7,7 @@
 pub mod api_keys;
 pub mod auth;
 pub mod calls;
+pub mod cause;
 pub mod claim;
 pub mod digest;
 pub mod fetcher;

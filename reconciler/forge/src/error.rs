@@ -1,5 +1,7 @@
 //! Why a call to a forge failed.
 
+use meitner_wire::cause::root_cause;
+
 /// A failed call. Its message follows the words "the forge:".
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -21,12 +23,4 @@ pub enum Error {
     /// Its answer is not what its API promises.
     #[error("{0}")]
     Unexpected(String),
-}
-
-/// The innermost cause, such as a refused connection. The outer ones only say that a request failed.
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(cause) = error.source() {
-        error = cause;
-    }
-    error.to_string()
 }

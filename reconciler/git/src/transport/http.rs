@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use bytes::{Buf, Bytes};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use http::{HeaderValue, StatusCode};
+use meitner_wire::cause::root_cause;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Certificate, Client, RequestBuilder, Response};
 use tokio::runtime::Runtime;
@@ -70,7 +71,7 @@ fn client(policy: &Policy, base: &Url, authorities: Vec<Certificate>) -> Result<
     let builder =
         if base.scheme() == "https" { builder.tls_certs_merge(authorities) } else { builder.tls_certs_only([]) };
     builder.build().map_err(|error| {
-        Error::InvalidCredentials(format!("the certificate authorities cannot be used: {}", root_cause(&error)))
+        Error::InvalidCredentials(format!("the certificate authorities cannot be used: {}", brief_cause(&error)))
     })
 }
 
@@ -227,7 +228,7 @@ fn explain(remote: &Remote, error: &reqwest::Error) -> Error {
     if error.is_timeout() {
         return idle_timeout_error(address, remote.policy());
     }
-    match root_cause(error) {
+    match brief_cause(error) {
         // rustls's error arrives inside nested `io::Error`s, which hide it from `source`.
         cause if cause.contains("invalid peer certificate") => Error::Untrusted(format!(
             "{address} is not trusted ({cause}); a private certificate authority goes in the Secret's ca.crt"
@@ -236,9 +237,8 @@ fn explain(remote: &Remote, error: &reqwest::Error) -> Error {
     }
 }
 
-fn root_cause(error: &reqwest::Error) -> String {
-    let last = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    excerpt(last.map_or_else(|| error.to_string(), ToString::to_string).as_bytes())
+fn brief_cause(error: &reqwest::Error) -> String {
+    excerpt(root_cause(error).as_bytes())
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! Fetches an issuer's JSON Web Key Set, from a URL or by OpenID Connect discovery.
 
-use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use http::header::ACCEPT;
 use jsonwebtoken::{Algorithm, DecodingKey};
 use meitner_crds::JwtAuth;
 use meitner_crds::condition::shorten;
+use meitner_wire::cause::root_cause;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -147,11 +147,6 @@ async fn get<T: DeserializeOwned>(
 
 fn is_https(url: &str) -> bool {
     url.split_once(':').is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("https"))
-}
-
-fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 impl PublicKey {

@@ -186,7 +186,7 @@ impl Router {
         if let Some(cause) = &gate.closed {
             return Err(Error::Closed(cause.clone()));
         }
-        let limit = gate.limit.as_ref().filter(|_| is_counted);
+        let limit = if is_counted { gate.limit.as_ref() } else { None };
         // Before `auth`, so that guesses count.
         if let Some((RateLimitBy::Client, limiter)) = limit {
             let client = client_address::of(request.peer.ip, &request.head.headers, &self.settings.trusted_proxies);
