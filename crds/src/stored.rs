@@ -3,6 +3,7 @@
 use kube::{Api, Client, ResourceExt};
 
 use crate::bundle::BundleError;
+use crate::validate::is_subdomain;
 use crate::{Bundle, Release, ReleasePart};
 
 /// Why a Release's bundle cannot be read.
@@ -28,6 +29,10 @@ pub async fn load_bundle(client: &Client, release: &Release) -> Result<Bundle, L
     let parts = Api::<ReleasePart>::namespaced(client.clone(), &release.namespace().unwrap_or_default());
     let mut data = Vec::new();
     for name in &contents.parts {
+        // A tenant can write any text here. A request for it could fail for ever, which would look like an outage.
+        if !is_subdomain(name) {
+            return Err(LoadError::MissingPart(name.clone()));
+        }
         let part = parts.get_opt(name).await.map_err(Box::new)?;
         data.extend(part.ok_or_else(|| LoadError::MissingPart(name.clone()))?.spec.data.0);
     }

@@ -108,10 +108,6 @@ async fn load(client: &Client, key: Key, delay: Duration) -> Option<Input> {
         // The watch of Releases may lag the track's status, so this asks the API server.
         let releases = Api::<Parsed<Release>>::namespaced(client.clone(), namespace);
         let Some(Parsed(Ok(release))) = releases.get_opt(name).await.map_err(Box::new)? else { return Ok(None) };
-        let mut parts = release.spec.contents.iter().flat_map(|contents| &contents.parts);
-        if let Some(part) = parts.find(|part| !is_subdomain(part)) {
-            return Err(LoadError::MissingPart(part.clone()));
-        }
         let bundle = load_bundle(client, &release).await?;
         Ok(Some(Input::Loaded(release, bundle)))
     };
