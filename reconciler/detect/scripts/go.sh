@@ -9,9 +9,29 @@ download_modules() {
     move "$tools/modules/cache" "$SRC_PKG/.meitner/go" download
 }
 
+# Compiles net/http and the root package of each direct requirement, and keeps the compiler's cache, so that a change of
+# code compiles little else. A builder whose own cache outlasts its builds needs no second one.
+precompile_modules() {
+    [ ! -e "$(go env GOCACHE)/trim.txt" ] || return 0
+    (
+        use_downloaded_modules
+        export GOCACHE="$SRC_PKG/.meitner/go/compiled"
+        direct=$(go list -e -m -f '{{if not (or .Main .Indirect)}}{{.Path}}{{end}}' all)
+        # shellcheck disable=SC2086 # A module's path has no spaces.
+        go list -e -trimpath -export -deps net/http encoding/json log $direct >/dev/null
+    )
+}
+
 # Makes Go take the modules that were downloaded. Private ones are among them, so no other source is asked.
 use_downloaded_modules() {
     export GOPROXY="file://$SRC_PKG/.meitner/go/download" GONOPROXY=none
+}
+
+# Makes Go take what was compiled with the modules.
+use_precompiled_modules() {
+    if [ -d "$SRC_PKG/.meitner/go/compiled" ]; then
+        export GOCACHE="$SRC_PKG/.meitner/go/compiled"
+    fi
 }
 
 # compile PACKAGE OUTPUT

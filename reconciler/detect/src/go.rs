@@ -16,7 +16,6 @@ struct Module {
     /// The name of the program that its own directory compiles to.
     program: String,
     version: Option<String>,
-    has_requirements: bool,
     /// The directories of the repository that stand in for modules.
     replacements: Vec<String>,
 }
@@ -74,13 +73,7 @@ impl Module {
             hint: "run `go mod init app` and `go mod tidy`, and commit what they write".to_owned(),
         })?;
         let directory = path::split(&file).0.to_owned();
-        let mut module = Self {
-            directory,
-            program: "app".to_owned(),
-            version: None,
-            has_requirements: false,
-            replacements: Vec::new(),
-        };
+        let mut module = Self { directory, program: "app".to_owned(), version: None, replacements: Vec::new() };
         for line in project.text(&file)?.lines() {
             let code = line.split("//").next().unwrap_or_default();
             match code.split_whitespace().map(|word| word.trim_matches('"')).collect::<Vec<_>>()[..] {
@@ -90,7 +83,6 @@ impl Module {
                     module.program = name.rsplit('/').find(|part| !is_version(part)).unwrap_or(name).to_owned();
                 }
                 ["go", version] => module.version = Some(version.to_owned()),
-                ["require" | "require(", ..] => module.has_requirements = true,
                 [.., "=>", target] if target.starts_with('.') => {
                     module.replacements.push(project.resolve(&module.directory, target)?);
                 }
@@ -104,17 +96,18 @@ impl Module {
         if package == self.directory { &self.program } else { path::split(package).1 }
     }
 
-    /// Adds the step that downloads the modules, unless the compiler has them already or must fetch them itself.
+    /// Adds the steps that download and compile the modules, unless the compiler has them already or must fetch them itself.
     fn download(&self, project: &Project, draft: &mut Draft) -> Result<()> {
-        if !self.has_requirements || project.first(&self.directory, &["vendor/modules.txt", "go.work"])?.is_some() {
+        if project.first(&self.directory, &["vendor/modules.txt", "go.work"])?.is_some() {
             return Ok(());
         }
         let mut files = Vec::new();
         for directory in self.replacements.iter().chain([&self.directory]) {
             files.extend(project.existing(directory, &["go.mod", "go.sum"])?);
         }
-        let steps = vec![draft.enter(&self.directory), "download_modules".to_owned()];
+        let steps = vec![draft.enter(&self.directory), "download_modules".to_owned(), "precompile_modules".to_owned()];
         draft.install = Some(Install { files, steps, directories: vec![".meitner/go".to_owned()], needs_source: None });
+        draft.setup.push("use_precompiled_modules".to_owned());
         // The app's own build may fetch tools that go.mod does not name.
         if project.request.build.is_none() {
             draft.setup.push("use_downloaded_modules".to_owned());
