@@ -65,7 +65,8 @@ impl App {
             let mut made: Vec<_> = assignments(&source.text)
                 .filter_map(|(name, callee)| {
                     let by_class = FRAMEWORKS.into_iter().find(|(class, ..)| *class == callee);
-                    let by_factory = framework_in(source).or(any_framework).filter(|_| FACTORIES.contains(&callee));
+                    let is_factory = FACTORIES.contains(&callee);
+                    let by_factory = if is_factory { framework_in(source).or(any_framework) } else { None };
                     Some((name, by_class.or(by_factory)?))
                 })
                 .collect();
@@ -119,7 +120,7 @@ fn assignments(source: &str) -> impl Iterator<Item = (&str, &str)> {
         let name = target.split(':').next()?.trim_end();
         let callee = value.split_once('(')?.0.rsplit(['.', '=']).next()?.trim();
         let is_name = !name.is_empty() && name.chars().all(|character| character.is_alphanumeric() || character == '_');
-        Some((name, callee)).filter(|_| is_name)
+        if is_name { Some((name, callee)) } else { None }
     })
 }
 

@@ -76,7 +76,10 @@ impl Django {
     pub fn hosts_warning(&self) -> Option<String> {
         let is_empty =
             self.settings.matches("ALLOWED_HOSTS").count() == 1 && self.setting("ALLOWED_HOSTS") == Some("[]");
+        if !is_empty {
+            return None;
+        }
         let advice = "so Django answers 400 for every host but localhost: list the app's host names there";
-        Some(format!("ALLOWED_HOSTS is empty in {}, {advice}", self.module)).filter(|_| is_empty)
+        Some(format!("ALLOWED_HOSTS is empty in {}, {advice}", self.module))
     }
 }

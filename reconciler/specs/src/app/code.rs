@@ -126,11 +126,11 @@ impl Code {
         let summary = match &self.recipe.serve {
             Serve::Command(_) => format!("a server on {runtime}"),
             Serve::Handler(name) => format!("the handler {name} on {runtime}"),
+            Serve::Static { .. } if self.needs_build() => format!("a static site, built on {runtime}"),
             Serve::Static { directory, .. } => {
                 let path = include::join(&self.recipe.root, directory);
                 let shown = if path.is_empty() { "." } else { path.trim_end_matches('/') };
-                let built = if self.needs_build() { format!(", built on {runtime}") } else { String::new() };
-                format!("the static files of {shown}{built}")
+                format!("the static files of {shown}")
             }
         };
         let mut reasons = self.recipe.reasons.clone();

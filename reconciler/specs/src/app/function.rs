@@ -114,7 +114,10 @@ pub(super) fn placeholder(entry: &Entry) -> Document {
 
 /// The TimeTrigger of an entry that has a schedule. It has the function's name.
 pub(super) fn timer(entry: &Entry) -> Option<Document> {
-    let cron = entry.fields.schedule.as_ref().filter(|_| !entry.has_errors)?;
+    if entry.has_errors {
+        return None;
+    }
+    let cron = entry.fields.schedule.as_ref()?;
     let value = json!({"metadata": {"name": entry.name}, "spec": {"cron": cron, "functionref": {"name": entry.name}}});
     Some(Document::new(Kind::TimeTrigger.into(), value, entry.origin.within("/schedule")))
 }

@@ -69,7 +69,7 @@ impl<'a> Detector<'a> {
         let prefix = if request.path.is_empty() { String::new() } else { format!("{}/", request.path) };
         let below = self.directories.range(prefix.clone()..).take_while(|other| other.starts_with(&prefix));
         let nested = below.filter(|other| **other != request.path).cloned().collect();
-        let specs = resolve("", &self.options.path).filter(|_| !self.is_implied);
+        let specs = if self.is_implied { None } else { resolve("", &self.options.path) };
         Some(Code::new(recipe, request, environment, nested, &self.base.path, specs))
     }
 
@@ -85,7 +85,9 @@ impl<'a> Detector<'a> {
         let stem = name.trim_end_matches(|it: char| it.is_ascii_digit() || " .:@-".contains(it)).to_lowercase();
         let alias = ALIASES.iter().find(|(alias, _)| *alias == stem).map(|(_, runtime)| runtime.name());
         let nearest = did_you_mean(alias.unwrap_or(&stem), Runtime::ALL.map(Runtime::name));
-        if let Some(nearest) = nearest.filter(|_| !self.declared.contains(name)) {
+        if let Some(nearest) = nearest
+            && !self.declared.contains(name)
+        {
             let problem = Problem::error(format!("{name:?} is no runtime, and no Environment in the specs"));
             let hint = format!("{nearest} For an Environment in the cluster, write `spec: {{environment: {name}}}`");
             return Err(problem.at(entry.at("/runtime")).hint(hint).into());

@@ -40,8 +40,11 @@ impl Output {
     pub fn tail(&self) -> String {
         let bytes = Vec::from(self.tail.lock().clone());
         let text = String::from_utf8_lossy(&bytes);
-        let whole = text.trim_end().split_once('\n').filter(|_| bytes.len() == TAIL_BYTES).map(|(_, whole)| whole);
-        whole.unwrap_or(&text).trim().to_owned()
+        let is_cut = bytes.len() == TAIL_BYTES;
+        match text.trim_end().split_once('\n') {
+            Some((_, whole)) if is_cut => whole.trim().to_owned(),
+            _ => text.trim().to_owned(),
+        }
     }
 }
 

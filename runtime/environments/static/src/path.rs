@@ -36,7 +36,10 @@ impl RequestPath {
     /// What follows a route's prefix, unless the prefix is the root or ends within a segment.
     pub fn below(&self, prefix: &str) -> Option<&str> {
         let prefix = prefix.trim_matches('/');
-        let rest = self.name.strip_prefix(prefix).filter(|_| !prefix.is_empty())?;
+        if prefix.is_empty() {
+            return None;
+        }
+        let rest = self.name.strip_prefix(prefix)?;
         if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
     }
 }
