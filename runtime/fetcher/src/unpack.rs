@@ -3,19 +3,31 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 
 use meitner_wire::fetcher::ClaimError;
+use parking_lot::Mutex;
 use zip::ZipArchive;
+use zip::result::ZipError;
 
 use crate::cannot;
 
 pub(crate) const MAX_UNPACKED_BYTES: u64 = 8 << 30;
 pub(crate) const MAX_ENTRIES: usize = 500_000;
 const MAX_LINK_BYTES: u64 = 4096;
+/// A cold start waits for its dependencies' files, so a large archive is unpacked by several threads.
+const MAX_THREADS: usize = 4;
+const ENTRIES_PER_THREAD: usize = 50;
+const BUFFER_BYTES: usize = 64 << 10;
+
+type Zip = ZipArchive<BufReader<File>>;
+/// The target of each link, by its name.
+type Links = BTreeMap<PathBuf, PathBuf>;
 
 /// Unpacks `zip` into `directory`, which must not exist yet.
 ///
@@ -26,49 +38,31 @@ pub fn unpack(zip: &Path, directory: &Path) -> Result<(), ClaimError> {
 }
 
 fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usize) -> Result<(), ClaimError> {
-    let bad_zip = |error| ClaimError::code(format!("the archive is not a valid zip: {error}"));
-    let mut zip = ZipArchive::new(BufReader::new(File::open(zip).map_err(cannot("read", zip))?)).map_err(bad_zip)?;
-    if zip.len() > max_entries {
+    let archive = open(zip)?;
+    if archive.len() > max_entries {
         return Err(ClaimError::code(format!("the archive has more than {max_entries} entries")));
     }
-    let too_large = || ClaimError::code(format!("the archive unpacks to more than {} MiB", max_bytes >> 20));
-    if zip.decompressed_size().is_some_and(|size| size > max_bytes.into()) {
-        return Err(too_large());
+    if archive.decompressed_size().is_some_and(|size| size > max_bytes.into()) {
+        return Err(too_large(max_bytes));
     }
     fs::create_dir(directory).map_err(cannot("create", directory))?;
     fs::set_permissions(directory, Permissions::from_mode(0o755)).map_err(cannot("create", directory))?;
 
-    let mut room = max_bytes;
-    let mut links = BTreeMap::new();
-    for index in 0..zip.len() {
-        let mut entry = zip.by_index(index).map_err(bad_zip)?;
-        let name = Path::new(OsStr::from_bytes(entry.name_raw()));
-        let name =
-            enclosed(name).ok_or_else(|| ClaimError::code(format!("the entry {name:?} leads out of the archive")))?;
-        let path = directory.join(&name);
-        let mode = entry.unix_mode().unwrap_or(0);
-        let failed = |error| entry_failure(&name, &error);
-        if entry.is_dir() {
-            create_directories(&path).map_err(failed)?;
-            fs::set_permissions(&path, Permissions::from_mode(mode & 0o777 | 0o755)).map_err(failed)?;
-            continue;
+    let work = Unpacking { directory, max_bytes, written: AtomicU64::new(0), batches: batches(&archive).into() };
+    let threads = match archive.len() / ENTRIES_PER_THREAD {
+        0 | 1 => 1,
+        wanted => thread::available_parallelism().map_or(1, usize::from).min(wanted).min(MAX_THREADS),
+    };
+    let links = thread::scope(|scope| {
+        // A thread that cannot be started leaves its share to the others.
+        let start = |_| thread::Builder::new().spawn_scoped(scope, || work.run(open(zip)?)).ok();
+        let others = Vec::from_iter((1..threads).filter_map(start));
+        let mut links = work.run(archive)?;
+        for other in others {
+            links.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         }
-        create_directories(path.parent().unwrap_or(directory)).map_err(failed)?;
-        if entry.is_symlink() {
-            let mut target = Vec::new();
-            entry.take(MAX_LINK_BYTES).read_to_end(&mut target).map_err(failed)?;
-            room = room.checked_sub(target.len() as u64).ok_or_else(too_large)?;
-            links.insert(name, PathBuf::from(OsStr::from_bytes(&target)));
-        } else {
-            let mut file = File::create(&path).map_err(failed)?;
-            // The sizes in a zip's headers can lie.
-            let written = io::copy(&mut (&mut entry).take(room + 1), &mut file).map_err(failed)?;
-            room = room.checked_sub(written).ok_or_else(too_large)?;
-            let shared = if mode & 0o100 == 0 { 0o444 } else { 0o555 };
-            let mode = if mode & 0o777 == 0 { 0o644 } else { mode & 0o777 | shared };
-            file.set_permissions(Permissions::from_mode(mode)).map_err(failed)?;
-        }
-    }
+        Ok::<_, ClaimError>(links)
+    })?;
 
     // Links come last, so nothing is written through one, and every link's parents are real directories.
     for (name, target) in links {
@@ -78,6 +72,104 @@ fn unpack_within(zip: &Path, directory: &Path, max_bytes: u64, max_entries: usiz
         symlink(&target, directory.join(&name)).map_err(|error| entry_failure(&name, &error))?;
     }
     Ok(())
+}
+
+/// The indexes of the entries, by their directory.
+///
+/// The kernel creates one file at a time in a directory, and two entries for one path must be written in order.
+fn batches(zip: &Zip) -> Vec<Vec<usize>> {
+    let mut batches = BTreeMap::<_, Vec<_>>::new();
+    for (index, name) in zip.file_names_raw().enumerate() {
+        let parent = enclosed(Path::new(OsStr::from_bytes(name))).and_then(|path| Some(path.parent()?.to_owned()));
+        batches.entry(parent).or_default().push(index);
+    }
+    batches.into_values().rev().collect()
+}
+
+/// What the threads that unpack one archive share.
+struct Unpacking<'a> {
+    directory: &'a Path,
+    max_bytes: u64,
+    written: AtomicU64,
+    /// What no thread has taken yet. The next is last.
+    batches: Mutex<Vec<Vec<usize>>>,
+}
+
+impl Unpacking<'_> {
+    /// Unpacks batches until none is left, and returns the links among them, which it has not made.
+    fn run(&self, mut zip: Zip) -> Result<Links, ClaimError> {
+        let mut links = Links::new();
+        let mut buffer = vec![0; BUFFER_BYTES];
+        loop {
+            let Some(batch) = self.batches.lock().pop() else { return Ok(links) };
+            let mut made = PathBuf::new();
+            for index in batch {
+                self.entry(&mut zip, index, &mut made, &mut buffer, &mut links)
+                    .inspect_err(|_| self.batches.lock().clear())?;
+            }
+        }
+    }
+
+    /// Unpacks one entry. `made` is the last directory that was made for one.
+    fn entry(
+        &self,
+        zip: &mut Zip,
+        index: usize,
+        made: &mut PathBuf,
+        buffer: &mut [u8],
+        links: &mut Links,
+    ) -> Result<(), ClaimError> {
+        let mut entry = zip.by_index(index).map_err(bad_zip)?;
+        let name = Path::new(OsStr::from_bytes(entry.name_raw()));
+        let name =
+            enclosed(name).ok_or_else(|| ClaimError::code(format!("the entry {name:?} leads out of the archive")))?;
+        let path = self.directory.join(&name);
+        let mode = entry.unix_mode().unwrap_or(0);
+        let failed = |error| entry_failure(&name, &error);
+        if entry.is_dir() {
+            create_directories(&path).map_err(failed)?;
+            return fs::set_permissions(&path, Permissions::from_mode(mode & 0o777 | 0o755)).map_err(failed);
+        }
+        let parent = path.parent().unwrap_or(self.directory);
+        if parent != made {
+            create_directories(parent).map_err(failed)?;
+            parent.clone_into(made);
+        }
+        if entry.is_symlink() {
+            let mut target = Vec::new();
+            entry.take(MAX_LINK_BYTES).read_to_end(&mut target).map_err(failed)?;
+            self.count(target.len())?;
+            links.insert(name, PathBuf::from(OsStr::from_bytes(&target)));
+            return Ok(());
+        }
+        let mut file = File::create(&path).map_err(failed)?;
+        while let length @ 1.. = entry.read(buffer).map_err(failed)? {
+            // The sizes in a zip's headers can lie.
+            self.count(length)?;
+            file.write_all(&buffer[..length]).map_err(failed)?;
+        }
+        let shared = if mode & 0o100 == 0 { 0o444 } else { 0o555 };
+        let mode = if mode & 0o777 == 0 { 0o644 } else { mode & 0o777 | shared };
+        file.set_permissions(Permissions::from_mode(mode)).map_err(failed)
+    }
+
+    /// Counts bytes against the limit.
+    fn count(&self, length: usize) -> Result<(), ClaimError> {
+        let total = self.written.fetch_add(length as u64, Ordering::Relaxed) + length as u64;
+        if total > self.max_bytes { Err(too_large(self.max_bytes)) } else { Ok(()) }
+    }
+}
+
+fn open(zip: &Path) -> Result<Zip, ClaimError> {
+    ZipArchive::new(BufReader::new(File::open(zip).map_err(cannot("read", zip))?)).map_err(bad_zip)
+}
+
+fn bad_zip(error: ZipError) -> ClaimError {
+    ClaimError::code(format!("the archive is not a valid zip: {error}"))
+}
+
+fn too_large(max_bytes: u64) -> ClaimError {
+    ClaimError::code(format!("the archive unpacks to more than {} MiB", max_bytes >> 20))
 }
 
 /// `path` without its `.` parts, if it cannot leave the directory that it is joined to.
@@ -213,6 +305,19 @@ pub(crate) mod tests {
             let mode = fs::metadata(scratch.path().join("out").join(name)).unwrap().permissions().mode();
             assert_eq!(mode & 0o7777, expected, "{name}");
         }
+    }
+
+    #[test]
+    fn threads_unpack_a_large_archive_whole() {
+        let names = Vec::from_iter((0..400).map(|number| format!("{}/{}/{number}", number % 7, number % 11)));
+        let mut entries = Vec::from_iter(names.iter().map(|name| File(name, 0o644, name)));
+        entries.push(Link("6/link", "../0/0/0"));
+        let scratch = TempDir::new().unwrap();
+        fs::write(scratch.path().join("zip"), zip_of(&entries)).unwrap();
+        unpack(&scratch.path().join("zip"), &scratch.path().join("out")).unwrap();
+        let read = |name: &str| fs::read_to_string(scratch.path().join("out").join(name)).unwrap();
+        assert_eq!(Vec::from_iter(names.iter().map(|name| read(name))), names);
+        assert_eq!(read("6/link"), "0/0/0");
     }
 
     #[test]
