@@ -28,7 +28,7 @@ use crate::peer::{Peer, Port};
 use crate::refusals::Refused;
 use crate::router::{MAX_SIGNED_BYTES, Router};
 use crate::upload::read_whole;
-use crate::{calls, cors, headers, proxy};
+use crate::{calls, cors, headers, proxy, recent_files};
 
 /// A body up to this size is read before it takes a slot, and can be sent again.
 const SMALL_BODY_BYTES: u64 = 16 << 10;
@@ -202,10 +202,18 @@ impl Router {
                 client_delay: request.client_delay.as_deref(),
                 running: &request.running,
             };
+            let file = recent_files::Key::of(backend, &invocation);
+            if let Some(response) = file.as_ref().and_then(|file| self.recent_files.get(file)) {
+                return Ok(response);
+            }
             match invoke(backend, request.caller(), &invocation, body).await {
                 Outcome::Ran(response, exchange) => {
                     let client = upgrade.map(|(client, _)| client);
-                    return proxy::relay(response, exchange, client, backend.limits, &self.connections);
+                    let response = proxy::relay(response, exchange, client, backend.limits, &self.connections)?;
+                    return match file {
+                        Some(file) => Box::pin(self.recent_files.keep(file, response)).await,
+                        None => Ok(response),
+                    };
                 }
                 Outcome::NotRun(Error::Rerouted, unsent) => body = unsent,
                 Outcome::NotRun(error, _) | Outcome::Unknown(error) => return Err(error),

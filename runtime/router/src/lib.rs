@@ -40,6 +40,7 @@ mod preview_pods;
 mod previews;
 mod process;
 mod proxy;
+mod recent_files;
 mod refusals;
 mod reserved;
 mod resolve;

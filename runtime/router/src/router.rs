@@ -18,6 +18,7 @@ use crate::gate::Gates;
 use crate::leases::Leases;
 use crate::metrics::Metrics;
 use crate::preview_pods::{PodsByAddress, PreviewPods};
+use crate::recent_files::RecentFiles;
 use crate::refusals::RefusalLog;
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
@@ -35,6 +36,7 @@ pub struct Router {
     pub(crate) gates: Gates,
     pub(crate) metrics: Metrics,
     pub(crate) refusals: RefusalLog,
+    pub(crate) recent_files: RecentFiles,
     pub(crate) fallback: Option<Fallback>,
     /// Bounds the bytes of the signed bodies that are held.
     pub(crate) signed_bytes: Semaphore,
@@ -52,6 +54,7 @@ impl Router {
             preview_pods: ArcSwap::default(),
             metrics: Metrics::new(registry),
             refusals: RefusalLog::default(),
+            recent_files: RecentFiles::default(),
             fallback: settings.fallback.clone().map(Fallback::new),
             signed_bytes: Semaphore::new(2 * MAX_SIGNED_BYTES),
             draining: AtomicBool::new(false),
@@ -89,13 +92,16 @@ impl Router {
         let mut second = tokio::time::interval(Duration::from_secs(1));
         loop {
             tokio::select! {
-                Ok(()) = catalog.changed() => {
-                    let began = Instant::now();
-                    self.switch_to(&catalog.borrow_and_update().clone());
-                    sleep_until(meitner_cluster::next_pass_at(began)).await;
-                }
-                _ = second.tick() => self.leases.each_second(),
+                           Ok(()) = catalog.changed() => {
+                               let began = Instant::now();
+                               self.switch_to(&catalog.borrow_and_update().clone());
+                               sleep_until(meitner_cluster::next_pass_at(began)).await;
+                           }
+                           _ = second.tick() => {
+            self.leases.each_second();
+            self.recent_files.clear();
             }
+                       }
         }
     }
 
