@@ -38,7 +38,9 @@ USER 10001:10001
 FROM python:3.13-slim-bookworm AS env-python
 WORKDIR /app
 COPY runtime/environments/python/*.py runtime/environments/python/requirements.txt ./
-RUN pip install --no-cache-dir --target vendor --requirement requirements.txt
+# The base image has no bytecode, and a pod cannot keep any, so each start would compile the standard library.
+RUN pip install --no-cache-dir --no-compile --target vendor --requirement requirements.txt \
+    && python3 -m compileall -q -j 0 --invalidation-mode unchecked-hash /app /usr/local/lib/python3.13
 COPY --from=compiled /src/target/sidecar/meitner-env-app /usr/local/bin/
 ENV HOME=/tmp
 USER 10001:10001

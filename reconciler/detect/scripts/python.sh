@@ -71,7 +71,16 @@ for command in [*packages.glob("bin/*"), *packages.glob(".server/bin/*")]:
 # Python reads no .pth file in a directory of PYTHONPATH, but it imports this module.
 (packages / "sitecustomize.py").write_text("import os, site\n\nsite.addsitedir(os.path.dirname(__file__))\n")
 END
-    # Archives keep no times, so bytecode that depends on them would be made again at every start.
+    compile_python --invalidation-mode unchecked-hash "$packages"
+}
+
+# compile_python ARGUMENT...: makes bytecode. Archives keep no times, so it must depend on hashes and not on those.
+compile_python() {
     # Some packages hold files that are not meant to compile.
-    python3 -m compileall -qq -j 2 --invalidation-mode unchecked-hash "$packages" || true
+    python3 -m compileall -qq -j 2 "$@" || true
+}
+
+# Makes bytecode of the app's own modules, in place of any that its build has left.
+compile_app() {
+    compile_python -f --invalidation-mode checked-hash -x '/\.meitner/python/' "$SRC_PKG"
 }

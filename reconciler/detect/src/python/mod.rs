@@ -49,6 +49,10 @@ pub(crate) fn draft(project: &Project) -> Result<Draft> {
         }
         draft.warnings.extend(django.hosts_warning());
     }
+    // Bytecode alone is no reason to build, as a build would delay every change.
+    if !draft.steps.is_empty() && !matches!(project.serve, Some(Written::Static(_))) {
+        draft.steps.push("compile_app".to_owned());
+    }
     match &project.serve {
         Some(Written::Handler(handler)) => draft.serve_handler(handler),
         Some(Written::Static(directory)) => draft.serve_site(&project.resolve(project.directory, directory)?, None),
