@@ -131,6 +131,8 @@ impl Processes {
             env_version: environment.protocol(),
             entrypoint: spec.package.function_name.clone(),
             metadata: json!({"name": target.name, "namespace": target.namespace, "uid": target.revision}),
+            // Here each process is started for its function, and so has them from the start.
+            variables: Default::default(),
         };
         let prefix = format!("{}-", target.name);
         let home = tempfile::Builder::new().prefix(&prefix).tempdir_in(&self.scratch).map_err(cannot_start)?;

@@ -78,9 +78,13 @@ impl FetcherClient {
             Work::Function(function) => Duration::from_secs(function.timeout_seconds),
             Work::Build(_) | Work::Forget => STATE_TIMEOUT,
         };
+        let brings_variables = matches!(&claim.work, Work::Function(function) if !function.load.variables.is_empty());
         let attempts = async {
             loop {
                 let (mut connection, state) = read_state(pod, &format!("{STATE_PATH}?{KEY_ONLY}")).await?;
+                if brings_variables && state.takes_variables.is_none() {
+                    return Err(ClaimError::platform("the pod's fetcher is too old to take variables with a claim"));
+                }
                 let sealed = self.signer.seal(claim, &pod.uid, &state.key)?;
                 match connection.exchange(Request::post(CLAIM_PATH), sealed).await {
                     Err(failure) if failure.fault == Fault::StaleKey => continue,

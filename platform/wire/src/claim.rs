@@ -73,6 +73,10 @@ pub struct Load {
     pub entrypoint: String,
     /// The Function's `ObjectMeta`, or as much of it as the runtime should see.
     pub metadata: serde_json::Value,
+    /// Variables to set before the code is loaded, as UTF-8. The claim fails unless the runtime
+    /// [takes them](crate::fetcher::State::takes_variables).
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, Blob>,
 }
 
 impl Load {

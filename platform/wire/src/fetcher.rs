@@ -50,6 +50,8 @@ pub const DEFAULT_BUILD_COMMAND: &str = "/build";
 pub const CODE_DIR: &str = "/userfunc";
 /// A file that a runtime keeps in [`CODE_DIR`] while its function works in the background, as with `waitUntil`.
 pub const BUSY_MARK: &str = ".meitner-busy";
+/// A file that a runtime makes in [`CODE_DIR`] before it listens, if it reads `variables` in a request to load.
+pub const VARIABLES_MARK: &str = ".meitner-takes-variables";
 /// The directory in which the runtime finds the keys of Secrets.
 pub const SECRETS_DIR: &str = "/secrets";
 /// The directory in which it finds the keys of ConfigMaps.
@@ -223,6 +225,10 @@ pub struct State {
     /// Whether the runtime has left a [`BUSY_MARK`], and so should not be stopped yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub busy: bool,
+    /// Whether the runtime has left a [`VARIABLES_MARK`], so that a claim can bring a function's variables. An older
+    /// fetcher says nothing, and would drop them.
+    #[serde(default, rename = "takesVariables", skip_serializing_if = "Option::is_none")]
+    pub takes_variables: Option<bool>,
     /// Set once a function's calls are relayed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<HeldGrant>,

@@ -224,7 +224,12 @@ mod tests {
             target: None,
             secrets: [("shop/db/password".into(), "hunter2".into())].into(),
             configs: BTreeMap::new(),
-            load: Load { env_version: 3, entrypoint: "main".into(), metadata: serde_json::Value::Null },
+            load: Load {
+                env_version: 3,
+                entrypoint: "main".into(),
+                metadata: serde_json::Value::Null,
+                variables: Default::default(),
+            },
             timeout_seconds: 1,
             calls: None,
         };

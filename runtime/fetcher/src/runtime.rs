@@ -8,7 +8,7 @@ use http_body_util::Full;
 use hyper::{Request, header};
 use meitner_wire::claim::Load;
 use meitner_wire::fetcher::{ClaimError, Fault, LOAD_TIMEOUT_HEADER};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use crate::http::{Connection, describe, read_start};
@@ -35,18 +35,23 @@ pub(crate) async fn connect_when_up(address: SocketAddr) -> TcpStream {
 }
 
 pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path, limit: Duration) -> Result<(), ClaimError> {
-    let (path, content_type, body) = if load.env_version < 2 {
-        ("/specialize", "text/plain", String::new())
+    let (path, mut fields) = if load.env_version < 2 {
+        ("/specialize", Value::Null)
     } else {
-        let body = json!({
+        let fields = json!({
             "filepath": code.to_string_lossy(),
             "functionName": load.entrypoint,
             "url": "",
             "FunctionMetadata": load.metadata,
             "envVersion": load.env_version,
         });
-        ("/v2/specialize", "application/json", body.to_string())
+        ("/v2/specialize", fields)
     };
+    for (name, value) in &load.variables {
+        fields["variables"][name] = String::from_utf8_lossy(&value.0).into();
+    }
+    let (content_type, body) =
+        if fields.is_null() { ("text/plain", String::new()) } else { ("application/json", fields.to_string()) };
     let died = |error: &(dyn std::error::Error + 'static)| {
         ClaimError::new(Fault::RuntimeDied, format!("the runtime went away while it loaded: {}", describe(error)))
     };

@@ -145,6 +145,11 @@ mod tests {
         }
 
         async fn claim(&self, id: &str) -> Result<(), Fault> {
+            self.claim_with(id, &[]).await
+        }
+
+        async fn claim_with(&self, id: &str, variables: &[(&str, &str)]) -> Result<(), Fault> {
+            let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
             let work = Work::Function(FunctionClaim {
                 archive: Archive { location: Location::Literal(id.into()), sha256: None },
                 dependencies: None,
@@ -152,7 +157,7 @@ mod tests {
                 target: Some(id.into()),
                 secrets: Default::default(),
                 configs: Default::default(),
-                load: Load { env_version: 1, entrypoint: String::new(), metadata: serde_json::Value::Null },
+                load: Load { env_version: 1, entrypoint: String::new(), metadata: serde_json::Value::Null, variables },
                 timeout_seconds: 60,
                 calls: None,
             });
@@ -186,6 +191,15 @@ mod tests {
         assert!(!pod.client.state(&pod.address).await.unwrap().busy);
         std::fs::write(pod.code.path().join(meitner_wire::fetcher::BUSY_MARK), "").unwrap();
         assert!(pod.client.state(&pod.address).await.unwrap().busy);
+    }
+
+    #[tokio::test]
+    async fn variables_go_only_to_a_runtime_that_has_said_that_it_takes_them() {
+        let pod = Pod::start(false).await;
+        assert_eq!(pod.claim_with("a", &[("A", "1")]).await, Err(Fault::Platform));
+        let pod = Pod::start(false).await;
+        std::fs::write(pod.code.path().join(meitner_wire::fetcher::VARIABLES_MARK), "").unwrap();
+        assert_eq!(pod.claim_with("a", &[("A", "1")]).await, Ok(()));
     }
 
     #[tokio::test]

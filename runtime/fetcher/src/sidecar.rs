@@ -9,7 +9,9 @@ use std::time::Duration;
 use meitner_wire::calls::RELAY_PORT;
 use meitner_wire::claim::{Claim, FunctionClaim, Work};
 use meitner_wire::digest::sha256;
-use meitner_wire::fetcher::{BUSY_MARK, BuildProgress, ClaimError, Fault, Flags, HeldClaim, Phase, Startup, State};
+use meitner_wire::fetcher::{
+    BUSY_MARK, BuildProgress, ClaimError, Fault, Flags, HeldClaim, Phase, Startup, State, VARIABLES_MARK,
+};
 use meitner_wire::seal::{ClaimOpener, pod_token};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -79,11 +81,23 @@ impl Sidecar {
 
     /// The state, less what the pod holds.
     pub(crate) fn key(&self) -> State {
-        State { key: self.opener.lock().key(), holds: Vec::new(), build: None, grant: None, busy: false }
+        let takes_variables = Some(self.has_mark(VARIABLES_MARK));
+        State {
+            key: self.opener.lock().key(),
+            holds: Vec::new(),
+            build: None,
+            grant: None,
+            busy: false,
+            takes_variables,
+        }
+    }
+
+    fn has_mark(&self, name: &str) -> bool {
+        self.flags.code_dir.join(name).symlink_metadata().is_ok()
     }
 
     pub(crate) fn state(&self) -> State {
-        let key = self.key().key;
+        let brief = self.key();
         let holds = self.holds.lock();
         let held = |(id, hold): (&String, &Hold)| HeldClaim {
             id: id.clone(),
@@ -91,8 +105,8 @@ impl Sidecar {
             phase: hold.phase.borrow().clone(),
         };
         let build = holds.values().find_map(|hold| Some(hold.build.as_ref()?.borrow().clone()));
-        let busy = self.flags.code_dir.join(BUSY_MARK).symlink_metadata().is_ok();
-        State { grant: self.calls.held(), key, holds: holds.iter().map(held).collect(), build, busy }
+        let busy = self.has_mark(BUSY_MARK);
+        State { grant: self.calls.held(), holds: holds.iter().map(held).collect(), build, busy, ..brief }
     }
 
     /// Whether the pod can serve. It says no more than that the startup claim failed, as this answer needs no token.
@@ -188,6 +202,9 @@ impl Sidecar {
         write_files(&self.flags.configs_dir, &function.configs)?;
         let stream = timeout_at(deadline, connect_when_up(self.runtime())).await;
         let stream = stream.map_err(|_| late(Fault::Platform, "the runtime did not start to listen"))?;
+        if !function.load.variables.is_empty() && !self.has_mark(VARIABLES_MARK) {
+            return Err(ClaimError::platform("the pod's runtime does not take variables with a claim"));
+        }
         let loaded = timeout_at(deadline, specialize(stream, &function.load, &code, deadline - Instant::now())).await;
         loaded.map_err(|_| late(Fault::RuntimeDied, "the runtime did not finish loading"))?
     }

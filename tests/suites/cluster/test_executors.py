@@ -124,6 +124,28 @@ def test_each_function_has_its_own_variables_and_a_change_replaces_only_its_pods
     assert site.get("/b").json()["pod"] == other["pod"]
 
 
+def test_variables_come_with_the_claim_unless_the_pod_must_start_with_them(kube, site):
+    # It stands for an image that knows nothing of this: its mark goes where the fetcher does not look.
+    other = {**environment()["spec"]["runtime"], "container": {"env": [{"name": "USERFUNCVOL", "value": "/tmp"}]}}
+    kube.secret("words", SECOND="2")
+    first = {"name": "FIRST", "value": "1"}
+    cases = {
+        "claimed": ("binary", [first]),
+        "early": ("binary", [first, {"name": "LC_ALL", "value": "C"}]),
+        "unaware": ("other", [first]),
+    }
+    kube.apply(environment(), environment(name="other", runtime=other))
+    for name, (runtime, env) in cases.items():
+        variables = {"env": env, "envFrom": [{"secretRef": {"name": "words"}}]}
+        kube.apply(*plain_function(name, "echo $FIRST $SECOND $(hostname)", site.host, runtime, **variables))
+    admitted(kube)
+    for name in cases:
+        eventually(lambda: len(kube.ready_pods("managed=true")) == 2)
+        waiting = [pod["metadata"]["name"] for pod in kube.ready_pods("managed=true")]
+        *values, pod = site.text(f"/{name}").split()
+        assert (values, pod in waiting) == (["1", "2"], name == "claimed"), name
+
+
 @pytest.mark.parametrize("kind", ["poolmgr", pytest.param("newdeploy", marks=pytest.mark.long)])
 def test_a_changed_secret_config_package_or_environment_is_served_with_no_failed_request(kube, site, kind):
     script = f"echo {{}} $(cat /secrets/{kube.namespace}/s/key) $(cat /configs/here/key) $WORD"

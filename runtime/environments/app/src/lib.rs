@@ -82,6 +82,7 @@ async fn run() -> Result<(), Error> {
 
 /// Loads one app, and waits for its end. The server is put in `slot`, so that it outlives this future.
 async fn serve(settings: &Settings, slot: &mut Option<Server>) -> Result<(), Error> {
+    meitner_env_binary::offer_to_take_variables(&settings.volume);
     let address = SocketAddr::new(settings.loopback(), settings.port);
     let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
     let port = listener.local_addr()?.port();

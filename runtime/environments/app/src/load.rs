@@ -1,5 +1,6 @@
 //! Takes the one request that says which app to start.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -31,6 +32,8 @@ pub(crate) struct App {
     pub directory: PathBuf,
     /// How long it has to take a connection.
     pub timeout: Duration,
+    /// The variables that came with the request. They add to this process's own.
+    pub variables: BTreeMap<String, String>,
 }
 
 /// The way back to whoever asked for the load.
@@ -108,5 +111,5 @@ async fn read(request: Request<Incoming>) -> Result<App, String> {
         directory.pop();
     }
     let timeout = callers_timeout.saturating_sub(MARGIN).max(callers_timeout / 2);
-    Ok(App { command: load.function_name, directory, timeout })
+    Ok(App { command: load.function_name, directory, timeout, variables: load.variables })
 }

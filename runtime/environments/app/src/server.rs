@@ -108,14 +108,15 @@ fn command(app: &App, address: SocketAddr) -> Command {
     for name in settings::NAMES {
         command.env_remove(name);
     }
-    command.envs(DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    let variable = |name: &str| app.variables.get(name).cloned().or_else(|| std::env::var(name).ok());
+    command.envs(&app.variables).envs(DEFAULTS.into_iter().filter(|(name, _)| variable(name).is_none()));
     for (name, value) in [("PORT", address.port().to_string()), ("HOST", address.ip().to_string())] {
-        if let Some(given) = std::env::var(name).ok().filter(|given| *given != value) {
+        if let Some(given) = variable(name).filter(|given| *given != value) {
             say(format_args!("{name} is the platform's to set, so it is {value} and not {given}"));
         }
         command.env(name, value);
     }
-    if std::env::var_os("HOME").is_none_or(|home| access(home, Access::WRITE_OK).is_err()) {
+    if variable("HOME").is_none_or(|home| access(home, Access::WRITE_OK).is_err()) {
         command.env("HOME", std::env::temp_dir());
     }
     command

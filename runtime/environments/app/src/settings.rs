@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use meitner_wire::fetcher::RUNTIME_PORT;
+use meitner_wire::fetcher::{CODE_DIR, RUNTIME_PORT};
 
 /// The variable that names a file for the server's address, which is written only if the server ignores `$PORT`.
 pub const FIXED_PORT_FILE_ENV: &str = "RUNTIME_FIXED_PORT_FILE";
@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     pub port_file: Option<PathBuf>,
     pub fixed_port_file: Option<PathBuf>,
     pub exits_with_stdin: bool,
+    /// The directory for code, which the pod's fetcher shares.
+    pub volume: PathBuf,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +40,7 @@ impl Settings {
             port_file: setting("RUNTIME_PORT_FILE")?,
             fixed_port_file: setting(FIXED_PORT_FILE_ENV)?,
             exits_with_stdin: setting::<String>("RUNTIME_EXIT_WITH_STDIN")?.is_some(),
+            volume: setting("USERFUNCVOL")?.unwrap_or_else(|| CODE_DIR.into()),
         })
     }
 

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use crate::cgi;
 use crate::invoke::{InvokeError, invoke};
 use crate::program::{LoadError, Program};
-use crate::server::{Environment, InvalidLoadRequest, LoadRequest};
+use crate::server::{Environment, InvalidLoadRequest, LoadRequest, offer_to_take_variables};
 
 /// The environment for executables, which holds at most one function.
 pub(crate) struct Executables {
@@ -66,6 +66,7 @@ impl Environment for Executables {
 
 impl Executables {
     pub fn new(volume: PathBuf) -> Arc<Self> {
+        offer_to_take_variables(&volume);
         Arc::new(Self { volume, program: OnceLock::new() })
     }
 
@@ -75,7 +76,8 @@ impl Executables {
         }
         let request = LoadRequest::read(request.into_body()).await?;
         let path = request.filepath.filter(|path| !path.as_os_str().is_empty());
-        let program = Program::load(&path.unwrap_or_else(|| self.volume.join("user")), &request.function_name).await?;
+        let path = path.unwrap_or_else(|| self.volume.join("user"));
+        let program = Program::load(&path, &request.function_name, request.variables).await?;
         self.program.set(program).map_err(|_| RequestError::AlreadyLoaded)
     }
 

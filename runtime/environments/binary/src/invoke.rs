@@ -57,7 +57,7 @@ pub(crate) async fn invoke(
     request: Request<Incoming>,
 ) -> Result<Response<Full<Bytes>>, InvokeError> {
     let (head, body) = request.into_parts();
-    let is_set = |name: &str| std::env::var_os(name).is_some();
+    let is_set = |name: &str| program.variables.contains_key(name) || std::env::var_os(name).is_some();
     match program.form {
         Form::Fission => {
             let variables = cgi::variables(&head, body.size_hint().exact(), is_set);

@@ -25,7 +25,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::executables::Executables;
-pub use crate::server::{Environment, InvalidLoadRequest, LoadRequest};
+pub use crate::server::{Environment, InvalidLoadRequest, LoadRequest, offer_to_take_variables};
 
 /// The builder's `build` command, a shell script.
 pub const BUILD_SCRIPT: &str = include_str!("../build");

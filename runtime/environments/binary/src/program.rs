@@ -1,5 +1,6 @@
 //! Finds the function's file, and decides how to start it.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
@@ -43,8 +44,9 @@ pub(crate) enum Form {
 }
 
 impl Form {
-    fn from_variable() -> Result<Self, LoadError> {
-        match std::env::var("HANDLER_FORM").unwrap_or_default().as_str() {
+    fn from_variable(variables: &BTreeMap<String, String>) -> Result<Self, LoadError> {
+        let given = variables.get("HANDLER_FORM").cloned().or_else(|| std::env::var("HANDLER_FORM").ok());
+        match given.unwrap_or_default().as_str() {
             "" | "fission" => Ok(Self::Fission),
             "cgi" => Ok(Self::Cgi),
             other => Err(LoadError::UnknownForm(other.to_owned())),
@@ -61,10 +63,16 @@ pub(crate) struct Program {
     converted: Option<OsString>,
     pub(crate) directory: PathBuf,
     pub(crate) form: Form,
+    /// The variables that came with the request to load. They add to this process's own.
+    pub(crate) variables: BTreeMap<String, String>,
 }
 
 impl Program {
-    pub(crate) async fn load(package: &Path, entry_point: &str) -> Result<Self, LoadError> {
+    pub(crate) async fn load(
+        package: &Path,
+        entry_point: &str,
+        variables: BTreeMap<String, String>,
+    ) -> Result<Self, LoadError> {
         let unreadable = |error| LoadError::Unreadable(package.to_owned(), error);
         let package = package.canonicalize().map_err(unreadable)?;
         let (file, directory) = if package.is_dir() {
@@ -90,7 +98,8 @@ impl Program {
             _ => None,
         };
 
-        let program = Self { file, interpreter, converted, directory, form: Form::from_variable()? };
+        let program =
+            Self { file, interpreter, converted, directory, form: Form::from_variable(&variables)?, variables };
         program.check_syntax().await?;
         Ok(program)
     }
@@ -104,7 +113,7 @@ impl Program {
             }
             None => Command::new(&self.file),
         };
-        command.current_dir(&self.directory);
+        command.current_dir(&self.directory).envs(&self.variables);
         command
     }
 

@@ -1,8 +1,9 @@
 //! The HTTP side of an environment.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use meitner_wire::fetcher::VARIABLES_MARK;
 use serde::Deserialize;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -38,6 +40,14 @@ pub struct LoadRequest {
     pub filepath: Option<PathBuf>,
     /// The entry point within the package.
     pub function_name: String,
+    /// The function's variables, for an environment that has called [`offer_to_take_variables`].
+    pub variables: BTreeMap<String, String>,
+}
+
+/// Tells the pod's fetcher that a request to load may bring variables. `volume` is the directory for code.
+pub fn offer_to_take_variables(volume: &Path) {
+    // With no mark, a function gets a pod that starts with its variables.
+    std::fs::write(volume.join(VARIABLES_MARK), "").ok();
 }
 
 /// Serves until `stop`, and then until the requests in flight are answered.

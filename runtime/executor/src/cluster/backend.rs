@@ -29,6 +29,7 @@ impl Backend for Cluster {
     }
 
     async fn start(&self, plan: Arc<Plan>, size: u32) -> Result<Instance, StartError> {
+        let plan = self.pools.fastest_plan(plan).await;
         if plan.is_pooled() { self.pools.start(&plan).await } else { self.deployments.start(&plan, size).await }
     }
 

@@ -32,7 +32,15 @@ impl Planner {
         draft.template.spec.default_variable(URL_VARIABLE, &self.calls.access(&served.grant()).url());
         let inputs = draft.digest.clone();
         let pods = deployment_pods(served, &inputs, draft);
-        Ok(Plan { function: served.clone(), inputs, sharing: Sharing::Scaled, pods, archive_id: None, payload: None })
+        Ok(Plan {
+            function: served.clone(),
+            inputs,
+            sharing: Sharing::Scaled,
+            pods,
+            archive_id: None,
+            payload: None,
+            waiting_pods: None,
+        })
     }
 
     pub(super) fn plan_deployment(
@@ -76,7 +84,15 @@ impl Planner {
         let archive_id = payload.archive_id;
         draft.template.annotations.extend(archive_id.clone().map(|id| (names::ARCHIVE.to_owned(), id)));
         let pods = deployment_pods(served, &inputs, draft);
-        Ok(Plan { function: served.clone(), inputs, sharing: Sharing::Scaled, pods, archive_id, payload: None })
+        Ok(Plan {
+            function: served.clone(),
+            inputs,
+            sharing: Sharing::Scaled,
+            pods,
+            archive_id,
+            payload: None,
+            waiting_pods: None,
+        })
     }
 }
 

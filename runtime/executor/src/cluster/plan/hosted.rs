@@ -39,6 +39,7 @@ impl Planner {
             pods: hosts.pods,
             archive_id: payload.archive_id.clone(),
             payload: Some(payload),
+            waiting_pods: None,
         })
     }
 

@@ -7,6 +7,7 @@ mod draft;
 mod hosted;
 mod payload;
 mod pool;
+mod variables;
 mod wasm;
 
 use std::sync::Arc;
@@ -28,8 +29,8 @@ use tracing::warn;
 use self::calls::Calls;
 pub use self::payload::claim_id;
 use self::payload::{PackageView, Payload};
-use self::pool::KnownPools;
 pub use self::pool::Memo;
+use self::pool::{KnownPools, WaitingPods};
 use super::Settings;
 use super::template::{Template, WasmHost};
 use super::values::Values;
@@ -62,6 +63,8 @@ pub struct Plan {
     pub archive_id: Option<String>,
     /// What to load into a pool's pod. A Deployment's pods have it in their spec.
     pub payload: Option<Payload>,
+    /// Set if `pods` are the function's own for its variables alone, and a claim could bring those instead.
+    pub waiting_pods: Option<WaitingPods>,
 }
 
 /// Everything needed to make pods of one kind.
@@ -89,6 +92,22 @@ pub enum Tenancy {
 }
 
 impl Plan {
+    /// The same instance, made of a pod that waits in the Environment's pool. Its claim brings the variables.
+    pub fn in_waiting_pod(&self) -> Option<Self> {
+        let WaitingPods { pods, variables } = self.waiting_pods.clone()?;
+        let mut payload = self.payload.clone()?;
+        payload.variables = variables;
+        Some(Self {
+            function: self.function.clone(),
+            inputs: self.inputs.clone(),
+            sharing: self.sharing,
+            pods,
+            archive_id: self.archive_id.clone(),
+            payload: Some(payload),
+            waiting_pods: None,
+        })
+    }
+
     pub fn is_pooled(&self) -> bool {
         self.sharing != Sharing::Scaled
     }
@@ -175,6 +194,7 @@ impl Planner {
             pods: pool.pods,
             archive_id: payload.archive_id.clone(),
             payload: Some(payload),
+            waiting_pods: self.waiting_pods(served, &environment, memo),
         })
     }
 

@@ -44,12 +44,14 @@ enum NoCode {
 }
 
 /// The keys of a Secret or a ConfigMap, and the directory that they appear in.
+#[derive(Clone)]
 pub(super) struct Mounted {
     directory: String,
     contents: Arc<Contents>,
 }
 
 /// What is loaded into an environment's pod.
+#[derive(Clone)]
 pub struct Payload {
     pub(super) code: Arc<Code>,
     /// Where the pod fetches the code, unless it is a literal.
@@ -65,6 +67,8 @@ pub struct Payload {
     pub(super) manifest: Option<Value>,
     /// Set if the pod's fetcher relays the function's calls.
     pub(super) calls: Option<Access>,
+    /// The function's variables, if its pod was started without them.
+    pub(super) variables: BTreeMap<String, Blob>,
 }
 
 /// Names the claim of one function, so that a repeated claim loads nothing twice.
@@ -103,6 +107,7 @@ impl Payload {
                 env_version: self.protocol,
                 entrypoint: spec.package.function_name.clone(),
                 metadata: json!({"name": target.name, "namespace": target.namespace, "uid": uid}),
+                variables: self.variables.clone(),
             },
             timeout_seconds: spec.start_timeout().as_secs(),
             calls: self.calls.clone(),
@@ -145,6 +150,7 @@ impl Planner {
             configs,
             manifest: None,
             calls: None,
+            variables: BTreeMap::new(),
         })
     }
 

@@ -1,6 +1,6 @@
 //! The pods that wait in an Environment's pool.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem;
 use std::sync::Arc;
 
@@ -10,12 +10,13 @@ use meitner_cluster::{Key, key_of};
 use meitner_crds::validate::Validate;
 use meitner_crds::{Environment, Function, FunctionsPerContainer, owner};
 use meitner_wire::calls::{URL_VARIABLE, relay_url};
+use meitner_wire::claim::Blob;
 use meitner_wire::fetcher::Flags;
 use meitner_wire::link::ReleaseId;
 use parking_lot::Mutex;
 
 use super::draft::Reference;
-use super::{Planner, PodPlan, Tenancy, check_runnable, short_digest};
+use super::{Planner, PodPlan, Tenancy, check_runnable, short_digest, variables};
 use crate::StartError;
 use crate::cluster::labels;
 use crate::cluster::template::{Template, shared_mounts};
@@ -26,6 +27,13 @@ pub(super) struct Pool {
     pub pods: Arc<PodPlan>,
     /// A digest of what an instance takes from its pod.
     pub inputs: String,
+}
+
+/// An Environment's pool, and the variables that one function's claim must set in its pods.
+#[derive(Clone)]
+pub struct WaitingPods {
+    pub pods: Arc<PodPlan>,
+    pub(super) variables: BTreeMap<String, Blob>,
 }
 
 pub(super) type PlannedPool = Result<Pool, StartError>;
@@ -129,16 +137,43 @@ impl Planner {
 
     /// The pool that a function takes its pods from.
     ///
-    /// Variables are fixed when a process starts, so a function that has some gets a pool to itself, of size zero.
+    /// A function that has variables gets a pool to itself, of size zero, whose pods start with them. That suits any
+    /// image. [`Self::waiting_pods`] is the faster way, for the images that allow it.
     pub(super) fn pool_for(&self, served: &ServedFunction, environment: &Environment, memo: &mut Memo) -> PlannedPool {
         let function = &*served.function;
         let release = served.release.as_deref();
         if function.spec.env.is_empty() && function.spec.env_from.is_empty() {
-            return memo
-                .pool(served, PoolKind::Environment(environment.name_any()), || self.pool(environment, release));
+            return self.shared_pool(served, environment, memo);
         }
         let (pool, _) = self.make_pool(environment, release, Some(function))?;
         Ok(pool)
+    }
+
+    /// The Environment's pool, if the function has variables that a claim can bring.
+    pub(super) fn waiting_pods(
+        &self,
+        served: &ServedFunction,
+        environment: &Environment,
+        memo: &mut Memo,
+    ) -> Option<WaitingPods> {
+        let spec = &served.function.spec;
+        if spec.env.is_empty() && spec.env_from.is_empty() {
+            return None;
+        }
+        let pods = self.shared_pool(served, environment, memo).ok()?.pods;
+        if pods.tenancy != Tenancy::Single {
+            return None;
+        }
+        // If a Secret or a key is missing, the function's own pod waits for it, and the kubelet says so.
+        let values = self.variables(served).ok()?.values;
+        let container = &pods.template.spec.as_json()["containers"][0];
+        let variables = variables::for_claim(values, spec, &environment.spec, container)?;
+        Some(WaitingPods { pods, variables })
+    }
+
+    fn shared_pool(&self, served: &ServedFunction, environment: &Environment, memo: &mut Memo) -> PlannedPool {
+        let plan = || self.pool(environment, served.release.as_deref());
+        memo.pool(served, PoolKind::Environment(environment.name_any()), plan)
     }
 
     fn pool(&self, environment: &Environment, release: Option<&LoadedRelease>) -> PlannedPool {

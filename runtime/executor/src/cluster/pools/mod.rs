@@ -4,6 +4,7 @@
 
 mod maintain;
 mod state;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
