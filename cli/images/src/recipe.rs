@@ -108,7 +108,11 @@ impl ImageBuilder {
                 copy(&language, app.path(), &["py", "txt"])?;
                 let install =
                     ["-m", "pip", "install", "--no-compile", "--target=vendor", "--requirement=requirements.txt"];
-                output(Command::new("python3").args(install).current_dir(&app))?;
+                // Some wheels hold compiled code, which must suit the base image and not this machine.
+                let platforms = ["manylinux2014", "manylinux_2_28"]
+                    .map(|platform| format!("--platform={platform}_{}", std::env::consts::ARCH));
+                let wheels = ["--python-version=3.13", "--only-binary=:all:"];
+                output(Command::new("python3").args(install).args(wheels).args(platforms).current_dir(&app))?;
                 layer.add(app.path(), Path::new("/app"))?;
                 vec!["python3", "/app/server.py"]
             }

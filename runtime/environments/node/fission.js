@@ -19,15 +19,8 @@ import { checkBodySize, hasBody, isOpenEnded, isRewritten, isTooLarge, keepRawBo
 /** A function that has returned something, and has not answered this long after, gets a line in the log. */
 const SILENCE_MS = 5000;
 
-const limit = process.env.BODY_PARSER_LIMIT || "1mb";
 /** @type {(request: Request, response: unknown, bytes: Buffer) => void} */
 const verify = (request, _, bytes) => void (request.rawBody ??= bytes);
-const PARSERS = [
-  express.json({ limit, verify }),
-  express.urlencoded({ limit, verify }),
-  express.raw({ limit, verify }),
-  express.text({ limit, verify, type: "text/*" }),
-].map((parser) => promisify(parser));
 
 /**
  * @param {Function} userFunction
@@ -37,6 +30,7 @@ const PARSERS = [
  */
 export async function fissionHandler(userFunction, messages, { mayBe, mayUseResponse }) {
   const withExpress = useExpress(messages);
+  const parseBody = bodyParser(process.env.BODY_PARSER_LIMIT || "1mb");
   const toArgument = mayBe === "fetch" ? (await import("./fetch.js")).toRequest : toEvent;
 
   /** @param {Exchange} exchange */
@@ -106,14 +100,25 @@ export async function fissionHandler(userFunction, messages, { mayBe, mayUseResp
   };
 }
 
-/** @param {Exchange} exchange */
-async function parseBody({ request, response }) {
-  try {
-    for (const parser of PARSERS) await parser(request, response);
-  } catch (/** @type {any} */ error) {
-    if (error.status === 413) throw new BadRequest(413, `${error.message}; BODY_PARSER_LIMIT is ${limit}`);
-    throw error.status < 500 ? new BadRequest(error.status, `cannot parse the body: ${error.message}`) : error;
-  }
+/**
+ * @param {string} limit
+ * @returns {(exchange: Exchange) => Promise<void>}
+ */
+function bodyParser(limit) {
+  const parsers = [
+    express.json({ limit, verify }),
+    express.urlencoded({ limit, verify }),
+    express.raw({ limit, verify }),
+    express.text({ limit, verify, type: "text/*" }),
+  ].map((parser) => promisify(parser));
+  return async ({ request, response }) => {
+    try {
+      for (const parser of parsers) await parser(request, response);
+    } catch (/** @type {any} */ error) {
+      if (error.status === 413) throw new BadRequest(413, `${error.message}; BODY_PARSER_LIMIT is ${limit}`);
+      throw error.status < 500 ? new BadRequest(error.status, `cannot parse the body: ${error.message}`) : error;
+    }
+  };
 }
 
 /**

@@ -2,6 +2,8 @@
 
 import http from "node:http";
 
+import { acceptFirst } from "./accept.js";
+
 /**
  * @typedef {http.IncomingMessage & {rawBody?: Buffer, waitUntil?: (work: unknown) => void}} Request
  * @typedef {http.ServerResponse} Response
@@ -36,7 +38,8 @@ export function createServer(listener) {
   class ServerResponse extends http.ServerResponse {}
   // The router decides how long a request may take and how long a connection may idle.
   const limits = { keepAliveTimeout: 0, requestTimeout: 0, maxHeaderSize: 128 * 1024 };
-  const server = http.createServer({ IncomingMessage, ServerResponse, ...limits }, listener);
+  const server = http.createServer({ IncomingMessage, ServerResponse, ...limits });
+  acceptFirst(server, listener);
   return { server, messages: { request: IncomingMessage.prototype, response: ServerResponse.prototype } };
 }
 

@@ -13,6 +13,8 @@ import { describeFailure, loadExport, shareModules } from "./load.js";
 
 /** A server that has been given no function for this long is in a pool, and has time to warm up. */
 const WARM_UP_DELAY_MS = 100;
+/** A connection that finds the queue full is tried again only after a second. Node's default is 511. */
+const BACKLOG = 4096;
 
 const { env } = process;
 env.NODE_ENV ||= "production";
@@ -41,6 +43,8 @@ async function specialize(request, response) {
   const load = await readLoadRequest(request);
   if (!load) return sendText(response, 400, "invalid load request: expected a JSON object with a filepath");
   try {
+    Object.assign(env, load.variables);
+    env.NODE_ENV ||= "production";
     handler = await createHandler(await loadExport(load.filepath, load.entryPoint), messages, env.HANDLER_FORM);
     if (handler.upgrade) server.on("upgrade", handler.upgrade);
     response.writeHead(202).end();
@@ -53,15 +57,27 @@ async function specialize(request, response) {
 
 /** @param {Request} request */
 async function readLoadRequest(request) {
-  if (request.url === "/specialize") {
-    shareModules(volume);
-    return { filepath: path.join(volume, "user"), entryPoint: "" };
-  }
-  const body = /** @type {{filepath?: unknown, functionName?: unknown} | null} */ (
+  const body = /** @type {{filepath?: unknown, functionName?: unknown, variables?: unknown} | null} */ (
     await json(request).catch(() => null)
   );
+  if (request.url === "/specialize") {
+    shareModules(volume);
+    return { filepath: path.join(volume, "user"), entryPoint: "", variables: body?.variables };
+  }
   if (typeof body?.filepath !== "string") return undefined;
-  return { filepath: body.filepath, entryPoint: String(body.functionName ?? "") };
+  return { filepath: body.filepath, entryPoint: String(body.functionName ?? ""), variables: body.variables };
+}
+
+/** Tells the pod's fetcher that a request to load may bring variables. */
+function offerToTakeVariables() {
+  // A module that was loaded first, such as OpenTelemetry's agent, has read its variables by now.
+  const options = [...process.execArgv, env.NODE_OPTIONS].join(" ");
+  if (/(^|\s)(-r|--require|--import|--(experimental-)?loader|--use-env-proxy)\b/.test(options)) return;
+  try {
+    writeFileSync(path.join(volume, ".meitner-takes-variables"), "");
+  } catch {
+    // With no mark, a function gets a pod that starts with its variables.
+  }
 }
 
 function drain() {
@@ -73,10 +89,11 @@ function drain() {
 
 const warmUp = setTimeout(() => import("./warm.js").then(({ warm }) => warm()).catch(console.error), WARM_UP_DELAY_MS);
 
+offerToTakeVariables();
 process.on("SIGTERM", drain).on("SIGINT", drain);
 if (env.RUNTIME_EXIT_WITH_STDIN) process.stdin.on("end", () => process.exit(0)).resume();
 
-server.listen(Number(env.RUNTIME_PORT || 8888), env.RUNTIME_HOST || "0.0.0.0", () => {
+server.listen(Number(env.RUNTIME_PORT || 8888), env.RUNTIME_HOST || "0.0.0.0", BACKLOG, () => {
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
   if (env.RUNTIME_PORT_FILE) writeFileSync(env.RUNTIME_PORT_FILE, `${port}\n`);
   // An error in one request's callback must not end the other requests.

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,10 +11,19 @@ import uvicorn
 
 from meitner_background import busy, wait_until
 from meitner_loader import CannotServe
-from meitner_request import PARAMS, WAIT_UNTIL, client_path, forwarded, is_rewritten, path_params, scheme
-
-Message = dict[str, Any]
-Send = Callable[[Message], Awaitable[None]]
+from meitner_request import (
+    PARAMS,
+    UVICORN_OPTIONS,
+    WAIT_UNTIL,
+    Message,
+    Receive,
+    Send,
+    client_path,
+    forwarded,
+    is_rewritten,
+    path_params,
+    scheme,
+)
 
 
 class AsgiServer:
@@ -24,18 +33,7 @@ class AsgiServer:
         self._app = app
         self._port = listener.getsockname()[1]
         self._startup_failure = ""
-        config = uvicorn.Config(
-            self._call,
-            interface="asgi3",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            # The router closes idle connections first, so it never sends on one that we are closing.
-            timeout_keep_alive=600,
-            h11_max_incomplete_event_size=128 << 10,
-        )
+        config = uvicorn.Config(self._call, h11_max_incomplete_event_size=128 << 10, **UVICORN_OPTIONS)
         self._uvicorn = uvicorn.Server(config)
         # uvicorn drains on these, and then raises them again.
         previous = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGTERM, signal.SIGINT)}
@@ -68,7 +66,7 @@ class AsgiServer:
             lines = self._startup_failure.strip().splitlines() or ["it gave no reason"]
             raise CannotServe("\n".join([f"the app's startup failed: {lines[-1]}", *lines[:-1]]))
 
-    async def _call(self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Send) -> None:
+    async def _call(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._run_lifespan(scope, receive, send)
         add_request_details(scope, self._port)
@@ -79,7 +77,7 @@ class AsgiServer:
         finally:
             busy.end()
 
-    async def _run_lifespan(self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Send) -> None:
+    async def _run_lifespan(self, scope: Message, receive: Receive, send: Send) -> None:
         async def receive_when_idle() -> Message:
             message = await receive()
             if message["type"] == "lifespan.shutdown":

@@ -1,5 +1,6 @@
 """Runs a function as a Flask view, on the package's own Flask and Werkzeug if it has them."""
 
+import functools
 import importlib
 import logging
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from meitner_background import resolve
-from meitner_request import IS_WHOLE, PARAMS, WAIT_UNTIL, WsgiApp
+from meitner_request import PARAMS, WAIT_UNTIL, WsgiApp
 
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 # What is imported before a package arrives, and would otherwise hide the package's own versions.
@@ -54,12 +55,7 @@ def create_app(flask: Any, volume: Path, view: Callable[..., Any]) -> Any:
     app.url_map.merge_slashes = False
     app.add_url_rule("/", "invoke", view, methods=METHODS)
     app.add_url_rule("/<path:_path>", "invoke", view, methods=METHODS)
-
-    def note_whether_whole(response: Any) -> Any:
-        flask.request.environ[IS_WHOLE] = not response.is_streamed
-        return response
-
-    app.after_request(note_whether_whole)
+    skip_routing(app)
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
     app.logger.handlers = [handler]
@@ -67,10 +63,42 @@ def create_app(flask: Any, volume: Path, view: Callable[..., Any]) -> Any:
     return app
 
 
+def skip_routing(app: Any) -> None:
+    """Routing is a quarter of Flask's work, and has nothing to decide unless the function has set up some."""
+    create_adapter = app.create_url_adapter
+    rules = {rule.rule: rule for rule in app.url_map.iter_rules()}
+
+    class LazyAdapter:
+        """It knows the match, and makes the real adapter for anything else, such as `url_for`."""
+
+        def __init__(self, request: Any) -> None:
+            self._request = request
+
+        def match(self, *arguments: Any, **options: Any) -> Any:
+            if arguments or options != {"return_rule": True}:
+                return self._real.match(*arguments, **options)
+            path = self._request.path[1:]
+            return (rules["/<path:_path>"], {"_path": path}) if path else (rules["/"], {})
+
+        @functools.cached_property
+        def _real(self) -> Any:
+            return create_adapter(self._request)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._real, name)
+
+    def create_lazily(request: Any) -> Any:
+        has_own_setup = len(app.view_functions) > 1 or app.config.get("TRUSTED_HOSTS") or app.config["SERVER_NAME"]
+        if request is None or has_own_setup or request.method not in METHODS:
+            return create_adapter(request)
+        return LazyAdapter(request)
+
+    app.create_url_adapter = create_lazily
+
+
 def view_app_for(directories: list[Path], current: ViewApp) -> ViewApp:
     """Imports Flask again if the package, whose directories are on the path by now, has any part of it."""
-    paths = [str(directory) for directory in directories]
-    own = {name for name in FLASK_MODULES if (spec := PathFinder.find_spec(name, paths)) and spec.origin}
+    own = found_in(directories, FLASK_MODULES)
     if not own:
         return current
     previous = forget_modules(FLASK_MODULES)
@@ -84,6 +112,11 @@ def view_app_for(directories: list[Path], current: ViewApp) -> ViewApp:
         kept = FLASK_MODULES - own | {"flask"}
         sys.modules.update({name: module for name, module in previous.items() if name.partition(".")[0] in kept})
         return current
+
+
+def found_in(directories: list[Path], packages: set[str]) -> set[str]:
+    paths = [str(directory) for directory in directories]
+    return {name for name in packages if (spec := PathFinder.find_spec(name, paths)) and spec.origin}
 
 
 def forget_modules(packages: set[str]) -> dict[str, Any]:

@@ -5,17 +5,20 @@ import json
 import os
 import socket
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 from meitner_dispatch import WsgiServer
-from meitner_flask import ViewApp, view_app_for
+from meitner_flask import ViewApp, forget_modules, found_in, view_app_for
 from meitner_lambda import lambda_app
 from meitner_loader import CannotServe, add_to_path, describe_failure, load_function
 from meitner_request import WsgiApp, with_client_url
 
 LOAD_PATHS = ("/specialize", "/v2/specialize")
+# What the server has imported, and would otherwise hide the package's own versions. The server keeps its own.
+SERVER_MODULES = {"uvicorn", "uvloop", "httptools", "h11", "typing_extensions"}
 FORMS = ("fission", "request", "lambda", "wsgi", "asgi")
 # The form of a decorated function, by its parameters.
 WRAPPED_FORMS = {
@@ -37,13 +40,21 @@ class Loader:
         self.server: Server | None = None
         self._listener = listener
         self._views = views
+        # It is made now, of the server's own modules, and no request waits for that.
+        self._wsgi_server = WsgiServer(listener, dict.fromkeys(LOAD_PATHS, self.load))
 
     def load(self, path: str, body: bytes) -> tuple[int, str]:
         """Returns the status and text of the answer."""
-        request = {"filepath": str(self._views.volume / "user")} if path == "/specialize" else parse_json(body)
-        if not isinstance(request, dict) or not isinstance(request.get("filepath"), str):
+        request = parse_object(body)
+        if path == "/specialize":
+            request = {"filepath": str(self._views.volume / "user"), "variables": request.get("variables")}
+        if not isinstance(request.get("filepath"), str):
             return 400, "invalid load request: expected a JSON object with a filepath"
         try:
+            # Functions that share a process share its variables.
+            if self.server is None and request.get("variables"):
+                os.environ.update(request["variables"])
+                time.tzset()
             self._load(Path(request["filepath"]), request.get("functionName") or "")
         except (Exception, SystemExit) as error:
             cause = describe_failure(error)
@@ -52,7 +63,10 @@ class Loader:
         return 200, ""
 
     def _load(self, package: Path, entry_point: str) -> None:
-        self._views = view_app_for(add_to_path(package, entry_point), self._views)
+        directories = add_to_path(package, entry_point)
+        self._views = view_app_for(directories, self._views)
+        if own := found_in(directories, SERVER_MODULES):
+            forget_modules(own)
         # As on Fission, a module may use `current_app` while it is imported.
         with self._views.importing():
             function = load_function(package, entry_point)
@@ -66,12 +80,10 @@ class Loader:
             self.server = AsgiServer(function, self._listener)
         elif form == "asgi":
             raise CannotServe("an ASGI app cannot replace a function that is loaded already")
-        elif isinstance(self.server, WsgiServer):
-            self.server.app = self._wsgi_app(form, function)
         else:
-            self.server = WsgiServer(
-                self._wsgi_app(form, function), self._listener, dict.fromkeys(LOAD_PATHS, self.load)
-            )
+            self._wsgi_server.app = self._wsgi_app(form, function)
+            self._wsgi_server.drain_on_signals()
+            self.server = self._wsgi_server
 
     def _wsgi_app(self, form: str, function: Callable[..., Any]) -> WsgiApp:
         if form == "wsgi":
@@ -126,8 +138,10 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def parse_json(body: bytes) -> Any:
+def parse_object(body: bytes) -> dict[str, Any]:
+    """Anything but a JSON object counts as an empty one."""
     try:
-        return json.loads(body)
+        parsed = json.loads(body)
     except ValueError:
-        return None
+        return {}
+    return parsed if isinstance(parsed, dict) else {}

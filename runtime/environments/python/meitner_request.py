@@ -1,18 +1,34 @@
 """Recovers what the client sent from the router's headers: its URL, and the route's variables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 Environ = dict[str, Any]
 WsgiApp = Callable[[Environ, Callable[..., Any]], Iterable[bytes]]
+# An ASGI scope or event.
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 
 # Keys of a WSGI environ and of an ASGI scope.
 PARAMS = "meitner.params"
 WAIT_UNTIL = "meitner.wait_until"
-# An app sets this one if none of the function's code runs while its body is read.
-IS_WHOLE = "meitner.is_whole"
+
+UVICORN_OPTIONS: dict[str, Any] = {
+    "interface": "asgi3",
+    "log_config": None,
+    "log_level": "warning",
+    "access_log": False,
+    # Only the router calls, and functions read its X-Forwarded-* headers.
+    "proxy_headers": False,
+    "server_header": False,
+    # The router closes idle connections first, so it never sends on one that we are closing.
+    "timeout_keep_alive": 600,
+    # Otherwise a function's WEB_CONCURRENCY would count.
+    "workers": 1,
+}
 
 
 def path_params(header: str) -> dict[str, str]:

@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 # Dependencies that were installed beside the server come before the machine's.
@@ -14,8 +15,10 @@ import meitner_background  # noqa: E402
 from meitner_control import wait_for_function  # noqa: E402
 from meitner_flask import ViewApp  # noqa: E402
 from meitner_forms import Loader  # noqa: E402
+from meitner_warm import warm  # noqa: E402
 
-BACKLOG = 1024
+BACKLOG = 2048
+VARIABLES_MARK = ".meitner-takes-variables"
 
 
 def exit_with_stdin() -> None:
@@ -34,12 +37,24 @@ def configure_output() -> None:
         logging.lastResort.setLevel(logging.INFO)
 
 
+def offer_to_take_variables(volume: Path) -> None:
+    """Tells the pod's fetcher that a request to load may bring variables."""
+    # An agent, such as OpenTelemetry's, gets itself imported through PYTHONPATH, and has read its variables by now.
+    if not os.environ.get("PYTHONPATH"):
+        # With no mark, a function gets a pod that starts with its variables.
+        with suppress(OSError):
+            (volume / VARIABLES_MARK).touch()
+
+
 def main() -> None:
     configure_output()
     # Packages are shared and may be read-only.
     sys.dont_write_bytecode = True
-    # Flask is imported first, because a pod counts as ready once it listens.
-    views = ViewApp(Path(os.environ.get("USERFUNCVOL") or "/userfunc"))
+    volume = Path(os.environ.get("USERFUNCVOL") or "/userfunc")
+    offer_to_take_variables(volume)
+    # These come first, because a pod counts as ready once it listens.
+    views = ViewApp(volume)
+    warm(volume)
     host = os.environ.get("RUNTIME_HOST") or "0.0.0.0"
     address = (host, int(os.environ.get("RUNTIME_PORT") or 8888))
     listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG)

@@ -2,14 +2,14 @@
 
 import base64
 import hashlib
-import sys
 from pathlib import Path
 
 import pytest
 import werkzeug
 
-from harness import ROOT, Background, Dev, Endpoint, eventually, write_files
+from harness import Dev, write_files
 from harness.manifests import environment, function, route, zipped
+from harness.runtime import Runtime
 
 DEPENDENCIES = ".meitner/python"
 NODE = {
@@ -271,12 +271,7 @@ FAILING_STARTUP = """async def main(scope, receive, send):
     ],
 )
 def test_what_cannot_serve_fails_at_load(tmp_path, file, code, form, cause):
-    command = [sys.executable, "python/server.py"] if file.endswith(".py") else ["node", "node/server.js"]
-    port = tmp_path / "port"
-    variables = {"RUNTIME_HOST": "127.0.0.1", "RUNTIME_PORT": "0", "RUNTIME_PORT_FILE": str(port), "HANDLER_FORM": form}
-    with Background(*command, cwd=ROOT / "runtime/environments", env=variables | {"PYTHONDONTWRITEBYTECODE": "1"}):
-        http = Endpoint(f"http://127.0.0.1:{eventually(lambda: port.read_text().strip())}")
-        package = write_files(tmp_path / "package", {file: code})
-        response = http.post("/v2/specialize", json={"filepath": str(package), "functionName": "main.main"})
+    with Runtime(tmp_path, file, code, HANDLER_FORM=form) as runtime:
+        response = runtime.load()
     assert response.status == 500
     assert cause in response.text.splitlines()[0]

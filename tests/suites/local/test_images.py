@@ -30,5 +30,6 @@ def test_environments_are_laid_on_their_bases_and_keep_their_digests(tmp_path):
             "meitner-env-app"
         ).read_bytes()
     run("node", "-e", "require('express')", cwd=tmp_path / "env-node/app")
-    run("python3", "-S", "-c", "import flask, waitress", cwd=tmp_path / "env-python/app/vendor")
+    run("python3", "-S", "-c", "import flask, uvicorn", cwd=tmp_path / "env-python/app/vendor")
+    assert list((tmp_path / "env-python/app/vendor/uvloop").glob("loop.cpython-313-*.so"))
     assert (tmp_path / "builder-node/usr/local/bin/build").stat().st_mode & 0o111 == 0o111
