@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import dependencies, deploys, scale, serving, storage, wasm
+from benchmarks import apps, dependencies, deploys, handlers, scale, serving, storage, wasm
 from benchmarks.installation import Installation, alone
 from benchmarks.results import Results
 from harness.manifests import image
@@ -11,7 +11,12 @@ from harness.manifests import image
 WORKS = {
     "memory": serving.memory,
     "warm": serving.warm,
-    "cold": serving.cold,
+    "node": handlers.node,
+    "connections": handlers.connections,
+    "python": handlers.python,
+    "cold": handlers.cold,
+    "apps": apps.servers,
+    "static": apps.static,
     "deploy": deploys.small,
     "build": deploys.built,
     "dependencies": dependencies.measure,
@@ -21,7 +26,18 @@ WORKS = {
     "functions": scale.functions,
     "repositories": scale.repositories,
 }
-OURS_ONLY = {"dependencies", "large", "wasm", "functions", "repositories"}
+OURS_ONLY = {
+    "node",
+    "connections",
+    "python",
+    "apps",
+    "static",
+    "dependencies",
+    "large",
+    "wasm",
+    "functions",
+    "repositories",
+}
 
 
 def main():

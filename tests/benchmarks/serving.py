@@ -1,8 +1,7 @@
-"""Memory, the warm path beside nginx, and cold starts beside a bare pod."""
+"""Memory, and the warm path beside nginx."""
 
-from benchmarks.machine import load, milliseconds, settle
+from benchmarks.machine import load, settle
 from harness import eventually
-from harness.manifests import config_map
 from harness.node import mebibytes, of_pod, proportional_mebibytes
 
 NGINX = """
@@ -18,7 +17,6 @@ ANSWERING = "server { listen 8888; location / { return 200 hello; } }"
 PROXYING = """upstream function { server %s:8888; keepalive 1000; keepalive_requests 100000000; }
     server { listen 8888;
         location / { proxy_pass http://function; proxy_http_version 1.1; proxy_set_header Connection ""; } }"""
-COLD_STARTS = 5
 
 
 def script(answer):
@@ -78,23 +76,3 @@ def warm(it, record):
         rate, _, failures = load([f"{it.kube.pod(pod, 8888).url}/instant"], 2 * it.options.seconds, 1000)
         record(f"overloaded {name} requests/s", rate)
         record(f"overloaded {name} failures", failures)
-
-
-def cold(it, record):
-    it.kube.apply(it.environment("node", it.options.env_image, 1), config_map("code", user=script("cold")))
-    for number in range(COLD_STARTS):
-        it.apply_function(f"f{number}", "node", script("cold"))
-    container = {"image": it.options.env_image, "volumeMounts": [{"name": "code", "mountPath": "/code"}]}
-    volumes = [{"name": "code", "configMap": {"name": "code"}}]
-    for number in range(COLD_STARTS):
-        bare, router = it.kube.pod(start_pod(it, f"bare{number}", container, volumes=volumes), 8888), it.router
-        it.wait_pool(1)
-        eventually(lambda bare=bare: bare.connect().connect() is None)
-
-        def load_and_call(bare=bare):
-            bare.post("/v2/specialize", json={"filepath": "/code/user", "functionName": ""})
-            assert bare.text("/") == "cold"
-
-        record("bare pod ms", milliseconds(load_and_call))
-        settle()
-        record("cold ms", milliseconds(lambda router=router, number=number: router.text(f"/f{number}")))
