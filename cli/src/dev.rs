@@ -66,6 +66,9 @@ fn say(source: &str, message: Message) {
         Message::Printed { label, line } => print::line(format!("{label} | {line}")),
         Message::CannotRead(cause) => print::line(format!("Cannot read {source}: {cause}")),
         Message::Reading(title) => print::line(format!("Reading {title}")),
+        Message::ReadEnvFile { variables } => {
+            print::line(format!("Read .env: {}", specs::count(variables, "variable")))
+        }
         Message::Warning(warning) => print::line(format!("warning: {warning}")),
         Message::Building(function) => print::line(format!("Building {function}")),
         Message::Waiting(cause) => print::line(format!("Waiting: {cause}")),

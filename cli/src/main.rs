@@ -15,6 +15,7 @@ mod rebuild;
 mod releases;
 mod render;
 mod rollback;
+mod secret;
 mod serve;
 mod specs;
 mod status;
@@ -50,6 +51,8 @@ enum Command {
     Render(render::Args),
     /// Show what a push would change. Exits with 1 if anything would, and with 2 on an error.
     Diff(diff::Args),
+    /// Edit the Secrets that are encrypted in the repository.
+    Secret(secret::Args),
     /// Deploy a working directory, with no Git server. Exits as `wait` does.
     Apply(apply::Args),
     /// Show what serves and what is stuck, as one tree. Exits with 3 if anything is not ready.
@@ -103,6 +106,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Render(args) => render::run(args),
         Command::Diff(args) => block_on(diff::run(args)),
+        Command::Secret(args) => secret::run(args),
         Command::Apply(args) => block_on(apply::run(args)),
         Command::Status(args) => block_on(status::run(args)),
         Command::Logs(args) => block_on(logs::run(args)),

@@ -16,6 +16,9 @@ use crate::{Contents, Environment, Function, names, owner};
 pub const FORMAT: u32 = 1;
 /// The same encoding, for a bundle in which a route has `auth`. A version that would ignore `auth` refuses it.
 const FORMAT_WITH_AUTH: u32 = 2;
+/// The same again, for a bundle with an encrypted Secret or a service account, which earlier versions would run without.
+const FORMAT_WITH_SECRETS: u32 = 3;
+const NEWEST_FORMAT: u32 = FORMAT_WITH_SECRETS;
 /// The size of one part. In base64 it stays well under etcd's 1.5 MiB.
 const PART_BYTES: usize = 700 * 1024;
 /// The largest bundle, as JSON.
@@ -37,7 +40,7 @@ pub enum BundleError {
     TooLarge,
     /// It was stored in a format that this version does not know.
     #[error(
-        "the Release is stored in format {0}, and this version reads up to format {FORMAT_WITH_AUTH}; upgrade Meitner"
+        "the Release is stored in format {0}, and this version reads up to format {NEWEST_FORMAT}; upgrade Meitner"
     )]
     UnknownFormat(u32),
     /// What was read is not what was stored.
@@ -90,6 +93,10 @@ impl Bundle {
 
     /// The oldest format whose readers all serve this bundle safely.
     pub fn format(&self) -> u32 {
+        let has_account = self.functions.iter().any(|function| !function.spec.service_account_name.is_empty());
+        if has_account || !self.secrets.is_empty() {
+            return FORMAT_WITH_SECRETS;
+        }
         if self.http_triggers.iter().any(|trigger| trigger.spec.auth.is_some()) { FORMAT_WITH_AUTH } else { FORMAT }
     }
 
@@ -106,7 +113,7 @@ impl Bundle {
 
     /// Reads a bundle back from its parts' data, joined in order.
     pub fn unpack(contents: &Contents, data: &[u8]) -> Result<Self, BundleError> {
-        if !(FORMAT..=FORMAT_WITH_AUTH).contains(&contents.format) {
+        if !(FORMAT..=NEWEST_FORMAT).contains(&contents.format) {
             return Err(BundleError::UnknownFormat(contents.format));
         }
         let mut json = Vec::new();
@@ -181,8 +188,16 @@ mod tests {
         let other = bundle("b", "hi").pack().unwrap().parts.concat();
         let mut contents = Contents { format: FORMAT, digest, parts: Vec::new() };
         assert!(matches!(Bundle::unpack(&contents, &other), Err(BundleError::Damaged)));
-        contents.format = FORMAT_WITH_AUTH + 1;
-        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(3))));
+        contents.format = NEWEST_FORMAT + 1;
+        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(4))));
+    }
+
+    #[test]
+    fn a_secret_or_a_service_account_is_kept_from_readers_of_earlier_formats() {
+        let with_secret = Bundle { secrets: vec![Default::default()], ..bundle("a", "hi") };
+        let mut with_account = bundle("a", "hi");
+        with_account.functions[0].spec.service_account_name = "payer".into();
+        assert_eq!([with_secret.format(), with_account.format()], [3, 3]);
     }
 
     #[test]

@@ -31,6 +31,7 @@ pub mod queue;
 mod raw;
 pub mod route;
 pub mod schedule;
+pub mod secret;
 #[cfg(feature = "client")]
 pub mod stored;
 pub mod track;

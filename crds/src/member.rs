@@ -172,6 +172,9 @@ macro_rules! members {
             /// The `uid` of the DeploymentConfig, by which objects of `fission spec apply` are adopted.
             #[serde(skip_serializing_if = "is_default")]
             pub deployment_uid: String,
+            /// The Secrets from Git that its objects use, encrypted.
+            #[serde(skip_serializing_if = "is_default")]
+            pub secrets: Vec<secret::EncryptedSecret>,
         }
 
         impl Bundle {
@@ -209,6 +212,7 @@ macro_rules! members {
                     sources: self.sources,
                     runtimes: self.runtimes,
                     deployment_uid: String::new(),
+                    secrets: self.secrets,
                 }
             }
         }

@@ -2,6 +2,8 @@
 
 /// Label: the Repository that an object comes from.
 pub const REPOSITORY: &str = "meitner.dev/repository";
+/// Label on a Secret: the Repository that decrypted it from Git.
+pub const DECRYPTED_BY: &str = "meitner.dev/decrypted-by";
 /// Annotation: the proof that a Repository owns an object. See [`crate::owner`].
 pub const OWNER: &str = "meitner.dev/owner";
 /// Annotation: the digest of the object as the commit has it.

@@ -57,6 +57,8 @@ reconciler:
     - {apiGroups: [fission.io], resources: [packages/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
     - {apiGroups: [""], resources: [secrets, pods/log], verbs: [get]}
+    # For the Secrets that it decrypts from Git. It can change none.
+    - {apiGroups: [""], resources: [secrets], verbs: [list, create, delete]}
     - {apiGroups: [fission.io], resources: [functions], verbs: [get, update]}
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
     - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

@@ -83,6 +83,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         scratch: args.git_cache,
         preview_hosts: PreviewHosts::Shared,
         runtimes: args.runtimes,
+        key_store: meitner_reconciler::KeyStore::Cluster,
     };
     let work = async |term: Term| {
         tokio::join!(reconciler.lead(term.clone(), settings), meitner_builds::run(client.clone(), term, builds))

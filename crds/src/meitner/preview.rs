@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
 use crate::definitions::Definition;
-use crate::{Repository, RepositoryStatus, RouteConfig, SecretReference, duration, is_default};
+use crate::{Decryption, Repository, RepositoryStatus, RouteConfig, SecretReference, duration, is_default};
 
 /// One open pull request or branch, served at a host of its own. The reconciler makes and deletes these.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -108,6 +108,12 @@ pub struct Previews {
     /// Makes an Ingress or an HTTPRoute for `*.<domain>`. `hostnames` and `path` are not used.
     #[serde(skip_serializing_if = "is_default")]
     pub route: Option<RouteConfig>,
+    /// The key for the Secrets of the overlay `preview`. It must not be production's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub decryption: Option<Decryption>,
+    /// The service accounts of the previews' namespace that their functions may run as. A fork gets none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_accounts: Vec<String>,
 }
 
 /// Where a preview's Release runs, and how far it is trusted.

@@ -41,6 +41,9 @@ pub struct ReleaseSpec {
     /// Where the resolved resources are. Absent if the specs could not be read.
     #[serde(skip_serializing_if = "is_default")]
     pub contents: Option<Contents>,
+    /// The Secrets that were decrypted for it, which are kept as long as it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Vec<String>,
 }
 
 /// The commit that a source in another repository resolved to.

@@ -68,6 +68,12 @@ pub struct RepositorySpec {
     /// What an administrator grants to this repository's builds.
     #[serde(skip_serializing_if = "is_default")]
     pub builds: BuildGrants,
+    /// The key for the Secrets in files named `*.sops.yaml`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub decryption: Option<Decryption>,
+    /// The service accounts of this namespace that its functions may run as.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_accounts: Vec<String>,
 }
 
 impl RepositorySpec {
@@ -114,6 +120,14 @@ pub struct GitReference {
 pub struct SecretReference {
     /// Its name.
     pub name: String,
+}
+
+/// The key with which Secrets from Git are decrypted.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Decryption {
+    /// The Secret, in the Repository's namespace, whose entry `age.agekey` holds private keys of age.
+    pub secret_ref: SecretReference,
 }
 
 string_enum! {

@@ -10,8 +10,7 @@ use std::fmt;
 
 pub use common::METHODS;
 pub use pod::{config_maps_in, secret_names};
-pub(crate) use text::is_data_key;
-pub use text::{is_dns_label, is_host_name, is_label_value, is_subdomain};
+pub use text::{is_data_key, is_dns_label, is_host_name, is_label_value, is_subdomain};
 
 /// The most pods that `poolsize` or `MinScale` may ask for, so that a mistyped number cannot flood a cluster.
 pub const MAX_STANDING_PODS: i32 = 1000;

@@ -83,7 +83,8 @@ fn security(parent: &Map<String, Value>, at: &str, found: &mut Violations) {
 fn only(allowed: &str, fields: &Map<String, Value>, at: &str, found: &mut Violations) {
     for (key, value) in fields {
         if is_set(value) && !allowed.split(' ').any(|name| name == key) {
-            found.add(format!("{at}/{}", escape(key)), format!("{key} is not allowed")).hint(WHY);
+            let hint = if key == "serviceAccountName" { "set it in the Function's spec, beside podspec" } else { WHY };
+            found.add(format!("{at}/{}", escape(key)), format!("{key} is not allowed")).hint(hint);
         }
     }
 }

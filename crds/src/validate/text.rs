@@ -36,7 +36,7 @@ pub(super) fn is_qualified_name(text: &str) -> bool {
 }
 
 /// Whether a text may be a key of a ConfigMap or a Secret.
-pub(crate) fn is_data_key(text: &str) -> bool {
+pub fn is_data_key(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     !matches!(text, "" | ".") && !text.starts_with("..") && text.len() <= 253 && text.bytes().all(allowed)
 }

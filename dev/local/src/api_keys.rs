@@ -1,36 +1,24 @@
 //! The API keys of routes on this machine: those of a Secret in Git, or else those of variables that stand in for one.
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::Client;
-use meitner_cluster::{Cache, Watch};
-use meitner_executor::{Notice, Notices};
+use std::collections::BTreeMap;
+
+use meitner_crds::secret::declared_name;
 use meitner_wire::api_keys::{ApiKeys, KeySource, KeysOrCause};
 
-pub(crate) struct LocalKeys {
-    secrets: Cache<Secret>,
-    /// Production's namespace. The variables are its alone.
-    namespace: String,
-}
+use crate::secrets::LocalSecrets;
 
-impl LocalKeys {
-    pub async fn start(client: &Client, notices: Notices) -> Self {
-        let tell = move |_: &_, _: Option<&_>, _: Option<&_>| _ = notices.send(Notice::Inputs);
-        let secrets = Cache::start(Watch::all(client), |secret| secret, tell).await;
-        Self { secrets, namespace: client.default_namespace().to_owned() }
+/// The keys of a route, or `None` while its Secret from Git is not decrypted yet.
+pub(crate) fn of(KeySource { namespace, secret }: &KeySource, secrets: &LocalSecrets) -> Option<KeysOrCause> {
+    if declared_name(secret) != secret {
+        let found = secrets.decrypted(namespace, secret)?;
+        let entries = found.data.iter().flatten();
+        return Some(ApiKeys::of_secret(secret, entries.map(|(name, key)| (name.as_str(), &key.0[..]))));
     }
-
-    pub fn of(&self, KeySource { namespace, secret }: &KeySource) -> KeysOrCause {
-        if let Some(found) = self.secrets.get(namespace, secret) {
-            let entries = found.data.iter().flatten();
-            return ApiKeys::of_secret(secret, entries.map(|(name, key)| (name.as_str(), &key.0[..])));
-        }
-        if *namespace != self.namespace {
-            return Err(format!("there is no Secret {secret} in overlays/preview"));
-        }
-        let variables =
-            std::env::vars_os().filter_map(|(name, key)| name.into_string().ok().zip(key.into_string().ok()));
-        of_variables(secret, variables)
+    if !secrets.is_production(namespace) {
+        return Some(Err(format!("there is no Secret {secret} in overlays/preview")));
     }
+    let of_shell = std::env::vars_os().filter_map(|(name, key)| name.into_string().ok().zip(key.into_string().ok()));
+    Some(of_variables(secret, BTreeMap::from_iter(of_shell.chain(secrets.env_file(namespace))).into_iter()))
 }
 
 /// For the Secret `shop-keys`, the variable `SHOP_KEYS_ADA` is the key of `ada`.

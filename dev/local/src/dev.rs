@@ -20,7 +20,6 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::api_keys::LocalKeys;
 use crate::archives::LocalArchives;
 use crate::builder::LocalBuilder;
 use crate::builds::Builds;
@@ -31,6 +30,7 @@ use crate::page::LocalPage;
 use crate::processes::Processes;
 use crate::progress::Progress;
 use crate::repository;
+use crate::secrets::LocalSecrets;
 use crate::source::{Followed, Watcher};
 use crate::state::StateDirectory;
 use crate::toolchain::Toolchains;
@@ -76,6 +76,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         scratch: state.scratch(),
         preview_hosts: PreviewHosts::ByBranch { port: address.port() },
         runtimes: options.runtimes.clone(),
+        key_store: meitner_reconciler::KeyStore::UserFiles,
     };
     let toolchains = Arc::new(Toolchains::new(user_cache().join("environments"), output.clone()));
     let builder = Arc::new(LocalBuilder::new(Api::default_namespaced(client.clone()), &state, output.clone()));
@@ -101,12 +102,14 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
     let handle = executor.handle();
     let (routers_end, executors_end) = Channel::pair();
     let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let secrets = Arc::new(LocalSecrets::start(&client, followed.directory(), notices.clone()).await);
+    let env_file = secrets.follow_env_file(output.clone());
     let processes = Processes {
         scratch: state.scratch(),
         toolchains: toolchains.clone(),
         builder,
         fixed_ports: FixedPorts::new(notices.clone(), catalog.clone()),
-        keys: LocalKeys::start(&client, notices.clone()).await,
+        secrets: secrets.clone(),
         calls: Calls { router: internal.local_addr()?, keyring: keyring.clone() },
         notices,
         output: output.clone(),
@@ -117,7 +120,14 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
 
     // What the user sees.
     let is_git = matches!(followed, Followed::Git { .. });
-    let progress = Progress { client: client.clone(), toolchains, output, url: format!("http://{address}"), is_git };
+    let progress = Progress {
+        client: client.clone(),
+        toolchains,
+        secrets: secrets.clone(),
+        output,
+        url: format!("http://{address}"),
+        is_git,
+    };
     let view = LocalPage { client: client.clone(), repositories: reconciler.repositories(), router: router.clone() };
 
     let everything = async {
@@ -126,6 +136,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
             reconciler.lead(term.clone(), settings),
             fetch_on_change(&watcher, &reconciler, &options),
             builds.run(),
+            env_file,
             executor.run(Arc::new(processes), catalog.clone(), noticed),
             write_reports(&client, &term, handle.reports.clone()),
             handle.serve_link(executors_end),

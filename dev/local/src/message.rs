@@ -9,6 +9,11 @@ pub type Output = Arc<dyn Fn(Message) + Send + Sync>;
 /// One piece of news for the terminal.
 #[derive(Debug, PartialEq)]
 pub enum Message {
+    /// `.env` was read, at the start or after a change.
+    ReadEnvFile {
+        /// How many variables it has.
+        variables: usize,
+    },
     /// A function, a build or an installation has printed a line.
     Printed {
         /// The name of what printed it.

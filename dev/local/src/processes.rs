@@ -14,6 +14,7 @@ use meitner_executor::{Backend, Instance, Notice, Notices, Planned, Sharing, Sta
 use meitner_fetcher::{ProcessGroup, load, place_with_dependencies, write_files};
 use meitner_wire::api_keys::{KeySource, KeysOrCause};
 use meitner_wire::claim::{Archive, Load};
+use meitner_wire::digest::sha256_of_json;
 use meitner_wire::wasm;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -23,14 +24,14 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdin};
 use tokio::time::{sleep, timeout};
 
-use crate::api_keys::LocalKeys;
 use crate::builder::{BuildError, LocalBuilder};
 use crate::calls::Calls;
 use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
 use crate::running::Running;
+use crate::secrets::LocalSecrets;
 use crate::toolchain::{Toolchain, Toolchains};
-use crate::variables;
+use crate::{api_keys, variables};
 
 /// Output with no line end is passed on at this length.
 const MAX_LINE_BYTES: u64 = 16 << 10;
@@ -44,12 +45,21 @@ pub(crate) struct Processes {
     pub toolchains: Arc<Toolchains>,
     pub builder: Arc<LocalBuilder>,
     pub fixed_ports: FixedPorts,
-    pub keys: LocalKeys,
+    pub secrets: Arc<LocalSecrets>,
     pub calls: Calls,
     pub notices: Notices,
     pub output: Output,
     /// Each process, by the instance's name.
     pub running: Mutex<HashMap<String, Running>>,
+}
+
+/// What a function's process is started with.
+#[derive(Clone)]
+pub(crate) struct Launch {
+    served: ServedFunction,
+    variables: Vec<(String, String)>,
+    /// A digest of the variables. When it changes, the process is replaced.
+    inputs: String,
 }
 
 /// An environment's server. Dropping it ends the process and all that it has started, and deletes its files.
@@ -63,7 +73,7 @@ struct Server {
 }
 
 impl Backend for Processes {
-    type Plan = ServedFunction;
+    type Plan = Launch;
     type Memo = ();
 
     fn plan(&self, function: &ServedFunction, (): &mut ()) -> Result<Planned<Self::Plan>, StartError> {
@@ -73,10 +83,15 @@ impl Backend for Processes {
             ExecutorType::Wasm => Sharing::One,
             ExecutorType::Newdeploy | ExecutorType::Container => Sharing::Scaled,
         };
-        Ok(Planned { inputs: String::new(), sharing, plan: function.clone() })
+        let bundle = function.release.as_ref().map(|release| release.bundle.clone()).unwrap_or_default();
+        let variables = variables::of(&function.function, &bundle, &self.secrets);
+        let variables = variables.ok_or_else(|| StartError::pending("its Secrets are not decrypted yet"))?;
+        let inputs = sha256_of_json(&variables);
+        Ok(Planned { inputs: inputs.clone(), sharing, plan: Launch { served: function.clone(), variables, inputs } })
     }
 
-    async fn start(&self, served: ServedFunction, _size: u32) -> Result<Instance, StartError> {
+    async fn start(&self, plan: Launch, _size: u32) -> Result<Instance, StartError> {
+        let served = &plan.served;
         let bundle = served.release.as_ref().map(|release| release.bundle.clone()).unwrap_or_default();
         let toolchain = self.toolchains.of(&served.function, &bundle).await;
         let toolchain = toolchain.map_err(|why| StartError::unsupported(why.to_string()))?;
@@ -89,11 +104,11 @@ impl Backend for Processes {
         let limit = served.function.spec.start_timeout();
         let toolchain = if served.function.spec.is_static() { Toolchain::static_host() } else { toolchain };
         let launch = || async {
-            let launched = timeout(limit, self.launch(&served, &bundle, &toolchain, archives.clone())).await;
+            let launched = timeout(limit, self.launch(&plan, &bundle, &toolchain, archives.clone())).await;
             launched.unwrap_or_else(|_| Err(StartError::timed_out(format!("it did not load in {} s", limit.as_secs()))))
         };
         if toolchain.runs_apps() {
-            self.fixed_ports.start(&served, toolchain.moves_ports(), launch).await
+            self.fixed_ports.start(served, toolchain.moves_ports(), launch).await
         } else {
             launch().await
         }
@@ -104,7 +119,7 @@ impl Backend for Processes {
     }
 
     fn api_keys(&self, source: &KeySource) -> Option<KeysOrCause> {
-        Some(self.keys.of(source))
+        api_keys::of(source, &self.secrets)
     }
 
     fn stop(&self, instance: &Instance) {
@@ -118,7 +133,7 @@ impl Processes {
     /// Unpacks a function, starts its environment's server, and has it load the function, as a pod's fetcher would.
     async fn launch(
         &self,
-        served: &ServedFunction,
+        Launch { served, variables, inputs }: &Launch,
         bundle: &Bundle,
         toolchain: &Toolchain,
         (archive, dependencies): (Archive, Option<Archive>),
@@ -139,7 +154,7 @@ impl Processes {
         let code = home.path().join(request.default_target());
         place_with_dependencies(&archive, dependencies.as_ref(), &code, environment.keeparchive).await?;
 
-        let mut variables = variables::of(&served.function, bundle);
+        let mut variables = variables.clone();
         if spec.is_hosted() {
             // A module gets its variables from its manifest, and a host gets none of them.
             let manifest = if spec.is_static() {
@@ -165,7 +180,7 @@ impl Processes {
         };
 
         let name = server.home.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let instance = Instance { name: name.clone(), address, target: target.clone(), inputs: String::new() };
+        let instance = Instance { name: name.clone(), address, target: target.clone(), inputs: inputs.clone() };
         let fixed = std::fs::read_to_string(server.home.path().join(FIXED_PORT_FILE)).ok();
         let port = fixed.and_then(|text| Some(self.fixed_ports.hold(&instance, text.parse().ok()?)));
         let notices = self.notices.clone();

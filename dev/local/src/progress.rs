@@ -19,6 +19,7 @@ use tokio::time::{Instant, timeout};
 use tracing::debug;
 
 use crate::message::{Message, Output};
+use crate::secrets::LocalSecrets;
 use crate::toolchain::Toolchains;
 use crate::{repository, summary, variables};
 
@@ -29,6 +30,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) struct Progress {
     pub client: Client,
     pub toolchains: Arc<Toolchains>,
+    pub secrets: Arc<LocalSecrets>,
     pub output: Output,
     /// Production's address.
     pub url: String,
@@ -205,7 +207,7 @@ impl Progress {
                 (self.output)(Message::CannotRun { function: name, why: why.to_string() });
                 continue;
             }
-            for remark in variables::remarks(function, bundle) {
+            for remark in variables::remarks(function, bundle, &self.secrets) {
                 (self.output)(Message::Note { function: name.clone(), remark });
             }
         }

@@ -18,6 +18,8 @@ use crate::request::Target;
 const MAX_LOG_BYTES: usize = 16 << 20;
 /// Leases are not saved: the next process would wait for a leader that is gone.
 const LEASES: &str = "leases.coordination.k8s.io";
+/// Nor are Secrets, so that no decrypted value reaches the disk.
+const SECRETS: &str = "secrets";
 
 #[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) struct Key {
@@ -114,7 +116,7 @@ impl Store {
     pub fn put(&mut self, resource: &str, value: Value) -> Result<Arc<Object>, ApiError> {
         let object = self.stamp(resource, value).map_err(ApiError::bad_request)?;
         if let Some(files) = &self.files
-            && resource != LEASES
+            && ![LEASES, SECRETS].contains(&resource)
         {
             files.save(object.uid(), resource, &object.json)?;
         }

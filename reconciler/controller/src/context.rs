@@ -17,6 +17,7 @@ use meitner_plan::previews::PreviewHosts;
 use crate::COMPONENT;
 use crate::archives::ArchiveStore;
 use crate::metrics::Metrics;
+use crate::secrets::KeyStore;
 use crate::signals::Wakers;
 use crate::source::Source;
 use crate::tracks::Tracks;
@@ -33,6 +34,8 @@ pub struct Settings {
     pub preview_hosts: PreviewHosts,
     /// The images of the runtimes that need no Environment, by name.
     pub runtimes: BTreeMap<String, RuntimeImages>,
+    /// Where the keys for Secrets from Git are.
+    pub key_store: KeyStore,
 }
 
 /// The caches that only a leader needs.
@@ -55,6 +58,8 @@ pub(crate) struct Context {
     pub tracks: Tracks,
     /// Held from the last check of a Release's routes until other tracks can see that it has them.
     pub switching: tokio::sync::Mutex<()>,
+    /// Written while Secrets are pruned, so that none is deleted just after a new Release has found it there.
+    pub pruning_secrets: tokio::sync::RwLock<()>,
 }
 
 impl Caches {

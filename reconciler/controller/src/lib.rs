@@ -24,6 +24,7 @@ mod jobs;
 mod metrics;
 mod poller;
 mod reconciler;
+mod secrets;
 mod signals;
 mod source;
 #[cfg(test)]
@@ -40,6 +41,7 @@ pub use crate::error::blocking;
 pub use crate::git::{GitSource, OpenMirror};
 pub use crate::jobs::options;
 pub use crate::reconciler::Reconciler;
+pub use crate::secrets::KeyStore;
 pub use crate::source::{FetchError, Files, Source};
 
 /// The source of the reconciler's Events.

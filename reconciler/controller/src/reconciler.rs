@@ -87,6 +87,7 @@ impl Reconciler {
                 caches: Caches::start(&self.client, &self.scope, &self.wakers).await,
                 tracks: Tracks::default(),
                 switching: tokio::sync::Mutex::default(),
+                pruning_secrets: tokio::sync::RwLock::default(),
             });
             let mut changes = self.wakers.tracks.subscribe();
             let mut tasks = Tasks::new();

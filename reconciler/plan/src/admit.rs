@@ -43,6 +43,7 @@ pub(crate) enum Conflict {
     Route,
     Ownership,
     Host,
+    ServiceAccount,
 }
 
 impl ClaimingTrigger {
@@ -56,7 +57,9 @@ impl ClaimingTrigger {
 impl Conflict {
     /// The conflict that a failed Release's condition stands for, if it is one.
     pub fn from_reason(reason: &str) -> Option<Self> {
-        [Self::Route, Self::Ownership, Self::Host].into_iter().find(|conflict| conflict.reason() == reason)
+        [Self::Route, Self::Ownership, Self::Host, Self::ServiceAccount]
+            .into_iter()
+            .find(|conflict| conflict.reason() == reason)
     }
 
     fn reason(self) -> &'static str {
@@ -64,6 +67,7 @@ impl Conflict {
             Self::Route => "RouteConflict",
             Self::Ownership => "OwnershipConflict",
             Self::Host => "HostNotAllowed",
+            Self::ServiceAccount => "ServiceAccountNotGranted",
         }
     }
 
@@ -72,9 +76,12 @@ impl Conflict {
     }
 }
 
-/// The first object, route or host of `bundle` that is another's. A preview claims none.
+/// The first object, route, host or service account of `bundle` that is not the Repository's. A preview claims none.
 pub(crate) fn conflict(world: &World, bundle: &Bundle, neighbours: &dyn Fn() -> Neighbours) -> Option<ReconcileError> {
     let repository = world.production()?;
+    if let Some(error) = ungranted_account(repository, bundle) {
+        return Some(error);
+    }
     let neighbours = neighbours();
     for member in bundle.members() {
         if let Some(object) = world.object(member.typed_kind(), member.name())
@@ -84,6 +91,20 @@ pub(crate) fn conflict(world: &World, bundle: &Bundle, neighbours: &dyn Fn() -> 
         }
     }
     route_conflict(repository, bundle, world.live_bundle(), &neighbours)
+}
+
+/// The first function that names a service account which the Repository does not grant.
+fn ungranted_account(repository: &Repository, bundle: &Bundle) -> Option<ReconcileError> {
+    for function in &bundle.functions {
+        let account = &function.spec.service_account_name;
+        if !account.is_empty() && !repository.spec.service_accounts.contains(account) {
+            let name = function.name_any();
+            let message =
+                format!("Function {name} runs as {account}, which the Repository's serviceAccounts do not list");
+            return Some(Conflict::ServiceAccount.error(message));
+        }
+    }
+    None
 }
 
 /// Why the Repository may not write an object that exists.

@@ -16,6 +16,7 @@ pub mod release;
 pub mod retention;
 pub mod rollback;
 pub mod rollout;
+pub mod secrets;
 mod settings;
 pub mod status;
 mod step;

@@ -42,7 +42,13 @@ pub(crate) fn digest(track: &Track) -> String {
         // A preview has its own overlay and its own host.
         Track::Preview(..) => (None, Vec::new()),
     };
-    sha256_of_json(&(path, overlay, build_context, hosts))[..20].to_owned()
+    let mut digest = sha256_of_json(&(path, overlay, build_context, hosts));
+    // A preview is read without the service accounts that it is not granted.
+    let accounts = &track.repository().spec.previews.service_accounts;
+    if track.preview().is_some() && !accounts.is_empty() {
+        digest = sha256_of_json(&(digest, accounts));
+    }
+    digest[..20].to_owned()
 }
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ pub enum Job {
         /// The value of the sync annotation that this reading answers.
         sync: String,
     },
-    /// Dry-run the named Release's objects, and make those of its Packages that are missing or have failed.
+    /// Decrypt the named Release's Secrets, dry-run its objects, and make those of its Packages that are missing or have failed.
     Prepare(String),
     /// Make those of the named Release's Packages that are missing.
     EnsurePackages(String),

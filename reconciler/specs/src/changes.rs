@@ -1,9 +1,10 @@
 //! What one commit changes against another.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use meitner_crds::{Bundle, Member};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// What a commit does to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +77,20 @@ pub fn changes(before: &Bundle, after: &Bundle) -> Vec<Change> {
     for old in before.members().filter(|old| after.counterpart(*old).is_none()) {
         compare(old, Some(old), None);
     }
+    changes.extend(secret_changes(before, after));
     changes.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
     changes
+}
+
+/// The Secrets from Git that differ. In place of each value stands a digest of its ciphertext.
+fn secret_changes(before: &Bundle, after: &Bundle) -> Vec<Change> {
+    let names = BTreeSet::from_iter(before.secrets.iter().chain(&after.secrets).map(|secret| &secret.name));
+    let change = |name: &String| {
+        let [before, after] = [before, after].map(|bundle| {
+            let secret = bundle.secrets.iter().find(|secret| secret.name == *name)?;
+            Some(json!({"kind": "Secret", "metadata": {"name": name}, "encrypted": secret.keys}))
+        });
+        Change { kind: "Secret".into(), name: name.clone(), before, after }
+    };
+    names.into_iter().map(change).filter(|change| change.before != change.after).collect()
 }

@@ -25,9 +25,11 @@ mod objects;
 mod overlay;
 mod packages;
 mod parsed;
+mod preview;
 mod problem;
 mod read;
 mod routes;
+mod secrets;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -46,12 +48,15 @@ pub use crate::changes::{Change, Verb, changes};
 use crate::files::Files;
 pub use crate::packages::PlannedPackage;
 pub use crate::parsed::Parsed;
+pub use crate::preview::PreviewOptions;
 use crate::problem::Report;
 pub use crate::problem::{Fix, Location, Problem, Problems, Severity};
+pub use crate::secrets::{ENV_FILE, secret_files, why_invalid_secret};
 pub use crate::tree::{
     BlobId, Directory, DirectoryTree, Entry, EntryKind, MemoryTree, NoSources, Source, Sources, Tree, TreeError,
     path_to_bytes, path_to_text,
 };
+pub use crate::yaml::decode_text;
 
 /// The settings under which a tree is read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +75,8 @@ pub struct Options {
     pub build_context: String,
     /// The images of the runtimes that need no Environment, by name. One that is missing has the chart's defaults.
     pub runtimes: BTreeMap<String, RuntimeImages>,
+    /// Set if the tree is read for a preview.
+    pub preview: Option<PreviewOptions>,
 }
 
 impl Default for Options {
@@ -82,6 +89,7 @@ impl Default for Options {
             hosts: Vec::new(),
             build_context: String::new(),
             runtimes: BTreeMap::new(),
+            preview: None,
         }
     }
 }
@@ -92,7 +100,7 @@ impl Options {
         let overlay = Path::new(self.path.trim_start_matches("./")).with_file_name("overlays/preview");
         let exists = tree.entries().iter().any(|entry| Path::new(&entry.path).starts_with(&overlay));
         let overlay = if exists { Some("preview".to_owned()) } else { None };
-        Self { overlay, ..self.clone() }
+        Self { overlay, preview: Some(PreviewOptions::default()), ..self.clone() }
     }
 }
 
@@ -136,9 +144,10 @@ fn run_steps(
     options: &Options,
     report: &mut Report,
 ) -> Option<Rendered> {
-    let files = report.value_of(Files::new(tree))?;
+    let files = report.value_of(Files::new(tree.clone()))?;
     let (mut specs, description) = read::repository(&files, options, parsed, report)?;
     *parsed = std::mem::take(&mut specs.parsed);
+    let has_apps = description.is_some();
     let expansion = description.map(|it| app::expand(&files, &it, &mut specs, options, report)).unwrap_or_default();
     if let Some(name) = &options.overlay {
         overlay::apply(&files, name, &mut specs, report);
@@ -148,10 +157,17 @@ fn run_steps(
     crosscheck::check(&objects, report);
     routes::check(&objects, report);
     entry_point::check(&objects, &packages, report);
+    if has_apps {
+        secrets::check_env_file(&specs.base, &packages, report);
+    }
     let names = packages.iter().map(|planned| planned.name().to_owned()).collect();
     let mut bundle = Bundle { runtimes: expansion.runtimes, ..objects.into_bundle(names, pins) };
     if let Some(app) = bundle.functions.iter_mut().find(|it| it.metadata.name == expansion.implied_function) {
         app.metadata.annotations.get_or_insert_default().insert(names::DETECTED.into(), "true".into());
+    }
+    secrets::add(&files, &*tree, &specs.base.path, options, &mut bundle, report);
+    if let Some(preview) = &options.preview {
+        preview::drop_service_accounts(preview, &mut bundle, report);
     }
     Some(Rendered { bundle, packages, warnings: Vec::new(), detections: expansion.detections })
 }

@@ -25,6 +25,8 @@ pub const ALIASES: usize = 10_000;
 pub const OBJECTS: usize = 50_000;
 /// The size of the largest object, as JSON. Kubernetes stores none that is much larger.
 pub const OBJECT_BYTES: usize = 1 << 20;
+/// The encrypted files of the specs, or of one overlay. A file counts once for each Secret in it.
+pub const SECRETS_BYTES: usize = 16 << 20;
 
 /// The size of the largest archive, before compression.
 pub const ARCHIVE_BYTES: u64 = 2048 * MIB;

@@ -158,6 +158,9 @@ fn spec_files(files: &Files, dir: &Rc<Dir>, report: &mut Report) -> files::Resul
         if is_editor_or_os_file(name) || is_ignored(path, false) || is_ignored(&file.path, false) {
             return;
         }
+        if name.ends_with(meitner_sops::SUFFIX) {
+            return;
+        }
         if is_yaml(name) {
             found.insert(path.to_owned(), file);
         } else if is_yaml(name.to_lowercase().trim_end().trim_end_matches(".txt")) {
@@ -173,7 +176,7 @@ fn is_yaml(name: &str) -> bool {
 }
 
 /// Whether a name is of what macOS leaves beside a file on some disks, or of the link with which Emacs locks one.
-fn is_editor_or_os_file(name: &str) -> bool {
+pub(crate) fn is_editor_or_os_file(name: &str) -> bool {
     name.starts_with("._") || name.starts_with(".#")
 }
 
@@ -226,9 +229,8 @@ pub(crate) fn classify(value: Value, origin: Origin, report: &mut Report) -> Opt
             Problem::warning("this document has no kind, and is skipped").hint(hint)
         }
         None if name.is_empty() => Problem::warning("this document has no kind, and is skipped"),
-        None if name == "Secret" => {
-            Problem::warning("a Secret is skipped").hint("create it in the cluster, and keep its values out of Git")
-        }
+        None if name == "Secret" => Problem::warning("a Secret is skipped")
+            .hint("encrypt it with `meitner secret set`, or create it in the cluster"),
         None => Problem::warning(format!("the kind {name} is not Fission's, and is skipped"))
             .maybe_hint(did_you_mean(name, DocumentKind::all().map(DocumentKind::name))),
     };

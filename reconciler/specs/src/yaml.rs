@@ -259,7 +259,8 @@ fn syntax_error(error: &serde_saphyr::Error, text: &Text, first_line: usize, chu
     Problem::error(format!("invalid YAML: {words}")).at(at).hint(hint)
 }
 
-fn decode(path: &str, bytes: &[u8]) -> Result<Text, Box<Problem>> {
+/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark. Its lines end in `\n`.
+pub fn decode_text(path: &str, bytes: &[u8]) -> Result<String, Box<Problem>> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
     };
@@ -272,7 +273,11 @@ fn decode(path: &str, bytes: &[u8]) -> Result<Text, Box<Problem>> {
             Problem::error("the file is not UTF-8").at(at).hint("save it as UTF-8")
         })?,
     };
-    let text = text.replace("\r\n", "\n");
+    Ok(text.replace("\r\n", "\n"))
+}
+
+fn decode(path: &str, bytes: &[u8]) -> Result<Text, Box<Problem>> {
+    let text = decode_text(path, bytes)?;
     // Joining files leaves their byte-order marks at the starts of lines.
     let lines = text.split_terminator(['\n', '\r']).map(|line| Line::new(line.trim_start_matches('\u{feff}')));
     Ok(Text { path: path.to_owned(), lines: lines.collect(), lines_above: 0, places: OnceLock::new() })

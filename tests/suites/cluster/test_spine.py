@@ -49,8 +49,10 @@ def test_each_component_has_only_its_own_rights(platform):
 
         return sorted(component for component, account in accounts.items() if may(account))
 
-    assert who_may("list", "secrets") == ["executor"]
+    assert who_may("watch", "secrets") == ["executor"]
+    assert who_may("list", "secrets") == ["executor", "reconciler"]
+    assert who_may("create", "secrets") == who_may("delete", "secrets") == ["reconciler"]
     assert who_may("create", "pods") == ["executor", "reconciler"]
     assert who_may("patch", "functions.fission.io") == ["reconciler"]
     assert who_may("update", "repositories.meitner.dev", "--subresource=status") == ["reconciler"]
-    assert who_may("create", "secrets") == who_may("create", "rolebindings") == []
+    assert who_may("patch", "secrets") == who_may("update", "secrets") == who_may("create", "rolebindings") == []

@@ -73,6 +73,9 @@ pub struct FunctionSpec {
     /// Merged over the pod's spec. A container function names its image here.
     #[serde(skip_serializing_if = "is_default")]
     pub podspec: Raw,
+    /// The service account that its pods run as, for a cloud's workload identity. Its Repository must grant it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_account_name: String,
     /// Where a wasm function may send HTTP requests: `HOST` or `*.DOMAIN`, with `:PORT` or for any. Default: nowhere.
     #[serde(skip_serializing_if = "is_default")]
     pub allowed_hosts: Vec<String>,

@@ -133,6 +133,7 @@ impl Validate for Function {
         site::check(spec, found);
         check_scale(self, found);
         check_references(self, found);
+        check_service_account(spec, found);
         for (index, variable) in spec.env.iter().enumerate() {
             let name = variable.0.get("name").and_then(|name| name.as_str()).unwrap_or_default();
             if name.is_empty() || name.contains(['=', '\0']) {
@@ -169,6 +170,19 @@ fn check_scale(function: &Function, found: &mut Violations) {
     }
     if !(0..=100).contains(&strategy.target_cpu_percent) {
         found.add(format!("{AT}/TargetCPUPercent"), "TargetCPUPercent must be between 0 and 100");
+    }
+}
+
+fn check_service_account(spec: &FunctionSpec, found: &mut Violations) {
+    const AT: &str = "/spec/serviceAccountName";
+    let name = &spec.service_account_name;
+    if name.is_empty() {
+        return;
+    }
+    if !is_subdomain(name) {
+        found.add(AT, format!("{name:?} is not a valid name")).hint(common::NAME_HINT);
+    } else if spec.is_hosted() {
+        found.add(AT, "a wasm function or a static site has no pod of its own to run as a service account");
     }
 }
 

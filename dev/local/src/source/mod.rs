@@ -56,6 +56,14 @@ impl Followed {
         }
     }
 
+    /// The directory, unless it is a Git repository that is followed.
+    pub(crate) fn directory(&self) -> Option<&Path> {
+        match self {
+            Self::Directory(path) => Some(path),
+            Self::Git { .. } => None,
+        }
+    }
+
     /// The reconciler's view of it. `watcher` is told what to watch.
     pub(crate) fn source(&self, watcher: Arc<Watcher>) -> Arc<dyn Source> {
         match self {

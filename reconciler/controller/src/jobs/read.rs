@@ -9,7 +9,9 @@ use meitner_crds::track::Track;
 use meitner_crds::validate::secret_names;
 use meitner_crds::{Bundle, PinnedSource, Repository, RuntimeImages};
 use meitner_plan::{ReadSettings, ReconcileError};
-use meitner_specs::{Options, Parsed, Problem, Problems, Rendered, Sources, Tree, TreeError, changes, render_after};
+use meitner_specs::{
+    Options, Parsed, PreviewOptions, Problem, Problems, Rendered, Sources, Tree, TreeError, changes, render_after,
+};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -92,7 +94,10 @@ impl Reader {
             *self.parsed.lock() = parsed;
             return Ok(rendered);
         }
-        let options = options.for_preview(&*tree);
+        let granted = &self.track.repository().spec.previews.service_accounts;
+        let service_accounts = if self.is_fork() { Vec::new() } else { granted.clone() };
+        let preview = Some(PreviewOptions { is_fork: self.is_fork(), service_accounts });
+        let options = Options { preview, ..options.for_preview(&*tree) };
         let trusted = render_after(&mut parsed, tree.clone(), sources, &options)?;
         if !self.is_fork() {
             return Ok(trusted);
@@ -121,7 +126,12 @@ impl Reader {
 
     /// Compares a commit with production and, for a preview, moves it to the previews' namespace.
     fn finish(&self, mut rendered: Rendered) -> Result<Read, Rejection> {
-        let changes = changes(&self.production, &rendered.bundle).iter().map(ToString::to_string).collect();
+        let mut changes = changes(&self.production, &rendered.bundle);
+        if self.track.preview().is_some() {
+            // It never has production's Secrets, so that is no change of its own.
+            changes.retain(|change| change.kind != "Secret");
+        }
+        let changes = changes.iter().map(ToString::to_string).collect();
         if let Some(sandbox) = self.track.sandbox() {
             if let Some(name) = self.forbidden_builder(&rendered) {
                 let message = format!(

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use meitner_cluster::{Change, Namespaced, Scope, Term, Watch};
@@ -61,6 +63,8 @@ pub struct Outcome {
     pub parts: usize,
     pub packages: Vec<String>,
     pub functions: Vec<String>,
+    /// The namespace and the value of each decrypted Secret.
+    pub secrets: Vec<String>,
     /// The `Ready` condition of production, and then of each preview.
     pub ready: Vec<String>,
 }
@@ -69,7 +73,9 @@ impl TestCluster {
     pub async fn start(faults: Faults) -> Self {
         let memory = MemoryCluster::default();
         let client = memory.client(NAMESPACE);
-        let spec = json!({"interval": "5s", "previews": {"enabled": true}});
+        let key = |name| json!({"secretRef": {"name": name}});
+        let previews = json!({"enabled": true, "decryption": key("preview-key")});
+        let spec = json!({"interval": "5s", "keepReleases": 2, "decryption": key("key"), "previews": previews});
         let repository = serde_json::from_value(json!({"metadata": {"name": "shop"}, "spec": spec})).unwrap();
         Api::<Repository>::default_namespaced(client.clone())
             .create(&PostParams::default(), &repository)
@@ -110,6 +116,26 @@ impl TestCluster {
         self.settle().await;
     }
 
+    /// Creates or replaces the Secret with a key.
+    pub async fn give_key(&self, name: &str, key: &str) {
+        let secret = json!({"metadata": {"name": name}, "data": {"age.agekey": ByteString(key.into())}});
+        let secret: Secret = serde_json::from_value(secret).unwrap();
+        let api = Api::<Secret>::default_namespaced(self.client.clone());
+        api.patch(name, &PatchParams::apply("test"), &Patch::Apply(secret)).await.unwrap();
+        self.settle().await;
+    }
+
+    async fn secrets(&self) -> Vec<String> {
+        let decrypted = ListParams::default().labels(meitner_crds::names::DECRYPTED_BY);
+        let all = Api::<Secret>::all(self.client.clone()).list(&decrypted).await.unwrap();
+        let mut secrets = Vec::from_iter(all.into_iter().map(|secret| {
+            let value = String::from_utf8_lossy(&secret.data.as_ref().unwrap()["TOKEN"].0);
+            format!("{}: {value}", secret.namespace().unwrap())
+        }));
+        secrets.sort();
+        secrets
+    }
+
     /// Waits until the reconciler has stopped writing, which also shows that it writes nothing with nothing to do.
     async fn settle(&self) {
         let writes = || self.connections.iter().map(|connection| *connection.writes.lock()).sum::<usize>();
@@ -139,6 +165,7 @@ impl TestCluster {
             parts: list::<ReleasePart>(&self.client).await.len(),
             packages: list::<Package>(&self.client).await.iter().map(ResourceExt::name_any).collect(),
             functions: list::<Function>(&self.client).await.iter().map(ResourceExt::name_any).collect(),
+            secrets: self.secrets().await,
             ready: ready.map(|ready| format!("{}: {}", ready.reason, ready.message)).collect(),
         }
     }
@@ -169,6 +196,7 @@ async fn reconcile(memory: MemoryCluster, connections: [Arc<Connection>; 2], com
             scratch: scratch.path().to_owned(),
             preview_hosts: PreviewHosts::Shared,
             runtimes: Default::default(),
+            key_store: crate::KeyStore::Cluster,
         };
         let process = async {
             let reconciler = Reconciler::start(client.clone(), Scope::default(), &mut Registry::default()).await;
@@ -240,6 +268,11 @@ async fn check_switches(client: Client, history: Arc<Mutex<History>>) {
         for name in load_bundle(&client, &release).await.unwrap().packages {
             let package = Api::<Package>::default_namespaced(client.clone()).get(&name).await.unwrap();
             assert!(!package.spec.deployment.is_empty(), "{live} went live before {name} was built");
+        }
+        let namespace = release.spec.sandbox.as_ref().map_or(NAMESPACE, |sandbox| &sandbox.namespace);
+        for name in &release.spec.secrets {
+            let secret = Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await.unwrap();
+            assert!(secret.is_some(), "{live} went live before {name} was decrypted");
         }
         let mut history = history.lock();
         assert!(history.loaded.remove(&live), "{live} went live before it was loaded");

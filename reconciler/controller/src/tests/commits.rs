@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use meitner_crds::track::Track;
 use meitner_crds::{Archive, Repository};
 use meitner_git::Commit;
+use meitner_sops::{Editor, Keys};
 use meitner_specs::{MemoryTree, NoSources};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -24,6 +25,8 @@ struct State {
     trees: HashMap<String, Arc<MemoryTree>>,
     branches: BTreeMap<String, String>,
     is_down: bool,
+    /// The encrypted files of the commits to come, by path.
+    secrets: BTreeMap<String, String>,
 }
 
 impl Commits {
@@ -49,13 +52,27 @@ impl Commits {
                 json!({"kind": "ArchiveUploadSpec", "name": name, "include": [format!("{name}/*")]})
             );
             specs += &spec("Package", name, json!({"environment": environment, "source": source, "buildcmd": name}));
-            specs +=
-                &spec("Function", name, json!({"environment": environment, "package": {"packageref": {"name": name}}}));
+            let package = json!({"packageref": {"name": name}});
+            let function = json!({"environment": environment, "package": package, "secrets": [{"name": "stripe"}]});
+            specs += &spec("Function", name, function);
             tree = tree.file(&format!("{name}/main.go"), *code);
         }
         let mut state = self.0.lock();
+        for (path, text) in &state.secrets {
+            tree = tree.file(path, text.as_str());
+        }
         state.trees.insert(commit.into(), Arc::new(tree.file("specs/all.yaml", specs)));
         state.branches.insert(branch.into(), commit.into());
+    }
+
+    /// Puts the Secret that every function uses into a directory of the commits to come.
+    pub fn set_secret(&self, directory: &str, value: &str, key: &str) {
+        let mut editor = Editor::create("stripe", &Keys::parse(key.as_bytes()).unwrap().recipients()).unwrap();
+        editor.set("stripe", "TOKEN", value.as_bytes()).unwrap();
+        self.0
+            .lock()
+            .secrets
+            .insert(format!("{directory}/stripe.sops.yaml"), editor.finish(Timestamp::UNIX_EPOCH).unwrap());
     }
 
     pub fn delete_branch(&self, branch: &str) {

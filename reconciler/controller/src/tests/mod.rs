@@ -6,23 +6,27 @@
 mod cluster;
 mod commits;
 mod faults;
+mod secrets;
 
 use meitner_crds::Phase;
 
 use self::cluster::{Outcome, TestCluster};
 use self::faults::Faults;
 
+/// Runs a story once. Returns how it ends, and whether the reconciler crashed.
+fn run_story(faults: Faults, story: impl AsyncFn(&mut TestCluster)) -> (Outcome, bool) {
+    // A runtime of its own ends all that a run has spawned.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let mut cluster = TestCluster::start(faults).await;
+        story(&mut cluster).await;
+        (cluster.outcome().await, cluster.has_crashed())
+    })
+}
+
 /// Runs a story with every crash, with fresh reads and with stale ones. Returns how it ends when nothing goes wrong.
 fn survives_every_crash(story: impl AsyncFn(&mut TestCluster)) -> Outcome {
-    let run = |faults: Faults| {
-        // A runtime of its own ends all that a run has spawned.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-        tokio::task::LocalSet::new().block_on(&runtime, async {
-            let mut cluster = TestCluster::start(faults).await;
-            story(&mut cluster).await;
-            (cluster.outcome().await, cluster.has_crashed())
-        })
-    };
+    let run = |faults| run_story(faults, &story);
     let (expected, _) = run(Faults::default());
     for stale_reads in [false, true] {
         for writes in 1.. {

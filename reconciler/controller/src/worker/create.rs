@@ -46,6 +46,7 @@ pub(super) async fn create_release(
     let spec = ReleaseSpec {
         contents: Some(store_parts(context, &world.track, &packed, rendered.bundle.format()).await?),
         sources: rendered.bundle.sources.clone(),
+        secrets: rendered.bundle.secrets.iter().map(|secret| secret.versioned_name.clone()).collect(),
         ..spec_of(context, world, commit)
     };
     let release = create(context, world, spec).await?;

@@ -15,6 +15,7 @@ use std::time::Duration;
 use kube::ResourceExt;
 use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Phase, Release, ReleaseStatus};
+use meitner_plan::secrets::DECRYPTION_FAILED;
 use meitner_plan::{Goal, Job, ReconcileError, Step, World, release, rollout};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -27,6 +28,7 @@ use self::runner::{JobOutput, JobResult, JobRunner};
 use crate::context::Context;
 use crate::jobs::Reader;
 use crate::poller::Poller;
+use crate::secrets::SecretKeeper;
 use crate::signals::FetchSignal;
 
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,6 +51,7 @@ pub(crate) struct Worker {
     bundles: Bundles,
     jobs: JobRunner,
     applier: Applier,
+    secrets: SecretKeeper,
     /// Whether parts may have outlived their Release. At first they may, as a leader can end between two deletions.
     may_have_unused_parts: bool,
 }
@@ -61,6 +64,7 @@ impl Worker {
             bundles: Bundles::default(),
             jobs: JobRunner::default(),
             applier: Applier::default(),
+            secrets: SecretKeeper::default(),
             may_have_unused_parts: true,
             context,
             track,
@@ -114,6 +118,7 @@ impl Worker {
         let job = self.take_steps().await?;
         self.reserve_packages();
         self.keep_running(job)?;
+        self.secrets.restore(&self.context, &self.observe()?).await;
         let progress = self.applier.apply(&self.context, &self.observe()?).await?;
         self.report(None).await?;
         if progress == Progress::MoreToWrite {
@@ -137,7 +142,7 @@ impl Worker {
             world.fetch = outcome.map(|outcome| outcome.map(|it| it.fetch.clone()).map_err(|it| it.error));
         }
         let unapproved = track.preview().and_then(|preview| meitner_plan::previews::awaits_approval(preview));
-        world.last_error = unapproved.or_else(|| self.jobs.last_error().cloned());
+        world.last_error = unapproved.or_else(|| self.jobs.last_error().or(self.secrets.error()).cloned());
         Ok(world)
     }
 
@@ -277,7 +282,9 @@ impl Worker {
             }
             Ok(JobOutput::PackagesExist) => self.bundles.set_prepared(job.release().unwrap_or_default(), true),
             Err(error) => match job.release().and_then(|name| world.release(name)) {
-                Some(release) if !error.is_transient && !world.is_live(release) => {
+                Some(release)
+                    if !error.is_transient && error.reason != DECRYPTION_FAILED && !world.is_live(release) =>
+                {
                     self.update(release, release::failed(world, release, &error)).await?;
                 }
                 _ => self.jobs.retry_later(job, error),
@@ -308,6 +315,7 @@ impl Worker {
             cleanup::delete_unused_parts(&self.context, &world).await?;
             self.may_have_unused_parts = false;
         }
+        self.secrets.prune(&self.context, &world).await?;
         let goal = Goal::of(&world).release();
         for release in &world.releases {
             if release.spec.contents.is_some() && !world.is_serving(release) && goal != Some(release) {

@@ -120,9 +120,11 @@ impl JobRunner {
         let Some(bundle) = world.bundle(&release).cloned() else { return };
         let planned = self.planned.take().filter(|(of, _)| of == name).map(|(_, packages)| packages);
         let retry_failed = matches!(job, Job::Prepare(_));
+        let (track, secrets) = (world.track.clone(), bundle.secrets.clone());
         let packages = EnsurePackages { context: context.clone(), reader, release, bundle, planned, retry_failed };
         let namespace = world.track.namespace().to_owned();
         let work = async move {
+            crate::secrets::ensure(&context, &track, &secrets).await?;
             tokio::try_join!(dry_run(&context, &namespace, to_check), packages.run())?;
             Ok(JobOutput::PackagesExist)
         };

@@ -6,7 +6,7 @@ use meitner_detect::{BUILD_SCRIPT, Dependencies, INSTALL_SCRIPT, Recipe, Request
 
 use super::{APP_FILE, Detection};
 use crate::files::{File, Files, Item, Result};
-use crate::{LocalArchive, Problem, include};
+use crate::{ENV_FILE, LocalArchive, Problem, include};
 
 /// A function's recipe, and what its archives leave out.
 pub(crate) struct Code {
@@ -113,7 +113,8 @@ impl Code {
     fn is_configuration(&self, path: &str) -> bool {
         let is_yaml = path.ends_with(".yaml") || path.ends_with(".yml");
         path == self.app_file
-            || path.ends_with(".sops.yaml")
+            || path.strip_suffix(ENV_FILE) == self.app_file.strip_suffix(APP_FILE)
+            || path.ends_with(meitner_sops::SUFFIX)
             || (is_yaml && self.spec_directories.iter().any(|directory| is_within(path, directory)))
     }
 

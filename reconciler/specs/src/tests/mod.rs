@@ -8,6 +8,7 @@ mod properties;
 mod rereading;
 mod routes;
 mod scalars;
+mod secrets;
 mod unused;
 mod warnings;
 

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use git2::{AttrCheckFlags, AttrValue, Repository};
 
 use super::{BlobHasher, BlobId, Entry, EntryKind, Tree, TreeError, path_to_bytes, path_to_text};
-use crate::limits;
+use crate::{ENV_FILE, limits};
 
 /// How old a file must be for its hash to be reused. File times are coarse, so a younger one could change again and
 /// keep its stamp.
@@ -72,6 +72,8 @@ impl Directory {
         if let Some(checkout) = &checkout {
             checkout.list(&root, &mut tracked)?;
         }
+        // It holds this machine's secrets, whether or not a pattern says so.
+        paths.remove(ENV_FILE);
         // Git ignores no file that it tracks, whatever the patterns say.
         paths.extend(tracked.keys().cloned());
 

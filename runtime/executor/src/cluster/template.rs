@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use meitner_cluster::podspec::{self, Fetcher, PodSpecBuilder, empty_dir, field_ref, memory_dir, mount};
+use meitner_crds::secret::declared_name;
 use meitner_crds::{Environment, ExecutorType, Function, MountReference, names, owner};
 use meitner_wire::fetcher::{self, CODE_DIR, CONFIGS_DIR, DEFAULT_GRACE_SECONDS, RUNTIME_PORT, SECRETS_DIR};
 use meitner_wire::{site, wasm};
@@ -78,7 +79,7 @@ pub fn directories(function: &Function, reference: &MountReference) -> Vec<Strin
     let others =
         owner::annotation(&function.metadata, names::PATH_NAMESPACES).into_iter().flat_map(|all| all.split(','));
     let namespaces = function.metadata.namespace.as_deref().into_iter().chain(others);
-    namespaces.map(|namespace| format!("{namespace}/{}", reference.name)).collect()
+    namespaces.map(|namespace| format!("{namespace}/{}", declared_name(&reference.name))).collect()
 }
 
 impl Template {
@@ -221,6 +222,7 @@ impl Template {
         self.add_variables(function);
         self.spec.merge_given_pod(&function.spec.podspec, &[&function.name_any()]);
         self.labels.extend(labels::inherited(&function.metadata));
+        self.run_as_account_of(function);
     }
 
     /// Mounts a function's Secrets and ConfigMaps. A Deployment's claim is readable in its spec, so it cannot bring them.

@@ -1,5 +1,6 @@
 //! Resolves a function against the caches: its pod, its code and its files.
 
+mod accounts;
 mod api_keys;
 mod calls;
 mod deployment;
@@ -20,12 +21,13 @@ use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_cluster::podspec::Fetcher;
 use meitner_cluster::{Cache, Key, Watch};
 use meitner_crds::validate::Validate;
-use meitner_crds::{Environment, ExecutorType, FunctionsPerContainer, Package, owner};
+use meitner_crds::{Environment, ExecutorType, FunctionsPerContainer, Package, Repository, owner};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::seal::PublicKey;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use self::accounts::AccountGrants;
 use self::calls::Calls;
 pub use self::payload::claim_id;
 use self::payload::{PackageView, Payload};
@@ -41,6 +43,7 @@ use crate::{Notice, Notices, StartError};
 pub struct Planner {
     environments: Cache<Environment>,
     packages: Cache<Package, PackageView>,
+    grants: Cache<Repository, AccountGrants>,
     secrets: Values<Secret>,
     configs: Values<ConfigMap>,
     known_pools: KnownPools,
@@ -124,15 +127,17 @@ impl Planner {
             status: None,
             ..environment
         };
-        let (environments, packages, secrets, configs) = tokio::join!(
+        let (environments, packages, grants, secrets, configs) = tokio::join!(
             Cache::start(Watch::all(client).within(&settings.scope), without_status, tell(&notices)),
             Cache::start(Watch::all(client).within(&settings.scope), PackageView::of, tell(&notices)),
+            Cache::start(Watch::all(client), AccountGrants::of, tell(&notices)),
             Values::start(client, notices.clone()),
             Values::start(client, notices.clone()),
         );
         Self {
             environments,
             packages,
+            grants,
             secrets,
             configs,
             known_pools: KnownPools::default(),
@@ -168,6 +173,7 @@ impl Planner {
         if release.is_none() {
             served.function.validate().map_err(|violations| StartError::broken(violations.to_string()))?;
         }
+        self.check_account(served)?;
         if spec.is_static() {
             return self.plan_static(served, memo);
         }

@@ -138,11 +138,13 @@ impl Planner {
     /// The pool that a function takes its pods from.
     ///
     /// A function that has variables gets a pool to itself, of size zero, whose pods start with them. That suits any
-    /// image. [`Self::waiting_pods`] is the faster way, for the images that allow it.
+    /// image. [`Self::waiting_pods`] is the faster way, for the images that allow it. A function with a service account
+    /// has no faster way, as the account is fixed when a pod is created.
     pub(super) fn pool_for(&self, served: &ServedFunction, environment: &Environment, memo: &mut Memo) -> PlannedPool {
         let function = &*served.function;
         let release = served.release.as_deref();
-        if function.spec.env.is_empty() && function.spec.env_from.is_empty() {
+        let spec = &function.spec;
+        if spec.env.is_empty() && spec.env_from.is_empty() && spec.service_account_name.is_empty() {
             return self.shared_pool(served, environment, memo);
         }
         let (pool, _) = self.make_pool(environment, release, Some(function))?;
@@ -158,6 +160,9 @@ impl Planner {
     ) -> Option<WaitingPods> {
         let spec = &served.function.spec;
         if spec.env.is_empty() && spec.env_from.is_empty() {
+            return None;
+        }
+        if !spec.service_account_name.is_empty() {
             return None;
         }
         let pods = self.shared_pool(served, environment, memo).ok()?.pods;
@@ -207,6 +212,7 @@ impl Planner {
         let mut template = Template::of_environment(environment);
         if let Some(function) = function {
             template.add_variables(function);
+            template.run_as_account_of(function);
         }
         // A restarted runtime would be empty.
         template.spec.set_restart_policy("Never");
