@@ -20,7 +20,7 @@ pub use crate::cache::{Cache, Key, key_in, key_of};
 pub use crate::events::Events;
 pub use crate::fetcher::{FetcherClient, PodAddress};
 pub use crate::leader::Term;
-pub use crate::pace::{next_pass_at, retry_delay};
+pub use crate::pace::{Pace, next_pass_at, retry_delay};
 pub use crate::parsed::{Parsed, Unreadable, list_readable};
 pub use crate::peers::{CallError, Replicas, SignedClient};
 pub use crate::pod::{Ending, PodProblem, PodView};

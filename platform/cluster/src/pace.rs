@@ -8,6 +8,8 @@ use tokio::time::Instant;
 /// A pause is this many times as long as the pass before it.
 const PAUSE_FACTOR: u32 = 4;
 const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// How much work a loop that has been resting may do with no pause.
+const BURST: Duration = Duration::from_secs(1);
 /// Any delay has reached its limit after this many doublings.
 const MAX_DOUBLINGS: u32 = 32;
 
@@ -16,6 +18,31 @@ const MAX_DOUBLINGS: u32 = 32;
 /// The pause keeps a loop that looks at everything from taking a whole core while thousands of objects change.
 pub fn next_pass_at(began: Instant) -> Instant {
     Instant::now() + (began.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE)
+}
+
+/// Paces a loop as [`next_pass_at`] does, but only once it has been busy for a while.
+///
+/// One deploy is a few passes in quick succession, and a pause after each would be most of its time.
+pub struct Pace {
+    /// When the pauses that were left out would have ended.
+    rested_at: Instant,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { rested_at: Instant::now() }
+    }
+}
+
+impl Pace {
+    /// When to repeat a pass that `began` then, and has just ended.
+    pub fn next_pass_at(&mut self, began: Instant) -> Instant {
+        let now = Instant::now();
+        let allowance = now + BURST * (1 + PAUSE_FACTOR);
+        let rested_at = self.rested_at.max(began) + (now - began) * (1 + PAUSE_FACTOR);
+        self.rested_at = rested_at.min(allowance + MAX_PAUSE);
+        now + self.rested_at.saturating_duration_since(allowance)
+    }
 }
 
 /// How long to wait after a failure that follows `earlier_failures` others in a row.
@@ -31,6 +58,22 @@ pub fn retry_delay(first: Duration, longest: Duration, earlier_failures: u32) ->
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_few_passes_need_no_pause_and_a_stream_of_them_takes_a_fifth_of_the_time() {
+        const PASS: Duration = Duration::from_millis(100);
+        let mut pace = Pace::default();
+        let mut pauses = Vec::new();
+        for _ in 0..20 {
+            let began = Instant::now();
+            tokio::time::advance(PASS).await;
+            let pause = pace.next_pass_at(began) - Instant::now();
+            tokio::time::advance(pause).await;
+            pauses.push(pause);
+        }
+        assert_eq!(pauses[..10], [Duration::ZERO; 10]);
+        assert_eq!(pauses[15..], [PASS * PAUSE_FACTOR; 5]);
+    }
 
     #[test]
     fn the_delay_doubles_up_to_its_limit() {

@@ -96,7 +96,8 @@ impl Index {
             }),
             Input::Loaded(release, bundle) => {
                 self.lost.remove(&key_of(&release));
-                self.loaded.insert(key_of(&release), LoadedRelease::new(release, bundle));
+                let loaded = LoadedRelease::after(self.predecessor_of(&release), Arc::new(release), bundle);
+                self.loaded.insert(key_of(&*loaded.release), loaded);
                 true
             }
             Input::Lost(key) => self.lost.insert(key),
@@ -234,6 +235,15 @@ impl Index {
         self.loaded.get(key).is_some_and(|loaded| {
             self.releases.objects.get(key).is_none_or(|listed| listed.metadata.uid == loaded.release.metadata.uid)
         })
+    }
+
+    /// The loaded Release that a new one has most in common with: the newest of its track.
+    fn predecessor_of(&self, release: &Release) -> Option<&LoadedRelease> {
+        let of_track = self.loaded.values().filter(|loaded| {
+            let known = &loaded.release;
+            known.metadata.namespace == release.metadata.namespace && known.spec.repository == release.spec.repository
+        });
+        of_track.max_by_key(|loaded| loaded.release.spec.sequence)
     }
 
     fn has_tried(&self, key: &Key) -> bool {

@@ -1,13 +1,14 @@
 //! A Release whose resources have been read.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::track::TrackId;
 use meitner_crds::{Bundle, Function, HTTPTrigger, Preview, PreviewScope, Release, Verify};
-use meitner_wire::digest::sha256;
+use meitner_wire::digest::{sha256, sha256_of_json};
 use meitner_wire::link::{ReleaseId, Target};
 
 /// A Release together with its resources, and with the settings of its track. Clones share the resources.
@@ -27,7 +28,10 @@ pub struct LoadedRelease {
     pub created: Timestamp,
     /// The bundle's Functions by name, each with the revision that its instances belong to.
     pub(crate) functions: Arc<BTreeMap<String, (Target, Arc<Function>)>>,
+    /// Sorted by name.
     pub(crate) http_triggers: Arc<[Arc<HTTPTrigger>]>,
+    /// A digest of all that bears on how a function runs, apart from that Function itself.
+    pub(crate) context: Arc<str>,
 }
 
 /// How clients reach a preview.
@@ -59,15 +63,37 @@ impl PreviewAccess {
 impl LoadedRelease {
     /// Works out the revision of each function. The track's settings start at their defaults.
     pub fn new(release: impl Into<Arc<Release>>, bundle: Bundle) -> Self {
-        let release = release.into();
+        Self::after(None, release.into(), bundle)
+    }
+
+    /// Does what [`Self::new`] does, and shares what has not changed with an `earlier` Release.
+    ///
+    /// That saves working out most revisions, and whoever reads snapshots can tell by an address that an object is the same.
+    pub(crate) fn after(earlier: Option<&Self>, release: Arc<Release>, mut bundle: Bundle) -> Self {
+        let context = context_of(&release, &mut bundle);
+        let has_same_context = earlier.is_some_and(|earlier| *earlier.context == context);
         let functions = bundle.functions.iter().map(|function| {
-            let target = target_of(function, &release, &bundle);
-            (function.name_any(), (target, Arc::new(function.clone())))
+            let name = function.name_any();
+            let known = earlier.and_then(|earlier| earlier.functions.get(&name));
+            let entry = match known.filter(|(_, known)| **known == *function) {
+                Some(entry) if has_same_context => entry.clone(),
+                Some((_, known)) => (target_of(function, &release, &bundle), known.clone()),
+                None => (target_of(function, &release, &bundle), Arc::new(function.clone())),
+            };
+            (name, entry)
+        });
+        let known_triggers = earlier.map_or(&[][..], |earlier| &earlier.http_triggers);
+        let http_triggers = bundle.http_triggers.iter().map(|trigger| {
+            match known_triggers.binary_search_by(|known| known.metadata.name.cmp(&trigger.metadata.name)) {
+                Ok(index) if *known_triggers[index] == *trigger => known_triggers[index].clone(),
+                _ => Arc::new(trigger.clone()),
+            }
         });
         Self {
             id: ReleaseId { namespace: release.namespace().unwrap_or_default(), name: release.name_any() },
             functions: Arc::new(functions.collect()),
-            http_triggers: bundle.http_triggers.iter().cloned().map(Arc::new).collect(),
+            http_triggers: http_triggers.collect(),
+            context: context.into(),
             release,
             bundle: Arc::new(bundle),
             verify: Verify::All,
@@ -104,6 +130,14 @@ impl LoadedRelease {
     pub(crate) fn is_on_track_of(&self, other: &Self) -> bool {
         self.id.namespace == other.id.namespace && self.release.spec.repository == other.release.spec.repository
     }
+}
+
+/// A digest of a Release's track, and of its bundle less the three lists that grow with the number of functions.
+fn context_of(release: &Release, bundle: &mut Bundle) -> String {
+    let lists = (take(&mut bundle.functions), take(&mut bundle.http_triggers), take(&mut bundle.packages));
+    let digest = sha256_of_json(&(release.namespace(), &release.spec.repository, &release.spec.sandbox, &*bundle));
+    (bundle.functions, bundle.http_triggers, bundle.packages) = lists;
+    digest
 }
 
 fn target_of(function: &Function, release: &Release, bundle: &Bundle) -> Target {

@@ -46,6 +46,12 @@ impl ServedFunction {
         Self { target: Target { namespace, name: function.name_any(), revision }, function, release: None }
     }
 
+    /// Whether it is the very same function as `other`, in a Release that differs in nothing that bears on it.
+    pub fn runs_as(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|served| served.release.as_ref().map(|release| &release.context));
+        Arc::ptr_eq(&self.function, &other.function) && ours == theirs
+    }
+
     /// What its calls to `MEITNER_URL` may reach: its own track, or for a plain function its namespace.
     pub fn grant(&self) -> Grant {
         Grant {

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered, select_all};
 use futures::{FutureExt, StreamExt};
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Change, Key, Parsed, Scope, Watch, next_pass_at};
+use meitner_cluster::{Change, Key, Pace, Parsed, Scope, Watch};
 use meitner_crds::Release;
 use meitner_crds::stored::{LoadError, load_bundle};
 use meitner_crds::validate::is_subdomain;
@@ -54,6 +54,7 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
     let mut loading = BTreeSet::new();
     // A Release that has been tried and is still missing is tried again only after a pause.
     let mut tried = BTreeSet::new();
+    let mut pace = Pace::default();
     loop {
         tokio::select! {
             Some(batch) = events.next() => batch.into_iter().for_each(|input| index.apply(input)),
@@ -81,7 +82,7 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
             }
         }
         if is_new {
-            sleep_until(next_pass_at(began)).await;
+            sleep_until(pace.next_pass_at(began)).await;
         }
     }
 }

@@ -90,18 +90,19 @@ impl Router {
 
     async fn follow_catalog(self: Arc<Self>, mut catalog: watch::Receiver<Arc<Catalog>>) {
         let mut second = tokio::time::interval(Duration::from_secs(1));
+        let mut pace = meitner_cluster::Pace::default();
         loop {
             tokio::select! {
-                           Ok(()) = catalog.changed() => {
-                               let began = Instant::now();
-                               self.switch_to(&catalog.borrow_and_update().clone());
-                               sleep_until(meitner_cluster::next_pass_at(began)).await;
-                           }
-                           _ = second.tick() => {
-            self.leases.each_second();
-            self.recent_files.clear();
+                Ok(()) = catalog.changed() => {
+                    let began = Instant::now();
+                    self.switch_to(&catalog.borrow_and_update().clone());
+                    sleep_until(pace.next_pass_at(began)).await;
+                }
+                _ = second.tick() => {
+                    self.leases.each_second();
+                    self.recent_files.clear();
+                }
             }
-                       }
         }
     }
 

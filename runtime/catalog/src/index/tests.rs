@@ -169,3 +169,35 @@ fn a_releases_route_set_stays_the_same_until_something_displaces_a_part_of_it() 
     detached.metadata.annotations.as_mut().unwrap().insert(names::DETACHED.into(), "true".into());
     assert!(!set_after(detached).is_same_as(&first));
 }
+
+/// The names of the functions and triggers of a warming Release that it does not share with the live one.
+fn made_anew(change: impl Fn(&mut Bundle)) -> Vec<String> {
+    let mut bundle = Bundle {
+        environments: vec![object("node", json!({"spec": {}}))],
+        functions: Vec::from(
+            ["a", "b", "c"].map(|name| object(name, json!({"spec": {"environment": {"name": "node"}}}))),
+        ),
+        http_triggers: Vec::from(["x", "y"].map(|name| object(name, json!({"spec": {}})))),
+        ..Bundle::default()
+    };
+    let mut index = listed();
+    index.apply(Input::Loaded(release("shop-1", "Live"), bundle.clone()));
+    change(&mut bundle);
+    index.apply(Input::Release(Change::Written(release("shop-2", "Warming"))));
+    index.apply(Input::Loaded(release("shop-2", "Warming"), bundle.clone()));
+    let catalog = index.snapshot().unwrap();
+    let (old, new) = (&catalog.live[0], &catalog.warming[0]);
+
+    let alone = Arc::new(LoadedRelease::new(release("shop-2", "Warming"), bundle));
+    assert!(new.functions().map(|it| it.target).eq(alone.functions().map(|it| it.target)));
+    let functions = new.functions().zip(old.functions()).filter(|(new, old)| !new.runs_as(old));
+    let triggers = new.http_triggers.iter().zip(&*old.http_triggers).filter(|(new, old)| !Arc::ptr_eq(new, old));
+    functions.map(|(new, _)| new.target.name).chain(triggers.map(|(new, _)| key_of(&**new).1)).collect()
+}
+
+#[test]
+fn a_release_shares_all_that_has_not_changed_with_the_one_before() {
+    assert_eq!(made_anew(|bundle| bundle.functions[1].spec.package.function_name = "other".into()), ["b"]);
+    assert_eq!(made_anew(|bundle| bundle.http_triggers[0].spec.keep_prefix = true), ["x"]);
+    assert_eq!(made_anew(|bundle| bundle.environments[0].spec.keeparchive = true), ["a", "b", "c"]);
+}
