@@ -75,7 +75,7 @@ impl FetcherClient {
     /// It is safe to repeat, and the pod carries on if the call is dropped.
     pub async fn claim(&self, pod: &PodAddress, claim: &Claim) -> Result<(), ClaimError> {
         let allowed = match &claim.work {
-            Work::Function(function) => Duration::from_secs(function.timeout_seconds),
+            Work::Function(function) | Work::Proof(function) => Duration::from_secs(function.timeout_seconds),
             Work::Build(_) | Work::Forget => STATE_TIMEOUT,
         };
         let brings_variables = matches!(&claim.work, Work::Function(function) if !function.load.variables.is_empty());

@@ -26,6 +26,9 @@ pub struct Claim {
 pub enum Work {
     /// Loads a function into the runtime.
     Function(FunctionClaim),
+    /// Loads a function into a child of the runtime, only to see that it loads. The pod takes any number of these under
+    /// one id, one after another, and no other claim afterwards.
+    Proof(FunctionClaim),
     /// Builds a source archive, and stores the output.
     Build(BuildClaim),
     /// In a shared pod: lets go of the claim with this id, and deletes the code and files that are named after it.

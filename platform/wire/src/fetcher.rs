@@ -52,6 +52,12 @@ pub const CODE_DIR: &str = "/userfunc";
 pub const BUSY_MARK: &str = ".meitner-busy";
 /// A file that a runtime makes in [`CODE_DIR`] before it listens, if it reads `variables` in a request to load.
 pub const VARIABLES_MARK: &str = ".meitner-takes-variables";
+/// A file that a runtime with no function puts into [`CODE_DIR`] before it listens, if it can start copies of itself.
+///
+/// It holds a port on loopback. For each connection there, the runtime starts a fresh server as a child, and answers
+/// with that one's port on a line. When the caller ends its side, the runtime ends the child. It then sends the line
+/// `clean` if no process and no temporary file was left behind, and closes the connection.
+pub const CHILDREN_MARK: &str = ".meitner-children";
 /// The directory in which the runtime finds the keys of Secrets.
 pub const SECRETS_DIR: &str = "/secrets";
 /// The directory in which it finds the keys of ConfigMaps.
@@ -310,6 +316,8 @@ pub enum Fault {
     Taken,
     /// Another claim used the key first. Read the state again and seal anew; the client does this by itself.
     StaleKey,
+    /// The runtime cannot give proofs. The pod has taken nothing.
+    Unsupported,
 }
 
 impl ClaimError {
@@ -343,6 +351,7 @@ impl ClaimError {
             Fault::Refused => http::StatusCode::UNAUTHORIZED,
             Fault::Taken => http::StatusCode::CONFLICT,
             Fault::StaleKey => http::StatusCode::PRECONDITION_FAILED,
+            Fault::Unsupported => http::StatusCode::NOT_IMPLEMENTED,
         }
     }
 }

@@ -5,6 +5,7 @@ import path from "node:path";
 import { json } from "node:stream/consumers";
 
 import { finishBackgroundWork } from "./background.js";
+import { offerChildren } from "./children.js";
 import { createHandler } from "./forms.js";
 import { createServer, sendText } from "./http.js";
 import { describeFailure, loadExport, shareModules } from "./load.js";
@@ -19,6 +20,7 @@ const BACKLOG = 4096;
 const { env } = process;
 env.NODE_ENV ||= "production";
 const volume = env.USERFUNCVOL || "/userfunc";
+const children = await offerChildren(volume);
 
 /** @type {Handler | undefined} */
 let handler;
@@ -39,6 +41,7 @@ const { server, messages } = createServer((request, response) => {
  */
 async function specialize(request, response) {
   clearTimeout(warmUp);
+  children?.close();
   if (handler) return sendText(response, 400, "a function is loaded already");
   const load = await readLoadRequest(request);
   if (!load) return sendText(response, 400, "invalid load request: expected a JSON object with a filepath");

@@ -12,6 +12,7 @@ from pathlib import Path
 sys.path.insert(1, str(Path(__file__).resolve().parent / "vendor"))
 
 import meitner_background  # noqa: E402
+from meitner_children import offer_children  # noqa: E402
 from meitner_control import wait_for_function  # noqa: E402
 from meitner_flask import ViewApp  # noqa: E402
 from meitner_forms import Loader  # noqa: E402
@@ -55,6 +56,7 @@ def main() -> None:
     # These come first, because a pod counts as ready once it listens.
     views = ViewApp(volume)
     warm(volume)
+    stop_offering_children = offer_children(volume)
     host = os.environ.get("RUNTIME_HOST") or "0.0.0.0"
     address = (host, int(os.environ.get("RUNTIME_PORT") or 8888))
     listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG)
@@ -64,7 +66,9 @@ def main() -> None:
     if os.environ.get("RUNTIME_EXIT_WITH_STDIN"):
         threading.Thread(target=exit_with_stdin, daemon=True).start()
 
-    wait_for_function(listener, Loader(views, listener)).run()
+    server = wait_for_function(listener, Loader(views, listener))
+    stop_offering_children()
+    server.run()
     meitner_background.finish()
 
 

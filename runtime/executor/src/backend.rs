@@ -1,6 +1,6 @@
 //! The one interface behind which code runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::SocketAddr;
 
 use meitner_catalog::ServedFunction;
@@ -19,9 +19,28 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Works out how to start a function's instances, from caches only.
     ///
-    /// It is called for every function when the catalog changes, and after [`Notice::Inputs`]. After a
-    /// [`StartError::pending`] the last plan stays in force.
+    /// It is called when the catalog changes or a notice says so, for each function whose plan cannot be carried over.
+    /// After a [`StartError::pending`] the last plan stays in force.
     fn plan(&self, function: &ServedFunction, memo: &mut Self::Memo) -> Result<Planned<Self::Plan>, StartError>;
+
+    /// The last plan of a function's target, if planning again would give the same.
+    ///
+    /// Since it was made there has been no [`Notice::Inputs`], and a [`Notice::Package`] only for `changed_packages`.
+    fn carry_over(
+        &self,
+        _plan: &Self::Plan,
+        _function: &ServedFunction,
+        _changed_packages: &HashSet<String>,
+    ) -> Option<Self::Plan> {
+        None
+    }
+
+    /// Tries whether functions of one Release load, in a way that costs less than an instance of each.
+    ///
+    /// It returns the targets of those that did. Of the others nothing is known, and each is then started as usual.
+    fn prove(&self, _plans: Vec<Self::Plan>) -> impl Future<Output = Vec<Target>> + Send {
+        std::future::ready(Vec::new())
+    }
 
     /// Starts an instance, within the function's time limit. One that scales by itself begins at `size` pods.
     fn start(&self, plan: Self::Plan, size: u32) -> impl Future<Output = Result<Instance, StartError>> + Send;
@@ -149,6 +168,8 @@ impl From<fetcher::ClaimError> for StartError {
 pub enum Notice {
     /// Something that plans are made from has changed.
     Inputs,
+    /// A Package of this name has changed. Unlike other inputs, that concerns few functions.
+    Package(String),
     /// An instance that no `start` returned. It is checked before it is used, and may be told of more than once.
     Found(Instance),
     /// The instances of this name will stop soon.

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use meitner_catalog::{Catalog, LoadedRelease};
-use meitner_wire::link::{Channel, Target, ToExecutor, ToRouter};
+use meitner_catalog::Catalog;
+use meitner_cluster::Pace;
+use meitner_wire::link::{Channel, ReleaseId, Target, ToExecutor, ToRouter};
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
@@ -14,8 +15,8 @@ use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
 use tracing::{Instrument, info, info_span, warn};
 
 use crate::api_keys::RouteKeys;
-use crate::group::{Action, Policy};
-use crate::ledger::{Ledger, PlannedTarget};
+use crate::group::Action;
+use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::plans::Plans;
 use crate::{Backend, Instance, InstanceSnapshot, Notice, Reports, StartError};
@@ -56,6 +57,7 @@ struct RouterMessage {
 enum Finished {
     Start { target: Target, inputs: String, result: Result<Instance, StartError> },
     Check { instance: Instance, answers: bool },
+    Proof { release: ReleaseId, tried: Vec<Target>, proven: Vec<Target> },
 }
 
 struct Driver<B: Backend> {
@@ -67,8 +69,7 @@ struct Driver<B: Backend> {
     /// Each router's latest connection.
     routers: HashMap<String, UnboundedSender<ToRouter>>,
     calls: JoinSet<Finished>,
-    /// An Environment, a Package, a Secret or a ConfigMap has changed since the plans were made.
-    is_outdated: bool,
+    pace: Pace,
     /// Outdated plans are not made again before this.
     next_plan_at: tokio::time::Instant,
 }
@@ -120,7 +121,7 @@ impl Executor {
             keys: RouteKeys::default(),
             routers: HashMap::new(),
             calls: JoinSet::new(),
-            is_outdated: false,
+            pace: Pace::default(),
             next_plan_at: tokio::time::Instant::now(),
         };
         let mut sweeps = interval(SWEEP_INTERVAL);
@@ -130,12 +131,12 @@ impl Executor {
         driver.plan(catalog.borrow_and_update().clone());
         driver.take_notices(&mut noticed);
         loop {
-            // A snapshot costs as much as there are functions, so routers' messages alone do not make one.
+            // What routers say can wait for the next sweep to show in a snapshot, and a cold start should not wait.
             let mut needs_snapshot = true;
             tokio::select! {
                 biased;
                 Ok(()) = catalog.changed() => driver.plan(catalog.borrow_and_update().clone()),
-                () = sleep_until(driver.next_plan_at), if driver.is_outdated => {
+                () = sleep_until(driver.next_plan_at), if driver.plans.are_outdated() => {
                     driver.plan(catalog.borrow_and_update().clone());
                 }
                 1.. = notices.recv_many(&mut noticed, 4096) => needs_snapshot = driver.take_notices(&mut noticed),
@@ -163,36 +164,27 @@ impl<B: Backend> Driver<B> {
     /// Plans every function that is served or warming, and tells routers of changed API keys.
     fn plan(&mut self, catalog: Arc<Catalog>) {
         let began = tokio::time::Instant::now();
-        let warming = catalog.warming.iter().flat_map(LoadedRelease::functions);
-        let functions = catalog.all_functions().map(|served| (**served).clone()).chain(warming);
-        let functions: HashMap<_, _> = functions.map(|served| (served.target.clone(), served)).collect();
-        let mut memo = B::Memo::default();
-        let mut planned = Vec::new();
-        for (target, served) in functions {
-            let result = self.backend.plan(&served, &mut memo);
-            let policy = result.as_ref().ok().map(|planned| Policy::of(&served.function.spec, planned.sharing));
-            let inputs = self.plans.update(&target, result);
-            planned.push(PlannedTarget { target, policy, inputs });
-        }
+        let planned = self.plans.follow(&catalog, &*self.backend);
         for message in self.keys.follow(&catalog, |source| self.backend.api_keys(source)) {
             for router in self.routers.values() {
                 router.send(message.clone()).ok();
             }
         }
         self.ledger.follow(catalog, planned, Instant::now());
-        self.is_outdated = false;
-        self.next_plan_at = meitner_cluster::next_pass_at(began);
+        self.next_plan_at = self.pace.next_pass_at(began);
     }
 
     /// Returns whether any of them was for the ledger.
     fn take_notices(&mut self, notices: &mut Vec<Notice>) -> bool {
         let mut is_ledger_changed = false;
         for notice in notices.drain(..) {
-            if matches!(notice, Notice::Inputs) {
-                self.is_outdated = true;
-            } else {
-                self.ledger.notice(notice, Instant::now());
-                is_ledger_changed = true;
+            match notice {
+                Notice::Inputs => self.plans.inputs_changed(),
+                Notice::Package(name) => self.plans.package_changed(name),
+                notice => {
+                    self.ledger.notice(notice, Instant::now());
+                    is_ledger_changed = true;
+                }
             }
         }
         is_ledger_changed
@@ -236,6 +228,7 @@ impl<B: Backend> Driver<B> {
                 self.ledger.started(&target, &inputs, result, Instant::now());
             }
             Finished::Check { instance, answers } => self.ledger.checked(&instance, answers, Instant::now()),
+            Finished::Proof { release, tried, proven } => self.ledger.proved(&release, &tried, &proven),
         }
     }
 
@@ -267,6 +260,13 @@ impl<B: Backend> Driver<B> {
                 let start = async move { Finished::Start { target, inputs, result: backend.start(plan, size).await } };
                 self.calls.spawn(start.instrument(span));
             }
+            Action::Prove(release, tried) => {
+                let plans = Vec::from_iter(tried.iter().filter_map(|target| Some(self.plans.get(target)?.1)));
+                let backend = self.backend.clone();
+                let span = info_span!("proof", namespace = release.namespace, release = release.name);
+                let prove = async move { Finished::Proof { release, tried, proven: backend.prove(plans).await } };
+                self.calls.spawn(prove.instrument(span));
+            }
             Action::Check(instance) => {
                 let backend = self.backend.clone();
                 self.calls.spawn(async move {
@@ -292,10 +292,8 @@ impl<B: Backend> Driver<B> {
         }
     }
 
-    fn publish_snapshot(&self) {
-        let snapshot = self.ledger.snapshot();
-        if **self.executor.snapshot.borrow() != snapshot {
-            self.executor.snapshot.send_replace(Arc::new(snapshot));
-        }
+    fn publish_snapshot(&mut self) {
+        let changes = self.ledger.take_changes();
+        self.executor.snapshot.send_if_modified(|snapshot| InstanceSnapshot::update(snapshot, changes));
     }
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use meitner_catalog::{Catalog, LoadedRelease};
 use meitner_crds::RuntimeReport;
-use meitner_wire::link::{SlotGrant, Target, ToExecutor, ToRouter};
+use meitner_wire::link::{ReleaseId, SlotGrant, Target, ToExecutor, ToRouter};
 use serde_json::{Value, from_value, json};
 
 use crate::group::{Action, Policy};
 use crate::ledger::{Ledger, PlannedTarget};
-use crate::{Instance, Notice, Sharing, StartError};
+use crate::{Instance, InstanceSnapshot, Notice, Sharing, StartError};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -34,11 +34,14 @@ pub struct Bench {
     pub now: Instant,
     /// The starts that have no result yet.
     pub starting: Vec<Target>,
+    /// The proofs that have no result yet.
+    pub proving: Vec<(ReleaseId, Vec<Target>)>,
     pub checking: Vec<Instance>,
     pub stopped: Vec<Instance>,
     /// The messages to routers, each with its router.
     pub sent: Vec<(String, ToRouter)>,
     started: u16,
+    snapshot: Arc<InstanceSnapshot>,
 }
 
 impl Bench {
@@ -48,10 +51,12 @@ impl Bench {
             ledger: Ledger::new(now),
             now,
             starting: Vec::new(),
+            proving: Vec::new(),
             checking: Vec::new(),
             stopped: Vec::new(),
             sent: Vec::new(),
             started: 0,
+            snapshot: Arc::default(),
         }
     }
 
@@ -71,6 +76,7 @@ impl Bench {
                 Action::Stop(instance) => self.stopped.push(instance),
                 Action::Send(router, message) => self.sent.push((router, message)),
                 Action::ScaleDown(_) => {}
+                Action::Prove(release, targets) => self.proving.push((release, targets)),
             }
         }
         self
@@ -133,6 +139,20 @@ impl Bench {
             self.ledger.started(&target, "inputs", Err(error.clone()), self.now);
         }
         self.step()
+    }
+
+    /// Ends the proofs that are under way. `is_proven` says by a function's name whether it has loaded.
+    pub fn finish_proofs(&mut self, is_proven: impl Fn(&str) -> bool) -> &mut Self {
+        for (release, tried) in std::mem::take(&mut self.proving) {
+            let proven = Vec::from_iter(tried.iter().filter(|target| is_proven(&target.name)).cloned());
+            self.ledger.proved(&release, &tried, &proven);
+        }
+        self.step()
+    }
+
+    pub fn snapshot(&mut self) -> &InstanceSnapshot {
+        InstanceSnapshot::update(&mut self.snapshot, self.ledger.take_changes());
+        &self.snapshot
     }
 
     pub fn finish_checks(&mut self, answers: bool) -> &mut Self {

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,8 +12,9 @@ use meitner_crds::{RuntimeReport, Warmup as Verdict};
 use meitner_wire::link::{GrantId, ReleaseId, ReleaseUsage, SlotGrant, Target, ToExecutor, ToRouter};
 
 use crate::group::{Action, Context, Group, Policy};
+use crate::snapshot::{Changes, FunctionSnapshot};
 use crate::warmup::Warmup;
-use crate::{Instance, Notice, StartError};
+use crate::{Instance, Notice, Sharing, StartError};
 
 /// How long a new executor waits to hear what routers hold, before it leases anything.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
@@ -23,26 +24,6 @@ const DEPARTED_TTL: Duration = Duration::from_secs(60);
 
 /// What to write into each live or warming Release's status.
 pub type Reports = BTreeMap<ReleaseId, RuntimeReport>;
-
-/// The instances of every function at one moment.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct InstanceSnapshot {
-    /// Each target that is wanted, or that was until lately.
-    pub functions: BTreeMap<Target, FunctionSnapshot>,
-}
-
-/// The instances of one target.
-#[derive(Clone, Debug, PartialEq)]
-pub struct FunctionSnapshot {
-    /// What a new instance would be made of. Absent while none can be planned.
-    pub inputs: Option<String>,
-    /// Its instances, those that drain included.
-    pub instances: Vec<Instance>,
-    /// Why none can be planned, or else why the last start failed.
-    pub failure: Option<StartError>,
-    /// Whether a live or warming Release, or a Function, names it.
-    pub is_wanted: bool,
-}
 
 /// What planning has made of one target.
 pub(crate) struct PlannedTarget {
@@ -63,6 +44,8 @@ pub(crate) struct Ledger {
     touched: BTreeSet<Target>,
     /// The groups for which requests wait.
     waiting: BTreeSet<Target>,
+    /// The groups that a step has looked at, or that are gone, since [`Self::take_changes`].
+    changed: BTreeSet<Target>,
     routers: Routers,
     warmups: BTreeMap<ReleaseId, Warmup>,
     pub reports: Reports,
@@ -101,6 +84,7 @@ impl Ledger {
             targets: HashMap::new(),
             touched: BTreeSet::new(),
             waiting: BTreeSet::new(),
+            changed: BTreeSet::new(),
             routers: Routers::default(),
             warmups: BTreeMap::new(),
             reports: Reports::new(),
@@ -110,15 +94,22 @@ impl Ledger {
 
     /// Takes a new catalog, or new plans. `planned` has every function of the catalog's, live or warming.
     pub fn follow(&mut self, catalog: Arc<Catalog>, planned: Vec<PlannedTarget>, now: Instant) {
-        let mut wanted = BTreeSet::new();
+        let mut wanted = HashSet::with_capacity(planned.len());
         for PlannedTarget { target, policy, inputs } in planned {
-            let group = self.group(&target, now);
+            let group = match self.groups.get_mut(&target) {
+                Some(group) if inputs.as_ref().is_ok_and(|inputs| group.inputs.as_ref() == Ok(inputs)) => group,
+                _ => self.group(&target, now),
+            };
             group.policy = policy.unwrap_or(group.policy);
             group.set_inputs(inputs, now);
             wanted.insert(target);
         }
         for group in self.groups.values_mut() {
-            group.departed = if wanted.contains(&group.target) { None } else { group.departed.or(Some(now)) };
+            let departed = if wanted.contains(&group.target) { None } else { group.departed.or(Some(now)) };
+            if departed != group.departed {
+                group.departed = departed;
+                self.touched.insert(group.target.clone());
+            }
         }
         self.follow_warmups(&catalog, now);
         self.follow_reports(&catalog);
@@ -129,8 +120,8 @@ impl Ledger {
         let is_current = |id: &ReleaseId, warmup: &Warmup| {
             catalog.warming.iter().any(|it| it.id == *id && it.activation() == warmup.activation)
         };
-        for (_, warmup) in self.warmups.extract_if(.., |id, warmup| !is_current(id, warmup)) {
-            warmup.end(&mut self.groups);
+        for (_, mut warmup) in self.warmups.extract_if(.., |id, warmup| !is_current(id, warmup)) {
+            warmup.end(&mut self.groups, &mut self.touched);
         }
         for release in &catalog.warming {
             self.warmups.entry(release.id.clone()).or_insert_with(|| Warmup::new(release, catalog, &self.groups, now));
@@ -212,7 +203,7 @@ impl Ledger {
     /// Takes what the backend has seen.
     pub fn notice(&mut self, notice: Notice, now: Instant) {
         match notice {
-            Notice::Inputs => {}
+            Notice::Inputs | Notice::Package(_) => {}
             Notice::Found(instance) => {
                 let mut actions = Vec::new();
                 self.targets.insert(instance.id(), instance.target.clone());
@@ -240,6 +231,13 @@ impl Ledger {
         self.group(target, now).started(inputs, result, now);
     }
 
+    /// Takes the result of an [`Action::Prove`].
+    pub fn proved(&mut self, release: &ReleaseId, tried: &[Target], proven: &[Target]) {
+        if let Some(warmup) = self.warmups.get_mut(release) {
+            warmup.proved(tried, proven);
+        }
+    }
+
     /// Takes the result of an [`Action::Check`].
     pub fn checked(&mut self, instance: &Instance, answers: bool, now: Instant) {
         if answers {
@@ -261,10 +259,15 @@ impl Ledger {
         for (router, _) in tables.extract_if(.., |router, _| !alive.contains(router) && !connected.contains(router)) {
             self.groups.values_mut().for_each(|group| group.forget_router(&router));
         }
-        self.groups.retain(|_, group| !group.is_empty() || group.departed.is_none_or(|at| now - at < DEPARTED_TTL));
+        let is_gone = |group: &Group| group.is_empty() && group.departed.is_some_and(|at| now - at >= DEPARTED_TTL);
+        self.changed.extend(self.groups.extract_if(.., |_, group| is_gone(group)).map(|(target, _)| target));
         self.targets =
             self.groups.values().flat_map(|group| group.leases().map(|id| (id, group.target.clone()))).collect();
-        self.touched.extend(self.groups.keys().cloned());
+        // Most functions of a large installation have no instance, and time changes nothing for those.
+        let is_at_rest = |group: &Group| {
+            group.is_empty() && group.warm == 0 && group.policy.min == 0 && group.policy.sharing != Sharing::Scaled
+        };
+        self.touched.extend(self.groups.values().filter(|group| !is_at_rest(group)).map(|group| group.target.clone()));
     }
 
     /// Decides what follows from all that was recorded since the last step, and adds it to [`Self::actions`].
@@ -284,38 +287,33 @@ impl Ledger {
             let Some(group) = self.groups.get_mut(&target) else { continue };
             group.step(&context, &mut self.actions);
             if group.has_demand() {
-                self.waiting.insert(target);
+                self.waiting.insert(target.clone());
             }
+            self.changed.insert(target);
         }
     }
 
     fn advance_warmups(&mut self, now: Instant) {
-        if self.warmups.is_empty() {
-            return;
-        }
         for (id, warmup) in &mut self.warmups {
-            let (verdict, message) = warmup.advance(&mut self.groups, now);
+            let (verdict, message) = warmup.advance(&mut self.groups, &mut self.touched, &mut self.actions, now);
             if let Some(report) = self.reports.get_mut(id) {
                 report.warmup = verdict;
                 report.message = message;
             }
         }
-        let warming = self.groups.values().filter(|group| group.warm > 0 || group.expendable);
-        self.touched.extend(warming.map(|group| group.target.clone()));
     }
 
     pub fn knows(&self, target: &Target) -> bool {
         self.groups.contains_key(target)
     }
 
-    pub fn snapshot(&self) -> InstanceSnapshot {
-        let of = |group: &Group| FunctionSnapshot {
-            inputs: group.inputs.as_ref().ok().cloned(),
-            instances: group.instances().cloned().collect(),
-            failure: group.last_error().cloned(),
-            is_wanted: group.departed.is_none(),
+    /// What a snapshot must take over, to be as the ledger is after its last step.
+    pub fn take_changes(&mut self) -> Changes {
+        let as_it_is = |target| {
+            let function = self.groups.get(&target).map(FunctionSnapshot::of);
+            (target, function)
         };
-        InstanceSnapshot { functions: self.groups.iter().map(|(target, group)| (target.clone(), of(group))).collect() }
+        std::mem::take(&mut self.changed).into_iter().map(as_it_is).collect()
     }
 
     /// A target's group, which is made if need be, and is looked at in the next step.

@@ -23,9 +23,11 @@ mod ledger;
 mod metrics;
 mod plans;
 mod reports;
+mod snapshot;
 mod warmup;
 
 pub use crate::backend::{Backend, Effect, Instance, Notice, Notices, Planned, Sharing, StartError};
 pub use crate::driver::{Executor, Handle};
-pub use crate::ledger::{FunctionSnapshot, InstanceSnapshot, Reports};
+pub use crate::ledger::Reports;
 pub use crate::reports::write_reports;
+pub use crate::snapshot::{FunctionSnapshot, InstanceSnapshot};

@@ -4,19 +4,24 @@
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
-use meitner_crds::{Verify, Warmup as Verdict};
-use meitner_wire::link::{Refusal, Target};
+use meitner_crds::{ExecutorType, Verify, Warmup as Verdict};
+use meitner_wire::link::{Refusal, ReleaseId, Target};
 
 use crate::backend::{Effect, Sharing, StartError};
-use crate::group::Group;
+use crate::group::{Action, Group};
 
-/// How many functions load at once, and how many keep the instance that proved them.
+/// How many functions or batches load at once, and how many functions keep the instance that proved them.
 const MAX_PARALLEL_LOADS: usize = 8;
+/// A batch loads one function after another in one pod. A smaller one would not be worth its pod.
+const MIN_BATCH: usize = 8;
+/// A larger one would go on for long after its Release was dropped.
+const MAX_BATCH: usize = 32;
 /// A function with a request in this time is busy.
 const BUSY_WINDOW: Duration = Duration::from_secs(60);
 /// After this, one instance of a busy function is enough: the cluster may have no room for twice its size.
@@ -25,7 +30,19 @@ const FULL_SIZE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The warming of one Release, in one of its activations.
 pub(crate) struct Warmup {
     pub activation: u32,
-    tasks: Vec<Task>,
+    release: ReleaseId,
+    /// The tasks that need an instance, and have not begun.
+    waiting: VecDeque<Task>,
+    /// Those that have begun. A step looks at no others, so it costs the same however many functions have changed.
+    loading: Vec<Task>,
+    /// The tasks that need only a proof, in batches of one Environment that have not begun.
+    waiting_batches: VecDeque<Vec<Task>>,
+    /// The batches that the backend is proving.
+    proving: Vec<Vec<Task>>,
+    /// The targets that have loaded, and whose instances stay until the Release is live.
+    kept: Vec<Target>,
+    done: usize,
+    total: usize,
     /// Why the Release cannot go live, once a function has failed.
     failure: Option<String>,
 }
@@ -40,7 +57,6 @@ struct Task {
     /// How long the platform may be unable to start one.
     time_limit: Duration,
     began: Option<Instant>,
-    is_done: bool,
 }
 
 enum Progress {
@@ -76,7 +92,9 @@ impl Warmup {
         let mut proven: HashSet<_> =
             serving.iter().flat_map(|it| it.functions.values()).map(|live| content(&live.target)).collect();
         let mut environments = HashSet::new();
-        let mut tasks = Vec::new();
+        let mut waiting = VecDeque::new();
+        let mut by_environment = BTreeMap::<String, Vec<Task>>::new();
+        let mut total = 0;
         for (new, busy) in changed {
             let spec = &new.function.spec;
             let is_first_of_environment = environments.insert(spec.environment.name.clone());
@@ -84,69 +102,141 @@ impl Warmup {
             let is_verified = release.verify == Verify::All || is_first_of_environment || spec.is_static();
             let needs_proof = is_verified && proven.insert(content(&new.target));
             if needs_proof || busy > 0 {
-                tasks.push(Task {
+                let task = Task {
                     target: new.target,
                     size: busy.clamp(1, spec.max_pods()),
-                    keep: busy > 0 || (release.sandbox().is_none() && tasks.len() < MAX_PARALLEL_LOADS),
+                    keep: busy > 0 || (release.sandbox().is_none() && total < MAX_PARALLEL_LOADS),
                     time_limit: spec.start_timeout(),
                     began: None,
-                    is_done: false,
-                });
+                };
+                total += 1;
+                if task.keep || spec.executor() != ExecutorType::Poolmgr || spec.is_static() {
+                    waiting.push_back(task);
+                } else {
+                    by_environment.entry(spec.environment.name.clone()).or_default().push(task);
+                }
             }
         }
-        Self { activation: release.activation(), tasks, failure: None }
+        Self {
+            activation: release.activation(),
+            release: release.id.clone(),
+            waiting,
+            loading: Vec::new(),
+            waiting_batches: by_environment.into_values().flat_map(in_batches).collect(),
+            proving: Vec::new(),
+            kept: Vec::new(),
+            done: 0,
+            total,
+            failure: None,
+        }
     }
 
     /// Tells the groups what is wanted of them, and returns the verdict so far with its message.
-    pub fn advance(&mut self, groups: &mut BTreeMap<Target, Group>, now: Instant) -> (Verdict, String) {
-        let mut unfinished = 0;
+    ///
+    /// The groups that it tells are added to `touched`.
+    pub fn advance(
+        &mut self,
+        groups: &mut BTreeMap<Target, Group>,
+        touched: &mut BTreeSet<Target>,
+        actions: &mut Vec<Action>,
+        now: Instant,
+    ) -> (Verdict, String) {
         let mut waits_for = None;
-        for task in &mut self.tasks {
-            let Some(group) = groups.get_mut(&task.target) else { continue };
-            if self.failure.is_some() || (task.is_done && !task.keep) {
-                group.warm = 0;
+        let mut begun = take(&mut self.loading).into_iter();
+        while let Some(mut task) = begun.next().or_else(|| self.begin_next(groups, actions)) {
+            touched.insert(task.target.clone());
+            let Some(group) = groups.get_mut(&task.target) else {
+                self.loading.push(task);
                 continue;
-            }
-            if task.is_done || (task.began.is_none() && unfinished >= MAX_PARALLEL_LOADS) {
-                continue;
-            }
+            };
             match task.advance(group, now) {
-                Progress::Done => task.is_done = true,
-                Progress::Loading => {
-                    unfinished += 1;
-                    waits_for.get_or_insert_with(|| "loading functions".to_owned());
+                Progress::Done => {
+                    self.done += 1;
+                    if task.keep {
+                        self.kept.push(task.target);
+                    } else {
+                        group.warm = 0;
+                    }
+                    continue;
                 }
+                Progress::Loading => {}
                 Progress::Blocked(error) => {
-                    unfinished += 1;
                     waits_for.get_or_insert_with(|| format!("Function {} waits: {error}", task.target.name));
                 }
                 Progress::Failed(error) => {
-                    self.failure = Some(format!("Function {} does not load: {error}", task.target.name));
+                    self.failure.get_or_insert_with(|| format!("Function {} does not load: {error}", task.target.name));
                 }
             }
+            self.loading.push(task);
         }
-        if let Some(failure) = &self.failure {
-            return (Verdict::Failed, failure.clone());
+        if let Some(failure) = self.failure.clone() {
+            self.end(groups, touched);
+            return (Verdict::Failed, failure);
         }
-        let done = self.tasks.iter().filter(|task| task.is_done).count();
-        if done == self.tasks.len() {
+        if self.done == self.total {
             return (Verdict::Loaded, String::new());
         }
+        let waits_for = waits_for.as_deref().unwrap_or("loading functions");
         // In tens, as each change is a write.
-        (
-            Verdict::Loading,
-            format!("{} of {} loaded; {}", done / 10 * 10, self.tasks.len(), waits_for.unwrap_or_default()),
-        )
+        (Verdict::Loading, format!("{} of {} loaded; {waits_for}", self.done / 10 * 10, self.total))
     }
 
-    /// The Release has gone live or been dropped. Its instances now stay as long as any others would.
-    pub fn end(&self, groups: &mut BTreeMap<Target, Group>) {
-        for task in &self.tasks {
-            if let Some(group) = groups.get_mut(&task.target) {
-                group.warm = 0;
+    /// While there is room, begins batches until a task needs an instance, and returns that task.
+    fn begin_next(&mut self, groups: &BTreeMap<Target, Group>, actions: &mut Vec<Action>) -> Option<Task> {
+        while self.failure.is_none() && self.loading.len() + self.proving.len() < MAX_PARALLEL_LOADS {
+            if let Some(task) = self.waiting.pop_front() {
+                return Some(task);
+            }
+            let can_be_proven =
+                |task: &Task| groups.get(&task.target).is_some_and(|group| group.inputs.is_ok() && group.fresh() == 0);
+            let (batch, others): (Vec<_>, Vec<_>) =
+                self.waiting_batches.pop_front()?.into_iter().partition(can_be_proven);
+            self.waiting.extend(others);
+            if batch.len() < 2 {
+                self.waiting.extend(batch);
+            } else {
+                actions
+                    .push(Action::Prove(self.release.clone(), batch.iter().map(|task| task.target.clone()).collect()));
+                self.proving.push(batch);
+            }
+        }
+        None
+    }
+
+    /// Takes the result of a batch.
+    ///
+    /// A function that it has not proven gets an instance, and only that can fail the Release. So a failure is told in
+    /// the runtime's own words, and is never due to the pod that the batch shared.
+    pub fn proved(&mut self, tried: &[Target], proven: &[Target]) {
+        let is_that_batch = |batch: &mut Vec<Task>| batch.iter().map(|task| &task.target).eq(tried);
+        for task in self.proving.extract_if(.., is_that_batch).flatten() {
+            if proven.contains(&task.target) {
+                self.done += 1;
+            } else {
+                self.waiting.push_back(task);
             }
         }
     }
+
+    /// The Release has gone live, failed or been dropped. Its instances now stay as long as any others would.
+    pub fn end(&mut self, groups: &mut BTreeMap<Target, Group>, touched: &mut BTreeSet<Target>) {
+        for target in self.loading.drain(..).map(|task| task.target).chain(self.kept.drain(..)) {
+            if let Some(group) = groups.get_mut(&target) {
+                group.warm = 0;
+                touched.insert(target);
+            }
+        }
+    }
+}
+
+/// Divides tasks among as many batches as may run at once, within the limits of a batch's size.
+fn in_batches(mut tasks: Vec<Task>) -> Vec<Vec<Task>> {
+    let size = tasks.len().div_ceil(MAX_PARALLEL_LOADS).clamp(MIN_BATCH, MAX_BATCH);
+    let mut batches = Vec::new();
+    while !tasks.is_empty() {
+        batches.push(tasks.drain(..size.min(tasks.len())).collect());
+    }
+    batches
 }
 
 /// Whether a preview's function has the code and the environment that production runs, and so needs no proof.

@@ -50,6 +50,11 @@ impl Relay {
         self.listening.get_or_try_init(listen).await.copied()
     }
 
+    /// Takes back the grants of the functions that it has relayed for, as they have ended.
+    pub fn revoke(&self) {
+        self.granted.lock().clear();
+    }
+
     pub fn is_open(&self) -> bool {
         self.listening.initialized()
     }

@@ -9,6 +9,7 @@
 mod build;
 pub mod builder;
 mod calls;
+mod child;
 mod download;
 mod frames;
 mod group;

@@ -107,8 +107,9 @@ mod tests {
     use meitner_cluster::{FetcherClient, PodAddress};
     use meitner_wire::auth::Keyring;
     use meitner_wire::claim::{Archive, Claim, FunctionClaim, Load, Location, Work};
-    use meitner_wire::fetcher::{Flags, Phase};
+    use meitner_wire::fetcher::{CHILDREN_MARK, Flags, Phase};
     use tempfile::TempDir;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
 
@@ -145,17 +146,45 @@ mod tests {
         }
 
         async fn claim(&self, id: &str) -> Result<(), Fault> {
-            self.claim_with(id, &[]).await
+            self.send(id, id, Work::Function).await
         }
 
         async fn claim_with(&self, id: &str, variables: &[(&str, &str)]) -> Result<(), Fault> {
             let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-            let work = Work::Function(FunctionClaim {
-                archive: Archive { location: Location::Literal(id.into()), sha256: None },
+            self.send(id, id, |function| Work::Function(FunctionClaim { variables, ..function })).await
+        }
+
+        async fn prove(&self, name: &str) -> Result<(), Fault> {
+            self.send("proofs", name, Work::Proof).await
+        }
+
+        /// Has the runtime start children, which say this in turn when they have ended. Returns their count of loads.
+        async fn offer_children(&self, last_words: &'static [&'static str]) -> Arc<AtomicU32> {
+            let parent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let port = parent.local_addr().unwrap().port().to_string();
+            std::fs::write(self.code.path().join(CHILDREN_MARK), port).unwrap();
+            let loads = Arc::<AtomicU32>::default();
+            let counted = loads.clone();
+            tokio::spawn(async move {
+                for words in last_words {
+                    let (mut caller, _) = parent.accept().await.unwrap();
+                    let child = TcpListener::bind("127.0.0.1:0").await.unwrap();
+                    caller.write_all(format!("{}\n", child.local_addr().unwrap().port()).as_bytes()).await.unwrap();
+                    tokio::spawn(count_loads(child, counted.clone()));
+                    caller.read_to_end(&mut Vec::new()).await.unwrap();
+                    caller.write_all(words.as_bytes()).await.unwrap();
+                }
+            });
+            loads
+        }
+
+        async fn send(&self, id: &str, name: &str, work: impl FnOnce(FunctionClaim) -> Work) -> Result<(), Fault> {
+            let work = work(FunctionClaim {
+                archive: Archive { location: Location::Literal(name.into()), sha256: None },
                 dependencies: None,
                 keep_archive: false,
-                target: Some(id.into()),
-                secrets: Default::default(),
+                target: Some(name.into()),
+                secrets: [(format!("n/{name}/key"), "value".into())].into(),
                 configs: Default::default(),
                 load: Load { env_version: 1, entrypoint: String::new(), metadata: serde_json::Value::Null, variables },
                 timeout_seconds: 60,
@@ -183,6 +212,34 @@ mod tests {
         assert_eq!(std::fs::read(pod.code.path().join("a")).unwrap(), b"a");
         let holds = pod.client.state(&pod.address).await.unwrap().holds;
         assert_eq!(Vec::from_iter(holds.iter().map(|held| (&*held.id, &held.phase))), [("a", &Phase::Done)]);
+    }
+
+    #[tokio::test]
+    async fn each_proof_has_a_child_of_its_own_and_leaves_no_file_and_the_pod_then_serves_nothing() {
+        let pod = Pod::start(false).await;
+        let loads = pod.offer_children(&["clean\n"; 2]).await;
+        assert_eq!([pod.prove("a").await, pod.prove("b").await], [Ok(()), Ok(())]);
+        assert_eq!(loads.load(Ordering::Relaxed), 2);
+        let left = std::fs::read_dir(pod.code.path()).unwrap().map(|entry| entry.unwrap().file_name());
+        assert_eq!(Vec::from_iter(left), [CHILDREN_MARK]);
+        assert_eq!(pod.claim("a").await, Err(Fault::Taken));
+    }
+
+    #[tokio::test]
+    async fn no_proof_follows_one_that_left_something_behind_or_a_function_that_serves() {
+        let pod = Pod::start(false).await;
+        pod.offer_children(&["", "clean\n"]).await;
+        assert_eq!([pod.prove("a").await, pod.prove("b").await], [Ok(()), Err(Fault::Taken)]);
+
+        let pod = Pod::start(false).await;
+        pod.offer_children(&["clean\n"]).await;
+        assert_eq!([pod.claim("a").await, pod.prove("b").await], [Ok(()), Err(Fault::Taken)]);
+    }
+
+    #[tokio::test]
+    async fn a_pod_whose_runtime_starts_no_children_stays_free() {
+        let pod = Pod::start(false).await;
+        assert_eq!([pod.prove("a").await, pod.claim("a").await], [Err(Fault::Unsupported), Ok(())]);
     }
 
     #[tokio::test]

@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::calls::Relay;
+use crate::child::{self, ChildServer};
 use crate::place::{path_under, remove};
 use crate::runtime::{connect_when_up, specialize};
 use crate::{cannot, place_with_dependencies, relay, write_files};
@@ -37,6 +38,8 @@ pub struct Sidecar {
     opener: Mutex<ClaimOpener>,
     holds: Mutex<BTreeMap<String, Hold>>,
     pub(crate) calls: Arc<Relay>,
+    /// Whether the pod is as it was before its first proof. It is locked during each.
+    is_clean: tokio::sync::Mutex<bool>,
 }
 
 /// One of those claims, and how far its work is.
@@ -50,8 +53,14 @@ impl Sidecar {
     /// Makes the sidecar of the pod with this UID, and begins on the startup claim if there is one.
     pub fn start(flags: Flags, pod_uid: &str) -> Result<Arc<Self>, ClaimError> {
         let opener = Mutex::new(ClaimOpener::new(flags.trusted.clone(), pod_uid.into())?);
-        let sidecar =
-            Arc::new(Self { flags, token: pod_token(pod_uid), opener, holds: Mutex::default(), calls: Arc::default() });
+        let sidecar = Arc::new(Self {
+            flags,
+            token: pod_token(pod_uid),
+            opener,
+            holds: Mutex::default(),
+            calls: Arc::default(),
+            is_clean: true.into(),
+        });
         let json = match &sidecar.flags.startup {
             None => return Ok(sidecar),
             Some(Startup::Inline(json)) => json.clone().into_bytes(),
@@ -133,6 +142,9 @@ impl Sidecar {
         if claim.work == Work::Forget {
             return self.forget(&claim.id);
         }
+        if let Work::Proof(function) = &claim.work {
+            return self.prove(&claim.id, function).await;
+        }
         let is_build = matches!(claim.work, Work::Build(_));
         let mut phase = self.take(claim)?;
         if is_build {
@@ -143,6 +155,37 @@ impl Sidecar {
             Ok(_) => Ok(()),
             Err(_) => Err(ClaimError::platform("the fetcher lost track of the claim")),
         }
+    }
+
+    /// Loads a function into a child of the runtime, and then removes all trace of it.
+    ///
+    /// If some trace stays, the next proof is refused, as what one function has left could make another load.
+    async fn prove(&self, id: &str, function: &FunctionClaim) -> Result<(), ClaimError> {
+        let mut is_clean = self.is_clean.lock().await;
+        let limit = Duration::from_secs(function.timeout_seconds.min(MAX_TIMEOUT_SECONDS));
+        let parent = timeout(limit, child::parent_of(self.runtime(), &self.flags.code_dir)).await;
+        let parent = parent.map_err(|_| ClaimError::platform("the runtime did not start to listen"))??;
+        let directories = [&self.flags.code_dir, &self.flags.secrets_dir, &self.flags.configs_dir];
+        {
+            let mut holds = self.holds.lock();
+            if !*is_clean || holds.keys().any(|held| held != id) {
+                return Err(ClaimError::new(Fault::Taken, "the pod is taken"));
+            }
+            // What is there before the first proof is the pod's own, such as an init container's, and must not be deleted.
+            if !directories.into_iter().all(|directory| child::is_empty(directory)) {
+                let fault = if holds.is_empty() { Fault::Unsupported } else { Fault::Taken };
+                return Err(ClaimError::new(fault, "the pod's directories are not empty"));
+            }
+            let (_, phase) = watch::channel(Phase::Done);
+            holds.insert(id.to_owned(), Hold { labels: BTreeMap::new(), phase, build: None });
+        }
+        *is_clean = false;
+        let server = ChildServer::start(parent, limit).await?;
+        let loaded = self.load_into(server.address, function).await;
+        self.calls.revoke();
+        *is_clean = server.stop().await;
+        directories.into_iter().for_each(|directory| child::empty(directory));
+        loaded
     }
 
     fn forget(&self, id: &str) -> Result<(), ClaimError> {
@@ -174,7 +217,7 @@ impl Sidecar {
             let result = match &work {
                 Work::Function(function) => sidecar.load(function).await.inspect_err(|failure| eprintln!("{failure}")),
                 Work::Build(build) => relay::build(build, sidecar.runtime(), &sidecar.flags.code_dir, &progress).await,
-                Work::Forget => Ok(()),
+                Work::Proof(_) | Work::Forget => Ok(()),
             };
             report.send_replace(result.map_or_else(Phase::Failed, |()| Phase::Done));
         });
@@ -182,6 +225,10 @@ impl Sidecar {
     }
 
     async fn load(&self, function: &FunctionClaim) -> Result<(), ClaimError> {
+        self.load_into(self.runtime(), function).await
+    }
+
+    async fn load_into(&self, runtime: SocketAddr, function: &FunctionClaim) -> Result<(), ClaimError> {
         let seconds = function.timeout_seconds.min(MAX_TIMEOUT_SECONDS);
         let deadline = Instant::now() + Duration::from_secs(seconds);
         let late = |fault, what: &str| ClaimError::new(fault, format!("{what} in {seconds} s"));
@@ -200,7 +247,7 @@ impl Sidecar {
         }
         write_files(&self.flags.secrets_dir, &function.secrets)?;
         write_files(&self.flags.configs_dir, &function.configs)?;
-        let stream = timeout_at(deadline, connect_when_up(self.runtime())).await;
+        let stream = timeout_at(deadline, connect_when_up(runtime)).await;
         let stream = stream.map_err(|_| late(Fault::Platform, "the runtime did not start to listen"))?;
         if !function.load.variables.is_empty() && !self.has_mark(VARIABLES_MARK) {
             return Err(ClaimError::platform("the pod's runtime does not take variables with a claim"));

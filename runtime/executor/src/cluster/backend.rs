@@ -1,9 +1,11 @@
 //! The [`Backend`] of a cluster, which passes each call on to the pools or the Deployments.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use meitner_catalog::ServedFunction;
 use meitner_wire::api_keys::{KeySource, KeysOrCause};
+use meitner_wire::link::Target;
 
 use super::context::{BackendContext, listens};
 use super::deployments::Deployments;
@@ -26,6 +28,18 @@ impl Backend for Cluster {
     fn plan(&self, function: &ServedFunction, memo: &mut Memo) -> Result<Planned<Arc<Plan>>, StartError> {
         let plan = self.planner.plan(function, memo)?;
         Ok(Planned { inputs: plan.inputs.clone(), sharing: plan.sharing, plan: Arc::new(plan) })
+    }
+
+    fn carry_over(&self, plan: &Arc<Plan>, function: &ServedFunction, packages: &HashSet<String>) -> Option<Arc<Plan>> {
+        if !function.runs_as(&plan.function) || plan.uses_any(packages) {
+            return None;
+        }
+        // The plan must not keep an old Release in memory.
+        Some(Arc::new(Plan { function: function.clone(), ..(**plan).clone() }))
+    }
+
+    async fn prove(&self, plans: Vec<Arc<Plan>>) -> Vec<Target> {
+        self.pools.prove(&plans).await
     }
 
     async fn start(&self, plan: Arc<Plan>, size: u32) -> Result<Instance, StartError> {

@@ -1,13 +1,14 @@
 //! Instances as pods: warm pools for poolmgr, and Deployments for newdeploy and container functions.
 //!
-//! [`run`] starts all that the leading executor does. Ingresses, the router's alias and the logs of terminated pods
-//! have tasks of their own, so that no cold start waits for them.
+//! [`run`] starts all that the leading executor does. Statuses, Ingresses, the router's alias and the logs of terminated
+//! pods have tasks of their own, so that no cold start waits for them.
 
 mod alias;
 mod api;
 mod backend;
 mod context;
 mod deployments;
+mod due;
 mod ingress;
 mod labels;
 mod link;
@@ -129,18 +130,18 @@ async fn lead(
     if let Some(namespace) = settings.router_alias {
         tasks.spawn(alias::maintain(client.clone(), term.clone(), namespace, routers));
     }
+    tasks.spawn(housekeeping(cluster.clone(), statuses, catalog.clone(), handle.snapshot));
     tokio::join!(
-        executor.run(cluster.clone(), catalog.clone(), noticed),
+        executor.run(cluster.clone(), catalog, noticed),
         cluster.pools.maintain(),
         write_reports(&client, &term, handle.reports),
-        housekeeping(&cluster, &statuses, catalog, handle.snapshot),
     );
 }
 
 /// Sizes the pools, deletes the Deployments that nothing needs, and writes statuses. Never returns.
 async fn housekeeping(
-    cluster: &Cluster,
-    statuses: &StatusWriter,
+    cluster: Arc<Cluster>,
+    statuses: StatusWriter,
     mut catalogs: watch::Receiver<Arc<Catalog>>,
     mut snapshots: watch::Receiver<Arc<InstanceSnapshot>>,
 ) {
@@ -151,7 +152,9 @@ async fn housekeeping(
         let snapshot = snapshots.borrow_and_update().clone();
         cluster.pools.want(cluster.planner.pools(&catalog));
         cluster.deployments.reconcile(&snapshot, &catalog, &cluster.planner).await;
-        statuses.write_all(&catalog, &snapshot, cluster).await;
+        statuses.write_due(&catalog, &snapshot, &cluster).await;
+        // The executor would have to copy a snapshot that is held, to change it.
+        drop((catalog, snapshot));
         tokio::select! {
             Ok(()) = catalogs.changed() => {}
             Ok(()) = snapshots.changed() => {}

@@ -17,14 +17,16 @@ use meitner_crds::{
     Environment, EnvironmentStatus, Function, FunctionStatus, HTTPTrigger, HTTPTriggerSpec, TriggerStatus, names,
 };
 use meitner_wire::link::Refusal;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tracing::{debug, warn};
 
 use super::api::FIELD_MANAGER;
 use super::backend::Cluster;
+use super::due::{Backlog, Due};
 use super::labels;
 use super::pools::HeldFunction;
 use crate::{FunctionSnapshot, InstanceSnapshot, StartError};
@@ -52,6 +54,7 @@ pub struct StatusWriter {
     triggers: Cache<HTTPTrigger, StatusView<TriggerStatus>>,
     environments: Cache<Environment, StatusView<EnvironmentStatus>>,
     changed: Arc<Notify>,
+    backlog: Arc<Mutex<Backlog>>,
 }
 
 impl<S: Default> StatusView<S> {
@@ -70,26 +73,38 @@ impl StatusWriter {
         fn watch<K: Namespaced + Send + 'static>(client: &Client, scope: &Scope) -> Watch<K> {
             Watch::all(client).within(scope).reporting_as(FIELD_MANAGER)
         }
-        fn wake<T>(changed: &Arc<Notify>) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
-            let changed = changed.clone();
-            move |_, _, _| changed.notify_one()
-        }
         let changed = Arc::new(Notify::new());
+        let backlog = Arc::new(Mutex::new(Backlog::default()));
+        fn observer<T>(
+            changed: &Arc<Notify>,
+            backlog: &Arc<Mutex<Backlog>>,
+            note: fn(&mut Due, &Key),
+        ) -> impl Fn(&Key, Option<&T>, Option<&T>) + use<T> {
+            let (changed, backlog) = (changed.clone(), backlog.clone());
+            move |key, _, _| {
+                note(&mut backlog.lock().noted, key);
+                changed.notify_one();
+            }
+        }
         let (functions, triggers, environments) = tokio::join!(
-            Cache::start(watch(client, scope), |it: Function| StatusView::new(it.metadata, it.status), wake(&changed)),
+            Cache::start(
+                watch(client, scope),
+                |it: Function| StatusView::new(it.metadata, it.status),
+                observer(&changed, &backlog, |due, key| _ = due.functions.insert(key.clone())),
+            ),
             Cache::start(
                 watch(client, scope),
                 |it: HTTPTrigger| StatusView::new(it.metadata, it.status),
-                wake(&changed)
+                observer(&changed, &backlog, |due, _| due.routes = true),
             ),
             Cache::start(
                 watch(client, scope),
                 |it: Environment| StatusView::new(it.metadata, it.status),
-                wake(&changed)
+                observer(&changed, &backlog, |_, _| {}),
             ),
         );
         let events = Events::new(client.clone(), FIELD_MANAGER);
-        Self { client: client.clone(), term: term.clone(), events, functions, triggers, environments, changed }
+        Self { client: client.clone(), term: term.clone(), events, functions, triggers, environments, changed, backlog }
     }
 
     /// Resolves when one of the objects has changed.
@@ -98,7 +113,7 @@ impl StatusWriter {
     }
 
     /// Writes what is out of date, up to [`WRITES_PER_PASS`] objects.
-    pub async fn write_all(&self, catalog: &Catalog, snapshot: &InstanceSnapshot, cluster: &Cluster) {
+    pub async fn write_due(&self, catalog: &Arc<Catalog>, snapshot: &InstanceSnapshot, cluster: &Cluster) {
         if !self.term.is_current() {
             return;
         }
@@ -107,15 +122,25 @@ impl StatusWriter {
         for pod in cluster.context.pods.all() {
             writes.extend(self.label(pod, cluster));
         }
-        for object in self.functions.all() {
-            let Some(served) = catalog.functions.get(&object.key) else { continue };
+        // What needs a write stays due, as the write may fail or find no room in this pass.
+        let due = self.backlog.lock().take(catalog, snapshot, Instant::now());
+        for key in due.functions {
+            let Some(object) = self.functions.get(&key.0, &key.1) else { continue };
+            let Some(served) = catalog.functions.get(&key) else { continue };
             let Some(function) = snapshot.functions.get(&served.target) else { continue };
-            writes.extend(self.write(&self.functions, &object, function_status(&object, served, function, now)));
+            if let Some(write) = self.write(&self.functions, &object, function_status(&object, served, function, now)) {
+                writes.push(write);
+                self.backlog.lock().noted.functions.insert(key);
+            }
         }
-        for ((namespace, name), verdict) in catalog.routes() {
+        let routes = if due.routes { catalog.routes() } else { Vec::new() };
+        for ((namespace, name), verdict) in routes {
             let Some(object) = self.triggers.get(namespace, name) else { continue };
             let verdict = verdict.and_then(|route| with_keys(route, cluster));
-            writes.extend(self.write(&self.triggers, &object, trigger_status(&object, verdict, now)));
+            if let Some(write) = self.write(&self.triggers, &object, trigger_status(&object, verdict, now)) {
+                writes.push(write);
+                self.backlog.lock().noted.routes = true;
+            }
         }
         for object in self.environments.all() {
             let (namespace, name) = &object.key;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use meitner_cluster::retry_delay;
 use meitner_crds::FunctionSpec;
-use meitner_wire::link::{GrantId, Returned, SlotGrant, Target, ToRouter};
+use meitner_wire::link::{GrantId, ReleaseId, Returned, SlotGrant, Target, ToRouter};
 
 use crate::backend::Sharing;
 use crate::{Instance, StartError};
@@ -32,6 +32,8 @@ pub(crate) enum Action {
     Check(Instance),
     Stop(Instance),
     ScaleDown(Target),
+    /// Tries whether these functions of a Release load, with no instance for each.
+    Prove(ReleaseId, Vec<Target>),
 }
 
 /// The limits of one group, from its Function's spec.

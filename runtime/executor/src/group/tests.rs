@@ -57,7 +57,7 @@ impl Bench {
                     self.stopped.push(instance.name);
                 }
                 Action::ScaleDown(_) => self.scale_downs += 1,
-                Action::Send(..) | Action::Check(_) => {}
+                Action::Send(..) | Action::Check(_) | Action::Prove(..) => {}
             }
         }
         self

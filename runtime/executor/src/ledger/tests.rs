@@ -102,7 +102,7 @@ fn a_function_that_has_left_the_catalog_starts_for_a_router_that_lags_and_is_the
     let mut bench = Bench::new();
     let target = target(&shop());
     bench.serve(&[&shop()], &[]).serve(&[], &[]).after(DEPARTED_TTL / 2).hello("a", &[]).demand("a", &target, 1);
-    assert!(!bench.ledger.snapshot().functions[&target].is_wanted);
+    assert!(!bench.snapshot().functions[&target].is_wanted);
     assert_eq!(bench.finish_starts().grants("a").len(), 1);
     bench.demand("a", &target, 0).hello("a", &[]).after(SECOND).after(DEPARTED_TTL);
     assert!(bench.stopped.len() == 1 && !bench.ledger.knows(&target));

@@ -39,17 +39,56 @@ fn only_content_that_has_never_run_is_loaded_and_that_once() {
     assert_eq!(bench.finish_starts().report(&new).warmup, Verdict::Loaded);
 }
 
-#[test]
-fn many_functions_load_a_few_at_a_time_and_only_the_first_keep_their_instance() {
-    let names = Vec::from_iter((10..30).map(|number| number.to_string()));
+/// A ledger that warms the first Release of many functions, which are named from `1000` on.
+fn warming_many(count: usize) -> (Bench, Arc<LoadedRelease>) {
+    let names = Vec::from_iter((1000..1000 + count).map(|number| number.to_string()));
     let new = release("shop-1", functions(&Vec::from_iter(names.iter().map(|name| (&**name, &**name)))));
     let mut bench = Bench::new();
     bench.serve(&[], &[&new]);
+    (bench, new)
+}
+
+#[test]
+fn with_no_proofs_functions_load_a_few_at_a_time_and_only_the_first_keep_their_instance() {
+    let (mut bench, new) = warming_many(20);
     for at_once in [8, 8, 4] {
         assert_eq!((bench.starting.len(), bench.report(&new).warmup), (at_once, Verdict::Loading));
-        bench.finish_starts();
+        bench.finish_starts().finish_proofs(|_| false);
     }
     assert_eq!((bench.report(&new).warmup, bench.stopped.len()), (Verdict::Loaded, 20 - MAX_PARALLEL_LOADS));
+}
+
+#[test]
+fn two_hundred_functions_take_eight_instances_and_eight_batches() {
+    let (mut bench, new) = warming_many(200);
+    assert_eq!((bench.starting.len(), bench.proving.len()), (8, 0));
+    bench.finish_starts();
+    assert_eq!(Vec::from_iter(bench.proving.iter().map(|(_, batch)| batch.len())), [24; 8]);
+    assert_eq!(bench.report(&new).warmup, Verdict::Loading);
+    assert_eq!(bench.finish_proofs(|_| true).report(&new).warmup, Verdict::Loaded);
+    assert_eq!(bench.starting, []);
+}
+
+#[test]
+fn a_function_that_its_batch_has_not_proven_is_judged_by_an_instance_of_its_own() {
+    let (mut bench, new) = warming_many(20);
+    assert_eq!(bench.finish_starts().finish_proofs(|name| name != "1011").starting_names(), ["1011"]);
+    let report = bench.fail_starts(&StartError::broken("SyntaxError")).report(&new);
+    assert_eq!((report.warmup, &*report.message), (Verdict::Failed, "Function 1011 does not load: SyntaxError"));
+
+    let (mut bench, new) = warming_many(20);
+    bench.finish_starts().finish_proofs(|name| name != "1011").finish_starts();
+    assert_eq!(bench.report(&new).warmup, Verdict::Loaded);
+}
+
+#[test]
+fn a_finished_start_and_a_sweep_look_at_few_groups_however_many_functions_there_are() {
+    let (mut bench, new) = warming_many(1000);
+    bench.finish_starts().finish_proofs(|_| false).snapshot();
+    bench.starting.truncate(1);
+    assert_eq!(bench.finish_starts().ledger.take_changes().len(), MAX_PARALLEL_LOADS + 1);
+    assert_eq!(bench.after(SECOND).ledger.take_changes().len(), 2 * MAX_PARALLEL_LOADS);
+    assert_eq!(bench.serve(&[], &[&new]).ledger.take_changes().len(), MAX_PARALLEL_LOADS);
 }
 
 #[test]

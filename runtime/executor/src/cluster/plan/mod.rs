@@ -11,6 +11,7 @@ mod pool;
 mod variables;
 mod wasm;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,6 +57,7 @@ pub struct Planner {
 }
 
 /// All that it takes to start an instance of one function.
+#[derive(Clone)]
 pub struct Plan {
     pub function: ServedFunction,
     /// A digest of what an instance is made of. It leaves out the sidecar, so that an upgrade of Meitner replaces none.
@@ -114,6 +116,13 @@ impl Plan {
     pub fn is_pooled(&self) -> bool {
         self.sharing != Sharing::Scaled
     }
+
+    /// Whether it may have been made from one of these Packages.
+    pub fn uses_any(&self, packages: &HashSet<String>) -> bool {
+        let Some(payload) = &self.payload else { return !packages.is_empty() };
+        packages.contains(&self.function.function.spec.package.packageref.name)
+            || payload.code.dependencies.as_ref().is_some_and(|name| packages.contains(name))
+    }
 }
 
 impl Planner {
@@ -122,6 +131,10 @@ impl Planner {
             let notices = notices.clone();
             move |_, _, _| _ = notices.send(Notice::Inputs)
         }
+        let package_notices = notices.clone();
+        let tell_of_package = move |(_, name): &Key, _: Option<&_>, _: Option<&_>| {
+            package_notices.send(Notice::Package(name.clone())).ok();
+        };
         let without_status = |environment: Environment| Environment {
             metadata: ObjectMeta { resource_version: None, ..environment.metadata },
             status: None,
@@ -129,7 +142,7 @@ impl Planner {
         };
         let (environments, packages, grants, secrets, configs) = tokio::join!(
             Cache::start(Watch::all(client).within(&settings.scope), without_status, tell(&notices)),
-            Cache::start(Watch::all(client).within(&settings.scope), PackageView::of, tell(&notices)),
+            Cache::start(Watch::all(client).within(&settings.scope), PackageView::of, tell_of_package),
             Cache::start(Watch::all(client), AccountGrants::of, tell(&notices)),
             Values::start(client, notices.clone()),
             Values::start(client, notices.clone()),

@@ -29,7 +29,7 @@ pub(super) struct Code {
     pub archive: meitner_crds::Archive,
     pub digest: String,
     /// The Package with the dependencies that it needs to run.
-    dependencies: Option<String>,
+    pub dependencies: Option<String>,
 }
 
 /// Why a Package has nothing to run. The message follows its name.

@@ -3,6 +3,7 @@
 //! This file is the cold start. [`maintain`] creates and deletes the pods, and [`state`] decides which.
 
 mod maintain;
+mod proofs;
 mod state;
 mod variables;
 
