@@ -16,6 +16,7 @@ use tracing::{debug, info};
 
 use crate::claim::{self, api_error};
 use crate::context::BuildContext;
+use crate::log_pace::LogPace;
 use crate::pod::{self, Manifest, START_TIMEOUT};
 use crate::request::BuildRequest;
 use crate::spares::Spares;
@@ -100,7 +101,9 @@ impl Job {
         debug!(pod = pod.name, "the build has begun");
         self.report(|progress| progress.message = format!("running in pod {}", pod.name));
 
-        let output = self.wait_for_output(&pod, &address).await;
+        let mut log = BuildProgress::default();
+        let output = self.wait_for_output(&pod, &address, &mut log).await;
+        self.report(|progress| progress.log = log);
         self.spares.want(request, &manifest, context.settings.spare_life);
         output
     }
@@ -164,18 +167,26 @@ impl Job {
         }
     }
 
-    /// Follows the build's log until it ends, asking less often as it takes longer.
-    async fn wait_for_output(&self, pod: &PodView, address: &PodAddress) -> Result<BuildOutput, ClaimError> {
+    /// Follows the build's log until it ends, asking less often as it takes longer. `log` is the last that it has seen.
+    async fn wait_for_output(
+        &self,
+        pod: &PodView,
+        address: &PodAddress,
+        log: &mut BuildProgress,
+    ) -> Result<BuildOutput, ClaimError> {
         let began = Instant::now();
+        let mut pace = LogPace::new(began);
         let mut answered_at = began;
         let mut crashed_at = None;
         loop {
             match self.context.fetchers.state(address).await {
                 Ok(mut state) => {
                     answered_at = Instant::now();
-                    let log = state.build.unwrap_or_default();
-                    self.report(|progress| progress.log = log.clone());
-                    match (state.holds.pop().map(|held| held.phase), log.output) {
+                    *log = state.build.unwrap_or_default();
+                    if pace.take_turn(answered_at) {
+                        self.report(|progress| progress.log = log.clone());
+                    }
+                    match (state.holds.pop().map(|held| held.phase), log.output.clone()) {
                         (Some(Phase::Done), Some(output)) => return Ok(output),
                         (Some(Phase::Failed(error)), _) => return Err(self.explain(pod, error).await),
                         _ => {}

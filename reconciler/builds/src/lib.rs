@@ -11,6 +11,7 @@
 mod claim;
 mod context;
 mod job;
+mod log_pace;
 mod lost;
 mod manager;
 mod packages;

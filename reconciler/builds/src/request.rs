@@ -14,6 +14,8 @@ pub(crate) struct PackageView {
     pub has_deployment: bool,
     /// What validation says of it, unless it passes.
     invalid: Option<String>,
+    /// Whether it needs nothing, whatever its Environment says. So a pass need not work out its key again.
+    pub is_settled: bool,
 }
 
 /// One build. Equal keys in one namespace give equal results.
@@ -125,7 +127,10 @@ impl PackageView {
         let source_digest = (!source.is_empty()).then(|| sha256_of_json(&identity));
         package.spec.source.literal = Default::default();
         package.metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| key == names::REBUILD));
-        Self { package, state, source_digest, has_deployment, invalid }
+        let has_own_builder = package.spec.pinned.as_ref().is_some_and(|pinned| pinned.builder.is_some());
+        let mut view = Self { package, state, source_digest, has_deployment, invalid, is_settled: false };
+        view.is_settled = (has_own_builder || !view.has_source()) && view.need(None) == Need::Nothing;
+        view
     }
 
     pub fn namespace(&self) -> &str {

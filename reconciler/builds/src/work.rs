@@ -1,5 +1,6 @@
 //! Sorts all Packages into those that need only a write, and those that need a build. No I/O.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -34,12 +35,14 @@ pub(crate) struct WantedBuild<'a> {
 impl<'a> Work<'a> {
     /// `environment` finds an Environment by its namespace and name.
     pub fn of(packages: &'a [Arc<PackageView>], environment: impl Fn(&str, &str) -> Option<Arc<Environment>>) -> Self {
-        let built: HashMap<_, _> =
-            packages.iter().filter_map(|it| Some(((it.namespace(), it.built_key()?), it))).collect();
-        let ready: HashSet<_> =
-            packages.iter().filter(|it| it.is_ready()).map(|it| (it.namespace(), it.name())).collect();
+        let built = LazyCell::new(|| {
+            HashMap::<_, _>::from_iter(packages.iter().filter_map(|it| Some(((it.namespace(), it.built_key()?), it))))
+        });
+        let ready = LazyCell::new(|| {
+            HashSet::<_>::from_iter(packages.iter().filter(|it| it.is_ready()).map(|it| (it.namespace(), it.name())))
+        });
         let mut work = Self::default();
-        for package in packages.iter().filter(|it| it.package.metadata.deletion_timestamp.is_none()) {
+        for package in packages.iter().filter(|it| !it.is_settled && it.package.metadata.deletion_timestamp.is_none()) {
             let environment = environment(package.namespace(), &package.package.spec.environment.name);
             match package.need(environment.as_deref()) {
                 Need::Nothing => {}
@@ -125,6 +128,24 @@ mod tests {
         assert_eq!(waiting(&first), [["modules"]]);
         assert_eq!(first.updates[0].status.message, "waiting for its dependencies");
         assert_eq!(waiting(&work(&views([code, built("a", "modules")]))), [["code"]]);
+    }
+
+    #[test]
+    fn a_pass_looks_only_at_packages_that_may_need_something() {
+        let mut from_git = unbuilt("a", "from-git");
+        from_git["spec"]["pinned"] = json!({"key": "k", "builder": {"image": "b"}});
+        let key = work(&views([from_git.clone()])).builds.into_keys().next().unwrap().key;
+        from_git["spec"]["deployment"] = json!({"url": "http://store/a"});
+        from_git["status"] = json!({"buildstatus": "succeeded", "contentHash": key});
+        let spec = json!({"deployment": {"literal": "YQ=="}});
+        let no_source = json!({"metadata": {"name": "no-source"}, "spec": spec, "status": {"buildstatus": "none"}});
+
+        let looked_at = std::cell::Cell::new(0);
+        Work::of(&views([from_git, no_source, unbuilt("a", "new")]), |_, _| {
+            looked_at.set(looked_at.get() + 1);
+            None
+        });
+        assert_eq!(looked_at.get(), 1);
     }
 
     #[test]

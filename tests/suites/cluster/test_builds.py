@@ -1,5 +1,6 @@
 """The build manager, for plain Packages and for those that come from Git."""
 
+import re
 from base64 import b64decode
 from io import BytesIO
 from urllib.parse import parse_qs, urlsplit
@@ -7,7 +8,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from harness import PLATFORM, consistently, eventually, meitner
+from harness import PLATFORM, Background, binary, consistently, eventually, meitner
 from harness.manifests import built_function, environment, image, plain_function, source
 from harness.signing import platform_key, sign
 
@@ -100,6 +101,19 @@ def test_a_plain_language_image_builds_and_the_whole_log_is_kept(kube, platform)
     assert "No such file" in log
     assert platform_key().decode() not in log
     assert "grant" not in log
+
+
+def test_a_running_builds_log_is_followed_in_its_pod_and_seldom_written_to_its_package(kube):
+    script = "for n in $(seq 50); do echo line $n; sleep 0.1; done; until [ -e /tmp/go ]; do sleep 0.1; done"
+    watch = ["kubectl", "get", "packages", "-n", kube.namespace, "--watch", "-o=jsonpath={.status.logBytes} "]
+    with Background(*watch) as written:
+        kube.apply(environment(builder=True, poolsize=0), source("a", script))
+        eventually(lambda: status(kube, "a")["buildstatus"] == "running")
+        with Background(binary(), "logs", "--build", "a", "--follow", "-n", kube.namespace) as following:
+            following.wait_output("line 50")
+            assert re.findall(r"line (\d+)", following.output) == [str(number) for number in range(1, 51)]
+        eventually(lambda: "line 50" in status(kube, "a")["buildlog"])
+        assert len(set(written.output.split())) <= 6, written.output
 
 
 @pytest.mark.long

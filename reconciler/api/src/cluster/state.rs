@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
-use meitner_cluster::{Cache, Replicas, SignedClient};
+use meitner_cluster::{Cache, FetcherClient, Replicas, SignedClient};
 use meitner_crds::Repository;
 use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::traffic::{self, Counts};
@@ -25,6 +25,8 @@ pub(super) struct Cluster {
     pub uploads: Semaphore,
     /// Calls functions, at the routers' internal port.
     pub invoker: SignedClient,
+    /// Reads the logs of running builds from their pods.
+    pub fetchers: FetcherClient,
     pub executors: Replicas,
     routers: Replicas,
     authenticator: Authenticator,
@@ -41,6 +43,7 @@ impl Cluster {
             tokio::join!(Replicas::routers(&client, keyring.clone()), Replicas::executors(&client, keyring.clone()));
         Self {
             authenticator: Authenticator::new(client.clone()),
+            fetchers: FetcherClient::new(&keyring),
             invoker: SignedClient::new(keyring, Service::RouterInternal),
             uploads: Semaphore::new(MAX_UPLOADS),
             client,

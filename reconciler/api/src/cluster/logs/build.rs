@@ -1,9 +1,12 @@
-//! A build's log: from its Package's status while it runs, and from the archive store once it has ended.
+//! A build's log: from its pod while it runs, and from the archive store once it has ended.
 
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
+use k8s_openapi::api::core::v1::Pod;
+use meitner_cluster::{PodAddress, PodView};
+use meitner_crds::validate::is_subdomain;
 use meitner_crds::{BuildState, Package, PackageStatus};
 use meitner_storage_client::{Download, archive_id};
 use serde::Deserialize;
@@ -29,16 +32,21 @@ pub(super) async fn handle(
     let mut package = packages.get(&name).await?;
     Ok(respond(async move |lines| {
         let mut sent = 0;
+        let mut pod = None;
         loop {
             let has_ended = !matches!(package.build_state(), BuildState::Pending | BuildState::Running);
-            let status = package.status.unwrap_or_default();
+            let mut status = package.status.unwrap_or_default();
             if has_ended
                 && let Some(id) = archive_id(&status.log_url)
                 && id.readable_by(&namespace)
             {
                 return send_stored(cluster.storage.download(&id).await?, sent, &lines).await;
             }
-            lines.send_text(&unsent(&status, &mut sent)).await;
+            let is_current = has_ended || read_from_pod(&cluster, &namespace, &mut status, &mut pod).await.is_some();
+            // The status of a running build lags its pod, and may have less than was sent.
+            if is_current || status.log_bytes.unwrap_or(0) as usize >= sent {
+                lines.send_text(&unsent(&status, &mut sent)).await;
+            }
             if has_ended || !options.follow {
                 return Ok(());
             }
@@ -46,6 +54,24 @@ pub(super) async fn handle(
             package = packages.get(&name).await?;
         }
     }))
+}
+
+/// Brings the log in a running build's status up to date, if its pod answers. `known` saves looking the pod up again.
+async fn read_from_pod(
+    cluster: &Cluster,
+    namespace: &str,
+    status: &mut PackageStatus,
+    known: &mut Option<PodAddress>,
+) -> Option<()> {
+    let build = status.build.as_ref().filter(|build| is_subdomain(&build.pod))?;
+    if known.as_ref().is_none_or(|pod| pod.uid != build.pod_uid) {
+        let pod = PodView::of(cluster.api::<Pod>(namespace).get(&build.pod).await.ok()?);
+        *known = Some(PodAddress::new(pod.ip?, pod.uid));
+    }
+    let log = cluster.fetchers.state(known.as_ref()?).await.ok()?.build?;
+    status.buildlog = log.tail;
+    status.log_bytes = Some(log.log_bytes);
+    Some(())
 }
 
 /// Returns what a running build has written beyond the first `sent` bytes, and advances `sent`.
