@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
@@ -38,6 +39,7 @@ pub struct Cache<K, T = K> {
     entries: Arc<Mutex<BTreeMap<Key, Entry<T>>>>,
     view: fn(K) -> T,
     observer: Arc<Observer<T>>,
+    changes: Arc<AtomicU64>,
 }
 
 struct Entry<T> {
@@ -49,7 +51,12 @@ struct Entry<T> {
 
 impl<K, T> Clone for Cache<K, T> {
     fn clone(&self) -> Self {
-        Self { entries: self.entries.clone(), view: self.view, observer: self.observer.clone() }
+        Self {
+            entries: self.entries.clone(),
+            view: self.view,
+            observer: self.observer.clone(),
+            changes: self.changes.clone(),
+        }
     }
 }
 
@@ -66,7 +73,7 @@ where
         view: fn(K) -> T,
         observer: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static,
     ) -> Self {
-        let cache = Self { entries: Arc::default(), view, observer: Arc::new(observer) };
+        let cache = Self { entries: Arc::default(), view, observer: Arc::new(observer), changes: Arc::default() };
         let (listed, first_listing) = oneshot::channel();
         tokio::spawn(cache.clone().follow(watch.changes(), listed));
         first_listing.await.ok();
@@ -90,6 +97,11 @@ where
         within.filter_map(|(_, entry)| entry.value.clone()).collect()
     }
 
+    /// Counts the changes of views. What was read after this count is current for as long as the count stays.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::SeqCst)
+    }
+
     /// Records an object that the API server has returned, unless a later version is known.
     pub fn put(&self, mut object: K) {
         object.meta_mut().managed_fields = None;
@@ -109,8 +121,9 @@ where
         }
         let entry = Entry { version: version.unwrap_or(known), value: value.clone(), at: Instant::now() };
         let old = entries.insert(key.clone(), entry).and_then(|entry| entry.value);
-        drop(entries);
         if old != value {
+            self.changes.fetch_add(1, Ordering::SeqCst);
+            drop(entries);
             (self.observer)(&key, old.as_deref(), value.as_deref());
         }
     }
@@ -156,6 +169,7 @@ where
         let gone: Vec<_> = self.entries.lock().extract_if(.., |_, entry| entry.at < listing_began).collect();
         for (key, entry) in gone {
             if let Some(value) = entry.value {
+                self.changes.fetch_add(1, Ordering::SeqCst);
                 (self.observer)(&key, Some(&value), None);
             }
         }
@@ -198,7 +212,7 @@ mod tests {
                 let [old, new] = [old, new].map(|version| version.map_or("-", String::as_str));
                 log.lock().push(format!("{old} to {new}"));
             };
-            let cache = Cache { entries: Arc::default(), view, observer: Arc::new(observer) };
+            let cache = Cache { entries: Arc::default(), view, observer: Arc::new(observer), changes: Arc::default() };
             let (server, mut receiver) = unbounded_channel();
             let changes = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
             tokio::spawn(cache.clone().follow(changes, oneshot::channel().0));
@@ -287,6 +301,7 @@ mod tests {
         watched.list(&[("a", 11)]).await;
         watched.list(&[]).await;
         assert_eq!(*watched.observed.lock(), ["- to 10", "10 to 11", "11 to -"]);
+        assert_eq!(watched.cache.changes(), 3);
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 //! Whether a Release may go live here: it takes nothing that is another's, and deletes little without being told to.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -147,9 +148,10 @@ fn route_conflict(
 ) -> Option<ReconcileError> {
     let namespace = repository.namespace().unwrap_or_default();
     // What is live stays ours: a rival that appeared later must not block every further commit.
-    let live: Vec<_> = live.iter().flat_map(|live| &live.http_triggers).filter_map(ClaimingTrigger::of).collect();
-    let held_routes: HashSet<_> = live.iter().flat_map(|trigger| trigger.claims.route.claims()).collect();
-    let held_hosts: HashSet<_> = live.iter().flat_map(|trigger| &trigger.claims.hosts).collect();
+    let live = live.map_or(&[][..], |live| &live.http_triggers);
+    let held = LazyCell::new(|| Vec::from_iter(live.iter().filter_map(|trigger| Claims::of(&trigger.spec))));
+    let held_routes = LazyCell::new(|| HashSet::<_>::from_iter(held.iter().flat_map(|claims| claims.route.claims())));
+    let held_hosts = LazyCell::new(|| HashSet::<_>::from_iter(held.iter().flat_map(|claims| &claims.hosts)));
 
     let mut rival_routes = HashMap::new();
     let mut rival_hosts = HashMap::new();
@@ -164,9 +166,16 @@ fn route_conflict(
     }
 
     let allowed = &repository.spec.hosts;
-    for ClaimingTrigger { name, claims, .. } in bundle.http_triggers.iter().filter_map(ClaimingTrigger::of) {
-        for claim in claims.route.claims().filter(|claim| !held_routes.contains(claim)) {
-            if let Some(rival) = rival_routes.get(&claim) {
+    for trigger in &bundle.http_triggers {
+        // One that is live holds all that it claims. Only a list of hosts, which may be new, can refuse it.
+        if allowed.is_empty() && find(live, trigger.metadata.name.as_deref().unwrap_or_default()) == Some(trigger) {
+            continue;
+        }
+        let Some(ClaimingTrigger { name, claims, .. }) = ClaimingTrigger::of(trigger) else { continue };
+        for claim in claims.route.claims() {
+            if let Some(rival) = rival_routes.get(&claim)
+                && !held_routes.contains(&claim)
+            {
                 let rival = format!("HTTPTrigger {}/{}", rival.namespace, rival.name);
                 let message = format!("HTTPTrigger {namespace}/{name} claims {claim}, which belongs to {rival}");
                 return Some(Conflict::Route.error(message));

@@ -1,5 +1,8 @@
 //! The cluster's objects, cut down to what the planner needs. The reconciler's caches hold these, not whole objects.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use kube::core::{DynamicObject, ObjectMeta};
 use meitner_crds::route::Route;
 use meitner_crds::{BuildState, HTTPTriggerSpec, Package, owner};
@@ -9,6 +12,9 @@ use serde_json::{Map, Value};
 
 /// The fields that hold an object's content.
 pub const BODY_FIELDS: [&str; 4] = ["spec", "data", "binaryData", "immutable"];
+
+/// Objects by their name. Observations share one for as long as none of its objects changes.
+pub type ByName<T> = Arc<BTreeMap<String, Arc<T>>>;
 
 /// An object of a kind that a Repository applies. A write to its status leaves this as it is, and so wakes no worker.
 #[derive(Debug, PartialEq)]

@@ -57,7 +57,7 @@ pub fn surplus_packages(world: &World) -> Vec<&Arc<ObservedPackage>> {
         needed.extend(world.packages.get(name).and_then(|package| package.dependencies.as_ref()));
     }
     let mut surplus = Vec::new();
-    for (name, package) in &world.packages {
+    for (name, package) in world.packages.iter() {
         let is_finished = package.is_built || package.has_failed;
         let stays = needed.contains(name) || (is_finished && kept_if_finished.contains(name));
         if !stays {

@@ -1,6 +1,6 @@
 //! Scenarios of one Repository, with each step taken at once. The reconciler's own tests add I/O and crashes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -140,8 +140,7 @@ impl Bench {
                         package["spec"] = json!({"source": {"url": "x"}});
                         package["status"] = json!({"buildstatus": "failed", "message": "exit 1", "buildlog": "no gcc"});
                     }
-                    self.world
-                        .packages
+                    Arc::make_mut(&mut self.world.packages)
                         .insert(name.clone(), Arc::new(ObservedPackage::of(serde_json::from_value(package).unwrap())));
                 }
             }
@@ -161,7 +160,7 @@ impl Bench {
 
     fn put(&mut self, kind: Kind, object: Value) {
         let object = ObservedObject::of(serde_json::from_value(object).unwrap());
-        self.world.objects.entry(kind).or_default().insert(object.name().to_owned(), Arc::new(object));
+        Arc::make_mut(self.world.objects.entry(kind).or_default()).insert(object.name().to_owned(), Arc::new(object));
     }
 
     fn apply_objects(&mut self) -> usize {
@@ -173,7 +172,9 @@ impl Bench {
         for write in &writes {
             match write {
                 Write::Apply { index, .. } => self.put(desired[*index].kind, desired[*index].manifest()),
-                Write::Prune { kind, name, .. } => _ = self.world.objects.get_mut(kind).unwrap().remove(name),
+                Write::Prune { kind, name, .. } => {
+                    _ = Arc::make_mut(self.world.objects.get_mut(kind).unwrap()).remove(name)
+                }
             }
         }
         writes.len()
@@ -183,7 +184,7 @@ impl Bench {
         let releases: Vec<_> = retention::surplus_releases(&self.world).into_iter().cloned().collect();
         self.world.releases.retain(|release| !releases.contains(release));
         let packages: Vec<_> = retention::surplus_packages(&self.world).into_iter().cloned().collect();
-        self.world.packages.retain(|_, package| !packages.contains(package));
+        Arc::make_mut(&mut self.world.packages).retain(|_, package| !packages.contains(package));
     }
 
     fn ready(&self) -> (String, String) {
@@ -341,8 +342,8 @@ proptest! {
             bench.push(&number.to_string(), &Vec::from_iter(functions));
             match event {
                 0 if bench.world.previous().is_some() => _ = bench.annotate(names::ROLLBACK, Some("")),
-                1 => bench.world.packages.clear(),
-                2 => bench.world.objects.values_mut().for_each(BTreeMap::clear),
+                1 => bench.world.packages = Arc::default(),
+                2 => bench.world.objects.values_mut().for_each(|objects| *objects = Arc::default()),
                 _ => {}
             }
             bench.settle();

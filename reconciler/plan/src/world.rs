@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Bundle, Kind, Phase, Release, Repository};
 
-use crate::observed::{ObservedObject, ObservedPackage};
+use crate::observed::{ByName, ObservedObject, ObservedPackage};
 use crate::{ReconcileError, previews, settings};
 
 /// One track at one moment, and all that bears on it.
@@ -25,9 +25,9 @@ pub struct World {
     /// What is known of their bundles, by the Release's name.
     pub bundles: HashMap<String, BundleState>,
     /// The Repository's Packages by name. Production and previews share them.
-    pub packages: BTreeMap<String, Arc<ObservedPackage>>,
+    pub packages: ByName<ObservedPackage>,
     /// Every object in the namespace, whoever owns it, by kind and name. Empty for a preview, which applies none.
-    pub objects: BTreeMap<Kind, BTreeMap<String, Arc<ObservedObject>>>,
+    pub objects: BTreeMap<Kind, ByName<ObservedObject>>,
     /// The Packages that the Repository's previews need. Absent while that is not known, and for a preview.
     pub reserved_packages: Option<Vec<String>>,
     /// What keeps a job or a write from succeeding.
@@ -70,7 +70,7 @@ impl World {
             fetch: None,
             releases: Vec::new(),
             bundles: HashMap::new(),
-            packages: BTreeMap::new(),
+            packages: Arc::default(),
             objects: BTreeMap::new(),
             reserved_packages: None,
             last_error: None,
@@ -152,7 +152,7 @@ impl World {
 
     /// The namespace's objects of one kind.
     pub fn objects_of(&self, kind: Kind) -> impl Iterator<Item = &Arc<ObservedObject>> {
-        self.objects.get(&kind).into_iter().flat_map(BTreeMap::values)
+        self.objects.get(&kind).into_iter().flat_map(|objects| objects.values())
     }
 
     /// The namespace's object of this kind and name.

@@ -1,12 +1,14 @@
 //! One object of the specs, as JSON.
 
 use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use crate::Location;
 use crate::app::Code;
 use crate::kind::DocumentKind;
+use crate::objects::Typed;
 use crate::yaml::Origin;
 
 /// One object of the specs, with the place where each of its values was written.
@@ -22,29 +24,52 @@ pub(crate) struct Document {
     pub is_placeholder: bool,
     /// The files and the recipe of a Function that comes from `meitner.yaml`.
     pub code: Option<Rc<Code>>,
+    /// Where its typed object is kept for later commits, while it is as its file has it.
+    pub kept: Option<Arc<OnceLock<Typed>>>,
 }
 
 impl Document {
     pub fn new(kind: DocumentKind, value: Value, origin: Origin) -> Self {
-        Self { kind, value, origin, patches: Vec::new(), has_errors: false, is_placeholder: false, code: None }
+        Self {
+            kind,
+            value,
+            origin,
+            patches: Vec::new(),
+            has_errors: false,
+            is_placeholder: false,
+            code: None,
+            kept: None,
+        }
     }
 
     pub fn name(&self) -> &str {
         self.text(self.kind.name_pointer())
     }
 
+    /// The value at a JSON pointer. Unlike [`Value::pointer`], it allocates only for a pointer with an escape.
+    pub fn get(&self, pointer: &str) -> Option<&Value> {
+        if pointer.contains('~') {
+            return self.value.pointer(pointer);
+        }
+        pointer.split('/').skip(1).try_fold(&self.value, |value, key| match value {
+            Value::Array(items) => items.get(key.parse::<usize>().ok()?),
+            _ => value.get(key),
+        })
+    }
+
     /// The text at a JSON pointer. It is empty if there is none.
     pub fn text(&self, pointer: &str) -> &str {
-        self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+        self.get(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
     pub fn texts(&self, pointer: &str) -> Vec<&str> {
-        self.value.pointer(pointer).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).collect()
+        self.get(pointer).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).collect()
     }
 
     /// Notes that a patch wrote the values at and below `pointer`.
     pub fn patched(&mut self, pointer: &str, by: Origin) {
         self.patches.push((pointer.to_owned(), by));
+        self.kept = None;
     }
 
     /// Where the value was last written or, if it never was, the nearest thing around it.

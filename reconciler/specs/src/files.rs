@@ -5,15 +5,21 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use globset::{Glob, GlobMatcher};
+
 use crate::{Entry, EntryKind, MemoryTree, Problem, Tree, limits, path_to_text};
 
 pub(crate) type Result<T> = std::result::Result<T, Box<Problem>>;
+
+/// How many compiled patterns are kept.
+const MAX_MATCHERS: usize = 64;
 
 /// Opens the paths of one tree and its submodules, within the reader's limits.
 pub(crate) struct Files {
     root: Rc<Dir>,
     submodules: RefCell<HashMap<String, Arc<dyn Tree>>>,
     visits: Cell<usize>,
+    matchers: RefCell<HashMap<String, Rc<GlobMatcher>>>,
 }
 
 pub(crate) struct Dir {
@@ -108,11 +114,24 @@ impl Files {
             return Err(Problem::error(format!("a repository may hold {limit}")).into());
         }
         let root = Rc::new(Dir { path: String::new(), parent: None, tree, prefix: String::new() });
-        Ok(Self { root, submodules: RefCell::default(), visits: Cell::new(0) })
+        Ok(Self { root, submodules: RefCell::default(), visits: Cell::new(0), matchers: RefCell::default() })
     }
 
     pub fn root(&self) -> Rc<Dir> {
         self.root.clone()
+    }
+
+    /// The matcher for a pattern. Compiling one takes longer than reading a function, and thousands use the same few.
+    pub fn matcher(&self, pattern: &str, parse: fn(&str) -> Result<Glob>) -> Result<Rc<GlobMatcher>> {
+        let mut known = self.matchers.borrow_mut();
+        if let Some(matcher) = known.get(pattern) {
+            return Ok(matcher.clone());
+        }
+        let matcher = Rc::new(parse(pattern)?.compile_matcher());
+        if known.len() < MAX_MATCHERS {
+            known.insert(pattern.to_owned(), matcher.clone());
+        }
+        Ok(matcher)
     }
 
     /// Opens what is at `path`, or gives `None` if nothing is.

@@ -136,7 +136,7 @@ fn expand(files: &Files, root: &Rc<Dir>, pattern: &str, excluded: &dyn Fn(&str) 
     for (index, segment) in segments.iter().enumerate() {
         let is_deep = *segment == "**" && index + 1 < segments.len();
         let text = if is_deep { &segments[index..].join("/") } else { &segment.replace("**", "*") };
-        let matcher = if text.contains(['*', '?', '[', '\\']) { Some(glob(text)?.compile_matcher()) } else { None };
+        let matcher = if text.contains(['*', '?', '[', '\\']) { Some(files.matcher(text, glob)?) } else { None };
         let mut next = Vec::new();
         for Match { path, item, .. } in matches {
             let Item::Dir(dir) = item else { continue };

@@ -22,6 +22,22 @@ pub(crate) struct Object<'a, K> {
     pub document: &'a Document,
 }
 
+/// What a document is read as.
+#[derive(Clone)]
+pub(crate) enum Typed {
+    Member(OwnedMember),
+    Package(Box<Package>),
+}
+
+impl Typed {
+    fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Member(member) => member.as_member().metadata().namespace.as_deref(),
+            Self::Package(package) => package.metadata.namespace.as_deref(),
+        }
+    }
+}
+
 /// All the objects of the specs, in the order of their documents.
 #[derive(Default)]
 pub(crate) struct Objects<'a> {
@@ -51,16 +67,49 @@ pub(crate) fn read<'a>(documents: &'a [Document], options: &Options, report: &mu
         if document.is_placeholder {
             continue;
         }
-        let added = match document.kind {
-            DocumentKind::Member(kind) => all.add_member(kind, document, &options.namespace, report),
-            DocumentKind::Package => all.add_package(document, &options.namespace, report),
-            DocumentKind::ArchiveUploadSpec | DocumentKind::DeploymentConfig => Ok(()),
-        };
-        if let Err(problem) = added {
-            report.push(*problem);
+        match typed_or_kept(document, &options.namespace, report) {
+            Some(Typed::Member(member)) => {
+                all.documents.entry(member.as_member().typed_kind()).or_default().push(document);
+                all.bundle.push(member);
+            }
+            Some(Typed::Package(package)) => all.packages.push(Object { object: *package, document }),
+            None => {}
         }
     }
     all
+}
+
+/// Types and validates a document, unless that was done for an earlier commit and there was nothing to report.
+fn typed_or_kept(document: &Document, namespace: &str, report: &mut Report) -> Option<Typed> {
+    if let Some(kept) = document.kept.as_ref().and_then(|kept| kept.get())
+        && kept.namespace() == Some(namespace)
+    {
+        return Some(kept.clone());
+    }
+    let problems_before = report.problems();
+    let object = match document.kind {
+        DocumentKind::Member(kind) => {
+            let mut member = report.value_of(typed(document, namespace, |value| kind.parse(value)))?;
+            member.normalize();
+            if let OwnedMember::Function(function) = &mut member {
+                normalize_function(function, document, namespace);
+            }
+            report_violations(&member.as_member(), document, report);
+            Typed::Member(member)
+        }
+        DocumentKind::Package => {
+            let package = report.value_of(typed(document, namespace, |value| Package::deserialize(value)))?;
+            report_violations(&package, document, report);
+            Typed::Package(Box::new(package))
+        }
+        DocumentKind::ArchiveUploadSpec | DocumentKind::DeploymentConfig => return None,
+    };
+    if let Some(kept) = &document.kept
+        && report.problems() == problems_before
+    {
+        kept.get_or_init(|| object.clone());
+    }
+    Some(object)
 }
 
 /// Reads a document with `parse`, and says where in the document that failed.
@@ -163,36 +212,6 @@ pub(crate) fn is_short_form(function: &Document) -> bool {
 }
 
 impl<'a> Objects<'a> {
-    fn add_member(
-        &mut self,
-        kind: Kind,
-        document: &'a Document,
-        namespace: &str,
-        report: &mut Report,
-    ) -> Result<(), Box<Problem>> {
-        let mut member = typed(document, namespace, |value| kind.parse(value))?;
-        member.normalize();
-        if let OwnedMember::Function(function) = &mut member {
-            normalize_function(function, document, namespace);
-        }
-        report_violations(&member.as_member(), document, report);
-        self.bundle.push(member);
-        self.documents.entry(kind).or_default().push(document);
-        Ok(())
-    }
-
-    fn add_package(
-        &mut self,
-        document: &'a Document,
-        namespace: &str,
-        report: &mut Report,
-    ) -> Result<(), Box<Problem>> {
-        let object = typed(document, namespace, |value| Package::deserialize(value))?;
-        report_violations(&object, document, report);
-        self.packages.push(Object { object, document });
-        Ok(())
-    }
-
     /// The document that declares an object, even if it has errors.
     pub fn declared(&self, kind: impl Into<DocumentKind>, name: &str) -> Option<&'a Document> {
         self.declared.get(&kind.into())?.get(name).copied()

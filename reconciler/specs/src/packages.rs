@@ -158,7 +158,7 @@ impl<'a> Planner<'a> {
             }
             for field in ["buildcmd", "exclude", "ref"] {
                 let pointer = format!("/spec/package/{field}");
-                if document.value.pointer(&pointer).is_some() {
+                if document.get(&pointer).is_some() {
                     let problem = Problem::warning(format!("package.{field} has no effect beside package.packageref"));
                     self.report.push(problem.at(document.at_key(&pointer)));
                 }

@@ -1,5 +1,6 @@
 //! Writes the live Release's plain objects, and heals them when they are edited.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -9,7 +10,7 @@ use meitner_crds::track::Track;
 use meitner_crds::{Bundle, DeletionPolicy, Kind, Package};
 use meitner_plan::World;
 use meitner_plan::objects::{DesiredObject, DesiredObjects, Plan, Write, owner_references};
-use meitner_plan::observed::{BODY_FIELDS, body_digest};
+use meitner_plan::observed::{BODY_FIELDS, ByName, ObservedObject, body_digest};
 use serde_json::json;
 
 use super::error::{PassError, writing};
@@ -31,6 +32,13 @@ struct Applying {
     desired: DesiredObjects,
     /// Whether all of them have been in the cluster at once. From then on, a difference is drift.
     were_applied: bool,
+    /// The last observation for which there was nothing to write.
+    settled: Option<Settled>,
+}
+
+struct Settled {
+    objects: BTreeMap<Kind, ByName<ObservedObject>>,
+    detached: Vec<String>,
 }
 
 /// Whether a pass made all the writes that there were.
@@ -53,10 +61,9 @@ impl Applier {
         let earlier = self.0.take_if(|applying| applying.release_uid != release_uid || applying.policy != policy);
         let applying = self.0.get_or_insert_with(|| {
             let desired = DesiredObjects::new(repository, bundle, earlier.as_ref().map(|earlier| &earlier.desired));
-            Applying { release_uid, policy, desired, were_applied: false }
+            Applying { release_uid, policy, desired, were_applied: false, settled: None }
         });
-        let mut plan = applying.desired.plan(world, applying.were_applied);
-        applying.were_applied |= plan.writes.is_empty();
+        let mut plan = applying.plan(world);
         // A suspension stops healing, but a rollback during one still gets its objects.
         let is_rolling_back = world.status().rollback.is_some() && !applying.were_applied;
         if world.is_suspended() && !is_rolling_back {
@@ -89,6 +96,22 @@ impl Applier {
 }
 
 impl Applying {
+    /// Compares the objects with the desired ones, unless they are the very ones that were last found right.
+    fn plan(&mut self, world: &World) -> Plan {
+        if let Some(Settled { objects, detached }) = &self.settled
+            && objects.values().map(Arc::as_ptr).eq(world.objects.values().map(Arc::as_ptr))
+        {
+            return Plan { writes: Vec::new(), detached: detached.clone() };
+        }
+        let plan = self.desired.plan(world, self.were_applied);
+        self.settled = None;
+        if plan.writes.is_empty() {
+            self.were_applied = true;
+            self.settled = Some(Settled { objects: world.objects.clone(), detached: plan.detached.clone() });
+        }
+        plan
+    }
+
     async fn write_all(&mut self, context: &Context, track: &Track, writes: Vec<Write>) -> Result<(), PassError> {
         let desired = &self.desired.all;
         let results = stream::iter(writes).map(|write| async move {

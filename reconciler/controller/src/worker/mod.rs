@@ -17,6 +17,7 @@ use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Phase, Release, ReleaseStatus};
 use meitner_plan::secrets::DECRYPTION_FAILED;
 use meitner_plan::{Goal, Job, ReconcileError, Step, World, release, rollout};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{Instrument, debug, info_span, warn};
@@ -24,6 +25,7 @@ use tracing::{Instrument, debug, info_span, warn};
 use self::apply::{Applier, Progress};
 use self::bundles::Bundles;
 use self::error::PassError;
+use self::observe::Listings;
 use self::runner::{JobOutput, JobResult, JobRunner};
 use crate::context::Context;
 use crate::jobs::Reader;
@@ -52,6 +54,7 @@ pub(crate) struct Worker {
     jobs: JobRunner,
     applier: Applier,
     secrets: SecretKeeper,
+    listings: Mutex<Listings>,
     /// Whether parts may have outlived their Release. At first they may, as a leader can end between two deletions.
     may_have_unused_parts: bool,
 }
@@ -65,6 +68,7 @@ impl Worker {
             jobs: JobRunner::default(),
             applier: Applier::default(),
             secrets: SecretKeeper::default(),
+            listings: Mutex::default(),
             may_have_unused_parts: true,
             context,
             track,
@@ -135,7 +139,7 @@ impl Worker {
             return Err(PassError::NotOurs);
         }
         let track = observe::current(&self.context, &self.track).ok_or(PassError::NotOurs)?;
-        let mut world = observe::world(&self.context, &track);
+        let mut world = observe::world(&self.context, &track, &mut self.listings.lock());
         world.bundles = self.bundles.of(&world.releases);
         if !world.is_suspended() {
             let outcome = self.poller.outcome(&track);

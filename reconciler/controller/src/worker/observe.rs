@@ -1,6 +1,7 @@
 //! Gathers what the planner decides on from the caches. Nothing here writes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -9,8 +10,33 @@ use meitner_crds::track::Track;
 use meitner_crds::{Kind, Repository, names};
 use meitner_plan::World;
 use meitner_plan::admit::{ClaimingTrigger, Neighbours};
+use meitner_plan::observed::{ByName, ObservedObject, ObservedPackage};
 
 use crate::context::{Context, is_owned_by};
+
+/// What the last observation took from the large caches. A deploy observes dozens of times, and changes them a few.
+#[derive(Default)]
+pub(super) struct Listings {
+    packages: Listing<ObservedPackage>,
+    objects: BTreeMap<Kind, Listing<ObservedObject>>,
+}
+
+/// Some of a cache's objects, with the cache's count of changes before they were read.
+struct Listing<T>(Option<(u64, ByName<T>)>);
+
+impl<T> Default for Listing<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Listing<T> {
+    /// The objects at this count of changes. They are read only if the count has moved.
+    fn at(&mut self, changes: u64, read: impl FnOnce() -> BTreeMap<String, Arc<T>>) -> ByName<T> {
+        self.0.take_if(|(seen, _)| *seen != changes);
+        self.0.get_or_insert_with(|| (changes, Arc::new(read()))).1.clone()
+    }
+}
 
 /// The track as it is now, unless its Repository or its Preview is gone, or is a new one of the same name.
 pub(super) fn current(context: &Context, track: &Track) -> Option<Track> {
@@ -23,22 +49,25 @@ pub(super) fn current(context: &Context, track: &Track) -> Option<Track> {
 }
 
 /// What the cluster shows of a track. The worker adds what only it knows: the fetch, the bundles and the last error.
-pub(super) fn world(context: &Context, track: &Track) -> World {
+pub(super) fn world(context: &Context, track: &Track, listings: &mut Listings) -> World {
     let namespace = track.namespace();
     let mut world = World::new(track.clone(), Timestamp::now());
     world.releases = context.releases_of(namespace, &track.id());
     world.releases.retain(|release| is_owned_by(&**release, track.uid()));
     let repository = track.repository().name_any();
-    for package in context.caches.packages.in_namespace(namespace) {
-        if label(&package.metadata, names::REPOSITORY) == Some(&repository) {
-            world.packages.insert(package.name().to_owned(), package);
-        }
-    }
+    let cache = &context.caches.packages;
+    world.packages = listings.packages.at(cache.changes(), || {
+        let mut packages = cache.in_namespace(namespace);
+        packages.retain(|package| label(&package.metadata, names::REPOSITORY) == Some(&repository));
+        packages.into_iter().map(|package| (package.name().to_owned(), package)).collect()
+    });
     if let Track::Production(repository) = track {
         world.reserved_packages = reserved_packages(context, repository);
         for (kind, cache) in &context.caches.objects {
-            let objects = cache.in_namespace(namespace).into_iter().map(|object| (object.name().to_owned(), object));
-            world.objects.insert(*kind, BTreeMap::from_iter(objects));
+            let objects = listings.objects.entry(*kind).or_default().at(cache.changes(), || {
+                cache.in_namespace(namespace).into_iter().map(|object| (object.name().to_owned(), object)).collect()
+            });
+            world.objects.insert(*kind, objects);
         }
     }
     world

@@ -46,3 +46,16 @@ fn only_changed_files_are_read_again_and_the_result_is_that_of_a_first_reading()
         assert_eq!(tree.1.lock().unwrap().len(), reads, "{:?}", tree.1);
     }
 }
+
+#[test]
+fn an_object_that_is_kept_from_an_earlier_reading_follows_the_overlay_and_the_namespace() {
+    let patch = "kind: Function\nmetadata: {name: hello}\nspec: {functionTimeout: 7}\n";
+    let tree = hello().file("overlays/slow/hello.yaml", patch);
+    let with_overlay = Options { overlay: Some("slow".into()), ..Options::default() };
+    let elsewhere = Options { namespace: "elsewhere".into(), ..Options::default() };
+    let mut parsed = Parsed::default();
+    for options in [&with_overlay, &Options::default(), &with_overlay, &elsewhere, &Options::default()] {
+        let again = render_after(&mut parsed, Arc::new(tree.clone()), &NoSources, options);
+        assert_eq!(again.ok().unwrap().bundle, try_with(tree.clone(), options).ok().unwrap().bundle);
+    }
+}
