@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import apps, dependencies, deploys, handlers, scale, serving, storage, wasm
+from benchmarks import apps, dependencies, deploys, handlers, proofs, scale, serving, storage, wasm
 from benchmarks.installation import Installation, alone
 from benchmarks.results import Results
 from harness.manifests import image
@@ -22,6 +22,7 @@ WORKS = {
     "dependencies": dependencies.measure,
     "storage": storage.transfer,
     "large": deploys.large,
+    "verify": proofs.measure,
     "wasm": wasm.measure,
     "functions": scale.functions,
     "repositories": scale.repositories,
@@ -34,6 +35,7 @@ OURS_ONLY = {
     "static",
     "dependencies",
     "large",
+    "verify",
     "wasm",
     "functions",
     "repositories",
@@ -53,6 +55,10 @@ def main():
     parser.add_argument("--seconds", type=int, default=4, help="of each load")
     parser.add_argument(
         "--functions", type=int, default=1000, help="in the large repository; `functions` has ten times"
+    )
+    parser.add_argument("--changed", type=int, default=200, help="functions in the commit of `verify`")
+    parser.add_argument(
+        "--released", action="store_true", help="give `verify` a peer: what `tests/cluster released` has built"
     )
     parser.add_argument("--env-image", default=image("env-node"), help="a Node environment")
     parser.add_argument("--builder-image", default=image("builder-binary"), help="has a command `build` that copies")

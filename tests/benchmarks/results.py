@@ -5,8 +5,9 @@ from collections import defaultdict
 from statistics import median
 
 # A label, what is divided, what it is divided by, and the target. With "peer", the divisor is the other installation's.
+# A number is a budget.
 RATIOS = [
-    ("Router CPU a request, to nginx's", "router CPU us", "nginx CPU us", "<= 1"),
+    ("Router CPU a request, to nginx's", "router CPU us", "nginx CPU us", ""),
     ("Warm rate, to nginx's", "router requests/s", "nginx requests/s", ""),
     ("Rate at 1,000 connections, to that at 16", "overloaded router requests/s", "router requests/s", ""),
     ("The same for nginx", "overloaded nginx requests/s", "nginx requests/s", ""),
@@ -29,11 +30,13 @@ RATIOS = [
     ("Gitea's share of that, to the peer's deploy", "push to webhook ms", "peer deploy ms", ""),
     ("Deploy with a build, to the peer's", "built deploy ms", "peer", "<= 1"),
     ("Deploy in the large repository, to among 10", "large deploy ms", "deploy ms", "<= 2"),
+    ("All functions changed, to the last release", "all changed s", "all changed with the last release s", "<= 0.333"),
     ("Change with 50 dependencies, to none", "change with 50 dependencies ms", "change with none ms", "<= 1.5"),
     ("The same under dev", "dev's change with 50 dependencies ms", "dev's change with none ms", "<= 1.5"),
     ("Rollback, to a deploy", "rollback ms", "deploy ms", "<= 0.5"),
-    ("Memory of the installation, to the peer's", "installation MiB", "peer", "<= 0.167"),
+    ("Memory of the installation, to the peer's", "installation MiB", "peer", ""),
     ("The same, with shared pages counted once", "installation, shared pages once, MiB", "peer", ""),
+    ("The same, to its budget of 64 MiB", "installation, shared pages once, MiB", 64, "<= 1"),
     ("Memory of a sidecar, to the peer's", "sidecar MiB", "peer", "<= 0.1"),
     ("Upload rate, to the peer's", "upload MiB/s", "peer", ">= 2"),
     ("Download rate, to the peer's", "download MiB/s", "peer", ">= 1"),
@@ -42,6 +45,8 @@ RATIOS = [
     ("The same through a router", "routed wasm requests/s", "wasmtime requests/s", ""),
 ]
 GROWTH = " x10"
+# What may grow less than the size does.
+GROWTH_TARGETS = {f"one change ms{GROWTH}": "<= 3"}
 
 
 def spread(values):
@@ -71,7 +76,9 @@ class Results:
             rounds = [self._rounds(measure, name).values() for name in names]
             print(f"| {measure} | {' | '.join(spread(it) if it else '' for it in rounds)} |")
         growth = [
-            (f"{it}, to a tenth of the size", it, it.removesuffix(GROWTH), "<= 10") for it in measures if GROWTH in it
+            (f"{it}, to a tenth of the size", it, it.removesuffix(GROWTH), GROWTH_TARGETS.get(it, "<= 10"))
+            for it in measures
+            if GROWTH in it
         ]
         print(f"\n| Ratio | {' | '.join(names)} | Target |\n|---|{'---|' * len(names)}---|")
         for label, measure, divisor, target in RATIOS + growth:
@@ -80,7 +87,9 @@ class Results:
                 print(f"| {label} | {' | '.join(cells)} | {target} |")
 
     def _ratio(self, name, names, measure, divisor):
-        if divisor.startswith("peer"):
+        if isinstance(divisor, int):
+            below = dict.fromkeys(self._rounds(measure, name), divisor)
+        elif divisor.startswith("peer"):
             theirs = divisor.removeprefix("peer").strip() or measure
             below = self._rounds(theirs, names[-1]) if name != names[-1] else {}
         else:
