@@ -176,7 +176,7 @@ builds:
   spareFor: 1h
   # How often to look for archives that the store has lost.
   auditInterval: 1m
-  # An Environment or a Repository may set others.
+  # An Environment or a Repository may set others. With no request for disk, a builder requests at most 1Gi.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 4Gi, ephemeral-storage: 16Gi}

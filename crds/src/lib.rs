@@ -26,7 +26,7 @@ pub mod meitner;
 mod member;
 pub mod names;
 pub mod owner;
-mod quantity;
+pub mod quantity;
 pub mod queue;
 mod raw;
 pub mod route;

@@ -5,7 +5,7 @@ use serde_json::Value;
 const PREFIXES: [&str; 6] = ["k", "M", "G", "T", "P", "E"];
 
 /// Reads a quantity such as `64Mi` as a number of bytes.
-pub(crate) fn bytes(quantity: &Value) -> Option<u64> {
+pub fn bytes(quantity: &Value) -> Option<u64> {
     let Some(text) = quantity.as_str() else { return quantity.as_f64().map(|number| number as u64) };
     let (number, unit) = split_unit(text);
     Some((number.parse::<f64>().ok()? * unit) as u64)

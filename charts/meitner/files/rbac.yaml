@@ -15,7 +15,7 @@ executor:
     - {apiGroups: [fission.io], resources: [environments, packages], verbs: [list, watch]}
     - {apiGroups: [fission.io], resources: [functions/status, httptriggers/status, environments/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
-    - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+    - {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}
     - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, delete]}
     - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, create, patch, delete]}

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use kube::Client;
+use kube::{Client, Config};
 use meitner_component::Pod;
 use meitner_crds::duration;
 use meitner_git::{Policy, http_client};
 use meitner_router::{Login, PreviewPods, Router, ServeOptions, Settings, Traces};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 #[derive(clap::Args)]
@@ -83,7 +84,15 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let Some((catalog, preview_pods)) = shutdown.run_until_cancelled(listed).await else { return Ok(()) };
 
     let mut registry = Registry::default();
-    let router = Router::start(settings, catalog, &mut registry);
+    let current = watch::Sender::new(catalog.borrow().clone());
+    let router = Router::start(settings, current.subscribe(), &mut registry);
+    let (following, scope, config) = (router.clone(), args.pod.namespaces.scope(), Config::infer().await?);
+    // A new client has none of the connections that died while the node was unplugged.
+    let watch_anew = move || {
+        let client = Client::try_from(config.clone()).unwrap_or_else(|_| client.clone());
+        meitner_catalog::watch(client, scope.clone())
+    };
+    tokio::spawn(async move { following.keep_up(catalog, current, watch_anew).await });
     router.follow_preview_pods(preview_pods);
     args.pod.serve_metrics(registry).await?;
     let linked = router.clone();

@@ -1,6 +1,8 @@
 //! The kind Environment.
 
-use kube::CustomResource;
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, ResourceExt};
 use meitner_wire::fetcher::DEFAULT_BUILD_COMMAND;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,15 @@ use crate::{FunctionCall, ParentField, PreviewScope, Raw, is_default};
 
 /// The program that starts an app's server. An Environment for apps has it as `runtime.container.command`.
 pub const APP_COMMAND: &str = "meitner-env-app";
+
+/// The beginnings of the annotations that tools keep on an object for their own use.
+const BOOKKEEPING: &str = "meitner.dev/ fission-name fission-uid kubectl.kubernetes.io/ meta.helm.sh/ helm.sh/ \
+    argocd.argoproj.io/ kustomize.toolkit.fluxcd.io/ config.kubernetes.io/";
+/// The beginnings of the annotations by which a pod could get more of its node, its network or its cloud account.
+const PRIVILEGES: &str = "container.apparmor.security.beta.kubernetes.io/ container.seccomp.security.alpha.kubernetes.io/ \
+    seccomp.security.alpha.kubernetes.io/ io.kubernetes.cri io.katacontainers. cdi.k8s.io/ k8s.v1.cni.cncf.io/ \
+    v1.multus-cni.io/ cni.projectcalico.org/ iam.amazonaws.com/ sidecar.istio.io/userVolume sidecar.istio.io/proxyImage \
+    config.linkerd.io/proxy-image";
 
 /// A language runtime, and optionally its builder.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -51,6 +62,24 @@ pub struct EnvironmentSpec {
     /// The Secret with which to pull the images.
     #[serde(skip_serializing_if = "is_default")]
     pub imagepullsecret: String,
+}
+
+impl Environment {
+    /// The annotations that its functions' pods get.
+    pub fn pod_annotations(&self) -> BTreeMap<String, String> {
+        let mut annotations = self.annotations().clone();
+        annotations.retain(|name, _| !begins_with_any(name, BOOKKEEPING) && !begins_with_any(name, PRIVILEGES));
+        annotations
+    }
+
+    /// The names of the annotations that its pods do not get, as they would give them privileges.
+    pub fn ignored_annotations(&self) -> impl Iterator<Item = &str> {
+        self.annotations().keys().map(String::as_str).filter(|name| begins_with_any(name, PRIVILEGES))
+    }
+}
+
+fn begins_with_any(name: &str, beginnings: &str) -> bool {
+    beginnings.split(' ').any(|beginning| name.starts_with(beginning))
 }
 
 impl EnvironmentSpec {

@@ -11,7 +11,9 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use meitner_wire::auth::Keyring;
 use meitner_wire::claim::{Claim, Work};
-use meitner_wire::fetcher::{CLAIM_PATH, ClaimError, Fault, GRANT_PATH, KEY_ONLY, PORT, STATE_PATH, State};
+use meitner_wire::fetcher::{
+    CLAIM_PATH, ClaimError, Fault, GRANT_PATH, KEY_ONLY, PORT, RELEASE_PATH, STATE_PATH, State,
+};
 use meitner_wire::seal::{ClaimSigner, PublicKey, pod_token};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -66,8 +68,12 @@ impl FetcherClient {
 
     /// Has the pod replace its grant for `MEITNER_URL`.
     pub async fn renew_grant(&self, pod: &PodAddress, renewal: Vec<u8>) -> Result<(), ClaimError> {
-        let send = async { Connection::open(pod).await?.exchange(Request::post(GRANT_PATH), renewal).await.map(drop) };
-        timeout(STATE_TIMEOUT, send).await.map_err(|_| unreachable(pod, "timed out"))?
+        post(pod, GRANT_PATH, renewal).await
+    }
+
+    /// Tells a pod that is stopping that nothing needs it any more, which ends its `preStop` hook.
+    pub async fn release(&self, pod: &PodAddress) -> Result<(), ClaimError> {
+        post(pod, RELEASE_PATH, Vec::new()).await
     }
 
     /// Gives the pod its work, and returns when the function is loaded or the build has begun.
@@ -94,6 +100,11 @@ impl FetcherClient {
         };
         timeout(allowed.saturating_add(CLAIM_MARGIN), attempts).await.map_err(|_| unreachable(pod, "timed out"))?
     }
+}
+
+async fn post(pod: &PodAddress, path: &str, body: Vec<u8>) -> Result<(), ClaimError> {
+    let send = async { Connection::open(pod).await?.exchange(Request::post(path), body).await.map(drop) };
+    timeout(STATE_TIMEOUT, send).await.map_err(|_| unreachable(pod, "timed out"))?
 }
 
 /// Connects and reads the state. A claim follows on the same connection, which saves a cold start one round trip.

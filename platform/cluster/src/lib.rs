@@ -2,6 +2,7 @@
 
 #![warn(missing_docs)]
 
+pub mod admission;
 mod cache;
 mod events;
 mod fetcher;
@@ -11,6 +12,7 @@ mod parsed;
 mod peers;
 mod pod;
 pub mod podspec;
+pub mod room;
 mod scope;
 mod secret;
 mod watch;

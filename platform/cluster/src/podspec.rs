@@ -1,8 +1,9 @@
 //! Builds the specs of function and build pods, and lays users' parts over them.
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource, LocalObjectReference,
-    ObjectFieldSelector, PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Volume, VolumeMount,
+    Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource, LifecycleHandler,
+    LocalObjectReference, ObjectFieldSelector, PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Volume,
+    VolumeMount,
 };
 use meitner_crds::Raw;
 use meitner_wire::fetcher::{BINARY, Flags, POD_UID_ENV};
@@ -176,6 +177,38 @@ impl PodSpecBuilder {
         }
     }
 
+    /// Adds what the `restricted` Pod Security Standard asks for, wherever a user's part has said nothing.
+    pub fn restrict(&mut self) {
+        set_default(&mut self.0, &["securityContext", "runAsNonRoot"], json!(true));
+        for list in ["initContainers", "containers"] {
+            for container in self.0.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+                set_default(container, &["securityContext", "allowPrivilegeEscalation"], json!(false));
+                set_default(container, &["securityContext", "capabilities", "drop"], json!(["ALL"]));
+            }
+        }
+    }
+
+    /// Has the scheduler prefer any other node to these. It goes on choosing a lost node for most of a minute.
+    pub fn avoid_nodes(&mut self, nodes: &[String]) {
+        if nodes.is_empty() {
+            return;
+        }
+        let path = ["affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution"];
+        if let Some(Value::Array(terms)) = set_default(&mut self.0, &path, json!([])) {
+            // A requirement on a field takes one value.
+            let others =
+                nodes.iter().map(|node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]}));
+            terms.push(json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(others)}}));
+        }
+    }
+
+    /// Replaces the main container's `preStop` hook.
+    pub fn set_stop_hook(&mut self, hook: LifecycleHandler) {
+        if let Some(present) = set_default(&mut self.0["containers"][0], &["lifecycle", "preStop"], Value::Null) {
+            *present = json!(hook);
+        }
+    }
+
     /// The name of the main container.
     pub fn main_container(&self) -> &str {
         self.0["containers"][0]["name"].as_str().unwrap_or_default()
@@ -221,6 +254,20 @@ pub fn port(name: &str, number: u16) -> ContainerPort {
 /// A field of the pod itself, for the downward API.
 pub fn field_ref(path: &str) -> ObjectFieldSelector {
     ObjectFieldSelector { field_path: path.to_owned(), api_version: None }
+}
+
+/// Sets the field at `path` unless it is set, and returns it. `None` if a user has put something else in its way.
+fn set_default<'a>(mut value: &'a mut Value, path: &[&str], default: Value) -> Option<&'a mut Value> {
+    for key in path {
+        if value.is_null() {
+            *value = json!({});
+        }
+        value = value.as_object_mut()?.entry(*key).or_insert(Value::Null);
+    }
+    if value.is_null() {
+        *value = default;
+    }
+    Some(value)
 }
 
 fn rename_config_maps(value: &mut Value, is_reference: bool, rename: &mut impl FnMut(&mut String)) {
@@ -315,6 +362,31 @@ mod tests {
             let pod = merged(json!({"containers": containers}));
             assert_eq!(pod["containers"][0]["image"], "stock");
         }
+    }
+
+    #[test]
+    fn a_restricted_pod_has_no_privileges_and_keeps_what_its_user_said() {
+        let given = json!({"initContainers": [{"name": "first"}], "securityContext": {"runAsUser": 5}});
+        let mut pod = PodSpecBuilder(merged(given));
+        pod.restrict();
+        let none = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+        assert_eq!([&pod.0["initContainers"][0], &pod.0["containers"][0]].map(|it| &it["securityContext"]), [&none; 2]);
+        assert_eq!(
+            (&pod.0["securityContext"]["runAsNonRoot"], &pod.0["securityContext"]["runAsUser"]),
+            (&json!(true), &json!(5))
+        );
+    }
+
+    #[test]
+    fn a_lost_node_is_avoided_beside_the_users_own_preferences() {
+        let own = json!({"weight": 1, "preference": {}});
+        let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [own]}});
+        let mut pod = PodSpecBuilder(merged(json!({"affinity": affinity})));
+        pod.avoid_nodes(&["lost".into()]);
+        let affinity = pod.build().unwrap().affinity.unwrap().node_affinity.unwrap();
+        let terms = affinity.preferred_during_scheduling_ignored_during_execution.unwrap();
+        assert_eq!(Vec::from_iter(terms.iter().map(|term| term.weight)), [1, 100]);
+        PodSpecBuilder(merged(json!({"affinity": "none"}))).avoid_nodes(&["lost".into()]);
     }
 
     #[test]

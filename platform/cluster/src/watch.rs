@@ -20,6 +20,8 @@ use crate::{Events, Parsed, Scope, Unreadable};
 /// The reason in the status and the Event of an object that cannot be read.
 const UNREADABLE: &str = "Unreadable";
 const PAGE_SIZE: u32 = 100;
+/// Each watch is renewed after this long. Nothing else shows that its connection died while a node was unplugged.
+const WATCH_SECONDS: u32 = 55;
 
 /// What to watch. An object that cannot be read counts as absent, so that a restart changes nothing.
 pub struct Watch<K> {
@@ -67,7 +69,7 @@ where
     pub fn all_with(client: &Client, kind: &K::DynamicType) -> Self {
         Self {
             api: Api::all_with(client.clone(), kind),
-            config: Config::default().page_size(PAGE_SIZE),
+            config: Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS),
             filter: Filter { resource: ApiResource::erase::<K>(kind), scope: Scope::default(), reporter: None },
         }
     }

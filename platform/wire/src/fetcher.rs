@@ -18,9 +18,12 @@
 //! | `GET /state` | [`State`] |
 //! | `POST /claim` | A sealed [`crate::claim::Claim`]. 200 when the function is loaded, or the build has begun |
 //! | `POST /grant` | A [`crate::calls::Standing::Renewable`]. 200 if it has renewed the grant behind `MEITNER_URL` |
+//! | `GET /stopping/SECONDS` | A `preStop` hook. 200 once the pod is released, or after that many seconds |
+//! | `POST /release` | 200. It releases the pod |
 //! | `GET /wsevent/start`, `/wsevent/end` | 200 |
 //!
-//! `/state`, `/claim` and `/grant` take [`crate::seal::pod_token`] as a bearer token. The body of their errors is a [`ClaimError`].
+//! `/state`, `/claim`, `/grant` and `/release` take [`crate::seal::pod_token`] as a bearer token. The body of their errors
+//! is a [`ClaimError`].
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -75,6 +78,10 @@ pub const KEY_ONLY: &str = "only=key";
 pub const CLAIM_PATH: &str = "/claim";
 /// The path that takes the renewal of a grant.
 pub const GRANT_PATH: &str = "/grant";
+/// The path of the runtime's `preStop` hook, which is followed by the most seconds to wait.
+pub const STOPPING_PATH: &str = "/stopping/";
+/// The path at which the executor ends that hook.
+pub const RELEASE_PATH: &str = "/release";
 
 /// The header that tells an environment for how many seconds its request to load will be waited for.
 pub const LOAD_TIMEOUT_HEADER: &str = "x-meitner-timeout";

@@ -27,6 +27,10 @@ use crate::api_keys::{KeySource, KeysOrCause};
 pub const PATH: &str = "/v1/link";
 /// The value of that request's `Upgrade` header.
 pub const PROTOCOL: &str = "meitner-link/1";
+/// A header of the 101: the name under which the executor holds its Lease. It is absent while that may have run out.
+///
+/// A leader that is cut off from the API server cannot learn that it has been replaced. Its routers learn it by this.
+pub const TERM_HEADER: &str = "x-meitner-term";
 const MAX_LINE_BYTES: usize = 16 << 20;
 /// Each side sends an empty line when it has been silent for this long.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -198,6 +202,8 @@ pub enum ToRouter {
         /// The cause, for a person.
         message: String,
     },
+    /// The router has come back without a Release that went live while it was away, and should read the cluster anew.
+    Behind,
     /// The keys of a Secret that routes name. Sent after `Hello`, and whenever they change.
     ApiKeys {
         /// The Secret.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
-use meitner_cluster::{admit_secret, describe};
+use meitner_cluster::admit_secret;
 use meitner_crds::{BuildGrants, Package};
 use meitner_wire::claim::{Archive, Blob, BuildClaim, Claim, Location, Upload, Work};
 use meitner_wire::fetcher::{ClaimError, SECRETS_DIR};
@@ -12,6 +12,7 @@ use meitner_wire::fetcher::{ClaimError, SECRETS_DIR};
 use crate::context::BuildContext;
 use crate::pod::START_TIMEOUT;
 use crate::request::{BuildRequest, PackageView};
+use crate::setback::Setback;
 
 /// The variables by which the usual tools find a certificate authority.
 const CA_VARIABLES: [&str; 5] =
@@ -22,7 +23,7 @@ pub(crate) async fn make(
     request: &BuildRequest,
     grants: &BuildGrants,
     timeout: Duration,
-) -> Result<Claim, ClaimError> {
+) -> Result<Claim, Setback> {
     let settings = &context.settings;
     let namespace = &request.namespace;
     let mut build = BuildClaim {
@@ -53,7 +54,7 @@ pub(crate) async fn make(
     }
     if let Some(reference) = &grants.ca_secret_ref {
         let Some(certificate) = read_granted(context, namespace, &reference.name).await?.remove("ca.crt") else {
-            return Err(ClaimError::code(format!("Secret {} has no key ca.crt", reference.name)));
+            return Err(ClaimError::code(format!("Secret {} has no key ca.crt", reference.name)).into());
         };
         build.secrets.insert("ca.crt".into(), certificate);
         build.env.extend(CA_VARIABLES.map(|name| (name.to_owned(), Blob::from(format!("{SECRETS_DIR}/ca.crt")))));
@@ -64,33 +65,34 @@ pub(crate) async fn make(
 /// Reads the source that the request's key was made from, from any Package that has it now.
 ///
 /// The result goes to every Package of that key, and the one that began the build may have changed or gone.
-async fn read_source(context: &BuildContext, request: &BuildRequest) -> Result<meitner_crds::Archive, ClaimError> {
+async fn read_source(context: &BuildContext, request: &BuildRequest) -> Result<meitner_crds::Archive, Setback> {
     let api = context.api::<Package>(&request.namespace);
     for candidate in context.packages.in_namespace(&request.namespace) {
         // The cache may be behind the API server, so what is read is checked again.
         if candidate.has_source_of(request)
-            && let Some(package) = api.get_opt(candidate.name()).await.map_err(api_error)?
+            && let Some(package) = api.get_opt(candidate.name()).await?
             && PackageView::of(package.clone()).has_source_of(request)
         {
             return Ok(package.spec.source);
         }
     }
-    Err(ClaimError::platform("the Package's source changed while its build began"))
+    Err(ClaimError::platform("the Package's source changed while its build began").into())
 }
 
 /// Says where a pod can fetch the dependencies that a build needs.
-fn locate_dependencies(context: &BuildContext, request: &BuildRequest) -> Result<Option<Archive>, ClaimError> {
+fn locate_dependencies(context: &BuildContext, request: &BuildRequest) -> Result<Option<Archive>, Setback> {
     let Some(name) = &request.dependencies else { return Ok(None) };
     match context.packages.get(&request.namespace, name) {
         Some(view) if view.has_deployment => {
             locate(context, &request.namespace, view.package.spec.deployment.clone()).map(Some)
         }
-        _ => Err(ClaimError::platform(format!("its dependencies, in Package {name}, went away while its build began"))),
+        _ => Err(ClaimError::platform(format!("its dependencies, in Package {name}, went away while its build began"))
+            .into()),
     }
 }
 
 /// Says where a pod can fetch one of a Package's archives.
-fn locate(context: &BuildContext, namespace: &str, source: meitner_crds::Archive) -> Result<Archive, ClaimError> {
+fn locate(context: &BuildContext, namespace: &str, source: meitner_crds::Archive) -> Result<Archive, Setback> {
     let stored = context.settings.storage.granted_url(&source.url, namespace);
     let stored = stored.map_err(|error| ClaimError::code(error.to_string()))?;
     let location = if source.literal.0.is_empty() {
@@ -102,13 +104,9 @@ fn locate(context: &BuildContext, namespace: &str, source: meitner_crds::Archive
 }
 
 /// Reads the keys of a Secret that the Repository grants to its builds.
-async fn read_granted(
-    context: &BuildContext,
-    namespace: &str,
-    name: &str,
-) -> Result<BTreeMap<String, Blob>, ClaimError> {
+async fn read_granted(context: &BuildContext, namespace: &str, name: &str) -> Result<BTreeMap<String, Blob>, Setback> {
     let Some(secret) = read_secret(context, namespace, name).await? else {
-        return Err(ClaimError::code(format!("the Repository grants Secret {name}, which does not exist")));
+        return Err(ClaimError::code(format!("the Repository grants Secret {name}, which does not exist")).into());
     };
     Ok(secret.data.into_iter().flatten().map(|(key, value)| (key, Blob(value.0))).collect())
 }
@@ -118,18 +116,10 @@ pub(crate) async fn read_secret(
     context: &BuildContext,
     namespace: &str,
     name: &str,
-) -> Result<Option<Secret>, ClaimError> {
-    let secret = context.api::<Secret>(namespace).get_opt(name).await.map_err(api_error)?;
+) -> Result<Option<Secret>, Setback> {
+    let secret = context.api::<Secret>(namespace).get_opt(name).await?;
     if let Some(secret) = &secret {
         admit_secret(secret).map_err(|error| ClaimError::code(error.to_string()))?;
     }
     Ok(secret)
-}
-
-/// An object that the API server finds invalid is the code's fault. Any other error is worth another try.
-pub(crate) fn api_error(error: kube::Error) -> ClaimError {
-    match &error {
-        kube::Error::Api(status) if status.is_invalid() => ClaimError::code(describe(&error)),
-        _ => ClaimError::platform(describe(&error)),
-    }
 }

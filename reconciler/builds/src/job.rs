@@ -1,10 +1,11 @@
-//! Runs one build to its end. A failure of the platform is tried again in a new pod; a failure of the code is not.
+//! Runs one build to its end. It waits for room, and begins again in a new pod if the cluster takes one away.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use meitner_cluster::{Ending, PodAddress, PodProblem, PodView, retry_delay};
+use meitner_cluster::admission::{self, Rejection};
+use meitner_cluster::{Ending, PodAddress, PodProblem, PodView, room};
 use meitner_crds::validate::secret_names;
 use meitner_crds::{Archive, BuildGrants, BuildRecord, LITERAL_LIMIT, Repository};
 use meitner_storage_client::archive_id;
@@ -14,16 +15,20 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info};
 
-use crate::claim::{self, api_error};
+use crate::claim;
 use crate::context::BuildContext;
 use crate::log_pace::LogPace;
-use crate::pod::{self, Manifest, START_TIMEOUT};
+use crate::pod::{self, Manifest};
 use crate::request::BuildRequest;
+use crate::setback::{Attempts, Setback};
 use crate::spares::Spares;
 
-const MAX_RETRIES: u32 = 3;
-const FIRST_RETRY_DELAY: Duration = Duration::from_secs(2);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
+/// How often a full quota is tried again.
+const QUOTA_INTERVAL: Duration = Duration::from_secs(1);
+/// A claim that has waited this long for its pod is made anew, as its grants run out.
+const CLAIM_LIFE: Duration = Duration::from_secs(60);
+/// A pod may take this long to start before the status says what it waits for.
+const USUAL_START: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A fetcher that is silent for this long is given up.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,6 +39,8 @@ const CAUSE_WAIT: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Progress {
     pub message: String,
+    /// Whether it waits for the cluster to give it a pod. It then takes no other namespace's turn.
+    pub is_held_up: bool,
     pub record: BuildRecord,
     /// The ID of the builder's image, once its pod runs.
     pub image_id: Option<String>,
@@ -65,41 +72,60 @@ impl Job {
 
     async fn build(&self) -> Result<BuildOutput, ClaimError> {
         let mut tried_pods = Vec::new();
-        let mut retries = 0;
+        let mut attempts = Attempts::default();
         loop {
-            let error = match self.attempt(&mut tried_pods).await {
-                Err(error) if error.is_retryable() && retries < MAX_RETRIES => error,
-                outcome => return outcome,
+            let setback = match self.attempt(&mut tried_pods).await {
+                Ok(output) => return Ok(output),
+                Err(setback) => setback,
             };
-            info!(%error, "starting the build again");
-            let delay = retry_delay(FIRST_RETRY_DELAY, MAX_RETRY_DELAY, retries);
-            retries += 1;
+            let is_held_up = matches!(setback, Setback::Interrupted(_));
+            let (delay, cause) = attempts.after(setback)?;
+            info!(cause, "starting the build again");
             self.report(|progress| {
-                progress.message = format!("starting again: {error}");
-                progress.record = BuildRecord { key: self.request.key.clone(), retries, ..BuildRecord::default() };
+                progress.message = format!("starting again: {cause}");
+                progress.is_held_up = is_held_up;
+                progress.record =
+                    BuildRecord { key: self.request.key.clone(), retries: attempts.retries, ..BuildRecord::default() };
             });
+            if let Some(pod) = tried_pods.last() {
+                self.context.abandon_pod(pod).await;
+            }
             sleep(delay).await;
         }
     }
 
-    /// Runs the build in one pod, whose UID it adds to `tried_pods`.
-    async fn attempt(&self, tried_pods: &mut Vec<String>) -> Result<BuildOutput, ClaimError> {
+    /// Runs the build in one pod, which it adds to `tried_pods`.
+    async fn attempt(&self, tried_pods: &mut Vec<PodView>) -> Result<BuildOutput, Setback> {
         let Self { context, request, .. } = self;
+        let began = Instant::now();
         let grants = self.grants().await?;
         let timeout = grants.timeout().unwrap_or(context.settings.timeout);
-        let claim = claim::make(context, request, &grants, timeout).await?;
+        let mut claim = claim::make(context, request, &grants, timeout).await?;
         let manifest = pod::manifest(request, &grants, timeout, &context.settings, context.fetchers.public_keys());
 
         let pod = self.find_or_create_pod(&manifest, tried_pods).await?;
-        tried_pods.push(pod.uid.clone());
+        tried_pods.push(pod.clone());
         self.report(|progress| {
             progress.record.pod.clone_from(&pod.name);
             progress.record.pod_uid.clone_from(&pod.uid);
         });
-        let address = self.wait_for_start(&pod).await?;
-        context.fetchers.claim(&address, &claim).await?;
+        let started = self.wait_for_start(&pod).await;
+        if let (Some(tried), Some(scheduled)) = (tried_pods.last_mut(), context.pods.get(&pod.namespace, &pod.name)) {
+            tried.node.clone_from(&scheduled.node);
+        }
+        let address = started?;
+        if began.elapsed() > CLAIM_LIFE {
+            claim = claim::make(context, request, &grants, timeout).await?;
+        }
+        context.fetchers.claim(&address, &claim).await.map_err(|error| match error.fault {
+            Fault::Platform => Setback::Interrupted(error.message),
+            _ => Setback::Failed(error),
+        })?;
         debug!(pod = pod.name, "the build has begun");
-        self.report(|progress| progress.message = format!("running in pod {}", pod.name));
+        self.report(|progress| {
+            progress.message = format!("running in pod {}", pod.name);
+            progress.is_held_up = false;
+        });
 
         let mut log = BuildProgress::default();
         let output = self.wait_for_output(&pod, &address, &mut log).await;
@@ -109,21 +135,21 @@ impl Job {
     }
 
     /// What the Repository allows its builds. A fork's build gets none of it.
-    async fn grants(&self) -> Result<BuildGrants, ClaimError> {
+    async fn grants(&self) -> Result<BuildGrants, Setback> {
         match &self.request.repository {
             Some(name) if self.request.is_trusted => {
-                let repository = self.context.api::<Repository>(&self.request.namespace).get_opt(name).await;
-                Ok(repository.map_err(api_error)?.unwrap_or_default().spec.builds)
+                let repository = self.context.api::<Repository>(&self.request.namespace).get_opt(name).await?;
+                Ok(repository.unwrap_or_default().spec.builds)
             }
             _ => Ok(BuildGrants::default()),
         }
     }
 
-    /// The pod in which an earlier leader began this build; else a spare one; else a new one.
-    async fn find_or_create_pod(&self, manifest: &Manifest, tried_pods: &[String]) -> Result<PodView, ClaimError> {
+    /// The pod in which an earlier leader began this build; else a spare one; else a new one, once its quota has room.
+    async fn find_or_create_pod(&self, manifest: &Manifest, tried_pods: &[PodView]) -> Result<PodView, Setback> {
         let Self { context, request, .. } = self;
         for pod in context.pods.in_namespace(&request.namespace) {
-            if pod.label(pod::KEY) == request.key && !pod.terminating && !tried_pods.contains(&pod.uid) {
+            if pod.label(pod::KEY) == request.key && !pod.terminating && tried_pods.iter().all(|it| it.uid != pod.uid) {
                 return Ok((*pod).clone());
             }
         }
@@ -133,14 +159,30 @@ impl Job {
         for name in secret_names(manifest.spec.as_json()) {
             claim::read_secret(context, &request.namespace, name).await?;
         }
-        let pod = manifest
-            .to_pod()
-            .map_err(|error| ClaimError::code(format!("the builder's pod spec is not valid: {error}")))?;
-        context.create_pod(&request.namespace, &pod).await.map_err(api_error)
+        let mut manifest = manifest.clone();
+        manifest.spec.build().map_err(|it| ClaimError::code(format!("the builder's pod spec is not valid: {it}")))?;
+        if let Some(last) = tried_pods.last().filter(|pod| !pod.node.is_empty()) {
+            manifest.spec.avoid_nodes(std::slice::from_ref(&last.node));
+        }
+        let mut room = room::Requests::default();
+        loop {
+            match context.create_pod(&request.namespace, manifest.clone()).await {
+                Err(error) if Rejection::of(&error) == Rejection::NoRoom => {
+                    self.hold_up(format!("waiting for room: {}", admission::cause(&error)));
+                }
+                created => return Ok(created?),
+            }
+            if room.is_due(Instant::now()) {
+                context.make_room(&request.namespace).await;
+            }
+            sleep(QUOTA_INTERVAL).await;
+        }
     }
 
-    async fn wait_for_start(&self, pod: &PodView) -> Result<PodAddress, ClaimError> {
-        let deadline = Instant::now() + START_TIMEOUT;
+    /// Waits for as long as the pod may yet start.
+    async fn wait_for_start(&self, pod: &PodView) -> Result<PodAddress, Setback> {
+        let began = Instant::now();
+        let mut room = room::Requests::default();
         loop {
             let pod = self.current(pod)?;
             // After a failover the builder may have finished, and its fetcher still have the result.
@@ -153,18 +195,32 @@ impl Job {
                 return Ok(PodAddress::new(ip, &pod.uid));
             }
             if let Some(cause) = pod.start_error(Timestamp::now()) {
-                return Err(if pod.has_ended() { ClaimError::platform(cause) } else { ClaimError::code(cause) });
+                return Err(if pod.has_ended() { ClaimError::platform(cause) } else { ClaimError::code(cause) }.into());
             }
-            let cause = pod.problem.as_ref().map_or_else(|| "it is being scheduled".into(), PodProblem::message);
-            if Instant::now() > deadline {
-                let seconds = START_TIMEOUT.as_secs();
-                return Err(ClaimError::code(format!("pod {} did not start in {seconds} s: {cause}", pod.name)));
+            if pod.is_stranded(Timestamp::now()) {
+                return Err(Setback::Interrupted(format!("node {} did not start pod {}", pod.node, pod.name)));
             }
-            if Timestamp::now().duration_since(pod.created).as_secs() > 5 {
-                self.report(|progress| progress.message = format!("waiting for pod {}: {cause}", pod.name));
+            let has_no_room = matches!(pod.problem, Some(PodProblem::NoRoom(_)));
+            if has_no_room && room.is_due(Instant::now()) {
+                self.context.make_room(&pod.namespace).await;
+            }
+            if began.elapsed() > USUAL_START {
+                let message = format!("waiting for pod {}: {}", pod.name, pod.waits_for());
+                if pod.node.is_empty() || began.elapsed() > CLAIM_LIFE {
+                    self.hold_up(message);
+                } else {
+                    self.report(|progress| progress.message = message);
+                }
             }
             sleep(POLL_INTERVAL).await;
         }
+    }
+
+    fn hold_up(&self, message: String) {
+        self.report(|progress| {
+            progress.message = message;
+            progress.is_held_up = true;
+        });
     }
 
     /// Follows the build's log until it ends, asking less often as it takes longer. `log` is the last that it has seen.
@@ -173,7 +229,7 @@ impl Job {
         pod: &PodView,
         address: &PodAddress,
         log: &mut BuildProgress,
-    ) -> Result<BuildOutput, ClaimError> {
+    ) -> Result<BuildOutput, Setback> {
         let began = Instant::now();
         let mut pace = LogPace::new(began);
         let mut answered_at = began;
@@ -192,27 +248,31 @@ impl Job {
                         _ => {}
                     }
                 }
-                Err(error) if answered_at.elapsed() > SILENCE_TIMEOUT => return Err(error),
+                Err(error) if answered_at.elapsed() > SILENCE_TIMEOUT => {
+                    return Err(Setback::Interrupted(error.message));
+                }
                 Err(error) => debug!(%error, "cannot ask how far the build is"),
             }
             if let Some(error) = crash(&*self.current(pod)?)
                 && crashed_at.get_or_insert_with(Instant::now).elapsed() > CAUSE_WAIT
             {
-                return Err(error);
+                return Err(error.into());
             }
             sleep((began.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(500))).await;
         }
     }
 
-    /// The fetcher sees only that its builder went away. The kubelet may know why.
-    async fn explain(&self, pod: &PodView, error: ClaimError) -> ClaimError {
+    /// The fetcher sees only that its builder went away, or that a transfer failed. The kubelet or the store may know why.
+    async fn explain(&self, pod: &PodView, error: ClaimError) -> Setback {
         if !matches!(error.fault, Fault::Platform | Fault::RuntimeDied) {
-            return error;
+            return error.into();
         }
         sleep(CAUSE_WAIT).await;
-        match self.current(pod) {
-            Ok(pod) => crash(&pod).unwrap_or(ClaimError::platform(error.message)),
-            Err(deleted) => deleted,
+        match self.current(pod).map(|pod| crash(&pod)) {
+            Ok(Some(crash)) => crash.into(),
+            Ok(None) if self.context.settings.storage.list().await.is_err() => Setback::Interrupted(error.message),
+            Ok(None) => ClaimError::platform(error.message).into(),
+            Err(taken_away) => taken_away,
         }
     }
 
@@ -231,11 +291,12 @@ impl Job {
         if sha256(&bytes) == output.sha256 { Some(Archive::literal(bytes)) } else { None }
     }
 
-    /// The pod as the cache has it now.
-    fn current(&self, pod: &PodView) -> Result<Arc<PodView>, ClaimError> {
+    /// The pod as the cache has it now, unless the cluster has taken it away.
+    fn current(&self, pod: &PodView) -> Result<Arc<PodView>, Setback> {
         match self.context.pods.get(&pod.namespace, &pod.name) {
+            Some(current) if current.was_evicted() => Err(Setback::Interrupted(current.waits_for())),
             Some(current) if !current.terminating => Ok(current),
-            _ => Err(ClaimError::platform(format!("pod {} was deleted", pod.name))),
+            _ => Err(Setback::Interrupted(format!("pod {} was deleted", pod.name))),
         }
     }
 
@@ -255,7 +316,7 @@ fn crash(pod: &PodView) -> Option<ClaimError> {
         // This is how a builder ends that has sent its output.
         Ending::Exited(0) => None,
         Ending::OutOfMemory => Some(ClaimError::code(format!("{cause}; raise its memory limit"))),
-        Ending::Exited(_) | Ending::PodFailed => Some(ClaimError::platform(problem.message())),
+        Ending::Exited(_) | Ending::PodFailed | Ending::Evicted => Some(ClaimError::platform(problem.message())),
     }
 }
 

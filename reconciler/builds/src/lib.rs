@@ -17,6 +17,7 @@ mod manager;
 mod packages;
 mod pod;
 mod request;
+mod setback;
 mod spares;
 mod status;
 mod work;

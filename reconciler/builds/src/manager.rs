@@ -95,7 +95,8 @@ impl Manager {
         // A result is kept until every Package has it. One that asks again after that gets a new build.
         self.jobs.retain(|id, job| builds.get(id).is_some_and(|build| !job.is_delivered_to(&build.packages)));
         self.delete_unused_pods(&builds).await;
-        while let Some(request) = self.next_request(&builds) {
+        let holdups = self.holdups();
+        while let Some(request) = self.next_request(&builds, &holdups) {
             self.start_job(request);
         }
         for (id, build) in &builds {
@@ -109,17 +110,37 @@ impl Manager {
                 updates.push(PackageUpdate { package, deployment: deployment.clone(), status });
             }
         }
+        // A Release shows one Package's message, which may not be that of the build that is held up.
+        for update in updates.iter_mut().filter(|update| update.status.buildstatus == BuildState::Pending) {
+            if let Some(holdup) = holdups.get(update.package.namespace()) {
+                update.status.message = format!("{}; a build is {holdup}", update.status.message);
+            }
+        }
         stream::iter(updates).for_each_concurrent(PARALLEL_WRITES, |it| packages::write(&self.context, it)).await;
     }
 
-    /// The build to start now, if one waits and there is room for it.
-    fn next_request<'a>(&self, builds: &'a WantedBuilds<'_>) -> Option<&'a BuildRequest> {
-        let running = self.jobs.values().filter(|job| job.progress.borrow().outcome.is_none());
+    /// What a build waits for, in each namespace where the cluster gives one no pod.
+    fn holdups(&self) -> HashMap<String, String> {
+        let mut held_up = Vec::from_iter(self.jobs.iter().filter(|(_, job)| job.is_held_up()));
+        held_up.sort_by_key(|(id, _)| *id);
+        held_up.into_iter().map(|(id, job)| (id.namespace.clone(), job.progress.borrow().message.clone())).collect()
+    }
+
+    /// The build to start now, if one waits and it has a turn.
+    ///
+    /// A build that is held up gives its turn to other namespaces, and its own starts no more meanwhile.
+    fn next_request<'a>(
+        &self,
+        builds: &'a WantedBuilds<'_>,
+        holdups: &HashMap<String, String>,
+    ) -> Option<&'a BuildRequest> {
+        let running = self.jobs.values().filter(|job| !job.is_held_up() && job.progress.borrow().outcome.is_none());
         let running = Vec::from_iter(running.map(|job| &job.tenant));
         if running.len() >= self.context.settings.parallel {
             return None;
         }
-        let waiting = builds.iter().filter(|(id, _)| !self.jobs.contains_key(id));
+        let waiting =
+            builds.iter().filter(|(id, _)| !self.jobs.contains_key(id) && !holdups.contains_key(&id.namespace));
         next_to_start(&running, waiting.map(|(_, build)| (&build.request, build.packages[0])))
     }
 
@@ -156,6 +177,11 @@ impl Manager {
 }
 
 impl JobHandle {
+    fn is_held_up(&self) -> bool {
+        let progress = self.progress.borrow();
+        progress.is_held_up && progress.outcome.is_none()
+    }
+
     /// Whether this is its pod, or it has not chosen one yet.
     fn may_use(&self, pod: &PodView) -> bool {
         let uid = &self.progress.borrow().record.pod_uid;

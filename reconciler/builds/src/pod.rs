@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Container, EnvVar, PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume};
+use k8s_openapi::api::core::v1::{Container, EnvVar, PersistentVolumeClaimVolumeSource, PodSpec, Volume};
 use kube::api::ObjectMeta;
 use meitner_cluster::podspec::{PodSpecBuilder, empty_dir, memory_dir, mount};
-use meitner_crds::BuildGrants;
+use meitner_cluster::room;
 use meitner_crds::validate::{config_maps_in, secret_names};
+use meitner_crds::{BuildGrants, quantity};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::fetcher::{BUILDER_PORT, CODE_DIR, Flags, SECRETS_DIR};
 use meitner_wire::seal::PublicKey;
 use serde::Serialize;
+use serde_json::json;
 
 use crate::Settings;
 use crate::request::BuildRequest;
@@ -20,12 +22,15 @@ pub(crate) const OURS: &str = "meitner.dev/managed-by=builds";
 /// Label: the build's key.
 pub(crate) const KEY: &str = "meitner.dev/build";
 /// Label, in place of [`KEY`], on a pod that waits for a build: its [`shape`].
-pub(crate) const SPARE: &str = "meitner.dev/spare";
+pub(crate) const SPARE: &str = room::SPARE_BUILDER;
 /// The name of the container that runs the build command.
 pub(crate) const BUILDER: &str = "builder";
-/// The time allowed for scheduling and pulling, and then again for storing the output.
+/// The time allowed for pulling, and then again for storing the output.
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(600);
 
+const DISK: &str = "ephemeral-storage";
+/// The disk that a builder requests, unless it is told to request another amount or is limited to less.
+const DISK_REQUEST_GIB: u64 = 1;
 const PROGRAM: &str = "/meitner/meitner-fetcher";
 const CACHE_VARIABLES: [(&str, &str); 4] = [
     ("XDG_CACHE_HOME", "/cache"),
@@ -39,13 +44,6 @@ const CACHE_VARIABLES: [(&str, &str); 4] = [
 pub(crate) struct Manifest {
     pub metadata: ObjectMeta,
     pub spec: PodSpecBuilder,
-}
-
-impl Manifest {
-    /// Fails if a user's part of the spec is malformed.
-    pub fn to_pod(&self) -> serde_json::Result<Pod> {
-        Ok(Pod { metadata: self.metadata.clone(), spec: Some(self.spec.build()?), status: None })
-    }
 }
 
 /// The pod for one build. Each part overrides those before it: the defaults, the Environment's, the Repository's, ours.
@@ -62,6 +60,7 @@ pub(crate) fn manifest(
     spec.merge_given_container(&request.builder.container);
     spec.merge_given_pod(&request.builder.podspec, &[&request.environment]);
     spec.merge_given_resources(&grants.resources);
+    request_disk(&mut spec);
     if !grants.cache_claim.is_empty() {
         add_cache(&mut spec, &grants.cache_claim);
     }
@@ -99,6 +98,16 @@ pub(crate) fn manifest(
         ..ObjectMeta::default()
     };
     Manifest { metadata, spec }
+}
+
+/// Keeps a high limit on disk from being the request too, as Kubernetes has it. That would reserve most of a node.
+fn request_disk(spec: &mut PodSpecBuilder) {
+    let resources = &spec.as_json()["containers"][0]["resources"];
+    let has_high_limit =
+        quantity::bytes(&resources["limits"][DISK]).is_some_and(|limit| limit > DISK_REQUEST_GIB << 30);
+    if has_high_limit && resources["requests"][DISK].is_null() {
+        spec.merge_given_resources(&json!({"requests": {DISK: format!("{DISK_REQUEST_GIB}Gi")}}));
+    }
 }
 
 /// Mounts the Repository's volume for caches, and points the usual package managers at it.
@@ -155,6 +164,19 @@ mod tests {
 
     use super::*;
     use crate::request::{Need, PackageView};
+
+    #[test]
+    fn a_high_limit_on_disk_is_not_reserved() {
+        let request = |resources: Value| {
+            let mut spec = PodSpecBuilder::new(BUILDER, "image");
+            spec.merge_given_resources(&resources);
+            request_disk(&mut spec);
+            spec.as_json()["containers"][0]["resources"]["requests"][DISK].clone()
+        };
+        assert_eq!(request(json!({"limits": {DISK: "16Gi"}})), "1Gi");
+        assert_eq!(request(json!({"limits": {DISK: "16Gi"}, "requests": {DISK: "8Gi"}})), "8Gi");
+        assert_eq!(request(json!({"limits": {DISK: "500Mi"}})), Value::Null);
+    }
 
     /// A key that changes builds every Package again when Meitner is upgraded, so `golden.json` changes only on
     /// purpose. `UPDATE_GOLDEN=1` writes it anew.

@@ -55,8 +55,9 @@ impl Spares {
     pub async fn take(context: &BuildContext, request: &BuildRequest, manifest: &Manifest) -> Option<PodView> {
         let shape = pod::shape(request, manifest)?;
         let mut present = context.pods.in_namespace(&request.namespace).into_iter();
-        let spare = present
-            .find(|pod| pod.label(SPARE) == shape && !pod.terminating && pod.start_error(Timestamp::now()).is_none())?;
+        let now = Timestamp::now();
+        let is_usable = |pod: &PodView| !pod.terminating && !pod.is_stranded(now) && pod.start_error(now).is_none();
+        let spare = present.find(|pod| pod.label(SPARE) == shape && is_usable(pod))?;
         let path = |label: &str| format!("/metadata/labels/{}", escape(label));
         let operations = json!([
             {"op": "test", "path": path(SPARE), "value": shape},
@@ -80,11 +81,7 @@ impl Spares {
             }
             let changes = self.decide(&context.pods.all(), context.settings.spare_life, Timestamp::now());
             for (namespace, manifest) in changes.create {
-                let error = match manifest.to_pod() {
-                    Ok(pod) => context.create_pod(&namespace, &pod).await.err(),
-                    Err(error) => Some(kube::Error::SerdeError(error)),
-                };
-                if let Some(error) = error {
+                if let Err(error) = context.create_pod(&namespace, manifest).await {
                     warn!(namespace, %error, "cannot make a spare builder");
                 }
             }

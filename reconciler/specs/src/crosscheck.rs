@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use meitner_crds::bundle::config_map_names;
 use meitner_crds::validate::escape;
 use meitner_crds::{Environment, ExecutorType, Function, Kind, Member, queue};
+use serde_json::json;
 
 use crate::Problem;
 use crate::document::Document;
@@ -66,7 +67,27 @@ fn functions(objects: &Objects<'_>, report: &mut Report) {
             let problem = Problem::error("this Environment has no runtime image, so it only builds wasm functions");
             report.push(problem.at(document.at("/spec/environment/name")).hint("set its spec.runtime.image"));
         }
+        if function.spec.scales_by_cpu() && !names_cpu(function, environment.map(|it| it.object)) {
+            let problem = Problem::warning("it requests no CPU, so it cannot scale up to MaxScale");
+            let problem = problem.at(document.at_key("/spec/InvokeStrategy/ExecutionStrategy/MaxScale"));
+            report.push(problem.hint("set resources.requests.cpu, unless the namespace's LimitRange has a default"));
+        }
     }
+}
+
+/// Whether a function or its Environment gives any container a request or a limit of CPU.
+fn names_cpu(function: &Function, environment: Option<&Environment>) -> bool {
+    let mut amounts = vec![json!(function.spec.resources)];
+    let mut pods = vec![&function.spec.podspec];
+    if let Some(Environment { spec, .. }) = environment {
+        amounts.extend([json!(spec.resources), json!(spec.runtime.container)["resources"].take()]);
+        pods.push(&spec.runtime.podspec);
+    }
+    let containers = pods.iter().filter_map(|pod| pod.0.get("containers")?.as_array()).flatten();
+    amounts.extend(containers.map(|container| container["resources"].clone()));
+    let mut cpus = amounts.iter().flat_map(|it| [&it["requests"]["cpu"], &it["limits"]["cpu"]]);
+    // The `fission` CLI writes a zero for what it was not given.
+    cpus.any(|cpu| !cpu.is_null() && *cpu != "0" && *cpu != 0)
 }
 
 /// Refuses each call to a function that the specs do not declare.
@@ -105,6 +126,13 @@ fn ignored_fields(objects: &Objects<'_>, report: &mut Report) {
     }
     for Object { object: package, document } in &objects.packages {
         warn(document, "Package", package.spec.ignored_fields());
+    }
+    for Object { object: environment, document } in objects.environments() {
+        for name in environment.ignored_annotations() {
+            let problem = Problem::warning(format!("the annotation {name} is not passed on to pods"));
+            let problem = problem.at(document.at_key(&format!("/metadata/annotations/{}", escape(name))));
+            report.push(problem.hint("it could give them more of the node, the network or the cloud account"));
+        }
     }
     for Object { object: trigger, document } in objects.http_triggers() {
         for (field, name) in trigger.spec.ignored_annotations() {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use meitner_catalog::ServedFunction;
 use meitner_wire::api_keys::{KeySource, KeysOrCause};
@@ -123,6 +124,10 @@ pub enum Effect {
     Blocks,
     /// Something is not known yet, so the last plan stays in force.
     Pending,
+    /// The platform is in trouble. A Release that needs the function waits for as long as that lasts.
+    Waits,
+    /// The same, where the trouble is a full quota or full nodes.
+    NoRoom,
     /// This backend cannot run such a function at all. Its Release goes live without proof of it.
     Unsupported,
 }
@@ -143,7 +148,22 @@ impl StartError {
         Self { why: Refusal::Broken, message: message.into(), effect: Effect::Blocks }
     }
 
-    /// The platform cannot start an instance now.
+    /// The platform cannot start an instance now, through no fault of the function's.
+    pub fn waits(message: impl Into<String>) -> Self {
+        Self { effect: Effect::Waits, ..Self::unavailable(message) }
+    }
+
+    /// There is no room for another pod.
+    pub fn no_room(message: impl Into<String>) -> Self {
+        Self { effect: Effect::NoRoom, ..Self::unavailable(message) }
+    }
+
+    /// Whether it should pass with no change to the function.
+    pub(crate) fn is_the_platforms(&self) -> bool {
+        matches!(self.effect, Effect::Pending | Effect::Waits | Effect::NoRoom)
+    }
+
+    /// Something that the function needs is missing, and may yet come.
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self { why: Refusal::Unavailable, message: message.into(), effect: Effect::Blocks }
     }
@@ -158,7 +178,7 @@ impl From<fetcher::ClaimError> for StartError {
     fn from(failure: fetcher::ClaimError) -> Self {
         match failure.fault {
             Fault::Code | Fault::RuntimeDied => Self::broken(failure.message),
-            _ => Self::unavailable(failure.message),
+            _ => Self::waits(failure.message),
         }
     }
 }
@@ -172,7 +192,25 @@ pub enum Notice {
     Package(String),
     /// An instance that no `start` returned. It is checked before it is used, and may be told of more than once.
     Found(Instance),
-    /// The instances of this name will stop soon.
+    /// A start that is under way is held up.
+    Blocked {
+        /// What it is to run.
+        target: Target,
+        /// What it waits for.
+        error: StartError,
+    },
+    /// A pod has no room in this namespace, and idle instances should give way. It comes again while that lasts.
+    RoomWanted(String),
+    /// The instances of this name will be stopped, and may serve until others have taken their place.
+    Evicted {
+        /// The namespace that they run in.
+        namespace: String,
+        /// The name of their pod.
+        name: String,
+        /// How much longer they may be given requests.
+        within: Duration,
+    },
+    /// The instances of this name will stop soon, and should be given no more requests.
     Leaving {
         /// The namespace that they run in.
         namespace: String,

@@ -1,5 +1,7 @@
 //! Every group, router and Release that the executor keeps account of. No I/O, and time is passed in.
 
+mod absence;
+mod room;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +13,7 @@ use meitner_catalog::Catalog;
 use meitner_crds::{RuntimeReport, Warmup as Verdict};
 use meitner_wire::link::{GrantId, ReleaseId, ReleaseUsage, SlotGrant, Target, ToExecutor, ToRouter};
 
+use self::absence::Absences;
 use crate::group::{Action, Context, Group, Policy};
 use crate::snapshot::{Changes, FunctionSnapshot};
 use crate::warmup::Warmup;
@@ -47,6 +50,8 @@ pub(crate) struct Ledger {
     /// The groups that a step has looked at, or that are gone, since [`Self::take_changes`].
     changed: BTreeSet<Target>,
     routers: Routers,
+    absences: Absences,
+    room_rounds: room::Rounds,
     warmups: BTreeMap<ReleaseId, Warmup>,
     pub reports: Reports,
     /// What has been decided, for the driver to take and carry out.
@@ -86,6 +91,8 @@ impl Ledger {
             waiting: BTreeSet::new(),
             changed: BTreeSet::new(),
             routers: Routers::default(),
+            absences: Absences::default(),
+            room_rounds: HashMap::new(),
             warmups: BTreeMap::new(),
             reports: Reports::new(),
             actions: Vec::new(),
@@ -165,6 +172,7 @@ impl Ledger {
 
     fn connected(&mut self, router: &str, leases: Vec<SlotGrant>, now: Instant) {
         self.routers.connected.insert(router.to_owned());
+        self.absences.greeted(router);
         self.routers.tables.insert(router.to_owned(), Vec::new());
         self.groups.values_mut().for_each(|group| group.forget_router(router));
         for lease in leases {
@@ -177,6 +185,7 @@ impl Ledger {
 
     fn new_table(&mut self, router: &str, releases: Vec<ReleaseId>) {
         self.routers.tables.insert(router.to_owned(), releases);
+        self.absences.told_table(router);
         self.groups.values_mut().for_each(|group| group.reset_offers(router));
         // A router passes over offers for targets that are not in its table yet.
         for lease in self.groups.values().filter_map(Group::spare_lease).collect::<Vec<_>>() {
@@ -194,9 +203,10 @@ impl Ledger {
         }
     }
 
-    /// A router's connection has ended. Its leases stand until its pod is gone.
+    /// A router's connection has ended. Its slots stand for a while, and its instances until its pod is gone.
     pub fn disconnected(&mut self, router: &str, now: Instant) {
         self.routers.connected.remove(router);
+        self.absences.left(router, now);
         self.groups.values_mut().for_each(|group| group.demand(router, 0, now));
     }
 
@@ -209,6 +219,11 @@ impl Ledger {
                 self.targets.insert(instance.id(), instance.target.clone());
                 self.group(&instance.target.clone(), now).found(instance, now, &mut actions);
                 self.actions.extend(actions);
+            }
+            Notice::Blocked { target, error } => self.group(&target, now).blocked(error),
+            Notice::RoomWanted(namespace) => self.make_room(&namespace, now),
+            Notice::Evicted { namespace, name, within } => {
+                self.with_instance(&namespace, &name, |group, _| group.evicted(&name, now + within));
             }
             Notice::Leaving { namespace, name } => {
                 self.with_instance(&namespace, &name, |group, _| group.leaving(&name));
@@ -255,6 +270,9 @@ impl Ledger {
 
     /// Forgets routers and groups that are gone, and makes the next step look at everything that time has changed.
     pub fn sweep(&mut self, now: Instant) {
+        for router in self.absences.take_lost(now) {
+            self.groups.values_mut().for_each(|group| group.suspend_router(&router));
+        }
         let Routers { alive, connected, tables, .. } = &mut self.routers;
         for (router, _) in tables.extract_if(.., |router, _| !alive.contains(router) && !connected.contains(router)) {
             self.groups.values_mut().for_each(|group| group.forget_router(&router));
@@ -278,6 +296,11 @@ impl Ledger {
             report.served = report.served || self.routers.all_serve(&release.id);
             report.warmup = Verdict::Loaded;
             report.message.clear();
+        }
+        let is_served = |id| self.reports.get(id).is_some_and(|report| report.served);
+        let live = self.catalog.live.iter().map(|release| (&release.id, is_served(&release.id)));
+        for router in self.absences.take_behind(&self.routers.tables, live) {
+            self.send(&router, ToRouter::Behind);
         }
         let may_stop = self.routers.all_have_spoken();
         let may_grant = may_stop || now - self.began > HELLO_TIMEOUT;

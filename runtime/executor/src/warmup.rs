@@ -26,6 +26,8 @@ const MAX_BATCH: usize = 32;
 const BUSY_WINDOW: Duration = Duration::from_secs(60);
 /// After this, one instance of a busy function is enough: the cluster may have no room for twice its size.
 const FULL_SIZE_TIMEOUT: Duration = Duration::from_secs(30);
+/// After this, a Release that has been live before goes back with no room to load it. The switch frees the room.
+const ROLLBACK_ROOM_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The warming of one Release, in one of its activations.
 pub(crate) struct Warmup {
@@ -54,8 +56,9 @@ struct Task {
     size: u32,
     /// Whether they stay until the Release is live, or go as soon as they have loaded.
     keep: bool,
-    /// How long the platform may be unable to start one.
+    /// How long something that the function names may be missing.
     time_limit: Duration,
+    was_live: bool,
     began: Option<Instant>,
 }
 
@@ -107,6 +110,7 @@ impl Warmup {
                     size: busy.clamp(1, spec.max_pods()),
                     keep: busy > 0 || (release.sandbox().is_none() && total < MAX_PARALLEL_LOADS),
                     time_limit: spec.start_timeout(),
+                    was_live: release.release.status.as_ref().is_some_and(|status| status.live_since.is_some()),
                     began: None,
                 };
                 total += 1;
@@ -282,7 +286,9 @@ impl Task {
         if error.effect == Effect::Unsupported {
             self.keep = false;
             Progress::Done
-        } else if error.why == Refusal::Unavailable && elapsed <= self.time_limit {
+        } else if error.effect == Effect::NoRoom && self.was_live && elapsed > ROLLBACK_ROOM_TIMEOUT {
+            Progress::Done
+        } else if error.is_the_platforms() || (error.why == Refusal::Unavailable && elapsed <= self.time_limit) {
             Progress::Blocked(error)
         } else {
             Progress::Failed(error)

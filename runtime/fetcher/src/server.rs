@@ -11,7 +11,8 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use meitner_wire::fetcher::{
-    CLAIM_PATH, ClaimError, Fault, GRANT_PATH, HEALTH_PATH, KEY_ONLY, READINESS_PATH, STATE_PATH,
+    CLAIM_PATH, ClaimError, Fault, GRANT_PATH, HEALTH_PATH, KEY_ONLY, READINESS_PATH, RELEASE_PATH, STATE_PATH,
+    STOPPING_PATH,
 };
 use meitner_wire::seal::MAX_SEALED_BYTES;
 use tokio::net::TcpListener;
@@ -55,7 +56,9 @@ async fn answer(sidecar: &Arc<Sidecar>, request: Request<Incoming>) -> Response<
             Ok(()) => text(StatusCode::OK, ""),
             Err(why) => text(StatusCode::SERVICE_UNAVAILABLE, why),
         },
-        (_, STATE_PATH | CLAIM_PATH | GRANT_PATH) if !token.is_some_and(|token| sidecar.admits(token)) => {
+        (_, STATE_PATH | CLAIM_PATH | GRANT_PATH | RELEASE_PATH)
+            if !token.is_some_and(|token| sidecar.admits(token)) =>
+        {
             refusal(&ClaimError::new(Fault::Refused, "this is not the pod that the token is for"))
         }
         (&Method::GET, STATE_PATH) if request.uri().query() == Some(KEY_ONLY) => json(StatusCode::OK, &sidecar.key()),
@@ -72,7 +75,17 @@ async fn answer(sidecar: &Arc<Sidecar>, request: Request<Incoming>) -> Response<
                 refusal(&ClaimError::new(Fault::Refused, "the renewal is not for this pod's grant"))
             }
         }
-        _ => text(StatusCode::NOT_FOUND, ""),
+        (&Method::POST, RELEASE_PATH) => {
+            sidecar.released.set(()).ok();
+            text(StatusCode::OK, "")
+        }
+        (_, path) => match path.strip_prefix(STOPPING_PATH).and_then(|seconds| seconds.parse().ok()) {
+            Some(seconds) => {
+                timeout(Duration::from_secs(seconds), sidecar.released.wait()).await.ok();
+                text(StatusCode::OK, "")
+            }
+            None => text(StatusCode::NOT_FOUND, ""),
+        },
     }
 }
 
@@ -257,6 +270,20 @@ mod tests {
         let pod = Pod::start(false).await;
         std::fs::write(pod.code.path().join(meitner_wire::fetcher::VARIABLES_MARK), "").unwrap();
         assert_eq!(pod.claim_with("a", &[("A", "1")]).await, Ok(()));
+    }
+
+    #[tokio::test]
+    async fn the_stop_hook_ends_when_the_pod_is_released() {
+        let pod = Pod::start(false).await;
+        let mut hook = tokio::net::TcpStream::connect(pod.address.address).await.unwrap();
+        hook.write_all(b"GET /stopping/3600 HTTP/1.1\r\nHost: pod\r\n\r\n").await.unwrap();
+        let mut status = [0; 12];
+        let stranger = PodAddress { uid: "another".into(), ..pod.address.clone() };
+        pod.client.release(&stranger).await.unwrap_err();
+        timeout(Duration::from_millis(50), hook.read_exact(&mut status)).await.unwrap_err();
+        pod.client.release(&pod.address).await.unwrap();
+        hook.read_exact(&mut status).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
     }
 
     #[tokio::test]

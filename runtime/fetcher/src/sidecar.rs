@@ -15,7 +15,7 @@ use meitner_wire::fetcher::{
 use meitner_wire::seal::{ClaimOpener, pod_token};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::calls::Relay;
@@ -40,6 +40,8 @@ pub struct Sidecar {
     pub(crate) calls: Arc<Relay>,
     /// Whether the pod is as it was before its first proof. It is locked during each.
     is_clean: tokio::sync::Mutex<bool>,
+    /// Set when the executor has said that the pod may stop.
+    pub(crate) released: SetOnce<()>,
 }
 
 /// One of those claims, and how far its work is.
@@ -60,6 +62,7 @@ impl Sidecar {
             holds: Mutex::default(),
             calls: Arc::default(),
             is_clean: true.into(),
+            released: SetOnce::new(),
         });
         let json = match &sidecar.flags.startup {
             None => return Ok(sidecar),
@@ -248,7 +251,7 @@ impl Sidecar {
         write_files(&self.flags.secrets_dir, &function.secrets)?;
         write_files(&self.flags.configs_dir, &function.configs)?;
         let stream = timeout_at(deadline, connect_when_up(runtime)).await;
-        let stream = stream.map_err(|_| late(Fault::Platform, "the runtime did not start to listen"))?;
+        let stream = stream.map_err(|_| late(Fault::RuntimeDied, "the runtime did not start to listen"))?;
         if !function.load.variables.is_empty() && !self.has_mark(VARIABLES_MARK) {
             return Err(ClaimError::platform("the pod's runtime does not take variables with a claim"));
         }

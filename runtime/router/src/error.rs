@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::body::Body;
 use crate::headers;
+use crate::liveness::is_silence;
 
 /// Why a request gets the router's answer, and not a function's.
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +66,8 @@ pub(crate) enum Error {
     /// Holds the cause, in the executor's words.
     #[error("the function gave no answer: {0}")]
     InstanceEnded(String),
+    #[error("the function gave no answer: its pod can no longer be reached")]
+    InstanceLost,
     #[error("the function gave no answer: it switched protocols unasked")]
     UnaskedUpgrade,
     #[error("the function gave no answer: Fission's router: {0}")]
@@ -113,6 +116,7 @@ impl Error {
             | Self::InstanceEnded(_)
             | Self::UnaskedUpgrade
             | Self::Fallback(_) => (Status::BAD_GATEWAY, "function", "function_error"),
+            Self::InstanceLost => (Status::BAD_GATEWAY, "function", "instance_lost"),
             Self::Timeout(_) => (Status::GATEWAY_TIMEOUT, "timeout", "function_timeout"),
         };
         ErrorKind { status, component, reason }
@@ -122,10 +126,12 @@ impl Error {
     ///
     /// The platform's trouble and a client's mistake do not, or either could roll a good commit back.
     pub fn is_the_functions_fault(&self) -> bool {
+        if let Self::Unreachable(error) = self {
+            return !is_silence(error.kind());
+        }
         matches!(
             self,
-            Self::Unreachable(_)
-                | Self::Connection(_)
+            Self::Connection(_)
                 | Self::InstanceEnded(_)
                 | Self::UnaskedUpgrade
                 | Self::Timeout(_)

@@ -45,6 +45,9 @@ impl Router {
         let (head, body) = request.into_parts();
         let started = Instant::now();
         let _in_flight = self.metrics.in_flight();
+        if self.leases.behind.is_set() {
+            Box::pin(self.leases.behind.wait_until(false)).await;
+        }
         let mut request = RequestContext {
             by_name: peer.port == Port::Internal || self.is_port_forwarded(&head, peer),
             id: headers::request_id(&head.headers),

@@ -10,6 +10,7 @@ use meitner_wire::link::{Channel, Refusal, ReleaseId, ReleaseUsage, Returned, Ta
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::behind::Behind;
 use crate::gate::KeyStore;
 use crate::outbox::Outbox;
 use crate::slots::Slots;
@@ -25,6 +26,7 @@ pub(crate) struct Leases {
     outbox: Arc<Outbox>,
     waiting_room: Arc<WaitingRoom>,
     state: Mutex<State>,
+    pub behind: Behind,
 }
 
 #[derive(Default)]
@@ -61,7 +63,12 @@ impl Tally {
 
 impl Leases {
     pub fn new(queue_depth: usize) -> Self {
-        Self { outbox: Arc::default(), waiting_room: Arc::new(WaitingRoom::new(queue_depth)), state: Mutex::default() }
+        Self {
+            outbox: Arc::default(),
+            waiting_room: Arc::new(WaitingRoom::new(queue_depth)),
+            state: Mutex::default(),
+            behind: Behind::default(),
+        }
     }
 
     /// The slots of a target that is about to be served.
@@ -113,6 +120,7 @@ impl Leases {
             match message {
                 ToRouter::ApiKeys { source, keys: sent } => keys.set(source, sent),
                 ToRouter::KeySources { in_use } => keys.keep_only(&in_use),
+                ToRouter::Behind => self.behind.set(true),
                 message => self.receive(message),
             }
         }
@@ -142,7 +150,7 @@ impl Leases {
             | ToRouter::Recall { target, .. }
             | ToRouter::Revoke { target, .. }
             | ToRouter::Refuse { target, .. } => target,
-            ToRouter::ApiKeys { .. } | ToRouter::KeySources { .. } => return,
+            ToRouter::ApiKeys { .. } | ToRouter::KeySources { .. } | ToRouter::Behind => return,
         };
         let Some(slots) = self.state.lock().targets.get(target).cloned() else {
             // The target has left since the executor last heard from this router.
@@ -157,7 +165,7 @@ impl Leases {
             ToRouter::Recall { lease, keep, .. } => slots.recall(lease, keep),
             ToRouter::Revoke { lease, cause, .. } => slots.revoke(lease, &cause),
             ToRouter::Refuse { why, message, .. } => slots.refuse(why, &message),
-            ToRouter::ApiKeys { .. } | ToRouter::KeySources { .. } => {}
+            ToRouter::ApiKeys { .. } | ToRouter::KeySources { .. } | ToRouter::Behind => {}
         }
     }
 }

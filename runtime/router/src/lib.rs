@@ -12,6 +12,7 @@
 
 mod abandoned;
 mod backend;
+mod behind;
 mod body;
 mod calls;
 mod client;
@@ -29,6 +30,7 @@ mod invoke;
 mod jwt;
 mod leases;
 mod link;
+mod liveness;
 mod malformed;
 mod matcher;
 mod metrics;

@@ -21,6 +21,7 @@ use crate::body::Body;
 use crate::error::Error;
 use crate::exchange::Exchange;
 use crate::headers;
+use crate::liveness::is_silence;
 use crate::outcome::Outcome;
 use crate::slots::Slot;
 use crate::upload::ClientDelay;
@@ -147,6 +148,10 @@ async fn explain(slot: Slot, error: hyper::Error) -> Error {
             Some(ErrorKind::TimedOut) => Error::SlowClient,
             _ => Error::BadRequest("the body was cut short"),
         };
+    }
+    if io_kind(&error).is_some_and(is_silence) {
+        slot.report_unreachable();
+        return Error::InstanceLost;
     }
     // A dying process closes its sockets one by one.
     sleep(Duration::from_millis(20)).await;

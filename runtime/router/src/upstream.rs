@@ -18,6 +18,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::body::Body;
 use crate::headers;
+use crate::liveness::Liveness;
 
 /// How long connecting may take, which is long enough to send a lost SYN twice.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
@@ -73,7 +74,9 @@ impl Instance {
     pub async fn connect(&self) -> io::Result<Sender> {
         let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await??;
         stream.set_nodelay(true)?;
-        let stream = TokioIo::new(FunctionStream { stream, awaits_answer: false, reset: None, failed_write: None });
+        let liveness = Liveness::watch(&stream)?;
+        let stream =
+            TokioIo::new(FunctionStream { stream, liveness, awaits_answer: false, reset: None, failed_write: None });
         let mut client = Builder::new();
         client.title_case_headers(true).max_buf_size(MAX_BUFFER_BYTES).max_headers(headers::MAX_COUNT);
         client.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
@@ -104,6 +107,7 @@ impl Instance {
 /// request did not run. One that read the request and died sends nothing more.
 struct FunctionStream {
     stream: TcpStream,
+    liveness: Liveness,
     awaits_answer: bool,
     reset: Option<Pin<Box<Sleep>>>,
     /// A function may answer and hang up before it has read an upload. The answer is read first, and this error then.
@@ -131,6 +135,8 @@ impl AsyncRead for FunctionStream {
             }
         }
         self.awaits_answer = false;
+        let Self { stream, liveness, .. } = &mut *self;
+        liveness.read(stream, &buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }
@@ -150,7 +156,11 @@ impl AsyncWrite for FunctionStream {
         }
         self.awaits_answer = true;
         match ready!(Pin::new(&mut self.stream).poll_write_vectored(context, slices)) {
-            Ok(count) => Poll::Ready(Ok(count)),
+            Ok(count) => {
+                let Self { stream, liveness, .. } = &mut *self;
+                liveness.wrote(stream, count);
+                Poll::Ready(Ok(count))
+            }
             Err(error) => {
                 self.failed_write = Some(error.kind());
                 context.waker().wake_by_ref();

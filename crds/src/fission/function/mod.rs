@@ -184,6 +184,15 @@ impl FunctionSpec {
         (least, positive_or(strategy.max_scale, 1).max(least))
     }
 
+    /// Whether an autoscaler should add pods by their use of CPU, which it measures against their request.
+    pub fn scales_by_cpu(&self) -> bool {
+        let strategy = &self.invoke_strategy.execution_strategy;
+        let has_deployment = matches!(self.executor(), ExecutorType::Newdeploy | ExecutorType::Container);
+        let has_cpu_metric = strategy.hpa_metrics.is_empty() || (1..100).contains(&strategy.target_cpu_percent);
+        let (least, most) = self.scale();
+        has_deployment && !self.is_static() && has_cpu_metric && most > least.max(1)
+    }
+
     /// Where a container function listens.
     pub fn container_port(&self) -> Option<u16> {
         let container = self.podspec.0.get("containers")?.get(0)?;

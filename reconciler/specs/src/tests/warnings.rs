@@ -72,6 +72,34 @@ spec:
 }
 
 #[test]
+fn a_function_that_cannot_scale_and_an_annotation_that_no_pod_gets_are_named() {
+    let specs = "\
+kind: Function
+metadata: {name: stuck}
+spec:
+  environment: node
+  package: {subpath: hello}
+  InvokeStrategy: {ExecutionStrategy: {ExecutorType: newdeploy, MaxScale: 3}}
+---
+kind: Function
+metadata: {name: scales}
+spec:
+  environment: sized
+  package: {subpath: hello}
+  InvokeStrategy: {ExecutionStrategy: {ExecutorType: newdeploy, MaxScale: 3}}
+---
+kind: Environment
+metadata: {name: sized, annotations: {team: a, k8s.v1.cni.cncf.io/networks: storage}}
+spec: {runtime: {image: x}, resources: {limits: {cpu: 1}}}
+";
+    let expected = [
+        "specs/a.yaml:6: it requests no CPU, so it cannot scale up to MaxScale",
+        "specs/a.yaml:16: the annotation k8s.v1.cni.cncf.io/networks is not passed on to pods",
+    ];
+    assert_eq!(warnings(&rendered(hello().file("specs/a.yaml", specs))), expected);
+}
+
+#[test]
 fn an_entry_point_that_is_not_in_an_unbuilt_package_warns() {
     let check = |environment: &str, name: &str| {
         let tree = hello()

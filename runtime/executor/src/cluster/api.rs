@@ -4,7 +4,8 @@ use std::fmt::Debug;
 
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
-use meitner_cluster::{Namespaced, describe};
+use meitner_cluster::Namespaced;
+use meitner_cluster::admission::{self, Rejection};
 use serde::Serialize;
 
 use crate::StartError;
@@ -25,12 +26,10 @@ pub async fn apply<K: Namespaced>(
 
 /// The error of a start for which `what` could not be made. An object that is invalid is the function's fault.
 pub fn refused(what: &str, error: &kube::Error) -> StartError {
-    let message = format!("cannot make {what}: {}", describe(error));
-    match error {
-        // Pod Security admission answers 403 as a full quota does, and only its message tells them apart.
-        kube::Error::Api(status) if matches!(status.code, 400 | 422) || status.message.contains("PodSecurity") => {
-            StartError::broken(message)
-        }
-        _ => StartError::unavailable(message),
+    let message = format!("cannot make {what}: {}", admission::cause(error));
+    match Rejection::of(error) {
+        Rejection::Invalid => StartError::broken(message),
+        Rejection::NoRoom => StartError::no_room(message),
+        Rejection::Other => StartError::waits(message),
     }
 }

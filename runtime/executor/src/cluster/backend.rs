@@ -44,27 +44,46 @@ impl Backend for Cluster {
 
     async fn start(&self, plan: Arc<Plan>, size: u32) -> Result<Instance, StartError> {
         let plan = self.pools.fastest_plan(plan).await;
-        if plan.is_pooled() { self.pools.start(&plan).await } else { self.deployments.start(&plan, size).await }
+        if plan.is_pooled() {
+            return self.pools.start(&plan).await;
+        }
+        let instance = self.deployments.start(&plan, size, &self.pools).await?;
+        if let Some(pod) = self.context.pods.get(&instance.target.namespace, &instance.name) {
+            self.pools.set_unused(&pod, false);
+        }
+        Ok(instance)
     }
 
     async fn check(&self, instance: &Instance) -> bool {
         let Some(pod) = self.context.pods.get(&instance.target.namespace, &instance.name) else { return false };
-        if !labels::is_pooled(&pod) {
-            return self.deployments.answers(&pod, instance).await == Ok(true);
+        self.pools.set_unused(&pod, false);
+        if listens(instance).await {
+            return labels::is_pooled(&pod) || self.deployments.answers(&pod, instance).await == Ok(true);
         }
-        let answers = listens(instance).await;
-        if !answers {
-            self.pools.suspect(&pod);
+        if self.pools.is_node_lost(&pod.node).await {
+            return false;
         }
-        answers
+        // It may have been this process that was cut off for a moment.
+        if labels::is_pooled(&pod) {
+            let answers = listens(instance).await;
+            if !answers {
+                self.pools.suspect(&pod);
+            }
+            return answers;
+        }
+        self.deployments.answers(&pod, instance).await == Ok(true)
     }
 
     fn stop(&self, instance: &Instance) {
-        match self.context.pods.get(&instance.target.namespace, &instance.name) {
-            Some(pod) if labels::is_pooled(&pod) => self.pools.release(&pod, instance),
-            // Otherwise its Deployment decides. A crashed pod is quicker replaced than restarted.
-            Some(pod) if pod.terminating || pod.has_ended() || pod.restarts > 0 => self.pools.discard(&pod),
-            _ => {}
+        let Some(pod) = self.context.pods.get(&instance.target.namespace, &instance.name) else { return };
+        if labels::is_pooled(&pod) {
+            self.pools.release(&pod, instance);
+        } else if pod.has_ended() || pod.restarts > 0 {
+            // A crashed pod is quicker replaced than restarted.
+            self.pools.discard(&pod);
+        } else {
+            // Its Deployment decides when it goes.
+            self.pools.set_unused(&pod, true);
         }
     }
 

@@ -13,6 +13,7 @@ use meitner_wire::calls::{HeldGrant, Standing};
 use meitner_wire::fetcher::{ClaimError, Fault};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
@@ -26,7 +27,7 @@ use crate::{Instance, Notices, StartError};
 const COPY_GRACE: Duration = Duration::from_secs(60);
 /// An error of fewer bytes than this holds little more than our own words.
 const TERSE_BYTES: usize = 100;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct BackendContext {
@@ -40,6 +41,8 @@ pub struct BackendContext {
     pub fetchers: FetcherClient,
     pub keyring: Keyring,
     pub notices: Notices,
+    /// Takes each namespace in which a pod has no room.
+    pub room_wanted: UnboundedSender<String>,
     /// When each copy of a ConfigMap was last asked for.
     pub copies_asked_for: Arc<Mutex<HashMap<Key, Instant>>>,
 }

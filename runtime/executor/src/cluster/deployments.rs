@@ -12,7 +12,8 @@ use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use meitner_catalog::Catalog;
-use meitner_cluster::{Cache, Key, Namespaced, PodProblem, PodView, Watch, key_in, podspec};
+use meitner_cluster::podspec::PodSpecBuilder;
+use meitner_cluster::{Cache, Key, Namespaced, PodView, Watch, admission, key_in};
 use meitner_crds::owner::annotation;
 use meitner_wire::fetcher::{Fault, Phase};
 use parking_lot::Mutex;
@@ -23,11 +24,15 @@ use tracing::{debug, warn};
 
 use super::api::{apply, refused};
 use super::context::{BackendContext, listens};
+use super::holdup::{self, Holdup};
 use super::plan::{Memo, Plan, Planner, PodPlan};
-use super::{labels, manifests};
+use super::pools::Pools;
+use super::{labels, manifests, watches};
 use crate::{FunctionSnapshot, Instance, InstanceSnapshot, Notice, StartError};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How often a start asks why its Deployment has no pod.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const SCALE_DOWN_RETRY_DELAY: Duration = Duration::from_secs(5);
 /// Nothing younger is deleted, as it may be newer than the snapshot that does not show it.
 const MIN_AGE: SignedDuration = SignedDuration::from_secs(3);
@@ -69,41 +74,111 @@ impl Deployments {
         );
         let this = Self { context, deployments, copies, sizes: Mutex::default() };
         this.announce(|_| true);
+        this.announce_terminating();
         Arc::new(this)
     }
 
     /// Gives the function's Deployment at least `size` pods, and returns the first that answers.
-    pub async fn start(&self, plan: &Plan, size: u32) -> Result<Instance, StartError> {
-        let deadline = Instant::now() + plan.function.function.spec.start_timeout();
+    pub async fn start(&self, plan: &Plan, size: u32, pools: &Pools) -> Result<Instance, StartError> {
+        let time_limit = plan.function.function.spec.start_timeout();
+        let mut deadline = Instant::now() + time_limit;
+        let mut has_run = false;
+        let mut holdup = Holdup::new(&self.context, &plan.function.target);
+        let mut retried_at = Instant::now();
         let PodPlan { namespace, stem: name, .. } = &*plan.pods;
+        let mut cause = StartError::waits(format!("Deployment {name} has made no pod yet"));
         self.resize(plan, &self.want_size(plan, Some(size))).await?;
         debug!(deployment = name, "waiting for a pod of the Deployment");
         loop {
             if self.deployments.get(namespace, name).is_none() {
-                return Err(StartError::unavailable(format!("Deployment {name} was deleted")));
+                return Err(StartError::waits(format!("Deployment {name} was deleted")));
             }
             let mut pods = self.context.pods.in_namespace(namespace);
-            pods.retain(|pod| pod.label(labels::DEPLOYMENT) == name && !pod.terminating);
-            let mut errors = Vec::new();
-            for pod in &pods {
-                match self.instance_in(pod).await {
-                    Ok(Some(instance)) => return Ok(instance),
-                    Ok(None) => {}
-                    Err(error) => errors.push(error),
+            pods.retain(|pod| pod.label(labels::DEPLOYMENT) == name && !pod.terminating && !pod.was_evicted());
+            if let Some(instance) = self.first_instance(&pods).await? {
+                return Ok(instance);
+            }
+            if let Some(running) = pods.iter().find(|pod| pod.running && !pod.is_node_unready) {
+                // The function's time counts from here.
+                if !has_run {
+                    has_run = true;
+                    deadline = Instant::now() + time_limit;
                 }
-            }
-            if errors.len() == pods.len()
-                && let Some(error) = errors.pop()
-            {
-                return Err(error);
-            }
-            if Instant::now() > deadline {
-                let problem = pods.iter().find_map(|pod| pod.problem.as_ref()).map(PodProblem::message);
-                let cause = problem.unwrap_or_else(|| format!("see Deployment {name}"));
-                return Err(StartError::timed_out(format!("no pod became ready in time: {cause}")));
+                if Instant::now() > deadline {
+                    return Err(self.why_not_ready(running).await);
+                }
+            } else {
+                cause = holdup::waits_for(pods.iter().map(Arc::as_ref)).unwrap_or(cause);
+                let lost = pools.lost_nodes();
+                if retried_at.elapsed() > RETRY_INTERVAL && pods.iter().all(|pod| lost.contains(&pod.node)) {
+                    retried_at = Instant::now();
+                    match self.retry(&plan.pods, &lost).await {
+                        Ok(()) => {}
+                        Err(error) if error.is_the_platforms() => cause = error,
+                        Err(error) => return Err(error),
+                    }
+                }
+                holdup.report(&cause);
+                if Instant::now() > deadline {
+                    return Err(holdup::timed_out(cause));
+                }
             }
             sleep(POLL_INTERVAL).await;
         }
+    }
+
+    /// The instance of the first pod that answers, `None` if one may yet, or why none will.
+    async fn first_instance(&self, pods: &[Arc<PodView>]) -> Result<Option<Instance>, StartError> {
+        let mut errors = Vec::new();
+        for pod in pods {
+            match self.instance_in(pod).await {
+                Ok(Some(instance)) => return Ok(Some(instance)),
+                Ok(None) => {}
+                Err(error) => errors.push(error),
+            }
+        }
+        if errors.len() == pods.len()
+            && let Some(error) = errors.pop()
+        {
+            return Err(error);
+        }
+        Ok(None)
+    }
+
+    /// The error of a pod that has run for the function's whole time limit, and does not answer.
+    async fn why_not_ready(&self, pod: &PodView) -> StartError {
+        if labels::has_fetcher(pod)
+            && let Some(ip) = pod.ip
+        {
+            let state = self.context.fetchers.state(&labels::fetcher_address(pod, ip)).await;
+            if let Err(error) | Ok(Some(Phase::Failed(error))) = state.map(|mut it| it.holds.pop().map(|it| it.phase)) {
+                return holdup::timed_out(error.into());
+            }
+        }
+        StartError::timed_out(format!("no pod became ready in time: see pod {}", pod.name))
+    }
+
+    /// Finds out why a Deployment has no pod that can start. If nothing is in the way now, has it try again.
+    ///
+    /// Its ReplicaSet would wait ever longer after each refusal, and would put the next pod on a lost node too.
+    async fn retry(&self, pods: &PodPlan, lost_nodes: &[String]) -> Result<(), StartError> {
+        let (mut spec, verdict) = self.try_pod(pods).await;
+        verdict.map_err(|error| refused("a pod", &error))?;
+        spec.avoid_nodes(lost_nodes);
+        let mut manifest = manifests::deployment(pods, &spec, Some(&pods.digest));
+        manifest["metadata"]["annotations"][labels::RETRIED] = json!(Timestamp::now());
+        if self.context.term.is_current() {
+            self.deployments.put(self.apply(pods, manifest).await?);
+        }
+        Ok(())
+    }
+
+    /// The spec that such a pod needs in its namespace, and whether one could be created now.
+    async fn try_pod(&self, pods: &PodPlan) -> (PodSpecBuilder, kube::Result<()>) {
+        let mut spec = pods.template.spec.clone();
+        let verdict =
+            admission::try_pod(&self.context.client, &pods.namespace, &manifests::single_pod(pods), &mut spec).await;
+        (spec, verdict)
     }
 
     /// The pod's instance if it answers, `None` if it may yet, or why it will not.
@@ -125,7 +200,7 @@ impl Deployments {
 
     /// Whether the instance takes requests. Its fetcher knows sooner than the kubelet's probe, and knows why not.
     pub async fn answers(&self, pod: &PodView, instance: &Instance) -> Result<bool, StartError> {
-        if pod.label(labels::EXECUTOR) == "container" || !pod.image_ids.contains_key(podspec::FETCHER) {
+        if !labels::has_fetcher(pod) {
             return Ok(pod.ready && listens(instance).await);
         }
         let state = self.context.fetchers.state(&labels::fetcher_address(pod, instance.address.ip())).await;
@@ -221,6 +296,19 @@ impl Deployments {
         }
     }
 
+    /// Tells a new ledger of the pods that were evicted under the last one, as routers may still use them.
+    fn announce_terminating(&self) {
+        for pod in self.context.pods.all().iter().filter(|pod| pod.ready && pod.terminating) {
+            let deployment = self.deployments.get(&pod.namespace, pod.label(labels::DEPLOYMENT));
+            if deployment.is_some_and(|deployment| deployment.replicas > 0)
+                && let Some(instance) = labels::instance_of(pod)
+            {
+                self.context.notices.send(Notice::Found(instance)).ok();
+                self.context.notices.send(watches::termination(pod, Timestamp::now())).ok();
+            }
+        }
+    }
+
     fn want_size(&self, plan: &Plan, wanted: Option<u32>) -> Arc<Size> {
         let size = self.sizes.lock().entry((plan.pods.namespace.clone(), plan.pods.stem.clone())).or_default().clone();
         *size.wanted.lock() = wanted;
@@ -253,16 +341,18 @@ impl Deployments {
             return Ok(known.replicas);
         }
         if !self.context.term.is_current() {
-            return Err(StartError::unavailable("the executor cannot reach the API server"));
+            return Err(StartError::waits("the executor cannot reach the API server"));
         }
         self.context.create_copies(pods).await?;
-        let deployment: Deployment = self.apply(pods, manifests::deployment(pods, None)).await?;
+        // A refusal is told by the start that finds no pod.
+        let (spec, _) = self.try_pod(pods).await;
+        let deployment: Deployment = self.apply(pods, manifests::deployment(pods, &spec, None)).await?;
         let autoscaler = manifests::autoscaler(pods, &plan.function.function.spec, &deployment);
         tokio::try_join!(
             self.apply::<Service>(pods, manifests::service(pods, &deployment)),
             self.apply::<HorizontalPodAutoscaler>(pods, autoscaler),
         )?;
-        self.deployments.put(self.apply(pods, manifests::deployment(pods, Some(&pods.digest))).await?);
+        self.deployments.put(self.apply(pods, manifests::deployment(pods, &spec, Some(&pods.digest))).await?);
         Ok(self.deployments.get(&pods.namespace, &pods.stem).map_or(0, |known| known.replicas))
     }
 

@@ -6,14 +6,14 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ObjectMeta;
 use meitner_catalog::ServedFunction;
-use meitner_cluster::{PodAddress, PodView};
+use meitner_cluster::{PodAddress, PodView, podspec, room};
 use meitner_wire::fetcher;
 use meitner_wire::link::Target;
 
 use crate::Instance;
 
 /// Selects what the executor has made.
-pub const OURS: &str = "meitner.dev/managed-by=executor";
+pub const OURS: &str = room::EXECUTORS_PODS;
 pub const MANAGED_BY: &str = "meitner.dev/managed-by";
 /// Label: the digest of the template that a pool's pod was made from.
 pub const POOL: &str = "meitner.dev/pool";
@@ -41,6 +41,8 @@ pub const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 pub const SHARED: &str = "meitner.dev/shared";
 /// Annotation: the digest of a Deployment as the executor wrote it.
 pub const TEMPLATE: &str = "meitner.dev/template";
+/// Annotation on a Deployment: when the executor last had it try again to make a pod.
+pub const RETRIED: &str = "meitner.dev/retried";
 /// Annotation: the copies of ConfigMaps that a pod or a Deployment mounts, comma-separated.
 pub const COPIES: &str = "meitner.dev/copies";
 
@@ -48,6 +50,11 @@ pub const COPIES: &str = "meitner.dev/copies";
 pub fn fetcher_address(pod: &PodView, ip: IpAddr) -> PodAddress {
     let port = pod.annotation(FETCHER_PORT).parse().unwrap_or(fetcher::PORT);
     PodAddress { address: SocketAddr::new(ip, port), uid: pod.uid.clone() }
+}
+
+/// Whether the pod has our sidecar, as all but those of container functions do.
+pub fn has_fetcher(pod: &PodView) -> bool {
+    pod.label(EXECUTOR) != "container" && pod.image_ids.contains_key(podspec::FETCHER)
 }
 
 pub fn is_pooled(pod: &PodView) -> bool {

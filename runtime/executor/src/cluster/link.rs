@@ -10,9 +10,10 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use meitner_cluster::Term;
 use meitner_wire::auth::{Caller, Keyring, Service};
 use meitner_wire::digest::sha256;
-use meitner_wire::link::{Channel, PATH, PROTOCOL};
+use meitner_wire::link::{Channel, PATH, PROTOCOL, TERM_HEADER};
 use meitner_wire::logs;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -23,6 +24,13 @@ use crate::Handle;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// An executor that has won the Lease.
+#[derive(Clone)]
+pub struct Leader {
+    pub(super) handle: Handle,
+    pub(super) term: Term,
+}
+
 /// Serves the executor's port. Never returns.
 ///
 /// Until `leader` is set this process is a standby, and routers are told to try again.
@@ -30,7 +38,7 @@ pub async fn accept_routers(
     listener: TcpListener,
     keyring: Keyring,
     logs: TerminatedPodLogs,
-    leader: Arc<OnceLock<Handle>>,
+    leader: Arc<OnceLock<Leader>>,
 ) {
     loop {
         match listener.accept().await {
@@ -45,7 +53,7 @@ pub async fn accept_routers(
     }
 }
 
-async fn serve_connection(stream: TcpStream, keyring: Keyring, logs: TerminatedPodLogs, leader: Option<Handle>) {
+async fn serve_connection(stream: TcpStream, keyring: Keyring, logs: TerminatedPodLogs, leader: Option<Leader>) {
     stream.set_nodelay(true).ok();
     let service = service_fn(move |request| {
         std::future::ready(Ok::<_, Infallible>(answer(request, &keyring, &logs, leader.clone())))
@@ -60,7 +68,7 @@ fn answer(
     request: Request<Incoming>,
     keyring: &Keyring,
     logs: &TerminatedPodLogs,
-    leader: Option<Handle>,
+    leader: Option<Leader>,
 ) -> Response<String> {
     let path = request.uri().path();
     let caller =
@@ -76,16 +84,21 @@ fn answer(
     if !is_platform {
         return empty(StatusCode::UNAUTHORIZED);
     }
-    let Some(leader) = leader else { return empty(StatusCode::SERVICE_UNAVAILABLE) };
+    let Some(Leader { handle, term }) = leader else { return empty(StatusCode::SERVICE_UNAVAILABLE) };
     tokio::spawn(async move {
         match hyper::upgrade::on(request).await {
-            Ok(stream) => leader.serve_link(Channel::over(TokioIo::new(stream))).await,
+            Ok(stream) => handle.serve_link(Channel::over(TokioIo::new(stream))).await,
             Err(error) => debug!(%error, "cannot upgrade a router's connection"),
         }
     });
     let mut response = empty(StatusCode::SWITCHING_PROTOCOLS);
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
     response.headers_mut().insert(UPGRADE, HeaderValue::from_static(PROTOCOL));
+    if term.is_current()
+        && let Ok(identity) = HeaderValue::from_str(term.identity())
+    {
+        response.headers_mut().insert(TERM_HEADER, identity);
+    }
     response
 }
 

@@ -11,11 +11,13 @@ use k8s_openapi::api::autoscaling::v2::{
     ContainerResourceMetricSource, CrossVersionObjectReference, HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec,
     MetricSpec, MetricTarget,
 };
-use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec, Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::core::v1::{PodTemplateSpec, Service, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Resource;
 use kube::api::ObjectMeta;
+use meitner_cluster::admission::allow_eviction;
+use meitner_cluster::podspec::PodSpecBuilder;
 use meitner_crds::FunctionSpec;
 use serde_json::{Value, json};
 
@@ -24,35 +26,42 @@ use super::plan::{PodPlan, Tenancy};
 
 const DEFAULT_CPU_PERCENT: i32 = 80;
 
-/// A free pod for a pool. This fails if a user's part of the spec is malformed.
-pub fn pool_pod(pods: &PodPlan) -> serde_json::Result<Pod> {
-    let mut metadata = ObjectMeta { generate_name: Some(format!("{}-", pods.stem)), ..pod_metadata(pods) };
+/// The metadata of one pod, which the API server names.
+pub fn single_pod(pods: &PodPlan) -> ObjectMeta {
+    ObjectMeta { generate_name: Some(format!("{}-", pods.stem)), ..pod_metadata(pods) }
+}
+
+/// The metadata of a free pod for a pool.
+pub fn pool_pod(pods: &PodPlan) -> ObjectMeta {
+    let mut metadata = single_pod(pods);
     let pool_labels = [(labels::POOL.into(), pods.digest.clone()), (labels::FREE.into(), "true".into())];
     metadata.labels.get_or_insert_default().extend(pool_labels);
     if pods.tenancy != Tenancy::Single {
         metadata.annotations.get_or_insert_default().insert(labels::SHARED.into(), "true".into());
     }
-    Ok(Pod { metadata, spec: Some(pods.template.spec.build()?), status: None })
+    metadata
 }
 
-/// A function's Deployment. `digest` marks it as complete, once its Service and its autoscaler exist.
+/// A function's Deployment, whose pods have `pod_spec`. `digest` marks it as complete, once its Service and its autoscaler exist.
 ///
 /// It has no `replicas`, which belongs to the autoscaler and to the executor's own scaling.
-pub fn deployment(pods: &PodPlan, digest: Option<&str>) -> Value {
+pub fn deployment(pods: &PodPlan, pod_spec: &PodSpecBuilder, digest: Option<&str>) -> Value {
     let mut metadata = ObjectMeta { name: Some(pods.stem.clone()), ..pod_metadata(pods) };
     if let Some(digest) = digest {
         metadata.annotations.get_or_insert_default().insert(labels::TEMPLATE.into(), digest.into());
     }
+    let mut of_pods = pod_metadata(pods);
+    allow_eviction(&mut of_pods);
     let rolling_update = RollingUpdateDeployment { max_unavailable: Some(IntOrString::Int(0)), max_surge: None };
     let spec = DeploymentSpec {
         selector: LabelSelector { match_labels: Some(selector(pods)), match_expressions: None },
         revision_history_limit: Some(1),
         strategy: Some(DeploymentStrategy { rolling_update: Some(rolling_update), type_: None }),
-        template: PodTemplateSpec { metadata: Some(pod_metadata(pods)), spec: None },
+        template: PodTemplateSpec { metadata: Some(of_pods), spec: None },
         ..DeploymentSpec::default()
     };
     let mut manifest = json!(Deployment { metadata, spec: Some(spec), status: None });
-    manifest["spec"]["template"]["spec"] = pods.template.spec.as_json().clone();
+    manifest["spec"]["template"]["spec"] = pod_spec.as_json().clone();
     manifest
 }
 

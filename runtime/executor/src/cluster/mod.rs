@@ -9,6 +9,7 @@ mod backend;
 mod context;
 mod deployments;
 mod due;
+mod holdup;
 mod ingress;
 mod labels;
 mod link;
@@ -40,14 +41,14 @@ use tokio::time::{sleep, timeout};
 use self::backend::Cluster;
 use self::context::BackendContext;
 use self::deployments::Deployments;
-pub use self::link::accept_routers;
+pub use self::link::{Leader, accept_routers};
 use self::plan::Planner;
 use self::pools::Pools;
 use self::status::StatusWriter;
 pub use self::template::WasmHost;
 pub use self::terminated::TerminatedPodLogs;
 use self::watches::Routers;
-use crate::{Executor, Handle, InstanceSnapshot, write_reports};
+use crate::{Executor, InstanceSnapshot, write_reports};
 
 /// Housekeeping follows a change by this much, or its writes would take CPU from the cold request that caused them.
 const HOUSEKEEPING_PAUSE: Duration = Duration::from_millis(250);
@@ -83,7 +84,7 @@ pub fn run(
     term: Term,
     settings: Settings,
     catalog: watch::Receiver<Arc<Catalog>>,
-    leader: Arc<OnceLock<Handle>>,
+    leader: Arc<OnceLock<Leader>>,
 ) -> LocalBoxFuture<'static, ()> {
     Box::pin(lead(executor, client, term, settings, catalog, leader))
 }
@@ -94,13 +95,15 @@ async fn lead(
     term: Term,
     settings: Settings,
     catalog: watch::Receiver<Arc<Catalog>>,
-    leader: Arc<OnceLock<Handle>>,
+    leader: Arc<OnceLock<Leader>>,
 ) {
     let (notices, noticed) = unbounded_channel();
+    let (room_wanted, room_requests) = unbounded_channel();
     let fetchers = FetcherClient::new(&settings.keyring);
     let pods_changed = watch::Sender::new(());
+    let logs = settings.terminated_logs.clone();
     let (pods, planner, routers, statuses) = tokio::join!(
-        watches::function_pods(&client, settings.terminated_logs.clone(), notices.clone(), pods_changed.clone()),
+        watches::function_pods(&client, logs, notices.clone(), room_wanted.clone(), pods_changed.clone()),
         Planner::start(&client, &settings, fetchers.public_keys(), notices.clone()),
         Routers::watch(&client, notices.clone()),
         StatusWriter::start(&client, &settings.scope, &term),
@@ -114,6 +117,7 @@ async fn lead(
         fetchers,
         keyring: settings.keyring,
         notices,
+        room_wanted,
         copies_asked_for: Arc::default(),
     };
     let (pools, deployments) = tokio::join!(Pools::adopt(context.clone()), Deployments::adopt(context.clone()));
@@ -122,10 +126,12 @@ async fn lead(
     cluster.planner.load_values(&first).await;
     cluster.pools.want(cluster.planner.pools(&first));
     drop(first);
-    let handle = leader.get_or_init(|| executor.handle()).clone();
+    let handle = leader.get_or_init(|| Leader { handle: executor.handle(), term: term.clone() }).handle.clone();
 
     // Dropping the set ends its tasks, so they do not outlive the term.
     let mut tasks = JoinSet::new();
+    tasks.spawn(cluster.pools.clone().make_room(room_requests));
+    tasks.spawn(cluster.pools.clone().watch_nodes());
     tasks.spawn(ingress::publish(client.clone(), term.clone(), catalog.clone(), settings.publish_routes));
     if let Some(namespace) = settings.router_alias {
         tasks.spawn(alias::maintain(client.clone(), term.clone(), namespace, routers));

@@ -29,8 +29,10 @@ use super::backend::Cluster;
 use super::due::{Backlog, Due};
 use super::labels;
 use super::pools::HeldFunction;
-use crate::{FunctionSnapshot, InstanceSnapshot, StartError};
+use crate::{Effect, FunctionSnapshot, InstanceSnapshot, StartError};
 
+/// A Function has this condition while its autoscaler cannot work. An autoscaler's own has the same name.
+const SCALING_ACTIVE: &str = "ScalingActive";
 const PARALLEL_WRITES: usize = 4;
 /// What is left is written in the next pass, so that a large deploy does not hold up the rest of the housekeeping.
 const WRITES_PER_PASS: usize = 200;
@@ -128,7 +130,8 @@ impl StatusWriter {
             let Some(object) = self.functions.get(&key.0, &key.1) else { continue };
             let Some(served) = catalog.functions.get(&key) else { continue };
             let Some(function) = snapshot.functions.get(&served.target) else { continue };
-            if let Some(write) = self.write(&self.functions, &object, function_status(&object, served, function, now)) {
+            let status = function_status(&object, served, function, cluster, now);
+            if let Some(write) = self.write(&self.functions, &object, status) {
                 writes.push(write);
                 self.backlog.lock().noted.functions.insert(key);
             }
@@ -221,6 +224,7 @@ fn function_status(
     object: &StatusView<FunctionStatus>,
     served: &ServedFunction,
     function: &FunctionSnapshot,
+    cluster: &Cluster,
     now: Timestamp,
 ) -> FunctionStatus {
     let mut status = FunctionStatus {
@@ -235,7 +239,20 @@ fn function_status(
     if status.revision != object.status.revision {
         status.last_deployment = Some(condition::time(now));
     }
-    let reason = if function.inputs.is_none() { "Unresolved" } else { "StartFailed" };
+    let reason = match &function.failure {
+        _ if function.inputs.is_none() => "Unresolved",
+        Some(error) if error.effect == Effect::NoRoom => "NoRoom",
+        _ => "StartFailed",
+    };
+    // Only a pod tells whether a LimitRange has given it a request.
+    let pod = function.instances.iter().find_map(|it| cluster.context.pods.get(&served.target.namespace, &it.name));
+    if !served.function.spec.scales_by_cpu() || pod.as_ref().is_some_and(|pod| pod.requests_cpu) {
+        condition::remove(&mut status.conditions, SCALING_ACTIVE);
+    } else if pod.is_some() {
+        let message = "it requests no CPU, so it cannot scale up to MaxScale; set resources.requests.cpu";
+        let statement = Statement { kind: SCALING_ACTIVE, holds: Some(false), reason: "NoCpuRequest", message };
+        condition::set(&mut status.conditions, statement, object.generation, now);
+    }
     state_health(&mut status.conditions, function.failure.as_ref(), reason, object.generation, now);
     status
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
     ConfigMapEnvSource, ConfigMapVolumeSource, Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource,
-    EnvFromSource, EnvVar, EnvVarSource, Lifecycle, LifecycleHandler, PodSpec, Probe, ResourceFieldSelector,
-    SecretEnvSource, SecretVolumeSource, SleepAction, TCPSocketAction, Volume, VolumeMount,
+    EnvFromSource, EnvVar, EnvVarSource, HTTPGetAction, Lifecycle, LifecycleHandler, PodSpec, Probe,
+    ResourceFieldSelector, SecretEnvSource, SecretVolumeSource, SleepAction, TCPSocketAction, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
@@ -87,7 +87,7 @@ impl Template {
         let mut spec = PodSpecBuilder::new(container, image);
         let termination_grace_period_seconds = Some(grace_seconds.saturating_add(EXIT_SECONDS));
         spec.merge(PodSpec { termination_grace_period_seconds, ..PodSpec::default() });
-        // Routers let go of a terminating pod, and its requests end meanwhile. It is then deleted without more waiting.
+        // Routers let go of a terminating pod, and its requests end meanwhile.
         let sleep = LifecycleHandler { sleep: Some(SleepAction { seconds: grace_seconds }), ..Default::default() };
         let lifecycle = Some(Lifecycle { pre_stop: Some(sleep), ..Lifecycle::default() });
         spec.merge_container(Container { lifecycle, ..Container::default() });
@@ -116,6 +116,8 @@ impl Template {
 
         this.labels.extend(labels::inherited(&environment.metadata));
         this.labels.insert(labels::ENVIRONMENT_NAME.into(), name);
+        this.annotations.extend(environment.pod_annotations());
+        this.annotations.remove(labels::FUNCTION_NAME);
         this.labels.insert("environmentNamespace".into(), environment.namespace().unwrap_or_default());
         if given.runs_apps() {
             this.annotations.insert(labels::FETCHER_PORT.into(), fetcher::PORT_BESIDE_APP.to_string());
@@ -194,6 +196,20 @@ impl Template {
         self.annotations.get(labels::FETCHER_PORT).and_then(|port| port.parse().ok()).unwrap_or(fetcher::PORT)
     }
 
+    /// Lets the fetcher end the `preStop` hook early, once the executor has released the pod.
+    ///
+    /// A Deployment deletes its pods with their whole grace period, and a kubelet sleeps on even if that is then shortened.
+    pub fn stop_when_released(&mut self) {
+        let hook = &self.spec.as_json()["containers"][0]["lifecycle"]["preStop"];
+        let Some(seconds) = hook["sleep"]["seconds"].as_i64() else { return };
+        let get = HTTPGetAction {
+            path: Some(format!("{}{seconds}", fetcher::STOPPING_PATH)),
+            port: IntOrString::Int(self.fetcher_port().into()),
+            ..HTTPGetAction::default()
+        };
+        self.spec.set_stop_hook(LifecycleHandler { http_get: Some(get), ..LifecycleHandler::default() });
+    }
+
     pub fn has_read_only_root(&self) -> bool {
         self.spec.as_json()["containers"][0]["securityContext"]["readOnlyRootFilesystem"] == true
     }
@@ -267,6 +283,20 @@ mod tests {
         container["volumeMounts"] = json!([{"name": "own", "mountPath": "/tmp"}]);
         assert_eq!(volume_at_tmp(&with_container(container)).unwrap(), "own");
         assert_eq!(volume_at_tmp(&with_container(json!({}))), None);
+    }
+
+    #[test]
+    fn an_environments_annotations_reach_its_pods_but_for_bookkeeping_and_privileges() {
+        let annotations = json!({
+            "prometheus.io/scrape": "true",
+            "meitner.dev/port": "1",
+            "kubectl.kubernetes.io/last-applied-configuration": "{}",
+            "container.apparmor.security.beta.kubernetes.io/e": "unconfined",
+        });
+        let environment = json!({"metadata": {"name": "e", "annotations": annotations}, "spec": {}});
+        let mut expected = with_container(json!({})).annotations;
+        expected.insert("prometheus.io/scrape".into(), "true".into());
+        assert_eq!(Template::of_environment(&serde_json::from_value(environment).unwrap()).annotations, expected);
     }
 
     #[test]

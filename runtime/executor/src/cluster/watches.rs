@@ -1,22 +1,31 @@
 //! Watches the pods of functions and of routers, and tells the ledger what happens to them.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
-use meitner_cluster::{Cache, Events, Key, PodProblem, PodView, Watch};
+use meitner_cluster::{Cache, Events, Key, PodProblem, PodView, Watch, room};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 
 use super::api::FIELD_MANAGER;
 use super::labels;
+use super::template::EXIT_SECONDS;
 use super::terminated::TerminatedPodLogs;
 use crate::{Notice, Notices};
 
-/// Watches the pods that the executor has made. `changed` is told of every change.
+/// The longest that a deleted pod is given requests, however long its grace period.
+const MAX_EVICTION_DELAY: Duration = Duration::from_secs(300);
+
+/// Watches the pods that the executor has made. `changed` is told of every change, and `room_wanted` of each namespace
+/// in which a build asks for room.
 pub async fn function_pods(
     client: &Client,
     logs: TerminatedPodLogs,
     notices: Notices,
+    room_wanted: UnboundedSender<String>,
     changed: watch::Sender<()>,
 ) -> Cache<Pod, PodView> {
     let events = Events::new(client.clone(), FIELD_MANAGER);
@@ -24,6 +33,9 @@ pub async fn function_pods(
     let observer = move |key: &Key, old: Option<&PodView>, new: Option<&PodView>| {
         changed.send_replace(());
         if let (Some(old), Some(new)) = (old, new) {
+            if old.annotation(room::WANTED) != new.annotation(room::WANTED) {
+                room_wanted.send(new.namespace.clone()).ok();
+            }
             // The log of a pool's pod is read just before it is deleted.
             if !labels::is_pooled(new) && (old.terminating != new.terminating || old.has_ended() != new.has_ended()) {
                 tokio::spawn(save_log(logs.clone(), reader.clone(), new.clone()));
@@ -61,12 +73,24 @@ fn notice(key: &Key, old: Option<&PodView>, new: Option<&PodView>) -> Option<Not
         return Some(Notice::Died { namespace, name, cause });
     }
     if new.terminating {
-        return Some(Notice::Leaving { namespace, name });
+        return Some(termination(new, Timestamp::now()));
     }
     if old?.ready == new.ready || labels::is_pooled(new) {
         return None;
     }
     if new.ready { labels::instance_of(new).map(Notice::Found) } else { Some(Notice::Leaving { namespace, name }) }
+}
+
+/// What it means that a pod has been deleted. It may serve for half of its grace period, so that the last requests have
+/// the other half.
+pub fn termination(pod: &PodView, now: Timestamp) -> Notice {
+    let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
+    if !pod.ready && !labels::is_pooled(pod) {
+        return Notice::Leaving { namespace, name };
+    }
+    let elapsed = now.duration_since(pod.deleted_at.unwrap_or(now)).max(SignedDuration::ZERO);
+    let left = SignedDuration::from_secs(pod.grace_seconds.saturating_sub(EXIT_SECONDS) / 2).saturating_sub(elapsed);
+    Notice::Evicted { namespace, name, within: Duration::try_from(left).unwrap_or_default().min(MAX_EVICTION_DELAY) }
 }
 
 fn has_died(old: &PodView, new: &PodView) -> bool {
@@ -116,7 +140,12 @@ impl Routers {
     fn notice(&self) -> Notice {
         let pods = self.pods.all();
         Notice::Routers {
-            alive: pods.iter().filter(|pod| !pod.has_ended()).map(|pod| pod.name.clone()).collect(),
+            // A pod on a lost node stays until someone deletes the Node.
+            alive: pods
+                .iter()
+                .filter(|pod| !pod.has_ended() && !pod.is_node_unready)
+                .map(|pod| pod.name.clone())
+                .collect(),
             ready: pods.iter().filter(|pod| is_serving(pod)).map(|pod| pod.name.clone()).collect(),
         }
     }
@@ -124,4 +153,22 @@ impl Routers {
 
 fn is_serving(pod: &PodView) -> bool {
     pod.ready && !pod.terminating
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deleted_pod_serves_for_half_of_its_grace_period() {
+        let within = |grace_seconds, elapsed| {
+            let pod =
+                PodView { ready: true, grace_seconds, deleted_at: Some(Timestamp::UNIX_EPOCH), ..PodView::default() };
+            let Notice::Evicted { within, .. } = termination(&pod, Timestamp::from_second(elapsed).unwrap()) else {
+                panic!()
+            };
+            within.as_secs()
+        };
+        assert_eq!([within(35, 0), within(35, 10), within(35, 20), within(1, 0)], [15, 5, 0, 0]);
+    }
 }

@@ -1,6 +1,7 @@
 //! The instances of one target, who holds their slots, and what to do next. No I/O, and time is passed in.
 
 mod leasing;
+mod room;
 mod scaling;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,8 @@ use meitner_cluster::retry_delay;
 use meitner_crds::FunctionSpec;
 use meitner_wire::link::{GrantId, ReleaseId, Returned, SlotGrant, Target, ToRouter};
 
-use crate::backend::Sharing;
+pub(crate) use self::room::give_way;
+use crate::backend::{Effect, Sharing};
 use crate::{Instance, StartError};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -103,6 +105,8 @@ pub(crate) struct Group {
     /// Its instances were started as a proof, and need not wait for a request.
     pub expendable: bool,
     pub backoff: Option<Backoff>,
+    /// What a start that is under way waits for.
+    blocked: Option<StartError>,
     members: Vec<Member>,
     /// The starts of the present inputs that are under way.
     starting: u32,
@@ -146,6 +150,8 @@ struct Member {
     holders: BTreeMap<String, Hold>,
     joined: Instant,
     used: Instant,
+    /// Set once its pod is evicted. It serves until it is replaced, and at most until then.
+    leaves_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -192,6 +198,7 @@ impl Group {
             warm: 0,
             expendable: false,
             backoff: None,
+            blocked: None,
             members: Vec::new(),
             starting: 0,
             demands: BTreeMap::new(),
@@ -205,17 +212,18 @@ impl Group {
         if self.inputs.as_ref().ok() != inputs.as_ref().ok() {
             // Starts that are under way will give outdated instances, so they do not count as replacements.
             self.starting = 0;
+            self.blocked = None;
             self.backoff = None;
         }
         let since = self.inputs.as_ref().err().map_or(now, |unplanned| unplanned.since);
         self.inputs = inputs.map_err(|error| Unplanned { error, since });
     }
 
-    /// Why no instance can be planned, or else why the last start failed.
+    /// Why no instance can be planned, or else why a start is held up or the last one failed.
     pub fn last_error(&self) -> Option<&StartError> {
         match &self.inputs {
             Err(unplanned) => Some(&unplanned.error),
-            Ok(_) => self.backoff.as_ref().map(|backoff| &backoff.error),
+            Ok(_) => self.blocked.as_ref().or(self.backoff.as_ref().map(|backoff| &backoff.error)),
         }
     }
 
@@ -240,7 +248,7 @@ impl Group {
         self.members.iter().map(|member| member.id)
     }
 
-    /// How many ready instances are made of the present inputs.
+    /// How many ready instances are made of the present inputs, and are to stay.
     pub fn fresh(&self) -> u32 {
         self.ready().filter(|member| !self.is_stale(member)).count() as u32
     }
@@ -318,11 +326,31 @@ impl Group {
         }
     }
 
+    /// The router is out of reach, so others may have its slots. It may still use them, so it keeps its instances alive.
+    pub fn suspend_router(&mut self, router: &str) {
+        for member in &mut self.members {
+            if let Some(hold) = member.holders.get_mut(router) {
+                *hold = Hold::default();
+                if self.policy.once {
+                    member.state = State::Draining;
+                }
+            }
+        }
+    }
+
+    /// Records what a start that is under way waits for.
+    pub fn blocked(&mut self, error: StartError) {
+        if self.starting > 0 {
+            self.blocked = Some(error);
+        }
+    }
+
     /// Takes the result of a start that was made from `inputs`.
     pub fn started(&mut self, inputs: &str, result: Result<Instance, StartError>, now: Instant) {
         let is_current = self.inputs.as_ref().is_ok_and(|current| current == inputs);
         if is_current {
             self.starting = self.starting.saturating_sub(1);
+            self.blocked = None;
         }
         match result {
             Ok(instance) => {
@@ -332,7 +360,12 @@ impl Group {
             }
             Err(_) if !is_current => {}
             Err(error) => {
-                let earlier_failures = self.backoff.as_ref().map_or(0, |backoff| backoff.earlier_failures + 1);
+                let earlier_failures = match &self.backoff {
+                    // Such a start has waited long already, and room may come at any time.
+                    Some(_) if error.effect == Effect::NoRoom && self.members.is_empty() => 0,
+                    Some(backoff) => backoff.earlier_failures + 1,
+                    None => 0,
+                };
                 let retry_at = now + retry_delay(FIRST_RETRY_DELAY, MAX_RETRY_DELAY, earlier_failures);
                 self.backoff = Some(Backoff { error, retry_at, earlier_failures });
             }
@@ -352,16 +385,25 @@ impl Group {
         }
     }
 
-    /// The instance answers. It takes the place of one that is out of date.
+    /// The instance answers. It takes the place of one that is out of date or evicted.
     pub fn checked(&mut self, lease: GrantId) {
         let Some(member) = self.member(lease).filter(|member| member.state == State::Checking) else { return };
         member.state = State::Ready;
-        let inputs = member.instance.inputs.clone();
-        if self.inputs.as_ref() == Ok(&inputs) {
+        let (inputs, is_staying) = (member.instance.inputs.clone(), member.leaves_at.is_none());
+        if is_staying && self.inputs.as_ref() == Ok(&inputs) {
             self.backoff = None;
-            let stale = self.members.iter_mut().find(|it| it.state == State::Ready && it.instance.inputs != inputs);
-            if let Some(stale) = stale {
-                stale.state = State::Draining;
+            if let Some(stale) = self.members.iter().position(|it| it.state == State::Ready && self.is_stale(it)) {
+                self.members[stale].state = State::Draining;
+            }
+        }
+    }
+
+    /// The instances of this name are to be replaced, and may be given requests until `deadline`.
+    pub fn evicted(&mut self, name: &str, deadline: Instant) {
+        for member in self.members.iter_mut().filter(|member| member.instance.name == name) {
+            member.leaves_at = Some(member.leaves_at.map_or(deadline, |earlier| earlier.min(deadline)));
+            if member.state == State::Idle {
+                member.state = State::Draining;
             }
         }
     }
@@ -389,7 +431,8 @@ impl Group {
             if self.members.is_empty() || self.active.is_none() {
                 self.active = Some(now);
             }
-            self.members.push(Member { instance, id, state, holders: BTreeMap::new(), joined: now, used: now });
+            let holders = BTreeMap::new();
+            self.members.push(Member { instance, id, state, holders, joined: now, used: now, leaves_at: None });
         }
         is_new
     }
@@ -402,8 +445,9 @@ impl Group {
         self.members.iter().filter(|member| member.state == State::Ready)
     }
 
+    /// Whether an instance is to be replaced.
     fn is_stale(&self, member: &Member) -> bool {
-        self.inputs.as_ref().is_ok_and(|inputs| *inputs != member.instance.inputs)
+        member.leaves_at.is_some() || self.inputs.as_ref().is_ok_and(|inputs| *inputs != member.instance.inputs)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use meitner_wire::link::{Refusal, ToRouter};
+use meitner_wire::link::{Refusal, SlotGrant, ToRouter};
 
 use super::{Action, Group, State, Unplanned};
 use crate::StartError;
@@ -18,7 +18,7 @@ const REPLACEMENT_LIMIT: Duration = Duration::from_secs(30);
 const CACHE_LAG: Duration = Duration::from_secs(3);
 
 impl Group {
-    /// Marks the instances that are out of date, no longer wanted, or idle.
+    /// Marks the instances that are out of date, evicted, no longer wanted, or idle.
     pub(super) fn choose_what_drains(&mut self, now: Instant) {
         let is_replaced = self.ready().any(|member| !self.is_stale(member) && now - member.joined > REPLACEMENT_LIMIT);
         let is_gone = self.departed.is_some_and(|since| now - since > DEPARTURE_GRACE) && !self.has_demand();
@@ -40,8 +40,13 @@ impl Group {
                     surplus > 0 && !self.has_demand() && now - member.used >= idle
                 }
             };
+            let is_relieved = match member.leaves_at {
+                // An instance with no limit on its slots can stand in for any number of others.
+                Some(deadline) => now >= deadline || (self.policy.slots == SlotGrant::UNLIMITED && self.fresh() > 0),
+                None => is_replaced && self.is_stale(member),
+            };
             // Routers give back what they hold of a departed target by themselves, each when it switches.
-            if (is_replaced && self.is_stale(member)) || (is_gone && member.holders.is_empty()) {
+            if is_relieved || (is_gone && member.holders.is_empty()) {
                 self.members[index].state = State::Draining;
             } else if is_idle && self.departed.is_none() {
                 self.members[index].state = State::Idle;

@@ -229,6 +229,48 @@ fn a_deployment_with_a_least_size_starts_unasked_and_never_drains() {
     assert_eq!((bench.group.fresh(), bench.scale_downs), (1, 1));
 }
 
+#[test]
+fn an_evicted_instance_serves_until_its_replacement_does_even_at_the_limit() {
+    for sharing in [Sharing::Slots, Sharing::Scaled, Sharing::One] {
+        let mut bench = warm(serde_json::json!({"concurrency": 1}), sharing);
+        bench.group.evicted("1", bench.now + 15 * SECOND);
+        assert!(bench.after(10 * SECOND).recalls.is_empty() && bench.starting == 1);
+        assert_eq!(bench.finish_starts().obey_recalls().stopped, ["1"]);
+        assert_eq!((bench.group.fresh(), bench.starting), (1, 0));
+    }
+}
+
+#[test]
+fn an_evicted_instance_with_no_replacement_drains_in_time_for_its_last_requests() {
+    let mut bench = warm(serde_json::json!({}), Sharing::Slots);
+    bench.group.evicted("1", bench.now + 15 * SECOND);
+    bench.after(10 * SECOND).group.evicted("1", Instant::now() + 100 * SECOND);
+    assert_eq!(bench.after(5 * SECOND).obey_recalls().stopped, ["1"]);
+}
+
+#[test]
+fn idle_instances_give_way_the_longest_idle_first_and_what_a_user_keeps_does_not() {
+    let specs = [
+        (serde_json::json!({"retainPods": 1}), Sharing::Slots),
+        (serde_json::json!({"InvokeStrategy": {"ExecutionStrategy": {"MinScale": 1}}}), Sharing::Scaled),
+        (serde_json::json!({}), Sharing::Resident),
+        (serde_json::json!({}), Sharing::Scaled),
+        (serde_json::json!({}), Sharing::Slots),
+        (serde_json::json!({}), Sharing::Slots),
+    ];
+    let mut benches = specs.map(|(spec, sharing)| warm(spec, sharing));
+    let now = benches[5].now + 10 * SECOND;
+    let busy = benches[5].group.leases().next().unwrap();
+    benches[5].group.used(busy, now);
+    let mut stopped_after = |count| {
+        give_way(benches.iter_mut().map(|bench| &mut bench.group).collect(), count, now);
+        benches.each_mut().map(|bench| bench.after(10 * SECOND).obey_recalls().stopped.len())
+    };
+    assert_eq!(stopped_after(1), [0, 0, 0, 1, 0, 0]);
+    assert_eq!(stopped_after(9), [0, 0, 0, 1, 1, 0]);
+    assert_eq!(benches[3].scale_downs, 1);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -69,6 +69,71 @@ fn a_lease_outlives_its_connection_until_the_router_is_gone() {
 }
 
 #[test]
+fn a_lost_routers_slots_go_to_another() {
+    let (mut bench, held) = warm();
+    bench.routers(&["a", "b"]).hello("b", &[]);
+    bench.ledger.disconnected("a", bench.now);
+    assert_eq!(bench.demand("b", &held.target, 1).after(SECOND).grants("b"), []);
+    assert_eq!(bench.after(5 * SECOND).grants("b"), [held]);
+}
+
+#[test]
+fn a_router_is_told_once_that_it_has_come_back_without_a_release_that_is_served() {
+    let serving = |name: &str| ToExecutor::Serving { releases: vec![release(name, json!({})).id.clone()] };
+    let behind = |bench: &Bench| {
+        Vec::from_iter(bench.sent.iter().filter(|(_, it)| *it == ToRouter::Behind).map(|(to, _)| to.clone()))
+    };
+    let mut bench = Bench::new();
+    bench.serve(&[&shop()], &[]).routers(&["a", "b"]).hello("a", &[]).receive("a", serving("shop-1"));
+    assert!(behind(bench.hello("b", &[]).receive("b", serving("shop-0"))).is_empty());
+    assert_eq!(behind(bench.routers(&["a"]).after(SECOND)), ["b"]);
+    // Neither one that comes back up to date, nor one that is ahead of the executor, is behind.
+    bench.hello("b", &[]).receive("b", serving("shop-1")).receive("a", serving("shop-2"));
+    assert_eq!(behind(&bench), ["b"]);
+}
+
+#[test]
+fn an_idle_instance_gives_way_in_its_own_namespace_once_the_pools_have() {
+    let (mut bench, held) = warm();
+    let recall = ("a".into(), ToRouter::Recall { target: held.target, lease: held.id, keep: 0 });
+    for namespace in ["other", "other", "n"] {
+        assert!(!bench.after(3 * SECOND).notice(Notice::RoomWanted(namespace.into())).sent.contains(&recall));
+    }
+    assert!(bench.after(3 * SECOND).notice(Notice::RoomWanted("n".into())).sent.contains(&recall));
+}
+
+#[test]
+fn a_release_waits_for_room_without_end_and_says_why() {
+    let mut bench = Bench::new();
+    let error = StartError::no_room("exceeded quota");
+    bench.serve(&[], &[&shop()]).notice(Notice::Blocked { target: target(&shop()), error: error.clone() });
+    for error in [&error, &error, &StartError::waits("pull QPS exceeded")] {
+        assert!(bench.report(&shop()).message.ends_with("Function f waits: exceeded quota"));
+        assert_eq!(bench.after(LONG).fail_starts(error).report(&shop()).warmup, Verdict::Loading);
+    }
+    assert_eq!(bench.after(LONG).finish_starts().report(&shop()).warmup, Verdict::Loaded);
+}
+
+#[test]
+fn a_rollback_does_not_wait_long_for_the_room_that_the_live_release_holds() {
+    let verdict = |error| {
+        let old = with_status(&shop(), json!({"activation": 2, "liveSince": "2030-01-01T00:00:00Z"}));
+        let mut bench = Bench::new();
+        bench.serve(&[], &[&old]).notice(Notice::Blocked { target: target(&old), error });
+        [5, 6].map(|seconds| bench.after(seconds * SECOND).report(&old).warmup)
+    };
+    assert_eq!(verdict(StartError::no_room("exceeded quota")), [Verdict::Loading, Verdict::Loaded]);
+    assert_eq!(verdict(StartError::waits("storagesvc is down")), [Verdict::Loading; 2]);
+}
+
+#[test]
+fn a_missing_secret_still_fails_a_release_in_the_end() {
+    let mut bench = Bench::new();
+    bench.serve(&[], &[&shop()]).fail_starts(&StartError::unavailable("there is no Secret s"));
+    assert_eq!(bench.after(LONG).report(&shop()).warmup, Verdict::Failed);
+}
+
+#[test]
 fn a_death_revokes_the_leases_of_that_namespaces_instance_alone() {
     let (mut bench, held) = warm();
     let died = |namespace: &str| Notice::Died { namespace: namespace.into(), name: "1".into(), cause: "OOM".into() };

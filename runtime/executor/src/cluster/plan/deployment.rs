@@ -81,6 +81,7 @@ impl Planner {
         let fetcher =
             Container { name: FETCHER.into(), readiness_probe: Some(loaded_probe(port)), ..Container::default() };
         spec.merge(PodSpec { containers: vec![fetcher], ..PodSpec::default() });
+        draft.template.stop_when_released();
         let archive_id = payload.archive_id;
         draft.template.annotations.extend(archive_id.clone().map(|id| (names::ARCHIVE.to_owned(), id)));
         let pods = deployment_pods(served, &inputs, draft);

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::PostParams;
-use meitner_cluster::{Events, PodAddress, PodView};
+use meitner_cluster::{Events, PodView, admission, room};
 use tokio::sync::Semaphore;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, warn};
 
 use super::Pools;
-use crate::StartError;
 use crate::cluster::api::{FIELD_MANAGER, refused};
 use crate::cluster::plan::PodPlan;
 use crate::cluster::template::EXIT_SECONDS;
 use crate::cluster::{labels, manifests};
+use crate::{Effect, Notice, StartError};
 
 /// The most creations at once, and the most deletions.
 const PARALLEL_CALLS: usize = 16;
@@ -59,13 +59,29 @@ impl Pools {
         }
     }
 
+    /// Has what is idle give way in each namespace that is named: waiting pods, spare builders, and then instances.
+    pub async fn make_room(self: Arc<Self>, mut namespaces: UnboundedReceiver<String>) {
+        while let Some(namespace) = namespaces.recv().await {
+            let is_new = self.state.lock().crowd(&namespace, Instant::now());
+            self.context.pods_changed.send_replace(());
+            self.context.notices.send(Notice::RoomWanted(namespace.clone())).ok();
+            if is_new && self.context.term.is_current() {
+                let deleted = timeout(room::INTERVAL, room::delete_spare_builders(&self.context.client, &namespace));
+                if !matches!(deleted.await, Ok(Ok(()))) {
+                    warn!(namespace, "cannot delete the spare builders");
+                }
+            }
+        }
+    }
+
     async fn create(&self, pods: Arc<PodPlan>) {
         let error = match self.try_create(&pods).await {
             Ok(pod) => return self.context.pods.put(pod),
             Err(error) => error,
         };
         // This is how the API server says that the namespace is being deleted, which needs nobody's attention.
-        if error.message.ends_with("because it is being terminated") {
+        // A full quota is tried every second, and shows in statuses.
+        if error.message.ends_with("because it is being terminated") || error.effect == Effect::NoRoom {
             debug!(namespace = pods.namespace, pool = pods.stem, %error, "cannot fill the pool");
         } else {
             warn!(namespace = pods.namespace, pool = pods.stem, %error, "cannot fill the pool");
@@ -75,10 +91,12 @@ impl Pools {
     }
 
     async fn try_create(&self, pods: &PodPlan) -> Result<Pod, StartError> {
-        let pod = manifests::pool_pod(pods)
-            .map_err(|error| StartError::broken(format!("the pod spec is not valid: {error}")))?;
+        let mut spec = pods.template.spec.clone();
+        spec.build().map_err(|error| StartError::broken(format!("the pod spec is not valid: {error}")))?;
+        spec.avoid_nodes(&self.lost_nodes());
         self.context.create_copies(pods).await?;
-        let created = self.context.api::<Pod>(&pods.namespace).create(&PostParams::default(), &pod).await;
+        let created =
+            admission::create_pod(&self.context.client, &pods.namespace, manifests::pool_pod(pods), spec).await;
         created.map_err(|error| refused("a pod", &error))
     }
 
@@ -87,6 +105,7 @@ impl Pools {
         self.wait_for_background_work(&pod).await;
         let _permit = permits.acquire().await;
         self.save_log(&pod).await;
+        self.end_stop_hook(&pod).await;
         if !self.context.term.is_current() || !self.try_delete(&pod).await {
             sleep(DELETE_RETRY_DELAY).await;
             self.state.lock().deleting.remove(&pod.uid);
@@ -98,10 +117,10 @@ impl Pools {
     async fn wait_for_background_work(&self, pod: &PodView) {
         let Some(ip) = pod.ip else { return };
         let has_function = self.held_function(pod).is_some() || !labels::is_pooled(pod);
-        if !has_function || !pod.running || pod.restarts > 0 {
+        if !has_function || !labels::has_fetcher(pod) || !pod.running || pod.restarts > 0 {
             return;
         }
-        let address = PodAddress::new(ip, &pod.uid);
+        let address = labels::fetcher_address(pod, ip);
         let wait = async {
             while self.context.fetchers.state(&address).await.is_ok_and(|state| state.busy) {
                 sleep(BUSY_POLL_INTERVAL).await;
@@ -115,6 +134,17 @@ impl Pools {
                 ?limit,
                 "stopping a pod whose background work is not done"
             );
+        }
+    }
+
+    /// Lets a Deployment's pod stop now. If that fails, it stops at the end of its grace period.
+    async fn end_stop_hook(&self, pod: &PodView) {
+        if !labels::is_pooled(pod)
+            && labels::has_fetcher(pod)
+            && let Some(ip) = pod.ip
+            && let Err(error) = self.context.fetchers.release(&labels::fetcher_address(pod, ip)).await
+        {
+            debug!(namespace = pod.namespace, pod = pod.name, %error, "cannot release the pod");
         }
     }
 

@@ -1,8 +1,10 @@
 //! Pods that functions claim: those that wait in poolmgr's pools, and the hosts of WebAssembly and static sites.
 //!
-//! This file is the cold start. [`maintain`] creates and deletes the pods, and [`state`] decides which.
+//! This file is the cold start. [`maintain`] creates and deletes the pods, and [`state`] decides which. [`nodes`] gives up
+//! those on a lost node.
 
 mod maintain;
+mod nodes;
 mod proofs;
 mod state;
 mod variables;
@@ -12,23 +14,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::ObjectMeta;
 use kube::api::{Patch, PatchParams};
-use meitner_cluster::{PodProblem, PodView};
+use meitner_cluster::{PodProblem, PodView, admission};
 use meitner_crds::names;
 use meitner_wire::claim::{Claim, Work};
 use meitner_wire::fetcher::{ClaimError, Fault, Phase};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{debug, warn};
 
 use self::state::{Claimed, State, Taken};
 use super::api::refused;
 use super::context::BackendContext;
-use super::labels;
+use super::holdup::{self, Holdup};
 use super::plan::{Plan, PodPlan, Tenancy, claim_id};
-use crate::{Instance, Notice, StartError};
+use super::{labels, watches};
+use crate::{Effect, Instance, Notice, StartError};
 
 /// How long a failed start waits for the kubelet to say why a container ended.
 const CAUSE_WAIT: Duration = Duration::from_secs(15);
@@ -40,6 +45,7 @@ const PARALLEL_ADOPTIONS: usize = 64;
 pub struct Pools {
     context: BackendContext,
     state: Mutex<State>,
+    inspections: nodes::Inspections,
 }
 
 /// The one function that a pod holds.
@@ -59,7 +65,7 @@ struct Waiting<'a> {
 impl Pools {
     /// Asks each pod what it holds. Labels are written after a claim, so they may not say.
     pub async fn adopt(context: BackendContext) -> Arc<Self> {
-        let this = Arc::new(Self { context, state: Mutex::default() });
+        let this = Arc::new(Self { context, state: Mutex::default(), inspections: Mutex::default() });
         let pods = this.context.pods.all().into_iter().filter(|pod| labels::is_pooled(pod) && pod.running);
         stream::iter(pods).for_each_concurrent(PARALLEL_ADOPTIONS, |pod| this.adopt_pod(pod)).await;
         this
@@ -78,7 +84,7 @@ impl Pools {
         let deadline = Instant::now() + plan.function.function.spec.start_timeout();
         let mut platform_failures = 0;
         loop {
-            let taken = self.take(&plan.pods, &claim.id, deadline).await?;
+            let taken = self.take(plan, &claim.id, deadline).await?;
             debug!(pod = taken.pod.name, "took a pod");
             if plan.pods.tenancy != Tenancy::Host
                 && let Some(preview) = labels::preview_of(&plan.function)
@@ -90,8 +96,11 @@ impl Pools {
                 Err(error) => self.explain(plan, &taken.pod, error).await,
             };
             debug!(pod = taken.pod.name, fault = ?error.fault, "the claim failed");
+            let is_lost = error.fault == Fault::Platform && self.is_node_lost(&taken.pod.node).await;
+            let is_taken_away = is_lost || self.is_taken_away(&taken.pod);
+            let error = if is_taken_away { ClaimError::platform(error.message) } else { error };
             self.give_up_pod(plan, taken.pod, &claim.id, error.fault).await;
-            if error.fault == Fault::Platform {
+            if error.fault == Fault::Platform && !is_taken_away {
                 platform_failures += 1;
             }
             if !error.is_retryable() || platform_failures == MAX_PLATFORM_FAILURES || Instant::now() > deadline {
@@ -108,7 +117,7 @@ impl Pools {
             Some(claimed) if claimed.is_shared => {
                 if claimed.instances.remove(&claim).is_some() && labels::is_host(pod) {
                     claimed.pending.insert(claim.clone());
-                    tokio::spawn(self.clone().unload(pod.clone(), claim));
+                    tokio::spawn(self.clone().unload_as_leader(pod.clone(), claim));
                 }
             }
             _ => {
@@ -121,6 +130,16 @@ impl Pools {
     /// Notes that a pod seems dead, so that it is not deleted before the kubelet has said why.
     pub fn suspect(&self, pod: &PodView) {
         self.state.lock().suspects.insert(pod.uid.clone(), Instant::now() + SUSPECT_WAIT);
+    }
+
+    /// Notes whether no router uses a Deployment's pod. If it is then deleted, it need not wait for their requests.
+    pub fn set_unused(&self, pod: &PodView, is_unused: bool) {
+        if is_unused {
+            self.state.lock().unused.insert(pod.uid.clone());
+            self.context.pods_changed.send_replace(());
+        } else {
+            self.state.lock().unused.remove(&pod.uid);
+        }
     }
 
     /// Has a pod deleted.
@@ -143,23 +162,39 @@ impl Pools {
     }
 
     /// Takes a pod for a claim, and waits for one if the pool has none.
-    async fn take(&self, pods: &Arc<PodPlan>, claim: &str, deadline: Instant) -> Result<Taken, StartError> {
+    ///
+    /// Only a function's first instance waits for room and has others give way. A further one takes what is left.
+    async fn take(&self, plan: &Plan, claim: &str, deadline: Instant) -> Result<Taken, StartError> {
+        let pods = &plan.pods;
         let mut changes = self.context.pods_changed.subscribe();
+        let mut holdup = Holdup::new(&self.context, &plan.function.target);
+        let mut cause = StartError::waits("no pod has been made yet");
         let mut waiting = None;
         loop {
             let present = self.context.pods.in_namespace(&pods.namespace);
-            if let Some(taken) = self.state.lock().take(&present, pods, claim, Instant::now()) {
-                return Ok(taken);
-            }
-            if let Some(error) = self.pool_error(pods) {
-                return Err(error);
-            }
+            let is_first = {
+                let mut state = self.state.lock();
+                let now = Instant::now();
+                let is_first = !state.is_loaded(&present, claim);
+                if !is_first && state.is_crowded(&pods.namespace, now) {
+                    return Err(StartError::no_room("other pods of the namespace are waiting for room"));
+                }
+                if let Some(taken) = state.take(&present, pods, claim, now) {
+                    return Ok(taken);
+                }
+                cause = match state.pool_error(&present, pods, now) {
+                    Some(error) if is_first && error.effect == Effect::NoRoom => error,
+                    Some(error) => return Err(error),
+                    None => holdup::waits_for(state.free(&present, pods).iter().map(Arc::as_ref)).unwrap_or(cause),
+                };
+                is_first
+            };
             waiting.get_or_insert_with(|| Waiting::new(self, pods, claim));
+            if is_first {
+                holdup.report(&cause);
+            }
             if timeout_at(deadline, timeout(Duration::from_secs(1), changes.changed())).await.is_err() {
-                let free = self.state.lock().free(&present, pods);
-                let problem = free.iter().find_map(|pod| pod.problem.as_ref());
-                let cause = problem.map_or("none was made".into(), PodProblem::message);
-                return Err(StartError::timed_out(format!("no pod started in time: {cause}")));
+                return Err(holdup::timed_out(cause));
             }
         }
     }
@@ -186,7 +221,7 @@ impl Pools {
 
     fn record_instance(&self, plan: &Plan, pod: &PodView, claim: Claim) -> Result<Instance, StartError> {
         let instance =
-            labels::instance(pod, &claim.labels).ok_or_else(|| StartError::unavailable("the pod has no address"))?;
+            labels::instance(pod, &claim.labels).ok_or_else(|| StartError::waits("the pod has no address"))?;
         let mut state = self.state.lock();
         state.pool(&plan.pods).backoff = None;
         if let Some(claimed) = state.claimed.get_mut(&pod.uid) {
@@ -219,6 +254,19 @@ impl Pools {
         } else if plan.pods.tenancy == Tenancy::Single || fault == Fault::Refused {
             self.discard(&pod);
         }
+    }
+
+    /// Whether a pod was deleted or evicted, so that whatever has failed in it says nothing about its function.
+    fn is_taken_away(&self, pod: &PodView) -> bool {
+        self.context.pods.get(&pod.namespace, &pod.name).is_none_or(|pod| pod.terminating || pod.was_evicted())
+    }
+
+    /// Unloads a function once this process is sure of its Lease. A successor may have leased the instance anew.
+    async fn unload_as_leader(self: Arc<Self>, pod: Arc<PodView>, id: String) {
+        while !self.context.term.is_current() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        self.unload(pod, id).await;
     }
 
     /// Has a host let go of a claim. It gets no claim of this id until it has answered, or the two could cross.
@@ -297,11 +345,31 @@ impl Pools {
         for instance in held {
             self.context.notices.send(Notice::Found(instance)).ok();
         }
-        if pod.terminating || !can_call {
+        if !pod.is_owned {
+            self.make_drainable(&pod).await;
+        }
+        if pod.terminating {
+            self.context.notices.send(watches::termination(&pod, Timestamp::now())).ok();
+        }
+        if !can_call {
             self.context
                 .notices
                 .send(Notice::Leaving { namespace: pod.namespace.clone(), name: pod.name.clone() })
                 .ok();
+        }
+    }
+
+    /// Gives a pod of an earlier version of Meitner what a drain and the cluster autoscaler look for.
+    async fn make_drainable(&self, pod: &PodView) {
+        let mut metadata = ObjectMeta { annotations: Some(pod.annotations.clone()), ..ObjectMeta::default() };
+        admission::allow_eviction(&mut metadata);
+        let api = self.context.api::<Pod>(&pod.namespace);
+        let write = async {
+            admission::set_controller(&self.context.client, &pod.namespace, &mut metadata).await;
+            api.patch(&pod.name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await
+        };
+        if !matches!(timeout(CAUSE_WAIT, write).await, Ok(Ok(_))) {
+            warn!(namespace = pod.namespace, pod = pod.name, "cannot give the pod an owner, which a drain needs");
         }
     }
 }
@@ -309,7 +377,7 @@ impl Pools {
 impl<'a> Waiting<'a> {
     fn new(pools: &'a Pools, pods: &'a Arc<PodPlan>, claim: &'a str) -> Self {
         debug!("waiting for a pod");
-        pools.state.lock().pool(pods).waiting.push(claim.to_owned());
+        pools.state.lock().pool(pods).wait(claim, Instant::now());
         pools.context.pods_changed.send_replace(());
         Self { pools, pods, claim }
     }

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use meitner_cluster::{PodAddress, PodProblem, PodView, retry_delay};
+use meitner_cluster::{PodAddress, PodProblem, PodView, retry_delay, room};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::cluster::labels;
 use crate::cluster::plan::{PodPlan, Tenancy};
-use crate::{Instance, StartError};
+use crate::cluster::{holdup, labels};
+use crate::{Effect, Instance, StartError};
 
 /// Starting a pod takes CPU from the cold request that emptied its place, so the replacement waits for this long.
 const REFILL_DELAY: Duration = Duration::from_millis(400);
@@ -31,6 +31,8 @@ const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(64);
 /// A pool that has not failed for this long after its backoff begins again at the first delay.
 const BACKOFF_RESET: Duration = Duration::from_secs(60);
+/// How long new pods avoid a node that was found lost. By then the scheduler knows it too.
+const LOST_NODE_TTL: Duration = Duration::from_secs(90);
 
 #[derive(Default)]
 pub struct State {
@@ -44,6 +46,12 @@ pub struct State {
     pub deleting: HashSet<String>,
     /// The pods that seem dead, by UID, and until when they are left for the kubelet to say why.
     pub suspects: HashMap<String, Instant>,
+    /// The UIDs of the Deployments' pods that no router uses.
+    pub unused: HashSet<String>,
+    /// The namespaces in which room is wanted, and until when their pools keep no waiting pods.
+    crowded: HashMap<String, Instant>,
+    /// The nodes that were found lost, and until when they are avoided.
+    lost_nodes: HashMap<String, Instant>,
 }
 
 pub struct Pool {
@@ -128,7 +136,40 @@ impl State {
         }
     }
 
-    /// A pool's pods that can yet be claimed: those that run first, and then the oldest.
+    /// Notes that room is wanted in a namespace. Returns whether that is news.
+    pub fn crowd(&mut self, namespace: &str, now: Instant) -> bool {
+        let was_crowded = self.is_crowded(namespace, now);
+        self.crowded.insert(namespace.to_owned(), now + 2 * room::INTERVAL);
+        !was_crowded
+    }
+
+    pub fn is_crowded(&self, namespace: &str, now: Instant) -> bool {
+        self.crowded.get(namespace).is_some_and(|until| now < *until)
+    }
+
+    /// Notes that a node is lost, and these pods with it.
+    pub fn lose_node(&mut self, node: &str, pods: &[Arc<PodView>], now: Instant) {
+        self.lost_nodes.insert(node.to_owned(), now + LOST_NODE_TTL);
+        self.discarded.extend(pods.iter().map(|pod| pod.uid.clone()));
+        // The caller deletes them. One that it fails to delete is stranded, and so is found again.
+        self.deleting.extend(pods.iter().map(|pod| pod.uid.clone()));
+    }
+
+    /// Sorted, so that equal lists give equal pod specs.
+    pub fn lost_nodes(&self, now: Instant) -> Vec<String> {
+        let mut nodes =
+            Vec::from_iter(self.lost_nodes.iter().filter(|(_, until)| now < **until).map(|it| it.0.clone()));
+        nodes.sort();
+        nodes
+    }
+
+    /// Whether one of these pods has loaded the claim, and is to stay.
+    pub fn is_loaded(&self, present: &[Arc<PodView>], claim: &str) -> bool {
+        let mut staying = present.iter().filter(|pod| !pod.terminating && !self.discarded.contains(&pod.uid));
+        staying.any(|pod| self.claimed.get(&pod.uid).is_some_and(|claimed| claimed.instances.contains_key(claim)))
+    }
+
+    /// A pool's pods that can yet be claimed: those that run on a ready node first, and then the oldest.
     pub fn free(&self, present: &[Arc<PodView>], pods: &PodPlan) -> Vec<Arc<PodView>> {
         let is_free = |pod: &&Arc<PodView>| {
             let is_open = pods.tenancy != Tenancy::Single
@@ -136,7 +177,7 @@ impl State {
             pod.label(labels::POOL) == pods.digest && is_open && !pod.terminating && !self.discarded.contains(&pod.uid)
         };
         let mut free: Vec<_> = present.iter().filter(is_free).cloned().collect();
-        free.sort_by_key(|pod| (!pod.running, pod.created));
+        free.sort_by_key(|pod| (!pod.running, pod.is_node_unready, pod.node.is_empty(), pod.created));
         free
     }
 
@@ -159,10 +200,10 @@ impl State {
     pub fn pool_error(&self, present: &[Arc<PodView>], pods: &PodPlan, now: Instant) -> Option<StartError> {
         let mut last_cause = None;
         for pod in self.free(present, pods) {
-            last_cause = Some(pod.start_error(Timestamp::now())?);
+            last_cause = Some(holdup::failed(&pod, pod.start_error(Timestamp::now())?));
         }
         match last_cause {
-            Some(cause) => Some(StartError::broken(cause)),
+            Some(cause) => Some(cause),
             None => Some(self.pools.get(&pods.digest)?.backoff_at(now)?.error.clone()),
         }
     }
@@ -181,17 +222,21 @@ impl State {
             by_pool.entry(pod.label(labels::POOL)).or_default().push(pod.clone());
         }
 
+        let stopped = present.iter().filter(|pod| pod.terminating && self.unused.contains(&pod.uid));
+        self.discarded.extend(stopped.map(|pod| pod.uid.clone()));
+
         let mut changes = Changes::default();
         for pool in self.pools.values() {
             let members = by_pool.remove(pool.pods.digest.as_str()).unwrap_or_default();
             let free = self.free(&members, &pool.pods);
-            let wanted = self.wanted(pool, &free);
+            let wanted = self.wanted(pool, &free, now);
             let mut filled = free.len();
             if pool.waiting.is_empty() {
                 filled += members.iter().filter(|pod| self.is_just_claimed(pod, now)).count();
             }
             if pool.backoff_at(now).is_none() {
-                changes.create.extend((filled..wanted).take(CREATIONS_PER_PASS).map(|_| pool.pods.clone()));
+                let most = if pool.had_no_room() { 1 } else { CREATIONS_PER_PASS };
+                changes.create.extend((filled..wanted).take(most).map(|_| pool.pods.clone()));
             }
             let surplus = free.iter().skip(wanted).filter(|pod| !self.claimed.contains_key(&pod.uid));
             self.discarded.extend(surplus.map(|pod| pod.uid.clone()));
@@ -213,6 +258,9 @@ impl State {
         self.discarded.retain(|uid| uids.contains(uid));
         self.deleting.retain(|uid| uids.contains(uid));
         self.suspects.retain(|uid, _| uids.contains(uid));
+        self.unused.retain(|uid| uids.contains(uid));
+        self.crowded.retain(|_, until| now < *until);
+        self.lost_nodes.retain(|_, until| now < *until);
         self.pools.retain(|_, pool| pool.size > 0 || !pool.waiting.is_empty() || pool.backoff_at(now).is_some());
     }
 
@@ -231,7 +279,7 @@ impl State {
             && let Some(problem @ PodProblem::Ended { .. }) = &pod.problem
             && let Some(pool) = pool
         {
-            pool.fail(StartError::broken(problem.message()), now);
+            pool.fail(holdup::failed(pod, problem.message()), now);
         }
     }
 
@@ -253,9 +301,10 @@ impl State {
     }
 
     /// How many pods a pool should have on offer.
-    fn wanted(&self, pool: &Pool, free: &[Arc<PodView>]) -> usize {
+    fn wanted(&self, pool: &Pool, free: &[Arc<PodView>], now: Instant) -> usize {
         let fits_nowhere = |claim: &String| !free.iter().any(|pod| self.has_room(pod, &pool.pods, claim));
         match pool.pods.tenancy {
+            Tenancy::Single if self.is_crowded(&pool.pods.namespace, now) => pool.waiting.len(),
             Tenancy::Single => pool.size as usize + pool.waiting.len(),
             Tenancy::Infinite => 1,
             Tenancy::Host => free.len() + usize::from(pool.waiting.iter().any(fits_nowhere)),
@@ -264,10 +313,25 @@ impl State {
 }
 
 impl Pool {
+    /// Adds a claim that waits for a pod. There may be room by now, so a pause for the lack of it is cut short.
+    pub fn wait(&mut self, claim: &str, now: Instant) {
+        self.waiting.push(claim.to_owned());
+        if self.had_no_room()
+            && let Some(backoff) = &mut self.backoff
+        {
+            backoff.until = backoff.until.min(now + FIRST_RETRY_DELAY);
+        }
+    }
+
+    fn had_no_room(&self) -> bool {
+        self.backoff.as_ref().is_some_and(|backoff| backoff.error.effect == Effect::NoRoom)
+    }
+
     /// Pauses the making of pods. Failures during a pause count as the one that began it.
     pub fn fail(&mut self, error: StartError, now: Instant) {
         let earlier_failures = match &self.backoff {
             Some(backoff) if now < backoff.until => return,
+            _ if error.effect == Effect::NoRoom && !self.waiting.is_empty() => 0,
             Some(backoff) if now < backoff.until + BACKOFF_RESET => backoff.earlier_failures + 1,
             _ => 0,
         };

@@ -64,7 +64,7 @@ impl Bench {
     }
 
     fn wait(&mut self, claim: &str) {
-        self.state.pool(&self.plan).waiting.push(claim.into());
+        self.state.pool(&self.plan).wait(claim, self.now);
     }
 
     fn break_pod(&mut self, index: usize, problem: PodProblem) {
@@ -182,4 +182,58 @@ fn a_host_takes_each_function_once_and_goes_a_while_after_it_has_emptied() {
     bench.state.claimed.get_mut("2").unwrap().pending.clear();
     assert_eq!(bench.pass(HOST_LINGER / 2), ["1", "2"]);
     assert_eq!(bench.pass(HOST_LINGER), ["1"]);
+}
+
+#[test]
+fn waiting_pods_give_way_for_as_long_as_room_is_wanted() {
+    let mut bench = Bench::new(Tenancy::Single, 3);
+    bench.take("a");
+    bench.state.crowd("other", bench.now);
+    assert_eq!(bench.pass(Duration::ZERO), ["1", "2", "3"]);
+    bench.state.crowd("n", bench.now);
+    assert_eq!(bench.pass(SECOND), ["1"]);
+    assert_eq!(bench.pass(2 * room::INTERVAL), ["1", "4", "5", "6"]);
+}
+
+#[test]
+fn a_full_quota_is_tried_every_second_while_a_claim_waits() {
+    let mut bench = Bench::new(Tenancy::Single, 1);
+    bench.take("a");
+    for _ in 0..8 {
+        bench.now += 60 * SECOND;
+        bench.state.pool(&bench.plan).fail(StartError::no_room("exceeded quota"), bench.now);
+    }
+    bench.wait("b");
+    assert_eq!(bench.pass(SECOND), ["1", "2"]);
+}
+
+#[test]
+fn an_evicted_pod_is_not_the_environments_fault() {
+    let mut bench = Bench::new(Tenancy::Single, 1);
+    let evicted =
+        PodProblem::Ended { container: None, ending: Ending::Evicted, cause: "low".into(), log: String::new() };
+    bench.break_pod(0, evicted);
+    for _ in 0..2 {
+        assert!(bench.state.pool_error(&bench.pods, &bench.plan, bench.now).unwrap().is_the_platforms());
+        bench.pass(Duration::ZERO);
+    }
+}
+
+#[test]
+fn a_claim_takes_no_pod_of_a_lost_node_and_one_of_an_unready_node_last() {
+    let mut bench = Bench::new(Tenancy::Single, 3);
+    bench.state.lose_node("lost", &bench.pods[..1], bench.now);
+    Arc::make_mut(&mut bench.pods[1]).is_node_unready = true;
+    assert_eq!([bench.take("a"), bench.take("b"), bench.take("c")], [Some("3".into()), Some("2".into()), None]);
+    assert_eq!(bench.state.lost_nodes(bench.now), ["lost"]);
+    assert!(bench.state.lost_nodes(bench.now + LOST_NODE_TTL).is_empty());
+}
+
+#[test]
+fn a_deployments_pod_is_hurried_only_when_it_is_both_deleted_and_unused() {
+    let mut state = State::default();
+    let pod = |uid: &str, terminating| Arc::new(PodView { uid: uid.into(), terminating, ..PodView::default() });
+    state.unused.extend(["idle".into(), "done".into()]);
+    let deleted = state.decide(&[pod("idle", false), pod("serving", true), pod("done", true)], Instant::now()).delete;
+    assert_eq!(deleted, [pod("done", true)]);
 }
