@@ -1,4 +1,9 @@
-# No single pod matters. It needs a bucket: set persistence.s3 too.
+# No single pod or node matters. It needs a bucket: set persistence.s3 too.
+spreadReplicas: required
+# A replica on a lost node is replaced after this time, and not after Kubernetes' five minutes.
+tolerations:
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
 router:
   replicas: 3
 executor:

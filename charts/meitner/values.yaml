@@ -5,6 +5,8 @@ image:
   # "sha256:..."; takes the place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
+  # If the images are for one architecture only, amd64 or arm64: all pods, those of functions too, then keep to such nodes.
+  architecture: ""
 
 # Serve only these namespaces. Empty: all. `meitner migrate` adds those that it takes over from Fission.
 namespaces: []
@@ -32,6 +34,11 @@ internalAuth:
   secret: ""
   # The previous key, still accepted while a rotation rolls out.
   oldSecret: ""
+
+controllerApi:
+  # Who may call it through the API server's proxy, as `meitner logs`, `invoke` and `apply` do. It then checks each
+  # user's own rights. Name your own groups where a policy forbids binding system:authenticated.
+  groups: ["system:authenticated"]
 
 networkPolicy:
   # Admit to each component only its own ports, and to the executor's only the other components.
@@ -71,6 +78,9 @@ nodeSelector: {}
 tolerations: []
 priorityClassName: ""
 podAnnotations: {}
+# Whether a component's replicas must be on different nodes (required), as far as there are nodes, or only should (preferred).
+spreadReplicas: preferred
+# On OpenShift, which gives each namespace IDs of its own, those that are 10001 are left out.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -91,7 +101,11 @@ router:
   queueDepth: 1000
   # How long a client may stay silent, or leave an answer unread.
   clientTimeout: 75s
-  # How long a stopping router lets its requests run.
+  # How long a connection may wait for its next request. Keep it above your load balancer's. Default: clientTimeout.
+  idleTimeout: ""
+  # How long a stopping router goes on accepting, while load balancers learn of it.
+  drainDelaySeconds: 5
+  # How long a stopping router then lets its requests run.
   drainSeconds: 80
   # The networks, such as 10.42.0.0/16, of the proxies whose X-Forwarded-For a route's rate limit believes.
   trustedProxies: []
@@ -102,6 +116,8 @@ router:
   portForwardCalls: true
   # Make the Ingresses and HTTPRoutes that triggers ask for.
   publishRoutes: true
+  # The class of those Ingresses, unless one has the annotation kubernetes.io/ingress.class. Default: the cluster's.
+  ingressClassName: ""
   resources:
     requests: {cpu: 100m, memory: 32Mi}
 
@@ -204,6 +220,7 @@ persistence:
   storageType: local
   accessMode: ReadWriteOnce
   size: 8Gi
+  # Default: the cluster's default class. "-": none, for a volume that you make yourself.
   storageClass: ""
   existingClaim: ""
   s3:

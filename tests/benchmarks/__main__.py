@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import apps, dependencies, deploys, handlers, proofs, scale, serving, storage, wasm
+from benchmarks import apps, dependencies, deploys, handlers, many_pods, proofs, scale, serving, storage, wasm
 from benchmarks.installation import Installation, alone
 from benchmarks.results import Results
 from harness.manifests import image
@@ -26,6 +26,7 @@ WORKS = {
     "wasm": wasm.measure,
     "functions": scale.functions,
     "repositories": scale.repositories,
+    "pods": many_pods.measure,
 }
 OURS_ONLY = {
     "node",
@@ -39,6 +40,7 @@ OURS_ONLY = {
     "wasm",
     "functions",
     "repositories",
+    "pods",
 }
 
 
@@ -60,6 +62,7 @@ def main():
     parser.add_argument(
         "--released", action="store_true", help="give `verify` a peer: what `tests/cluster released` has built"
     )
+    parser.add_argument("--pods", type=int, default=10_000, help="that `pods` simulates, after a tenth of them")
     parser.add_argument("--env-image", default=image("env-node"), help="a Node environment")
     parser.add_argument("--builder-image", default=image("builder-binary"), help="has a command `build` that copies")
     parser.add_argument("--nginx-image", default=image("nginx"))

@@ -18,14 +18,15 @@ def helm(*arguments: object) -> str:
     return run("helm", "--namespace", PLATFORM, *arguments).stdout
 
 
-def upgrade(*settings: str) -> None:
-    helm("upgrade", "meitner", CHART, "--reuse-values", "--wait", *(f"--set={it}" for it in settings))
+def upgrade(*settings: str, values: Path | None = None) -> None:
+    files = [f"--values={values}"] if values else []
+    helm("upgrade", "meitner", CHART, "--reuse-values", "--wait", *files, *(f"--set={it}" for it in settings))
 
 
 @contextmanager
-def upgraded(*settings: str) -> Iterator[None]:
+def upgraded(*settings: str, values: Path | None = None) -> Iterator[None]:
     revision = helm("get", "metadata", "meitner").split("REVISION: ")[1].split()[0]
-    upgrade(*settings)
+    upgrade(*settings, values=values)
     try:
         yield
     finally:

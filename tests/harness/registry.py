@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import io
 import json
+import platform
 import tarfile
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,12 @@ from harness.http import Endpoint, Response
 from harness.process import Background, binary, free_port, run
 from harness.wait import eventually
 
+ARCHITECTURE, OTHER_ARCHITECTURE = ("arm64", "amd64") if platform.machine() == "aarch64" else ("amd64", "arm64")
 LOGIN = base64.b64encode(b"tester:not-a-secret").decode()
 # The bcrypt hash of that password.
 HTPASSWD = "tester:$2b$04$DyXsflzWCPHyKwAUp/MqVO3escBG34A.XUuU2W8dHMWkAL290Cz8K\n"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+INDEX = "application/vnd.oci.image.index.v1+json"
 
 
 class Registry(Background):
@@ -40,7 +43,7 @@ class Registry(Background):
         eventually(lambda: self.call("GET", "/v2/"))
 
     def call(self, method: str, path: str, body: bytes | None = None) -> Response:
-        headers = {"Authorization": f"Basic {LOGIN}", "Accept": MANIFEST, "Content-Type": MANIFEST}
+        headers = {"Authorization": f"Basic {LOGIN}", "Accept": f"{MANIFEST}, {INDEX}", "Content-Type": MANIFEST}
         response = Endpoint(f"http://{self.address}").request(method, path, body, headers=headers)
         assert response.status < 300, response
         return response
@@ -49,7 +52,9 @@ class Registry(Background):
         command = [binary("meitner-images"), f"{self.address}/team", f"--insecure={self.address}", *arguments]
         return run(*command, **{"env": {"DOCKER_CONFIG": str(self.directory), "no_proxy": "127.0.0.1"}, **options})
 
-    def put_base(self, name: str, files: dict[str, bytes], architecture: str = "amd64") -> str:
+    def put_base(
+        self, name: str, files: dict[str, bytes], architecture: str = ARCHITECTURE, tag: str = "latest"
+    ) -> str:
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as writer:
             for path, content in files.items():
@@ -71,8 +76,8 @@ class Registry(Background):
             "config": blob("config.v1+json", json.dumps(config).encode()),
             "layers": [blob("layer.v1.tar+gzip", gzip.compress(archive.getvalue()))],
         }
-        self.call("PUT", f"/v2/{name}/manifests/latest", json.dumps(manifest).encode())
-        return f"{self.address}/{name}:latest"
+        self.call("PUT", f"/v2/{name}/manifests/{tag}", json.dumps(manifest).encode())
+        return f"{self.address}/{name}:{tag}"
 
     def unpack(self, image: str, into: Path) -> Any:
         """Returns the image's configuration."""

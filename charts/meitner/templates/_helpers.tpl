@@ -29,7 +29,15 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 
 {{/* The two security contexts meet the `restricted` Pod Security Standard. */}}
 {{- define "meitner.podSecurityContext" -}}
-{{ toYaml .Values.podSecurityContext }}
+{{- $context := deepCopy (.Values.podSecurityContext | default dict) }}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+{{- range $field := list "runAsUser" "runAsGroup" "fsGroup" }}
+{{- if eq (int (get $context $field)) 10001 }}
+{{- $_ := unset $context $field }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toYaml $context }}
 {{- end }}
 
 {{- define "meitner.containerSecurityContext" -}}
@@ -45,7 +53,12 @@ securityContext:
   {{- include "meitner.podSecurityContext" . | nindent 2 }}
 # Service links would set variables such as ROUTER_PORT, which could pass for settings.
 enableServiceLinks: false
-{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+{{- $nodes := dict "kubernetes.io/os" "linux" }}
+{{- with .Values.image.architecture }}
+{{- $_ := set $nodes "kubernetes.io/arch" . }}
+{{- end }}
+nodeSelector: {{ merge $nodes (.Values.nodeSelector | default dict) | toJson }}
+{{- range $field := list "imagePullSecrets" "tolerations" "priorityClassName" }}
 {{- with get $.Values $field }}
 {{ dict $field . | toYaml }}
 {{- end }}
@@ -120,6 +133,9 @@ meitner.dev/internal-auth: {{ list .Values.internalAuth.secret .Values.internalA
 {{- define "meitner.workloadFlags" -}}
 - --fetcher-image={{ include "meitner.image" . }}
 - --fetcher-pull-policy={{ .Values.image.pullPolicy }}
+{{- with .Values.image.architecture }}
+- --fetcher-architecture={{ . }}
+{{- end }}
 {{- range .Values.imagePullSecrets }}
 - --fetcher-pull-secret={{ .name }}
 {{- end }}
@@ -166,11 +182,27 @@ spec:
       serviceAccountName: meitner-{{ .name }}
       {{- include "meitner.podSpec" .root | nindent 6 }}
       topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {svc: {{ .name }}}
+        {{- if eq (toString .root.Values.spreadReplicas) "required" }}
+        {{- include "meitner.spread" (list .name "kubernetes.io/hostname" "DoNotSchedule") | nindent 8 }}
+        {{- include "meitner.spread" (list .name "topology.kubernetes.io/zone" "ScheduleAnyway") | nindent 8 }}
+        {{- else }}
+        {{- include "meitner.spread" (list .name "kubernetes.io/hostname" "ScheduleAnyway") | nindent 8 }}
+        {{- end }}
+{{- end }}
+
+{{/*
+Spreads a component's replicas. Takes its name, a node label, and what to do if they cannot be spread.
+Cordoned and lost nodes do not count, or a drain would wait for a replica that has nowhere to go. Nor do the pods
+that an upgrade is replacing, or the new ones could end up together.
+*/}}
+{{- define "meitner.spread" -}}
+- maxSkew: 1
+  topologyKey: {{ index . 1 }}
+  whenUnsatisfiable: {{ index . 2 }}
+  nodeTaintsPolicy: Honor
+  matchLabelKeys: [pod-template-hash]
+  labelSelector:
+    matchLabels: {svc: {{ index . 0 }}}
 {{- end }}
 
 {{/* `svc` and `application` are the labels by which the fission CLI finds a component. */}}

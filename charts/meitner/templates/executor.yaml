@@ -17,6 +17,9 @@
             {{- if .Values.router.publishRoutes }}
             - --publish-routes
             {{- end }}
+            {{- with .Values.router.ingressClassName }}
+            - --ingress-class={{ . }}
+            {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
           ports:
@@ -32,4 +35,5 @@ metadata:
 spec:
   selector: {svc: executor}
   ports:
-    - {name: link, port: 80, targetPort: 8888}
+    # Routers upgrade to a protocol of our own, which a service mesh refuses if it takes the port for HTTP.
+    - {name: link, port: 80, targetPort: 8888, appProtocol: tcp}

@@ -1,6 +1,7 @@
 {{- $router := dict "root" . "name" "router" "application" "fission-router" "replicas" .Values.router.replicas }}
+{{- $drainDelay := dig "drainDelaySeconds" 5 .Values.router | int }}
 {{- include "meitner.deployment" $router }}
-      terminationGracePeriodSeconds: {{ add .Values.router.drainSeconds 10 }}
+      terminationGracePeriodSeconds: {{ add $drainDelay .Values.router.drainSeconds 5 }}
       containers:
         - name: router
           {{- include "meitner.container" . | nindent 10 }}
@@ -10,6 +11,10 @@
             - --threads={{ int .Values.router.threads }}
             - --queue-depth={{ int .Values.router.queueDepth }}
             - --client-timeout={{ .Values.router.clientTimeout }}
+            {{- with .Values.router.idleTimeout }}
+            - --idle-timeout={{ . }}
+            {{- end }}
+            - --drain-delay={{ $drainDelay }}s
             - --drain-timeout={{ int .Values.router.drainSeconds }}s
             {{- if .Values.router.portForwardCalls }}
             - --port-forward-calls
@@ -68,4 +73,5 @@ metadata:
 spec:
   selector: {svc: router}
   ports:
-    - {name: internal, port: 8889, targetPort: 8889}
+    # A function's call begins with a grant that is not HTTP, so a service mesh must pass the bytes on as they are.
+    - {name: internal, port: 8889, targetPort: 8889, appProtocol: tcp}

@@ -80,6 +80,9 @@ spec:
   ports:
     - {name: http, port: 80, targetPort: 8000}
 {{- if and $hasVolume (not $persistence.existingClaim) }}
+{{- if not $persistence.storageClass }}
+{{- include "meitner.needDefaultStorage" . }}
+{{- end }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

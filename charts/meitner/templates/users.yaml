@@ -29,7 +29,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: meitner-
 subjects:
   - {kind: ServiceAccount, name: meitner-operator, namespace: {{ .Release.Namespace }}}
 ---
-# Every user may reach the controller API through the API server. It then checks their own rights.
+# These users may reach the controller API through the API server. It then checks their own rights.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- dict "name" "meitner-api" "namespace" .Release.Namespace "labels" $labels | toYaml | nindent 2 }}
@@ -41,4 +41,7 @@ kind: RoleBinding
 metadata: {{- dict "name" "meitner-api" "namespace" .Release.Namespace "labels" $labels | toYaml | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: meitner-api}
 subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  - {kind: ServiceAccount, name: meitner-operator, namespace: {{ .Release.Namespace }}}
+  {{- range dig "groups" (list "system:authenticated") (.Values.controllerApi | default dict) }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}

@@ -10,6 +10,11 @@ use oci_client::Reference;
 use oci_client::secrets::RegistryAuth;
 use serde_json::Value;
 
+/// The user with whom Azure's registries take the identity token of `az acr login` as a password.
+const IDENTITY_USER: &str = "00000000-0000-0000-0000-000000000000";
+/// What a credential helper gives as the user, if its secret is an identity token.
+const HELPERS_IDENTITY_USER: &str = "<token>";
+
 /// Finds the login for an image's registry, in Docker's config.json or from a credential helper.
 pub fn login(image: &Reference) -> anyhow::Result<RegistryAuth> {
     let directory =
@@ -22,6 +27,9 @@ pub fn login(image: &Reference) -> anyhow::Result<RegistryAuth> {
     // A key is a host, or a URL.
     let is_its = |key: &str| key.rsplit("://").next().and_then(|rest| rest.split('/').next()) == Some(host);
     let entry = config["auths"].as_object().into_iter().flatten().find(|(key, _)| is_its(key));
+    if let Some(token) = entry.and_then(|(_, entry)| entry["identitytoken"].as_str()) {
+        return Ok(RegistryAuth::Basic(IDENTITY_USER.into(), token.into()));
+    }
     if let Some(encoded) = entry.and_then(|(_, entry)| entry["auth"].as_str()) {
         let login = String::from_utf8(BASE64_STANDARD.decode(encoded)?)?;
         let (user, password) = login.split_once(':').context("a login in Docker's config.json has no password")?;
@@ -43,5 +51,6 @@ fn ask_helper(helper: &str, server: &str) -> anyhow::Result<RegistryAuth> {
         .as_str()
         .zip(answer["Secret"].as_str())
         .with_context(|| format!("{program} has no login for {server}"))?;
+    let user = if user == HELPERS_IDENTITY_USER { IDENTITY_USER } else { user };
     Ok(RegistryAuth::Basic(user.into(), secret.into()))
 }

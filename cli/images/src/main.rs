@@ -36,6 +36,12 @@ struct Args {
     /// Take the programs from here, and do not compile them.
     #[arg(long, value_name = "DIR")]
     binaries: Option<PathBuf>,
+    /// The version of the Python in the base of env-python.
+    #[arg(long, default_value = recipe::PYTHON_VERSION, value_name = "MAJOR.MINOR")]
+    python_version: String,
+    /// Build nothing, and make TAG stand for the images that machines of different architectures pushed with these tags.
+    #[arg(long, value_delimiter = ',', value_name = "TAG,...", conflicts_with_all = ["base", "binaries"])]
+    join: Vec<String>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -53,7 +59,7 @@ async fn main() -> anyhow::Result<()> {
     };
     let bases: Vec<_> = args.base.iter().map(base).collect::<anyhow::Result<_>>()?;
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let builder = ImageBuilder { checkout, binaries: args.binaries };
+    let builder = ImageBuilder { checkout, binaries: args.binaries, python_version: args.python_version };
     let registries = Registries::new(args.insecure);
     let images = if args.only.is_empty() { Image::value_variants() } else { &args.only };
     let mut values = String::new();
@@ -65,20 +71,28 @@ async fn main() -> anyhow::Result<()> {
             format!("{repository}:{}", args.tag).parse().with_context(|| format!("{repository} is no image name"))?;
         // Before a build that takes minutes.
         registries.log_in(&target).await.with_context(|| format!("cannot push to {target}"))?;
-        eprintln!("{name}: building");
-        let recipe = builder.prepare(image).with_context(|| format!("cannot build {name}"))?;
-        let given = bases.iter().find(|(of, _)| *of == image);
-        let base = given.map(|(_, base)| base.as_str()).or(image.base()).map(str::parse).transpose()?;
-        eprintln!("{name}: pushing {target}");
-        let digest =
-            registries.push(&target, base.as_ref(), recipe).await.with_context(|| format!("cannot push {target}"))?;
+        let pushed = if args.join.is_empty() {
+            eprintln!("{name}: building");
+            let recipe = builder.prepare(image).with_context(|| format!("cannot build {name}"))?;
+            let given = bases.iter().find(|(of, _)| *of == image);
+            let base = given.map(|(_, base)| base.as_str()).or(image.base()).map(str::parse).transpose()?;
+            eprintln!("{name}: pushing {target}");
+            registries.push(&target, base.as_ref(), recipe).await
+        } else {
+            eprintln!("{name}: joining as {target}");
+            registries.join(&target, &args.join).await
+        };
+        let digest = pushed.with_context(|| format!("cannot push {target}"))?;
         match name.split_once('-') {
             Some((role, runtime)) => {
                 let key = if role == "builder" { "builder" } else { "image" };
                 *runtimes.entry(runtime.to_owned()).or_default() += &format!("    {key}: {repository}@{digest}\n");
             }
             None => {
-                values += &format!("image:\n  repository: {repository}\n  tag: \"{}\"\n  digest: {digest}\n", args.tag)
+                values += &format!("image:\n  repository: {repository}\n  tag: \"{}\"\n  digest: {digest}\n", args.tag);
+                // An empty one is printed too, or `helm upgrade --reuse-values` would keep an earlier one.
+                let architecture = if args.join.is_empty() { registry::architecture() } else { "" };
+                values += &format!("  architecture: \"{architecture}\"\n");
             }
         }
     }

@@ -11,6 +11,9 @@ use crate::layer::Layer;
 const CERTIFICATES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
+/// The version in the usual base of env-python.
+pub const PYTHON_VERSION: &str = "3.13";
+
 /// The package and the name of each program in the platform's image.
 const PLATFORM_PROGRAMS: [(&str, &str); 3] =
     [("meitner", "meitner"), ("meitner-brokers", "meitner-triggers"), ("meitner-wasm", "meitner-wasm")];
@@ -58,6 +61,8 @@ pub struct ImageBuilder {
     pub checkout: PathBuf,
     /// Where compiled programs are taken from, if they are not to be compiled.
     pub binaries: Option<PathBuf>,
+    /// The version of the Python that will run env-python's libraries.
+    pub python_version: String,
 }
 
 impl ImageBuilder {
@@ -83,9 +88,7 @@ impl ImageBuilder {
                 vec!["meitner-env-binary"]
             }
             Image::BuilderPython => {
-                let install = ["-m", "pip", "install", "--no-compile", "--only-binary=:all:", "--target=.", "-r"];
-                let requirements = language.join("builder-requirements.txt");
-                output(Command::new("python3").args(install).arg(requirements).current_dir(&app))?;
+                self.install_wheels(&language.join("builder-requirements.txt"), app.path())?;
                 layer.add_program(&app.path().join("bin/uv"))?;
                 layer.add_program(&language.join("build"))?;
                 vec!["build"]
@@ -106,13 +109,7 @@ impl ImageBuilder {
             }
             Image::EnvPython => {
                 copy(&language, app.path(), &["py", "txt"])?;
-                let install =
-                    ["-m", "pip", "install", "--no-compile", "--target=vendor", "--requirement=requirements.txt"];
-                // Some wheels hold compiled code, which must suit the base image and not this machine.
-                let platforms = ["manylinux2014", "manylinux_2_28"]
-                    .map(|platform| format!("--platform={platform}_{}", std::env::consts::ARCH));
-                let wheels = ["--python-version=3.13", "--only-binary=:all:"];
-                output(Command::new("python3").args(install).args(wheels).args(platforms).current_dir(&app))?;
+                self.install_wheels(&language.join("requirements.txt"), &app.path().join("vendor"))?;
                 layer.add(app.path(), Path::new("/app"))?;
                 vec!["python3", "/app/server.py"]
             }
@@ -121,6 +118,20 @@ impl ImageBuilder {
             layer.add_program(&self.program("meitner-env-app", "meitner-env-app", true)?)?;
         }
         Ok(Recipe { layer, entrypoint })
+    }
+
+    /// Installs pinned libraries for the image's Python and C library, whichever this machine has.
+    ///
+    /// pip would judge a marker such as `; python_version < "3.11"` by this machine's Python, so markers are dropped.
+    fn install_wheels(&self, requirements: &Path, target: &Path) -> anyhow::Result<()> {
+        let text = std::fs::read_to_string(requirements)?;
+        let pins = text.lines().filter_map(|line| line.split(['#', ';']).next()).map(str::trim);
+        let machine = std::env::consts::ARCH;
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip", "install", "--no-compile", "--no-deps", "--only-binary=:all:", "--implementation=cp"]);
+        pip.arg(format!("--python-version={}", self.python_version));
+        pip.args(["manylinux2014", "manylinux_2_28"].map(|system| format!("--platform={system}_{machine}")));
+        output(pip.arg("--target").arg(target).args(pins.filter(|pin| !pin.is_empty()))).map(drop)
     }
 
     /// Compiles a program, and returns its path. One that runs in another's image must be static.

@@ -1,11 +1,11 @@
-//! Puts a layer on a base image, in a registry.
+//! Puts a layer on a base image, and joins the images of several architectures, in a registry.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use meitner_wire::digest::sha256;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::manifest::{
-    IMAGE_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE, IMAGE_LAYER_GZIP_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
-    OciDescriptor,
+    IMAGE_CONFIG_MEDIA_TYPE, IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE, IMAGE_LAYER_GZIP_MEDIA_TYPE,
+    OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OciDescriptor,
 };
 use oci_client::{Client, Reference, RegistryOperation};
 use serde_json::{Value, json};
@@ -55,16 +55,48 @@ impl Registries {
         settings["User"] = json!("10001:10001");
         let config = self.put(target, IMAGE_CONFIG_MEDIA_TYPE, serde_json::to_vec(&config)?).await?;
         let manifest =
-            json!({"schemaVersion": 2, "mediaType": OCI_IMAGE_MEDIA_TYPE, "config": config, "layers": layers})
-                .to_string();
-        let digest = format!("sha256:{}", sha256(&manifest));
-        self.0.push_manifest_raw(target, manifest, OCI_IMAGE_MEDIA_TYPE.parse()?).await?;
+            json!({"schemaVersion": 2, "mediaType": OCI_IMAGE_MEDIA_TYPE, "config": config, "layers": layers});
+        self.put_manifest(target, OCI_IMAGE_MEDIA_TYPE, &manifest).await
+    }
+
+    /// Pushes an index of the images that have those tags in the target's repository, and returns its digest.
+    pub async fn join(&self, target: &Reference, tags: &[String]) -> anyhow::Result<String> {
+        let login = login(target)?;
+        let mut manifests: Vec<Value> = Vec::new();
+        for tag in tags {
+            let part = Reference::with_tag(target.registry().into(), target.repository().into(), tag.clone());
+            let pulled = self.0.pull_manifest_raw(&part, &login, &[OCI_IMAGE_MEDIA_TYPE]).await;
+            let (manifest, digest) = pulled.with_context(|| format!("cannot read {part}"))?;
+            let (_, _, config) =
+                self.0.pull_manifest_and_config(&part.clone_with_digest(digest.clone()), &login).await?;
+            let config: Value = serde_json::from_str(&config)?;
+            let platform = json!({"os": config["os"], "architecture": config["architecture"]});
+            ensure!(
+                manifests.iter().all(|other| other["platform"] != platform),
+                "two of the tags are for {}",
+                config["architecture"]
+            );
+            let size = manifest.len();
+            manifests
+                .push(json!({"mediaType": OCI_IMAGE_MEDIA_TYPE, "digest": digest, "size": size, "platform": platform}));
+        }
+        let index = json!({"schemaVersion": 2, "mediaType": OCI_IMAGE_INDEX_MEDIA_TYPE, "manifests": manifests});
+        self.put_manifest(target, OCI_IMAGE_INDEX_MEDIA_TYPE, &index).await
+    }
+
+    async fn put_manifest(&self, target: &Reference, media_type: &str, manifest: &Value) -> anyhow::Result<String> {
+        let text = manifest.to_string();
+        let digest = format!("sha256:{}", sha256(&text));
+        self.0.push_manifest_raw(target, text, media_type.parse()?).await?;
         Ok(digest)
     }
 
     /// Copies a base image's layers to the target, and returns them with its configuration.
     async fn copy(&self, base: &Reference, target: &Reference) -> anyhow::Result<(Vec<OciDescriptor>, Value)> {
         let (mut manifest, _, config) = self.0.pull_manifest_and_config(base, &login(base)?).await?;
+        let config: Value = serde_json::from_str(&config)?;
+        let theirs = config["architecture"].as_str().unwrap_or_default();
+        ensure!(theirs == architecture(), "it is for {theirs}, and this machine's programs are for {}", architecture());
         for layer in &mut manifest.layers {
             if !self.0.blob_exists(target, &layer.digest).await? {
                 let mut blob = Vec::new();
@@ -75,7 +107,7 @@ impl Registries {
                 layer.media_type = IMAGE_LAYER_GZIP_MEDIA_TYPE.into();
             }
         }
-        Ok((manifest.layers, serde_json::from_str(&config)?))
+        Ok((manifest.layers, config))
     }
 
     async fn put(&self, target: &Reference, media_type: &str, blob: Vec<u8>) -> anyhow::Result<OciDescriptor> {
@@ -87,13 +119,17 @@ impl Registries {
     }
 }
 
-fn empty_config() -> Value {
-    let architecture = match std::env::consts::ARCH {
+/// This machine's architecture, as registries and Kubernetes name it.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => other,
-    };
-    json!({"os": "linux", "architecture": architecture, "config": {"Env": [PATH]}, "rootfs": {"type": "layers"}})
+    }
+}
+
+fn empty_config() -> Value {
+    json!({"os": "linux", "architecture": architecture(), "config": {"Env": [PATH]}, "rootfs": {"type": "layers"}})
 }
 
 /// Appends to a JSON array, which may be absent.

@@ -23,6 +23,9 @@ pub struct Args {
     /// Make the Ingresses and HTTPRoutes that triggers ask for.
     #[arg(long)]
     publish_routes: bool,
+    /// The class of an Ingress that chooses none.
+    #[arg(long, value_name = "NAME")]
+    ingress_class: Option<String>,
     /// Lead the Service `router` of this namespace to our routers.
     #[arg(long, env = "MEITNER_ROUTER_ALIAS", value_name = "NAMESPACE")]
     router_alias: Option<String>,
@@ -53,7 +56,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         fetcher,
         storage,
         keyring: keyring.clone(),
-        publish_routes: args.publish_routes,
+        publishing: cluster::Publishing { enabled: args.publish_routes, ingress_class: args.ingress_class },
         scope: scope.clone(),
         router_alias: args.router_alias,
         terminated_logs: terminated_logs.clone(),

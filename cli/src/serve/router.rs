@@ -34,6 +34,9 @@ pub struct Args {
     /// How long a client may stay silent, or leave an answer unread.
     #[arg(long, default_value = "75s", value_parser = duration::parse)]
     client_timeout: Duration,
+    /// How long a connection may wait for its next request. Default: the client timeout.
+    #[arg(long, value_parser = duration::parse)]
+    idle_timeout: Option<Duration>,
     /// Match paths as they were sent, not decoded.
     #[arg(long, env = "USE_ENCODED_PATH")]
     use_encoded_path: bool,
@@ -73,6 +76,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         reserves_preview_domains: false,
         queue_depth: args.queue_depth,
         client_timeout: args.client_timeout,
+        idle_timeout: args.idle_timeout,
         fallback: args.fallback,
         traces: Traces::from_env()?,
         trusted_proxies: args.trusted_proxies,

@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long, default_value = "0.0.0.0:8000", value_name = "ADDR")]
+    #[arg(long, default_value = "[::]:8000", value_name = "ADDR")]
     listen: SocketAddr,
-    #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDR")]
+    #[arg(long, default_value = "[::]:8080", value_name = "ADDR")]
     metrics_listen: SocketAddr,
     #[arg(long, default_value = "local", value_parser = ["local", "s3"])]
     storage_type: String,

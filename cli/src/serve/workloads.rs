@@ -18,6 +18,9 @@ pub struct Workloads {
     /// The fetcher's requests and limits, as JSON.
     #[arg(long, default_value = "{}", value_parser = json)]
     fetcher_resources: serde_json::Value,
+    /// Keep pods on nodes of this architecture, such as amd64, because the image has no other.
+    #[arg(long, value_name = "NAME")]
+    fetcher_architecture: Option<String>,
     /// storagesvc, as pods of any namespace reach it.
     #[arg(long)]
     pub storage_url: String,
@@ -34,6 +37,7 @@ impl Workloads {
             pull_policy: self.fetcher_pull_policy.clone(),
             pull_secrets: self.fetcher_pull_secret.clone(),
             resources: self.fetcher_resources.clone(),
+            architecture: self.fetcher_architecture.clone(),
         }
     }
 

@@ -24,6 +24,9 @@ pub struct Fetcher {
     pub pull_secrets: Vec<String>,
     /// Its requests and limits.
     pub resources: Value,
+    /// The only architecture that the image is for, if it is not for all of the cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<String>,
 }
 
 impl Fetcher {
@@ -174,6 +177,9 @@ impl PodSpecBuilder {
         }
         for name in &fetcher.pull_secrets {
             self.add_pull_secret(name);
+        }
+        if let Some(architecture) = &fetcher.architecture {
+            merge(&mut self.0, &json!({"nodeSelector": {"kubernetes.io/arch": architecture}}));
         }
     }
 

@@ -7,5 +7,5 @@ mod pod;
 mod process;
 
 pub use crate::http::serve as serve_http;
-pub use crate::pod::{Namespaces, Pod, listen};
+pub use crate::pod::{Namespaces, Pod, listen, listen_at};
 pub use crate::process::{become_server, block_on, choose_cryptography, on_termination};

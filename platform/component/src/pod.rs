@@ -1,6 +1,6 @@
 //! A component's own pod: its probes, and leading.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
@@ -81,11 +81,17 @@ impl Pod {
     }
 }
 
-/// Listens on every address. The IPv6 socket takes IPv4 too, but a kernel may have no IPv6.
+/// Listens on every address.
 pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
-    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
+    listen_at((Ipv6Addr::UNSPECIFIED, port).into()).await.with_context(|| format!("cannot listen on port {port}"))
+}
+
+/// Listens on one address, or for `[::]` on all. That socket takes IPv4 too, but a kernel may have no IPv6.
+pub async fn listen_at(address: SocketAddr) -> std::io::Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
         listener => listener,
-    };
-    listener.with_context(|| format!("cannot listen on port {port}"))
+    }
 }

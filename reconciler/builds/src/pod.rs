@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 use meitner_cluster::podspec::{PodSpecBuilder, empty_dir, memory_dir, mount};
 use meitner_cluster::room;
 use meitner_crds::validate::{config_maps_in, secret_names};
-use meitner_crds::{BuildGrants, quantity};
+use meitner_crds::{BuildGrants, names, quantity};
 use meitner_wire::digest::sha256_of_json;
 use meitner_wire::fetcher::{BUILDER_PORT, CODE_DIR, Flags, SECRETS_DIR};
 use meitner_wire::seal::PublicKey;
@@ -85,16 +85,19 @@ pub(crate) fn manifest(
     let flags = Flags { trusted, runtime_port: BUILDER_PORT, ..Flags::default() };
     spec.add_fetcher(&settings.fetcher, &flags, vec![mount("meitner-scratch", CODE_DIR)]);
 
-    let labels = [
+    let mut labels = vec![
         ("meitner.dev/managed-by", "builds"),
         (KEY, &request.key),
         ("envName", &request.environment),
         ("envNamespace", &request.namespace),
     ];
+    if request.is_fork {
+        labels.push((names::FORK, "true"));
+    }
     let stem = format!("{:.40}", request.package);
     let metadata = ObjectMeta {
         generate_name: Some(format!("build-{}-", stem.trim_end_matches(['.', '-']))),
-        labels: Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
+        labels: Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()),
         ..ObjectMeta::default()
     };
     Manifest { metadata, spec }
@@ -189,6 +192,7 @@ mod tests {
                 pull_policy: "IfNotPresent".into(),
                 pull_secrets: vec!["platform-pull".into()],
                 resources: json!({"requests": {"cpu": "10m"}}),
+                architecture: None,
             },
             keyring: Keyring::new(b"master", None),
             storage: meitner_storage_client::Client::new("http://127.0.0.1:1", Credentials::None).unwrap(),

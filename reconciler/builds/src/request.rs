@@ -31,6 +31,8 @@ pub(crate) struct BuildRequest {
     pub repository: Option<String>,
     /// Whether the Repository's grants apply.
     pub is_trusted: bool,
+    /// Whether it runs a fork's code.
+    pub is_fork: bool,
     /// Whether someone has asked for it to be built again.
     pub is_repeat: bool,
     pub environment: String,
@@ -236,6 +238,7 @@ impl PackageView {
             source_digest: source.clone(),
             repository,
             is_trusted: spec.pinned.as_ref().is_some_and(|pinned| !pinned.fork),
+            is_fork: spec.pinned.as_ref().is_some_and(|pinned| pinned.fork),
             is_repeat: again.is_some(),
             environment: name.clone(),
             builder: builder.clone(),

@@ -1,4 +1,7 @@
-//! Calls to the controller API, through the API server's proxy.
+//! Calls to the controller API, through the API server's proxy or else a port-forward.
+
+use std::pin::pin;
+use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
@@ -10,18 +13,25 @@ use kube::client::{Body, ConfigExt};
 use kube::{Api, Client, Config};
 use meitner_api::types::{Invocation, Outcome, Stored, TOKEN_HEADER};
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 use tower::{Layer, ServiceExt};
 
-use crate::{ConnectOptions, Error};
+use crate::{ConnectOptions, Error, forward};
 
 /// The service account whose token a user with a client certificate borrows.
 const OPERATOR: &str = "meitner-operator";
+/// How long the proxy may be silent before a port-forward is tried.
+const PROXY_PATIENCE: Duration = Duration::from_secs(2);
+/// How much longer it is waited for, if there can be no port-forward.
+const PROXY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A client of the controller API, for one namespace.
 pub struct Controller {
-    /// The client of the API server through which calls go.
+    /// The client of the API server.
     pub client: Client,
-    /// The path of the namespace in the controller API, behind the proxy.
+    /// The client through which calls go.
+    way: Client,
+    /// The path of the namespace in the controller API, on that way.
     base: String,
     authorization: HeaderValue,
 }
@@ -37,9 +47,9 @@ impl Controller {
             Some(value) => value,
             None => borrowed_token(&client, meitner_namespace).await?,
         };
-        let base =
-            format!("{}/api/v1/namespaces/{}", proxy(meitner_namespace, "reconciler"), client.default_namespace());
-        Ok(Self { client, base, authorization })
+        let (way, root) = find_way(&client, meitner_namespace).await?;
+        let base = format!("{root}/api/v1/namespaces/{}", client.default_namespace());
+        Ok(Self { client, way, base, authorization })
     }
 
     /// Stores an archive, which a Package or a Repository must name within a minute.
@@ -60,13 +70,35 @@ impl Controller {
             .header(TOKEN_HEADER, &self.authorization)
             .header(CONTENT_TYPE, "application/json")
             .body(body.into())?;
-        Ok(self.client.send(request).await?)
+        Ok(self.way.send(request).await?)
     }
 
     async fn post<T: DeserializeOwned>(&self, path: &str, body: Vec<u8>) -> Result<T, Error> {
         let answer = accept(self.send(Method::POST, path, body).await?).await?;
         Ok(serde_json::from_slice(&answer.collect().await?.to_bytes())?)
     }
+}
+
+/// A client that reaches the controller API, and the API's path on it.
+///
+/// A firewall between the control plane and pods leaves the proxy silent, while a port-forward goes through the kubelet.
+/// A harmless call finds out, because an invocation that timed out could not be sent again.
+async fn find_way(client: &Client, meitner_namespace: &str) -> Result<(Client, String), Error> {
+    let root = proxy(meitner_namespace, "reconciler");
+    let mut probe = pin!(client.send(Request::get(format!("{root}/api/openapi.json")).body(Body::empty())?));
+    let early = timeout(PROXY_PATIENCE, &mut probe).await.ok().transpose()?;
+    if early.as_ref().is_some_and(|answer| !answer.status().is_server_error()) {
+        return Ok((client.clone(), root));
+    }
+    let refusal = match forward::to_reconciler(client, meitner_namespace).await {
+        Ok(forwarded) => return Ok((forwarded, String::new())),
+        Err(refusal) => refusal,
+    };
+    // A proxy that answers at all gives the call itself its own words.
+    if early.is_some() || timeout(PROXY_TIMEOUT, probe).await.is_ok() {
+        return Ok((client.clone(), root));
+    }
+    Err(Error::Unreachable(Box::new(refusal)))
 }
 
 /// The path at which the API server passes calls on to port 80 of a Service.

@@ -65,6 +65,9 @@ pub enum Error {
         /// The answer's own words.
         message: String,
     },
+    /// The API server's proxy is silent, and a port-forward failed for this reason.
+    #[error("the API server cannot reach the reconciler's port 8888, as behind a firewall, and a port-forward fails")]
+    Unreachable(#[source] Box<Self>),
     /// An answer is not what was expected.
     #[error(transparent)]
     Json(#[from] serde_json::Error),

@@ -13,6 +13,7 @@ pub mod commit;
 mod connection;
 pub mod controller;
 mod error;
+mod forward;
 pub mod logs;
 pub mod previews;
 mod progress;

@@ -96,7 +96,8 @@ offerToTakeVariables();
 process.on("SIGTERM", drain).on("SIGINT", drain);
 if (env.RUNTIME_EXIT_WITH_STDIN) process.stdin.on("end", () => process.exit(0)).resume();
 
-server.listen(Number(env.RUNTIME_PORT || 8888), env.RUNTIME_HOST || "0.0.0.0", BACKLOG, () => {
+// With no host, Node listens on every address of both families.
+server.listen(Number(env.RUNTIME_PORT || 8888), env.RUNTIME_HOST || undefined, BACKLOG, () => {
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
   if (env.RUNTIME_PORT_FILE) writeFileSync(env.RUNTIME_PORT_FILE, `${port}\n`);
   // An error in one request's callback must not end the other requests.

@@ -47,6 +47,13 @@ def offer_to_take_variables(volume: Path) -> None:
             (volume / VARIABLES_MARK).touch()
 
 
+def listen(host: str | None, port: int) -> socket.socket:
+    """With no host, it listens on every address of both families, or on IPv4's if the kernel has no IPv6."""
+    host = host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
+
+
 def main() -> None:
     configure_output()
     # Packages are shared and may be read-only.
@@ -57,9 +64,7 @@ def main() -> None:
     views = ViewApp(volume)
     warm(volume)
     stop_offering_children = offer_children(volume)
-    host = os.environ.get("RUNTIME_HOST") or "0.0.0.0"
-    address = (host, int(os.environ.get("RUNTIME_PORT") or 8888))
-    listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG)
+    listener = listen(os.environ.get("RUNTIME_HOST"), int(os.environ.get("RUNTIME_PORT") or 8888))
 
     if port_file := os.environ.get("RUNTIME_PORT_FILE"):
         Path(port_file).write_text(f"{listener.getsockname()[1]}\n")

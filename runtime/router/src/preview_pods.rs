@@ -25,7 +25,7 @@ pub(crate) enum PreviewPod {
 
 /// A watch of the pods in preview namespaces, for [`crate::Router::follow_preview_pods`].
 pub struct PreviewPods {
-    cache: Cache<Pod, Option<(IpAddr, PreviewPod)>>,
+    cache: Cache<Pod, Vec<(IpAddr, PreviewPod)>>,
     changed: Arc<Notify>,
 }
 
@@ -35,12 +35,12 @@ impl PreviewPods {
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         let watch = Watch::<Pod>::all(client).labels(names::SANDBOX);
-        let cache = Cache::start(watch, entry_of, move |_, _, _| notify.notify_one()).await;
+        let cache = Cache::start(watch, entries_of, move |_, _, _| notify.notify_one()).await;
         Self { cache, changed }
     }
 
     pub(crate) fn by_address(&self) -> PodsByAddress {
-        self.cache.all().iter().filter_map(|entry| (**entry).clone()).collect()
+        self.cache.all().iter().flat_map(|entries| entries.iter().cloned()).collect()
     }
 
     /// Waits until there has been a change since the last wait.
@@ -49,20 +49,20 @@ impl PreviewPods {
     }
 }
 
-/// A pod's address and its preview. One that has stopped has lost its address to another, and has no entry.
-fn entry_of(pod: Pod) -> Option<(IpAddr, PreviewPod)> {
-    let status = pod.status.as_ref()?;
+/// A pod's addresses, one of each family, with its preview. One that has stopped has lost them to another.
+fn entries_of(pod: Pod) -> Vec<(IpAddr, PreviewPod)> {
+    let Some(status) = &pod.status else { return Vec::new() };
     if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
-        return None;
+        return Vec::new();
     }
-    let address = status.pod_ip.as_ref()?.parse().ok()?;
     let entry = match pod.labels().get(names::SANDBOX).map(String::as_str) {
         None | Some("") => PreviewPod::Unclaimed,
         Some(track) => {
             PreviewPod::Of(Arc::new(PreviewKey { namespace: pod.namespace().unwrap_or_default(), track: track.into() }))
         }
     };
-    Some((address, entry))
+    let addresses = status.pod_ips.iter().flatten().filter_map(|it| it.ip.parse().ok());
+    addresses.map(|address| (address, entry.clone())).collect()
 }
 
 #[cfg(test)]
@@ -71,17 +71,18 @@ mod tests {
 
     use super::*;
 
-    fn entry(label: &str, phase: &str) -> Option<PreviewPod> {
+    fn entries(label: &str, phase: &str) -> Vec<(IpAddr, PreviewPod)> {
         let metadata = json!({"namespace": "previews", "labels": {names::SANDBOX: label}});
-        let pod = from_value(json!({"metadata": metadata, "status": {"phase": phase, "podIP": "127.0.0.2"}})).unwrap();
-        entry_of(pod).map(|(_, entry)| entry)
+        let status = json!({"phase": phase, "podIP": "127.0.0.2", "podIPs": [{"ip": "127.0.0.2"}, {"ip": "fd00::2"}]});
+        entries_of(from_value(json!({"metadata": metadata, "status": status})).unwrap())
     }
 
     #[test]
-    fn a_pod_belongs_to_the_preview_in_its_label_until_it_stops() {
+    fn each_address_of_a_pod_belongs_to_the_preview_in_its_label_until_it_stops() {
         let key = PreviewKey { namespace: "previews".into(), track: "shop.pr-7".into() };
-        assert_eq!(entry("", "Running"), Some(PreviewPod::Unclaimed));
-        assert_eq!(entry("shop.pr-7", "Running"), Some(PreviewPod::Of(Arc::new(key))));
-        assert_eq!(entry("shop.pr-7", "Failed"), None);
+        let both = |entry: PreviewPod| ["127.0.0.2", "fd00::2"].map(|ip| (ip.parse().unwrap(), entry.clone()));
+        assert_eq!(entries("", "Running"), both(PreviewPod::Unclaimed));
+        assert_eq!(entries("shop.pr-7", "Running"), both(PreviewPod::Of(Arc::new(key))));
+        assert_eq!(entries("shop.pr-7", "Failed"), []);
     }
 }

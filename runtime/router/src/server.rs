@@ -82,10 +82,11 @@ impl Router {
 
     async fn connection(self: Arc<Self>, mut stream: TcpStream, mut peer: Peer, stop: CancellationToken) {
         let client_timeout = self.settings.client_timeout;
+        let idle_timeout = self.settings.idle_timeout.unwrap_or(client_timeout);
         if let Err(error) = configure(&stream) {
             debug!(client = %peer.ip, %error, "cannot set a socket's options");
         }
-        let opening = timeout(client_timeout, read_opening(&mut stream, &mut peer));
+        let opening = timeout(idle_timeout, read_opening(&mut stream, &mut peer));
         let Some(Ok(Some(start))) = stop.run_until_cancelled(opening).await else { return };
         let connection = Arc::new(Connection { router: self, peer });
         let progress = Progress::default();
@@ -107,7 +108,7 @@ impl Router {
                 answer(connection.clone(), request).map(|response| Ok::<_, Infallible>(progress.track(response)))
             });
             let mut server = http1::Builder::new();
-            server.timer(TokioTimer::new()).header_read_timeout(client_timeout);
+            server.timer(TokioTimer::new()).header_read_timeout(idle_timeout);
             server.max_buf_size(MAX_HEAD_BYTES).max_headers(headers::MAX_COUNT);
             drive(server.serve_connection(stream, service).with_upgrades(), &stop, |it| it.graceful_shutdown()).await;
         }

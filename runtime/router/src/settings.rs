@@ -32,6 +32,8 @@ pub struct Settings {
     pub queue_depth: usize,
     /// How long a client may stay silent, or leave an answer unread.
     pub client_timeout: Duration,
+    /// How long a connection may wait for its next request, if not as long as `client_timeout`.
+    pub idle_timeout: Option<Duration>,
     /// The host and port of a router that gets the requests which match no route.
     pub fallback: Option<String>,
     /// Where a span for each request is exported, if anywhere.
@@ -55,6 +57,7 @@ impl Default for Settings {
             queue_depth: 1000,
             // Above the 60 s for which common proxies keep an idle connection, so that they close it and not we.
             client_timeout: Duration::from_secs(75),
+            idle_timeout: None,
             fallback: None,
             traces: None,
             trusted_proxies: Vec::new(),

@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
-use meitner_component::serve_http;
+use meitner_component::{listen_at, serve_http};
 use meitner_wire::auth::{Keyring, SECRET_VARIABLE};
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::{Metrics, count_request};
@@ -57,7 +56,7 @@ pub fn serve(
 }
 
 async fn listen_and_prune(store: Store, settings: Settings, shutdown: CancellationToken) -> Result<(), ServeError> {
-    let bind = |address| async move { TcpListener::bind(address).await.map_err(|cause| ServeError { address, cause }) };
+    let bind = |address| async move { listen_at(address).await.map_err(|cause| ServeError { address, cause }) };
     let api_socket = bind(settings.listen).await?;
     let metrics_socket = bind(settings.metrics_listen).await?;
     tracing::info!(address = %settings.listen, "serving archives");

@@ -8,7 +8,6 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
-import yaml
 
 from harness import Endpoint, Load, condition, eventually, node, run, unique
 from harness.installation import CHART, leader, settled, upgrade, upgraded
@@ -113,9 +112,7 @@ def test_minio_is_frozen_and_killed(project, platform, tmp_path):
 
 @pytest.mark.long
 def test_with_the_ha_profile_no_single_pod_matters(project, platform, tmp_path):
-    profile = yaml.safe_load((CHART / "values-ha.yaml").read_text())
-    replicas = [f"{name}.replicas={it['replicas']}" for name, it in profile.items() if "replicas" in it]
-    with Minio(tmp_path, node.address()) as minio, upgraded(*replicas, *minio.chart_values()):
+    with Minio(tmp_path, node.address()) as minio, upgraded(*minio.chart_values(), values=CHART / "values-ha.yaml"):
         settled(platform)
         for part in ("executor", "reconciler"):
             with deploying(project, platform):

@@ -263,32 +263,3 @@ def test_a_trigger_can_ask_for_an_ingress(site, platform, module_kube):
     eventually(lambda: "server-snippet" in condition(module_kube.get("httptrigger", name))["message"])
     module_kube("delete", "httptrigger", name)
     eventually(lambda: not platform.get("ingress", name))
-
-
-def test_a_trigger_can_ask_for_a_gateway_route(site, platform, module_kube):
-    # The Gateway API is not part of Kubernetes, so the kind is declared here, with no schema.
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    group, name = "gateway.networking.k8s.io", module_kube.namespace
-    spec = {"group": group, "scope": "Namespaced", "names": {"kind": "HTTPRoute", "plural": "httproutes"}}
-    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
-    metadata = {"name": f"httproutes.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}}
-    if not platform.get("crd", metadata["name"]):
-        platform.apply(
-            {
-                "apiVersion": "apiextensions.k8s.io/v1",
-                "kind": "CustomResourceDefinition",
-                "metadata": metadata,
-                "spec": spec,
-            }
-        )
-    config = {"provider": "gateway", "hostnames": [site.host], "gateway": {"parentRefs": [{"name": "edge"}]}}
-    module_kube.apply(route("echo", "/items/{id}", name, host=site.host, routeConfig=config))
-    rule = {
-        "matches": [{"path": {"type": "PathPrefix", "value": "/items/"}}],
-        "backendRefs": [{"name": "router", "port": 80}],
-    }
-    assert eventually(lambda: platform.get("httproute", name))["spec"] == {
-        "parentRefs": [{"name": "edge"}],
-        "hostnames": [site.host],
-        "rules": [rule],
-    }

@@ -3,6 +3,7 @@
 mod error;
 mod feedback;
 mod namespace;
+mod policies;
 mod previews;
 mod traffic;
 

@@ -14,13 +14,13 @@ mod sniff;
 mod standard_cgi;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -58,8 +58,13 @@ pub async fn serve<E: Environment>(start: impl FnOnce(PathBuf) -> Arc<E>) -> Exi
     }
 }
 
+/// The address that stands for all of the machine's. IPv6's takes IPv4 too, but a kernel may have no IPv6.
+fn every_address() -> IpAddr {
+    if TcpSocket::new_v6().is_ok() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
+
 async fn run<E: Environment>(start: impl FnOnce(PathBuf) -> Arc<E>) -> Result<(), StartError> {
-    let host = setting("RUNTIME_HOST")?.unwrap_or(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
+    let host = setting("RUNTIME_HOST")?.unwrap_or_else(every_address);
     let address = SocketAddr::new(host, setting("RUNTIME_PORT")?.unwrap_or(8888));
     let volume = setting("USERFUNCVOL")?.unwrap_or_else(|| PathBuf::from("/userfunc"));
     let mut terminate = signal(SignalKind::terminate())?;

@@ -41,6 +41,7 @@ use tokio::time::{sleep, timeout};
 use self::backend::Cluster;
 use self::context::BackendContext;
 use self::deployments::Deployments;
+pub use self::ingress::Publishing;
 pub use self::link::{Leader, accept_routers};
 use self::plan::Planner;
 use self::pools::Pools;
@@ -67,8 +68,8 @@ pub struct Settings {
     pub keyring: Keyring,
     /// Makes the addresses at which pods fetch their archives.
     pub storage: meitner_storage_client::Client,
-    /// Whether to make the Ingresses and HTTPRoutes that triggers ask for.
-    pub publish_routes: bool,
+    /// How to make the Ingresses and HTTPRoutes that triggers ask for.
+    pub publishing: Publishing,
     /// The namespaces that are served.
     pub scope: Scope,
     /// The namespace whose Service `router` should lead to our routers.
@@ -132,7 +133,8 @@ async fn lead(
     let mut tasks = JoinSet::new();
     tasks.spawn(cluster.pools.clone().make_room(room_requests));
     tasks.spawn(cluster.pools.clone().watch_nodes());
-    tasks.spawn(ingress::publish(client.clone(), term.clone(), catalog.clone(), settings.publish_routes));
+    let unpublished = statuses.unpublished.clone();
+    tasks.spawn(ingress::publish(client.clone(), term.clone(), catalog.clone(), settings.publishing, unpublished));
     if let Some(namespace) = settings.router_alias {
         tasks.spawn(alias::maintain(client.clone(), term.clone(), namespace, routers));
     }

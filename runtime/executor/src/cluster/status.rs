@@ -20,19 +20,22 @@ use meitner_wire::link::Refusal;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{debug, warn};
 
 use super::api::FIELD_MANAGER;
 use super::backend::Cluster;
 use super::due::{Backlog, Due};
+use super::ingress::Refusals;
 use super::labels;
 use super::pools::HeldFunction;
 use crate::{Effect, FunctionSnapshot, InstanceSnapshot, StartError};
 
 /// A Function has this condition while its autoscaler cannot work. An autoscaler's own has the same name.
 const SCALING_ACTIVE: &str = "ScalingActive";
+/// The condition that an HTTPTrigger has, as False, while its Ingress or HTTPRoute is refused.
+const PUBLISHED: &str = "Published";
 const PARALLEL_WRITES: usize = 4;
 /// What is left is written in the next pass, so that a large deploy does not hold up the rest of the housekeeping.
 const WRITES_PER_PASS: usize = 200;
@@ -57,6 +60,8 @@ pub struct StatusWriter {
     environments: Cache<Environment, StatusView<EnvironmentStatus>>,
     changed: Arc<Notify>,
     backlog: Arc<Mutex<Backlog>>,
+    /// Where the publisher of Ingresses and HTTPRoutes says which it could not publish.
+    pub unpublished: watch::Sender<Refusals>,
 }
 
 impl<S: Default> StatusView<S> {
@@ -106,7 +111,18 @@ impl StatusWriter {
             ),
         );
         let events = Events::new(client.clone(), FIELD_MANAGER);
-        Self { client: client.clone(), term: term.clone(), events, functions, triggers, environments, changed, backlog }
+        let unpublished = Default::default();
+        Self {
+            client: client.clone(),
+            term: term.clone(),
+            events,
+            functions,
+            triggers,
+            environments,
+            changed,
+            backlog,
+            unpublished,
+        }
     }
 
     /// Resolves when one of the objects has changed.
@@ -140,7 +156,8 @@ impl StatusWriter {
         for ((namespace, name), verdict) in routes {
             let Some(object) = self.triggers.get(namespace, name) else { continue };
             let verdict = verdict.and_then(|route| with_keys(route, cluster));
-            if let Some(write) = self.write(&self.triggers, &object, trigger_status(&object, verdict, now)) {
+            let status = trigger_status(&object, verdict, self.unpublished.borrow().of_trigger(&object.key), now);
+            if let Some(write) = self.write(&self.triggers, &object, status) {
                 writes.push(write);
                 self.backlog.lock().noted.routes = true;
             }
@@ -268,14 +285,22 @@ fn with_keys(route: ServedRoute, cluster: &Cluster) -> Result<ServedRoute, NotAd
 fn trigger_status(
     object: &StatusView<TriggerStatus>,
     verdict: Result<ServedRoute, NotAdmitted>,
+    unpublished: Option<&str>,
     now: Timestamp,
 ) -> TriggerStatus {
-    let (is_admitted, reason, message) = match verdict {
+    let (is_admitted, reason, mut message) = match verdict {
         Ok(ServedRoute { shadowed: Some(conflict), .. }) => (false, "RouteConflict", conflict),
         Ok(served) => (true, "Admitted", format!("{}{}", served.route, ignored_fields(&served.trigger.trigger.spec))),
         Err(refusal) => (false, refusal.reason, refusal.message),
     };
     let mut conditions = object.status.conditions.clone();
+    if let Some(cause) = unpublished {
+        message = format!("{message}; not published: {cause}");
+        let statement = Statement { kind: PUBLISHED, holds: Some(false), reason: "NotPublished", message: cause };
+        condition::set(&mut conditions, statement, object.generation, now);
+    } else {
+        conditions.retain(|condition| condition.type_ != PUBLISHED);
+    }
     let health = if is_admitted { Health::Ready } else { Health::Stalled };
     health.state(&mut conditions, reason, &message, object.generation, now);
     let admitted = Statement { kind: "RouteAdmitted", holds: Some(is_admitted), reason, message: &message };

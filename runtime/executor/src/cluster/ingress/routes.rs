@@ -8,7 +8,7 @@ use k8s_openapi::api::networking::v1::{
 };
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
-use meitner_catalog::Catalog;
+use meitner_catalog::{Catalog, Key};
 use meitner_crds::{GatewayConfig, HTTPTriggerSpec, RouteConfig, is_unsafe_annotation};
 use meitner_wire::digest::sha256_of_json;
 use serde_json::{Value, json};
@@ -19,6 +19,8 @@ use crate::cluster::labels;
 const TRIGGER_NAMESPACE: &str = "triggerNamespace";
 const ROUTER_SERVICE: &str = "router";
 const ROUTER_PORT: i32 = 80;
+/// The older way to choose an Ingress's controller, and still the only one on GKE.
+const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -35,39 +37,59 @@ impl Kind {
     }
 }
 
+/// The object that asks for a route, by its namespace and name.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Owner {
+    Trigger(Key),
+    /// A Repository, for its previews.
+    Previews(Key),
+}
+
+impl Owner {
+    fn namespace(&self) -> &str {
+        let (Self::Trigger((namespace, _)) | Self::Previews((namespace, _))) = self;
+        namespace
+    }
+
+    /// The name that its route gets unless another route has it.
+    fn route_name(&self) -> String {
+        match self {
+            Self::Trigger((_, name)) => name.clone(),
+            Self::Previews((namespace, repository)) => format!("{namespace}-{repository}-previews"),
+        }
+    }
+}
+
 /// An Ingress or an HTTPRoute that is wanted, before it has a name.
 #[derive(Debug, PartialEq)]
 pub struct Route {
     pub kind: Kind,
-    /// The namespace that it is for.
-    namespace: String,
-    /// The name that it gets unless another route has it.
-    plain_name: String,
-    is_for_previews: bool,
+    pub owner: Owner,
     metadata: ObjectMeta,
     spec: Value,
 }
 
 /// A route as it is written.
 pub struct NamedRoute {
+    pub owner: Owner,
     pub manifest: Value,
     /// Tells whether an object is up to date. The manifest has it as an annotation.
     pub digest: String,
 }
 
-/// The routes of previews, and then those of triggers, oldest first.
-pub fn wanted(catalog: &Catalog) -> Vec<Route> {
+/// The routes of previews, and then those of triggers, oldest first. `class` is for Ingresses that choose none.
+pub fn wanted(catalog: &Catalog, class: Option<&str>) -> Vec<Route> {
     let mut routes = Vec::new();
-    for ((namespace, repository), settings) in &catalog.preview_settings {
+    for (repository, settings) in &catalog.preview_settings {
         let Some(config) = settings.route.clone() else { continue };
         let config = RouteConfig { hostnames: vec![format!("*.{}", settings.domain())], path: "/".into(), ..config };
         let spec = HTTPTriggerSpec { route_config: Some(config), ..HTTPTriggerSpec::default() };
-        let route = Route::of(namespace, &format!("{namespace}-{repository}-previews"), &spec);
-        routes.extend(route.map(|route| Route { is_for_previews: true, ..route }));
+        routes.extend(Route::of(Owner::Previews(repository.clone()), &spec, class));
     }
     for ((namespace, name), verdict) in catalog.routes() {
         if let Ok(served) = verdict {
-            routes.extend(Route::of(namespace, name, &served.trigger.trigger.spec));
+            let owner = Owner::Trigger((namespace.clone(), name.clone()));
+            routes.extend(Route::of(owner, &served.trigger.trigger.spec, class));
         }
     }
     routes
@@ -82,14 +104,15 @@ pub fn name_all(mut routes: Vec<&Route>, present: &[DynamicObject]) -> BTreeMap<
     let holders: HashMap<_, _> =
         present.iter().filter_map(|it| Some((it.name_any(), it.labels().get(TRIGGER_NAMESPACE)?))).collect();
     routes.sort_by_key(|route| {
-        route.is_for_previews && holders.get(&route.plain_name).is_some_and(|holder| **holder != route.namespace)
+        matches!(route.owner, Owner::Previews(_))
+            && holders.get(&route.owner.route_name()).is_some_and(|holder| *holder != route.owner.namespace())
     });
     let mut named = BTreeMap::new();
     for route in routes {
-        let mut name = route.plain_name.clone();
+        let mut name = route.owner.route_name();
         // A trigger's name may have dots, so the longer name can be taken too.
         while named.contains_key(&name) {
-            name = format!("{name}.{}", route.namespace);
+            name = format!("{name}.{}", route.owner.namespace());
         }
         let manifest = route.with_name(&name);
         named.insert(name, manifest);
@@ -99,17 +122,17 @@ pub fn name_all(mut routes: Vec<&Route>, present: &[DynamicObject]) -> BTreeMap<
 
 impl Route {
     /// `None` if the trigger asks for no route.
-    fn of(namespace: &str, name: &str, trigger: &HTTPTriggerSpec) -> Option<Self> {
+    fn of(owner: Owner, trigger: &HTTPTriggerSpec, class: Option<&str>) -> Option<Self> {
         let config = route_config(trigger)?;
         let (kind, spec) = match &config.gateway {
             Some(gateway) if config.provider == "gateway" => (Kind::HttpRoute, http_route_spec(&config, gateway)),
-            _ => (Kind::Ingress, json!(ingress_spec(&config))),
+            _ => (Kind::Ingress, json!(ingress_spec(&config, class))),
         };
-        let short_name = format!("{name:.63}");
+        let short_name = format!("{:.63}", owner.route_name());
         let labels = [
             (labels::MANAGED_BY, "executor"),
             ("triggerName", short_name.trim_end_matches(['.', '-'])),
-            (TRIGGER_NAMESPACE, namespace),
+            (TRIGGER_NAMESPACE, owner.namespace()),
             ("functionName", &trigger.functionref.name),
         ];
         let metadata = ObjectMeta {
@@ -117,14 +140,7 @@ impl Route {
             annotations: Some(config.annotations),
             ..ObjectMeta::default()
         };
-        Some(Self {
-            kind,
-            namespace: namespace.into(),
-            plain_name: name.into(),
-            is_for_previews: false,
-            metadata,
-            spec,
-        })
+        Some(Self { kind, owner, metadata, spec })
     }
 
     fn with_name(&self, name: &str) -> NamedRoute {
@@ -133,7 +149,7 @@ impl Route {
         metadata.annotations.get_or_insert_default().insert(labels::TEMPLATE.into(), digest.clone());
         let ApiResource { api_version, kind, .. } = self.kind.resource();
         let manifest = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": self.spec});
-        NamedRoute { manifest, digest }
+        NamedRoute { owner: self.owner.clone(), manifest, digest }
     }
 }
 
@@ -163,12 +179,35 @@ fn route_config(trigger: &HTTPTriggerSpec) -> Option<RouteConfig> {
     Some(config)
 }
 
-fn ingress_spec(config: &RouteConfig) -> IngressSpec {
+/// The part of a path before the segment with its first variable.
+///
+/// An Ingress or a Gateway knows no variables, so it passes on all that begins as the route does.
+fn fixed_start(path: &str) -> &str {
+    match path.split_once('{') {
+        Some((start, _)) => start.rfind('/').map_or("/", |slash| &start[..=slash]),
+        None => path,
+    }
+}
+
+/// An Ingress's path and its type. Only `Prefix` means the same to every controller.
+///
+/// A pattern in one controller's own syntax, such as `/api/*` or `/api(/|$)(.*)`, is left for that one to read.
+fn ingress_path(path: &str) -> (&str, &'static str) {
+    let before_variables = path.split_once('{').map_or(path, |(start, _)| start);
+    if before_variables.contains(['*', '?', '(', '[', '|', '$', '\\']) {
+        (path, "ImplementationSpecific")
+    } else {
+        (fixed_start(path), "Prefix")
+    }
+}
+
+fn ingress_spec(config: &RouteConfig, class: Option<&str>) -> IngressSpec {
     let port = ServiceBackendPort { number: Some(ROUTER_PORT), name: None };
     let service = IngressServiceBackend { name: ROUTER_SERVICE.into(), port: Some(port) };
+    let (path, path_type) = ingress_path(&config.path);
     let path = HTTPIngressPath {
-        path: Some(config.path.clone()),
-        path_type: "ImplementationSpecific".into(),
+        path: Some(path.into()),
+        path_type: path_type.into(),
         backend: IngressBackend { service: Some(service), resource: None },
     };
     let rule = |host| IngressRule { host, http: Some(HTTPIngressRuleValue { paths: vec![path.clone()] }) };
@@ -180,21 +219,36 @@ fn ingress_spec(config: &RouteConfig) -> IngressSpec {
     if !config.tls.is_empty() {
         tls.push(IngressTLS { hosts: Some(config.hostnames.clone()), secret_name: Some(config.tls.clone()) });
     }
-    IngressSpec { rules: Some(rules), tls: Some(tls), ..IngressSpec::default() }
+    // The API server refuses an Ingress whose annotation and field disagree.
+    let ingress_class_name =
+        if config.annotations.contains_key(CLASS_ANNOTATION) { None } else { class.map(Into::into) };
+    IngressSpec { rules: Some(rules), tls: Some(tls), ingress_class_name, default_backend: None }
 }
 
 /// The Gateway API is an add-on, so k8s-openapi has no type for this.
 fn http_route_spec(config: &RouteConfig, gateway: &GatewayConfig) -> Value {
-    // A Gateway knows no variables, so it passes on all that begins as the route does.
-    let prefix = match config.path.split_once('{') {
-        Some((start, _)) => start.rfind('/').map_or("/", |slash| &start[..=slash]),
-        None => &config.path,
-    };
     let rule = json!({
-        "matches": [{"path": {"type": "PathPrefix", "value": prefix}}],
+        "matches": [{"path": {"type": "PathPrefix", "value": fixed_start(&config.path)}}],
         "backendRefs": [{"name": ROUTER_SERVICE, "port": ROUTER_PORT}],
     });
     json!({"parentRefs": gateway.parent_refs, "hostnames": config.hostnames, "rules": [rule]})
+}
+
+/// Why a Gateway does not take an HTTPRoute, if its controller has said so of the route as it is now.
+pub fn refusal_in(object: &DynamicObject) -> Option<String> {
+    for parent in object.data["status"]["parents"].as_array()? {
+        for condition in parent["conditions"].as_array().into_iter().flatten() {
+            let is_current = condition["observedGeneration"].as_i64() == object.metadata.generation;
+            let is_needed = condition["type"] == "Accepted" || condition["type"] == "ResolvedRefs";
+            if is_current && is_needed && condition["status"] == "False" {
+                let [gateway, reason, message] =
+                    [&parent["parentRef"]["name"], &condition["reason"], &condition["message"]]
+                        .map(|it| it.as_str().unwrap_or_default());
+                return Some(format!("Gateway {gateway} refuses it: {reason} {message}").trim_end().to_owned());
+            }
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -215,7 +269,12 @@ mod tests {
             let settings = from_value(json!({"enabled": true, "route": {}})).unwrap();
             catalog.preview_settings.insert((namespace.to_string(), name.to_string()), settings);
         }
-        wanted(&catalog)
+        wanted(&catalog, None)
+    }
+
+    fn of_trigger(namespace: &str, name: &str, spec: Value) -> Route {
+        let owner = Owner::Trigger((namespace.into(), name.into()));
+        Route::of(owner, &from_value(spec).unwrap(), Some("edge")).unwrap()
     }
 
     fn objects(named: &BTreeMap<String, NamedRoute>) -> Vec<DynamicObject> {
@@ -226,9 +285,38 @@ mod tests {
     fn a_gateway_gets_the_path_up_to_its_first_variable() {
         for (path, prefix) in [("/a/b{x}/c", "/a/"), ("/a", "/a"), ("{x}", "/"), ("é{x}", "/")] {
             let spec = json!({"routeConfig": {"provider": "gateway", "gateway": {}, "path": path}});
-            let route = Route::of("n", "t", &from_value(spec).unwrap()).unwrap();
+            let route = of_trigger("n", "t", spec);
             assert_eq!(route.spec["rules"][0]["matches"][0]["path"]["value"], prefix, "{path}");
         }
+    }
+
+    #[test]
+    fn an_ingress_gets_a_prefix_unless_its_path_is_a_pattern() {
+        for (path, prefix) in [("/", "/"), ("/a.txt", "/a.txt"), ("/a/{id}/b", "/a/"), ("/a/{rest:.*}", "/a/")] {
+            assert_eq!(ingress_path(path), (prefix, "Prefix"));
+        }
+        for pattern in ["/a/*", "/a(/|$)(.*)", "/a/[0-9]{2}"] {
+            assert_eq!(ingress_path(pattern), (pattern, "ImplementationSpecific"));
+        }
+    }
+
+    #[test]
+    fn an_ingress_gets_the_installations_class_unless_it_chooses_one() {
+        let class = |annotations| {
+            let route = of_trigger("n", "t", json!({"prefix": "/", "routeConfig": {"annotations": annotations}}));
+            route.spec["ingressClassName"].clone()
+        };
+        assert_eq!([class(json!({})), class(json!({CLASS_ANNOTATION: "gce"}))], [json!("edge"), Value::Null]);
+    }
+
+    #[test]
+    fn a_gateways_refusal_counts_only_for_the_generation_that_it_saw() {
+        let refusal = |seen: i64| {
+            let condition = json!({"type": "Accepted", "status": "False", "reason": "NoMatchingParent", "observedGeneration": seen});
+            let status = json!({"parents": [{"parentRef": {"name": "edge"}, "conditions": [condition]}]});
+            refusal_in(&from_value(json!({"metadata": {"generation": 2}, "status": status})).unwrap())
+        };
+        assert_eq!([refusal(1), refusal(2)], [None, Some("Gateway edge refuses it: NoMatchingParent".into())]);
     }
 
     #[test]
@@ -245,8 +333,8 @@ mod tests {
 
     #[test]
     fn no_name_of_a_trigger_keeps_another_tenants_route_out() {
-        let spec = from_value(json!({"createingress": true, "relativeurl": "/"})).unwrap();
-        let routes = [("a", "web"), ("a", "web.b"), ("b", "web")].map(|(at, name)| Route::of(at, name, &spec).unwrap());
+        let spec = json!({"createingress": true, "relativeurl": "/"});
+        let routes = [("a", "web"), ("a", "web.b"), ("b", "web")].map(|(at, name)| of_trigger(at, name, spec.clone()));
         assert_eq!(owners(&name_all(routes.iter().collect(), &[])), [("web", "a"), ("web.b", "a"), ("web.b.b", "b")]);
     }
 }
