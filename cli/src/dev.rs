@@ -12,7 +12,7 @@ use meitner_specs::Options;
 use meitner_wire::digest::sha256;
 use tokio::net::TcpListener;
 
-use crate::{print, specs};
+use crate::{print, rollout, specs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,10 +32,13 @@ pub struct Args {
     /// Where Releases and builds are kept. Default: under ~/.cache/meitner.
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    #[command(flatten)]
+    rollout: rollout::Settings,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shutdown = meitner_component::on_termination()?;
+    let rollout = args.rollout.into_rollout()?;
     let followed = Followed::open(&args.source)?;
     if args.previews && !matches!(followed, Followed::Git { .. }) {
         anyhow::bail!("--previews needs a Git URL or a bare repository");
@@ -56,8 +59,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let options = args.layout.over(Options::default());
     let output = Arc::new(move |message| say(&source, message));
-    meitner_local::run(Dev { followed, options, has_previews: args.previews, state, listener, page, output }, shutdown)
-        .await?;
+    meitner_local::run(
+        Dev { followed, options, has_previews: args.previews, rollout, state, listener, page, output },
+        shutdown,
+    )
+    .await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -79,6 +85,8 @@ fn say(source: &str, message: Message) {
             print::line(format!("Failed: {cause}\n{release} is still serving."));
         }
         Message::Live { release, took } => print::line(format!("Live: {release}, after {:.1} s", took.as_secs_f32())),
+        Message::RollingOut { release, progress } => print::line(format!("Rolling out {release}: {progress}")),
+        Message::RolloutEnded { summary, outcome } => print::line(format!("Rollout of {summary}: {outcome}")),
         Message::RolledBack(release) => print::line(format!("Rolled back to {release}")),
         Message::Changes(changes) => {
             for change in changes {

@@ -15,6 +15,7 @@ mod rebuild;
 mod releases;
 mod render;
 mod rollback;
+mod rollout;
 mod secret;
 mod serve;
 mod specs;
@@ -65,6 +66,9 @@ enum Command {
     Releases(releases::Args),
     /// Wait until a commit is live. Exits with 1 if it fails, and with 2 if time runs out.
     Wait(wait::Args),
+    /// Show or steer the rollout of a new Release.
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Go back to an earlier Release. Needs neither Git nor a build.
     Rollback(rollback::Args),
     /// End a rollback or a suspension, and follow Git again.
@@ -113,6 +117,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Invoke(args) => block_on(invoke::run(args)),
         Command::Releases(args) => block_on(releases::run(args)),
         Command::Wait(args) => block_on(wait::run(args)),
+        Command::Rollout(command) => block_on(rollout::run(command)),
         Command::Rollback(args) => block_on(rollback::run(args)),
         Command::Resume(args) => block_on(rollback::resume(args)),
         Command::Rebuild(args) => block_on(rebuild::run(args)),

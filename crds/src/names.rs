@@ -21,6 +21,8 @@ pub const ARCHIVE: &str = "meitner.dev/archive";
 
 /// Annotation on a Repository: a [`crate::RollbackRequest`].
 pub const ROLLBACK: &str = "meitner.dev/rollback";
+/// Annotation on a Repository: a [`crate::RolloutRequest`].
+pub const ROLLOUT: &str = "meitner.dev/rollout";
 /// Label on the pod of a fork's build, by which a NetworkPolicy keeps it from production.
 pub const FORK: &str = "meitner.dev/fork";
 /// Annotation on a Repository: the commit whose large deletion may go ahead. On a Preview: the fork's commit that may run.

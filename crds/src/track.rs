@@ -7,8 +7,11 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::{Preview, PreviewScope, PreviewStatus, Release, Repository, RepositoryStatus};
+use crate::condition::Time;
+use crate::{Preview, PreviewScope, PreviewStatus, Release, Repository, RepositoryStatus, RolloutStatus, is_default};
 
 /// Names a track within its Repository's namespace.
 ///
@@ -54,12 +57,33 @@ impl Release {
 }
 
 /// One of the Releases that a track serves, and its part of the traffic.
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Share {
     /// The name of the Release.
     pub release: String,
     /// A percentage. At 0 the Release gets no traffic, and is only kept within reach.
     pub weight: u32,
+    /// For a Release that has been replaced: until then, the calls that its functions make stay on it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls_until: Option<Time>,
+    /// For a Release that has been replaced: until then, open pages can fetch the files of its static sites.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files_until: Option<Time>,
+}
+
+impl Eq for Share {}
+
+impl Share {
+    /// A Release that has not been replaced.
+    pub fn new(release: impl Into<String>, weight: u32) -> Self {
+        Self { release: release.into(), weight, ..Self::default() }
+    }
+
+    /// Whether the Release is listed only for a while after another has taken its place.
+    pub fn is_replaced(&self) -> bool {
+        self.calls_until.is_some() || self.files_until.is_some()
+    }
 }
 
 /// A track, with the objects that describe it.
@@ -158,7 +182,24 @@ impl Track {
     ///
     /// All of them come from one status, so a switch between two sets is one compare-and-swap.
     pub fn serving(&self) -> Vec<Share> {
-        Vec::from_iter(self.live_release().map(|name| Share { release: name.to_owned(), weight: 100 }))
+        let listed = match self {
+            Self::Production(repository) => repository.status.as_ref().map(|status| &status.serving),
+            Self::Preview(_, preview) => preview.status.as_ref().map(|status| &status.serving),
+        };
+        let listed = listed.cloned().unwrap_or_default();
+        match self.live_release() {
+            // An older reconciler writes no list.
+            Some(live) if !listed.iter().any(|share| share.release == live) => vec![Share::new(live, 100)],
+            _ => listed,
+        }
+    }
+
+    /// The rollout that is under way. A preview has none.
+    pub fn rollout(&self) -> Option<&RolloutStatus> {
+        match self {
+            Self::Production(repository) => repository.rollout(),
+            Self::Preview(..) => None,
+        }
     }
 }
 
@@ -169,6 +210,7 @@ impl From<PreviewStatus> for TrackStatus {
             fetched_commit: status.fetched_commit,
             live_commit: status.live_commit,
             live_release: status.live_release,
+            serving: status.serving,
             last_handled_sync: status.last_handled_sync,
             leader: status.leader,
             conditions: status.conditions,

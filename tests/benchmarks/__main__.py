@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import apps, dependencies, deploys, handlers, many_pods, proofs, scale, serving, storage, wasm
+from benchmarks import apps, dependencies, deploys, handlers, many_pods, proofs, rollouts, scale, serving, storage, wasm
 from benchmarks.installation import Installation, alone
 from benchmarks.results import Results
 from harness.manifests import image
@@ -11,6 +11,7 @@ from harness.manifests import image
 WORKS = {
     "memory": serving.memory,
     "warm": serving.warm,
+    "rollout": rollouts.measure,
     "node": handlers.node,
     "connections": handlers.connections,
     "python": handlers.python,
@@ -29,6 +30,7 @@ WORKS = {
     "pods": many_pods.measure,
 }
 OURS_ONLY = {
+    "rollout",
     "node",
     "connections",
     "python",

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
 use crate::definitions::Definition;
+use crate::track::Share;
 use crate::{Decryption, Repository, RepositoryStatus, RouteConfig, SecretReference, duration, is_default};
 
 /// One open pull request or branch, served at a host of its own. The reconciler makes and deletes these.
@@ -60,6 +61,9 @@ pub struct PreviewStatus {
     /// The Release that the URL serves. Writing this field is the switch.
     #[serde(skip_serializing_if = "is_default")]
     pub live_release: String,
+    /// That Release, and those that are kept within reach beside it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub serving: Vec<Share>,
     /// The value of the annotation `meitner.dev/sync` that was last acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub last_handled_sync: String,
@@ -182,6 +186,7 @@ impl PreviewStatus {
             fetched_commit,
             live_commit,
             live_release,
+            serving,
             last_handled_sync,
             leader,
             conditions,
@@ -193,6 +198,7 @@ impl PreviewStatus {
             fetched_commit,
             live_commit,
             live_release,
+            serving,
             last_handled_sync,
             leader,
             conditions,

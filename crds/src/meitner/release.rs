@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Time};
 use crate::definitions::Definition;
-use crate::{PreviewScope, RollbackRequest, is_default};
+use crate::{PreviewScope, RollbackRequest, RolloutReport, is_default};
 
 /// What one commit resolved to. Immutable.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -85,7 +85,7 @@ string_enum! {
     Phase {
         /// Its Packages are being built.
         Building = "Building",
-        /// Its changed functions are being loaded.
+        /// Its changed functions are being loaded, or it is being rolled out.
         Warming = "Warming",
         /// Routers serve it.
         Live = "Live",
@@ -161,6 +161,9 @@ pub struct RuntimeReport {
     /// Those among them with a status of 500 or above.
     #[serde(skip_serializing_if = "is_default")]
     pub errors: u64,
+    /// How it does against the live Release, while it is rolled out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollout: Option<RolloutReport>,
 }
 
 string_enum! {

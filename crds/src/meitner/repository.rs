@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Time};
 use crate::definitions::Definition;
+use crate::track::Share;
 use crate::validate::{Validate, Violations, common};
-use crate::{Previews, Raw, RollbackStatus, duration, is_default};
+use crate::{Previews, Raw, RollbackStatus, Rollout, RolloutStatus, duration, is_default};
 
 /// A Git repository of function specs, deployed into this namespace.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -59,6 +60,9 @@ pub struct RepositorySpec {
     /// Goes back by itself when a new Release answers with too many errors.
     #[serde(skip_serializing_if = "is_default")]
     pub auto_rollback: Option<AutoRollback>,
+    /// Gives each new Release its traffic step by step, and withdraws one that does worse than the live one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollout: Option<Rollout>,
     /// The forge that sends webhooks, lists pull requests and shows statuses.
     #[serde(skip_serializing_if = "is_default")]
     pub forge: Option<Forge>,
@@ -251,9 +255,15 @@ pub struct RepositoryStatus {
     /// The commit of the live Release.
     #[serde(skip_serializing_if = "is_default")]
     pub live_commit: String,
-    /// The Release that routers serve. Writing this field is the switch.
+    /// The last Release that had all traffic. Writing this field is the switch.
     #[serde(skip_serializing_if = "is_default")]
     pub live_release: String,
+    /// The Releases that routers serve, each with its part of the traffic.
+    #[serde(skip_serializing_if = "is_default")]
+    pub serving: Vec<Share>,
+    /// The rollout that is under way, or else the last one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollout: Option<RolloutStatus>,
     /// The rollback that decides what is live, while one does.
     #[serde(skip_serializing_if = "is_default")]
     pub rollback: Option<RollbackStatus>,
@@ -278,13 +288,16 @@ impl Repository {
     pub(crate) fn definition() -> Definition {
         let one_reference = "!has(self.ref) || \
             [has(self.ref.branch), has(self.ref.tag), has(self.ref.semver), has(self.ref.commit)].filter(x, x).size() <= 1";
+        let rising_steps = "!has(self.rollout) || !has(self.rollout.steps) || self.rollout.steps.isSorted()";
         // The name goes into labels and into the names of Releases and Packages.
         let short_name = "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$')";
         Definition::of::<Self>()
             .rule("has(self.url) && self.url != ''", "url is required")
             .rule(one_reference, "ref takes one of branch, tag, semver and commit")
+            .rule(rising_steps, "rollout.steps must go from the least percentage up")
             .object_rule(short_name, "the name takes at most 40 lower-case letters, digits and dashes")
             .text_column("Live", ".status.liveRelease")
+            .text_column("Rollout", ".status.rollout.summary")
             .ready_columns()
     }
 }
@@ -298,6 +311,7 @@ impl Validate for Repository {
             ("/spec/builds/timeout", spec.builds.timeout.as_ref()),
             ("/spec/previews/ttl", spec.previews.ttl.as_ref()),
             ("/spec/autoRollback/window", spec.auto_rollback.as_ref().and_then(|policy| policy.window.as_ref())),
+            ("/spec/rollout/hold", spec.rollout.as_ref().and_then(|policy| policy.hold.as_ref())),
         ];
         for (at, text) in durations {
             if let Some(text) = text {

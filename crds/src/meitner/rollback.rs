@@ -30,7 +30,9 @@ pub struct RollbackRequest {
 }
 
 impl Repository {
-    /// The Release to go back to: the named one, or the one that was live before. `releases` are this Repository's.
+    /// The Release to go back to: the named one, or the one that was live before. During a rollout that is the live one.
+    ///
+    /// `releases` are this Repository's.
     pub fn rollback_target(&self, releases: &[Release], name: Option<&str>) -> Result<String, String> {
         let live = self.status.as_ref().map_or("", |status| &status.live_release);
         let release = match name {
@@ -38,6 +40,7 @@ impl Repository {
                 let named = releases.iter().find(|release| release.name_any() == name);
                 named.ok_or_else(|| format!("there is no Release {name}"))?
             }
+            None if self.rollout().is_some() => return Ok(live.to_owned()),
             None => Release::previous(releases, live).ok_or("there is no earlier Release to go back to")?,
         };
         let name = release.name_any();

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use kube::Api;
 use meitner_cluster::{Key, Scope, Term};
+use meitner_crds::Rollout;
 use meitner_executor::{Executor, Notice, write_reports};
 use meitner_git::{Policy, http_client, user_cache};
 use meitner_memory::MemoryCluster;
@@ -46,6 +47,8 @@ pub struct Dev {
     pub options: Options,
     /// Whether each other branch is served too.
     pub has_previews: bool,
+    /// How each change is rolled out, if not at once.
+    pub rollout: Option<Rollout>,
     /// Where Releases and builds are kept.
     pub state: StateDirectory,
     /// The socket for the functions' routes.
@@ -58,12 +61,12 @@ pub struct Dev {
 
 /// Serves until `shutdown`.
 pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let Dev { followed, options, has_previews, state, listener, page, output } = dev;
+    let Dev { followed, options, has_previews, rollout, state, listener, page, output } = dev;
     let address = listener.local_addr()?;
     let objects = state.objects();
     let cluster = MemoryCluster::open(&objects).with_context(|| format!("cannot read {}", objects.display()))?;
     let client = cluster.client(&options.namespace);
-    repository::prepare(&client, followed.to_string(), &options, has_previews).await?;
+    repository::prepare(&client, followed.to_string(), &options, has_previews, rollout).await?;
     let term = Term::win(client.clone(), LEADER, LEADER).await;
     let mut registry = Registry::default();
 

@@ -59,6 +59,20 @@ pub enum Message {
         /// How long its deploy took.
         took: Duration,
     },
+    /// A rollout has come to another step, or has been paused.
+    RollingOut {
+        /// The new Release's name.
+        release: String,
+        /// Its part of the traffic, and what it waits for.
+        progress: String,
+    },
+    /// A rollout is completed or cancelled. One that fails is a [`Message::Failed`].
+    RolloutEnded {
+        /// The Release, and how it ended.
+        summary: String,
+        /// Whether it was judged, or what cancelled it.
+        outcome: String,
+    },
     /// This Release serves because of a rollback.
     RolledBack(String),
     /// What the Release that now serves has changed.

@@ -10,8 +10,9 @@ use meitner_cluster::{Cache, Key, Watch};
 use meitner_crds::condition::{self, READY};
 use meitner_crds::stored::load_bundle;
 use meitner_crds::track::Track;
-use meitner_crds::{Bundle, Phase, Preview, Release, Repository};
+use meitner_crds::{Bundle, Phase, Preview, Release, Repository, RolloutState};
 use meitner_plan::admit::AWAITING_APPROVAL;
+use meitner_plan::rollout::ROLLING_OUT;
 use meitner_plan::status::{FETCHED, PREVIEWS};
 use meitner_plan::{release, short};
 use tokio::sync::Notify;
@@ -53,6 +54,8 @@ struct Told {
     checked: Option<(String, Option<String>)>,
     fetch_error: Option<String>,
     previews_error: Option<String>,
+    /// What was last said of a rollout that is under way.
+    rollout: Option<String>,
     stall: Option<Stall>,
 }
 
@@ -104,6 +107,7 @@ impl Progress {
             self.tell_phase(track, release, told);
             self.approve(track, release).await;
         }
+        self.tell_rollout(track, told);
         let live = releases.iter().find(|release| release.metadata.name.as_deref() == track.live_release());
         if let Some(live) = live
             && condition::is_true(&track.status().conditions, READY)
@@ -156,6 +160,23 @@ impl Progress {
             (self.output)(Message::Failed { cause, serving: track.live_release().map(str::to_owned) });
             told.began = None;
             told.live = None;
+        }
+    }
+
+    /// Tells of each step of a rollout, and of its end.
+    fn tell_rollout(&self, track: &Track, told: &mut Told) {
+        let Some(rollout) = track.status().rollout else { return };
+        if !rollout.is_under_way() {
+            if told.rollout.take().is_some()
+                && matches!(rollout.state, RolloutState::Completed | RolloutState::Cancelled)
+            {
+                (self.output)(Message::RolloutEnded { summary: rollout.summary, outcome: rollout.message });
+            }
+            return;
+        }
+        let is_news = news(&mut told.rollout, Some(format!("{}: {}", rollout.release, rollout.message))).is_some();
+        if is_news && rollout.since.is_some() {
+            (self.output)(Message::RollingOut { release: rollout.release, progress: rollout.message });
         }
     }
 
@@ -217,7 +238,8 @@ impl Progress {
     /// Tells what a track waits for, once it has stood still for a while with no failure to explain it.
     fn tell_stall(&self, track: &Track, releases: &[Arc<Release>], told: &mut Told) {
         let conditions = track.status().conditions;
-        let ready = condition::find(&conditions, READY).filter(|ready| ready.status != "True");
+        let ready =
+            condition::find(&conditions, READY).filter(|ready| ready.status != "True" && ready.reason != ROLLING_OUT);
         let Some(ready) = ready else {
             told.stall = None;
             return;

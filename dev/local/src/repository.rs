@@ -5,7 +5,7 @@ use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use meitner_cluster::Namespaced;
 use meitner_crds::condition::{self, Statement};
-use meitner_crds::{Preview, Previews, Repository, RepositorySpec, names};
+use meitner_crds::{Preview, Previews, Repository, RepositorySpec, Rollout, names};
 use meitner_specs::Options;
 use serde_json::json;
 
@@ -17,7 +17,13 @@ const KEPT_RELEASES: u32 = 20;
 const MAX_PREVIEWS: u32 = 1000;
 
 /// Makes the Repository, or gives the last run's its new settings.
-pub(crate) async fn prepare(client: &Client, url: String, options: &Options, has_previews: bool) -> kube::Result<()> {
+pub(crate) async fn prepare(
+    client: &Client,
+    url: String,
+    options: &Options,
+    has_previews: bool,
+    rollout: Option<Rollout>,
+) -> kube::Result<()> {
     let spec = RepositorySpec {
         url,
         path: options.path.clone(),
@@ -25,6 +31,7 @@ pub(crate) async fn prepare(client: &Client, url: String, options: &Options, has
         interval: Some(INTERVAL.into()),
         keep_releases: Some(KEPT_RELEASES),
         previews: Previews { enabled: has_previews, max: Some(MAX_PREVIEWS), ..Previews::default() },
+        rollout,
         ..RepositorySpec::default()
     };
     let api = Api::<Repository>::default_namespaced(client.clone());

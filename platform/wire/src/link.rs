@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::api_keys::{KeySource, KeysOrCause};
+use crate::rollout::RolloutUsage;
 
 /// The path at which a router asks the executor for a link.
 pub const PATH: &str = "/v1/link";
@@ -115,7 +116,7 @@ pub enum ToExecutor {
         /// Why it gives up the others.
         why: Returned,
     },
-    /// Every Release in the router's table. Sent after each swap that changes the set.
+    /// Every live Release in the router's table. Sent after each swap that changes the set.
     Serving {
         /// Those of production and of previews.
         releases: Vec<ReleaseId>,
@@ -127,6 +128,8 @@ pub enum ToExecutor {
         /// The Releases that had requests.
         releases: Vec<ReleaseUsage>,
     },
+    /// How a rollout goes. Sent for each one after each swap, and each second.
+    Rollout(RolloutUsage),
 }
 
 /// Why a router gives slots back.

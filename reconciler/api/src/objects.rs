@@ -7,7 +7,7 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use meitner_cluster::list_readable;
 use meitner_crds::stored::load_bundle;
-use meitner_crds::{Package, Release, Repository, RollbackRequest};
+use meitner_crds::{Package, Release, Repository};
 use serde::de::DeserializeOwned;
 
 use crate::Problem;
@@ -55,14 +55,10 @@ fn build_of(function: String, package: Package) -> Build {
     Build { function, state, log: status.buildlog, omitted_bytes }
 }
 
-/// Asks the reconciler for a rollback.
-pub(crate) async fn roll_back(
-    client: &Client,
-    repository: &Repository,
-    request: &RollbackRequest,
-) -> Result<(), Problem> {
+/// Applies a merge patch to a Repository, which is how the reconciler is asked for something.
+pub(crate) async fn patch(client: &Client, repository: &Repository, merge: serde_json::Value) -> Result<(), Problem> {
     let api = Api::<Repository>::namespaced(client.clone(), &repository.namespace().unwrap_or_default());
-    api.patch(&repository.name_any(), &PatchParams::default(), &Patch::Merge(request.as_patch())).await?;
+    api.patch(&repository.name_any(), &PatchParams::default(), &Patch::Merge(merge)).await?;
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use k8s_openapi::ByteString;
+use meitner_crds::RolloutAction;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +68,17 @@ pub struct Rollback {
     /// Holds until `meitner resume`, and not only until the next new commit.
     pub pin: bool,
     /// Why. It is kept with the Release that is rolled back.
+    pub reason: String,
+}
+
+/// A request to steer the rollout that is under way.
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Steering {
+    /// What to do.
+    pub action: RolloutAction,
+    /// Why. The status shows it.
+    #[serde(default)]
     pub reason: String,
 }
 

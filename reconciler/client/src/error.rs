@@ -12,6 +12,9 @@ pub enum Error {
     /// There is neither a kubeconfig nor a pod's service account.
     #[error("no cluster is configured")]
     NoCluster(#[source] Box<kube::config::InferConfigError>),
+    /// Nothing answers where `meitner dev` should have its page.
+    #[error("no `meitner dev` has its page on port {0}")]
+    NoDev(u16, #[source] Box<kube::Error>),
     /// The proxy's variable cannot be used.
     #[error("HTTPS_PROXY is not a URL")]
     Proxy(#[source] http::uri::InvalidUri),

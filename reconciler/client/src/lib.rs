@@ -20,6 +20,7 @@ mod progress;
 pub mod rebuild;
 pub mod repositories;
 pub mod rollback;
+pub mod rollout;
 pub mod status;
 #[cfg(test)]
 mod testing;

@@ -59,7 +59,7 @@ fn is_requested(repository: &Repository) -> bool {
 }
 
 /// The caller's name, as the cluster knows it. A rollback is urgent, so it goes ahead without one.
-async fn username(client: &Client) -> String {
+pub(crate) async fn username(client: &Client) -> String {
     let api = Api::<SelfSubjectReview>::all(client.clone());
     let review = api.create(&PostParams::default(), &SelfSubjectReview::default()).await;
     let review = review.inspect_err(|error| tracing::debug!(%error, "cannot tell who the user is")).ok();

@@ -154,10 +154,14 @@ impl Publisher {
         gone.map(|(_, status)| cancelled(status.clone(), "it was passed over")).collect()
     }
 
-    /// Posts `status`, unless the forge has its state already.
+    /// Posts `status`, unless the forge has its state already. A pending one is posted again with each new description.
     async fn post_status(&mut self, forge: &mut Forge, status: CommitStatus) -> Result<(), Error> {
-        let known = self.statuses.get(&key(&status)).map(|known| known.state);
-        if known != Some(status.state) {
+        let known = self.statuses.get(&key(&status));
+        let is_news = known.is_none_or(|known| {
+            known.state != status.state
+                || (status.state == CommitState::Pending && known.description != status.description)
+        });
+        if is_news {
             forge.set_status(&status, known.is_none()).await?;
             self.statuses.insert(key(&status), status);
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use meitner_crds::condition::{self, READY, STALLED, shorten};
 use meitner_crds::{Phase, Preview, Release, Repository};
 
-use crate::{previews, release, short};
+use crate::{previews, release, rollout, short};
 
 /// The most text in one block of a comment, which keeps the comment far under GitHub's 65,536 characters.
 const MAX_BLOCK_BYTES: usize = 12_000;
@@ -33,15 +33,16 @@ pub struct RemovedRoute {
     pub requests: u64,
 }
 
-/// The state and the description of a Release's commit. The description changes with the state alone, so each is
-/// posted once.
+/// The state and the description of a Release's commit. The description changes only with the state and with a
+/// rollout's steps, as each change is posted.
 pub fn verdict(release: &Release) -> (CommitState, String) {
     let is_served = condition::is_true(release::conditions(release), READY);
+    let (reason, message) = release::ready(release).map_or(("", ""), |ready| (&ready.reason, &ready.message));
     match release.phase() {
-        Phase::Failed => {
-            (CommitState::Failure, release::ready(release).map(|ready| ready.message.clone()).unwrap_or_default())
-        }
-        Phase::Cancelled => (CommitState::Cancelled, "a newer commit took its place".into()),
+        Phase::Failed => (CommitState::Failure, message.into()),
+        Phase::Cancelled if reason == rollout::CANCELLED => (CommitState::Cancelled, message.into()),
+        Phase::Cancelled => (CommitState::Cancelled, rollout::REPLACED.into()),
+        Phase::Warming if reason == rollout::ROLLING_OUT => (CommitState::Pending, format!("rolling out: {message}")),
         phase if phase == Phase::Superseded || is_served => {
             (CommitState::Success, format!("served as {}", release.metadata.name.as_deref().unwrap_or_default()))
         }

@@ -1,11 +1,12 @@
 //! The planner: every decision of the reconciler, as plain functions of one [`World`].
 //!
 //! Nothing here does I/O or reads a clock. The reconciler gathers a `World`, asks what to write, writes it, and asks
-//! again. Start reading at [`rollout::next`].
+//! again. Start reading at [`deploy::next`].
 
 #![warn(missing_docs)]
 
 pub mod admit;
+pub mod deploy;
 mod error;
 pub mod feedback;
 mod goal;
@@ -17,6 +18,7 @@ pub mod retention;
 pub mod rollback;
 pub mod rollout;
 pub mod secrets;
+pub mod serving;
 mod settings;
 pub mod status;
 mod step;

@@ -12,13 +12,18 @@ use crate::{BundleState, Goal, World};
 const DEFAULT_KEPT_RELEASES: u32 = 10;
 const KEPT_PREVIEW_RELEASES: u32 = 2;
 
-/// The Releases that are too many. The oldest go first, but a run of failures never pushes out a rollback's target.
-pub fn surplus_releases(world: &World) -> Vec<&Arc<Release>> {
+/// How many Releases a track keeps.
+pub(crate) fn kept_releases(world: &World) -> usize {
     let kept = match world.production() {
         Some(repository) => repository.spec.keep_releases.unwrap_or(DEFAULT_KEPT_RELEASES),
         None => KEPT_PREVIEW_RELEASES,
     };
-    let excess = world.releases.len().saturating_sub(kept as usize);
+    kept as usize
+}
+
+/// The Releases that are too many. The oldest go first, but a run of failures never pushes out a rollback's target.
+pub fn surplus_releases(world: &World) -> Vec<&Arc<Release>> {
+    let excess = world.releases.len().saturating_sub(kept_releases(world));
     let protected = [world.previous(), world.releases.last(), Goal::of(world).release()];
     let may_go = |release: &&Arc<Release>| {
         let has_ended = matches!(release.phase(), Phase::Superseded | Phase::Failed | Phase::Cancelled);

@@ -40,6 +40,7 @@ fn resolve(world: &World, annotation: &str) -> Result<RollbackRequest, RollbackE
         // The choice is made once: after the switch, "the one before" would be another.
         request.release = match world.status().rollback {
             Some(held) if held.request.at == request.at => held.request.release,
+            _ if world.track.rollout().is_some() => world.status().live_release,
             _ => world.previous().ok_or(RollbackError::NothingEarlier)?.name_any(),
         };
     }

@@ -3,10 +3,11 @@
 use kube::ResourceExt;
 use meitner_crds::condition::{self, Health, STALLED, Statement, time};
 use meitner_crds::track::TrackStatus;
-use meitner_crds::{Release, RollbackRequest};
+use meitner_crds::{Release, RollbackRequest, RolloutState};
 
 use crate::objects::Plan;
 use crate::rollback::{self, AUTOMATIC};
+use crate::rollout::words::done_by;
 use crate::{Goal, ReconcileError, World, release, short};
 
 /// The condition that says whether the last fetch succeeded.
@@ -78,7 +79,7 @@ fn verdict(world: &World, objects: &Plan) -> Verdict {
         return Verdict::failing(world, error);
     }
     match Goal::of(world) {
-        Goal::Release(release) if world.served() == Some(release) => serving(release, rollback, objects),
+        Goal::Release(release) if world.served() == Some(release) => serving(world, release, rollback, objects),
         Goal::Release(release) => on_its_way(world, release),
         Goal::Unread(fetch) => {
             let message = format!("reading commit {}", short(&fetch.commit));
@@ -104,7 +105,7 @@ fn on_its_way(world: &World, release: &Release) -> Verdict {
 }
 
 /// The verdict once every router serves the Release that should be live.
-fn serving(release: &Release, rollback: Option<RollbackRequest>, objects: &Plan) -> Verdict {
+fn serving(world: &World, release: &Release, rollback: Option<RollbackRequest>, objects: &Plan) -> Verdict {
     let serving = format!("{} is serving", name(release));
     if !objects.writes.is_empty() {
         return Verdict::new(Health::Reconciling, "Applying", format!("{serving}; its objects are being applied"));
@@ -116,6 +117,12 @@ fn serving(release: &Release, rollback: Option<RollbackRequest>, objects: &Plan)
             Verdict::new(health, "RolledBack", rolled_back(release, request))
         }
     };
+    if let Some(rollout) = world.status().rollout
+        && rollout.state == RolloutState::Completed
+        && rollout.release == release.name_any()
+    {
+        verdict.message += &format!("; its rollout was {}", rollout.message);
+    }
     if !objects.detached.is_empty() {
         verdict.message += &format!("; detached: {}", objects.detached.join(", "));
     }
@@ -127,14 +134,7 @@ fn serving(release: &Release, rollback: Option<RollbackRequest>, objects: &Plan)
 
 fn rolled_back(release: &Release, request: &RollbackRequest) -> String {
     let until = if request.pin { "until `meitner resume`" } else { "until the next commit" };
-    let mut message = format!("rolled back to {} {until}", name(release));
-    if !request.by.is_empty() {
-        message += &format!(" by {}", request.by);
-    }
-    if !request.reason.is_empty() {
-        message += &format!(": {}", request.reason);
-    }
-    message
+    done_by(&format!("rolled back to {} {until}", name(release)), &request.by, &request.reason)
 }
 
 impl Verdict {

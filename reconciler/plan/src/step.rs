@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use meitner_crds::track::TrackStatus;
 use meitner_crds::{Release, ReleaseStatus, RollbackRequest, RollbackStatus};
 
 /// The next thing to do for a track. Each is one write at most, so a crash between any two loses nothing.
@@ -15,7 +16,9 @@ pub enum Step {
     Load(Arc<Release>),
     /// Replace a Release's status.
     Update(Arc<Release>, Box<ReleaseStatus>),
-    /// Give a Release the track's traffic.
+    /// Replace the track's status, to change its rollout or the Releases that it serves beside the live one.
+    Serve(Box<TrackStatus>),
+    /// Make a Release the live one, by writing [`crate::serving::after_switch`].
     Switch(Arc<Release>),
     /// Run a job. Nothing can be written until it has ended.
     Run(Job),

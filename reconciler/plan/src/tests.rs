@@ -1,5 +1,7 @@
 //! Scenarios of one Repository, with each step taken at once. The reconciler's own tests add I/O and crashes.
 
+mod rollouts;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -75,7 +77,7 @@ impl Bench {
     }
 
     fn next(&self) -> Option<Step> {
-        rollout::next(&self.world, &|| Neighbours {
+        deploy::next(&self.world, &|| Neighbours {
             repositories: vec![self.world.track.repository().clone()],
             triggers: self.rivals.clone(),
         })
@@ -105,8 +107,9 @@ impl Bench {
             Step::Load(release) => self.load(&release, false),
             Step::Switch(release) => {
                 self.switches.push(release.spec.commit.clone());
-                self.status().live_release = release.name_any();
+                *self.status() = serving::after_switch(&self.world, &release);
             }
+            Step::Serve(status) => *self.status() = *status,
             Step::Update(release, mut status) => {
                 let is_broken = self.commits[&release.spec.commit].function("unloadable").is_some();
                 status.runtime = Some(RuntimeReport {
@@ -116,15 +119,20 @@ impl Bench {
                     served: status.phase == Phase::Live,
                     ..RuntimeReport::default()
                 });
+                let reported = release.report().filter(|report| report.activation == status.activation);
+                status.runtime.get_or_insert_default().rollout = reported.and_then(|report| report.rollout.clone());
                 *self.release(&release.name_any()) = *status;
             }
             Step::Run(Job::Read { commit, settings, .. }) => {
                 let sequence = self.world.releases.last().map_or(1, |last| last.spec.sequence + 1);
                 let spec = ReleaseSpec {
                     sequence,
-                    commit,
+                    commit: commit.clone(),
                     settings,
-                    contents: Some(Contents::default()),
+                    contents: Some(Contents {
+                        digest: json!(self.commits[&commit]).to_string(),
+                        ..Contents::default()
+                    }),
                     ..ReleaseSpec::default()
                 };
                 let mut release = Release::new(&format!("shop-{sequence}"), spec);

@@ -116,9 +116,14 @@ impl World {
         self.track.live_release().is_some_and(|live| release.metadata.name.as_deref() == Some(live))
     }
 
-    /// Whether this Release is among those that routers serve for the track.
+    /// Whether this Release is among those that routers serve for the track, at any weight.
     pub fn is_serving(&self, release: &Release) -> bool {
         self.track.serving().iter().any(|share| release.metadata.name.as_ref() == Some(&share.release))
+    }
+
+    /// The Release that is being rolled out.
+    pub fn candidate(&self) -> Option<&Arc<Release>> {
+        self.release(&self.track.rollout()?.release)
     }
 
     /// The live Release, once every router has it.

@@ -10,7 +10,7 @@ use meitner_crds::{Function, HTTPTrigger, Previews, owner};
 
 use crate::release::{LoadedRelease, PreviewKey};
 use crate::served::{ServedFunction, ServedTrigger};
-use crate::track::ServedTrack;
+use crate::track::{ServedTrack, StandbyRelease};
 
 /// All that is served at one moment. Its objects have no status, and those from a Release have no UID.
 #[derive(Clone, Debug, Default)]
@@ -25,10 +25,12 @@ pub struct Catalog {
     pub previews: BTreeMap<PreviewKey, Catalog>,
     /// The settings of each Repository that has previews on.
     pub preview_settings: BTreeMap<Key, Previews>,
-    /// Every Release that a track serves, at any weight, those of previews included.
+    /// Every Release that is live or is being rolled out, those of previews included.
     pub live: Vec<Arc<LoadedRelease>>,
-    /// Releases that wait to be proven. One moves from here to `live` between two snapshots.
+    /// Releases that wait to be proven. One that is being rolled out is both here and in `live`.
     pub warming: Vec<Arc<LoadedRelease>>,
+    /// The Releases with no traffic, those of previews included. A track's are in its order, the newest first.
+    pub standby: Vec<StandbyRelease>,
     /// The UIDs of the Repositories whose objects are served from a Release, and not from their plain copies.
     pub owners: BTreeSet<String>,
     /// The functions of the Releases that are served beside their track's main one.
@@ -76,6 +78,19 @@ impl Catalog {
     pub fn all_functions(&self) -> impl Iterator<Item = &Arc<ServedFunction>> {
         let catalogs = std::iter::once(self).chain(self.previews.values());
         catalogs.flat_map(|catalog| catalog.functions.values().chain(&catalog.other_functions))
+    }
+
+    /// The functions that can be reached only in a Release on standby.
+    pub fn standby_functions(&self) -> Vec<ServedFunction> {
+        let mut functions = Vec::new();
+        for StandbyRelease { release, takes_calls, .. } in &self.standby {
+            let is_reached = |served: &ServedFunction| *takes_calls || served.function.spec.is_static();
+            match self.live.iter().find(|live| live.is_on_track_of(release)) {
+                Some(live) => functions.extend(release.functions_unlike(live).filter(is_reached)),
+                None => functions.extend(release.functions().filter(is_reached)),
+            }
+        }
+        functions
     }
 
     /// The function that a name stands for.

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use meitner_cluster::{Change, Key, key_of};
-use meitner_crds::track::Track;
+use meitner_crds::track::{Share, Track};
 use meitner_crds::{Bundle, CanaryConfig, Function, HTTPTrigger, Phase, Preview, Release, Repository, owner};
 
 use crate::catalog::Catalog;
 use crate::listing::Listing;
 use crate::release::{LoadedRelease, PreviewAccess};
 use crate::served::creation_time;
-use crate::track::{ServedTrack, WeightedRelease};
+use crate::track::{RolloutTerms, ServedTrack, StandbyRelease, WeightedRelease};
 
 /// Something that the index is told.
 #[expect(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]
@@ -54,6 +54,8 @@ pub(crate) struct Index {
 struct Member {
     release: Key,
     weight: u32,
+    /// Set for the one that is being rolled out.
+    rollout: Option<RolloutTerms>,
 }
 
 impl Index {
@@ -66,12 +68,14 @@ impl Index {
         };
         self.has_changed |= match input {
             Input::Repository(change) => self.repositories.apply(change, |repository| {
-                let members = members_of(&Track::Production(repository.clone()));
+                let track = Track::Production(repository.clone());
+                let members = (members_of(&track), standby_of(&track));
                 let spec = &repository.spec;
                 Some((repository.metadata.uid.clone(), spec.verify, spec.previews.clone(), members))
             }),
             Input::Preview(change) => self.previews.apply(change, |preview| {
-                let members = members_of(&preview_track(&self.repositories, preview)?);
+                let track = preview_track(&self.repositories, preview)?;
+                let members = (members_of(&track), standby_of(&track));
                 Some((preview.metadata.uid.clone(), PreviewAccess::of(preview), members))
             }),
             Input::Release(change) => self.releases.apply(change, |release| {
@@ -125,6 +129,7 @@ impl Index {
         let tracks = self.tracks().filter_map(|track| self.served_track(&track)).collect();
         let warming = self.warming().filter_map(|(key, release)| self.warming_release(key, release)).collect();
         let mut catalog = Catalog::of_tracks(tracks, warming);
+        catalog.standby = self.tracks().flat_map(|track| self.standby_releases(&track)).collect();
         for (key, repository) in &self.repositories.objects {
             if repository.spec.previews.enabled {
                 catalog.preview_settings.insert(key.clone(), repository.spec.previews.clone());
@@ -176,7 +181,8 @@ impl Index {
         }
         // With no older set to stay on, the Releases that can be read are better than none.
         members.retain(|member| self.is_loaded(&member.release));
-        if members.is_empty() { None } else { Some(members) }
+        // One that is being rolled out does not stand in for the live one.
+        if members.first().is_none_or(|main| main.rollout.is_some()) { None } else { Some(members) }
     }
 
     fn forget_unneeded(&mut self) {
@@ -226,6 +232,8 @@ impl Index {
     /// The Releases that are to be served, now or soon.
     fn wanted(&self) -> BTreeSet<Key> {
         let named = self.tracks().flat_map(|track| members_of(&track)).map(|member| member.release);
+        let standby = self.tracks().flat_map(|track| standby_of(&track)).map(|(key, _)| key);
+        let named = named.chain(standby);
         named.chain(self.warming().map(|(key, _)| key.clone())).collect()
     }
 
@@ -252,14 +260,29 @@ impl Index {
 
     fn served_track(&self, track: &Track) -> Option<ServedTrack> {
         let mut releases = self.serving.get(track.uid())?.iter().filter_map(|member| {
-            Some(WeightedRelease { release: self.release_on(track, &member.release)?, weight: member.weight })
+            let mut release = self.release_on(track, &member.release)?;
+            Arc::make_mut(&mut release).rollout.clone_from(&member.rollout);
+            Some(WeightedRelease { release, weight: member.weight })
         });
         Some(ServedTrack { main: releases.next()?, others: releases.collect() })
     }
 
+    /// Those of a track's Releases on standby that have loaded. No switch waits for the others.
+    fn standby_releases(&self, track: &Track) -> Vec<StandbyRelease> {
+        let loaded = standby_of(track).into_iter().filter(|(key, _)| self.is_loaded(key));
+        let releases = loaded.filter_map(|(key, share)| {
+            Some(StandbyRelease {
+                release: self.release_on(track, &key).filter(|it| it.release.track() == track.id())?,
+                takes_calls: share.calls_until.is_some() || !share.is_replaced(),
+                serves_files: share.files_until.is_some(),
+            })
+        });
+        releases.collect()
+    }
+
     fn warming_release(&self, key: &Key, release: &Release) -> Option<Arc<LoadedRelease>> {
-        let is_serving = self.serving.values().flatten().any(|member| member.release == *key);
-        if is_serving || !self.is_loaded(key) {
+        let is_live = self.serving.values().flatten().any(|member| member.release == *key && member.rollout.is_none());
+        if is_live || !self.is_loaded(key) {
             return None;
         }
         self.release_on(&self.track_of(release)?, key)
@@ -290,12 +313,27 @@ fn preview_track(repositories: &Listing<Repository>, preview: &Arc<Preview>) -> 
     Some(Track::Preview(repository.clone(), preview.clone()))
 }
 
-/// The set that a track's status names, with its main Release first.
+/// The set that a track's status names: its live Release, and then the one that is being rolled out.
 fn members_of(track: &Track) -> Vec<Member> {
-    let mut shares = track.serving();
-    shares.sort_by_key(|share| Some(share.release.as_str()) != track.live_release());
-    let namespace = track.namespace();
-    shares.into_iter().map(|it| Member { release: (namespace.to_owned(), it.release), weight: it.weight }).collect()
+    let Some(live) = track.live_release() else { return Vec::new() };
+    let shares = track.serving();
+    let member = |name: &str, rollout| {
+        let share = shares.iter().find(|share| share.release == name)?;
+        Some(Member { release: (track.namespace().to_owned(), name.to_owned()), weight: share.weight, rollout })
+    };
+    let candidate = track.rollout().filter(|rollout| rollout.release != live).and_then(|rollout| {
+        let retry_on_previous = track.repository().spec.rollout.as_ref().is_some_and(|it| it.retry_on_previous);
+        member(&rollout.release, Some(RolloutTerms { id: rollout.id.clone(), retry_on_previous }))
+    });
+    member(live, None).into_iter().chain(candidate).collect()
+}
+
+/// The other Releases that a track's status lists.
+fn standby_of(track: &Track) -> Vec<(Key, Share)> {
+    let members = members_of(track);
+    let listed =
+        track.serving().into_iter().map(|share| ((track.namespace().to_owned(), share.release.clone()), share));
+    listed.filter(|(key, _)| !members.iter().any(|member| member.release == *key)).collect()
 }
 
 /// All of an object's metadata that a write to its status leaves alone.

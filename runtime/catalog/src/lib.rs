@@ -28,5 +28,5 @@ pub use release::{LoadedRelease, PreviewAccess, PreviewKey};
 pub use route_set::RouteSet;
 pub use routes::{NotAdmitted, Rank, ServedRoute};
 pub use served::{ServedFunction, ServedTrigger};
-pub use track::{ServedTrack, WeightedRelease};
+pub use track::{RolloutTerms, ServedTrack, StandbyRelease, WeightedRelease};
 pub use watch::watch;

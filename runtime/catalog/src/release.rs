@@ -11,6 +11,8 @@ use meitner_crds::{Bundle, Function, HTTPTrigger, Preview, PreviewScope, Release
 use meitner_wire::digest::{sha256, sha256_of_json};
 use meitner_wire::link::{ReleaseId, Target};
 
+use crate::track::RolloutTerms;
+
 /// A Release together with its resources, and with the settings of its track. Clones share the resources.
 #[derive(Clone, Debug)]
 pub struct LoadedRelease {
@@ -26,6 +28,8 @@ pub struct LoadedRelease {
     pub access: Option<PreviewAccess>,
     /// When the Repository was made. Its routes count as that old, so that no deploy changes their precedence.
     pub created: Timestamp,
+    /// Set while it is being rolled out.
+    pub rollout: Option<RolloutTerms>,
     /// The bundle's Functions by name, each with the revision that its instances belong to.
     pub(crate) functions: Arc<BTreeMap<String, (Target, Arc<Function>)>>,
     /// Sorted by name.
@@ -98,6 +102,7 @@ impl LoadedRelease {
             bundle: Arc::new(bundle),
             verify: Verify::All,
             access: None,
+            rollout: None,
             created: Timestamp::UNIX_EPOCH,
         }
     }
@@ -105,6 +110,11 @@ impl LoadedRelease {
     /// Where its functions run, if it is a preview's.
     pub fn sandbox(&self) -> Option<&PreviewScope> {
         self.release.spec.sandbox.as_ref()
+    }
+
+    /// The namespace that its functions run in.
+    pub fn run_namespace(&self) -> &str {
+        self.sandbox().map_or(&self.id.namespace, |sandbox| &sandbox.namespace)
     }
 
     /// The preview that it belongs to, unless it is production's.
@@ -127,7 +137,8 @@ impl LoadedRelease {
         Some(self.release.status.as_ref()?.watch_until.as_ref()?.0)
     }
 
-    pub(crate) fn is_on_track_of(&self, other: &Self) -> bool {
+    /// Whether the two were made for one track.
+    pub fn is_on_track_of(&self, other: &Self) -> bool {
         self.id.namespace == other.id.namespace && self.release.spec.repository == other.release.spec.repository
     }
 }

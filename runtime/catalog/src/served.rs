@@ -116,7 +116,17 @@ impl LoadedRelease {
         self.functions.values().map(|entry| self.serve(entry))
     }
 
-    pub(crate) fn function(self: &Arc<Self>, name: &str) -> Option<ServedFunction> {
+    /// Those of its functions that `other` lacks, or has at another revision.
+    pub fn functions_unlike<'a>(self: &'a Arc<Self>, other: &'a Self) -> impl Iterator<Item = ServedFunction> {
+        let differing = self
+            .functions
+            .iter()
+            .filter(|(name, (target, _))| other.functions.get(*name).is_none_or(|(others, _)| others != target));
+        differing.map(|(_, entry)| self.serve(entry))
+    }
+
+    /// Its function of this name.
+    pub fn function(self: &Arc<Self>, name: &str) -> Option<ServedFunction> {
         self.functions.get(name).map(|entry| self.serve(entry))
     }
 

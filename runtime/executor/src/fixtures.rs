@@ -89,6 +89,7 @@ impl Bench {
             policy: Some(Policy::of(&served.function.spec, Sharing::Slots)),
             target: served.target,
             inputs: Ok("inputs".into()),
+            is_on_standby: false,
         });
         let [live, warming] = [live, warming].map(|releases| releases.iter().map(|it| Arc::clone(it)).collect());
         self.ledger.follow(Arc::new(Catalog::of_releases(live, warming)), planned.collect(), self.now);

@@ -15,6 +15,7 @@ use meitner_wire::link::{GrantId, ReleaseId, ReleaseUsage, SlotGrant, Target, To
 
 use self::absence::Absences;
 use crate::group::{Action, Context, Group, Policy};
+use crate::judge::Judges;
 use crate::snapshot::{Changes, FunctionSnapshot};
 use crate::warmup::Warmup;
 use crate::{Instance, Notice, Sharing, StartError};
@@ -34,6 +35,8 @@ pub(crate) struct PlannedTarget {
     /// Absent if planning failed, in which case the last policy stays.
     pub policy: Option<Policy>,
     pub inputs: Result<String, StartError>,
+    /// Whether only a Release with no traffic has it. It is then like a target that has left, but can always be started.
+    pub is_on_standby: bool,
 }
 
 /// The executor's whole state. Its methods record what has happened, and [`Ledger::step`] decides what follows.
@@ -49,9 +52,12 @@ pub(crate) struct Ledger {
     waiting: BTreeSet<Target>,
     /// The groups that a step has looked at, or that are gone, since [`Self::take_changes`].
     changed: BTreeSet<Target>,
+    /// The groups that are kept though they have left the catalog's live and warming Releases.
+    standby: BTreeSet<Target>,
     routers: Routers,
     absences: Absences,
     room_rounds: room::Rounds,
+    judges: Judges,
     warmups: BTreeMap<ReleaseId, Warmup>,
     pub reports: Reports,
     /// What has been decided, for the driver to take and carry out.
@@ -90,9 +96,11 @@ impl Ledger {
             touched: BTreeSet::new(),
             waiting: BTreeSet::new(),
             changed: BTreeSet::new(),
+            standby: BTreeSet::new(),
             routers: Routers::default(),
             absences: Absences::default(),
             room_rounds: HashMap::new(),
+            judges: Judges::default(),
             warmups: BTreeMap::new(),
             reports: Reports::new(),
             actions: Vec::new(),
@@ -102,14 +110,19 @@ impl Ledger {
     /// Takes a new catalog, or new plans. `planned` has every function of the catalog's, live or warming.
     pub fn follow(&mut self, catalog: Arc<Catalog>, planned: Vec<PlannedTarget>, now: Instant) {
         let mut wanted = HashSet::with_capacity(planned.len());
-        for PlannedTarget { target, policy, inputs } in planned {
+        self.standby.clear();
+        for PlannedTarget { target, policy, inputs, is_on_standby } in planned {
             let group = match self.groups.get_mut(&target) {
                 Some(group) if inputs.as_ref().is_ok_and(|inputs| group.inputs.as_ref() == Ok(inputs)) => group,
                 _ => self.group(&target, now),
             };
             group.policy = policy.unwrap_or(group.policy);
             group.set_inputs(inputs, now);
-            wanted.insert(target);
+            if is_on_standby {
+                self.standby.insert(target);
+            } else {
+                wanted.insert(target);
+            }
         }
         for group in self.groups.values_mut() {
             let departed = if wanted.contains(&group.target) { None } else { group.departed.or(Some(now)) };
@@ -120,6 +133,7 @@ impl Ledger {
         }
         self.follow_warmups(&catalog, now);
         self.follow_reports(&catalog);
+        self.judges.follow(&catalog, now);
         self.catalog = catalog;
     }
 
@@ -150,6 +164,7 @@ impl Ledger {
         match message {
             ToExecutor::Hello { leases, .. } => self.connected(router, leases, now),
             ToExecutor::Serving { releases } => self.new_table(router, releases),
+            ToExecutor::Rollout(usage) => self.judges.receive(router, usage),
             ToExecutor::Demand { target, slots } => self.group(&target, now).demand(router, slots, now),
             ToExecutor::Return { lease, keep, why } => {
                 if let Some(group) = self.targets.get(&lease).and_then(|target| self.groups.get_mut(target)) {
@@ -277,7 +292,10 @@ impl Ledger {
         for (router, _) in tables.extract_if(.., |router, _| !alive.contains(router) && !connected.contains(router)) {
             self.groups.values_mut().for_each(|group| group.forget_router(&router));
         }
-        let is_gone = |group: &Group| group.is_empty() && group.departed.is_some_and(|at| now - at >= DEPARTED_TTL);
+        let is_gone = |group: &Group| {
+            let has_departed = group.departed.is_some_and(|at| now - at >= DEPARTED_TTL);
+            group.is_empty() && has_departed && !self.standby.contains(&group.target)
+        };
         self.changed.extend(self.groups.extract_if(.., |_, group| is_gone(group)).map(|(target, _)| target));
         self.targets =
             self.groups.values().flat_map(|group| group.leases().map(|id| (id, group.target.clone()))).collect();
@@ -302,6 +320,7 @@ impl Ledger {
         for router in self.absences.take_behind(&self.routers.tables, live) {
             self.send(&router, ToRouter::Behind);
         }
+        self.judges.report(&mut self.reports, &self.routers.ready, now);
         let may_stop = self.routers.all_have_spoken();
         let may_grant = may_stop || now - self.began > HELLO_TIMEOUT;
         let context = Context { now, connected: &self.routers.connected, may_grant, may_stop };

@@ -19,6 +19,7 @@ mod driver;
 #[cfg(test)]
 mod fixtures;
 mod group;
+mod judge;
 mod ledger;
 mod metrics;
 mod plans;

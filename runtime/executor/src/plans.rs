@@ -48,7 +48,8 @@ impl<P: Clone> Plans<P> {
         self.have_inputs_changed || !self.changed_packages.is_empty()
     }
 
-    /// Gives every function that is served or warming a plan. Only those that a change concerns are planned anew.
+    /// Gives every function that is served, warming or on standby a plan.
+    /// Only those that a change concerns are planned anew.
     pub fn follow<B: Backend<Plan = P>>(&mut self, catalog: &Catalog, backend: &B) -> Vec<PlannedTarget> {
         let may_carry_over = !take(&mut self.have_inputs_changed);
         let changed_packages = take(&mut self.changed_packages);
@@ -56,7 +57,11 @@ impl<P: Clone> Plans<P> {
 
         let warming = Vec::from_iter(catalog.warming.iter().flat_map(LoadedRelease::functions));
         let functions = catalog.all_functions().map(|served| &**served).chain(&warming);
-        let functions: HashMap<&Target, &ServedFunction> = functions.map(|served| (&served.target, served)).collect();
+        let mut functions: HashMap<&Target, &ServedFunction> = functions.map(|it| (&it.target, it)).collect();
+        let mut standby = catalog.standby_functions();
+        standby.retain(|served| !functions.contains_key(&served.target));
+        functions.extend(standby.iter().map(|served| (&served.target, served)));
+        let on_standby: HashSet<&Target> = standby.iter().map(|served| &served.target).collect();
         let mut memo = B::Memo::default();
         let mut planned = Vec::with_capacity(functions.len());
         for (target, served) in functions {
@@ -73,7 +78,8 @@ impl<P: Clone> Plans<P> {
                 (result.as_ref().ok().map(|planned| planned.sharing), self.update(target, result))
             };
             let policy = sharing.map(|sharing| Policy::of(&served.function.spec, sharing));
-            planned.push(PlannedTarget { target: target.clone(), policy, inputs });
+            let is_on_standby = on_standby.contains(target);
+            planned.push(PlannedTarget { target: target.clone(), policy, inputs, is_on_standby });
         }
         planned
     }

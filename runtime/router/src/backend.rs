@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Method, StatusCode};
-use meitner_catalog::ServedFunction;
+use meitner_catalog::{LoadedRelease, ServedFunction};
 use meitner_crds::{ExecutorType, FunctionSpec};
 use meitner_wire::link::Target;
 
-use crate::headers;
 use crate::leases::{Leases, Tally};
 use crate::metrics::{Calls, Fault};
 use crate::slots::Slots;
+use crate::{baggage, headers};
 
 const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
 
@@ -22,6 +22,10 @@ pub(crate) struct Backend {
     pub request_headers: Vec<(HeaderName, HeaderValue)>,
     /// Tell the client which Release answered. A plain function has none.
     pub response_headers: Vec<(HeaderName, HeaderValue)>,
+    /// The Release. A plain function has none.
+    pub release: Option<Arc<LoadedRelease>>,
+    /// Tells the function its Release, so that its calls can stay on it.
+    pub baggage: Option<HeaderValue>,
     /// The Release's count of requests and errors. A plain function has none.
     tally: Option<Arc<Tally>>,
     pub limits: Limits,
@@ -61,6 +65,8 @@ impl Backend {
             slots: leases.slots(&served.target),
             request_headers: headers::of_function(served),
             response_headers: served.release.as_deref().map(headers::of_release).unwrap_or_default(),
+            release: served.release.clone(),
+            baggage: served.release.as_ref().map(|release| baggage::member(&release.id.name)),
             tally: served.release.as_ref().map(|release| leases.tally(&release.id)),
             limits: Limits::of(spec),
             is_specialized: matches!(spec.executor(), ExecutorType::Poolmgr | ExecutorType::Newdeploy) && !is_static,

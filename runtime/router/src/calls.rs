@@ -1,18 +1,24 @@
 //! What functions reach under `MEITNER_URL`. [`meitner_wire::calls`] says how their grants get here.
 
 use std::io;
+use std::sync::Arc;
 
 use http::Uri;
+use http::request::Parts;
+use meitner_catalog::LoadedRelease;
 use meitner_wire::calls::{GRANT_PATH, Grant};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-use crate::backend::Destination;
+use crate::backend::{Backend, Destination};
+use crate::baggage;
 use crate::context::RequestContext;
 use crate::error::Error;
 use crate::identity::{Identity, Proof};
 use crate::resolve::first_segment;
+use crate::rollout::Placement;
 use crate::router::Router;
+use crate::snapshot::Snapshot;
 
 const MAX_GRANT_BYTES: usize = 1024;
 const NOT_GRANTED: Error = Error::Unauthorized("the grant of this MEITNER_URL is not valid");
@@ -71,14 +77,47 @@ impl Router {
     }
 
     /// The function that a path under `MEITNER_URL` names, among those that the grant reaches.
-    pub(crate) fn find_callee(&self, grant: &Grant, path: &str) -> Result<Destination, Error> {
-        let Endpoint::Call { function, .. } = Endpoint::of(path)?;
+    ///
+    /// It is that of the Release which the call's baggage names, if that is still one of the caller's track.
+    pub(crate) fn find_callee(&self, grant: &Grant, head: &Parts) -> Result<(Destination, Option<Placement>), Error> {
+        let Endpoint::Call { function, .. } = Endpoint::of(head.uri.path())?;
+        let missing = || Error::NoFunction(format!("{function:.253}"));
         let snapshot = self.snapshot.load();
-        let found = match &grant.track {
-            Some(track) => snapshot.function_on_track(&grant.namespace, track, function),
-            None => snapshot.function(&grant.namespace, function),
+        let namespace = &grant.namespace;
+        let Some(track) = &grant.track else {
+            return Ok((snapshot.function(namespace, function).cloned().ok_or_else(missing)?, None));
         };
-        found.cloned().ok_or_else(|| Error::NoFunction(format!("{function:.253}")))
+        let is_own = |release: &&Arc<LoadedRelease>| {
+            release.run_namespace() == namespace && release.release.spec.repository == *track
+        };
+        let named = baggage::release(&head.headers).and_then(|name| snapshot.release(namespace, name));
+        if let Some(release) = named.filter(is_own) {
+            let destination = self.function_in(&snapshot, release, function).ok_or_else(missing)?;
+            return Ok((destination, snapshot.placement_of(&release.id)));
+        }
+        if let Some(destination) = snapshot.function_on_track(namespace, track, function) {
+            return Ok((destination.clone(), None));
+        }
+        // Only the new Release's code would call a function that the live one lacks.
+        let new =
+            snapshot.rollouts.iter().filter(|rollout| rollout.weight > 0).map(|rollout| &rollout.new).find(is_own);
+        Ok((new.and_then(|new| self.function_in(&snapshot, new, function)).ok_or_else(missing)?, None))
+    }
+
+    /// A function of one Release. A Release with no traffic has no table, so its backend is made for this call.
+    pub(crate) fn function_in(
+        &self,
+        snapshot: &Snapshot,
+        release: &Arc<LoadedRelease>,
+        name: &str,
+    ) -> Option<Destination> {
+        if let Some(table) = snapshot.table_of(&release.id) {
+            return table.functions.get(&(release.run_namespace().to_owned(), name.to_owned())).cloned();
+        }
+        let served = release.function(name)?;
+        self.leases.borrow(&served.target);
+        let backend = Arc::new(Backend::new(&served, &self.leases));
+        Some(Destination { backend, calls: self.metrics.calls(&served, None) })
     }
 }
 

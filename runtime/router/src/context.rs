@@ -1,17 +1,20 @@
 //! What is known of a request while it is handled.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderValue;
 use http::header::HOST;
 use http::request::Parts;
 use meitner_wire::calls::Grant;
+use parking_lot::Mutex;
 
 use crate::abandoned::Running;
 use crate::backend::Destination;
 use crate::identity::Identity;
 use crate::peer::{Caller, Peer, Port};
 use crate::preview_pods::PreviewPod;
+use crate::rollout::Placement;
 use crate::route::Route;
 use crate::traces::Span;
 use crate::upload::ClientDelay;
@@ -28,6 +31,12 @@ pub(crate) struct RequestContext<'a> {
     /// The route that it matched. A call by name has none.
     pub route: Option<Arc<Route>>,
     pub destination: Option<Destination>,
+    /// Its side of a rollout, if the weights, its cookie or its baggage gave it one.
+    pub placement: Option<Placement>,
+    /// Whether the new side of a rollout has failed it, so that it is for the old one.
+    pub is_retry: bool,
+    /// How long it has waited for slots, which is not its function's time.
+    pub slot_wait: Mutex<Duration>,
     /// Set if it is a function's call to `MEITNER_URL`.
     pub grant: Option<Box<Grant>>,
     /// Who calls, if a route's `auth` or a grant has shown that.

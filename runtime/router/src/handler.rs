@@ -26,9 +26,10 @@ use crate::metrics::Fault;
 use crate::outcome::Outcome;
 use crate::peer::{Peer, Port};
 use crate::refusals::Refused;
+use crate::rollout::cookie;
 use crate::router::{MAX_SIGNED_BYTES, Router};
 use crate::upload::read_whole;
-use crate::{calls, cors, headers, proxy, recent_files};
+use crate::{calls, cors, headers, old_files, proxy, recent_files};
 
 /// A body up to this size is read before it takes a slot, and can be sent again.
 const SMALL_BODY_BYTES: u64 = 16 << 10;
@@ -37,7 +38,7 @@ const MAX_LOGIN_BYTES: usize = 4096;
 const SLOW_UPLOAD: Duration = Duration::from_secs(1);
 const NOT_SIGNED: Error = Error::Unauthorized("the request is not signed with the internal key");
 
-type Answer = Result<Response<Body>, Error>;
+pub(crate) type Answer = Result<Response<Body>, Error>;
 
 impl Router {
     /// Answers one request, and counts the answer.
@@ -56,6 +57,9 @@ impl Router {
             preview_pod: None,
             route: None,
             destination: None,
+            placement: None,
+            is_retry: false,
+            slot_wait: Default::default(),
             grant: None,
             identity: None,
             span: None,
@@ -144,7 +148,14 @@ impl Router {
             Some(..=SMALL_BODY_BYTES) => Body::whole(Box::pin(read_whole(body, usize::MAX, client_timeout)).await?),
             _ => Body::upload(body, client_timeout, request.client_delay.insert(Arc::default()).clone()),
         };
-        self.call_function(request, body).await
+        let answer = match request.placement {
+            None => self.call_function(request, body).await,
+            Some(_) => Box::pin(self.call_in_rollout(request, body)).await,
+        };
+        if old_files::is_missing(request, &answer) {
+            return Box::pin(self.find_old_file(request, answer)).await;
+        }
+        answer
     }
 
     /// The answer to a liveness or readiness probe, if the request is one.
@@ -187,13 +198,18 @@ impl Router {
             return Ok(json_response(StatusCode::OK, &json!(self.traffic(namespace))));
         }
         self.resolve(request)?;
-        self.call_function(request, Body::whole(body)).await
+        match request.placement {
+            None => self.call_function(request, Body::whole(body)).await,
+            Some(_) => Box::pin(self.call_in_rollout(request, Body::whole(body))).await,
+        }
     }
 
     /// Invokes the request's destination. One that is replaced while the request waits is resolved again.
-    async fn call_function(&self, request: &mut RequestContext<'_>, mut body: Body) -> Answer {
+    pub(crate) async fn call_function(&self, request: &mut RequestContext<'_>, mut body: Body) -> Answer {
         let upgrade = request.head.extensions.remove::<OnUpgrade>().zip(headers::upgrade(&request.head.headers));
-        request.span = self.settings.traces.as_ref().map(|traces| traces.begin(&mut request.head));
+        if request.span.is_none() {
+            request.span = self.settings.traces.as_ref().map(|traces| traces.begin(&mut request.head));
+        }
         loop {
             let backend = &request.destination.as_ref().ok_or(Error::NoRoute)?.backend;
             let invocation = Invocation {
@@ -204,6 +220,7 @@ impl Router {
                 upgrade: upgrade.as_ref().map(|(_, protocol)| protocol),
                 client_delay: request.client_delay.as_deref(),
                 running: &request.running,
+                slot_wait: &request.slot_wait,
             };
             let file = recent_files::Key::of(backend, &invocation);
             if let Some(response) = file.as_ref().and_then(|file| self.recent_files.get(file)) {
@@ -221,13 +238,19 @@ impl Router {
                 Outcome::NotRun(Error::Rerouted, unsent) => body = unsent,
                 Outcome::NotRun(error, _) | Outcome::Unknown(error) => return Err(error),
             }
-            self.resolve(request)?;
-            if request.route.is_some() {
-                // The new route may want other credentials.
-                request.head.headers.extend(request.identity.take().and_then(|identity| identity.withheld));
-                Box::pin(self.admit(request, false)).await?;
-            }
+            Box::pin(self.resolve_again(request)).await?;
         }
+    }
+
+    /// Resolves a request that has been admitted once.
+    pub(crate) async fn resolve_again(&self, request: &mut RequestContext<'_>) -> Result<(), Error> {
+        self.resolve(request)?;
+        if request.route.is_some() {
+            // The new route may want other credentials.
+            request.head.headers.extend(request.identity.take().and_then(|identity| identity.withheld));
+            self.admit(request, false).await?;
+        }
+        Ok(())
     }
 
     /// The headers that tell a function the route's variables, and who calls.
@@ -267,6 +290,11 @@ impl Router {
     fn finish(&self, request: RequestContext<'_>, response: &mut Response<Body>) {
         let of_release = request.destination.as_ref().map_or(&[][..], |it| &it.backend.response_headers);
         headers::finish_response(response.headers_mut(), request.id, of_release);
+        if let Some(placement) = &request.placement
+            && request.route.is_some()
+        {
+            cookie::set(placement, &self.snapshot.load().rollouts, &request.head.headers, response.headers_mut());
+        }
         if let Some(cors) = request.route.as_ref().and_then(|route| route.cors.as_ref()) {
             cors.decorate(&request.head.headers, response.headers_mut());
         }
@@ -285,7 +313,7 @@ impl Router {
 }
 
 /// Who is at fault for an answer, which decides whether it counts for a rollback or a canary.
-fn fault_of(request: &RequestContext<'_>, answer: &Answer) -> Fault {
+pub(crate) fn fault_of(request: &RequestContext<'_>, answer: &Answer) -> Fault {
     match answer {
         Ok(response) if response.status().as_u16() < 400 => Fault::None,
         Err(error) if !error.is_the_functions_fault() => Fault::Elsewhere,

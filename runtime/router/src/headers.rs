@@ -27,7 +27,7 @@ const COMMIT: HeaderName = HeaderName::from_static("x-meitner-commit");
 pub(crate) const MAX_COUNT: usize = 1000;
 const MAX_ID_BYTES: usize = 128;
 /// Room for those that are added, so that the map is allocated once.
-const ADDED: usize = 12;
+const ADDED: usize = 13;
 
 /// Any text as a value. Control characters are percent-encoded, so that none can end the line.
 pub(crate) fn text(text: &str) -> HeaderValue {

@@ -3,6 +3,7 @@
 //! Every Repository's production shares the router's hosts, so only the path says which track a request is for. Asking
 //! each track in turn would take time in proportion to their number. The choice is therefore made in one lookup: a
 //! request draws a lot, which selects one Release of every track by weight, and only those Releases' routes can match.
+//! A browser's cookie takes the place of the lot for the tracks that it names.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,6 +14,7 @@ use meitner_catalog::ServedTrack;
 
 use crate::error::Error;
 use crate::matcher::Matcher;
+use crate::rollout::{Placement, Preference};
 use crate::route::Route;
 use crate::table::Table;
 
@@ -23,6 +25,8 @@ pub(crate) const ALL_LOTS: Range<u32> = 0..10_000;
 pub(crate) struct Member {
     pub table: Arc<Table>,
     pub lots: Range<u32>,
+    /// Its side, if its track has a rollout.
+    pub placement: Option<Placement>,
 }
 
 /// What a route is looked up by.
@@ -35,6 +39,7 @@ pub(crate) struct Query<'a> {
     pub preflight: Option<&'a Method>,
     /// From [`RouteIndex::draw`].
     pub lot: u32,
+    pub preference: Preference<'a>,
 }
 
 /// The routes that compete for requests: all of production's, or one preview's.
@@ -49,16 +54,20 @@ pub(crate) struct RouteIndex {
     is_split: bool,
 }
 
-struct Entry {
-    route: Arc<Route>,
+/// A route of one [`Member`].
+pub(crate) struct Entry {
+    pub route: Arc<Route>,
     lots: Range<u32>,
+    pub placement: Option<Placement>,
 }
 
 impl RouteIndex {
     pub fn new(members: Vec<Member>) -> Self {
         let mut entries = Vec::new();
-        for Member { table, lots } in &members {
-            entries.extend(table.routes.iter().map(|route| Entry { route: route.clone(), lots: lots.clone() }));
+        for Member { table, lots, placement } in &members {
+            let entry =
+                |route: &Arc<Route>| Entry { route: route.clone(), lots: lots.clone(), placement: placement.clone() };
+            entries.extend(table.routes.iter().map(entry));
         }
         entries.sort_by(|a, b| a.route.rank.cmp(&b.route.rank));
         let mut by_host = HashMap::<String, Matcher>::new();
@@ -76,8 +85,19 @@ impl RouteIndex {
 
     /// Whether it has these very tables, with these lots.
     pub fn is_built_from(&self, members: &[Member]) -> bool {
-        let is_same = |(a, b): (&Member, &Member)| Arc::ptr_eq(&a.table, &b.table) && a.lots == b.lots;
+        let is_same = |(a, b): (&Member, &Member)| {
+            let is_same_side = match (&a.placement, &b.placement) {
+                (Some(a), Some(b)) => a.is_same_as(b),
+                (a, b) => a.is_none() && b.is_none(),
+            };
+            Arc::ptr_eq(&a.table, &b.table) && a.lots == b.lots && is_same_side
+        };
         self.members.len() == members.len() && self.members.iter().zip(members).all(is_same)
+    }
+
+    /// Whether any track has two Releases.
+    pub fn is_split(&self) -> bool {
+        self.is_split
     }
 
     /// Draws a request's lot. That costs nothing while every track serves one Release.
@@ -91,7 +111,7 @@ impl RouteIndex {
     }
 
     /// The first route that takes the request. If some match only its path, the error lists their methods.
-    pub fn find(&self, query: Query<'_>) -> Result<&Arc<Route>, Error> {
+    pub fn find(&self, query: Query<'_>) -> Result<&Entry, Error> {
         if let Some(asked) = query.preflight
             && let Some(route) = self.first(query, |route| route.cors.is_some() && route.methods.contains(asked))
         {
@@ -113,14 +133,16 @@ impl RouteIndex {
     }
 
     /// The first route of the drawn Releases whose host and path match, and which `accepts` takes.
-    fn first(&self, query: Query<'_>, mut accepts: impl FnMut(&Route) -> bool) -> Option<&Arc<Route>> {
+    fn first(&self, query: Query<'_>, mut accepts: impl FnMut(&Route) -> bool) -> Option<&Entry> {
         let mut is_candidate = |place: usize| {
             let entry = &self.entries[place];
-            entry.lots.contains(&query.lot) && accepts(&entry.route)
+            let has_lot = entry.lots.contains(&query.lot);
+            let is_drawn = entry.placement.as_ref().map_or(has_lot, |side| side.takes(query.preference, has_lot));
+            is_drawn && accepts(&entry.route)
         };
         let mut matchers = self.matcher_for(query.host).into_iter().chain([&self.any_host]);
         let place = matchers.find_map(|matcher| matcher.find(query.path, &mut is_candidate))?;
-        Some(&self.entries[place].route)
+        Some(&self.entries[place])
     }
 
     fn matcher_for(&self, host: &str) -> Option<&Matcher> {

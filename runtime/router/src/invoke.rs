@@ -2,8 +2,11 @@
 //!
 //! Nothing here knows of a client's socket or of routes, so anything that has a request can be a caller.
 
+use std::time::Duration;
+
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Request, Uri};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span, debug, info_span};
 
@@ -16,7 +19,7 @@ use crate::peer::Caller;
 use crate::proxy::{self, Deadline};
 use crate::slots::Slot;
 use crate::upload::ClientDelay;
-use crate::{headers, original, reserved};
+use crate::{baggage, headers, original, reserved};
 
 /// How many instances may refuse a connection before the request fails.
 const MAX_UNREACHABLE: u32 = 10;
@@ -36,6 +39,8 @@ pub(crate) struct Invocation<'a> {
     pub client_delay: Option<&'a ClientDelay>,
     /// Kept true while the request is with an instance.
     pub running: &'a Running,
+    /// Has each wait for a slot added to it.
+    pub slot_wait: &'a Mutex<Duration>,
 }
 
 /// Invokes one target of one Release, which is what a backend is. The function runs at most once.
@@ -48,7 +53,7 @@ pub(crate) async fn invoke(backend: &Backend, caller: Caller<'_>, request: &Invo
     loop {
         let slot = match backend.slots.try_take() {
             Some(slot) => slot,
-            None => match wait_for_slot(backend, request.id).await {
+            None => match wait_for_slot(backend, request).await {
                 Ok(slot) => slot,
                 Err(error) => return Outcome::NotRun(error, body),
             },
@@ -69,7 +74,8 @@ pub(crate) async fn invoke(backend: &Backend, caller: Caller<'_>, request: &Invo
 }
 
 /// Waits in the target's queue. With no instance to wait for, that is a cold start, and has a span.
-async fn wait_for_slot(backend: &Backend, id: &HeaderValue) -> Result<Slot, Error> {
+async fn wait_for_slot(backend: &Backend, request: &Invocation<'_>) -> Result<Slot, Error> {
+    let id = request.id;
     let is_cold = backend.slots.is_cold();
     let span = if is_cold {
         info_span!("cold_start", function = %backend.target(), request_id = id.to_str().unwrap_or_default())
@@ -80,6 +86,7 @@ async fn wait_for_slot(backend: &Backend, id: &HeaderValue) -> Result<Slot, Erro
     let limit = backend.limits.wait;
     let taken =
         timeout(limit, backend.slots.take()).instrument(span.clone()).await.unwrap_or(Err(Error::NoSlot(limit)));
+    *request.slot_wait.lock() += began.elapsed();
     if is_cold {
         debug!(parent: &span, waited = ?began.elapsed(), has_slot = taken.is_ok(), "a cold start ended");
     }
@@ -94,6 +101,9 @@ fn head_for(backend: &Backend, caller: Caller<'_>, request: &Invocation<'_>) -> 
     *head.headers_mut() = headers::for_function(request.head, caller, request.id, request.upgrade);
     if backend.gets_original {
         original::add_host_and_scheme(request.head, head.headers_mut());
+    }
+    if let Some(member) = &backend.baggage {
+        baggage::set(head.headers_mut(), member);
     }
     head.headers_mut().extend(backend.request_headers.iter().cloned());
     head.headers_mut().extend(request.parameters.iter().cloned());

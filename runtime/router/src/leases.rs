@@ -20,6 +20,8 @@ use crate::waiting::WaitingRoom;
 const SECONDS_BEFORE_SPARES: u32 = 3;
 /// How long it is gone before requests with no instance are refused. That is longer than a failover.
 const SECONDS_BEFORE_REFUSING: u32 = 30;
+/// How long the slots of a target that no table has are held after its last call.
+const SECONDS_BORROWED: u32 = 30;
 
 /// All slots that this router holds.
 pub(crate) struct Leases {
@@ -33,7 +35,9 @@ pub(crate) struct Leases {
 struct State {
     targets: HashMap<Target, Arc<Slots>>,
     tallies: HashMap<ReleaseId, Arc<Tally>>,
-    /// The Releases of the present snapshot.
+    /// The targets that no table has and a call has named, each with the seconds since that call.
+    borrowed: HashMap<Target, u32>,
+    /// The live Releases of the present snapshot.
     serving: Vec<ReleaseId>,
     seconds_disconnected: u32,
 }
@@ -80,6 +84,18 @@ impl Leases {
         slots.clone()
     }
 
+    /// Notes a call of a target that may be in no table, so that its slots are given back once such calls end.
+    pub fn borrow(&self, target: &Target) {
+        let mut state = self.state.lock();
+        if state.borrowed.contains_key(target) || state.targets.get(target).is_none_or(|slots| slots.is_retired()) {
+            state.borrowed.insert(target.clone(), 0);
+        }
+    }
+
+    pub fn tell_executor(&self, message: ToExecutor) {
+        self.outbox.send(message);
+    }
+
     pub fn tally(&self, release: &ReleaseId) -> Arc<Tally> {
         self.state.lock().tallies.entry(release.clone()).or_default().clone()
     }
@@ -87,12 +103,14 @@ impl Leases {
     /// Lets go of what the catalog does not serve, and acknowledges what it does.
     pub fn keep_only(&self, catalog: &Catalog) {
         let served: HashSet<_> = catalog.all_functions().map(|function| &function.target).collect();
-        let releases: Vec<_> = catalog.live.iter().map(|release| release.id.clone()).collect();
+        let live = catalog.live.iter().filter(|release| release.rollout.is_none());
+        let releases: Vec<_> = live.map(|release| release.id.clone()).collect();
         let mut state = self.state.lock();
         for (target, slots) in &state.targets {
             slots.set_retired(!served.contains(target));
         }
-        state.tallies.retain(|release, _| releases.contains(release));
+        state.borrowed.clear();
+        state.tallies.retain(|release, _| catalog.live.iter().any(|served| served.id == *release));
         state.serving.clone_from(&releases);
         self.outbox.send(ToExecutor::Serving { releases });
     }
@@ -101,6 +119,7 @@ impl Leases {
     pub fn each_second(&self) {
         let mut state = self.state.lock();
         let mut leases = Vec::new();
+        state.age_borrowed();
         state.targets.retain(|_, slots| slots.sweep(&mut leases));
         if !self.outbox.is_connected() {
             state.serve_without_executor();
@@ -171,6 +190,16 @@ impl Leases {
 }
 
 impl State {
+    /// Passes one more second for the borrowed targets, and lets go of those that are no longer called.
+    fn age_borrowed(&mut self) {
+        self.borrowed.values_mut().for_each(|seconds| *seconds += 1);
+        for (target, _) in self.borrowed.extract_if(|_, seconds| *seconds > SECONDS_BORROWED) {
+            if let Some(slots) = self.targets.get(&target) {
+                slots.set_retired(true);
+            }
+        }
+    }
+
     /// Passes one more second with no executor.
     fn serve_without_executor(&mut self) {
         self.seconds_disconnected = self.seconds_disconnected.saturating_add(1);

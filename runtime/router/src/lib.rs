@@ -12,6 +12,7 @@
 
 mod abandoned;
 mod backend;
+mod baggage;
 mod behind;
 mod body;
 mod calls;
@@ -34,6 +35,7 @@ mod liveness;
 mod malformed;
 mod matcher;
 mod metrics;
+mod old_files;
 mod original;
 mod outbox;
 mod outcome;
@@ -46,6 +48,7 @@ mod recent_files;
 mod refusals;
 mod reserved;
 mod resolve;
+mod rollout;
 mod route;
 mod router;
 mod server;

@@ -9,6 +9,7 @@ use http::request::Parts;
 use http::{Method, Uri};
 use meitner_crds::route::RoutePath;
 use meitner_crds::validate::is_host_name;
+use meitner_wire::rollout::{BY_WEIGHT_HEADER, RELEASE_PATH};
 use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, sleep};
 
@@ -20,6 +21,7 @@ use crate::index::Query;
 use crate::peer::Peer;
 use crate::preview_pods::PreviewPod;
 use crate::previews::{HostKind, Preview};
+use crate::rollout::{Placement, Preference, Side, cookie};
 use crate::route::Route;
 use crate::router::Router;
 use crate::snapshot::Snapshot;
@@ -43,19 +45,38 @@ impl Router {
     pub(crate) fn resolve(&self, request: &mut RequestContext<'_>) -> Result<(), Error> {
         request.route = None;
         request.destination = None;
+        request.placement = None;
         if let Some(grant) = &request.grant {
-            request.destination = Some(self.find_callee(grant, request.head.uri.path())?);
+            let (destination, placement) = self.find_callee(grant, &request.head)?;
+            (request.destination, request.placement) = (Some(destination), placement);
             return Ok(());
         }
         if request.by_name {
-            let (destination, _) = self.find_function(request.head.uri.path())?;
+            let (mut destination, _) = self.find_function(request.head.uri.path())?;
+            if request.head.headers.contains_key(BY_WEIGHT_HEADER)
+                && let Some((drawn, placement)) = self.draw_side(&destination)
+            {
+                (destination, request.placement) = (drawn, Some(placement));
+            }
             request.destination = Some(destination);
             return Ok(());
         }
-        let route = self.find_route(request, None)?;
+        let (route, placement) = self.place(request, &request.head.method, None)?;
         request.destination = route.pick().cloned();
         request.route = Some(route);
+        request.placement = placement;
         Ok(())
+    }
+
+    /// Draws between a live function and its namesake in the Release that is being rolled out, if there is one.
+    fn draw_side(&self, live: &Destination) -> Option<(Destination, Placement)> {
+        let snapshot = self.snapshot.load();
+        let Placement { rollout, .. } = snapshot.placement_of(&live.backend.release.as_ref()?.id)?;
+        if rand::random_range(0..100) >= rollout.weight {
+            return Some((live.clone(), rollout.on(Side::Old)));
+        }
+        let new = self.function_in(&snapshot, &rollout.new, &live.backend.target().name)?;
+        Some((new, rollout.on(Side::New)))
     }
 
     /// Picks the track, draws the Release, and finds the route. `preflight` is the method that a preflight asks about.
@@ -74,6 +95,16 @@ impl Router {
         method: &Method,
         preflight: Option<&Method>,
     ) -> Result<Arc<Route>, Error> {
+        self.place(request, method, preflight).map(|(route, _)| route)
+    }
+
+    /// The same, with the side of a rollout that the route is on.
+    fn place(
+        &self,
+        request: &RequestContext<'_>,
+        method: &Method,
+        preflight: Option<&Method>,
+    ) -> Result<(Arc<Route>, Option<Placement>), Error> {
         let snapshot = self.snapshot.load();
         let host = request.host();
         let preview = match &request.preview_pod {
@@ -83,7 +114,9 @@ impl Router {
         };
         let routes = preview.map_or(&snapshot.production, |preview| &preview.routes);
         let path = self.matched_path(request);
-        routes.find(Query { host, path: &path, method, preflight, lot: routes.draw() }).cloned()
+        let preference = if routes.is_split() { preference_of(request) } else { Preference::None };
+        let entry = routes.find(Query { host, path: &path, method, preflight, lot: routes.draw(), preference })?;
+        Ok((entry.route.clone(), entry.placement.clone()))
     }
 
     /// The preview at a host, or `None` for production. A host that is kept for previews is never production's.
@@ -130,8 +163,12 @@ impl Router {
 
     /// The function that a path names, and the rest of the path.
     ///
-    /// The path is `/fission-function/<namespace>/<name>`, or has just the name for a function in `default`.
+    /// The path is `/fission-function/<namespace>/<name>`, or has just the name for a function in `default`. Or it is
+    /// a [`meitner_wire::rollout::release_path`].
     fn find_function<'p>(&self, path: &'p str) -> Result<(Destination, &'p str), Error> {
+        if path.starts_with(RELEASE_PATH) {
+            return self.find_function_of_release(path).ok_or(Error::NoRoute);
+        }
         let names = path.strip_prefix(BY_NAME.trim_end_matches('/')).ok_or(Error::NoRoute)?;
         let (first, after_first) = first_segment(names).ok_or(Error::NoRoute)?;
         let snapshot = self.snapshot.load();
@@ -142,6 +179,16 @@ impl Router {
         }
         let destination = snapshot.function("default", first).ok_or(Error::NoRoute)?;
         Ok((destination.clone(), after_first))
+    }
+
+    fn find_function_of_release<'p>(&self, path: &'p str) -> Option<(Destination, &'p str)> {
+        let (_, names) = first_segment(path)?;
+        let (release, names) = first_segment(names)?;
+        let release = release.strip_prefix('@')?;
+        let (namespace, names) = first_segment(names)?;
+        let (function, rest) = first_segment(names)?;
+        let snapshot = self.snapshot.load();
+        Some((self.function_in(&snapshot, snapshot.release(namespace, release)?, function)?, rest))
     }
 
     /// The path as routes are matched against it.
@@ -175,6 +222,13 @@ impl Router {
         };
         Uri::builder().path_and_query(target).build().map_err(|_| Error::BadRequest("the path is not valid"))
     }
+}
+
+fn preference_of<'r>(request: &'r RequestContext<'_>) -> Preference<'r> {
+    if request.is_retry {
+        return Preference::Old;
+    }
+    cookie::value(&request.head.headers).map_or(Preference::None, Preference::Cookie)
 }
 
 /// Splits `/a/b/c` into `a` and `/b/c`.

@@ -101,16 +101,28 @@ impl Router {
                 _ = second.tick() => {
                     self.leases.each_second();
                     self.recent_files.clear();
+                    self.report_rollouts();
                 }
             }
         }
     }
 
     pub(crate) fn switch_to(&self, catalog: &Catalog) {
-        let snapshot = Snapshot::new(catalog, &self.snapshot.load(), &self.leases, &self.metrics, &self.gates);
+        // What was counted at a step that ends would go with it.
+        self.report_rollouts();
+        let keyring = self.settings.keyring.as_ref();
+        let snapshot = Snapshot::new(catalog, &self.snapshot.load(), &self.leases, &self.metrics, &self.gates, keyring);
         self.snapshot.store(Arc::new(snapshot));
         self.metrics.routes.set(catalog.http_triggers.len() as i64);
         // After the swap, so that a request which is turned away from an old target finds the new routes.
         self.leases.keep_only(catalog);
+        self.report_rollouts();
+    }
+
+    /// Tells the executor the weight of each rollout, and how its functions have answered.
+    pub(crate) fn report_rollouts(&self) {
+        for rollout in &self.snapshot.load().rollouts {
+            self.leases.tell_executor(ToExecutor::Rollout(rollout.take_usage()));
+        }
     }
 }

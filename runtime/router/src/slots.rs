@@ -167,6 +167,10 @@ impl Slots {
         }
     }
 
+    pub fn is_retired(&self) -> bool {
+        self.state.lock().retired
+    }
+
     /// What a new executor must know. It hears of the demand from [`Self::announce`].
     pub fn leases(&self) -> Vec<SlotGrant> {
         self.state.lock().held.iter().map(|held| held.lease.clone()).collect()

@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use meitner_catalog::{Catalog, Key, RouteSet};
+use meitner_catalog::{Catalog, Key, LoadedRelease, RouteSet};
+use meitner_wire::auth::Keyring;
 use meitner_wire::link::ReleaseId;
 
 use crate::backend::Destination;
@@ -13,6 +14,7 @@ use crate::index::{ALL_LOTS, Member, RouteIndex, divide_lots};
 use crate::leases::Leases;
 use crate::metrics::Metrics;
 use crate::previews::Previews;
+use crate::rollout::{Placement, Rollout, Side};
 use crate::table::{Expressions, Table};
 
 /// What a router serves at one moment.
@@ -20,6 +22,11 @@ use crate::table::{Expressions, Table};
 pub(crate) struct Snapshot {
     pub production: Arc<RouteIndex>,
     pub previews: Previews,
+    pub rollouts: Vec<Arc<Rollout>>,
+    /// The Releases whose static files serve where another's are missing, the newest of each track first.
+    pub with_files: Vec<Arc<LoadedRelease>>,
+    /// The Releases that a call can name, by the namespace that they run in and their name.
+    nameable: HashMap<Key, Arc<LoadedRelease>>,
     /// Where a call by name goes.
     functions: HashMap<Key, Destination>,
     /// Where functions' calls go: the table of each track's main Release, by the namespace that it runs in and the track.
@@ -29,12 +36,28 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn new(catalog: &Catalog, previous: &Self, leases: &Leases, metrics: &Metrics, gates: &Gates) -> Self {
-        let mut builder =
-            Builder { previous, leases, metrics, gates, compiled: OnceCell::new(), tables: HashMap::new() };
+    pub fn new(
+        catalog: &Catalog,
+        previous: &Self,
+        leases: &Leases,
+        metrics: &Metrics,
+        gates: &Gates,
+        keyring: Option<&Keyring>,
+    ) -> Self {
+        let rollouts = catalog.tracks.iter().filter_map(|track| Rollout::of(track, &previous.rollouts, keyring));
+        let rollouts = Vec::from_iter(rollouts);
+        let mut builder = Builder {
+            previous,
+            leases,
+            metrics,
+            gates,
+            rollouts: &rollouts,
+            compiled: OnceCell::new(),
+            tables: HashMap::new(),
+        };
 
         let mut members = builder.members(catalog);
-        members.push(Member { table: builder.table(None, catalog.plain_route_set()), lots: ALL_LOTS });
+        members.push(Member { table: builder.table(None, catalog.plain_route_set()), lots: ALL_LOTS, placement: None });
         let production = index_of(members, Some(&previous.production));
 
         let previews = Previews::new(catalog, |key, preview| {
@@ -49,11 +72,34 @@ impl Snapshot {
         let tracks = catalog.tracks.iter().chain(catalog.previews.values().flat_map(|preview| &preview.tracks));
         let tracks = tracks.filter_map(|track| {
             let main = &track.main.release;
-            let namespace = main.sandbox().map_or(&main.id.namespace, |sandbox| &sandbox.namespace);
             let table = tables.get(&Some(main.id.clone()))?;
-            Some(((namespace.clone(), main.release.spec.repository.clone()), table.clone()))
+            Some(((main.run_namespace().to_owned(), main.release.spec.repository.clone()), table.clone()))
         });
-        Self { production, previews, functions: functions.collect(), tracks: tracks.collect(), tables }
+        Self {
+            production,
+            previews,
+            with_files: with_files(catalog, &rollouts),
+            rollouts,
+            nameable: nameable(catalog),
+            functions: functions.collect(),
+            tracks: tracks.collect(),
+            tables,
+        }
+    }
+
+    /// The Release that a call names. `namespace` is the one that it runs in.
+    pub fn release(&self, namespace: &str, name: &str) -> Option<&Arc<LoadedRelease>> {
+        self.nameable.get(&(namespace.to_owned(), name.to_owned()))
+    }
+
+    /// A Release's table. Only one that is live or being rolled out has one.
+    pub fn table_of(&self, release: &ReleaseId) -> Option<&Table> {
+        self.tables.get(&Some(release.clone())).map(Arc::as_ref)
+    }
+
+    /// The side of a rollout that a Release is, if any.
+    pub fn placement_of(&self, release: &ReleaseId) -> Option<Placement> {
+        placement_of(&self.rollouts, release)
     }
 
     /// The function that another of the same track reaches by its name. `namespace` is the one that they run in.
@@ -68,26 +114,46 @@ impl Snapshot {
     }
 }
 
+fn placement_of(rollouts: &[Arc<Rollout>], release: &ReleaseId) -> Option<Placement> {
+    let rollout = rollouts.iter().find(|rollout| rollout.old.id == *release || rollout.new.id == *release)?;
+    Some(rollout.on(if rollout.new.id == *release { Side::New } else { Side::Old }))
+}
+
+/// A warming Release is among them, as another router may have switched to it already.
+fn nameable(catalog: &Catalog) -> HashMap<Key, Arc<LoadedRelease>> {
+    let standby = catalog.standby.iter().filter(|it| it.takes_calls).map(|it| &it.release);
+    let all = standby.chain(&catalog.warming).chain(&catalog.live);
+    all.map(|release| ((release.run_namespace().to_owned(), release.id.name.clone()), release.clone())).collect()
+}
+
+fn with_files(catalog: &Catalog, rollouts: &[Arc<Rollout>]) -> Vec<Arc<LoadedRelease>> {
+    let sides = rollouts.iter().filter(|it| it.weight > 0).flat_map(|it| [&it.new, &it.old]);
+    let replaced = catalog.standby.iter().filter(|it| it.serves_files).map(|it| &it.release);
+    sides.chain(replaced).cloned().collect()
+}
+
 /// Collects a new snapshot's tables.
 struct Builder<'a> {
     previous: &'a Snapshot,
     leases: &'a Leases,
     metrics: &'a Metrics,
     gates: &'a Gates,
+    rollouts: &'a [Arc<Rollout>],
     /// Gathered when the first table has to be built.
     compiled: OnceCell<Expressions<'a>>,
     tables: HashMap<Option<ReleaseId>, Arc<Table>>,
 }
 
 impl Builder<'_> {
-    /// The Releases of a catalog's tracks that get traffic. One with no weight has its table too, and no route to it.
+    /// The Releases of a catalog's tracks that a request can reach, by its lot or by its cookie.
     fn members(&mut self, catalog: &Catalog) -> Vec<Member> {
         let mut members = Vec::new();
         for track in &catalog.tracks {
             for (served, lots) in track.releases().zip(divide_lots(track)) {
                 let table = self.table(Some(served.release.id.clone()), catalog.route_set(&served.release));
-                if !lots.is_empty() {
-                    members.push(Member { table, lots });
+                let placement = placement_of(self.rollouts, &served.release.id);
+                if !lots.is_empty() || placement.is_some() {
+                    members.push(Member { table, lots, placement });
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Reading Repositories, and rolling them back.
+//! Reading Repositories, rolling them back, and steering their rollouts.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::condition::time;
 use meitner_crds::track::Track;
-use meitner_crds::{Release, Repository, RollbackRequest};
+use meitner_crds::{Release, Repository, RollbackRequest, RolloutRequest};
 
 use crate::operation::{JsonResult, NamespaceAndName, Operation, json};
 use crate::routes::Routes;
-use crate::types::Rollback;
+use crate::types::{Rollback, Steering};
 use crate::{Access, Problem, Source, User, objects};
 
 const LIST_REPOSITORIES: &str = "list repositories.meitner.dev";
@@ -62,6 +62,17 @@ pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
             .accepts(json::<Rollback>())
             .returns(json::<RollbackRequest>()),
         )
+        .add(
+            steer::<S>,
+            op(
+                "steerRollout",
+                "POST /namespaces/{namespace}/repositories/{name}/rollout",
+                "patch repositories.meitner.dev",
+                "Pause, advance or abort the rollout that is under way",
+            )
+            .accepts(json::<Steering>())
+            .returns(json::<RolloutRequest>()),
+        )
 }
 
 async fn list_all<S: Source>(
@@ -109,7 +120,19 @@ async fn roll_back<S: Source>(
         reason,
         at: Some(time(Timestamp::now())),
     };
-    objects::roll_back(source.client(), &repository, &request).await?;
+    objects::patch(source.client(), &repository, request.as_patch()).await?;
+    Ok(Json(request))
+}
+
+async fn steer<S: Source>(
+    State(source): State<Arc<S>>,
+    Extension(user): Extension<User>,
+    Path((namespace, name)): NamespaceAndName,
+    Json(Steering { action, reason }): Json<Steering>,
+) -> JsonResult<RolloutRequest> {
+    let repository = find(&*source, &namespace, &name)?;
+    let request = repository.steer(action, user.username.unwrap_or_default(), reason).map_err(Problem::invalid)?;
+    objects::patch(source.client(), &repository, request.as_patch()).await?;
     Ok(Json(request))
 }
 

@@ -93,7 +93,7 @@ impl Object<'_> {
         parents
     }
 
-    /// Whether it is in the tree. Of the Releases, only production's live and newest ones are.
+    /// Whether it is in the tree. Of the Releases, only production's live, warming and newest ones are.
     fn is_shown(&self, all: &[Object<'_>]) -> bool {
         if self.kind != "Release" {
             return true;
@@ -103,7 +103,8 @@ impl Object<'_> {
             let other = &other.body["spec"];
             other["repository"] == spec["repository"] && other["sequence"].as_u64() > spec["sequence"].as_u64()
         };
-        spec["sandbox"].is_null() && (self.text("/status/phase") == Some("Live") || !all.iter().any(is_later))
+        spec["sandbox"].is_null()
+            && (matches!(self.text("/status/phase"), Some("Live" | "Warming")) || !all.iter().any(is_later))
     }
 
     fn state(&self, conditions: &[Condition]) -> &str {

@@ -14,13 +14,13 @@ use meitner_crds::condition::{self, READY};
 use meitner_crds::stored::load_bundle;
 use meitner_crds::track::TrackStatus;
 use meitner_crds::{
-    BuildState, Function, Package, Phase, Preview, Release, ReleasePart, Repository, RollbackRequest, RuntimeReport,
-    Warmup,
+    BuildState, Function, Package, Phase, Preview, Release, ReleasePart, Repository, RollbackRequest, RolloutAction,
+    RolloutReport, RuntimeReport, Warmup,
 };
 use meitner_memory::MemoryCluster;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
@@ -48,6 +48,7 @@ pub struct TestCluster {
 #[derive(Default)]
 struct History {
     switches: Vec<String>,
+    steps: Vec<String>,
     /// The names of the Packages that have been built, and of the Releases that have been loaded.
     built: HashSet<String>,
     loaded: HashSet<String>,
@@ -58,6 +59,8 @@ struct History {
 pub struct Outcome {
     /// Each commit that has gone live, in order, after its track's name.
     pub switches: Vec<String>,
+    /// Each weight that a rollout has had, and how it has ended, after its Release's name.
+    pub steps: Vec<String>,
     pub releases: Vec<(String, Phase)>,
     pub changes: BTreeMap<String, Vec<String>>,
     pub parts: usize,
@@ -88,6 +91,7 @@ impl TestCluster {
             spawn_local(reconcile(memory, connections.clone(), commits.clone())),
             spawn_local(build(client.clone(), history.clone())),
             spawn_local(execute(client.clone(), history.clone())),
+            spawn_local(judge(client.clone(), history.clone())),
             spawn_local(check_switches(client.clone(), history.clone())),
         ];
         Self { commits, client, faults, connections, history, tasks }
@@ -111,8 +115,22 @@ impl TestCluster {
     }
 
     pub async fn roll_back(&self) {
+        self.patch(RollbackRequest::default().as_patch()).await;
+    }
+
+    /// Gives the Repository a `rollout`.
+    pub async fn roll_out(&self, policy: Value) {
+        self.patch(json!({"spec": {"rollout": policy}})).await;
+    }
+
+    pub async fn steer(&self, action: RolloutAction) {
+        let repository = list::<Repository>(&self.client).await.remove(0);
+        self.patch(repository.steer(action, "ada".into(), String::new()).unwrap().as_patch()).await;
+    }
+
+    async fn patch(&self, merge: Value) {
         let api = Api::<Repository>::default_namespaced(self.client.clone());
-        api.patch("shop", &PatchParams::default(), &Patch::Merge(RollbackRequest::default().as_patch())).await.unwrap();
+        api.patch("shop", &PatchParams::default(), &Patch::Merge(merge)).await.unwrap();
         self.settle().await;
     }
 
@@ -158,8 +176,10 @@ impl TestCluster {
             .extend(list::<Preview>(&self.client).await.into_iter().map(|it| TrackStatus::from(it.status.unwrap())));
         let ready = statuses.iter().map(|status| condition::find(&status.conditions, READY).unwrap());
         let switches = self.history.lock().switches.clone();
+        let steps = self.history.lock().steps.clone();
         Outcome {
             switches,
+            steps,
             releases: releases.iter().map(|release| (release.name_any(), release.phase())).collect(),
             changes: changes.collect(),
             parts: list::<ReleasePart>(&self.client).await.len(),
@@ -242,13 +262,39 @@ async fn execute(client: Client, history: Arc<Mutex<History>>) {
             served: release.phase() == Phase::Live,
             ..RuntimeReport::default()
         };
-        if release.report() != Some(&report) {
+        if release.report().is_none_or(|known| known.served != report.served) {
             sleep(LOAD_TIME).await;
             if !report.served {
                 history.lock().loaded.insert(release.name_any());
             }
             let patch = Patch::Merge(json!({"status": {"runtime": report}}));
             api.patch_status(&release.name_any(), &PatchParams::default(), &patch).await.unwrap();
+        }
+    }
+}
+
+/// Notes each step of a rollout, and reports that routers are at it. The commit named `failing` does worse than before.
+async fn judge(client: Client, history: Arc<Mutex<History>>) {
+    let api = Api::<Release>::default_namespaced(client.clone());
+    let mut repositories = versions::<Repository>(&client);
+    while let Some(repository) = repositories.next().await {
+        let status = repository.status.unwrap_or_default();
+        let Some(rollout) = status.rollout else { continue };
+        assert_eq!(status.serving.iter().map(|share| share.weight).sum::<u32>(), 100);
+        let reached = if rollout.is_under_way() { rollout.weight.to_string() } else { rollout.state.to_string() };
+        let step = format!("{} {reached}", rollout.release);
+        if history.lock().steps.last() == Some(&step) {
+            continue;
+        }
+        history.lock().steps.push(step);
+        if rollout.is_under_way() {
+            sleep(LOAD_TIME).await;
+            let mut report = RolloutReport { weight: rollout.weight, routed: true, ..RolloutReport::default() };
+            if api.get(&rollout.release).await.unwrap().spec.commit == "failing" {
+                report.failure = "Function a fails".into();
+            }
+            let patch = Patch::Merge(json!({"status": {"runtime": {"rollout": report}}}));
+            api.patch_status(&rollout.release, &PatchParams::default(), &patch).await.unwrap();
         }
     }
 }

@@ -8,7 +8,8 @@ mod commits;
 mod faults;
 mod secrets;
 
-use meitner_crds::Phase;
+use meitner_crds::{Phase, RolloutAction};
+use serde_json::json;
 
 use self::cluster::{Outcome, TestCluster};
 use self::faults::Faults;
@@ -95,4 +96,51 @@ fn a_preview_survives_a_crash_after_any_write_and_leaves_production_alone() {
     assert_eq!(outcome.releases, [("shop-1".into(), Phase::Live), ("shop.br-idea-1".into(), Phase::Live)]);
     assert_eq!(outcome.changes["shop.br-idea-1"], ["changed Function a"]);
     assert_eq!(outcome.packages.len(), 3);
+}
+
+#[test]
+fn a_rollout_survives_a_crash_after_any_write_and_takes_each_step_once() {
+    let outcome = survives_every_crash(async |cluster| {
+        cluster.roll_out(json!({"steps": [10, 50], "waitAt": [10], "hold": "0s"})).await;
+        cluster.push("main", "one", &[("a", "1")]).await;
+        cluster.begin_faults();
+        cluster.push("main", "two", &[("a", "2")]).await;
+        cluster.steer(RolloutAction::Pause).await;
+        cluster.steer(RolloutAction::Advance).await;
+    });
+    assert_eq!(outcome.steps, ["shop-2 0", "shop-2 10", "shop-2 50", "shop-2 100", "shop-2 Completed"]);
+    assert_eq!(outcome.switches, ["shop: one", "shop: two"]);
+    assert_eq!(outcome.ready, ["Serving: shop-2 at two is serving; its rollout was not judged"]);
+}
+
+#[test]
+fn a_replaced_and_then_withdrawn_rollout_survives_a_crash_after_any_write() {
+    let outcome = survives_every_crash(async |cluster| {
+        cluster.roll_out(json!({"steps": [10], "waitAt": [10]})).await;
+        cluster.push("main", "one", &[("a", "1")]).await;
+        cluster.push("main", "two", &[("a", "2")]).await;
+        cluster.begin_faults();
+        cluster.push("main", "failing", &[("a", "3")]).await;
+    });
+    assert_eq!(outcome.steps, ["shop-2 0", "shop-2 10", "shop-3 10", "shop-3 Withdrawn"]);
+    assert_eq!(Vec::from_iter(outcome.releases.iter().map(|it| it.1)), [Phase::Live, Phase::Cancelled, Phase::Failed]);
+    assert_eq!(outcome.ready, ["Withdrawn: shop-3 at failing: Function a fails (shop-1 at one is serving)"]);
+}
+
+#[test]
+fn an_abort_and_a_rollback_of_a_rollout_survive_a_crash_after_any_write() {
+    for (is_abort, end, phase) in
+        [(true, "shop-2 Aborted", Phase::Failed), (false, "shop-2 Cancelled", Phase::Cancelled)]
+    {
+        let outcome = survives_every_crash(async |cluster| {
+            cluster.roll_out(json!({"steps": [10], "waitAt": [10]})).await;
+            cluster.push("main", "one", &[("a", "1")]).await;
+            cluster.push("main", "two", &[("a", "2")]).await;
+            cluster.begin_faults();
+            cluster.steer(RolloutAction::Pause).await;
+            if is_abort { cluster.steer(RolloutAction::Abort).await } else { cluster.roll_back().await }
+        });
+        assert_eq!(outcome.steps, ["shop-2 0", "shop-2 10", end]);
+        assert_eq!(outcome.releases, [("shop-1".into(), Phase::Live), ("shop-2".into(), phase)]);
+    }
 }

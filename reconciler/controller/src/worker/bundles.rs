@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kube::{Client, ResourceExt};
 use meitner_crds::stored::{LoadError, load_bundle};
+use meitner_crds::track::Share;
 use meitner_crds::{Bundle, Release};
 use meitner_plan::BundleState;
 
@@ -62,11 +63,15 @@ impl Bundles {
     }
 
     /// The Packages of the Releases that serve or are on their way.
-    pub fn needed_packages(&self) -> Arc<[String]> {
+    pub fn needed_packages(&self, serving: &[Share]) -> Arc<[String]> {
         let mut names = Vec::new();
-        for state in self.0.values() {
-            if let BundleState::Loaded { bundle, .. } = state {
-                names.extend_from_slice(&bundle.packages);
+        for (release, state) in &self.0 {
+            match state {
+                BundleState::Loaded { bundle, .. } => names.extend_from_slice(&bundle.packages),
+                BundleState::Packages(packages) if serving.iter().any(|share| share.release == *release) => {
+                    names.extend_from_slice(packages);
+                }
+                BundleState::Packages(_) | BundleState::Lost(_) => {}
             }
         }
         names.into()

@@ -12,11 +12,12 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Phase, Release, ReleaseStatus};
 use meitner_plan::secrets::DECRYPTION_FAILED;
-use meitner_plan::{Goal, Job, ReconcileError, Step, World, release, rollout};
+use meitner_plan::{Goal, Job, ReconcileError, Step, World, deploy, release, rollout, serving};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -101,7 +102,7 @@ impl Worker {
     /// Makes one pass, and returns how long the next can wait if nothing changes.
     async fn try_pass(&mut self) -> Duration {
         match timeout(PASS_TIMEOUT, self.pass()).await {
-            Ok(Ok(())) if self.jobs.last_error().is_none() => return RESYNC_INTERVAL,
+            Ok(Ok(())) if self.jobs.last_error().is_none() => return self.time_to_next_pass(),
             Ok(Ok(())) => {}
             Ok(Err(PassError::Failed(error))) => {
                 warn!(%error, "the pass failed, and will be tried again");
@@ -115,6 +116,13 @@ impl Worker {
             Err(_) => warn!("the pass did not end in {} s", PASS_TIMEOUT.as_secs()),
         }
         SHORT_PAUSE
+    }
+
+    /// How long a track that has settled can wait. The end of a rollout's step is the only thing that is due.
+    fn time_to_next_pass(&self) -> Duration {
+        let track = observe::current(&self.context, &self.track);
+        let left = track.and_then(|track| rollout::time_left(&track, Timestamp::now()));
+        left.map_or(RESYNC_INTERVAL, |left| left.min(RESYNC_INTERVAL))
     }
 
     /// Does all that can be done now: the planner's steps, the plain objects, the status, and retention.
@@ -151,7 +159,7 @@ impl Worker {
     }
 
     fn next_step(&self, world: &World) -> Option<Step> {
-        rollout::next(world, &|| observe::neighbours(&self.context, &world.track))
+        deploy::next(world, &|| observe::neighbours(&self.context, &world.track))
     }
 
     /// Takes the planner's steps until it has none, or asks for a job that has not ended. Returns that job.
@@ -181,6 +189,7 @@ impl Worker {
                 }
                 Some(Step::Load(release)) => self.bundles.load(&context.client, &release).await?,
                 Some(Step::Update(release, status)) => self.update(&release, *status).await?,
+                Some(Step::Serve(status)) => status::write_track(&context, &world.track, *status).await?,
                 Some(Step::Switch(release)) => self.switch(&release).await?,
             }
         }
@@ -216,7 +225,8 @@ impl Worker {
     /// Tells production's worker, which deletes Packages, which of them a preview needs.
     fn reserve_packages(&self) {
         if self.track.preview().is_some() {
-            let needed = self.bundles.needed_packages();
+            let track = observe::current(&self.context, &self.track);
+            let needed = self.bundles.needed_packages(&track.map(|track| track.serving()).unwrap_or_default());
             self.context.tracks.update(self.track.uid(), |state| state.reserved_packages = Some(needed));
         }
     }
@@ -236,8 +246,7 @@ impl Worker {
         // Another track may have taken one of its routes while this one waited for the lock.
         let world = self.observe()?;
         if matches!(self.next_step(&world), Some(Step::Switch(still)) if still.metadata.uid == release.metadata.uid) {
-            let status = TrackStatus { live_release: release.name_any(), ..world.status() };
-            status::write_track(&context, &world.track, status).await?;
+            status::write_track(&context, &world.track, serving::after_switch(&world, release)).await?;
             self.follow(&self.observe()?);
         }
         Ok(())
@@ -322,7 +331,7 @@ impl Worker {
         self.secrets.prune(&self.context, &world).await?;
         let goal = Goal::of(&world).release();
         for release in &world.releases {
-            if release.spec.contents.is_some() && !world.is_serving(release) && goal != Some(release) {
+            if release.spec.contents.is_some() && ![world.live(), world.candidate(), goal].contains(&Some(release)) {
                 self.bundles.shrink(&self.context.client, release).await?;
             }
         }

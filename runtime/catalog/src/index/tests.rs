@@ -59,6 +59,39 @@ fn served(index: &mut Index) -> Vec<String> {
 }
 
 #[test]
+fn a_rollout_waits_for_its_release_and_a_switch_for_none_on_standby() {
+    let serving_list = json!([
+        {"release": "shop-2", "weight": 10},
+        {"release": "shop-1", "weight": 90},
+        {"release": "shop-0", "weight": 0, "filesUntil": "2030-01-01T00:00:00Z"},
+    ]);
+    let status = json!({"liveRelease": "shop-1", "serving": serving_list, "rollout": {"release": "shop-2", "id": "x"}});
+    let mut index = serving();
+    index.apply(Input::Repository(Change::Written(object("shop", json!({"spec": {}, "status": status})))));
+    assert_eq!(index.snapshot().unwrap().tracks[0].main.weight, 100);
+
+    index.apply(loaded("shop-2", &["a", "b"]));
+    let catalog = index.snapshot().unwrap();
+    assert_eq!((catalog.tracks[0].candidate().unwrap().weight, catalog.functions.len()), (10, 1));
+    assert!(catalog.standby.is_empty());
+
+    index.apply(loaded("shop-0", &["a", "gone"]));
+    let catalog = index.snapshot().unwrap();
+    assert!(catalog.standby[0].serves_files && !catalog.standby[0].takes_calls);
+    assert!(catalog.standby_functions().is_empty() && catalog.live.len() == 2);
+}
+
+#[test]
+fn a_first_release_that_is_listed_with_no_weight_is_not_live() {
+    let status = json!({"serving": [{"release": "shop-1", "weight": 0}]});
+    let mut index = listed();
+    index.apply(Input::Repository(Change::Written(object("shop", json!({"spec": {}, "status": status})))));
+    index.apply(loaded("shop-1", &["a"]));
+    let catalog = index.snapshot().unwrap();
+    assert!(catalog.tracks.is_empty() && catalog.standby[0].takes_calls);
+}
+
+#[test]
 fn nothing_is_served_before_the_live_release_has_loaded() {
     let mut index = listed();
     assert!(index.snapshot().is_none());

@@ -1,5 +1,5 @@
 use meitner_catalog::LoadedRelease;
-use meitner_wire::link::Refusal;
+use meitner_wire::link::{Refusal, Returned};
 use serde_json::json;
 
 use super::*;
@@ -171,6 +171,18 @@ fn a_function_that_has_left_the_catalog_starts_for_a_router_that_lags_and_is_the
     assert_eq!(bench.finish_starts().grants("a").len(), 1);
     bench.demand("a", &target, 0).hello("a", &[]).after(SECOND).after(DEPARTED_TTL);
     assert!(bench.stopped.len() == 1 && !bench.ledger.knows(&target));
+}
+
+#[test]
+fn a_function_on_standby_has_no_instance_until_it_is_called_however_late() {
+    let (mut bench, held) = warm();
+    let planned =
+        PlannedTarget { target: held.target.clone(), policy: None, inputs: Ok("inputs".into()), is_on_standby: true };
+    bench.ledger.follow(Arc::default(), vec![planned], bench.now);
+    bench.receive("a", ToExecutor::Return { lease: held.id, keep: 0, why: Returned::Unneeded });
+    assert_eq!(bench.after(10 * SECOND).stopped.len(), 1);
+    assert_eq!(bench.after(LONG).starting, []);
+    assert_eq!(bench.demand("a", &held.target, 1).starting, [held.target]);
 }
 
 #[test]

@@ -6,11 +6,11 @@ use meitner_wire::calls::{Grant, preamble};
 use super::fixtures::{catalog, function, preview, release};
 use super::*;
 
-fn keyring() -> Keyring {
+pub(super) fn keyring() -> Keyring {
     Keyring::new(b"master", None)
 }
 
-fn grant(namespace: &str, track: Option<&str>) -> String {
+pub(super) fn grant(namespace: &str, track: Option<&str>) -> String {
     let track = track.map(str::to_owned);
     Grant { namespace: namespace.into(), track, function: Some("web".into()) }.sign(&keyring())
 }
@@ -25,13 +25,21 @@ fn start(refusal: Option<Refusal>) -> (Bench, SocketAddr) {
     let mut catalog = catalog(&[&release("shop-1", &[]), &blog, &Arc::new(preview("shop.pr-1", "pr-1.localhost"))]);
     catalog.add_function(function("plain"));
     bench.router.switch_to(&catalog);
-    let listener = bench._runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let address = listener.local_addr().unwrap();
-    bench._runtime.spawn(bench.router.serve(listener, Port::Internal, CancellationToken::new()));
+    let address = bench.serve_internal();
     (bench, address)
 }
 
-fn send(address: SocketAddr, bytes: impl AsRef<[u8]>) -> Socket {
+impl Bench {
+    /// Opens the router's internal port, and returns its address.
+    pub(super) fn serve_internal(&self) -> SocketAddr {
+        let listener = self._runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        self._runtime.spawn(self.router.serve(listener, Port::Internal, CancellationToken::new()));
+        address
+    }
+}
+
+pub(super) fn send(address: SocketAddr, bytes: impl AsRef<[u8]>) -> Socket {
     let mut socket = Socket::connect(address);
     socket.write(bytes);
     socket

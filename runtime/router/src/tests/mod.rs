@@ -10,6 +10,7 @@ mod issuer;
 mod original;
 mod paths;
 mod refusals;
+mod rollouts;
 mod routing;
 mod tracks;
 mod wire;

@@ -35,11 +35,12 @@ impl Routes {
     }
 
     fn switch_to(&mut self, catalog: &Catalog) {
-        self.snapshot = Snapshot::new(catalog, &self.snapshot, &self.leases, &self.metrics, &Gates::new(None));
+        self.snapshot = Snapshot::new(catalog, &self.snapshot, &self.leases, &self.metrics, &Gates::new(None), None);
     }
 
     fn find(&self, method: &Method, host: &str, path: &str, lot: u32) -> Result<Arc<Route>, Error> {
-        self.snapshot.production.find(Query { host, path, method, preflight: None, lot }).cloned()
+        let query = Query { host, path, method, preflight: None, lot, preference: Default::default() };
+        self.snapshot.production.find(query).map(|entry| entry.route.clone())
     }
 
     fn get(&self, path: &str) -> Arc<Route> {
@@ -226,7 +227,16 @@ fn a_preview_host_that_two_repositories_come_to_is_the_older_ones() {
     let HostKind::Preview(found) = routes.snapshot.previews.classify("PR-1.localhost.:80") else {
         panic!("no preview")
     };
-    let route =
-        found.routes.find(Query { host: "", path: "/x", method: &Method::GET, preflight: None, lot: 0 }).unwrap();
-    assert_eq!(origin(route.pick().unwrap()), "b.pr-1");
+    let route = found
+        .routes
+        .find(Query {
+            host: "",
+            path: "/x",
+            method: &Method::GET,
+            preflight: None,
+            lot: 0,
+            preference: Default::default(),
+        })
+        .unwrap();
+    assert_eq!(origin(route.route.pick().unwrap()), "b.pr-1");
 }

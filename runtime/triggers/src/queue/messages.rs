@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, Response};
 use kube::ResourceExt;
 use meitner_crds::{MessageQueueTrigger, MessageQueueTriggerSpec};
+use meitner_wire::rollout::BY_WEIGHT_HEADER;
 use serde_json::json;
 
 use super::Message;
@@ -58,6 +59,7 @@ pub(super) fn call(trigger: &MessageQueueTrigger, message: &Message) -> Call {
     for (name, value) in names.iter().zip([&spec.topic, &spec.resp_topic, &spec.error_topic, &trigger.name_any()]) {
         set_header(&mut call.headers, name, value);
     }
+    set_header(&mut call.headers, BY_WEIGHT_HEADER, "true");
     if !spec.content_type.is_empty() {
         set_header(&mut call.headers, "content-type", &spec.content_type);
     }

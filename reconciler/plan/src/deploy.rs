@@ -1,4 +1,4 @@
-//! The way of a Release: `Building`, `Warming`, the switch, `Live`.
+//! The way of a Release: `Building`, `Warming`, its rollout if it has one, the switch, `Live`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use meitner_crds::{Bundle, Phase, Release, ReleaseStatus, RollbackStatus, Warmup
 use crate::admit::{self, Conflict, Neighbours};
 use crate::observed::ObservedPackage;
 use crate::release::{failed, ready, restated, retired, working};
-use crate::{BundleState, Goal, Job, ReconcileError, Step, World, rollback};
+use crate::{BundleState, Goal, Job, ReconcileError, Step, World, rollback, rollout, serving};
 
 /// How long a new Release is watched for an automatic rollback, unless the Repository says.
 const DEFAULT_WATCH: Duration = Duration::from_secs(300);
@@ -24,7 +24,7 @@ const DEFAULT_WATCH: Duration = Duration::from_secs(300);
 /// `neighbours` is called only when claims must be checked, as it looks at the whole cluster.
 pub fn next(world: &World, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> {
     let goal = Goal::of(world);
-    for release in world.live().into_iter().chain(goal.release()) {
+    for release in world.live().into_iter().chain(world.candidate()).chain(goal.release()) {
         if world.needs_loading(release) {
             return Some(Step::Load(release.clone()));
         }
@@ -37,8 +37,14 @@ pub fn next(world: &World, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> 
     {
         return Some(step);
     }
+    if let Some(step) = rollout::next(world, goal, neighbours) {
+        return Some(step);
+    }
     if let Some(release) = world.releases.iter().find(|release| is_passed_over(world, goal, release)) {
         return update(release, retired(world, release));
+    }
+    if let Some(step) = serving::drop_expired(world) {
+        return Some(step);
     }
     let step = match goal {
         Goal::Unread(fetch) => {
@@ -114,7 +120,7 @@ fn watch_end(world: &World) -> Option<Timestamp> {
 
 /// Whether a Release still counts as live or on its way, though the track has moved on.
 fn is_passed_over(world: &World, goal: Goal<'_>, release: &Arc<Release>) -> bool {
-    if world.is_serving(release) || goal.release() == Some(release) {
+    if world.is_live(release) || world.candidate() == Some(release) || goal.release() == Some(release) {
         return false;
     }
     match (release.phase(), goal) {
@@ -153,6 +159,7 @@ fn advance(world: &World, release: &Arc<Release>, neighbours: &dyn Fn() -> Neigh
             None => build(world, release, bundle, is_prepared),
         },
         Phase::Warming if is_missing_packages(world, bundle) => begin_again(),
+        Phase::Warming if world.candidate() == Some(release) => None,
         Phase::Warming => {
             let report = release.report()?;
             match report.warmup {
@@ -160,7 +167,7 @@ fn advance(world: &World, release: &Arc<Release>, neighbours: &dyn Fn() -> Neigh
                 Warmup::Failed => fail(ReconcileError::permanent("LoadFailed", &report.message)),
                 Warmup::Loaded => match conflict() {
                     Some(error) => fail(error),
-                    None => Some(Step::Switch(release.clone())),
+                    None => Some(rollout::begin_or_switch(world, release)),
                 },
             }
         }
@@ -212,7 +219,7 @@ fn restore_packages(world: &World) -> Option<Step> {
 }
 
 /// The step that writes a status, unless the Release has it already.
-fn update(release: &Arc<Release>, status: ReleaseStatus) -> Option<Step> {
+pub(crate) fn update(release: &Arc<Release>, status: ReleaseStatus) -> Option<Step> {
     if release.status.as_ref() == Some(&status) {
         return None;
     }
