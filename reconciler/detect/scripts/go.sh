@@ -13,9 +13,10 @@ download_modules() {
 # code compiles little else. A builder whose own cache outlasts its builds needs no second one.
 precompile_modules() {
     [ ! -e "$(go env GOCACHE)/trim.txt" ] || return 0
+    mkdir -p "$SRC_PKG/.meitner/go/compiled"
     (
         use_downloaded_modules
-        export GOCACHE="$SRC_PKG/.meitner/go/compiled"
+        use_precompiled_modules
         direct=$(go list -e -m -f '{{if not (or .Main .Indirect)}}{{.Path}}{{end}}' all)
         # shellcheck disable=SC2086 # A module's path has no spaces.
         go list -e -trimpath -export -deps net/http encoding/json log $direct >/dev/null

@@ -66,7 +66,7 @@ def test_with_no_traffic_the_steps_pass_on_time_and_say_that_they_were_not_judge
 def chain(version):
     """`first` calls `last` through a function of each form, which no commit changes."""
     forwards = {
-        "first": f"async (request, context) => new Response('{version} ' + await (await context.invoke('listener')).text())",
+        "first": f"async (_, context) => new Response('{version} ' + await (await context.invoke('listener')).text())",
         "listener": "async (req, res) => res.end(await (await req.invoke('lambda')).text())",
         "lambda": "async (event, context) => ({statusCode: 200, body: await (await context.invoke('fission')).text()})",
         "fission": "async (context) => ({status: 200, body: await (await context.invoke('view')).text()})",
