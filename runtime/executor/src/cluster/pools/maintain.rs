@@ -1,5 +1,6 @@
 //! Creates and deletes pods until each pool has its size.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,11 +62,16 @@ impl Pools {
 
     /// Has what is idle give way in each namespace that is named: waiting pods, spare builders, and then instances.
     pub async fn make_room(self: Arc<Self>, mut namespaces: UnboundedReceiver<String>) {
+        // When each namespace last lost its spare builders. A build that ends makes another, however full it is there.
+        let mut cleared = HashMap::<String, Instant>::new();
         while let Some(namespace) = namespaces.recv().await {
-            let is_new = self.state.lock().crowd(&namespace, Instant::now());
+            let now = Instant::now();
+            self.state.lock().crowd(&namespace, now);
             self.context.pods_changed.send_replace(());
             self.context.notices.send(Notice::RoomWanted(namespace.clone())).ok();
-            if is_new && self.context.term.is_current() {
+            cleared.retain(|_, at| now - *at < room::INTERVAL);
+            if !cleared.contains_key(&namespace) && self.context.term.is_current() {
+                cleared.insert(namespace.clone(), now);
                 let deleted = timeout(room::INTERVAL, room::delete_spare_builders(&self.context.client, &namespace));
                 if !matches!(deleted.await, Ok(Ok(()))) {
                     warn!(namespace, "cannot delete the spare builders");

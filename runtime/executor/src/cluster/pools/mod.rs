@@ -96,8 +96,9 @@ impl Pools {
                 Err(error) => self.explain(plan, &taken.pod, error).await,
             };
             debug!(pod = taken.pod.name, fault = ?error.fault, "the claim failed");
-            let is_lost = error.fault == Fault::Platform && self.is_node_lost(&taken.pod.node).await;
-            let is_taken_away = is_lost || self.is_taken_away(&taken.pod);
+            // A pod that was deleted is silent too, and that says nothing about its node.
+            let is_taken_away = self.is_taken_away(&taken.pod)
+                || (error.fault == Fault::Platform && self.is_node_lost(&taken.pod.node).await);
             let error = if is_taken_away { ClaimError::platform(error.message) } else { error };
             self.give_up_pod(plan, taken.pod, &claim.id, error.fault).await;
             if error.fault == Fault::Platform && !is_taken_away {

@@ -136,11 +136,9 @@ impl State {
         }
     }
 
-    /// Notes that room is wanted in a namespace. Returns whether that is news.
-    pub fn crowd(&mut self, namespace: &str, now: Instant) -> bool {
-        let was_crowded = self.is_crowded(namespace, now);
+    /// Notes that room is wanted in a namespace.
+    pub fn crowd(&mut self, namespace: &str, now: Instant) {
         self.crowded.insert(namespace.to_owned(), now + 2 * room::INTERVAL);
-        !was_crowded
     }
 
     pub fn is_crowded(&self, namespace: &str, now: Instant) -> bool {
