@@ -95,6 +95,13 @@ def module_project(gitea, tmp_path_factory):
         yield Project(kube, gitea, tmp_path_factory.mktemp("project"))
 
 
+@pytest.fixture(scope="module")
+def new_module_project(gitea, tmp_path_factory):
+    """Each call makes another project, which lasts as long as `module_project` does."""
+    with ExitStack() as namespaces:
+        yield lambda: Project(namespaces.enter_context(fresh_namespace()), gitea, tmp_path_factory.mktemp("project"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

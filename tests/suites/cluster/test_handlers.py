@@ -1,7 +1,7 @@
 """Handlers' background work in pods. The forms themselves are tested under `dev`."""
 
 from harness import consistently, eventually
-from harness.manifests import environment, function, route
+from harness.manifests import environment, executor, function, route
 
 # It works until the file /tmp/go exists.
 WORKER = """
@@ -44,3 +44,19 @@ def test_a_replaced_pod_stays_until_its_background_work_is_done(project):
     consistently(exists, 12)
     project.kube("exec", pod, "-c", "node", "--", "touch", "/tmp/go")
     eventually(lambda: not exists(), timeout=60)
+
+
+def test_a_deployments_pod_that_is_stopped_stays_until_its_background_work_is_done(project):
+    specs = [
+        environment("node", poolsize=0, terminationGracePeriod=300),
+        function("worker", "node", "index", **executor("newdeploy", MinScale=1, MaxScale=1)),
+        route("worker", host=project.host),
+    ]
+    project.deploy({"specs/all.yaml": specs, "functions/worker/index.js": WORKER})
+    pod = project.router.post("/worker").json()["pod"]
+    project.kube("delete", "pod", pod, "--wait=false")
+    eventually(lambda: project.router.get("/worker").json()["pod"] != pod)
+    consistently(lambda: project.kube.get("pod", pod), 6)
+    project.kube("exec", pod, "-c", "node", "--", "touch", "/tmp/go")
+    # Well before its grace period ends.
+    eventually(lambda: not project.kube.get("pod", pod), timeout=60)

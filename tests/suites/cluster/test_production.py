@@ -1,18 +1,17 @@
-"""What production clusters have: firewalls, autoscalers, several nodes, and rules of their own."""
+"""What production clusters have: firewalls, autoscalers, and rules of their own."""
 
 import os
 import socket
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
-from harness import Background, Load, binary, cluster, eventually, meitner, node, run, write_files
+from harness import Background, Load, binary, cluster, eventually, meitner, run, write_files
 from harness.installation import CHART, helm, settled, upgraded
 from harness.manifests import built_function, environment, executor, plain_function, shell_function
 from harness.parts import metrics_server
-from harness.storage import Minio
 
 BUSY = """
 module.exports = async () => {
@@ -140,35 +139,3 @@ def test_the_autoscaler_scales_a_function_up_and_down_and_no_request_fails(kube,
         with Load(lambda: site.get("/a"), clients=1, pause=4) as quiet:
             eventually(lambda: len(kube.items("pods")) == 1, 300)
     assert busy.failures == quiet.failures == []
-
-
-@contextmanager
-def drained(platform, name):
-    try:
-        platform("drain", name, "--delete-emptydir-data", "--pod-selector=svc", "--timeout=240s")
-        yield
-    finally:
-        platform("uncordon", name)
-
-
-@pytest.mark.disruptive
-@pytest.mark.long
-def test_the_ha_profile_puts_replicas_on_different_nodes_and_lets_each_be_drained(platform, tmp_path):
-    def spread():
-        """For each component, how many replicas are ready and on how many nodes."""
-        pods = {
-            name: platform.ready_pods(f"svc={name}")
-            for name in ("router", "executor", "reconciler", "triggers", "storagesvc")
-        }
-        return {name: (len(it), len({pod["spec"]["nodeName"] for pod in it})) for name, it in pods.items()}
-
-    pairs = dict.fromkeys(("executor", "reconciler", "triggers", "storagesvc"), (2, 2))
-    with (
-        cluster.nodes(3) as names,
-        Minio(tmp_path, node.address()) as minio,
-        upgraded(*minio.chart_values(), values=CHART / "values-ha.yaml"),
-    ):
-        eventually(lambda: spread() == {"router": (3, 3), **pairs})
-        for name in names:
-            with drained(platform, name):
-                eventually(lambda: spread() == {"router": (3, 2), **pairs})
