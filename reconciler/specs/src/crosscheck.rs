@@ -63,7 +63,7 @@ fn functions(objects: &Objects<'_>, report: &mut Report) {
         }
         let environment = objects.environments().find(|it| it.document.name() == function.spec.environment.name);
         let only_builds = |it: &Environment| it.spec.runtime_image().is_none() && !it.spec.builder.image.is_empty();
-        if environment.is_some_and(|it| only_builds(it.object)) && !function.spec.is_hosted() {
+        if environment.as_ref().is_some_and(|it| only_builds(it.object)) && !function.spec.is_hosted() {
             let problem = Problem::error("this Environment has no runtime image, so it only builds wasm functions");
             report.push(problem.at(document.at("/spec/environment/name")).hint("set its spec.runtime.image"));
         }

@@ -164,7 +164,11 @@ mod tests {
 
         async fn claim_with(&self, id: &str, variables: &[(&str, &str)]) -> Result<(), Fault> {
             let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-            self.send(id, id, |function| Work::Function(FunctionClaim { variables, ..function })).await
+            let with_variables = |mut function: FunctionClaim| {
+                function.load.variables = variables;
+                Work::Function(function)
+            };
+            self.send(id, id, with_variables).await
         }
 
         async fn prove(&self, name: &str) -> Result<(), Fault> {
@@ -199,7 +203,12 @@ mod tests {
                 target: Some(name.into()),
                 secrets: [(format!("n/{name}/key"), "value".into())].into(),
                 configs: Default::default(),
-                load: Load { env_version: 1, entrypoint: String::new(), metadata: serde_json::Value::Null, variables },
+                load: Load {
+                    env_version: 1,
+                    entrypoint: String::new(),
+                    metadata: serde_json::Value::Null,
+                    variables: Default::default(),
+                },
                 timeout_seconds: 60,
                 calls: None,
             });

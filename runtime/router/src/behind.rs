@@ -52,7 +52,9 @@ impl Router {
     ) {
         loop {
             tokio::select! {
-                Ok(()) = source.changed() => _ = catalog.send_replace(source.borrow_and_update().clone()),
+                Ok(()) = source.changed() => {
+                    catalog.send_replace(source.borrow_and_update().clone());
+                }
                 () = self.leases.behind.wait_until(true) => {
                     info!("a Release went live while this router was away; reading the cluster anew");
                     match timeout(MAX_HOLD, watch_anew()).await {

@@ -65,7 +65,8 @@ fn configure(stream: &TcpStream, probe_interval: Duration, limit: Option<Duratio
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe_interval).with_interval(probe_interval))
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use tokio::net::TcpListener;
 

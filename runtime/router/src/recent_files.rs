@@ -143,6 +143,7 @@ mod tests {
             upgrade: None,
             client_delay: None,
             running: &Running::default(),
+            slot_wait: &Mutex::default(),
         };
         Key::of(&backend, &invocation).map(|key| key.0)
     }

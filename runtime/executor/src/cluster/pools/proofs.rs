@@ -39,7 +39,7 @@ impl Pools {
     async fn prove_in_one_pod(&self, plans: &[&Plan]) -> usize {
         let first = plans[0];
         let deadline = Instant::now() + first.function.function.spec.start_timeout();
-        let Ok(taken) = self.take(&first.pods, CLAIM_ID, deadline).await else { return 0 };
+        let Ok(taken) = self.take(first, CLAIM_ID, deadline).await else { return 0 };
         if let Some(preview) = labels::preview_of(&first.function)
             && self.assign(&taken.pod, preview).await.is_err()
         {
