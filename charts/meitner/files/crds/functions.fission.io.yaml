@@ -237,6 +237,11 @@ spec:
                       type: string
                   type: object
                 type: array
+              serviceAccountName:
+                description: >-
+                  The service account that its pods run as, for a cloud's workload identity. Its
+                  Repository must grant it.
+                type: string
               state:
                 description: "Fission's keyed state: accepted, not acted on."
                 type: object

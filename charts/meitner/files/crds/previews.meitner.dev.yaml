@@ -145,6 +145,30 @@ spec:
                 maximum: 9007199254740991
                 minimum: -9007199254740991
                 type: integer
+              serving:
+                description: That Release, and those that are kept within reach beside it.
+                items:
+                  description: One of the Releases that a track serves, and its part of the traffic.
+                  properties:
+                    callsUntil:
+                      description: "For a Release that has been replaced: until then, the calls that its functions make stay on it."
+                      format: date-time
+                      type: string
+                    filesUntil:
+                      description: "For a Release that has been replaced: until then, open pages can fetch the files of its static sites."
+                      format: date-time
+                      type: string
+                    release:
+                      description: The name of the Release.
+                      type: string
+                    weight:
+                      description: A percentage. At 0 the Release gets no traffic, and is only kept within reach.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                  type: object
+                type: array
               url:
                 description: Where it is served.
                 type: string

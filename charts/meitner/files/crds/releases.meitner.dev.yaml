@@ -76,6 +76,11 @@ spec:
                     description: Where its functions run.
                     type: string
                 type: object
+              secrets:
+                description: The Secrets that were decrypted for it, which are kept as long as it is.
+                items:
+                  type: string
+                type: array
               sequence:
                 description: Counts the Repository's Releases from 1.
                 format: int64
@@ -254,6 +259,41 @@ spec:
                     maximum: 9007199254740991
                     minimum: 0
                     type: integer
+                  rollout:
+                    description: How it does against the live Release, while it is rolled out.
+                    properties:
+                      changed:
+                        description: How many functions the Release changes or adds.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0
+                        type: integer
+                      failure:
+                        description: How a function does worse than the live Release's, once one does.
+                        type: string
+                      judged:
+                        description: >-
+                          How many of them have had enough calls in this step to be compared with the
+                          live Release's.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0
+                        type: integer
+                      notJudged:
+                        description: The first few of the others.
+                        items:
+                          type: string
+                        type: array
+                      routed:
+                        description: Whether every ready router gives the Release that percentage.
+                        type: boolean
+                      weight:
+                        description: The percentage of the step that this reports on.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0
+                        type: integer
+                    type: object
                   served:
                     description: Whether every ready router has the Release in its table.
                     type: boolean

@@ -19,6 +19,9 @@ spec:
     - jsonPath: .status.liveRelease
       name: Live
       type: string
+    - jsonPath: .status.rollout.summary
+      name: Rollout
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -103,6 +106,19 @@ spec:
                     - message: a duration may be at most 2562047h
                       rule: duration(self) <= duration('2562047h')
                 type: object
+              decryption:
+                description: The key for the Secrets in files named `*.sops.yaml`.
+                properties:
+                  secretRef:
+                    description: >-
+                      The Secret, in the Repository's namespace, whose entry `age.agekey` holds
+                      private keys of age.
+                    properties:
+                      name:
+                        description: Its name.
+                        type: string
+                    type: object
+                type: object
               deletionPolicy:
                 description: "What deleting the Repository does: `Orphan` leaves plain Fission objects serving, `Delete` removes them."
                 enum:
@@ -171,6 +187,19 @@ spec:
                       Branches that match this get previews, in place of pull requests. `*` matches
                       any text.
                     type: string
+                  decryption:
+                    description: The key for the Secrets of the overlay `preview`. It must not be production's.
+                    properties:
+                      secretRef:
+                        description: >-
+                          The Secret, in the Repository's namespace, whose entry `age.agekey` holds
+                          private keys of age.
+                        properties:
+                          name:
+                            description: Its name.
+                            type: string
+                        type: object
+                    type: object
                   domain:
                     description: "Each preview's host is `pr-<number>-<repository>-<namespace>.<domain>`. Default: localhost."
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?\.?)*$
@@ -246,6 +275,13 @@ spec:
                         description: The Secret with an Ingress's certificate.
                         type: string
                     type: object
+                  serviceAccounts:
+                    description: >-
+                      The service accounts of the previews' namespace that their functions may run
+                      as. A fork gets none.
+                    items:
+                      type: string
+                    type: array
                   tokenSecretRef:
                     description: >-
                       The Secret whose key `token` a request must bring, in `X-Meitner-Token` or as
@@ -281,6 +317,42 @@ spec:
                     description: Follows this tag.
                     type: string
                 type: object
+              rollout:
+                description: >-
+                  Gives each new Release its traffic step by step, and withdraws one that does
+                  worse than the live one.
+                properties:
+                  hold:
+                    description: "How long each step lasts. Default: 1m."
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: a duration may be at most 2562047h
+                      rule: duration(self) <= duration('2562047h')
+                  retryOnPrevious:
+                    description: A GET or a HEAD that the new Release fails is answered by the live one.
+                    type: boolean
+                  steps:
+                    description: "The percentages of traffic that a new Release has in turn, before it has all. Default: 10 and 50."
+                    items:
+                      format: int64
+                      maximum: 99
+                      minimum: 0
+                      type: integer
+                    maxItems: 20
+                    type: array
+                  waitAt:
+                    description: >-
+                      The steps that last until `meitner rollout advance`. One that `steps` lacks is
+                      added to them.
+                    items:
+                      format: int64
+                      maximum: 99
+                      minimum: 0
+                      type: integer
+                    maxItems: 20
+                    type: array
+                type: object
               secretRef:
                 description: The Secret with the credentials for `url`.
                 properties:
@@ -288,6 +360,11 @@ spec:
                     description: Its name.
                     type: string
                 type: object
+              serviceAccounts:
+                description: The service accounts of this namespace that its functions may run as.
+                items:
+                  type: string
+                type: array
               signersRef:
                 description: >-
                   The Secret whose values list the SSH or OpenPGP keys by which a commit must be
@@ -320,6 +397,8 @@ spec:
               rule: has(self.url) && self.url != ''
             - message: ref takes one of branch, tag, semver and commit
               rule: "!has(self.ref) || [has(self.ref.branch), has(self.ref.tag), has(self.ref.semver), has(self.ref.commit)].filter(x, x).size() <= 1"
+            - message: rollout.steps must go from the least percentage up
+              rule: "!has(self.rollout) || !has(self.rollout.steps) || self.rollout.steps.isSorted()"
           status:
             default:
               observedGeneration: -1
@@ -399,7 +478,7 @@ spec:
                 description: The commit of the live Release.
                 type: string
               liveRelease:
-                description: The Release that routers serve. Writing this field is the switch.
+                description: The last Release that had all traffic. Writing this field is the switch.
                 type: string
               observedGeneration:
                 description: The generation that this status is about.
@@ -436,6 +515,101 @@ spec:
                         type: string
                     type: object
                 type: object
+              rollout:
+                description: The rollout that is under way, or else the last one.
+                properties:
+                  activation:
+                    description: The activation of that Release which is rolled out.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  id:
+                    description: >-
+                      What browsers' cookies are valid for. A rollout that replaces an unfinished one
+                      keeps it.
+                    type: string
+                  message:
+                    description: What it waits for, or why it ended.
+                    type: string
+                  passed:
+                    description: The steps that it has passed.
+                    items:
+                      description: A step of a rollout that is over.
+                      properties:
+                        judged:
+                          description: >-
+                            Whether any changed function had enough calls to be compared with the live
+                            Release's.
+                          type: boolean
+                        message:
+                          description: The same for people, with the functions that were not compared.
+                          type: string
+                        weight:
+                          description: Its percentage.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 0
+                          type: integer
+                      type: object
+                    type: array
+                  release:
+                    description: The new Release.
+                    type: string
+                  since:
+                    description: >-
+                      When that step began. Absent before the first, while routers learn of the
+                      Release.
+                    format: date-time
+                    type: string
+                  state:
+                    description: >-
+                      Progressing, Waiting or Paused; and then Completed, Withdrawn, Aborted or
+                      Cancelled.
+                    enum:
+                    - Progressing
+                    - Waiting
+                    - Paused
+                    - Completed
+                    - Withdrawn
+                    - Aborted
+                    - Cancelled
+                    - ""
+                    type: string
+                  summary:
+                    description: The Release, the state and the weight, for `kubectl get`.
+                    type: string
+                  weight:
+                    description: The percentage of the present step, or of the one at which it ended.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                type: object
+              serving:
+                description: The Releases that routers serve, each with its part of the traffic.
+                items:
+                  description: One of the Releases that a track serves, and its part of the traffic.
+                  properties:
+                    callsUntil:
+                      description: "For a Release that has been replaced: until then, the calls that its functions make stay on it."
+                      format: date-time
+                      type: string
+                    filesUntil:
+                      description: "For a Release that has been replaced: until then, open pages can fetch the files of its static sites."
+                      format: date-time
+                      type: string
+                    release:
+                      description: The name of the Release.
+                      type: string
+                    weight:
+                      description: A percentage. At 0 the Release gets no traffic, and is only kept within reach.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                  type: object
+                type: array
             type: object
         required:
         - spec

@@ -14,7 +14,8 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use super::*;
 
 /// The headers that the router adds to a request, or sets in its own way.
-const OF_REQUESTS: [&str; 6] = ["Host", "Forwarded", "X-Forwarded-Host", "X-Fission-*", "X-Meitner-*", "Expect"];
+const OF_REQUESTS: [&str; 7] =
+    ["Host", "Baggage", "Forwarded", "X-Forwarded-Host", "X-Fission-*", "X-Meitner-*", "Expect"];
 /// The same for an answer.
 const OF_ANSWERS: [&str; 4] = ["X-Content-Type-Options", "Vary: Origin", "X-Fission-*", "X-Meitner-*"];
 /// These say how a message is cut up or carried, which is each hop's own affair. A date is added where there is none.

@@ -13,13 +13,16 @@ use super::calls::{grant, keyring, send};
 use super::fixtures::{catalog, release, split};
 use super::*;
 
-/// A Release whose function `f` has a revision of its own, behind these triggers or else every path of its track.
+/// A Release whose function has a revision of its own, behind these triggers or else every path of its track.
 fn version(name: &str, mut spec: Value, triggers: &[Value]) -> Arc<LoadedRelease> {
-    let prefix = if name.starts_with("shop") { "/" } else { "/blog/" };
-    let all = [json!({"prefix": prefix, "keepPrefix": true, "methods": ["GET", "POST"]})];
+    // Two Repositories of one namespace cannot both own a function of one name.
+    let (prefix, function) = if name.starts_with("shop") { ("/", "f") } else { ("/blog/", "posts") };
+    let all =
+        [json!({"prefix": prefix, "keepPrefix": true, "methods": ["GET", "POST"], "functionref": {"name": function}})];
     let plain = release(name, if triggers.is_empty() { &all } else { triggers });
     let mut bundle = (*plain.bundle).clone();
     spec["package"] = json!({"packageref": {"name": name}});
+    bundle.functions[0].metadata.name = Some(function.into());
     bundle.functions[0].spec = from_value(spec).unwrap();
     Arc::new(LoadedRelease::new(plain.release.clone(), bundle))
 }
@@ -110,7 +113,7 @@ impl Bench {
 
     /// The cookie of a browser that a Release has answered.
     fn cookie_from(&self, path: &str, release: &str, held: &str) -> String {
-        let mut answers = std::iter::repeat_with(|| self.answer_to(&format!("GET {path}"), held));
+        let mut answers = std::iter::repeat_with(|| self.answer_to(&format!("GET {path}"), held)).take(40);
         cookie_of(&answers.find(|answer| answer.header("x-meitner-release") == Some(release)).unwrap())
     }
 

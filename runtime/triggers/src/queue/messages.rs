@@ -149,7 +149,7 @@ mod tests {
         let headers = headers.map(|(name, value)| (name.to_owned(), value.to_owned().into())).into();
         let call = call(&trigger(), &Message { headers, ..Message::default() });
         let foreign = call.headers.keys().filter(|name| !name.as_str().starts_with("keda-"));
-        assert_eq!(Vec::from_iter(foreign), ["trace"]);
+        assert_eq!(Vec::from_iter(foreign), ["trace", BY_WEIGHT_HEADER]);
         assert_eq!(Vec::from_iter(call.headers.get_all("keda-topic")), ["in"]);
     }
 
