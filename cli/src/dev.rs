@@ -85,6 +85,7 @@ fn say(source: &str, message: Message) {
             print::line(format!("Failed: {cause}\n{release} is still serving."));
         }
         Message::Live { release, took } => print::line(format!("Live: {release}, after {:.1} s", took.as_secs_f32())),
+        Message::GatePassed { release, gate } => print::line(format!("Passed: {gate}, for {release}")),
         Message::RollingOut { release, progress } => print::line(format!("Rolling out {release}: {progress}")),
         Message::RolloutEnded { summary, outcome } => print::line(format!("Rollout of {summary}: {outcome}")),
         Message::RolledBack(release) => print::line(format!("Rolled back to {release}")),

@@ -11,6 +11,7 @@ mod invoke;
 mod logs;
 mod migrate;
 mod print;
+mod promote;
 mod rebuild;
 mod releases;
 mod render;
@@ -69,6 +70,8 @@ enum Command {
     /// Show or steer the rollout of a new Release.
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Let a Repository that follows another take the commit that waits. Exits as `wait` does.
+    Promote(promote::Args),
     /// Go back to an earlier Release. Needs neither Git nor a build.
     Rollback(rollback::Args),
     /// End a rollback or a suspension, and follow Git again.
@@ -118,6 +121,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Releases(args) => block_on(releases::run(args)),
         Command::Wait(args) => block_on(wait::run(args)),
         Command::Rollout(command) => block_on(rollout::run(command)),
+        Command::Promote(args) => block_on(promote::run(args)),
         Command::Rollback(args) => block_on(rollback::run(args)),
         Command::Resume(args) => block_on(rollback::resume(args)),
         Command::Rebuild(args) => block_on(rebuild::run(args)),

@@ -35,7 +35,7 @@ pub struct Args {
 pub struct WaitArgs {
     /// How long to wait.
     #[arg(long, default_value = "10m", value_parser = duration::parse)]
-    timeout: Duration,
+    pub timeout: Duration,
     #[command(flatten)]
     output: print::Output,
 }

@@ -18,7 +18,9 @@ pub const FORMAT: u32 = 1;
 const FORMAT_WITH_AUTH: u32 = 2;
 /// The same again, for a bundle with an encrypted Secret or a service account, which earlier versions would run without.
 const FORMAT_WITH_SECRETS: u32 = 3;
-const NEWEST_FORMAT: u32 = FORMAT_WITH_SECRETS;
+/// The same again, for a bundle with gates, which earlier versions would serve without calling them.
+const FORMAT_WITH_GATES: u32 = 4;
+const NEWEST_FORMAT: u32 = FORMAT_WITH_GATES;
 /// The size of one part. In base64 it stays well under etcd's 1.5 MiB.
 const PART_BYTES: usize = 700 * 1024;
 /// The largest bundle, as JSON.
@@ -93,6 +95,9 @@ impl Bundle {
 
     /// The oldest format whose readers all serve this bundle safely.
     pub fn format(&self) -> u32 {
+        if !self.gates.is_empty() {
+            return FORMAT_WITH_GATES;
+        }
         let has_account = self.functions.iter().any(|function| !function.spec.service_account_name.is_empty());
         if has_account || !self.secrets.is_empty() {
             return FORMAT_WITH_SECRETS;
@@ -189,7 +194,7 @@ mod tests {
         let mut contents = Contents { format: FORMAT, digest, parts: Vec::new() };
         assert!(matches!(Bundle::unpack(&contents, &other), Err(BundleError::Damaged)));
         contents.format = NEWEST_FORMAT + 1;
-        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(4))));
+        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(5))));
     }
 
     #[test]
@@ -198,6 +203,15 @@ mod tests {
         let mut with_account = bundle("a", "hi");
         with_account.functions[0].spec.service_account_name = "payer".into();
         assert_eq!([with_secret.format(), with_account.format()], [3, 3]);
+    }
+
+    #[test]
+    fn gates_are_kept_from_readers_of_earlier_formats_and_a_preview_has_only_the_checks() {
+        let gates = crate::Gates { before: vec!["plain".into()], checks: vec!["twin".into()] };
+        let gated = Bundle { gates, ..bundle("a", "hi") };
+        assert_eq!(gated.format(), 4);
+        let preview = gated.into_preview(&crate::PreviewScope { namespace: "preview".into(), fork: false });
+        assert_eq!(Vec::from_iter(preview.gates.in_order()), [(crate::GateStage::Check, "twin")]);
     }
 
     #[test]

@@ -175,6 +175,9 @@ macro_rules! members {
             /// The Secrets from Git that its objects use, encrypted.
             #[serde(skip_serializing_if = "is_default")]
             pub secrets: Vec<secret::EncryptedSecret>,
+            /// The functions that are called before it gets traffic.
+            #[serde(skip_serializing_if = "is_default")]
+            pub gates: Gates,
         }
 
         impl Bundle {
@@ -213,6 +216,8 @@ macro_rules! members {
                     runtimes: self.runtimes,
                     deployment_uid: String::new(),
                     secrets: self.secrets,
+                    // Nothing shows that the data which they would change is not production's.
+                    gates: Gates { before: Vec::new(), checks: self.gates.checks },
                 }
             }
         }

@@ -23,6 +23,10 @@ pub const ARCHIVE: &str = "meitner.dev/archive";
 pub const ROLLBACK: &str = "meitner.dev/rollback";
 /// Annotation on a Repository: a [`crate::RolloutRequest`].
 pub const ROLLOUT: &str = "meitner.dev/rollout";
+/// Annotation on a Repository that follows another: the commit that it may take.
+pub const PROMOTE: &str = "meitner.dev/promote";
+/// Annotation on a Package whose archive was promoted: the name of the Package that built it.
+pub const BUILT_AS: &str = "meitner.dev/built-as";
 /// Label on the pod of a fork's build, by which a NetworkPolicy keeps it from production.
 pub const FORK: &str = "meitner.dev/fork";
 /// Annotation on a Repository: the commit whose large deletion may go ahead. On a Preview: the fork's commit that may run.

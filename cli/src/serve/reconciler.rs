@@ -10,7 +10,7 @@ use kube::Client;
 use meitner_cluster::Term;
 use meitner_component::{Pod, listen, serve_http};
 use meitner_crds::{RuntimeImages, duration};
-use meitner_reconciler::{GitSource, PreviewHosts, Reconciler};
+use meitner_reconciler::{GitSource, PreviewHosts, Reconciler, RouterCaller};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
@@ -65,6 +65,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         spare_life: args.spare_builder_for,
         audit_interval: args.audit_interval,
     };
+    let gates = Arc::new(RouterCaller::new(keyring.clone(), meitner_api::cluster::ROUTERS.into()));
     let mut registry = Registry::default();
     let start = async {
         let reconciler = Reconciler::start(client.clone(), args.pod.namespaces.scope(), &mut registry).await;
@@ -84,6 +85,8 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         preview_hosts: PreviewHosts::Shared,
         runtimes: args.runtimes,
         key_store: meitner_reconciler::KeyStore::Cluster,
+        gates,
+        clock: Arc::new(jiff::Timestamp::now),
     };
     let work = async |term: Term| {
         tokio::join!(reconciler.lead(term.clone(), settings), meitner_builds::run(client.clone(), term, builds))

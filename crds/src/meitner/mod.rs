@@ -1,12 +1,16 @@
 //! Meitner's own kinds, in `meitner.dev/v1`.
 
+mod gates;
 mod preview;
+mod promotion;
 mod release;
 mod repository;
 mod rollback;
 mod rollout;
 
+pub use gates::*;
 pub use preview::*;
+pub use promotion::*;
 pub use release::*;
 pub use repository::*;
 pub use rollback::*;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Time};
 use crate::definitions::Definition;
-use crate::{PreviewScope, RollbackRequest, RolloutReport, is_default};
+use crate::{GateRun, PreviewScope, RollbackRequest, RolloutReport, is_default};
 
 /// What one commit resolved to. Immutable.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -60,7 +60,7 @@ pub struct PinnedSource {
 }
 
 /// The images of a runtime that needs no Environment.
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 pub struct RuntimeImages {
     /// The image that runs apps and handlers.
     pub image: String,
@@ -85,13 +85,13 @@ string_enum! {
     Phase {
         /// Its Packages are being built.
         Building = "Building",
-        /// Its changed functions are being loaded, or it is being rolled out.
+        /// Its changed functions are being loaded, its gates run, or it is being rolled out.
         Warming = "Warming",
         /// Routers serve it.
         Live = "Live",
         /// It was live, and another has taken its place.
         Superseded = "Superseded",
-        /// It cannot go live, because its specs, a build or a load failed.
+        /// It cannot go live, because its specs, a build, a load or a gate failed.
         Failed = "Failed",
         /// It was given up before it went live.
         Cancelled = "Cancelled",
@@ -125,6 +125,9 @@ pub struct ReleaseStatus {
     /// The end of the failed build's log.
     #[serde(skip_serializing_if = "is_default")]
     pub build_log: String,
+    /// The calls of its `before` functions and its checks, in order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gates: Vec<GateRun>,
     /// When it last went live.
     #[serde(skip_serializing_if = "is_default")]
     pub live_since: Option<Time>,

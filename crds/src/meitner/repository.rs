@@ -11,7 +11,7 @@ use crate::condition::{Condition, Time};
 use crate::definitions::Definition;
 use crate::track::Share;
 use crate::validate::{Validate, Violations, common};
-use crate::{Previews, Raw, RollbackStatus, Rollout, RolloutStatus, duration, is_default};
+use crate::{Follow, Previews, PromotionStatus, Raw, RollbackStatus, Rollout, RolloutStatus, duration, is_default};
 
 /// A Git repository of function specs, deployed into this namespace.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -63,6 +63,12 @@ pub struct RepositorySpec {
     /// Gives each new Release its traffic step by step, and withdraws one that does worse than the live one.
     #[serde(skip_serializing_if = "is_default")]
     pub rollout: Option<Rollout>,
+    /// Deploys the commit that is live in another Repository, as it was built there. It takes the place of `ref`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follow: Option<Follow>,
+    /// The Repositories that may follow this one and copy its builds, each as `namespace/name`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub followers: Vec<String>,
     /// The forge that sends webhooks, lists pull requests and shows statuses.
     #[serde(skip_serializing_if = "is_default")]
     pub forge: Option<Forge>,
@@ -264,6 +270,9 @@ pub struct RepositoryStatus {
     /// The rollout that is under way, or else the last one.
     #[serde(skip_serializing_if = "is_default")]
     pub rollout: Option<RolloutStatus>,
+    /// What it has taken from the Repository that it follows, and what waits.
+    #[serde(skip_serializing_if = "is_default")]
+    pub promotion: Option<PromotionStatus>,
     /// The rollback that decides what is live, while one does.
     #[serde(skip_serializing_if = "is_default")]
     pub rollback: Option<RollbackStatus>,
@@ -289,15 +298,21 @@ impl Repository {
         let one_reference = "!has(self.ref) || \
             [has(self.ref.branch), has(self.ref.tag), has(self.ref.semver), has(self.ref.commit)].filter(x, x).size() <= 1";
         let rising_steps = "!has(self.rollout) || !has(self.rollout.steps) || self.rollout.steps.isSorted()";
+        let whole_follow = "!has(self.follow) || (has(self.follow.__namespace__) && has(self.follow.repository))";
+        let only_follows = "!has(self.follow) || \
+            !(has(self.ref) || (has(self.previews) && has(self.previews.enabled) && self.previews.enabled))";
         // The name goes into labels and into the names of Releases and Packages.
         let short_name = "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$')";
         Definition::of::<Self>()
             .rule("has(self.url) && self.url != ''", "url is required")
             .rule(one_reference, "ref takes one of branch, tag, semver and commit")
             .rule(rising_steps, "rollout.steps must go from the least percentage up")
+            .rule(whole_follow, "follow takes a namespace and a repository")
+            .rule(only_follows, "a Repository with follow has no ref, and no previews as it builds nothing")
             .object_rule(short_name, "the name takes at most 40 lower-case letters, digits and dashes")
             .text_column("Live", ".status.liveRelease")
             .text_column("Rollout", ".status.rollout.summary")
+            .text_column("Promotion", ".status.promotion.message")
             .ready_columns()
     }
 }

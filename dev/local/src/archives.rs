@@ -35,6 +35,16 @@ impl ArchiveStore for LocalArchives {
         };
         Box::pin(blocking(move || copy().map_err(|error| storage_error(&error))))
     }
+
+    /// All namespaces share the directory.
+    fn copy<'a>(
+        &'a self,
+        archive: &'a Archive,
+        _: &'a str,
+        _: &'a str,
+    ) -> BoxFuture<'a, Result<Archive, ReconcileError>> {
+        Box::pin(async move { Ok(archive.clone()) })
+    }
 }
 
 impl LocalArchives {

@@ -4,13 +4,14 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::Context;
+use jiff::Timestamp;
 use kube::Api;
 use meitner_cluster::{Key, Scope, Term};
 use meitner_crds::Rollout;
 use meitner_executor::{Executor, Notice, write_reports};
 use meitner_git::{Policy, http_client, user_cache};
 use meitner_memory::MemoryCluster;
-use meitner_reconciler::{PreviewHosts, Reconciler};
+use meitner_reconciler::{PreviewHosts, Reconciler, RouterCaller};
 use meitner_router::{Port, Router, Traces};
 use meitner_specs::Options;
 use meitner_triggers::{TriggerContext, run_timers};
@@ -69,6 +70,9 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
     repository::prepare(&client, followed.to_string(), &options, has_previews, rollout).await?;
     let term = Term::win(client.clone(), LEADER, LEADER).await;
     let mut registry = Registry::default();
+    let keyring = Keyring::new(&rand::random::<[u8; 32]>(), None);
+    let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let origin = format!("http://{}", internal.local_addr()?);
 
     // From files to Releases.
     let reconciler = Reconciler::start(client.clone(), Scope::default(), &mut registry).await;
@@ -80,6 +84,8 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         preview_hosts: PreviewHosts::ByBranch { port: address.port() },
         runtimes: options.runtimes.clone(),
         key_store: meitner_reconciler::KeyStore::UserFiles,
+        gates: Arc::new(RouterCaller::new(keyring.clone(), origin.clone())),
+        clock: Arc::new(Timestamp::now),
     };
     let toolchains = Arc::new(Toolchains::new(user_cache().join("environments"), output.clone()));
     let builder = Arc::new(LocalBuilder::new(Api::default_namespaced(client.clone()), &state, output.clone()));
@@ -87,7 +93,6 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
 
     // From Releases to answers.
     let catalog = meitner_catalog::watch(client.clone(), Scope::default()).await;
-    let keyring = Keyring::new(&rand::random::<[u8; 32]>(), None);
     let traces = Traces::from_env()?;
     let router_settings = meitner_router::Settings {
         detailed_errors: true,
@@ -104,7 +109,6 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
     let executor = Executor::new(&mut registry);
     let handle = executor.handle();
     let (routers_end, executors_end) = Channel::pair();
-    let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let secrets = Arc::new(LocalSecrets::start(&client, followed.directory(), notices.clone()).await);
     let env_file = secrets.follow_env_file(output.clone());
     let processes = Processes {
@@ -118,7 +122,6 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         output: output.clone(),
         running: Default::default(),
     };
-    let origin = format!("http://{}", internal.local_addr()?);
     let triggers = TriggerContext::new(keyring, origin, &mut registry, trigger_failures(output.clone()));
 
     // What the user sees.

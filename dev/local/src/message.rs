@@ -59,6 +59,13 @@ pub enum Message {
         /// How long its deploy took.
         took: Duration,
     },
+    /// A gate has passed. One that fails is a [`Message::Failed`].
+    GatePassed {
+        /// The Release's name.
+        release: String,
+        /// The gate's list and function.
+        gate: String,
+    },
     /// A rollout has come to another step, or has been paused.
     RollingOut {
         /// The new Release's name.

@@ -10,7 +10,7 @@ use meitner_cluster::{Cache, Key, Watch};
 use meitner_crds::condition::{self, READY};
 use meitner_crds::stored::load_bundle;
 use meitner_crds::track::Track;
-use meitner_crds::{Bundle, Phase, Preview, Release, Repository, RolloutState};
+use meitner_crds::{Bundle, GateState, Phase, Preview, Release, Repository, RolloutState};
 use meitner_plan::admit::AWAITING_APPROVAL;
 use meitner_plan::rollout::ROLLING_OUT;
 use meitner_plan::status::{FETCHED, PREVIEWS};
@@ -44,6 +44,8 @@ pub(crate) struct Progress {
 struct Told {
     /// The phase in which each Release was last seen.
     phases: HashMap<String, Phase>,
+    /// How many gates each Release was last seen to have passed.
+    gates: HashMap<String, usize>,
     /// When the deploy that is under way began.
     began: Option<Instant>,
     /// The Release that was last said to serve, unless there has been other news since.
@@ -88,6 +90,7 @@ impl Progress {
                 let of_track = |all: Vec<Arc<Release>>| all.into_iter().filter(|release| release.track() == track.id());
                 let told = told.entry(track.uid().to_owned()).or_insert_with(|| Told {
                     phases: of_track(history.clone()).map(|release| (uid(&release), release.phase())).collect(),
+                    gates: of_track(history.clone()).map(|release| (uid(&release), passed_gates(&release))).collect(),
                     began: Some(Instant::now()),
                     ..Told::default()
                 });
@@ -103,6 +106,7 @@ impl Progress {
     async fn follow(&self, track: &Track, releases: &[Arc<Release>], told: &mut Told) {
         self.tell_errors(track, told);
         told.phases.retain(|known, _| releases.iter().any(|release| uid(release) == *known));
+        told.gates.retain(|known, _| told.phases.contains_key(known));
         for release in releases.iter().filter(|release| !release::is_undescribed(release)) {
             self.tell_phase(track, release, told);
             self.approve(track, release).await;
@@ -137,7 +141,7 @@ impl Progress {
         }
     }
 
-    /// Tells of a Release that sets out, and of one that fails.
+    /// Tells of a Release that sets out, passes a gate or fails.
     fn tell_phase(&self, track: &Track, release: &Release, told: &mut Told) {
         let phase = release.phase();
         let before = told.phases.insert(uid(release), phase);
@@ -154,6 +158,11 @@ impl Progress {
                     (self.output)(Message::Warning(warning.clone()));
                 }
             }
+        }
+        let passed = passed_gates(release);
+        let known = told.gates.insert(uid(release), passed).unwrap_or(0);
+        for run in release.gate_runs().iter().take(passed).skip(known) {
+            (self.output)(Message::GatePassed { release: release.name_any(), gate: run.title() });
         }
         if phase == Phase::Failed && before != Some(Phase::Failed) {
             let cause = release::ready(release).map(|ready| ready.message.trim_end().to_owned()).unwrap_or_default();
@@ -269,6 +278,10 @@ fn observer<T>(changed: &Arc<Notify>) -> impl Fn(&Key, Option<&T>, Option<&T>) +
 
 fn uid(release: &Release) -> String {
     release.uid().unwrap_or_default()
+}
+
+fn passed_gates(release: &Release) -> usize {
+    release.gate_runs().iter().filter(|run| run.state == GateState::Passed).count()
 }
 
 fn is_under_way(phase: Phase) -> bool {

@@ -17,6 +17,7 @@ mod forward;
 pub mod logs;
 pub mod previews;
 mod progress;
+pub mod promote;
 pub mod rebuild;
 pub mod repositories;
 pub mod rollback;

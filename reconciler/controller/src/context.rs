@@ -5,6 +5,7 @@ use std::convert::identity;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::DynamicObject;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -16,6 +17,7 @@ use meitner_plan::previews::PreviewHosts;
 
 use crate::COMPONENT;
 use crate::archives::ArchiveStore;
+use crate::gates::GateCaller;
 use crate::metrics::Metrics;
 use crate::secrets::KeyStore;
 use crate::signals::Wakers;
@@ -36,6 +38,10 @@ pub struct Settings {
     pub runtimes: BTreeMap<String, RuntimeImages>,
     /// Where the keys for Secrets from Git are.
     pub key_store: KeyStore,
+    /// What calls `before` functions and checks.
+    pub gates: Arc<dyn GateCaller>,
+    /// Tells the planner the time.
+    pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
 
 /// The caches that only a leader needs.

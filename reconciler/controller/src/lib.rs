@@ -18,6 +18,7 @@ mod archives;
 mod context;
 mod error;
 mod forge_sync;
+mod gates;
 mod git;
 mod hooks;
 mod jobs;
@@ -33,11 +34,13 @@ mod tracks;
 mod worker;
 
 pub use meitner_plan::ReconcileError;
+pub use meitner_plan::gates::GateOutcome;
 pub use meitner_plan::previews::{PreviewHosts, Proposal};
 
 pub use crate::archives::{ArchiveStore, storage_error};
 pub use crate::context::Settings;
 pub use crate::error::blocking;
+pub use crate::gates::{GateCaller, RouterCaller};
 pub use crate::git::{GitSource, OpenMirror};
 pub use crate::jobs::options;
 pub use crate::reconciler::Reconciler;

@@ -50,12 +50,15 @@ struct Running {
 struct Inputs {
     generation: Option<i64>,
     sync: String,
+    /// The commit that a follower has taken.
+    promoted: Option<String>,
 }
 
 impl Inputs {
     fn of(track: &Track) -> Self {
         let sync = owner::annotation(track.metadata(), names::SYNC).unwrap_or_default().to_owned();
-        Self { generation: track.metadata().generation, sync }
+        let promoted = track.repository().promoted().map(|promoted| promoted.commit.clone());
+        Self { generation: track.metadata().generation, sync, promoted }
     }
 }
 
@@ -64,7 +67,7 @@ impl Poller {
         Self { source, signal, running: None, webhook: webhook_annotation(track) }
     }
 
-    /// Fetches for the track as it is now. The task starts anew if the track's spec or sync annotation has changed.
+    /// Fetches for the track as it is now. The task starts anew if the track's spec, sync annotation or promoted commit has changed.
     pub fn follow(&mut self, track: &Track) {
         let webhook = webhook_annotation(track);
         if webhook != self.webhook {

@@ -1,4 +1,4 @@
-//! The way of a Release: `Building`, `Warming`, its rollout if it has one, the switch, `Live`.
+//! The way of a Release: `Building`, `Warming`, its gates and its rollout if it has them, the switch, `Live`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use meitner_crds::{Bundle, Phase, Release, ReleaseStatus, RollbackStatus, Warmup
 use crate::admit::{self, Conflict, Neighbours};
 use crate::observed::ObservedPackage;
 use crate::release::{failed, ready, restated, retired, working};
-use crate::{BundleState, Goal, Job, ReconcileError, Step, World, rollback, rollout, serving};
+use crate::{BundleState, Goal, Job, ReconcileError, Step, World, gates, promotion, rollback, rollout, serving};
 
 /// How long a new Release is watched for an automatic rollback, unless the Repository says.
 const DEFAULT_WATCH: Duration = Duration::from_secs(300);
@@ -23,6 +23,10 @@ const DEFAULT_WATCH: Duration = Duration::from_secs(300);
 ///
 /// `neighbours` is called only when claims must be checked, as it looks at the whole cluster.
 pub fn next(world: &World, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> {
+    // The result of a gate is known only in memory, so it is written before all else.
+    if let Some(step) = gates::record(world) {
+        return Some(step);
+    }
     let goal = Goal::of(world);
     for release in world.live().into_iter().chain(world.candidate()).chain(goal.release()) {
         if world.needs_loading(release) {
@@ -35,6 +39,9 @@ pub fn next(world: &World, neighbours: &dyn Fn() -> Neighbours) -> Option<Step> 
     if let Some(live) = world.live()
         && let Some(step) = update(live, live_status(world, live))
     {
+        return Some(step);
+    }
+    if let Some(step) = promotion::next(world) {
         return Some(step);
     }
     if let Some(step) = rollout::next(world, goal, neighbours) {
@@ -123,6 +130,10 @@ fn is_passed_over(world: &World, goal: Goal<'_>, release: &Arc<Release>) -> bool
     if world.is_live(release) || world.candidate() == Some(release) || goal.release() == Some(release) {
         return false;
     }
+    // Cancelling it would take the instance away from under its migration.
+    if gates::is_in_before(release, world.now) {
+        return false;
+    }
     match (release.phase(), goal) {
         (Phase::Live, _) => true,
         (Phase::Superseded | Phase::Failed | Phase::Cancelled, _) => false,
@@ -130,7 +141,9 @@ fn is_passed_over(world: &World, goal: Goal<'_>, release: &Arc<Release>) -> bool
         // The reading may end in this very Release.
         (Phase::Building | Phase::Warming, Goal::Unread(_)) => false,
         // So may a new leader's first fetch.
-        (Phase::Building | Phase::Warming, Goal::Nothing) => world.fetch.is_some() || world.is_suspended(),
+        (Phase::Building | Phase::Warming, Goal::Nothing) => {
+            world.fetch.is_some() || world.is_suspended() || world.awaits_first_promotion()
+        }
     }
 }
 
@@ -167,10 +180,21 @@ fn advance(world: &World, release: &Arc<Release>, neighbours: &dyn Fn() -> Neigh
                 Warmup::Failed => fail(ReconcileError::permanent("LoadFailed", &report.message)),
                 Warmup::Loaded => match conflict() {
                     Some(error) => fail(error),
-                    None => Some(rollout::begin_or_switch(world, release)),
+                    None => pass_gates(world, release, bundle),
                 },
             }
         }
+    }
+}
+
+/// Takes a Release that has loaded through its gates, and then gives it traffic.
+fn pass_gates(world: &World, release: &Arc<Release>, bundle: &Bundle) -> Option<Step> {
+    if let Some(message) = gates::awaits_other(world, release) {
+        return update(release, working(world, release, Phase::Warming, gates::RUNNING_GATES, &message));
+    }
+    match gates::pending(world, release, bundle) {
+        Some((stage, function)) => gates::call(world, release, bundle, stage, function),
+        None => Some(rollout::begin_or_switch(world, release)),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use meitner_crds::condition::{self, READY, STALLED, shorten};
 use meitner_crds::{Phase, Preview, Release, Repository};
 
-use crate::{previews, release, rollout, short};
+use crate::{gates, previews, release, rollout, short};
 
 /// The most text in one block of a comment, which keeps the comment far under GitHub's 65,536 characters.
 const MAX_BLOCK_BYTES: usize = 12_000;
@@ -33,8 +33,8 @@ pub struct RemovedRoute {
     pub requests: u64,
 }
 
-/// The state and the description of a Release's commit. The description changes only with the state and with a
-/// rollout's steps, as each change is posted.
+/// The state and the description of a Release's commit. The description changes only with the state, the
+/// gate and a rollout's steps, as each change is posted.
 pub fn verdict(release: &Release) -> (CommitState, String) {
     let is_served = condition::is_true(release::conditions(release), READY);
     let (reason, message) = release::ready(release).map_or(("", ""), |ready| (&ready.reason, &ready.message));
@@ -43,11 +43,26 @@ pub fn verdict(release: &Release) -> (CommitState, String) {
         Phase::Cancelled if reason == rollout::CANCELLED => (CommitState::Cancelled, message.into()),
         Phase::Cancelled => (CommitState::Cancelled, rollout::REPLACED.into()),
         Phase::Warming if reason == rollout::ROLLING_OUT => (CommitState::Pending, format!("rolling out: {message}")),
+        Phase::Warming if reason == gates::RUNNING_GATES => match release.gate_runs().last() {
+            Some(run) => (CommitState::Pending, format!("running {}", run.title())),
+            None => (CommitState::Pending, message.into()),
+        },
         phase if phase == Phase::Superseded || is_served => {
             (CommitState::Success, format!("served as {}", release.metadata.name.as_deref().unwrap_or_default()))
         }
         _ => (CommitState::Pending, "building and loading".into()),
     }
+}
+
+/// The commits that a follower has made no Release of, each with its state and description.
+pub fn unpromoted(repository: &Repository) -> Vec<(String, (CommitState, String))> {
+    let promotion = repository.status.as_ref().and_then(|status| status.promotion.clone()).unwrap_or_default();
+    let mut verdicts = vec![
+        (promotion.skipped, (CommitState::Cancelled, "it was not promoted".to_owned())),
+        (promotion.waiting, (CommitState::Pending, promotion.message)),
+    ];
+    verdicts.retain(|(commit, _)| !commit.is_empty());
+    verdicts
 }
 
 /// What the Repository's `forge` cannot do with `secret`, where that is unlikely to be meant.

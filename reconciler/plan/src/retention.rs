@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use meitner_crds::{Kind, Phase, Release};
 
 use crate::observed::ObservedPackage;
-use crate::{BundleState, Goal, World};
+use crate::{BundleState, Goal, World, gates};
 
 const DEFAULT_KEPT_RELEASES: u32 = 10;
 const KEPT_PREVIEW_RELEASES: u32 = 2;
@@ -27,7 +27,8 @@ pub fn surplus_releases(world: &World) -> Vec<&Arc<Release>> {
     let protected = [world.previous(), world.releases.last(), Goal::of(world).release()];
     let may_go = |release: &&Arc<Release>| {
         let has_ended = matches!(release.phase(), Phase::Superseded | Phase::Failed | Phase::Cancelled);
-        has_ended && !world.is_serving(release) && !protected.contains(&Some(release))
+        let is_in_use = world.is_serving(release) || gates::is_in_before(release, world.now);
+        has_ended && !is_in_use && !protected.contains(&Some(release))
     };
     world.releases.iter().filter(may_go).take(excess).collect()
 }

@@ -48,6 +48,10 @@ pub(crate) fn digest(track: &Track) -> String {
     if track.preview().is_some() && !accounts.is_empty() {
         digest = sha256_of_json(&(digest, accounts));
     }
+    // A follower's Packages are copies, with names of their own.
+    if let Some(follow) = &track.repository().spec.follow {
+        digest = sha256_of_json(&(digest, follow.name()));
+    }
     digest[..20].to_owned()
 }
 

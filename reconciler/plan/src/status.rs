@@ -8,7 +8,7 @@ use meitner_crds::{Release, RollbackRequest, RolloutState};
 use crate::objects::Plan;
 use crate::rollback::{self, AUTOMATIC};
 use crate::rollout::words::done_by;
-use crate::{Goal, ReconcileError, World, release, short};
+use crate::{Goal, ReconcileError, World, promotion, release, short};
 
 /// The condition that says whether the last fetch succeeded.
 pub const FETCHED: &str = "Fetched";
@@ -31,7 +31,7 @@ pub fn of_track(world: &World, objects: &Plan) -> Option<TrackStatus> {
     let is_same_spec = old.observed_generation == generation;
     let is_held = world.is_suspended() || rollback::request(world).is_some();
     // A new leader has nothing to say before it has fetched.
-    if world.fetch.is_none() && !is_held && is_same_spec {
+    if world.fetch.is_none() && !is_held && is_same_spec && !world.awaits_first_promotion() {
         return None;
     }
     let mut status = TrackStatus { observed_generation: generation, detached: objects.detached.clone(), ..old.clone() };
@@ -78,6 +78,11 @@ fn verdict(world: &World, objects: &Plan) -> Verdict {
     {
         return Verdict::failing(world, error);
     }
+    if let Some(error) = promotion::refusal(world)
+        && rollback.is_none()
+    {
+        return Verdict::failing(world, &error);
+    }
     match Goal::of(world) {
         Goal::Release(release) if world.served() == Some(release) => serving(world, release, rollback, objects),
         Goal::Release(release) => on_its_way(world, release),
@@ -89,6 +94,10 @@ fn verdict(world: &World, objects: &Plan) -> Verdict {
             Some(served) => Verdict::new(Health::Ready, "Suspended", format!("suspended; {} is serving", name(served))),
             None => Verdict::new(Health::Retired, "Suspended", "suspended".into()),
         },
+        Goal::Nothing if world.awaits_first_promotion() => {
+            let message = world.status().promotion.map(|promotion| promotion.message).unwrap_or_default();
+            Verdict::not_ready(world, Health::Reconciling, "AwaitingPromotion", message)
+        }
         Goal::Nothing => Verdict::not_ready(world, Health::Reconciling, "Fetching", "fetching".into()),
     }
 }
@@ -122,6 +131,9 @@ fn serving(world: &World, release: &Release, rollback: Option<RollbackRequest>, 
         && rollout.release == release.name_any()
     {
         verdict.message += &format!("; its rollout was {}", rollout.message);
+    }
+    if let Some(promotion) = world.status().promotion.filter(|promotion| !promotion.waiting.is_empty()) {
+        verdict.message += &format!("; {}", promotion.message);
     }
     if !objects.detached.is_empty() {
         verdict.message += &format!("; detached: {}", objects.detached.join(", "));

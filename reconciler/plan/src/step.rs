@@ -16,8 +16,10 @@ pub enum Step {
     Load(Arc<Release>),
     /// Replace a Release's status.
     Update(Arc<Release>, Box<ReleaseStatus>),
-    /// Replace the track's status, to change its rollout or the Releases that it serves beside the live one.
+    /// Replace the track's status, to change its rollout, its promotion or the Releases that it serves beside the live one.
     Serve(Box<TrackStatus>),
+    /// Replace a Release's status and, once that is written, call the gate that it lists last.
+    CallGate(Arc<Release>, Box<ReleaseStatus>),
     /// Make a Release the live one, by writing [`crate::serving::after_switch`].
     Switch(Arc<Release>),
     /// Run a job. Nothing can be written until it has ended.

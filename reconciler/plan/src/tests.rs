@@ -1,5 +1,7 @@
 //! Scenarios of one Repository, with each step taken at once. The reconciler's own tests add I/O and crashes.
 
+mod gates;
+mod promotion;
 mod rollouts;
 
 use std::collections::HashMap;
@@ -18,6 +20,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::admit::{ClaimingTrigger, Neighbours};
+use crate::gates::GateCall;
 use crate::objects::Write;
 use crate::observed::{ObservedObject, ObservedPackage};
 use crate::*;
@@ -28,6 +31,8 @@ struct Bench {
     commits: HashMap<String, Bundle>,
     rivals: Vec<ClaimingTrigger>,
     switches: Vec<String>,
+    /// The Release and the function of each gate that has been called.
+    calls: Vec<String>,
 }
 
 fn bundle(functions: &[impl AsRef<str>]) -> Bundle {
@@ -47,7 +52,7 @@ impl Bench {
         let repository = json!({"metadata": {"name": "shop", "namespace": "n", "uid": "u", "generation": 1}, "spec": {}, "status": {}});
         let track = Track::Production(serde_json::from_value(repository).unwrap());
         let world = World { reserved_packages: Some(Vec::new()), ..World::new(track, Timestamp::UNIX_EPOCH) };
-        Self { world, commits: HashMap::new(), rivals: Vec::new(), switches: Vec::new() }
+        Self { world, commits: HashMap::new(), rivals: Vec::new(), switches: Vec::new(), calls: Vec::new() }
     }
 
     fn push(&mut self, commit: &str, functions: &[impl AsRef<str>]) -> &mut Self {
@@ -108,6 +113,11 @@ impl Bench {
             Step::Switch(release) => {
                 self.switches.push(release.spec.commit.clone());
                 *self.status() = serving::after_switch(&self.world, &release);
+            }
+            Step::CallGate(release, status) => {
+                self.calls.push(format!("{} {}", release.name_any(), status.gates.last().unwrap().function));
+                self.world.gate_call = Some(GateCall { release: release.name_any(), outcome: None });
+                *self.release(&release.name_any()) = *status;
             }
             Step::Serve(status) => *self.status() = *status,
             Step::Update(release, mut status) => {

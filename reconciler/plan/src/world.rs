@@ -8,7 +8,9 @@ use kube::ResourceExt;
 use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Bundle, Kind, Phase, Release, Repository};
 
+use crate::gates::GateCall;
 use crate::observed::{ByName, ObservedObject, ObservedPackage};
+use crate::promotion::Followed;
 use crate::{ReconcileError, previews, settings};
 
 /// One track at one moment, and all that bears on it.
@@ -32,6 +34,10 @@ pub struct World {
     pub reserved_packages: Option<Vec<String>>,
     /// What keeps a job or a write from succeeding.
     pub last_error: Option<ReconcileError>,
+    /// The call of a gate that this reconciler is making.
+    pub gate_call: Option<GateCall>,
+    /// The Repository that `spec.follow` names, if it exists.
+    pub followed: Option<Followed>,
 }
 
 /// What a fetch found.
@@ -74,6 +80,8 @@ impl World {
             objects: BTreeMap::new(),
             reserved_packages: None,
             last_error: None,
+            gate_call: None,
+            followed: None,
         }
     }
 
@@ -94,6 +102,11 @@ impl World {
     pub fn is_suspended(&self) -> bool {
         let is_unapproved = self.track.preview().is_some_and(|preview| previews::awaits_approval(preview).is_some());
         self.track.repository().spec.suspend || is_unapproved
+    }
+
+    /// Whether there is nothing to fetch, because the Repository follows another and has taken no commit yet.
+    pub fn awaits_first_promotion(&self) -> bool {
+        self.production().is_some_and(Repository::awaits_first_promotion)
     }
 
     /// The digest of the settings under which a commit would be read now.
@@ -172,6 +185,9 @@ impl World {
 
     /// The commit to deploy. While Git is down, or before a new leader's first fetch, it is the last one known.
     pub fn commit(&self) -> Option<String> {
+        if let Some(follower) = self.production().filter(|repository| repository.spec.follow.is_some()) {
+            return follower.promoted().map(|promoted| promoted.commit.clone());
+        }
         if let Some(fetch) = self.fetched() {
             return Some(fetch.commit.clone());
         }

@@ -93,7 +93,7 @@ impl DocumentKind {
             Self::Member(kind) => resource_fields(kind.schema(generator()).to_value()),
             Self::Package => resource_fields(of::<Package>()),
             Self::ArchiveUploadSpec => json!({"name": text, "include": texts, "exclude": texts, "rootdir": text}),
-            Self::DeploymentConfig => json!({"name": text, "uid": text}),
+            Self::DeploymentConfig => json!({"name": text, "uid": text, "before": texts, "checks": texts}),
         };
         if self == Self::Member(Kind::Function) {
             let package = &mut fields["spec"]["properties"]["package"]["properties"];

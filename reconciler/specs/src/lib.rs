@@ -17,6 +17,7 @@ mod crosscheck;
 mod document;
 mod entry_point;
 mod files;
+mod gates;
 mod include;
 mod kind;
 pub mod limits;
@@ -73,6 +74,8 @@ pub struct Options {
     pub hosts: Vec<String>,
     /// Whatever else decides a build's result, such as the architecture and the build secrets' names.
     pub build_context: String,
+    /// For a Repository that follows another: the name of the Repository that made its builds.
+    pub built_by: Option<String>,
     /// The images of the runtimes that need no Environment, by name. One that is missing has the chart's defaults.
     pub runtimes: BTreeMap<String, RuntimeImages>,
     /// Set if the tree is read for a preview.
@@ -88,6 +91,7 @@ impl Default for Options {
             overlay: None,
             hosts: Vec::new(),
             build_context: String::new(),
+            built_by: None,
             runtimes: BTreeMap::new(),
             preview: None,
         }
@@ -156,12 +160,13 @@ fn run_steps(
     let (packages, pins) = packages::plan(&files, &specs.base, sources, &mut objects, options, report);
     crosscheck::check(&objects, report);
     routes::check(&objects, report);
+    let gates = gates::read(&specs.documents, &objects, report);
     entry_point::check(&objects, &packages, report);
     if has_apps {
         secrets::check_env_file(&specs.base, &packages, report);
     }
     let names = packages.iter().map(|planned| planned.name().to_owned()).collect();
-    let mut bundle = Bundle { runtimes: expansion.runtimes, ..objects.into_bundle(names, pins) };
+    let mut bundle = Bundle { runtimes: expansion.runtimes, gates, ..objects.into_bundle(names, pins) };
     if let Some(app) = bundle.functions.iter_mut().find(|it| it.metadata.name == expansion.implied_function) {
         app.metadata.annotations.get_or_insert_default().insert(names::DETECTED.into(), "true".into());
     }

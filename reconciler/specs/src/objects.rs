@@ -14,7 +14,7 @@ use serde_path_to_error::{Deserializer, Track};
 use crate::document::Document;
 use crate::kind::DocumentKind;
 use crate::problem::{Report, did_you_mean};
-use crate::{Options, Problem, limits};
+use crate::{APP_FILE, Options, Problem, limits};
 
 /// A typed object, and the document that it was read from.
 pub(crate) struct Object<'a, K> {
@@ -55,7 +55,9 @@ pub(crate) fn read<'a>(documents: &'a [Document], options: &Options, report: &mu
     let mut all = Objects::default();
     for document in documents {
         if document.kind == DocumentKind::DeploymentConfig {
-            document.text("/uid").clone_into(&mut all.bundle.deployment_uid);
+            if document.name() != APP_FILE {
+                document.text("/uid").clone_into(&mut all.bundle.deployment_uid);
+            }
             continue;
         }
         if let Some(first) = all.declared.entry(document.kind).or_default().insert(document.name(), document) {

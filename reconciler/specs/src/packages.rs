@@ -33,6 +33,8 @@ pub struct PlannedPackage {
     pub local: Option<LocalArchive>,
     /// Whether its archive is a source to build, and not yet the deployment.
     pub needs_build: bool,
+    /// For a follower's Package that needs a build: the name that it has in the Repository that built it.
+    pub built_as: Option<String>,
 }
 
 impl PlannedPackage {
@@ -52,6 +54,14 @@ impl PlannedPackage {
         if let Some(archive) = local {
             *(if self.needs_build { &mut package.spec.source } else { &mut package.spec.deployment }) = archive;
         }
+        package
+    }
+
+    /// The Package with the result of its build elsewhere. It has no source, so nothing can build it again.
+    pub fn promoted(&self, deployment: Archive) -> Package {
+        let mut package = self.package.clone();
+        package.metadata.annotations = self.built_as.clone().map(|name| [(names::BUILT_AS.into(), name)].into());
+        package.spec = PackageSpec { deployment, source: Archive::default(), buildcmd: String::new(), ..package.spec };
         package
     }
 
@@ -341,6 +351,11 @@ impl<'a> Planner<'a> {
         let build =
             if needs_build { Some((&pinned, buildcmd, clusters_builder, &self.options.build_context)) } else { None };
         pinned.key = sha256_of_json(&(identity, build));
+        let built_as = if needs_build { self.name_where_built(&pinned.key, dependencies.as_ref()) } else { None };
+        if built_as.is_some() {
+            // What the Repository built itself before it began to follow must not stand in for a copy.
+            pinned.key = sha256_of_json(&(&pinned.key, &built_as));
+        }
         if let Some(dependencies) = dependencies {
             pinned.key = sha256_of_json(&(&pinned.key, &dependencies));
             pinned.dependencies = Some(dependencies);
@@ -352,8 +367,21 @@ impl<'a> Planner<'a> {
         let metadata =
             ObjectMeta { name: Some(name.clone()), namespace: Some(namespace), labels, ..ObjectMeta::default() };
         let package = Package { metadata, spec, status: None };
-        self.planned.entry(name.clone()).or_insert(PlannedPackage { package, local, needs_build });
+        self.planned.entry(name.clone()).or_insert(PlannedPackage { package, local, needs_build, built_as });
         Ok(name)
+    }
+
+    /// The name that [`Self::add`] gave a Package in the Repository that built it, if that is another.
+    fn name_where_built(&self, key: &str, dependencies: Option<&Dependencies>) -> Option<String> {
+        let repository = self.options.built_by.as_ref()?;
+        let key = match dependencies {
+            Some(own) => {
+                let package = self.planned.get(&own.package)?.built_as.clone()?;
+                sha256_of_json(&(key, Dependencies { package, build_only: own.build_only }))
+            }
+            None => key.to_owned(),
+        };
+        Some(format!("{repository}-{}", &key[..KEY_DIGITS]))
     }
 }
 

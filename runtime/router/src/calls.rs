@@ -91,7 +91,9 @@ impl Router {
             release.run_namespace() == namespace && release.release.spec.repository == *track
         };
         let named = baggage::release(&head.headers).and_then(|name| snapshot.release(namespace, name));
-        if let Some(release) = named.filter(is_own) {
+        // A check that passed no baggage on would otherwise test the live Release, and pass.
+        let gated = || snapshot.gated_by(namespace, track, grant.function.as_deref()?);
+        if let Some(release) = named.filter(is_own).or_else(gated) {
             let destination = self.function_in(&snapshot, release, function).ok_or_else(missing)?;
             return Ok((destination, snapshot.placement_of(&release.id)));
         }

@@ -27,6 +27,8 @@ pub(crate) struct Snapshot {
     pub with_files: Vec<Arc<LoadedRelease>>,
     /// The Releases that a call can name, by the namespace that they run in and their name.
     nameable: HashMap<Key, Arc<LoadedRelease>>,
+    /// The Release that a gate is called for, by the namespace that it runs in, its track and its name.
+    gated: HashMap<(String, String, String), Arc<LoadedRelease>>,
     /// Where a call by name goes.
     functions: HashMap<Key, Destination>,
     /// Where functions' calls go: the table of each track's main Release, by the namespace that it runs in and the track.
@@ -81,6 +83,7 @@ impl Snapshot {
             with_files: with_files(catalog, &rollouts),
             rollouts,
             nameable: nameable(catalog),
+            gated: gated(catalog),
             functions: functions.collect(),
             tracks: tracks.collect(),
             tables,
@@ -90,6 +93,14 @@ impl Snapshot {
     /// The Release that a call names. `namespace` is the one that it runs in.
     pub fn release(&self, namespace: &str, name: &str) -> Option<&Arc<LoadedRelease>> {
         self.nameable.get(&(namespace.to_owned(), name.to_owned()))
+    }
+
+    /// The Release on its way that has this function as a gate, if nothing else has a use for the function.
+    pub fn gated_by(&self, namespace: &str, track: &str, function: &str) -> Option<&Arc<LoadedRelease>> {
+        if self.gated.is_empty() {
+            return None;
+        }
+        self.gated.get(&(namespace.to_owned(), track.to_owned(), function.to_owned()))
     }
 
     /// A Release's table. Only one that is live or being rolled out has one.
@@ -124,6 +135,27 @@ fn nameable(catalog: &Catalog) -> HashMap<Key, Arc<LoadedRelease>> {
     let standby = catalog.standby.iter().filter(|it| it.takes_calls).map(|it| &it.release);
     let all = standby.chain(&catalog.warming).chain(&catalog.live);
     all.map(|release| ((release.run_namespace().to_owned(), release.id.name.clone()), release.clone())).collect()
+}
+
+/// A function that a live trigger calls is left out, or a user's request could reach a Release that is not checked yet.
+fn gated(catalog: &Catalog) -> HashMap<(String, String, String), Arc<LoadedRelease>> {
+    let mut warming = Vec::from_iter(&catalog.warming);
+    warming.retain(|it| !it.release.has_been_live() && !catalog.live.iter().any(|live| live.id == it.id));
+    // Of two, the newer waits for the older one's gate.
+    warming.sort_by_key(|it| it.release.spec.sequence);
+    let mut gated = HashMap::new();
+    for release in warming {
+        for (_, function) in release.bundle.gates.in_order() {
+            let live = catalog.live.iter().filter(|live| live.is_on_track_of(release));
+            let mut calls = live.flat_map(|live| live.bundle.members()).flat_map(|member| member.calls());
+            if !calls.any(|call| call.function == function) {
+                let track = release.release.spec.repository.clone();
+                let key = (release.run_namespace().to_owned(), track, function.to_owned());
+                gated.entry(key).or_insert_with(|| release.clone());
+            }
+        }
+    }
+    gated
 }
 
 fn with_files(catalog: &Catalog, rollouts: &[Arc<Rollout>]) -> Vec<Arc<LoadedRelease>> {

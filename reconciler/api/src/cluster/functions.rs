@@ -11,13 +11,13 @@ use kube::api::{ObjectMeta, PostParams};
 use meitner_crds::validate::Validate;
 use meitner_crds::{Function, owner};
 
+use super::ROUTERS;
 use super::state::Cluster;
 use crate::Problem;
 use crate::operation::{JsonResult, NamespaceAndName, Operation, json};
 use crate::routes::Routes;
 use crate::types::{Invocation, Outcome};
 
-const ROUTERS: &str = "http://router-internal:8889";
 /// How often an update that names no `resourceVersion` is tried, as a write to the status can make it conflict.
 const UPDATE_TRIES: usize = 5;
 

@@ -18,6 +18,9 @@ use self::state::Cluster;
 use crate::console;
 use crate::routes::Routes;
 
+/// The routers' internal port, as the reconciler's pod reaches it.
+pub const ROUTERS: &str = "http://router-internal:8889";
+
 /// Serves the page and the whole API. The future ends once the routers' and the executors' pods have been listed.
 pub fn router(
     client: Client,

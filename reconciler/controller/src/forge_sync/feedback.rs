@@ -41,6 +41,9 @@ pub(super) fn statuses(context: &Context, track: &Track) -> Vec<CommitStatus> {
     if let Some(refused) = context.tracks.get(track.uid()).refused {
         verdicts.insert(refused.id, (CommitState::Failure, format!("this commit {}", refused.why)));
     }
+    if track.preview().is_none() {
+        verdicts.extend(feedback::unpromoted(repository));
+    }
     // Of a commit's Releases, the newest counts.
     for release in context.releases_of(track.namespace(), &track.id()) {
         verdicts.insert(release.spec.commit.clone(), feedback::verdict(&release));

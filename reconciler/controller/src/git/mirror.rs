@@ -24,7 +24,10 @@ impl OpenMirror {
     /// Fetches the commit that a track follows.
     pub async fn fetch(self, track: &Track) -> Result<Commit, FetchError> {
         let reference = match track {
-            Track::Production(repository) => reference(&repository.spec.reference),
+            Track::Production(repository) => match repository.promoted() {
+                Some(promoted) => Reference::Commit(promoted.commit.clone()),
+                None => reference(&repository.spec.reference),
+            },
             Track::Preview(_, preview) => Reference::Commit(preview.spec.commit.clone()),
         };
         blocking(move || Ok(self.mirror.fetch(&reference, &self.credentials)?)).await

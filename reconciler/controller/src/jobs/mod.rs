@@ -2,6 +2,7 @@
 
 mod dry_run;
 mod packages;
+mod promote;
 mod read;
 
 pub(crate) use self::dry_run::dry_run;

@@ -14,6 +14,7 @@ use meitner_specs::{LocalArchive, PlannedPackage};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
+use super::promote::FollowedBuilds;
 use super::{PARALLEL_CALLS, Reader};
 use crate::archives::storage_error;
 use crate::context::Context;
@@ -47,7 +48,9 @@ impl EnsurePackages {
             let message = "its Packages are gone, and the Repository's settings have changed since they were made";
             return Err(ReconcileError::permanent("PackagesLost", message));
         }
-        stream::iter(planned).map(Ok).try_for_each_concurrent(PARALLEL_CALLS, |planned| self.create(planned)).await
+        let followed = FollowedBuilds::of(&self.context, self.reader.track.repository())?;
+        let create = |planned| self.create(planned, followed.as_ref());
+        stream::iter(planned).map(Ok).try_for_each_concurrent(PARALLEL_CALLS, create).await
     }
 
     fn namespace(&self) -> &str {
@@ -84,12 +87,14 @@ impl EnsurePackages {
         }
     }
 
-    async fn create(&self, planned: PlannedPackage) -> Result<(), ReconcileError> {
-        let archive = match planned.local.clone() {
-            Some(local) => Some(self.store(local).await?),
-            None => None,
+    async fn create(&self, planned: PlannedPackage, followed: Option<&FollowedBuilds>) -> Result<(), ReconcileError> {
+        let mut package = match (followed, planned.local.clone()) {
+            (Some(followed), _) if planned.needs_build => {
+                planned.promoted(followed.copy(&planned, &self.bundle).await?)
+            }
+            (_, Some(local)) => planned.package(Some(self.store(local).await?)),
+            (_, None) => planned.package(None),
         };
-        let mut package = planned.package(archive);
         package.metadata.owner_references = owner_references(self.reader.track.repository());
         if let Some(pinned) = &mut package.spec.pinned {
             pinned.fork = self.reader.is_fork() && planned.needs_build;

@@ -49,7 +49,21 @@ pub(crate) struct Rejection {
 pub fn options(repository: &Repository) -> Options {
     let ReadSettings { path, overlay, hosts, build_context } = ReadSettings::of(repository);
     let namespace = repository.namespace().unwrap_or_default();
-    Options { repository: repository.name_any(), namespace, path, overlay, hosts, build_context, ..Options::default() }
+    let own = Options {
+        repository: repository.name_any(),
+        namespace,
+        path,
+        overlay,
+        hosts,
+        build_context,
+        ..Options::default()
+    };
+    match repository.promoted() {
+        Some(promoted) => {
+            Options { built_by: Some(promoted.built_by.clone()), build_context: promoted.build_context.clone(), ..own }
+        }
+        None => own,
+    }
 }
 
 impl Reader {
@@ -60,7 +74,10 @@ impl Reader {
             Track::Production(_) => state.live.unwrap_or_default(),
             Track::Preview(..) => state.baseline?,
         };
-        let (source, runtimes) = (context.settings.source.clone(), context.settings.runtimes.clone());
+        let source = context.settings.source.clone();
+        let mut runtimes = context.settings.runtimes.clone();
+        // An upgrade may have brought other builders since the commit was built.
+        runtimes.extend(track.repository().promoted().map(|promoted| promoted.runtimes.clone()).unwrap_or_default());
         Some(Self { track: track.clone(), runtimes, source, production, parsed: state.parsed })
     }
 

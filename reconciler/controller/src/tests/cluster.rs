@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
@@ -26,6 +27,7 @@ use tokio::time::sleep;
 
 use super::commits::Commits;
 use super::faults::{Connection, Faults};
+use super::gates::Calls;
 use crate::{PreviewHosts, Reconciler, Settings};
 
 const NAMESPACE: &str = "shop";
@@ -40,6 +42,9 @@ pub struct TestCluster {
     faults: Faults,
     /// The first reconciler's connection, and its successor's.
     connections: [Arc<Connection>; 2],
+    calls: Arc<Calls>,
+    /// How far the planner's clock is ahead. Pausing tokio's does not move it.
+    skipped: Arc<Mutex<Duration>>,
     history: Arc<Mutex<History>>,
     /// The stand-ins and the checks. One that has ended has panicked.
     tasks: Vec<JoinHandle<()>>,
@@ -61,6 +66,10 @@ pub struct Outcome {
     pub switches: Vec<String>,
     /// Each weight that a rollout has had, and how it has ended, after its Release's name.
     pub steps: Vec<String>,
+    /// Each call of a gate that has finished.
+    pub calls: Vec<String>,
+    /// How many Packages have been built, in any namespace.
+    pub builds: usize,
     pub releases: Vec<(String, Phase)>,
     pub changes: BTreeMap<String, Vec<String>>,
     pub parts: usize,
@@ -87,14 +96,16 @@ impl TestCluster {
         let commits = Arc::<Commits>::default();
         let connections = <[Arc<Connection>; 2]>::default();
         let history = Arc::<Mutex<History>>::default();
+        let calls = Arc::<Calls>::default();
+        let skipped = Arc::<Mutex<Duration>>::default();
         let tasks = vec![
-            spawn_local(reconcile(memory, connections.clone(), commits.clone())),
+            spawn_local(reconcile(memory, connections.clone(), commits.clone(), calls.clone(), skipped.clone())),
             spawn_local(build(client.clone(), history.clone())),
             spawn_local(execute(client.clone(), history.clone())),
             spawn_local(judge(client.clone(), history.clone())),
             spawn_local(check_switches(client.clone(), history.clone())),
         ];
-        Self { commits, client, faults, connections, history, tasks }
+        Self { commits, client, faults, connections, calls, skipped, history, tasks }
     }
 
     /// Lets the run's faults happen from here on. What comes before only sets the scene.
@@ -128,7 +139,23 @@ impl TestCluster {
         self.patch(repository.steer(action, "ada".into(), String::new()).unwrap().as_patch()).await;
     }
 
-    async fn patch(&self, merge: Value) {
+    /// Has the Repository follow a new one, `staging/staging`, and wait for a person.
+    pub async fn follow_staging(&self) {
+        let spec = json!({"interval": "5s", "followers": ["shop/shop"]});
+        let staging = serde_json::from_value(json!({"metadata": {"name": "staging"}, "spec": spec})).unwrap();
+        let api = Api::<Repository>::namespaced(self.client.clone(), "staging");
+        api.create(&PostParams::default(), &staging).await.unwrap();
+        let follow = json!({"namespace": "staging", "repository": "staging", "manual": true});
+        self.patch(json!({"spec": {"follow": follow, "previews": null}})).await;
+    }
+
+    /// Lets the time pass for which a gate waits after a crash.
+    pub async fn skip_an_hour(&self) {
+        *self.skipped.lock() += Duration::from_hours(1);
+        self.settle().await;
+    }
+
+    pub async fn patch(&self, merge: Value) {
         let api = Api::<Repository>::default_namespaced(self.client.clone());
         api.patch("shop", &PatchParams::default(), &Patch::Merge(merge)).await.unwrap();
         self.settle().await;
@@ -177,9 +204,13 @@ impl TestCluster {
         let ready = statuses.iter().map(|status| condition::find(&status.conditions, READY).unwrap());
         let switches = self.history.lock().switches.clone();
         let steps = self.history.lock().steps.clone();
+        let calls = self.calls.finished.lock().clone();
+        let builds = self.history.lock().built.len();
         Outcome {
             switches,
             steps,
+            calls,
+            builds,
             releases: releases.iter().map(|release| (release.name_any(), release.phase())).collect(),
             changes: changes.collect(),
             parts: list::<ReleasePart>(&self.client).await.len(),
@@ -195,6 +226,11 @@ async fn list<K: Namespaced>(client: &Client) -> Vec<K> {
     Api::default_namespaced(client.clone()).list(&ListParams::default()).await.unwrap().items
 }
 
+/// The API of a kind, in the namespace of an object.
+fn beside<K: Namespaced>(client: &Client, object: &impl ResourceExt) -> Api<K> {
+    Api::namespaced(client.clone(), &object.namespace().unwrap())
+}
+
 /// Each version of each object of a kind.
 fn versions<K: Namespaced + Send + 'static>(client: &Client) -> impl futures::Stream<Item = K> + Unpin + use<K> {
     Watch::all(client).changes().filter_map(|change| {
@@ -206,10 +242,17 @@ fn versions<K: Namespaced + Send + 'static>(client: &Client) -> impl futures::St
 }
 
 /// Runs a reconciler on each connection in turn, until it crashes.
-async fn reconcile(memory: MemoryCluster, connections: [Arc<Connection>; 2], commits: Arc<Commits>) {
+async fn reconcile(
+    memory: MemoryCluster,
+    connections: [Arc<Connection>; 2],
+    commits: Arc<Commits>,
+    calls: Arc<Calls>,
+    skipped: Arc<Mutex<Duration>>,
+) {
     let scratch = tempfile::tempdir().unwrap();
     for (number, connection) in connections.iter().enumerate() {
         let client = connection.client(&memory);
+        let skipped = skipped.clone();
         let settings = Settings {
             source: commits.clone(),
             archives: commits.clone(),
@@ -217,6 +260,8 @@ async fn reconcile(memory: MemoryCluster, connections: [Arc<Connection>; 2], com
             preview_hosts: PreviewHosts::Shared,
             runtimes: Default::default(),
             key_store: crate::KeyStore::Cluster,
+            gates: calls.clone(),
+            clock: Arc::new(move || Timestamp::now() + *skipped.lock()),
         };
         let process = async {
             let reconciler = Reconciler::start(client.clone(), Scope::default(), &mut Registry::default()).await;
@@ -229,13 +274,13 @@ async fn reconcile(memory: MemoryCluster, connections: [Arc<Connection>; 2], com
 
 /// Builds each Package, unless its function is named `unbuildable`. Nothing may be built twice.
 async fn build(client: Client, history: Arc<Mutex<History>>) {
-    let api = Api::<Package>::default_namespaced(client.clone());
     let mut packages = versions::<Package>(&client);
     while let Some(package) = packages.next().await {
         if package.build_state() != BuildState::Pending {
             continue;
         }
         sleep(BUILD_TIME).await;
+        let api = beside::<Package>(&client, &package);
         let name = package.name_any();
         if package.spec.buildcmd == "unbuildable" {
             let failed = Patch::Merge(json!({"status": {"buildstatus": "failed", "message": "exit 1"}}));
@@ -250,7 +295,6 @@ async fn build(client: Client, history: Arc<Mutex<History>>) {
 
 /// Reports each warming Release as loaded, and each live one as served.
 async fn execute(client: Client, history: Arc<Mutex<History>>) {
-    let api = Api::<Release>::default_namespaced(client.clone());
     let mut releases = versions::<Release>(&client);
     while let Some(release) = releases.next().await {
         if !matches!(release.phase(), Phase::Warming | Phase::Live) {
@@ -268,6 +312,7 @@ async fn execute(client: Client, history: Arc<Mutex<History>>) {
                 history.lock().loaded.insert(release.name_any());
             }
             let patch = Patch::Merge(json!({"status": {"runtime": report}}));
+            let api = beside::<Release>(&client, &release);
             api.patch_status(&release.name_any(), &PatchParams::default(), &patch).await.unwrap();
         }
     }
@@ -302,17 +347,17 @@ async fn judge(client: Client, history: Arc<Mutex<History>>) {
 /// Notes each switch, and checks that its Release is whole: stored, built and loaded.
 async fn check_switches(client: Client, history: Arc<Mutex<History>>) {
     let productions =
-        versions::<Repository>(&client).map(|it| (it.name_any(), it.status.unwrap_or_default().live_release));
-    let previews = versions::<Preview>(&client).map(|it| (it.name_any(), it.status.unwrap_or_default().live_release));
+        versions::<Repository>(&client).map(|it| (it.metadata, it.status.unwrap_or_default().live_release));
+    let previews = versions::<Preview>(&client).map(|it| (it.metadata, it.status.unwrap_or_default().live_release));
     let mut pointers = futures::stream::select(productions, previews);
     let mut known = HashMap::new();
     while let Some((track, live)) = pointers.next().await {
-        if known.insert(track, live.clone()).unwrap_or_default() == live {
+        if known.insert(track.name, live.clone()).unwrap_or_default() == live {
             continue;
         }
-        let release = Api::<Release>::default_namespaced(client.clone()).get(&live).await.unwrap();
+        let release = Api::<Release>::namespaced(client.clone(), &track.namespace.unwrap()).get(&live).await.unwrap();
         for name in load_bundle(&client, &release).await.unwrap().packages {
-            let package = Api::<Package>::default_namespaced(client.clone()).get(&name).await.unwrap();
+            let package = beside::<Package>(&client, &release).get(&name).await.unwrap();
             assert!(!package.spec.deployment.is_empty(), "{live} went live before {name} was built");
         }
         let namespace = release.spec.sandbox.as_ref().map_or(NAMESPACE, |sandbox| &sandbox.namespace);

@@ -25,8 +25,8 @@ struct State {
     trees: HashMap<String, Arc<MemoryTree>>,
     branches: BTreeMap<String, String>,
     is_down: bool,
-    /// The encrypted files of the commits to come, by path.
-    secrets: BTreeMap<String, String>,
+    /// The further files of the commits to come, by path.
+    files: BTreeMap<String, String>,
 }
 
 impl Commits {
@@ -58,7 +58,7 @@ impl Commits {
             tree = tree.file(&format!("{name}/main.go"), *code);
         }
         let mut state = self.0.lock();
-        for (path, text) in &state.secrets {
+        for (path, text) in &state.files {
             tree = tree.file(path, text.as_str());
         }
         state.trees.insert(commit.into(), Arc::new(tree.file("specs/all.yaml", specs)));
@@ -71,8 +71,13 @@ impl Commits {
         editor.set("stripe", "TOKEN", value.as_bytes()).unwrap();
         self.0
             .lock()
-            .secrets
+            .files
             .insert(format!("{directory}/stripe.sops.yaml"), editor.finish(Timestamp::UNIX_EPOCH).unwrap());
+    }
+
+    /// Puts a file into the commits to come.
+    pub fn set_file(&self, path: &str, text: &str) {
+        self.0.lock().files.insert(path.into(), text.into());
     }
 
     pub fn delete_branch(&self, branch: &str) {
@@ -97,9 +102,10 @@ impl Commits {
 impl Source for Commits {
     fn fetch<'a>(&'a self, track: &'a Track) -> BoxFuture<'a, Result<Commit, FetchError>> {
         self.answer(|state| {
-            let id = match track.preview() {
-                Some(preview) => preview.spec.commit.clone(),
-                None => state.branches.get("main")?.clone(),
+            let id = match (track.preview(), track.repository().promoted()) {
+                (Some(preview), _) => preview.spec.commit.clone(),
+                (None, Some(promoted)) => promoted.commit.clone(),
+                (None, None) => state.branches.get("main")?.clone(),
             };
             Some(Commit { id, subject: String::new(), author: String::new(), time: Timestamp::MIN, reference: None })
         })
@@ -120,5 +126,14 @@ impl Source for Commits {
 impl ArchiveStore for Commits {
     fn store<'a>(&'a self, _: &'a str, _: &'a Path) -> BoxFuture<'a, Result<Archive, ReconcileError>> {
         unreachable!("these archives are small enough to stand in their Packages")
+    }
+
+    fn copy<'a>(
+        &'a self,
+        archive: &'a Archive,
+        _: &'a str,
+        _: &'a str,
+    ) -> BoxFuture<'a, Result<Archive, ReconcileError>> {
+        ready(Ok(archive.clone())).boxed()
     }
 }

@@ -6,6 +6,7 @@
 mod cluster;
 mod commits;
 mod faults;
+mod gates;
 mod secrets;
 
 use meitner_crds::{Phase, RolloutAction};

@@ -52,7 +52,12 @@ pub(super) async fn create_release(
     let release = create(context, world, spec).await?;
     let findings = Findings {
         bundle: &rendered.bundle,
-        built_packages: rendered.packages.iter().filter(|it| it.needs_build).map(PlannedPackage::name).collect(),
+        built_packages: rendered
+            .packages
+            .iter()
+            .filter(|it| it.needs_build && it.built_as.is_none())
+            .map(PlannedPackage::name)
+            .collect(),
         dependencies: rendered.packages.iter().filter_map(|it| Some((it.name(), it.dependencies()?))).collect(),
         changes,
         warnings: rendered.warnings.iter().map(Problem::summary).collect(),

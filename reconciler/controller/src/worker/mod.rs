@@ -5,6 +5,7 @@ mod bundles;
 mod cleanup;
 mod create;
 mod error;
+mod gate;
 mod observe;
 mod runner;
 mod status;
@@ -12,12 +13,11 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Phase, Release, ReleaseStatus};
 use meitner_plan::secrets::DECRYPTION_FAILED;
-use meitner_plan::{Goal, Job, ReconcileError, Step, World, deploy, release, rollout, serving};
+use meitner_plan::{Goal, Job, ReconcileError, Step, World, deploy, gates, release, rollout, serving};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -26,6 +26,7 @@ use tracing::{Instrument, debug, info_span, warn};
 use self::apply::{Applier, Progress};
 use self::bundles::Bundles;
 use self::error::PassError;
+use self::gate::GateRunner;
 use self::observe::Listings;
 use self::runner::{JobOutput, JobResult, JobRunner};
 use crate::context::Context;
@@ -53,6 +54,7 @@ pub(crate) struct Worker {
     poller: Poller,
     bundles: Bundles,
     jobs: JobRunner,
+    gate: GateRunner,
     applier: Applier,
     secrets: SecretKeeper,
     listings: Mutex<Listings>,
@@ -67,6 +69,7 @@ impl Worker {
             poller: Poller::new(context.settings.source.clone(), signal, &track),
             bundles: Bundles::default(),
             jobs: JobRunner::default(),
+            gate: GateRunner::default(),
             applier: Applier::default(),
             secrets: SecretKeeper::default(),
             listings: Mutex::default(),
@@ -118,11 +121,13 @@ impl Worker {
         SHORT_PAUSE
     }
 
-    /// How long a track that has settled can wait. The end of a rollout's step is the only thing that is due.
+    /// How long a track that has settled can wait. Only the end of a rollout's step and a gate's next call are due.
     fn time_to_next_pass(&self) -> Duration {
         let track = observe::current(&self.context, &self.track);
-        let left = track.and_then(|track| rollout::time_left(&track, Timestamp::now()));
-        left.map_or(RESYNC_INTERVAL, |left| left.min(RESYNC_INTERVAL))
+        let now = (self.context.settings.clock)();
+        let of_step = track.and_then(|track| rollout::time_left(&track, now));
+        let of_gate = gates::time_left(&self.context.releases_of(self.track.namespace(), &self.track.id()), now);
+        of_step.into_iter().chain(of_gate).fold(RESYNC_INTERVAL, Duration::min)
     }
 
     /// Does all that can be done now: the planner's steps, the plain objects, the status, and retention.
@@ -149,6 +154,7 @@ impl Worker {
         let track = observe::current(&self.context, &self.track).ok_or(PassError::NotOurs)?;
         let mut world = observe::world(&self.context, &track, &mut self.listings.lock());
         world.bundles = self.bundles.of(&world.releases);
+        world.gate_call = self.gate.call();
         if !world.is_suspended() {
             let outcome = self.poller.outcome(&track);
             world.fetch = outcome.map(|outcome| outcome.map(|it| it.fetch.clone()).map_err(|it| it.error));
@@ -189,6 +195,11 @@ impl Worker {
                 }
                 Some(Step::Load(release)) => self.bundles.load(&context.client, &release).await?,
                 Some(Step::Update(release, status)) => self.update(&release, *status).await?,
+                Some(Step::CallGate(release, status)) => {
+                    let run = status.gates.last().cloned().unwrap_or_default();
+                    self.update(&release, *status).await?;
+                    self.gate.start(&context, &world, &release, run, self.wake.clone());
+                }
                 Some(Step::Serve(status)) => status::write_track(&context, &world.track, *status).await?,
                 Some(Step::Switch(release)) => self.switch(&release).await?,
             }
@@ -199,7 +210,8 @@ impl Worker {
 
     /// Keeps the poller, the bundles and what other tasks know of this track in step with an observation.
     fn follow(&mut self, world: &World) {
-        if world.is_suspended() {
+        self.gate.forget_ended(world);
+        if world.is_suspended() || world.awaits_first_promotion() {
             self.poller.stop();
         } else {
             self.poller.follow(&world.track);

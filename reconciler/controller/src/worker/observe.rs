@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::owner::{label, repository_uid};
 use meitner_crds::track::Track;
@@ -11,6 +10,7 @@ use meitner_crds::{Kind, Repository, names};
 use meitner_plan::World;
 use meitner_plan::admit::{ClaimingTrigger, Neighbours};
 use meitner_plan::observed::{ByName, ObservedObject, ObservedPackage};
+use meitner_plan::promotion::Followed;
 
 use crate::context::{Context, is_owned_by};
 
@@ -51,7 +51,7 @@ pub(super) fn current(context: &Context, track: &Track) -> Option<Track> {
 /// What the cluster shows of a track. The worker adds what only it knows: the fetch, the bundles and the last error.
 pub(super) fn world(context: &Context, track: &Track, listings: &mut Listings) -> World {
     let namespace = track.namespace();
-    let mut world = World::new(track.clone(), Timestamp::now());
+    let mut world = World::new(track.clone(), (context.settings.clock)());
     world.releases = context.releases_of(namespace, &track.id());
     world.releases.retain(|release| is_owned_by(&**release, track.uid()));
     let repository = track.repository().name_any();
@@ -62,6 +62,7 @@ pub(super) fn world(context: &Context, track: &Track, listings: &mut Listings) -
         packages.into_iter().map(|package| (package.name().to_owned(), package)).collect()
     });
     if let Track::Production(repository) = track {
+        world.followed = followed(context, repository);
         world.reserved_packages = reserved_packages(context, repository);
         for (kind, cache) in &context.caches.objects {
             let objects = listings.objects.entry(*kind).or_default().at(cache.changes(), || {
@@ -71,6 +72,15 @@ pub(super) fn world(context: &Context, track: &Track, listings: &mut Listings) -
         }
     }
     world
+}
+
+/// The Repository that this one follows, if that exists.
+fn followed(context: &Context, follower: &Repository) -> Option<Followed> {
+    let follow = follower.spec.follow.as_ref()?;
+    let repository = context.repositories.get(&follow.namespace, &follow.repository)?;
+    let track = Track::Production(repository.clone());
+    let release = track.live_release().and_then(|name| context.caches.releases.get(&follow.namespace, name));
+    Some(Followed { repository, live: release.zip(context.tracks.get(track.uid()).live) })
 }
 
 /// The Packages that a Repository's previews need, once each preview's worker has said.

@@ -100,7 +100,8 @@ impl JobRunner {
     /// Starts a [`Job::Read`] of the commit that was fetched.
     pub fn start_reading(&mut self, job: Job, reader: Reader, fetched: Arc<Fetched>) {
         let work = async move {
-            let verdict = reader.read(&fetched.commit.id, Vec::new()).await?;
+            let pins = reader.track.repository().promoted().map(|promoted| promoted.sources.clone());
+            let verdict = reader.read(&fetched.commit.id, pins.unwrap_or_default()).await?;
             Ok(JobOutput::Read(fetched, Box::new(verdict)))
         };
         self.start(job, work.boxed());

@@ -22,7 +22,7 @@ use meitner_crds::{Kind, RuntimeImages};
 
 pub(crate) use self::code::Code;
 use self::environments::Environments;
-use self::parse::Entry;
+use self::parse::{Contents, Entry};
 use self::recipe::Detector;
 pub use self::schema::json_schema;
 pub use self::suggest::suggest;
@@ -98,7 +98,7 @@ pub(crate) fn expand(
     report: &mut Report,
 ) -> Expansion {
     let is_implied = matches!(description, Description::Implied);
-    let entries = match description {
+    let Contents { entries, gates } = match description {
         Description::Written(file) => parse::file(file, &mut specs.budget, report),
         Description::Implied => parse::entries(IMPLIED_NAME, IMPLIED.as_bytes(), &mut specs.budget, report),
     };
@@ -126,6 +126,7 @@ pub(crate) fn expand(
         expansion.implied_function = entries.first().map(|entry: &Entry| entry.name.clone());
     }
     documents.extend(environments.into_documents());
+    documents.extend(gates);
     specs.budget.spend_objects(documents.len());
     if specs.budget.is_spent() {
         report.push(Problem::error(format!("with {APP_FILE}, the specs grow past their limits")));

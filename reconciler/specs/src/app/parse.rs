@@ -12,12 +12,21 @@ use crate::document::{Document, field};
 use crate::files::File;
 use crate::problem::Report;
 use crate::yaml::{self, Budget, Origin};
-use crate::{Location, Problem, limits, syntax};
+use crate::{Location, Problem, gates, limits, syntax};
 
 const EXAMPLE: &str = r#"the shortest file is `functions: {app: {routes: ["/*"]}}`"#;
 
 /// The keys of an entry that cannot be empty. An empty `build` asks for no build.
 const TEXT_KEYS: [&str; 6] = ["path", "run", "static", "handler", "runtime", "schedule"];
+
+/// What the file holds.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// Its functions, in the order of their names.
+    pub entries: Vec<Entry>,
+    /// The document that stands for `before` and `checks`.
+    pub gates: Option<Document>,
+}
 
 /// One function of the file, and where it was written.
 pub(super) struct Entry {
@@ -46,22 +55,22 @@ fn place(origin: &Origin, pointer: &str, get: fn(&Origin, &str) -> Option<Locati
 }
 
 /// Reads the entries of a file in the repository.
-pub(super) fn file(file: &File, budget: &mut Budget, report: &mut Report) -> Vec<Entry> {
+pub(super) fn file(file: &File, budget: &mut Budget, report: &mut Report) -> Contents {
     if file.entry.size > limits::SPEC_FILE_BYTES {
         report.push(Problem::error(format!("{} is larger than {} MiB", file.path, limits::SPEC_FILE_BYTES >> 20)));
-        return Vec::new();
+        return Contents::default();
     }
-    let Some(bytes) = report.value_of(file.read()) else { return Vec::new() };
+    let Some(bytes) = report.value_of(file.read()) else { return Contents::default() };
     entries(&file.path, &bytes, budget, report)
 }
 
-/// Reads the entries of a text, in the order of their names.
-pub(super) fn entries(path: &str, bytes: &[u8], budget: &mut Budget, report: &mut Report) -> Vec<Entry> {
+/// Reads the entries of a text.
+pub(super) fn entries(path: &str, bytes: &[u8], budget: &mut Budget, report: &mut Report) -> Contents {
     let errors = report.errors();
     let mut documents = yaml::parse(path, bytes, budget, report);
     documents.retain(|(value, _)| !value.is_null());
     if report.errors() > errors || budget.is_spent() {
-        return Vec::new();
+        return Contents::default();
     }
     if let Some((_, second)) = documents.get(1) {
         let problem =
@@ -70,27 +79,25 @@ pub(super) fn entries(path: &str, bytes: &[u8], budget: &mut Budget, report: &mu
     }
     let Some((mut value, origin)) = documents.into_iter().next() else {
         report.push(Problem::error(format!("{path} is empty")).hint(EXAMPLE));
-        return Vec::new();
+        return Contents::default();
     };
     let Some(top) = value.as_object_mut() else {
         report.push(
             Problem::error(format!("{APP_FILE} must be a mapping")).at(place(&origin, "", Origin::key)).hint(EXAMPLE),
         );
-        return Vec::new();
+        return Contents::default();
     };
-    for key in ["before", "checks"] {
-        refuse_unsupported(top, key, &origin, report);
-    }
 
     // Each entry is fitted apart, so that it is known which have errors.
     let functions = find_mut(top, "functions").and_then(Value::as_object_mut).map(std::mem::take);
-    fit(value, &origin, report);
-    if functions.is_none() && report.errors() == errors {
+    let gates = gates::document(&fit(value, &origin, report), &origin);
+    if functions.is_none() && gates.is_none() && report.errors() == errors {
         report.push(
             Problem::error(format!("{APP_FILE} has no functions")).at(place(&origin, "", Origin::key)).hint(EXAMPLE),
         );
     }
-    functions.into_iter().flatten().map(|(name, value)| entry(name, value, &origin, report)).collect()
+    let entries = functions.into_iter().flatten().map(|(name, value)| entry(name, value, &origin, report)).collect();
+    Contents { entries, gates }
 }
 
 fn entry(name: String, mut value: Value, file: &Origin, report: &mut Report) -> Entry {

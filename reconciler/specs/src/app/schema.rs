@@ -25,6 +25,10 @@ const ROUTE: &str = "/properties/functions/additionalProperties/properties/route
 pub(super) struct AppFile {
     /// The functions, by name. A name has lower-case letters, digits and dashes.
     pub functions: BTreeMap<String, FunctionEntry>,
+    /// The functions to call once for each Release, in order, before anything of it serves, such as migrations.
+    pub before: Vec<String>,
+    /// The functions to call next, in previews too. A failure keeps the Release from going live.
+    pub checks: Vec<String>,
 }
 
 /// An app, a static site or a handler. With no `run`, `static` or `handler`, its files decide which.
@@ -90,7 +94,7 @@ pub fn json_schema() -> Value {
     let generator = || SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
     let mut schema = generator().into_root_schema_for::<AppFile>().to_value();
     add_resource_fields(&mut schema, |kind| kind.schema(generator()).to_value());
-    schema["required"] = json!(["functions"]);
+    schema["anyOf"] = json!([{"required": ["functions"]}, {"required": ["before"]}, {"required": ["checks"]}]);
 
     let route = part(&mut schema, ROUTE);
     route["required"] = json!(["path"]);

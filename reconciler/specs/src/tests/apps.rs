@@ -195,8 +195,8 @@ fn each_mistake_is_one_error_on_its_line() {
         ("    spec: {functionTimout: 1}", "unknown key", "`functionTimeout`"),
         ("    spec: {package: {subpath: a}}", "cannot be set here", "use path"),
         ("  Big_Name: {}", "not a valid name", "lower-case"),
-        ("before: [api]", "`before` is not supported yet", "remove"),
-        ("checks: [api]", "`checks` is not supported yet", "remove"),
+        ("before: [migrate]", "before names \"migrate\", which is no function", "declare it"),
+        ("checks: [api, api]", "checks names \"api\" twice", "remove"),
         ("function: {}", "unknown key function", "`functions`"),
     ] {
         let problems = problems(api(lines));

@@ -1,5 +1,6 @@
 mod apps;
 mod archives;
+mod gates;
 mod guards;
 mod mistakes;
 mod oddities;

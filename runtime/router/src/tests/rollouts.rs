@@ -298,3 +298,18 @@ fn a_file_that_a_site_lacks_comes_from_another_release_but_a_page_or_a_guarded_f
         assert_eq!(bench.answer_to(&format!("GET /only/{path}"), header).start, "404", "{path}");
     }
 }
+
+#[test]
+fn a_gate_that_passes_no_baggage_on_calls_the_new_release_unless_users_can_reach_that_gate() {
+    let new = code("shop-2");
+    let gates = meitner_crds::Gates { before: Vec::new(), checks: vec!["web".into()] };
+    let new =
+        Arc::new(LoadedRelease::new(new.release.clone(), meitner_crds::Bundle { gates, ..(*new.bundle).clone() }));
+    let public = [json!({"relativeurl": "/web", "functionref": {"name": "web"}})];
+    for (live, expected) in [(code("shop-1"), "shop-2"), (version("shop-1", json!({}), &public), "shop-1")] {
+        let bench = start(&Catalog::of_releases(vec![live], vec![new.clone()]));
+        let call = get(&format!("/grant/{}/call/f", grant("shop", Some("shop"))), "router");
+        let answer = send(bench.serve_internal(), call).read_answer("GET").unwrap();
+        assert_eq!(answer.header("x-meitner-release"), Some(expected));
+    }
+}
