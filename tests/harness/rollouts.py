@@ -30,3 +30,17 @@ class Browser:
         response = http.get(path, headers={"Cookie": self.cookie} if self.cookie else {})
         self.cookie = (response.headers["Set-Cookie"] or self.cookie).partition(";")[0]
         return response
+
+
+def gate_functions(migration: str = "") -> dict[str, Any]:
+    """`migrate` runs a statement. `smoke` fails if the function `a` says "wrong", and passes no baggage on."""
+    smoke = """module.exports = async () => {
+        const text = await (await fetch(`${process.env.MEITNER_URL}/call/a`)).text();
+        return {status: ["one", "two"].includes(text) ? 200 : 500, body: `a says ${text}`};
+    };"""
+    return {
+        "meitner.yaml": "before: [migrate]\nchecks: [smoke]\n",
+        "specs/gates.yaml": [function(name, "node", "index") for name in ["migrate", "smoke"]],
+        "functions/migrate/index.js": f"module.exports = async () => {{ {migration}; return {{status: 200}}; }};",
+        "functions/smoke/index.js": smoke,
+    }
