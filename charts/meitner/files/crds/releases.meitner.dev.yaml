@@ -184,6 +184,47 @@ spec:
                   - type
                   type: object
                 type: array
+              gates:
+                description: The calls of its `before` functions and its checks, in order.
+                items:
+                  description: The last call of one gate.
+                  properties:
+                    function:
+                      description: The function that is called.
+                      type: string
+                    message:
+                      description: How the call ended.
+                      type: string
+                    output:
+                      description: The end of the function's answer.
+                      type: string
+                    stage:
+                      description: "`before` or `check`."
+                      enum:
+                      - before
+                      - check
+                      - ""
+                      type: string
+                    state:
+                      description: >-
+                        Running, and then Passed or Failed. After the platform's trouble, Waiting or
+                        Interrupted.
+                      enum:
+                      - Running
+                      - Waiting
+                      - Interrupted
+                      - Passed
+                      - Failed
+                      - ""
+                      type: string
+                    until:
+                      description: >-
+                        When the call has ended at the latest or, while it is Waiting, when it is made
+                        again.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               liveSince:
                 description: When it last went live.
                 format: date-time

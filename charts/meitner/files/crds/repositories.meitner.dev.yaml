@@ -22,6 +22,9 @@ spec:
     - jsonPath: .status.rollout.summary
       name: Rollout
       type: string
+    - jsonPath: .status.promotion.message
+      name: Promotion
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -126,6 +129,33 @@ spec:
                 - Delete
                 - ""
                 type: string
+              follow:
+                description: >-
+                  Deploys the commit that is live in another Repository, as it was built there.
+                  It takes the place of `ref`.
+                properties:
+                  manual:
+                    description: Each commit waits for `meitner promote`.
+                    type: boolean
+                  namespace:
+                    description: The other Repository's namespace.
+                    type: string
+                  repository:
+                    description: Its name. Its `followers` must list this Repository.
+                    type: string
+                  window:
+                    description: >-
+                      The minutes in which a commit may be taken, as five cron fields, such as `*
+                      9-16 * * mon-thu`. They count in UTC, unless `TZ=` and a zone come first.
+                    type: string
+                type: object
+              followers:
+                description: >-
+                  The Repositories that may follow this one and copy its builds, each as
+                  `namespace/name`.
+                items:
+                  type: string
+                type: array
               forge:
                 description: The forge that sends webhooks, lists pull requests and shows statuses.
                 properties:
@@ -399,6 +429,10 @@ spec:
               rule: "!has(self.ref) || [has(self.ref.branch), has(self.ref.tag), has(self.ref.semver), has(self.ref.commit)].filter(x, x).size() <= 1"
             - message: rollout.steps must go from the least percentage up
               rule: "!has(self.rollout) || !has(self.rollout.steps) || self.rollout.steps.isSorted()"
+            - message: follow takes a namespace and a repository
+              rule: "!has(self.follow) || (has(self.follow.__namespace__) && has(self.follow.repository))"
+            - message: a Repository with follow has no ref, and no previews as it builds nothing
+              rule: "!has(self.follow) || !(has(self.ref) || (has(self.previews) && has(self.previews.enabled) && self.previews.enabled))"
           status:
             default:
               observedGeneration: -1
@@ -486,6 +520,69 @@ spec:
                 maximum: 9007199254740991
                 minimum: -9007199254740991
                 type: integer
+              promotion:
+                description: What it has taken from the Repository that it follows, and what waits.
+                properties:
+                  message:
+                    description: What was promoted last, or what waits and for what.
+                    type: string
+                  promoted:
+                    description: The commit to deploy. Writing this field is the promotion.
+                    properties:
+                      buildContext:
+                        description: The digest of what that Repository's builds were granted.
+                        type: string
+                      builtBy:
+                        description: The name of the Repository that built it, which is the first of a chain.
+                        type: string
+                      commit:
+                        description: The commit's id.
+                        type: string
+                      from:
+                        description: The Repository that it was taken from, as `namespace/name`.
+                        type: string
+                      runtimes:
+                        additionalProperties:
+                          description: The images of a runtime that needs no Environment.
+                          properties:
+                            builder:
+                              description: The image that builds them.
+                              type: string
+                            image:
+                              description: The image that runs apps and handlers.
+                              type: string
+                          required:
+                          - builder
+                          - image
+                          type: object
+                        description: The images that its built-in runtimes had.
+                        type: object
+                      sources:
+                        description: The commits that sources from other repositories were pinned to.
+                        items:
+                          description: The commit that a source in another repository resolved to.
+                          properties:
+                            commit:
+                              description: What that resolved to.
+                              type: string
+                            ref:
+                              description: The branch, tag or commit that the specs name.
+                              type: string
+                            url:
+                              description: The other repository.
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                  skipped:
+                    description: The last commit that waited and was never promoted.
+                    type: string
+                  waiting:
+                    description: >-
+                      The commit that is live there, while it waits for `meitner promote` or for the
+                      window.
+                    type: string
+                type: object
               rollback:
                 description: The rollback that decides what is live, while one does.
                 properties:
