@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
-use meitner_cluster::Term;
+use meitner_cluster::{Replicas, Term};
 use meitner_component::{Pod, listen, serve_http};
 use meitner_crds::{RuntimeImages, duration};
 use meitner_reconciler::{GitSource, PreviewHosts, Reconciler, RouterCaller};
@@ -65,16 +65,16 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         spare_life: args.spare_builder_for,
         audit_interval: args.audit_interval,
     };
-    let gates = Arc::new(RouterCaller::new(keyring.clone(), meitner_api::cluster::ROUTERS.into()));
     let mut registry = Registry::default();
     let start = async {
         let reconciler = Reconciler::start(client.clone(), args.pod.namespaces.scope(), &mut registry).await;
-        (
-            meitner_api::cluster::router(client.clone(), keyring, storage.clone(), reconciler.repositories()).await,
-            reconciler,
-        )
+        let routers = Replicas::routers(&client, keyring.clone()).await;
+        let gates = RouterCaller::new(keyring.clone(), meitner_api::cluster::ROUTERS.into(), Some(routers));
+        let api =
+            meitner_api::cluster::router(client.clone(), keyring, storage.clone(), reconciler.repositories()).await;
+        (api, reconciler, Arc::new(gates))
     };
-    let Some((api, reconciler)) = shutdown.run_until_cancelled(start).await else { return Ok(()) };
+    let Some((api, reconciler, gates)) = shutdown.run_until_cancelled(start).await else { return Ok(()) };
     tokio::spawn(serve_http(listen(args.port).await?, api.merge(reconciler.clone().hooks()), shutdown.clone()));
     args.pod.serve_metrics(registry).await?;
     let source = GitSource { client: client.clone(), storage: storage.clone(), cache: args.git_cache.clone() };

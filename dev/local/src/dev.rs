@@ -84,7 +84,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         preview_hosts: PreviewHosts::ByBranch { port: address.port() },
         runtimes: options.runtimes.clone(),
         key_store: meitner_reconciler::KeyStore::UserFiles,
-        gates: Arc::new(RouterCaller::new(keyring.clone(), origin.clone())),
+        gates: Arc::new(RouterCaller::new(keyring.clone(), origin.clone(), None)),
         clock: Arc::new(Timestamp::now),
     };
     let toolchains = Arc::new(Toolchains::new(user_cache().join("environments"), output.clone()));

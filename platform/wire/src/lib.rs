@@ -13,6 +13,7 @@ pub mod digest;
 pub mod fetcher;
 pub mod link;
 pub mod logs;
+pub mod receipt;
 pub mod rollout;
 pub mod seal;
 pub mod site;

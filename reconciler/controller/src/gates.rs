@@ -1,57 +1,105 @@
 //! Calls a gate's function through the routers, and tells the function's failure from the platform's.
 
+use std::time::Duration;
+
 use axum::body::Bytes;
-use axum::http::{HeaderMap, Method, Response};
+use axum::http::{HeaderMap, HeaderValue, Method};
 use futures::future::BoxFuture;
-use meitner_cluster::{CallError, SignedClient};
+use meitner_cluster::{CallError, Replicas, SignedClient};
 use meitner_plan::gates::GateOutcome;
 use meitner_wire::auth::{Keyring, Service};
+use meitner_wire::receipt::{self, Answer, Receipt};
 use meitner_wire::rollout::release_path;
 use serde_json::Value;
+use tokio::time::sleep;
 
 /// Marks an answer as the router's own. The router takes it out of every answer of a function.
 const COMPONENT_HEADER: &str = "x-fission-component";
+const ASK_INTERVAL: Duration = Duration::from_secs(1);
+/// How often in a row no router must have a receipt before it counts as lost. One may be slow to answer.
+const MAX_MISSES: u32 = 3;
+
+/// One call of a gate.
+#[derive(Clone)]
+pub struct Gate {
+    /// The namespace that the function runs in.
+    pub namespace: String,
+    /// The name of its Release.
+    pub release: String,
+    /// The name of the function.
+    pub function: String,
+    /// Tells this call from any other. Each leader works out the same one from the Release's status.
+    pub id: String,
+}
 
 /// Makes the calls of gates.
 pub trait GateCaller: Send + Sync {
-    /// Calls a function of one Release, at most once. `namespace` is the one that the function runs in.
-    fn call<'a>(&'a self, namespace: &'a str, release: &'a str, function: &'a str) -> BoxFuture<'a, GateOutcome>;
+    /// Calls a gate's function, at most once.
+    fn call<'a>(&'a self, gate: &'a Gate) -> BoxFuture<'a, GateOutcome>;
+
+    /// Waits for the end of a call whose answer did not arrive. `None` if nothing knows of that call.
+    fn find_outcome<'a>(&'a self, gate: &'a Gate) -> BoxFuture<'a, Option<GateOutcome>>;
 }
 
 /// Calls gates at the routers' internal port.
 pub struct RouterCaller {
     client: SignedClient,
     origin: String,
+    routers: Option<Replicas>,
 }
 
 impl RouterCaller {
-    /// `origin` is the scheme, the host and the port.
-    pub fn new(keyring: Keyring, origin: String) -> Self {
-        Self { client: SignedClient::new(keyring, Service::RouterInternal), origin }
+    /// `origin` is the scheme, the host and the port. `routers` are those that may outlive this process.
+    pub fn new(keyring: Keyring, origin: String, routers: Option<Replicas>) -> Self {
+        Self { client: SignedClient::new(keyring, Service::RouterInternal), origin, routers }
     }
 }
 
 impl GateCaller for RouterCaller {
-    fn call<'a>(&'a self, namespace: &'a str, release: &'a str, function: &'a str) -> BoxFuture<'a, GateOutcome> {
+    fn call<'a>(&'a self, gate: &'a Gate) -> BoxFuture<'a, GateOutcome> {
         Box::pin(async move {
-            let url = format!("{}{}", self.origin, release_path(namespace, release, function));
-            match self.client.call(Method::POST, &url, HeaderMap::new(), Bytes::new()).await {
-                Ok(answer) => outcome_of(&answer),
-                Err(error @ CallError::Unsent(_)) => GateOutcome::NotRun(error.to_string()),
-                Err(CallError::Broken(cause)) => GateOutcome::Unknown(cause),
+            let url = format!("{}{}", self.origin, release_path(&gate.namespace, &gate.release, &gate.function));
+            let mut headers = HeaderMap::new();
+            headers.insert(receipt::HEADER, HeaderValue::try_from(&gate.id).expect("a digest is ASCII"));
+            let response = match self.client.call(Method::POST, &url, headers, Bytes::new()).await {
+                Ok(response) => response,
+                Err(error @ CallError::Unsent(_)) => return GateOutcome::NotRun(error.to_string()),
+                Err(CallError::Broken(cause)) => {
+                    return self.find_outcome(gate).await.unwrap_or(GateOutcome::Unknown(cause));
+                }
+            };
+            let component = response.headers().get(COMPONENT_HEADER).and_then(|value| value.to_str().ok());
+            outcome_of(Answer {
+                status: response.status().as_u16(),
+                component: component.map(str::to_owned),
+                body: String::from_utf8_lossy(response.body()).into_owned(),
+            })
+        })
+    }
+
+    fn find_outcome<'a>(&'a self, gate: &'a Gate) -> BoxFuture<'a, Option<GateOutcome>> {
+        Box::pin(async move {
+            let routers = self.routers.as_ref()?;
+            let path = format!("{}{}", receipt::PATH, gate.id);
+            let mut misses = 0;
+            while misses < MAX_MISSES {
+                match routers.ask::<Option<Receipt>>(&path).await.into_values().flatten().next() {
+                    Some(Receipt::Answered(answer)) => return Some(outcome_of(answer)),
+                    Some(Receipt::Running) => misses = 0,
+                    None => misses += 1,
+                }
+                sleep(ASK_INTERVAL).await;
             }
+            None
         })
     }
 }
 
-fn outcome_of(answer: &Response<Bytes>) -> GateOutcome {
-    let status = answer.status().as_u16();
-    let Some(component) = answer.headers().get(COMPONENT_HEADER) else {
-        return GateOutcome::Answered { status, body: String::from_utf8_lossy(answer.body()).into_owned() };
-    };
-    let error: Value = serde_json::from_slice(answer.body()).unwrap_or_default();
+fn outcome_of(Answer { status, component, body }: Answer) -> GateOutcome {
+    let Some(component) = component else { return GateOutcome::Answered { status, body } };
+    let error: Value = serde_json::from_str(&body).unwrap_or_default();
     let message = error["message"].as_str().unwrap_or_default().to_owned();
-    match (component.to_str().unwrap_or_default(), status) {
+    match (component.as_str(), status) {
         // Its code does not load.
         ("executor", 502) => GateOutcome::Failed(message),
         ("router" | "executor", _) => GateOutcome::NotRun(format!("the router answered {status}: {message}")),
@@ -77,11 +125,8 @@ mod tests {
             (502, Some("function"), "instance_lost", "Unknown"),
             (504, Some("timeout"), "function_timeout", "Failed"),
         ] {
-            let mut answer = Response::builder().status(status);
-            if let Some(component) = component {
-                answer = answer.header(COMPONENT_HEADER, component);
-            }
-            let outcome = outcome_of(&answer.body(Bytes::from(json!({"reason": reason}).to_string())).unwrap());
+            let body = json!({"reason": reason}).to_string();
+            let outcome = outcome_of(Answer { status, component: component.map(str::to_owned), body });
             assert!(format!("{outcome:?}").starts_with(expected), "{reason}: {outcome:?}");
         }
     }

@@ -40,7 +40,7 @@ pub use meitner_plan::previews::{PreviewHosts, Proposal};
 pub use crate::archives::{ArchiveStore, storage_error};
 pub use crate::context::Settings;
 pub use crate::error::blocking;
-pub use crate::gates::{GateCaller, RouterCaller};
+pub use crate::gates::{Gate, GateCaller, RouterCaller};
 pub use crate::git::{GitSource, OpenMirror};
 pub use crate::jobs::options;
 pub use crate::reconciler::Reconciler;

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use meitner_wire::auth::{Caller, Service, Signature};
 use meitner_wire::digest::sha256;
-use meitner_wire::traffic;
+use meitner_wire::{receipt, traffic};
 use serde_json::json;
 use tokio::time::Instant;
 use tracing::debug;
@@ -197,7 +197,14 @@ impl Router {
         if let Some(namespace) = head.uri.path().strip_prefix(traffic::PATH) {
             return Ok(json_response(StatusCode::OK, &json!(self.traffic(namespace))));
         }
+        if let Some(id) = head.uri.path().strip_prefix(receipt::PATH) {
+            return Ok(json_response(StatusCode::OK, &json!(self.receipts.get(id))));
+        }
         self.resolve(request)?;
+        if let Some(id) = request.head.headers.remove(receipt::HEADER) {
+            let id = id.to_str().unwrap_or_default();
+            return Box::pin(self.call_with_receipt(request, Body::whole(body), id)).await;
+        }
         match request.placement {
             None => self.call_function(request, Body::whole(body)).await,
             Some(_) => Box::pin(self.call_in_rollout(request, Body::whole(body))).await,

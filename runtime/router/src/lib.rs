@@ -44,6 +44,7 @@ mod preview_pods;
 mod previews;
 mod process;
 mod proxy;
+mod receipts;
 mod recent_files;
 mod refusals;
 mod reserved;

@@ -18,6 +18,7 @@ use crate::gate::Gates;
 use crate::leases::Leases;
 use crate::metrics::Metrics;
 use crate::preview_pods::{PodsByAddress, PreviewPods};
+use crate::receipts::Receipts;
 use crate::recent_files::RecentFiles;
 use crate::refusals::RefusalLog;
 use crate::settings::Settings;
@@ -36,6 +37,7 @@ pub struct Router {
     pub(crate) gates: Gates,
     pub(crate) metrics: Metrics,
     pub(crate) refusals: RefusalLog,
+    pub(crate) receipts: Receipts,
     pub(crate) recent_files: RecentFiles,
     pub(crate) fallback: Option<Fallback>,
     /// Bounds the bytes of the signed bodies that are held.
@@ -54,6 +56,7 @@ impl Router {
             preview_pods: ArcSwap::default(),
             metrics: Metrics::new(registry),
             refusals: RefusalLog::default(),
+            receipts: Receipts::default(),
             recent_files: RecentFiles::default(),
             fallback: settings.fallback.clone().map(Fallback::new),
             signed_bytes: Semaphore::new(2 * MAX_SIGNED_BYTES),

@@ -3,6 +3,7 @@
 import pytest
 
 from harness import Kubectl, Project, condition, eventually
+from harness.installation import leader
 from harness.manifests import built_function
 from harness.rollouts import answering, gate_functions
 
@@ -73,3 +74,21 @@ def test_a_follower_gets_the_very_same_archive_with_its_own_overlay_and_builds_n
     assert "Function a needs a build" in follower.meitner("promote", check=False).stderr
     eventually(lambda: condition(follower.repository(), "Stalled")["reason"] == "BuildNeeded")
     assert follower.router.text("/a") == built
+
+
+@pytest.mark.disruptive
+def test_a_migration_that_outlives_the_reconciler_runs_once(project, platform):
+    migration = "console.log('migrating'); await new Promise((resolve) => setTimeout(resolve, 8000))"
+
+    def migrations():
+        pods = project.kube.items("pods", "--selector=functionName=migrate")
+        return "".join(project.kube("logs", "--all-containers", it["metadata"]["name"]) for it in pods).count(
+            "migrating"
+        )
+
+    commit = project.push({**answering("a", "one", project.host), **gate_functions(migration)})
+    eventually(migrations)
+    platform("delete", "pod", leader(platform, "reconciler"), "--force", "--grace-period=0")
+    project.wait_live(commit)
+    assert gates(project.release(commit)) == ["migrate Passed", "smoke Passed"]
+    assert migrations() == 1

@@ -1,28 +1,43 @@
 //! Gates and promotion, with a crash after each write.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::survives_every_crash;
-use crate::{GateCaller, GateOutcome};
+use crate::{Gate, GateCaller, GateOutcome};
 
-/// Stands in for the routers. A function named `failing` fails.
+/// Stands in for the routers, which finish a call whose caller has crashed. A function named `failing` fails.
 #[derive(Default)]
 pub struct Calls {
     /// The namespace, the Release and the function of each call that has finished.
-    pub finished: Mutex<Vec<String>>,
+    pub finished: Arc<Mutex<Vec<String>>>,
+    receipts: Mutex<HashMap<String, Shared<BoxFuture<'static, GateOutcome>>>>,
 }
 
 impl GateCaller for Calls {
-    fn call<'a>(&'a self, namespace: &'a str, release: &'a str, function: &'a str) -> BoxFuture<'a, GateOutcome> {
-        Box::pin(async move {
+    fn call<'a>(&'a self, gate: &'a Gate) -> BoxFuture<'a, GateOutcome> {
+        let Gate { namespace, release, function, id } = gate.clone();
+        let finished = self.finished.clone();
+        let call = async move {
             tokio::time::sleep(Duration::from_secs(4)).await;
-            self.finished.lock().push(format!("{namespace} {release} {function}"));
+            finished.lock().push(format!("{namespace} {release} {function}"));
             GateOutcome::Answered { status: if function == "failing" { 500 } else { 200 }, body: "words".into() }
-        })
+        };
+        let call = call.boxed().shared();
+        tokio::spawn(call.clone());
+        self.receipts.lock().insert(id, call.clone());
+        call.boxed()
+    }
+
+    fn find_outcome<'a>(&'a self, gate: &'a Gate) -> BoxFuture<'a, Option<GateOutcome>> {
+        let call = self.receipts.lock().get(&gate.id).cloned();
+        Box::pin(async move { Some(call?.await) })
     }
 }
 

@@ -7,11 +7,16 @@ use kube::ResourceExt;
 use meitner_crds::{GateRun, Release};
 use meitner_plan::World;
 use meitner_plan::gates::{GateCall, GateOutcome};
+use meitner_wire::digest::sha256_of_json;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::context::Context;
+use crate::gates::Gate;
+
+/// How long a new leader has to find out what came of a call whose own time is up.
+const SEARCH_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct GateRunner(Option<Call>);
@@ -25,15 +30,32 @@ struct Call {
 
 impl GateRunner {
     /// Makes the call that a Release's status has just announced. `wake` hears of its end.
-    pub fn start(&mut self, context: &Context, world: &World, release: &Release, run: GateRun, wake: Arc<Notify>) {
-        let caller = context.settings.gates.clone();
-        let namespace = meitner_plan::secrets::namespace(&world.track);
-        let name = release.name_any();
-        let left = run.until.as_ref().and_then(|until| Duration::try_from(world.now.duration_until(until.0)).ok());
+    pub fn start(&mut self, context: &Context, world: &World, release: &Release, run: &GateRun, wake: Arc<Notify>) {
+        let (caller, gate) = (context.settings.gates.clone(), gate_of(world, release, run));
+        self.hold(release, time_left(world, run), wake, async move { caller.call(&gate).await });
+    }
+
+    /// Waits for the call that an earlier leader has left running, if there is one.
+    pub fn resume(&mut self, context: &Context, world: &World, wake: Arc<Notify>) {
+        let running = world.releases.iter().find_map(|release| Some((release, release.running_gate()?)));
+        let (None, Some((release, run))) = (&self.0, running) else { return };
+        let (caller, gate) = (context.settings.gates.clone(), gate_of(world, release, run));
+        self.hold(release, time_left(world, run) + SEARCH_TIME, wake, async move {
+            caller.find_outcome(&gate).await.unwrap_or_else(|| GateOutcome::Unknown("the reconciler restarted".into()))
+        });
+    }
+
+    fn hold(
+        &mut self,
+        release: &Release,
+        limit: Duration,
+        wake: Arc<Notify>,
+        call: impl Future<Output = GateOutcome> + Send + 'static,
+    ) {
         let outcome = Arc::new(OnceLock::new());
         let result = outcome.clone();
         let task = tokio::spawn(async move {
-            let answer = timeout(left.unwrap_or_default(), caller.call(&namespace, &name, &run.function)).await;
+            let answer = timeout(limit, call).await;
             result.get_or_init(|| answer.unwrap_or_else(|_| GateOutcome::Unknown("its answer did not end".into())));
             wake.notify_one();
         });
@@ -49,4 +71,18 @@ impl GateRunner {
     pub fn forget_ended(&mut self, world: &World) {
         self.0.take_if(|call| world.release(&call.release).is_none_or(|release| release.running_gate().is_none()));
     }
+}
+
+fn gate_of(world: &World, release: &Release, run: &GateRun) -> Gate {
+    Gate {
+        namespace: meitner_plan::secrets::namespace(&world.track),
+        release: release.name_any(),
+        function: run.function.clone(),
+        id: sha256_of_json(&(release.uid(), run.stage, &run.function, &run.until)),
+    }
+}
+
+fn time_left(world: &World, run: &GateRun) -> Duration {
+    let left = run.until.as_ref().and_then(|until| Duration::try_from(world.now.duration_until(until.0)).ok());
+    left.unwrap_or_default()
 }

@@ -154,6 +154,7 @@ impl Worker {
         let track = observe::current(&self.context, &self.track).ok_or(PassError::NotOurs)?;
         let mut world = observe::world(&self.context, &track, &mut self.listings.lock());
         world.bundles = self.bundles.of(&world.releases);
+        self.gate.resume(&self.context, &world, self.wake.clone());
         world.gate_call = self.gate.call();
         if !world.is_suspended() {
             let outcome = self.poller.outcome(&track);
@@ -198,7 +199,7 @@ impl Worker {
                 Some(Step::CallGate(release, status)) => {
                     let run = status.gates.last().cloned().unwrap_or_default();
                     self.update(&release, *status).await?;
-                    self.gate.start(&context, &world, &release, run, self.wake.clone());
+                    self.gate.start(&context, &world, &release, &run, self.wake.clone());
                 }
                 Some(Step::Serve(status)) => status::write_track(&context, &world.track, *status).await?,
                 Some(Step::Switch(release)) => self.switch(&release).await?,

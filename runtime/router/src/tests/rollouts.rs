@@ -7,6 +7,7 @@ use http::Method;
 use meitner_catalog::{RolloutTerms, StandbyRelease};
 use meitner_wire::auth::Service;
 use meitner_wire::digest::sha256;
+use meitner_wire::receipt::{self, Receipt};
 use meitner_wire::rollout::{BY_WEIGHT_HEADER, FunctionUsage, release_path};
 
 use super::calls::{grant, keyring, send};
@@ -312,4 +313,20 @@ fn a_gate_that_passes_no_baggage_on_calls_the_new_release_unless_users_can_reach
         let answer = send(bench.serve_internal(), call).read_answer("GET").unwrap();
         assert_eq!(answer.header("x-meitner-release"), Some(expected));
     }
+}
+
+#[test]
+fn a_component_can_ask_what_came_of_a_call_that_had_a_receipt() {
+    let bench = start(&Catalog::of_releases(Vec::new(), vec![code("shop-1")]));
+    let internal = bench.serve_internal();
+    let receipt = || {
+        let answer = send(internal, signed(&format!("{}1", receipt::PATH), "accept")).read_answer("GET").unwrap();
+        serde_json::from_slice::<Option<Receipt>>(&answer.body).unwrap()
+    };
+    assert_eq!(receipt(), None);
+    let path = release_path("shop", "shop-1", "f");
+    let answer = send(internal, signed(&path, receipt::HEADER)).read_answer("GET").unwrap();
+    let body = String::from_utf8(answer.body).unwrap();
+    assert_eq!(body, "meitner-release=shop-1");
+    assert_eq!(receipt(), Some(Receipt::Answered(receipt::Answer { status: 200, component: None, body })));
 }
