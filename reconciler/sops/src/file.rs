@@ -15,6 +15,10 @@ pub const SUFFIX: &str = ".sops.yaml";
 pub(crate) const DATA: &str = "data";
 /// The field whose values are text. It wins over [`DATA`].
 pub(crate) const STRING_DATA: &str = "stringData";
+/// Every field that a Secret has.
+const FIELDS: [&str; 7] = ["apiVersion", "kind", "metadata", "type", "immutable", DATA, STRING_DATA];
+/// The annotation in which `kubectl apply` keeps a copy of a Secret, with its values.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// A Secret's plain values, by key.
 pub type Values = BTreeMap<String, Vec<u8>>;
@@ -56,6 +60,7 @@ impl SopsFile {
                 return Err(Error::NotEncrypted);
             }
             check_values(secret)?;
+            check_other_fields(secret)?;
         }
         Ok(file)
     }
@@ -212,6 +217,23 @@ fn check_values(secret: &Node) -> Result<(), Error> {
             Node::List(_) | Node::Map(_) => return Err(Error::Invalid(format!("{field}.{key} must be a text"))),
             _ => return Err(Error::PlainValue(key.to_owned())),
         }
+    }
+    Ok(())
+}
+
+/// Refuses a Secret with values where sops leaves them plain if it encrypts only `data` and `stringData`.
+fn check_other_fields(secret: &Node) -> Result<(), Error> {
+    const ADVICE: &str = "with `sops edit`, and change any value that Git has seen";
+    let copy = secret.get("metadata").get("annotations").get(LAST_APPLIED).text();
+    if !copy.is_empty() && !is_encrypted(copy) {
+        let cause = format!("its annotation {LAST_APPLIED} is a plain copy of the Secret");
+        return Err(Error::Invalid(format!("{cause}; remove it {ADVICE}")));
+    }
+    // A document whose kind is encrypted may be of another kind, with other fields.
+    if secret.get("kind").text() == "Secret"
+        && let Some((field, _)) = secret.entries().iter().find(|(field, _)| !FIELDS.contains(&field.as_str()))
+    {
+        return Err(Error::Invalid(format!("a Secret has no field {field}; move it to {STRING_DATA} {ADVICE}")));
     }
     Ok(())
 }

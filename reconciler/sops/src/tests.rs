@@ -45,6 +45,18 @@ fn an_edit_without_the_key_is_noticed() {
 }
 
 #[test]
+fn plain_values_outside_data_and_string_data_are_refused() {
+    let copy = "annotations: {kubectl.kubernetes.io/last-applied-configuration: hunter2}";
+    for (text, cause) in [
+        (FLUX.replace("creationTimestamp: null", copy), "is a plain copy of the Secret"),
+        (FLUX.replace("immutable: true", "stringdata: {A: hunter2}"), "a Secret has no field stringdata"),
+    ] {
+        let error = decrypt(&text, "stripe").unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
 fn another_key_is_told_whom_the_file_is_for() {
     let error = SopsFile::parse("a", FLUX).unwrap().decrypt("stripe", &Keys(vec![[7; 32]])).unwrap_err();
     assert!(error.to_string().starts_with(&format!("it is encrypted to {}, and", keys().recipients()[0])), "{error}");
