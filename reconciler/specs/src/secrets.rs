@@ -20,6 +20,14 @@ struct Declared {
     rivals: Vec<String>,
 }
 
+/// What an encrypted file shows with no key.
+struct EncryptedFile {
+    text: String,
+    listings: Vec<Listing>,
+    /// How many documents it has, of any kind.
+    documents: usize,
+}
+
 /// The paths of the encrypted files of one overlay or, with `None`, of those outside all overlays.
 ///
 /// `base` is the directory that holds the specs directory. It is empty, or ends in a slash.
@@ -94,9 +102,11 @@ fn read_all(files: &Files, paths: &[&str], options: &Options, report: &mut Repor
     let mut declared = BTreeMap::<String, Declared>::new();
     let mut bytes = 0;
     for path in paths {
-        let Some((text, listings)) = report.value_of(read(files, path)) else { continue };
+        let Some(EncryptedFile { text, listings, documents }) = report.value_of(read(files, path)) else { continue };
         if listings.is_empty() {
             report.push(Problem::warning(format!("{path} holds no Secret, and is skipped")));
+        } else if documents > listings.len() {
+            report.push(Problem::warning(format!("{path} has a document whose kind is not Secret, which is skipped")));
         }
         bytes += text.len() * listings.len().max(1);
         if bytes > limits::SECRETS_BYTES {
@@ -123,8 +133,8 @@ fn read_all(files: &Files, paths: &[&str], options: &Options, report: &mut Repor
     declared
 }
 
-/// A file's text and its Secrets. No problem quotes a line of it, which might hold a value.
-fn read(files: &Files, path: &str) -> files::Result<(String, Vec<Listing>)> {
+/// Reads an encrypted file. No problem quotes a line of it, which might hold a value.
+fn read(files: &Files, path: &str) -> files::Result<EncryptedFile> {
     let invalid = |cause: String| Box::new(Problem::error(format!("{path}: {cause}")));
     let Some(Item::File(file)) = files.open(&files.root(), path)? else {
         return Err(invalid("it is not a file".into()));
@@ -133,13 +143,14 @@ fn read(files: &Files, path: &str) -> files::Result<(String, Vec<Listing>)> {
         return Err(invalid(format!("it is larger than {} MiB", limits::OBJECT_BYTES >> 20)));
     }
     let text = yaml::decode_text(path, &file.read()?)?;
-    let listings = SopsFile::parse(path, &text).map_err(|error| invalid(error.to_string()))?.secrets();
+    let parsed = SopsFile::parse(path, &text).map_err(|error| invalid(error.to_string()))?;
+    let listings = parsed.secrets();
     for Listing { name, keys } in &listings {
         if let Some(why) = why_invalid_secret(name, keys.keys().map(String::as_str)) {
             return Err(invalid(why));
         }
     }
-    Ok((text, listings))
+    Ok(EncryptedFile { text, listings, documents: parsed.document_count() })
 }
 
 /// Why a Secret in Git cannot have this name, or one of these keys.

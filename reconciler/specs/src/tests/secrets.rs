@@ -91,3 +91,12 @@ fn what_is_not_deployed_gets_a_warning() {
     assert_eq!((result.warnings.len(), result.bundle.secrets.len()), (2, 1));
     assert!(!listing(&result.packages[0]).contains("A=b"));
 }
+
+#[test]
+fn a_document_of_another_kind_beside_a_secret_gets_a_warning() {
+    let text = format!("{}---\n{}", encrypted("stripe"), encrypted("db").replace("kind: Secret", "kind: secret"));
+    let tree = MemoryTree::new().file("meitner.yaml", APP).file("run.sh", "echo").file("all.sops.yaml", text);
+    let result = rendered(tree);
+    let warnings = warnings(&result).join("\n");
+    assert!(warnings.contains("all.sops.yaml has a document whose kind is not Secret"), "{warnings}");
+}
