@@ -178,8 +178,12 @@ impl Args {
         };
         let config = top.join(CONFIG_FILE);
         let below = directory.strip_prefix(top)?.join(path);
-        configured_recipients(&fs::read_to_string(&config)?, &below.to_string_lossy())
-            .with_context(|| format!("cannot use {}", config.display()))
+        let read = || {
+            let bytes = fs::read(&config)?;
+            let text = decode_text(CONFIG_FILE, &bytes).map_err(|problem| anyhow::anyhow!(problem.message))?;
+            anyhow::Ok(configured_recipients(&text, &below.to_string_lossy())?)
+        };
+        read().with_context(|| format!("cannot use {}", config.display()))
     }
 
     fn save(&self, path: &str, editor: Editor) -> anyhow::Result<()> {

@@ -21,7 +21,11 @@ pub fn configured_recipients(config: &str, path: &str) -> Result<Vec<Recipient>,
             _ => return Err(Error::NoRecipient),
         };
         let listed = Vec::from_iter(age.items().iter().chain([age]).map(Node::text));
-        return Recipient::list(&listed.join(","));
+        let recipients = Recipient::list(&listed.join(","))?;
+        if recipients.is_empty() {
+            return Err(Error::Invalid(format!("its rule for {path} has no recipient under `age`")));
+        }
+        return Ok(recipients);
     }
     Err(Error::Invalid(format!("none of its creation_rules matches {path}")))
 }

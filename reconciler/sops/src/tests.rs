@@ -105,3 +105,9 @@ fn the_first_creation_rule_that_matches_counts() {
     assert_eq!(configured_recipients(&config, "overlays/preview/a.sops.yaml").unwrap(), [first]);
     assert_eq!(configured_recipients(&config, "a.sops.yaml").unwrap(), [first, second]);
 }
+
+#[test]
+fn a_creation_rule_with_no_age_recipient_is_named_as_the_cause() {
+    let error = configured_recipients("creation_rules:\n- pgp: ABCD", "a.sops.yaml").unwrap_err();
+    assert_eq!(error.to_string(), "its rule for a.sops.yaml has no recipient under `age`");
+}
