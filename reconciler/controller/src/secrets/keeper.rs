@@ -43,6 +43,14 @@ impl SecretKeeper {
         self.checked = Some(Instant::now());
     }
 
+    /// Makes the next pruning look at the cluster, if other Secrets are needed now than at the last.
+    ///
+    /// Pruning waits while a deploy is under way. A preview can come and go in that time, and leave its Secret behind.
+    pub fn note_changes(&mut self, context: &Context, world: &World) {
+        let Some(repository) = world.production() else { return };
+        self.pruned_to.take_if(|pruned_to| *pruned_to != needed(context, repository));
+    }
+
     /// Deletes the Secrets of Releases that are gone. Production's worker does this for the previews too.
     pub async fn prune(&mut self, context: &Context, world: &World) -> Result<(), ReconcileError> {
         let Some(repository) = world.production() else { return Ok(()) };

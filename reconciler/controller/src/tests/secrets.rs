@@ -63,3 +63,21 @@ fn a_preview_decrypts_only_with_its_own_key_and_leaves_no_secret() {
     assert_eq!(outcome.switches, ["shop: live", "shop.br-idea: own"]);
     assert_eq!(outcome.secrets, ["shop: live"]);
 }
+
+#[test]
+fn a_preview_that_comes_and_goes_during_a_rollout_leaves_no_secret() {
+    let (outcome, _) = run_story(Faults::default(), async |cluster| {
+        cluster.give_key("key", KEY).await;
+        cluster.give_key("preview-key", PREVIEW_KEY).await;
+        cluster.roll_out(json!({"steps": [10, 50], "waitAt": [10], "hold": "0s"})).await;
+        push_secret(cluster, "live").await;
+        cluster.push("main", "two", &[("a", "2")]).await;
+        cluster.commits.set_secret("overlays/preview", "test", PREVIEW_KEY);
+        cluster.push("idea", "own", &[("a", "1")]).await;
+        assert_eq!(cluster.outcome().await.secrets, ["shop-shop-preview: test", "shop: live"]);
+        cluster.commits.delete_branch("idea");
+        cluster.push("main", "two", &[("a", "2")]).await;
+        cluster.steer(RolloutAction::Advance).await;
+    });
+    assert_eq!(outcome.secrets, ["shop: live"]);
+}

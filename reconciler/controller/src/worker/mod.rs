@@ -135,7 +135,9 @@ impl Worker {
         let job = self.take_steps().await?;
         self.reserve_packages();
         self.keep_running(job)?;
-        self.secrets.restore(&self.context, &self.observe()?).await;
+        let world = self.observe()?;
+        self.secrets.note_changes(&self.context, &world);
+        self.secrets.restore(&self.context, &world).await;
         let progress = self.applier.apply(&self.context, &self.observe()?).await?;
         self.report(None).await?;
         if progress == Progress::MoreToWrite {
