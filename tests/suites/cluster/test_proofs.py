@@ -51,6 +51,22 @@ def test_eight_functions_share_one_pod_which_is_then_deleted(project, language):
 
 
 @pytest.mark.long
+def test_functions_with_variables_share_a_pod_and_each_sees_only_its_own(project):
+    specs, files = [environment("node")], {}
+    for name in NAMES:
+        specs.append(function(name, "node", "index", env=[{"name": f"OF_{name}", "value": "1"}]))
+        files[f"functions/{name}/index.js"] = f"""
+require("assert").deepEqual(Object.keys(process.env).filter((name) => name.startsWith("OF_")), ["OF_{name}"]);
+module.exports = async () => ({{status: 200}});
+"""
+    watch = ["kubectl", "get", "pods", "--namespace", project.namespace, "--watch", "--output=name"]
+    with Background(*watch) as pods:
+        project.deploy({"specs/all.yaml": specs, **files})
+        # A pod for each function, and the pool's, would be one more.
+        assert len(set(pods.output.split())) <= len(NAMES), pods.output
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("leaves", "needs", "cause"),
     [

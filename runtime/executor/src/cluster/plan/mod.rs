@@ -2,6 +2,7 @@
 
 mod accounts;
 mod api_keys;
+mod batches;
 mod calls;
 mod deployment;
 mod draft;
@@ -29,6 +30,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use self::accounts::AccountGrants;
+pub use self::batches::batches;
 use self::calls::Calls;
 pub use self::payload::claim_id;
 use self::payload::{PackageView, Payload};

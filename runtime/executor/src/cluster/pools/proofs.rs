@@ -13,7 +13,7 @@ use tracing::{debug, info};
 
 use super::Pools;
 use crate::cluster::labels;
-use crate::cluster::plan::{Plan, Tenancy};
+use crate::cluster::plan::{Plan, batches};
 
 /// A function that takes longer gets a pod to itself, with its own time limit, and holds up no batch.
 const MAX_LOAD_SECONDS: u64 = 20;
@@ -23,12 +23,8 @@ const CLAIM_ID: &str = "proofs";
 impl Pools {
     /// Returns the functions that have loaded. All of `plans` must be of one Release.
     pub async fn prove(self: &Arc<Self>, plans: &[Arc<Plan>]) -> Vec<Target> {
-        let mut by_pool = BTreeMap::<&str, Vec<&Plan>>::new();
-        for plan in plans.iter().filter(|plan| plan.is_pooled() && plan.pods.tenancy == Tenancy::Single) {
-            by_pool.entry(&plan.pods.digest).or_default().push(plan);
-        }
         let mut proven = Vec::new();
-        for plans in by_pool.into_values().filter(|plans| plans.len() > 1) {
+        for plans in batches(plans) {
             let count = self.prove_in_one_pod(&plans).await;
             proven.extend(plans[..count].iter().map(|plan| plan.function.target.clone()));
         }
@@ -36,8 +32,8 @@ impl Pools {
     }
 
     /// Loads functions of one pool in turn, until one fails. Returns how many have loaded.
-    async fn prove_in_one_pod(&self, plans: &[&Plan]) -> usize {
-        let first = plans[0];
+    async fn prove_in_one_pod(&self, plans: &[Arc<Plan>]) -> usize {
+        let first = &plans[0];
         let deadline = Instant::now() + first.function.function.spec.start_timeout();
         let Ok(taken) = self.take(first, CLAIM_ID, deadline).await else { return 0 };
         if let Some(preview) = labels::preview_of(&first.function)

@@ -11,20 +11,22 @@ use meitner_cluster::podspec::Fetcher;
 use meitner_cluster::{Scope, Term};
 use meitner_storage_client::Credentials;
 use meitner_wire::auth::Keyring;
+use meitner_wire::claim::Work;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, from_value, json};
+use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use self::server::Server;
+use super::plan::{Memo, Plan, Planner, batches};
 use super::{Settings, WasmHost};
 use crate::fixtures::{preview, release};
 use crate::{Executor, InstanceSnapshot};
 
-/// Leads for a while, and returns what the executor knew in the end.
-async fn run(server: &Server, catalog: Catalog, seconds: u64) -> Arc<InstanceSnapshot> {
+fn settings() -> Settings {
     let keyring = Keyring::new(b"master", None);
-    let settings = Settings {
+    Settings {
         fetcher: Fetcher {
             image: "meitner:1".into(),
             pull_policy: "IfNotPresent".into(),
@@ -40,12 +42,16 @@ async fn run(server: &Server, catalog: Catalog, seconds: u64) -> Arc<InstanceSna
         scope: Scope::default(),
         router_alias: Some("fission".into()),
         terminated_logs: Default::default(),
-    };
+    }
+}
+
+/// Leads for a while, and returns what the executor knew in the end.
+async fn run(server: &Server, catalog: Catalog, seconds: u64) -> Arc<InstanceSnapshot> {
     let executor = Executor::new(&mut Registry::default());
     let snapshot = executor.handle().snapshot;
     let term = Term::win(server.client(), "meitner-executor", "executor").await;
     let (_sender, catalog) = watch::channel(Arc::new(catalog));
-    let leading = super::run(executor, server.client(), term, settings, catalog, Arc::new(OnceLock::new()));
+    let leading = super::run(executor, server.client(), term, settings(), catalog, Arc::new(OnceLock::new()));
     timeout(Duration::from_secs(seconds), leading).await.unwrap_err();
     snapshot.borrow().clone()
 }
@@ -186,4 +192,36 @@ async fn a_log_that_does_not_come_delays_its_own_pods_deletion_and_no_new_pod() 
     };
     assert_eq!(pods_after(1).await, (20, true));
     assert_eq!(pods_after(5).await, (20, false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn functions_with_variables_join_their_environments_batch_and_each_claim_has_only_its_own() {
+    let server = Server::default();
+    let package = json!({"spec": {"deployment": {"literal": "Y29kZQ=="}}});
+    server.insert("/apis/fission.io/v1/namespaces/n/packages/small", package);
+    let poolmgr = json!({"ExecutorType": "poolmgr"});
+    let with_variable = |name: &str, variable: &str| {
+        function(name, poolmgr.clone(), json!({"env": [{"name": variable, "value": "1"}]}))
+    };
+    let functions = json!([
+        with_variable("a", "A"),
+        with_variable("b", "B"),
+        with_variable("c", "NODE_OPTIONS"),
+        function("d", poolmgr.clone(), json!({})),
+    ]);
+    let plain = json!({"metadata": {"name": "plain"}, "spec": {"version": 3, "runtime": {"image": "node:1"}}});
+    let release = release("shop-1", json!({"environments": [plain], "functions": functions}));
+    let (notices, _noticed) = unbounded_channel();
+    let planner = Planner::start(&server.client(), &settings(), Vec::new(), notices).await;
+    let plans =
+        Vec::from_iter(release.functions().map(|it| Arc::new(planner.plan(&it, &mut Memo::default()).unwrap())));
+
+    let describe = |plan: &Arc<Plan>| {
+        let claim = plan.payload.as_ref().unwrap().claim(&plan.function, &plan.inputs, plan.pods.tenancy);
+        let Work::Function(function) = claim.work else { panic!("the claim loads no function") };
+        format!("{}:{}", plan.function.target.name, Vec::from_iter(function.load.variables.into_keys()).join(","))
+    };
+    let batches = batches(&plans);
+    assert_eq!(batches.len(), 1);
+    assert_eq!(Vec::from_iter(batches[0].iter().map(describe)), ["d:", "a:A", "b:B"]);
 }
