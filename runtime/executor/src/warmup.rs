@@ -114,7 +114,9 @@ impl Warmup {
                     began: None,
                 };
                 total += 1;
-                if task.keep || spec.executor() != ExecutorType::Poolmgr || spec.is_static() {
+                let environment = release.bundle.environment(&spec.environment.name);
+                let is_app = environment.is_some_and(|environment| environment.spec.runs_apps());
+                if task.keep || spec.executor() != ExecutorType::Poolmgr || spec.is_static() || is_app {
                     waiting.push_back(task);
                 } else {
                     by_environment.entry(spec.environment.name.clone()).or_default().push(task);

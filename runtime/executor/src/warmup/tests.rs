@@ -70,6 +70,17 @@ fn two_hundred_functions_take_eight_instances_and_eight_batches() {
 }
 
 #[test]
+fn apps_wait_for_no_batch_as_their_pods_can_prove_none() {
+    let names = Vec::from_iter((0..16).map(|number| number.to_string()));
+    let mut bundle = functions(&Vec::from_iter(names.iter().map(|name| (&**name, &**name))));
+    let runtime = json!({"container": {"command": ["meitner-env-app"]}});
+    bundle["environments"] = json!([{"metadata": {"name": "e"}, "spec": {"runtime": runtime}}]);
+    let mut bench = Bench::new();
+    bench.serve(&[], &[&release("shop-1", bundle)]).finish_starts();
+    assert_eq!((bench.starting.len(), bench.proving.len()), (8, 0));
+}
+
+#[test]
 fn a_function_that_its_batch_has_not_proven_is_judged_by_an_instance_of_its_own() {
     let (mut bench, new) = warming_many(20);
     assert_eq!(bench.finish_starts().finish_proofs(|name| name != "1011").starting_names(), ["1011"]);
