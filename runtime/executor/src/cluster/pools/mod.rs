@@ -171,6 +171,7 @@ impl Pools {
         let mut holdup = Holdup::new(&self.context, &plan.function.target);
         let mut cause = StartError::waits("no pod has been made yet");
         let mut waiting = None;
+        let began = Instant::now();
         loop {
             let present = self.context.pods.in_namespace(&pods.namespace);
             let is_first = {
@@ -190,6 +191,9 @@ impl Pools {
                 };
                 is_first
             };
+            if claim == proofs::CLAIM_ID && proofs::gives_up(&cause, began.elapsed()) {
+                return Err(cause);
+            }
             waiting.get_or_insert_with(|| Waiting::new(self, pods, claim));
             if is_first {
                 holdup.report(&cause);

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use meitner_wire::claim::{Claim, Work};
 use meitner_wire::fetcher::Fault;
@@ -14,11 +15,14 @@ use tracing::{debug, info};
 use super::Pools;
 use crate::cluster::labels;
 use crate::cluster::plan::{Plan, batches};
+use crate::{Effect, StartError};
 
 /// A function that takes longer gets a pod to itself, with its own time limit, and holds up no batch.
 const MAX_LOAD_SECONDS: u64 = 20;
 /// The id of every such claim. A pod that holds it takes no function to serve, and a new executor deletes it.
-const CLAIM_ID: &str = "proofs";
+pub(super) const CLAIM_ID: &str = "proofs";
+/// How long a batch waits for a pod while there is no room.
+const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(10);
 
 impl Pools {
     /// Returns the functions that have loaded. All of `plans` must be of one Release.
@@ -64,10 +68,30 @@ impl Pools {
     }
 }
 
+/// Whether a batch that has `waited` for a pod should leave its functions to starts of their own.
+///
+/// Only a start shows in the Release's status that there is no room, and lets a rollback go on without any.
+pub(super) fn gives_up(cause: &StartError, waited: Duration) -> bool {
+    cause.effect == Effect::NoRoom && waited > MAX_WAIT_FOR_ROOM
+}
+
 /// The claim that would load the function to serve, changed to load it only as a proof.
 fn claim_to_prove(plan: &Plan) -> Option<Claim> {
     let claim = plan.payload.as_ref()?.claim(&plan.function, &plan.inputs, plan.pods.tenancy);
     let Work::Function(mut function) = claim.work else { return None };
     function.timeout_seconds = function.timeout_seconds.min(MAX_LOAD_SECONDS);
     Some(Claim { id: CLAIM_ID.into(), labels: BTreeMap::new(), work: Work::Proof(function) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_waits_for_a_slow_pod_but_not_long_for_room() {
+        let no_room = StartError::no_room("quota");
+        assert!(!gives_up(&no_room, MAX_WAIT_FOR_ROOM / 2));
+        assert!(gives_up(&no_room, MAX_WAIT_FOR_ROOM * 2));
+        assert!(!gives_up(&StartError::waits("its image is being pulled"), MAX_WAIT_FOR_ROOM * 2));
+    }
 }
