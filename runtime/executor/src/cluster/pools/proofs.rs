@@ -56,6 +56,11 @@ impl Pools {
                     self.context.pods_changed.send_replace(());
                     return 0;
                 }
+                Err(error) if error.fault == Fault::Taken && count == 0 => {
+                    // An earlier leader has claimed it, so it may be serving a function.
+                    self.adopt_pod(taken.pod.clone()).await;
+                    return 0;
+                }
                 Err(error) => {
                     debug!(function = %plans[count].function.target, fault = ?error.fault, "a batch has ended early");
                     break;
