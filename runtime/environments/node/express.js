@@ -6,6 +6,7 @@ import { STATUS_CODES } from "node:http";
 import express from "express";
 
 import { waitUntil } from "./background.js";
+import { invoke } from "./invoke.js";
 import { sendError, sendText } from "./http.js";
 import { pathParams } from "./request.js";
 
@@ -21,7 +22,7 @@ export function useExpress(messages) {
   app.set("env", "production").set("etag", weakETag);
   Object.setPrototypeOf(messages.request, app.request);
   Object.setPrototypeOf(messages.response, app.response);
-  Object.assign(messages.request, { baseUrl: "", waitUntil });
+  Object.assign(messages.request, { baseUrl: "", waitUntil, invoke });
 
   /**
    * @param {Request} incoming

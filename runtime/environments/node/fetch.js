@@ -4,6 +4,7 @@ import { RequestError, getRequestListener } from "@hono/node-server";
 
 import { waitUntil } from "./background.js";
 import { BadRequest } from "./http.js";
+import { invoke } from "./invoke.js";
 import { checkBodySize, clientUrl, isTooLarge, pathParams, restoreUrl } from "./request.js";
 
 /** @import { Handler, Request as Incoming, Response as Outgoing } from "./http.js" */
@@ -23,9 +24,11 @@ export function fetchHandler(exported, options) {
   else call = (request, context) => exported(request, context);
 
   const listener = getRequestListener(
-    (request, { incoming }) => {
-      const params = pathParams(/** @type {Incoming} */ (incoming));
-      const result = call(Object.assign(request, { params }), { params, waitUntil, passThroughOnException });
+    (request, bindings) => {
+      const incoming = /** @type {Incoming} */ (bindings.incoming);
+      const params = pathParams(incoming);
+      const context = { params, waitUntil, passThroughOnException, invoke: invoke.bind(incoming) };
+      const result = call(Object.assign(request, { params }), context);
       return result instanceof Response ? result : Promise.resolve(result).then(checkResponse);
     },
     { errorHandler, ...options },

@@ -8,6 +8,7 @@ import express from "express";
 import { waitUntil } from "./background.js";
 import { useExpress } from "./express.js";
 import { BadRequest, sendError } from "./http.js";
+import { invoke } from "./invoke.js";
 import { sendResult, toEvent } from "./lambda.js";
 import { checkBodySize, hasBody, isOpenEnded, isRewritten, isTooLarge, keepRawBody, restoreUrl } from "./request.js";
 
@@ -40,7 +41,7 @@ export async function fissionHandler(userFunction, messages, { mayBe, mayUseResp
       if (!isOpenEnded(request)) await keepRawBody(request);
       await parseBody(exchange);
     }
-    const context = { request, response, params: request.params, waitUntil };
+    const context = { request, response, params: request.params, waitUntil, invoke: invoke.bind(request) };
     if (userFunction.length <= 1) return sendReturned(exchange, await userFunction(context), mayUseResponse);
     if ((await userFunction(context, send.bind(null, response))) !== undefined) watchForSilence(response);
   }
@@ -70,6 +71,7 @@ export async function fissionHandler(userFunction, messages, { mayBe, mayUseResp
       },
       params: { value: request.params, writable: true },
       waitUntil: { value: waitUntil },
+      invoke: { value: invoke.bind(request) },
     });
     if (mayBe === "lambda" && isTooLarge(request)) {
       Object.defineProperty(argument, "body", { get: () => checkBodySize(request) });

@@ -3,6 +3,7 @@
 import { Server } from "node:http";
 
 import { waitUntil } from "./background.js";
+import { invoke } from "./invoke.js";
 import { sendError } from "./http.js";
 import { restoreUrl } from "./request.js";
 
@@ -113,5 +114,6 @@ function serverHandler(server) {
 function prepare(request) {
   restoreUrl(request);
   request.waitUntil = waitUntil;
+  request.invoke = invoke;
   return request;
 }

@@ -5,7 +5,8 @@ import http from "node:http";
 import { acceptFirst } from "./accept.js";
 
 /**
- * @typedef {http.IncomingMessage & {rawBody?: Buffer, waitUntil?: (work: unknown) => void}} Request
+ * @typedef {{rawBody?: Buffer, waitUntil?: (work: unknown) => void, invoke?: Function}} Additions
+ * @typedef {http.IncomingMessage & Additions} Request
  * @typedef {http.ServerResponse} Response
  * @typedef {{request: object, response: object}} Messages The prototypes of one server's requests and responses.
  *

@@ -5,6 +5,7 @@ import { totalmem } from "node:os";
 
 import { waitUntil } from "./background.js";
 import { sendError } from "./http.js";
+import { invoke } from "./invoke.js";
 import { checkBodySize, clientUrl, hasBody, keepRawBody, pathParams } from "./request.js";
 
 /** @import { Handler, Request, Response } from "./http.js" */
@@ -107,7 +108,8 @@ export function toEvent(request) {
 }
 
 /** @param {Request} request */
-function toContext({ headers }) {
+function toContext(request) {
+  const { headers } = request;
   const deadline = Date.now() + ASSUMED_TIMEOUT_MS;
   const name = headers["x-fission-function-name"] ?? "";
   return {
@@ -121,6 +123,7 @@ function toContext({ headers }) {
     callbackWaitsForEmptyEventLoop: false,
     getRemainingTimeInMillis: () => Math.max(0, deadline - Date.now()),
     waitUntil,
+    invoke: invoke.bind(request),
   };
 }
 

@@ -4,14 +4,17 @@ import asyncio
 import signal
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import uvicorn
 
 from meitner_background import busy, wait_until
+from meitner_invoke import invoke
 from meitner_loader import CannotServe
 from meitner_request import (
+    INVOKE,
     PARAMS,
     UVICORN_OPTIONS,
     WAIT_UNTIL,
@@ -105,6 +108,7 @@ def add_request_details(scope: Message, port: int) -> None:
         return str(headers.get(name, b"").decode("latin-1"))
 
     scope[WAIT_UNTIL] = wait_until
+    scope[INVOKE] = partial(invoke, header(b"baggage"))
     scope[PARAMS] = path_params(header(b"x-meitner-params"))
     if scheme(header(b"x-forwarded-proto"), header(b"forwarded")) == "https":
         scope["scheme"] = "https" if scope["type"] == "http" else "wss"

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -22,7 +23,9 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 import meitner_wsgi
 from meitner_background import wait_until
+from meitner_invoke import invoke
 from meitner_request import (
+    INVOKE,
     PARAMS,
     UVICORN_OPTIONS,
     WAIT_UNTIL,
@@ -148,6 +151,7 @@ def exit_at_once(*_: object) -> None:
 
 def add_request_details(environ: Environ) -> None:
     environ[WAIT_UNTIL] = wait_until
+    environ[INVOKE] = partial(invoke, environ.get("HTTP_BAGGAGE", ""))
     environ[PARAMS] = params = path_params(environ.get("HTTP_X_MEITNER_PARAMS", ""))
     for name, value in params.items():
         # A header with an underscore in its name was dropped.

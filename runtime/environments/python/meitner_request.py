@@ -15,6 +15,7 @@ Send = Callable[[Message], Awaitable[None]]
 # Keys of a WSGI environ and of an ASGI scope.
 PARAMS = "meitner.params"
 WAIT_UNTIL = "meitner.wait_until"
+INVOKE = "meitner.invoke"
 
 UVICORN_OPTIONS: dict[str, Any] = {
     "interface": "asgi3",

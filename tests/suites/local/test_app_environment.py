@@ -1,5 +1,6 @@
 """`meitner-env-app` by itself, as a pod's fetcher drives it."""
 
+import errno
 import os
 import signal
 import socket
@@ -129,5 +130,10 @@ def test_no_server_outlives_sigkill(pod):
     pid = running.serve("python3 server.py; true")["pid"]
     running.stop(signal.SIGKILL)
     eventually(lambda: not is_running(pid))
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(("127.0.0.1", running.port))
+
+    def is_refused():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", running.port)) == errno.ECONNREFUSED
+
+    # A process's last thread, which closes its sockets, may end after its first.
+    eventually(is_refused)

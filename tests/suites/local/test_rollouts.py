@@ -121,7 +121,8 @@ def test_an_open_page_gets_its_scripts_after_later_deploys_and_a_removed_page_is
     server = dev(repo.url)
     server.wait_answer("/1.js", "one")
     for number in [2, 3]:
-        repo.push({f"web/{number - 1}.js": None, f"web/{number}.js": f"file {number}", "web/1.html": None})
+        page = {"web/1.html": None} if number == 2 else {}
+        repo.push({f"web/{number - 1}.js": None, f"web/{number}.js": f"file {number}", **page})
         server.wait_output(f"Live: local-{number}")
     assert [server.http.text(f"/{number}.js") for number in [1, 2, 3]] == ["one", "file 2", "file 3"]
     assert [server.http.get(path).status for path in ["/1.html", "/4.js"]] == [404, 404]
