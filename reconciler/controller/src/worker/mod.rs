@@ -156,7 +156,6 @@ impl Worker {
         let track = observe::current(&self.context, &self.track).ok_or(PassError::NotOurs)?;
         let mut world = observe::world(&self.context, &track, &mut self.listings.lock());
         world.bundles = self.bundles.of(&world.releases);
-        self.gate.resume(&self.context, &world, self.wake.clone());
         world.gate_call = self.gate.call();
         if !world.is_suspended() {
             let outcome = self.poller.outcome(&track);
@@ -175,8 +174,10 @@ impl Worker {
     async fn take_steps(&mut self) -> Result<Option<Job>, PassError> {
         let context = self.context.clone();
         for _ in 0..STEPS_PER_PASS {
-            let world = self.observe()?;
+            let mut world = self.observe()?;
             self.follow(&world);
+            self.gate.resume(&context, &world, self.wake.clone());
+            world.gate_call = self.gate.call();
             let leader = context.term.identity();
             if world.status().leader != leader {
                 // This voids any write that an earlier leader has begun.
