@@ -157,6 +157,16 @@ mod tests {
         assert_eq!(Vec::from_iter(lacking), [""; 0]);
     }
 
+    #[test]
+    fn a_repositorys_first_columns_keep_their_places_as_scripts_read_them() {
+        let all = super::all();
+        let repository = all.iter().find(|definition| definition["spec"]["names"]["kind"] == "Repository").unwrap();
+        let columns = repository["spec"]["versions"][0]["additionalPrinterColumns"].as_array().unwrap();
+        let names = Vec::from_iter(columns.iter().map(|column| column["name"].as_str().unwrap()));
+        assert_eq!(names[..3], ["Live", "Ready", "Status"]);
+        assert_eq!(names.last(), Some(&"Age"));
+    }
+
     fn unbounded(schema: &serde_json::Value, path: &str) -> Vec<String> {
         let is_number = schema["type"] == "integer" || schema["type"] == "number";
         if is_number && (schema["minimum"].is_null() || schema["maximum"].is_null()) {

@@ -311,9 +311,9 @@ impl Repository {
             .rule(only_follows, "a Repository with follow has no ref, and no previews as it builds nothing")
             .object_rule(short_name, "the name takes at most 40 lower-case letters, digits and dashes")
             .text_column("Live", ".status.liveRelease")
+            .ready_columns()
             .text_column("Rollout", ".status.rollout.summary")
             .text_column("Promotion", ".status.promotion.message")
-            .ready_columns()
     }
 }
 

@@ -19,17 +19,17 @@ spec:
     - jsonPath: .status.liveRelease
       name: Live
       type: string
-    - jsonPath: .status.rollout.summary
-      name: Rollout
-      type: string
-    - jsonPath: .status.promotion.message
-      name: Promotion
-      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
+      type: string
+    - jsonPath: .status.rollout.summary
+      name: Rollout
+      type: string
+    - jsonPath: .status.promotion.message
+      name: Promotion
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
