@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Bundle, Follow, Phase, Promoted, PromotionStatus, Release, Repository, names, owner};
 
-use crate::{ReadSettings, ReconcileError, Step, World, settings, short};
+use crate::{ReadSettings, ReconcileError, Step, World, rollback, settings, short};
 
 /// What is known of the Repository that another follows.
 #[derive(Clone)]
@@ -96,7 +96,9 @@ fn offer(world: &World, follow: &Follow) -> Option<Promoted> {
     let is_watched = release.status.as_ref()?.watch_until.as_ref().is_some_and(|until| world.now < until.0);
     // Otherwise the Repository's settings do not tell how the Release was built.
     let has_same_settings = release.spec.settings == settings::digest(&Track::Production(repository.clone()));
-    if !is_served || is_watched || !has_same_settings {
+    // It stays live while a newer commit is on its way, or if there is nothing to go back to.
+    let has_failed_its_watch = rollback::too_many_errors(repository, release).is_some();
+    if !is_served || is_watched || has_failed_its_watch || !has_same_settings {
         return None;
     }
     let (built_by, build_context) = match repository.promoted() {

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use meitner_crds::condition::time;
-use meitner_crds::{RollbackRequest, names, owner};
+use meitner_crds::{Release, Repository, RollbackRequest, names, owner};
 
 use crate::World;
 
@@ -53,24 +53,29 @@ fn resolve(world: &World, annotation: &str) -> Result<RollbackRequest, RollbackE
 
 /// The rollback that `spec.autoRollback` calls for, if the live Release answers with too many errors.
 pub(crate) fn automatic(world: &World) -> Option<RollbackRequest> {
-    let policy = world.production()?.spec.auto_rollback.as_ref()?;
-    let live = world.served()?;
-    let report = live.report()?;
+    let reason = too_many_errors(world.production()?, world.served()?)?;
+    Some(RollbackRequest {
+        release: world.previous()?.name_any(),
+        pin: false,
+        by: AUTOMATIC.into(),
+        reason,
+        at: Some(time(world.now)),
+    })
+}
+
+/// Says by how much a Release passed the limit of `spec.autoRollback` while it was watched, if it did.
+pub(crate) fn too_many_errors(repository: &Repository, release: &Release) -> Option<String> {
+    let policy = repository.spec.auto_rollback.as_ref()?;
+    let report = release.report()?;
     let limit = u64::from(policy.error_percent.unwrap_or(DEFAULT_ERROR_PERCENT));
     let min_requests = u64::from(policy.min_requests.unwrap_or(DEFAULT_MIN_REQUESTS));
     if report.requests < min_requests || report.errors * 100 <= limit * report.requests {
         return None;
     }
-    Some(RollbackRequest {
-        release: world.previous()?.name_any(),
-        pin: false,
-        by: AUTOMATIC.into(),
-        reason: format!(
-            "{} answered {} of {} requests with an error, over the limit of {limit}%",
-            live.name_any(),
-            report.errors,
-            report.requests
-        ),
-        at: Some(time(world.now)),
-    })
+    Some(format!(
+        "{} answered {} of {} requests with an error, over the limit of {limit}%",
+        release.name_any(),
+        report.errors,
+        report.requests
+    ))
 }

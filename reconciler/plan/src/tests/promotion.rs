@@ -48,6 +48,16 @@ fn a_commit_that_may_still_be_rolled_back_there_is_not_taken() {
 }
 
 #[test]
+fn a_commit_that_failed_its_watch_there_is_not_taken_though_it_stays_live() {
+    let (mut staging, mut production) = pair(false, "");
+    staging.repository().spec.auto_rollback = Some(Default::default());
+    let report = staging.push("one", &["a"]).release("shop-1").runtime.as_mut().unwrap();
+    (report.requests, report.errors) = (100, 50);
+    production.world.now += Duration::from_secs(300);
+    assert!(production.follow(staging.settle()).switches.is_empty());
+}
+
+#[test]
 fn a_person_promotes_one_commit_and_not_the_next() {
     let (mut staging, mut production) = pair(true, "");
     production.follow(staging.push("one", &["a"]));
