@@ -164,7 +164,13 @@ impl Ledger {
         match message {
             ToExecutor::Hello { leases, .. } => self.connected(router, leases, now),
             ToExecutor::Serving { releases } => self.new_table(router, releases),
-            ToExecutor::Rollout(usage) => self.judges.receive(router, usage),
+            ToExecutor::Rollout(usage) => {
+                // A router that has missed a withdrawal has every live Release, so only this report shows it.
+                if !self.judges.has(&usage.release) && self.absences.take_recent_return(router, now) {
+                    self.send(router, ToRouter::Behind);
+                }
+                self.judges.receive(router, usage);
+            }
             ToExecutor::Demand { target, slots } => self.group(&target, now).demand(router, slots, now),
             ToExecutor::Return { lease, keep, why } => {
                 if let Some(group) = self.targets.get(&lease).and_then(|target| self.groups.get_mut(target)) {
@@ -187,7 +193,7 @@ impl Ledger {
 
     fn connected(&mut self, router: &str, leases: Vec<SlotGrant>, now: Instant) {
         self.routers.connected.insert(router.to_owned());
-        self.absences.greeted(router);
+        self.absences.greeted(router, now);
         self.routers.tables.insert(router.to_owned(), Vec::new());
         self.groups.values_mut().for_each(|group| group.forget_router(router));
         for lease in leases {

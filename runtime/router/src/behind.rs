@@ -56,7 +56,7 @@ impl Router {
                     catalog.send_replace(source.borrow_and_update().clone());
                 }
                 () = self.leases.behind.wait_until(true) => {
-                    info!("a Release went live while this router was away; reading the cluster anew");
+                    info!("a Release went live or was withdrawn while this router was away; reading the cluster anew");
                     match timeout(MAX_HOLD, watch_anew()).await {
                         Ok(fresh) => {
                             source = fresh;

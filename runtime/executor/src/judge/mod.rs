@@ -66,6 +66,11 @@ impl Judges {
         }
     }
 
+    /// Whether this Release is being rolled out.
+    pub fn has(&self, release: &ReleaseId) -> bool {
+        self.0.contains_key(release)
+    }
+
     /// Takes a router's report.
     pub fn receive(&mut self, router: &str, usage: RolloutUsage) {
         if let Some(judge) = self.0.get_mut(&usage.release) {

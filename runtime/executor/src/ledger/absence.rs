@@ -7,6 +7,8 @@ use meitner_wire::link::ReleaseId;
 
 /// A router dials ten times a second, so one that is not back after this long is out of reach.
 const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
+/// A router reports on its rollouts each second, so it has told of any within this long of its return.
+const FIRST_REPORT_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct Absences {
@@ -16,6 +18,8 @@ pub(super) struct Absences {
     greeting: BTreeSet<String>,
     /// Those that have not had every live Release in their table since they came back.
     unconfirmed: BTreeSet<String>,
+    /// When each router that has a link said `Hello`, until [`Self::take_recent_return`] asks.
+    returned: BTreeMap<String, Instant>,
 }
 
 impl Absences {
@@ -23,9 +27,16 @@ impl Absences {
         self.away.insert(router.to_owned(), now);
         self.greeting.remove(router);
         self.unconfirmed.remove(router);
+        self.returned.remove(router);
     }
 
-    pub fn greeted(&mut self, router: &str) {
+    /// Whether a router has only just come back. That is said once for each return.
+    pub fn take_recent_return(&mut self, router: &str, now: Instant) -> bool {
+        self.returned.remove(router).is_some_and(|since| now - since <= FIRST_REPORT_TIME)
+    }
+
+    pub fn greeted(&mut self, router: &str, now: Instant) {
+        self.returned.insert(router.to_owned(), now);
         self.away.remove(router);
         self.unconfirmed.remove(router);
         self.greeting.insert(router.to_owned());

@@ -78,6 +78,24 @@ fn a_lost_routers_slots_go_to_another() {
 }
 
 #[test]
+fn a_router_that_comes_back_with_a_rollout_that_has_ended_is_behind() {
+    let report = || {
+        ToExecutor::Rollout(meitner_wire::rollout::RolloutUsage {
+            release: release("shop-2", json!({})).id.clone(),
+            weight: 10,
+            platform_failed: false,
+            functions: Vec::new(),
+        })
+    };
+    let mut bench = Bench::new();
+    bench.serve(&[&shop()], &[]).routers(&["a", "b"]).hello("a", &[]).after(5 * SECOND);
+    // `a` has had its link all along, and is only a moment ahead of the executor or behind it.
+    bench.receive("a", report()).hello("b", &[]).receive("b", report()).receive("b", report());
+    let behind = bench.sent.iter().filter(|(_, message)| *message == ToRouter::Behind);
+    assert_eq!(Vec::from_iter(behind.map(|(router, _)| router.as_str())), ["b"]);
+}
+
+#[test]
 fn a_router_is_told_once_that_it_has_come_back_without_a_release_that_is_served() {
     let serving = |name: &str| ToExecutor::Serving { releases: vec![release(name, json!({})).id.clone()] };
     let behind = |bench: &Bench| {
