@@ -21,6 +21,11 @@ pub(crate) fn kept_releases(world: &World) -> usize {
     kept as usize
 }
 
+/// Whether deleting should wait for a deploy. A rollout does not count, as it can wait for a person for days.
+pub fn awaits_deploy(world: &World) -> bool {
+    world.releases.iter().any(|release| release.phase() == Phase::Warming && world.candidate() != Some(release))
+}
+
 /// The Releases that are too many. The oldest go first, but a run of failures never pushes out a rollback's target.
 pub fn surplus_releases(world: &World) -> Vec<&Arc<Release>> {
     let excess = world.releases.len().saturating_sub(kept_releases(world));

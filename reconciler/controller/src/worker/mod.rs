@@ -17,7 +17,7 @@ use kube::ResourceExt;
 use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Phase, Release, ReleaseStatus};
 use meitner_plan::secrets::DECRYPTION_FAILED;
-use meitner_plan::{Goal, Job, ReconcileError, Step, World, deploy, gates, release, rollout, serving};
+use meitner_plan::{Goal, Job, ReconcileError, Step, World, deploy, gates, release, retention, rollout, serving};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -332,7 +332,7 @@ impl Worker {
     /// Deletes what is no longer kept. It can wait, so it does while a deploy is under way.
     async fn clean_up(&mut self) -> Result<(), PassError> {
         let world = self.observe()?;
-        if self.jobs.is_running() || world.releases.iter().any(|release| release.phase() == Phase::Warming) {
+        if self.jobs.is_running() || retention::awaits_deploy(&world) {
             return Ok(());
         }
         let deleted = cleanup::delete_surplus_releases(&self.context, &world).await;

@@ -136,6 +136,15 @@ fn a_rollback_during_a_rollout_goes_back_to_the_live_release_and_one_after_it_ta
 }
 
 #[test]
+fn retention_goes_on_while_a_rollout_waits_and_spares_both_sides() {
+    let mut bench = rolling_out(json!({"waitAt": [10]}));
+    bench.repository().spec.keep_releases = Some(2);
+    bench.push("three", &["a", "c"]).after(HOLD).push("four", &["a", "d"]).after(10 * HOLD);
+    assert!(!retention::awaits_deploy(&bench.world));
+    assert_eq!(Vec::from_iter(bench.world.releases.iter().map(|release| release.name_any())), ["shop-1", "shop-4"]);
+}
+
+#[test]
 fn a_commit_that_changes_no_resource_takes_no_steps() {
     let mut bench = rolling_out(json!({}));
     assert_eq!(bench.push("three", &["a"]).switches, ["one", "three"]);
