@@ -115,6 +115,20 @@ fn a_rollout_survives_a_crash_after_any_write_and_takes_each_step_once() {
 }
 
 #[test]
+fn a_rollout_that_goes_by_time_survives_a_crash_after_any_write_up_to_the_old_releases_expiry() {
+    let outcome = survives_every_crash(async |cluster| {
+        cluster.roll_out(json!({"steps": [10], "hold": "30m"})).await;
+        cluster.push("main", "one", &[("a", "1")]).await;
+        cluster.push("main", "two", &[("a", "2")]).await;
+        cluster.begin_faults();
+        cluster.skip_an_hour().await;
+        cluster.skip_an_hour().await;
+    });
+    assert_eq!(outcome.steps, ["shop-2 0", "shop-2 10", "shop-2 100", "shop-2 Completed"]);
+    assert_eq!(outcome.switches, ["shop: one", "shop: two"]);
+}
+
+#[test]
 fn a_replaced_and_then_withdrawn_rollout_survives_a_crash_after_any_write() {
     let outcome = survives_every_crash(async |cluster| {
         cluster.roll_out(json!({"steps": [10], "waitAt": [10]})).await;
