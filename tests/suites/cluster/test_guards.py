@@ -32,12 +32,12 @@ def link_local():
             asked.append(self.path)
             self.send_error(404)
 
-    run("ip", "address", "add", f"{LINK_LOCAL}/32", "dev", "cni0")
+    run("ip", "address", "add", f"{LINK_LOCAL}/32", "dev", "lan")
     with HTTPServer((LINK_LOCAL, 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://{LINK_LOCAL}:{server.server_port}", asked
         server.shutdown()
-    run("ip", "address", "delete", f"{LINK_LOCAL}/32", "dev", "cni0")
+    run("ip", "address", "delete", f"{LINK_LOCAL}/32", "dev", "lan")
 
 
 def refusal(app, attempt):

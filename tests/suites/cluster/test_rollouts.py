@@ -26,6 +26,7 @@ def redis(tmp_path_factory):
 def test_a_good_commit_goes_step_by_step_and_a_bad_one_is_withdrawn_unseen(project, gitea, routers, redis):
     def on_forge(commit):
         statuses = gitea.api("GET", f"/repos/{project.remote.owner}/{project.namespace}/statuses/{commit}")
+        assert statuses
         newest = max(statuses, key=lambda it: it["id"])
         return f"{newest['status']}: {newest['description']}"
 
