@@ -81,7 +81,7 @@ def test_a_migration_that_outlives_the_reconciler_runs_once(project, platform):
     migration = "console.log('migrating'); await new Promise((resolve) => setTimeout(resolve, 8000))"
 
     def migrations():
-        pods = project.kube.items("pods", "--selector=functionName=migrate")
+        pods = project.kube.items("pods", "functionName=migrate")
         return "".join(project.kube("logs", "--all-containers", it["metadata"]["name"]) for it in pods).count(
             "migrating"
         )
