@@ -15,7 +15,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from benchmarks.handlers import mounted
-from benchmarks.machine import compare_rates, milliseconds
+from benchmarks.machine import compare_rates, milliseconds, settle
 from benchmarks.serving import PROXYING, nginx, start_pod
 from harness import Background, Endpoint, Gitea, Project, eventually, free_port, node, unique
 from harness.manifests import config_map
@@ -34,7 +34,7 @@ BY_HAND = {
     "fastapi": {"by hand": "python3 -m uvicorn main:app --port $PORT"},
 }
 PAGE = "<p>hello</p>\n" * 300
-COLD_STARTS = 3
+COLD_STARTS = 4
 
 
 def pack_express(directory):
@@ -66,7 +66,7 @@ def pack_wheels(directory, name):
 
 
 def deploy(it, scratch, files, functions):
-    """Nothing is loaded before its first request."""
+    """The deploy loads only one function of each Environment."""
     project = Project(it.kube, Gitea(), scratch / "work", unique("bench"))
     project.spec.update(interval="10m", deletionPolicy="Delete", verify="Busy")
     project.deploy({**files, "meitner.yaml": json.dumps({"functions": functions})})
@@ -115,17 +115,21 @@ def servers(it, record):
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
         deploy_servers(it, scratch)
+        it.wait_refill("express0")
         for app, commands in BY_HAND.items():
             for number in range(COLD_STARTS):
-                it.wait_pool(len(BY_HAND))
-                record(f"cold {app} ms", milliseconds(lambda path=f"/{app}{number}": router.text(path)))
+                is_cold = not it.kube.items("pods", f"functionName={app}{number}")
+                elapsed = milliseconds(lambda path=f"/{app}{number}": router.text(path))
+                if is_cold:
+                    record(f"cold {app} ms", elapsed)
+                it.wait_refill(f"{app}{number}")
             [pod] = eventually(lambda app=app: it.kube.ready_pods(f"functionName={app}0"))
             installed = f"/proc/{node.of_pod(pod, 'fetcher')[0]}/root/userfunc/deployarchive"
             shutil.copytree(installed, scratch / app, symlinks=True)
             proxy = {"image": it.options.nginx_image, **nginx(PROXYING % pod["status"]["podIP"])}
             urls[f"{app} behind nginx"] = f"{it.kube.pod(start_pod(it, f'before-{app}', proxy), 8888).url}/{app}0"
             urls[f"routed {app}"] = f"{router.url}/{app}0"
-            it.wait_pool(len(BY_HAND))
+            settle()
             for way, command in [*commands.items()] * COLD_STARTS:
                 record(f"{app} {way} ms", start_by_hand(command, scratch / app))
     compare_rates(urls, it.options.seconds, record)

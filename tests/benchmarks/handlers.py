@@ -4,7 +4,7 @@ import re
 import sysconfig
 from statistics import median
 
-from benchmarks.machine import compare_rates, milliseconds, settle, waits
+from benchmarks.machine import compare_rates, load, milliseconds, settle, waits
 from benchmarks.serving import script, start_pod
 from harness import ROOT, eventually, run
 from harness.manifests import config_map, image, literal
@@ -55,6 +55,7 @@ def connections(it, record):
     it.kube.apply(it.environment("node", it.options.env_image, 0))
     pod = start(it, "busy", "node", script("hello"), requestsPerPod=1000)
     for way, url in {"": f"{pod}/", "routed ": f"{it.router.url}/busy"}.items():
+        load([url], 1)
         settle()
         found = waits(url, b"hello", it.options.seconds, 1000)
         record(f"{way}median wait ms", median(found))
@@ -95,24 +96,30 @@ def cold(it, record):
             apply(it, f"f{number}-{index}", "node", code, **spec)
     it.kube.apply(config_map("released", **released_environment()), config_map("code", user=script("cold")))
     container, volumes = mounted(
-        {"image": image("env-node"), "command": ["node", "/app/released/server.js"]},
+        {"image": image("env-node")},
         released={"configMap": {"name": "released"}},
-        code={"configMap": {"name": "code"}},
     )
+    # Below /app it would be taken for an ES module.
+    container["volumeMounts"].append({"name": "code", "mountPath": "/userfunc"})
+    volumes.append({"name": "code", "configMap": {"name": "code"}})
     router = it.router
     for number in range(COLD_STARTS):
-        bare = it.kube.pod(start_pod(it, f"released{number}", container, volumes=volumes), 8888)
-        eventually(lambda bare=bare: bare.connect().connect() is None)
+        bare_pods = {}
+        for version, script_path in {"released": "/app/released/server.js", "present": "/app/server.js"}.items():
+            server = {**container, "command": ["node", script_path]}
+            bare = bare_pods[version] = it.kube.pod(start_pod(it, f"{version}{number}", server, volumes=volumes), 8888)
+            eventually(lambda bare=bare: bare.connect().connect() is None)
         it.wait_pool(len(kinds))
 
-        def load_and_call(bare=bare):
-            bare.post("/v2/specialize", json={"filepath": "/app/code/user", "functionName": ""})
+        def load_and_call(bare):
+            bare.post("/v2/specialize", json={"filepath": "/userfunc/user", "functionName": ""})
             assert bare.text("/") == "cold"
 
         def call(path):
             assert router.text(path) == "cold"
 
-        record("released load and answer ms", milliseconds(load_and_call))
+        for version, bare in bare_pods.items():
+            record(f"{version} load and answer ms", milliseconds(lambda bare=bare: load_and_call(bare)))
         for index, kind in enumerate(kinds):
             record(f"{kind} ms", milliseconds(lambda path=f"/f{number}-{index}": call(path)))
-            it.wait_pool(len(kinds))
+            it.wait_refill(f"f{number}-{index}")

@@ -55,6 +55,11 @@ class Installation:
         eventually(lambda: len(self.kube.ready_pods("managed=true")) >= size)
         settle()
 
+    def wait_refill(self, function):
+        """Waits until the pod that a function has taken is replaced, and every pool is full."""
+        eventually(lambda: self.kube.ready_pods(f"functionName={function}"))
+        self.wait_pool(sum(it["spec"].get("poolsize", 0) for it in self.kube.items("environments")))
+
     @contextmanager
     def emptied(self):
         try:

@@ -56,7 +56,8 @@ def compare_rates(urls, seconds, record):
     for url in urls.values():
         load([url], 1)
     settle()
-    for name, url in urls.items():
+    # In turns, as the scheduler's placing of three busy processes on two cores changes a rate by a third.
+    for name, url in [*urls.items()] * 3:
         rate, _, failures = load([url], seconds)
         assert failures == 0, f"{failures} requests to {name} failed"
         record(f"{name} requests/s", rate)

@@ -103,6 +103,8 @@ fill() {
             mkdir "$rootfs/app" && cp "$ENVIRONMENTS"/python/*.py "$rootfs/app"
             need_python_tools
             "$TOOLS/python/bin/pip" install -q --target "$rootfs/app/vendor" -r "$ENVIRONMENTS/python/requirements.txt" >&2
+            # As in the Containerfile. An image keeps no times, so bytecode that depends on them would be stale.
+            python3 -m compileall -qqf -j 0 --invalidation-mode unchecked-hash -s "$rootfs" -p / "$rootfs" || true
             echo '["python3", "/app/server.py"]'
             ;;
         builder-node)
