@@ -9,6 +9,7 @@ use kube::Client;
 use meitner_cluster::{Scope, Term};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
+use socket2::SockRef;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -86,12 +87,18 @@ pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
     listen_at((Ipv6Addr::UNSPECIFIED, port).into()).await.with_context(|| format!("cannot listen on port {port}"))
 }
 
+/// How many connections may wait to be accepted. One that finds no room tries again only after a second, and tokio
+/// leaves room for 128.
+const BACKLOG: i32 = 4096;
+
 /// Listens on one address, or for `[::]` on all. That socket takes IPv4 too, but a kernel may have no IPv6.
 pub async fn listen_at(address: SocketAddr) -> std::io::Result<TcpListener> {
-    match TcpListener::bind(address).await {
+    let listener = match TcpListener::bind(address).await {
         Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await?
         }
-        listener => listener,
-    }
+        listener => listener?,
+    };
+    SockRef::from(&listener).listen(BACKLOG)?;
+    Ok(listener)
 }
