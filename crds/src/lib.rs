@@ -2,6 +2,8 @@
 //!
 //! The reconciler and the runtime meet here: one writes these resources and the other serves them.
 //! Each kind has a file of its own in `fission/` or `meitner/`, and `member.rs` has the one list of them.
+//!
+//! Resources gain fields from release to release, so end a struct literal with `..Default::default()`.
 
 #![warn(missing_docs)]
 
