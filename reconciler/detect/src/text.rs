@@ -2,14 +2,7 @@
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark, as PowerShell writes it. The mark is dropped, and lines end in `\n`.
 pub(crate) fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
     text.replace("\r\n", "\n")
 }
 

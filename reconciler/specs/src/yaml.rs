@@ -261,18 +261,13 @@ fn syntax_error(error: &serde_saphyr::Error, text: &Text, first_line: usize, chu
 
 /// The text of a file in UTF-8, or in UTF-16 with a byte-order mark. Its lines end in `\n`.
 pub fn decode_text(path: &str, bytes: &[u8]) -> Result<String, Box<Problem>> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-            let at = Location { file: path.to_owned(), line, text: String::new(), span: 0..0 };
-            Problem::error("the file is not UTF-8").at(at).hint("save it as UTF-8")
-        })?,
-    };
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let readable = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let at =
+            Location { file: path.to_owned(), line: readable.split('\n').count(), text: String::new(), span: 0..0 };
+        return Err(Problem::error("the file is not UTF-8").at(at).hint("save it as UTF-8").into());
+    }
     Ok(text.replace("\r\n", "\n"))
 }
 
