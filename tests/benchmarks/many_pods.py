@@ -5,6 +5,9 @@ adopts it by its labels, and then keeps it as it would a real instance.
 """
 
 import copy
+import json
+import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
@@ -12,7 +15,7 @@ from ipaddress import IPv4Address
 from benchmarks.machine import cpu_seconds
 from benchmarks.results import GROWTH
 from harness import eventually
-from harness.installation import leader
+from harness.installation import leader, settled
 from harness.kube import api_proxy
 from harness.manifests import image, literal
 from harness.node import frozen, kill, mebibytes, of_pod, processes
@@ -74,7 +77,6 @@ def record_costs(it, record, count, suffix):
         path = f"/api/v1/namespaces/{it.kube.namespace}/pods/{LABEL}-{number}"
         write("PATCH", path, {"metadata": annotations}, headers=PATCH)
 
-    kill("meitner", f"POD_NAME={leader(it.home, 'executor')}")
     eventually(lambda: instances() >= count, 900)
     executor = eventually(lambda: pids("executor"))
     record(f"executor CPU s to adopt the pods{suffix}", cpu_seconds(executor))
@@ -99,6 +101,11 @@ def record_costs(it, record, count, suffix):
 
 def measure(it, record):
     collection = f"/api/v1/namespaces/{it.kube.namespace}/pods"
+    # The executor is stopped for minutes, and must not be restarted for that.
+    no_probe = [{"op": "remove", "path": "/spec/template/spec/containers/0/livenessProbe"}]
+    it.home("patch", "deployment/executor", "--type=json", "--patch", json.dumps(no_probe))
+    it.home("rollout", "status", "deployment/executor")
+    settled(it.home)
     models = start_models(it)
     # It would find the nodes silent, and evict their pods.
     with frozen("kube-controller-manager"):
@@ -106,7 +113,12 @@ def measure(it, record):
             for_each(add_node, range(NODES))
             present = 0
             for count, suffix in [(it.options.pods // 10, ""), (it.options.pods, GROWTH)]:
+                # An executor that runs deletes the pods that it has not made.
+                executor = ("meitner", f"POD_NAME={leader(it.home, 'executor')}")
+                for pid in processes(*executor):
+                    os.kill(pid, signal.SIGSTOP)
                 for_each(lambda number: add_pod(collection, models[number % FUNCTIONS], number), range(present, count))
+                kill(*executor)
                 present = count
                 record_costs(it, record, count, suffix)
         finally:
@@ -114,3 +126,4 @@ def measure(it, record):
                 # A large collection takes several tries, as the API server gives each a minute.
                 raw = f"{path}?labelSelector={LABEL}&gracePeriodSeconds=0"
                 eventually(lambda raw=raw: it.kube("delete", "--raw", raw), 1800)
+    it.home("rollout", "undo", "deployment/executor")
