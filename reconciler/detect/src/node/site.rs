@@ -97,6 +97,7 @@ impl Site {
             {
                 return Ok(None);
             }
+            "astro" if matches!(text::setting(&configuration, "output"), Some("server" | "hybrid")) => return Ok(None),
             "next" if text::setting(&configuration, "output") != Some("export") => return Ok(None),
             "@sveltejs/adapter-static" => fallback = text::setting(&configuration, "fallback"),
             "@angular/cli" => output = angular_output(project, manifest)?.unwrap_or(output),

@@ -75,7 +75,8 @@ impl Target {
         // Nest's `start` compiles the app again.
         let compiles = manifest.script("start").is_some_and(|script| script.starts_with("nest start"));
         let name = if compiles && manifest.script("start:prod").is_some() { "start:prod" } else { "start" };
-        let start = scripts::command_of(manifest, name);
+        // Astro's template has its development server as `start`, for sites and servers alike.
+        let start = scripts::command_of(manifest, name).filter(|command| !command.starts_with("astro dev"));
         let is_built = manifest.script("build").is_some() || project.request.build.is_some();
         let site = if is_built { Site::of(project, manifest)? } else { None };
         let of_site = |Site { generator, output, fallback }| {
@@ -143,9 +144,16 @@ impl Target {
 }
 
 fn undecided(project: &Project, manifest: &Manifest) -> Error {
-    let message = format!("{} has no `start` script, and no script beside it is a server", project.own("package.json"));
+    let file = project.own("package.json");
+    let message = if manifest.script("start").is_some() {
+        format!("the `start` script of {file} runs a development server")
+    } else {
+        format!("{file} has no `start` script, and no script beside it is a server")
+    };
     let hint = if manifest.depends_on("@sveltejs/adapter-auto") {
         "SvelteKit's adapter-auto builds only for certain hosts: use @sveltejs/adapter-node or @sveltejs/adapter-static"
+    } else if manifest.depends_on("astro") {
+        "an Astro app that renders on the server needs the adapter @astrojs/node, with `mode: \"standalone\"`"
     } else if manifest.get("/workspaces").is_some() || manifest.depends_on("turbo") {
         "in meitner.yaml, give each app of the workspace a function, with its directory as `path`"
     } else {

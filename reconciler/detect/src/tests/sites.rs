@@ -65,3 +65,11 @@ fn a_written_directory_must_be_there_or_be_built() {
     let built = try_with(&[("web/a", "")], &Request { build: Some("./make.sh".into()), ..request }).unwrap();
     assert_has(build(&built), "step '' ./make.sh\ndeliver_site dist\n");
 }
+
+#[test]
+fn an_astro_server_for_another_host_is_no_site() {
+    let scripts = json!({"build": "astro build", "start": "astro dev"});
+    let manifest = json!({"scripts": scripts, "dependencies": {"astro": "5", "@astrojs/vercel": "8"}});
+    let files = [("package.json", &*manifest.to_string()), ("astro.config.ts", "output: 'server',")];
+    assert_has(&error(&files), "needs the adapter @astrojs/node");
+}
