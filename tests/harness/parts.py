@@ -18,6 +18,7 @@ from harness.tls import certify
 from harness.wait import eventually
 
 GATEWAY_API = "gateway.networking.k8s.io/v1"
+RBAC = "rbac.authorization.k8s.io"
 
 
 def part(name: str) -> Path:
@@ -109,6 +110,7 @@ def metrics_server(directory: Path) -> Iterator[None]:
     address = node.address()
     service = {"name": "metrics-server", "namespace": kube.namespace, "port": port}
     api = {"group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100}
+    reading = {"apiGroups": [api["group"]], "resources": ["pods"], "verbs": ["get", "list"]}
     objects = [
         resource("v1", "Service", "metrics-server", spec={"type": "ExternalName", "externalName": address}),
         resource(
@@ -117,6 +119,15 @@ def metrics_server(directory: Path) -> Iterator[None]:
             "v1beta1.metrics.k8s.io",
             spec={**api, "service": service, "insecureSkipTLSVerify": True},
         ),
+        # The test cluster's API server has no certificate with which to say who is asking.
+        resource(f"{RBAC}/v1", "ClusterRole", "read-metrics", rules=[reading]),
+        resource(
+            f"{RBAC}/v1",
+            "ClusterRoleBinding",
+            "read-metrics",
+            roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": "read-metrics"},
+            subjects=[{"apiGroup": RBAC, "kind": "User", "name": "system:anonymous"}],
+        ),
     ]
     with Background(
         part("metrics-server"),
@@ -124,7 +135,6 @@ def metrics_server(directory: Path) -> Iterator[None]:
         f"--bind-address={address}",
         f"--secure-port={port}",
         f"--cert-dir={directory}",
-        # The test cluster's API server has no certificate with which to say who is asking.
         "--authentication-skip-lookup",
         "--authorization-always-allow-paths=/*",
         "--kubelet-insecure-tls",
@@ -139,3 +149,4 @@ def metrics_server(directory: Path) -> Iterator[None]:
             yield
         finally:
             kube("delete", "apiservice/v1beta1.metrics.k8s.io", "service/metrics-server")
+            kube("delete", "clusterrole,clusterrolebinding", "read-metrics")
