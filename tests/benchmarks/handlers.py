@@ -7,7 +7,7 @@ from statistics import median
 from benchmarks.machine import compare_rates, load, milliseconds, settle, waits
 from benchmarks.serving import script, start_pod
 from harness import ROOT, eventually, run
-from harness.manifests import config_map, image, literal
+from harness.manifests import config_map, image
 
 FETCH = "module.exports = {fetch: () => new Response('hello')};"
 NODE_HTTP = "require('http').createServer((_, response) => response.end('hello')).listen(8888)"
@@ -19,13 +19,9 @@ WITH_VARIABLES = "module.exports = async () => ({status: 200, body: process.env.
 COLD_STARTS = 5
 
 
-def apply(it, name, environment, code, **spec):
-    it.kube.apply(*it.function(name, environment, {"deployment": {"type": "literal", **literal(code)}}, **spec))
-
-
 def start(it, name, environment, code, **spec):
     """Returns the address of the function's one pod."""
-    apply(it, name, environment, code, **spec)
+    it.apply_function(name, environment, code, **spec)
     eventually(lambda: it.router.text(f"/{name}") == "hello")
     return it.kube.pod(eventually(lambda: it.kube.ready_pods(f"functionName={name}"))[0], 8888).url
 
@@ -93,7 +89,7 @@ def cold(it, record):
     it.kube.apply(it.environment("node", it.options.env_image, len(kinds)))
     for number in range(COLD_STARTS):
         for index, (code, spec) in enumerate(kinds.values()):
-            apply(it, f"f{number}-{index}", "node", code, **spec)
+            it.apply_function(f"f{number}-{index}", "node", code, **spec)
     it.kube.apply(config_map("released", **released_environment()), config_map("code", user=script("cold")))
     container, volumes = mounted(
         {"image": image("env-node")},

@@ -48,8 +48,8 @@ class Installation:
         ]
         return [{**it, "metadata": self.reference(name)} for it in objects]
 
-    def apply_function(self, name, environment, code):
-        self.kube.apply(*self.function(name, environment, {"deployment": {"type": "literal", **literal(code)}}))
+    def apply_function(self, name, environment, code, **spec):
+        self.kube.apply(*self.function(name, environment, {"deployment": {"type": "literal", **literal(code)}}, **spec))
 
     def wait_pool(self, size):
         eventually(lambda: len(self.kube.ready_pods("managed=true")) >= size)
