@@ -19,3 +19,7 @@ pub mod seal;
 pub mod site;
 pub mod traffic;
 pub mod wasm;
+
+/// Marks an answer as the router's own, and names the component at fault. The router takes it out of every answer of a
+/// function.
+pub const COMPONENT_HEADER: &str = "x-fission-component";

@@ -7,14 +7,13 @@ use axum::http::{HeaderMap, HeaderValue, Method};
 use futures::future::BoxFuture;
 use meitner_cluster::{CallError, Replicas, SignedClient};
 use meitner_plan::gates::GateOutcome;
+use meitner_wire::COMPONENT_HEADER;
 use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::receipt::{self, Answer, Receipt};
 use meitner_wire::rollout::release_path;
 use serde_json::Value;
 use tokio::time::sleep;
 
-/// Marks an answer as the router's own. The router takes it out of every answer of a function.
-const COMPONENT_HEADER: &str = "x-fission-component";
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
 /// How often in a row no router must have a receipt before it counts as lost. One may be slow to answer.
 const MAX_MISSES: u32 = 3;

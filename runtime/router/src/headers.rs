@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::peer::Caller;
 
 /// Marks an answer as the router's own, and names the component at fault.
-pub(crate) const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
+pub(crate) const COMPONENT: HeaderName = HeaderName::from_static(meitner_wire::COMPONENT_HEADER);
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
 /// All of a route's variables, as a query string. A header's own name loses capitals, and servers garble raw UTF-8.
 pub(crate) const PARAMS: HeaderName = HeaderName::from_static("x-meitner-params");

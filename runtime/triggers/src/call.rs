@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use jiff::Timestamp;
 use meitner_cluster::CallError;
+use meitner_wire::COMPONENT_HEADER;
 use tokio::time::sleep;
 use tracing::debug;
 
@@ -14,8 +15,6 @@ use crate::task::{Trigger, TriggerTask};
 
 /// How often a call that does not run is made. With the pauses, that takes about a minute.
 const MAX_TRIES: usize = 10;
-/// Marks an answer as the router's own. The router takes it out of every answer of a function.
-const COMPONENT_HEADER: &str = "x-fission-component";
 /// The router's refusals of a call for what it holds. The same call would be refused for ever.
 const REJECTIONS: [StatusCode; 4] = [
     StatusCode::BAD_REQUEST,
