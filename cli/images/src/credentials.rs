@@ -44,7 +44,8 @@ fn ask_helper(helper: &str, server: &str) -> anyhow::Result<RegistryAuth> {
     let child = Command::new(&program).arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let mut child = child.with_context(|| format!("cannot run {program}"))?;
     if let Some(mut input) = child.stdin.take() {
-        input.write_all(server.as_bytes())?;
+        // A helper may answer and exit without reading, so only its answer decides.
+        input.write_all(server.as_bytes()).ok();
     }
     let answer: Value = serde_json::from_slice(&child.wait_with_output()?.stdout).unwrap_or_default();
     let (user, secret) = answer["Username"]
