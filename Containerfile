@@ -6,6 +6,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends cmake
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release -p meitner -p meitner-brokers -p meitner-env-binary -p meitner-wasm \
+        --features meitner/cluster \
     && cargo rustc --locked -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static \
     && cargo rustc --locked -p meitner-env-app --bin meitner-env-app --profile sidecar -- -C target-feature=+crt-static
 

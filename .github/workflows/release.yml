@@ -60,12 +60,12 @@ jobs:
         if: runner.os == 'Linux'
         run: |
           docker run --rm --env OPENSSL_STATIC --volume "$PWD:/src" --workdir /src "rust:$RUST_VERSION-bookworm" \
-            cargo build --locked --release -p meitner
+            cargo build --locked --release -p meitner --features cluster
       - name: Compile
         if: runner.os == 'macOS'
         run: |
           rustup default "$RUST_VERSION"
-          OPENSSL_DIR=$(brew --prefix openssl@3) cargo build --locked --release -p meitner
+          OPENSSL_DIR=$(brew --prefix openssl@3) cargo build --locked --release -p meitner --features cluster
       - name: Attach it
         run: |
           target/release/meitner --version

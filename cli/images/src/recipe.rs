@@ -141,6 +141,9 @@ impl ImageBuilder {
         }
         let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
         cargo.args(["rustc", "--locked", "--message-format=json-render-diagnostics", "-p", package, "--bin", name]);
+        if package == "meitner" {
+            cargo.arg("--features=cluster");
+        }
         cargo.args(if is_static {
             &["--profile=sidecar", "--", "-Ctarget-feature=+crt-static"][..]
         } else {

@@ -112,6 +112,7 @@ impl From<std::io::Error> for Error {
 
 /// Why a commit's signature is refused. Its text completes the sentence "the commit …".
 #[derive(Debug, thiserror::Error)]
+#[cfg_attr(not(feature = "openpgp"), expect(dead_code))]
 pub(crate) enum SignatureError {
     #[error("is not signed")]
     Missing,
@@ -128,13 +129,14 @@ pub(crate) enum SignatureError {
     #[error("is signed by the {0}, which is not valid at this time")]
     NotValidNow(KeyName),
     #[error("is signed with the hash {0}, which is too weak")]
-    WeakHash(pgp::crypto::hash::HashAlgorithm),
+    WeakHash(String),
     #[error("does not match its signature")]
     Mismatch,
 }
 
 /// The key that made a signature, as its own tools print it.
 #[derive(Debug)]
+#[cfg_attr(not(feature = "openpgp"), expect(dead_code))]
 pub(crate) enum KeyName {
     Ssh(String),
     OpenPgp(String),

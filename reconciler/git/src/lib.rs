@@ -12,6 +12,7 @@ mod error;
 mod fetch;
 mod gitmodules;
 mod mirror;
+#[cfg_attr(not(feature = "openpgp"), path = "without_openpgp.rs")]
 mod openpgp;
 mod policy;
 mod range;

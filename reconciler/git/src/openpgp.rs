@@ -10,10 +10,6 @@ use pgp::types::{KeyDetails, Tag};
 
 use crate::error::{KeyName, SignatureError, excerpt};
 
-pub(crate) const KEY_BEGINS: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
-pub(crate) const KEY_ENDS: &str = "-----END PGP PUBLIC KEY BLOCK-----";
-pub(crate) const SIGNATURE_BEGINS: &str = "-----BEGIN PGP SIGNATURE-----";
-
 /// A primary key or a subkey that is meant for signing.
 #[derive(Clone, Debug)]
 pub(crate) struct SigningKey {
@@ -32,10 +28,11 @@ enum Material {
 }
 
 /// Reads the signing keys of one armored block, which may hold the keys of several people.
-pub(crate) fn parse(block: &str) -> pgp::errors::Result<Vec<SigningKey>> {
+pub(crate) fn parse(block: &str) -> Result<Vec<SigningKey>, String> {
+    let cause = |error: pgp::errors::Error| excerpt(error.to_string().as_bytes());
     let mut keys = Vec::new();
-    for certificate in SignedPublicKey::from_string_many(block)?.0 {
-        keys.extend(signing_keys(&certificate?));
+    for certificate in SignedPublicKey::from_string_many(block).map_err(cause)?.0 {
+        keys.extend(signing_keys(&certificate.map_err(cause)?));
     }
     Ok(keys)
 }
@@ -62,7 +59,7 @@ pub(crate) fn verify(
         return Err(SignatureError::Expired(issuer));
     };
     if let Some(hash @ (HashAlgorithm::Md5 | HashAlgorithm::Sha1 | HashAlgorithm::Ripemd160)) = signature.hash_alg() {
-        return Err(SignatureError::WeakHash(hash));
+        return Err(SignatureError::WeakHash(hash.to_string()));
     }
     let verified = match &key.material {
         Material::Primary(primary) => signature.verify(primary, payload),
@@ -275,8 +272,8 @@ mod tests {
         let block = it.export(&[&key]);
         for (text, cause) in [
             (block.clone(), "no key that may sign"),
-            (block.replace(super::KEY_ENDS, ""), "no end"),
-            (format!("{}\n\n!\n{}", super::KEY_BEGINS, super::KEY_ENDS), "OpenPGP block"),
+            (block.replace(crate::signers::KEY_ENDS, ""), "no end"),
+            (format!("{}\n\n!\n{}", crate::signers::KEY_BEGINS, crate::signers::KEY_ENDS), "OpenPGP block"),
             (it.gpg(&["--armor", "--export-secret-keys", &key]), "public key"),
         ] {
             let error = Signers::parse(&format!("# Keys\n{text}")).unwrap_err().to_string();

@@ -7,11 +7,14 @@ use jiff::tz::TimeZone;
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
 use crate::Error;
-use crate::error::{KeyName, SignatureError, excerpt};
+use crate::error::{KeyName, SignatureError};
 use crate::openpgp;
 
 /// Git signs under this name, so that a signature made for another purpose does not pass.
 const NAMESPACE: &str = "git";
+pub(crate) const KEY_BEGINS: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
+pub(crate) const KEY_ENDS: &str = "-----END PGP PUBLIC KEY BLOCK-----";
+const SIGNATURE_BEGINS: &str = "-----BEGIN PGP SIGNATURE-----";
 
 /// The keys whose commits may deploy.
 #[derive(Clone, Debug)]
@@ -40,8 +43,8 @@ enum LineError {
     Time(String),
     #[error("begins an OpenPGP block with no key that may sign")]
     NoSigningKey,
-    #[error("begins an OpenPGP block that cannot be read: {}", excerpt(.0.to_string().as_bytes()))]
-    UnreadableBlock(#[source] Box<pgp::errors::Error>),
+    #[error("begins an OpenPGP block that cannot be read: {0}")]
+    UnreadableBlock(String),
     #[error("begins an OpenPGP block that has no end")]
     UnendedBlock,
 }
@@ -53,7 +56,7 @@ impl Signers {
         let mut lines = (1..).zip(text.lines().map(str::trim));
         while let Some((number, line)) = lines.next() {
             let invalid = |why: LineError| Error::InvalidCredentials(format!("line {number} of the signers {why}"));
-            if line == openpgp::KEY_BEGINS {
+            if line == KEY_BEGINS {
                 signers.openpgp.extend(openpgp_block(lines.by_ref().map(|(_, line)| line)).map_err(invalid)?);
             } else if !line.is_empty() && !line.starts_with('#') {
                 signers.ssh.push(Signer::parse(line).map_err(invalid)?);
@@ -69,7 +72,7 @@ impl Signers {
     ///
     /// A key's validity is judged at `now`, not at the commit's date, which whoever holds the key chooses.
     pub(crate) fn verify(&self, signature: &[u8], payload: &[u8], now: Timestamp) -> Result<String, SignatureError> {
-        if signature.starts_with(openpgp::SIGNATURE_BEGINS.as_bytes()) {
+        if signature.starts_with(SIGNATURE_BEGINS.as_bytes()) {
             return openpgp::verify(&self.openpgp, signature, payload, now);
         }
         let signature = SshSig::from_pem(signature).map_err(|_| SignatureError::UnknownFormat)?;
@@ -115,14 +118,14 @@ impl Signer {
 
 /// Reads an armored block from its second line to its last.
 fn openpgp_block<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Vec<openpgp::SigningKey>, LineError> {
-    let mut block = format!("{}\n", openpgp::KEY_BEGINS);
+    let mut block = format!("{KEY_BEGINS}\n");
     for line in lines {
         block.extend([line, "\n"]);
-        if line == openpgp::KEY_ENDS {
+        if line == KEY_ENDS {
             return match openpgp::parse(&block) {
                 Ok(keys) if keys.is_empty() => Err(LineError::NoSigningKey),
                 Ok(keys) => Ok(keys),
-                Err(error) => Err(LineError::UnreadableBlock(Box::new(error))),
+                Err(cause) => Err(LineError::UnreadableBlock(cause)),
             };
         }
     }
