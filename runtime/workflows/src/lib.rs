@@ -1,0 +1,1 @@
+//! Decides what a workflow's run does next.

@@ -1,0 +1,1 @@
+//! The durable store: jobs, topics, state and runs, in SQLite or PostgreSQL.
