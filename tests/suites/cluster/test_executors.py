@@ -226,7 +226,7 @@ def test_retained_pods_stay_and_status_tells_of_them(kube, site):
     in_parallel(2, lambda: site.get("/a?sleep=4"))
     eventually(lambda: len(kube.pods_of("a")) == 1)
     time.sleep(3)
-    status = kube.get("function", "a")["status"]
+    status = eventually(lambda: (it := kube.get("function", "a")["status"])["activePods"] == 1 and it)
     assert (status["activePods"], status["ignoredFields"], "lastDeployment" in status) == (1, ["tool"], True)
     assert [site.get("/a").json()["pod"]] == kube.pods_of("a")
 

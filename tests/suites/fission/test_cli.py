@@ -30,7 +30,7 @@ def make_environment(fission, options=""):
 
 
 def settled(kube):
-    """The CLI does not try an update again if the Function's status was written meanwhile."""
+    """The CLI does not try an update again, and on a slow machine it may outlast the delay of the Function's status."""
     eventually(lambda: kube.get("function", "a")["status"]["activePods"] == 1)
 
 

@@ -7,6 +7,7 @@ mod alias;
 mod api;
 mod backend;
 mod context;
+mod debounce;
 mod deployments;
 mod due;
 mod holdup;

@@ -26,6 +26,7 @@ use tracing::{debug, warn};
 
 use super::api::FIELD_MANAGER;
 use super::backend::Cluster;
+use super::debounce::Debounce;
 use super::due::{Backlog, Due};
 use super::ingress::Refusals;
 use super::labels;
@@ -60,6 +61,7 @@ pub struct StatusWriter {
     environments: Cache<Environment, StatusView<EnvironmentStatus>>,
     changed: Arc<Notify>,
     backlog: Arc<Mutex<Backlog>>,
+    debounce: Mutex<Debounce>,
     /// Where the publisher of Ingresses and HTTPRoutes says which it could not publish.
     pub unpublished: watch::Sender<Refusals>,
 }
@@ -121,6 +123,7 @@ impl StatusWriter {
             environments,
             changed,
             backlog,
+            debounce: Mutex::default(),
             unpublished,
         }
     }
@@ -147,11 +150,19 @@ impl StatusWriter {
             let Some(served) = catalog.functions.get(&key) else { continue };
             let Some(function) = snapshot.functions.get(&served.target) else { continue };
             let status = function_status(&object, served, function, cluster, now);
-            if let Some(write) = self.write(&self.functions, &object, status) {
-                writes.push(write);
-                self.backlog.lock().noted.functions.insert(key);
+            if status == object.status {
+                continue;
             }
+            let version = (object.generation, function.version);
+            if served.release.is_some() || self.debounce.lock().is_due(&key, version, Instant::now()) {
+                writes.extend(self.write(&self.functions, &object, status));
+            } else {
+                // Asks for another pass, as nothing else may happen before the write is due.
+                self.changed.notify_one();
+            }
+            self.backlog.lock().noted.functions.insert(key);
         }
+        self.debounce.lock().retain(&self.backlog.lock().noted.functions);
         let routes = if due.routes { catalog.routes() } else { Vec::new() };
         for ((namespace, name), verdict) in routes {
             let Some(object) = self.triggers.get(namespace, name) else { continue };
