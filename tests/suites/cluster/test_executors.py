@@ -4,6 +4,7 @@ import hashlib
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import cycle
 from select import select
 from urllib.parse import urlsplit
@@ -229,6 +230,18 @@ def test_retained_pods_stay_and_status_tells_of_them(kube, site):
     status = eventually(lambda: (it := kube.get("function", "a")["status"])["activePods"] == 1 and it)
     assert (status["activePods"], status["ignoredFields"], "lastDeployment" in status) == (1, ["tool"], True)
     assert [site.get("/a").json()["pod"]] == kube.pods_of("a")
+
+
+def test_the_fission_cli_can_find_a_functions_pod_before_it_has_loaded(kube, site):
+    objects = plain_function("a", "import time\ntime.sleep(600)", site.host, "python")
+    objects[1]["spec"]["package"]["packageref"]["resourceversion"] = "1"
+    kube.apply(environment("python"), *objects)
+    admitted(kube)
+    uid = kube.get("function", "a")["metadata"]["uid"]
+    selector = f"functionUid={uid},environmentName=python,environmentNamespace={kube.namespace}"
+    with closing(site.connect()) as waiting:
+        waiting.request("GET", "/a", headers={"Host": site.host})
+        eventually(lambda: kube.items("pods", selector))
 
 
 def test_an_infinite_environment_loads_every_function_into_one_pod(kube, site):

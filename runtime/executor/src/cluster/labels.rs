@@ -84,6 +84,15 @@ pub fn preview_of(function: &ServedFunction) -> Option<&str> {
     if release.sandbox.is_some() { Some(&release.repository) } else { None }
 }
 
+/// The value of [`FUNCTION_UID`] for a plain Function that the `fission` CLI has written, as its Package's version shows.
+pub fn uid_for_fission_cli(served: &ServedFunction) -> Option<&str> {
+    let function = &served.function;
+    if served.release.is_some() || function.spec.package.packageref.resourceversion.is_empty() {
+        return None;
+    }
+    function.metadata.uid.as_deref()
+}
+
 /// What a pod's annotations or a claim's labels must say for [`instance`] to read them.
 pub fn identity(target: &Target, inputs: &str) -> BTreeMap<String, String> {
     let fields = [(FUNCTION_NAME, target.name.as_str()), (REVISION, &target.revision), (INPUTS, inputs)];

@@ -91,6 +91,11 @@ impl Pools {
             {
                 self.assign(&taken.pod, preview).await.inspect_err(|_| self.discard(&taken.pod))?;
             }
+            if plan.pods.tenancy == Tenancy::Single
+                && let Some(uid) = labels::uid_for_fission_cli(&plan.function)
+            {
+                self.label_in_background(&taken.pod, uid);
+            }
             let error = match self.send_claim(&taken, &claim).await {
                 Ok(()) => return self.record_instance(plan, &taken.pod, claim),
                 Err(error) => self.explain(plan, &taken.pod, error).await,
@@ -209,6 +214,19 @@ impl Pools {
         let patch = Patch::Merge(json!({"metadata": {"labels": {names::SANDBOX: preview}}}));
         let patched = self.context.api::<Pod>(&pod.namespace).patch(&pod.name, &PatchParams::default(), &patch).await;
         patched.map(drop).map_err(|error| refused("a label", &error))
+    }
+
+    /// Writes the label by which `fission function logs` finds a pod, as that may follow the first answer at once.
+    ///
+    /// Other pods get it with the next housekeeping, which takes no CPU from their cold start. That also mends a failure here.
+    fn label_in_background(&self, pod: &PodView, function_uid: &str) {
+        let patch = Patch::Merge(json!({"metadata": {"labels": {labels::FUNCTION_UID: function_uid}}}));
+        let (api, name) = (self.context.api::<Pod>(&pod.namespace), pod.name.clone());
+        tokio::spawn(async move {
+            if let Err(error) = api.patch(&name, &PatchParams::default(), &patch).await {
+                debug!(pod = name, %error, "cannot label the pod");
+            }
+        });
     }
 
     /// Returns when the function is loaded, or the pod has ended or gone.
