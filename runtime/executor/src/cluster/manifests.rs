@@ -85,7 +85,9 @@ pub fn autoscaler(pods: &PodPlan, function: &FunctionSpec, owner: &Deployment) -
     } else if strategy.hpa_metrics.is_empty() {
         metrics.push(json!(cpu_metric(pods, DEFAULT_CPU_PERCENT)));
     }
-    metrics.extend(strategy.hpa_metrics.iter().map(|metric| json!(metric)));
+    metrics.extend(
+        strategy.hpa_metrics.iter().map(|metric| for_container(json!(metric), pods.template.spec.main_container())),
+    );
 
     let (min, max) = function.scale();
     let spec = HorizontalPodAutoscalerSpec {
@@ -116,6 +118,18 @@ fn cpu_metric(pods: &PodPlan, percent: i32) -> MetricSpec {
     MetricSpec { type_: "ContainerResource".into(), container_resource: Some(source), ..MetricSpec::default() }
 }
 
+/// Turns a metric of the whole pod's CPU or memory into one of a container's. Any other stays as it is.
+///
+/// The `fission` CLI writes `--targetcpu` as the first kind, which the idle sidecar would dilute.
+fn for_container(metric: Value, container: &str) -> Value {
+    if metric["type"] != "Resource" || !matches!(metric["resource"]["name"].as_str(), Some("cpu" | "memory")) {
+        return metric;
+    }
+    let mut source = metric["resource"].clone();
+    source["container"] = json!(container);
+    json!({"type": "ContainerResource", "containerResource": source})
+}
+
 fn pod_metadata(pods: &PodPlan) -> ObjectMeta {
     ObjectMeta {
         labels: Some(pods.template.labels.clone()),
@@ -135,4 +149,33 @@ fn owned_by(owner: &Deployment, pods: &PodPlan) -> ObjectMeta {
 
 fn selector(pods: &PodPlan) -> BTreeMap<String, String> {
     [(labels::DEPLOYMENT.into(), pods.stem.clone())].into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_metric_of_the_pods_cpu_or_memory_measures_the_functions_container() {
+        let target = json!({"type": "Utilization", "averageUtilization": 20});
+        for name in ["cpu", "memory"] {
+            let of_pod = json!({"type": "Resource", "resource": {"name": name, "target": target}});
+            let source = json!({"name": name, "container": "python", "target": target});
+            assert_eq!(
+                for_container(of_pod, "python"),
+                json!({"type": "ContainerResource", "containerResource": source})
+            );
+        }
+    }
+
+    #[test]
+    fn other_metrics_and_malformed_ones_are_left_for_the_api_server() {
+        for metric in [
+            json!({"type": "ContainerResource", "containerResource": {"name": "cpu", "container": "proxy"}}),
+            json!({"type": "Pods", "pods": {"metric": {"name": "load"}}}),
+            json!({"type": "Resource", "resource": "cpu"}),
+        ] {
+            assert_eq!(for_container(metric.clone(), "python"), metric);
+        }
+    }
 }
