@@ -24,7 +24,10 @@ impl Definition {
         definition
     }
 
-    fn finish(self) -> Value {
+    fn finish(mut self) -> Value {
+        if let Some(conditions) = self.schema().pointer_mut("/properties/status/properties/conditions") {
+            json_patch::merge(conditions, &map_keys(&["type"]));
+        }
         self.column("Age", "date", ".metadata.creationTimestamp").0
     }
 
@@ -60,6 +63,16 @@ impl Definition {
         self
     }
 
+    /// Lets several field managers share a list of the spec, whose items are told apart by these fields of text.
+    ///
+    /// A key must be required or have a default. It gets the empty one, so that what has been stored stays valid.
+    pub fn merge_by(mut self, list: &str, keys: &[&str]) -> Self {
+        for &key in keys {
+            self = self.limit(list, json!({"items": {"properties": {key: {"default": ""}}}}));
+        }
+        self.limit(list, map_keys(keys))
+    }
+
     /// Adds a column to `kubectl get`.
     pub fn column(mut self, name: &str, kind: &str, path: &str) -> Self {
         push(&mut self.version()["additionalPrinterColumns"], json!({"name": name, "type": kind, "jsonPath": path}));
@@ -77,6 +90,11 @@ impl Definition {
         self.text_column("Ready", r#".status.conditions[?(@.type=="Ready")].status"#)
             .text_column("Status", READY_MESSAGE)
     }
+}
+
+/// What makes a server-side apply merge a list by these fields of its items.
+fn map_keys(keys: &[&str]) -> Value {
+    json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys})
 }
 
 fn push(list: &mut Value, item: Value) {

@@ -133,6 +133,7 @@ impl DesiredObject {
         let name = member.name().to_owned();
         let mark = owner::mark(&repository.uid().unwrap_or_default(), &name);
         let mut manifest = member.json();
+        drop_repeated_mounts(&mut manifest);
         manifest["metadata"]["labels"][names::REPOSITORY] = json!(repository.name_any());
         manifest["metadata"]["annotations"][names::OWNER] = json!(mark);
         if let Some(references) = owner_references(repository) {
@@ -174,4 +175,29 @@ impl DesiredObject {
 
 fn has_all(present: Option<&BTreeMap<String, String>>, wanted: Option<&BTreeMap<String, String>>) -> bool {
     wanted.into_iter().flatten().all(|(key, value)| present.and_then(|all| all.get(key)) == Some(value))
+}
+
+/// Leaves out a Function's second mention of a Secret or ConfigMap at one path, which the API server would refuse.
+fn drop_repeated_mounts(manifest: &mut Value) {
+    for list in ["/spec/secrets", "/spec/configmaps"] {
+        if let Some(Value::Array(mounts)) = manifest.pointer_mut(list) {
+            let mut seen = HashSet::new();
+            mounts.retain(|mount| seen.insert((mount["name"].to_string(), mount["mountPath"].to_string())));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_applied_once_for_each_path_and_its_stored_form_is_no_drift() {
+        let secrets = json!([{"name": "db"}, {"name": "db", "mountPath": "old"}, {"name": "db", "namespace": "shop"}]);
+        let mut manifest = json!({"spec": {"secrets": secrets}});
+        drop_repeated_mounts(&mut manifest);
+        let stored = |path: &str| json!({"spec": {"secrets": [{"name": "db", "mountPath": path}, {"name": "db", "mountPath": "old"}]}});
+        assert_eq!(body_digest(&manifest), body_digest(&stored("")));
+        assert_ne!(body_digest(&manifest), body_digest(&stored("edited")));
+    }
 }

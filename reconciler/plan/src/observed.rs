@@ -130,14 +130,16 @@ pub fn body_digest(object: &Value) -> String {
     sha256_of_json(&BODY_FIELDS.map(|field| without_empties(&object[field])))
 }
 
-/// A value less the nulls and empty collections in it, which the API server may drop.
+/// A value less the nulls and empty collections in it, which the API server may drop, and less the empty
+/// `mountPath` that it adds to a Function's Secrets and ConfigMaps.
 fn without_empties(value: &Value) -> Option<Value> {
     match value {
         Value::Null => None,
         Value::Array(items) if items.is_empty() => None,
         Value::Array(items) => Some(items.iter().map(|item| without_empties(item).unwrap_or_default()).collect()),
         Value::Object(fields) => {
-            let kept = fields.iter().filter_map(|(key, value)| Some((key.clone(), without_empties(value)?)));
+            let given = fields.iter().filter(|(key, value)| key.as_str() != "mountPath" || value.as_str() != Some(""));
+            let kept = given.filter_map(|(key, value)| Some((key.clone(), without_empties(value)?)));
             let kept: Map<_, _> = kept.collect();
             if kept.is_empty() { None } else { Some(kept.into()) }
         }

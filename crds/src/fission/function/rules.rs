@@ -22,6 +22,9 @@ impl Deployable for Function {
         let definition = Definition::of::<Self>()
             .rule(has_code, "package.packageref.name is required, or podspec for a container function")
             .limit("InvokeStrategy", json!({"properties": {"ExecutionStrategy": {"properties": min_scale}}}))
+            // The name alone would refuse one Secret at two paths.
+            .merge_by("secrets", &["name", "mountPath"])
+            .merge_by("configmaps", &["name", "mountPath"])
             .text_column("Environment", ".spec.environment.name")
             .text_column("Executor", ".spec.InvokeStrategy.ExecutionStrategy.ExecutorType")
             .column("Pods", "integer", ".status.activePods")
