@@ -19,6 +19,7 @@ use crate::{
 
 /// The paths at which the router answers for itself.
 const ROUTER_PATHS: [&str; 4] = ["/router-healthz", "/readyz", "/_version", "/auth/login"];
+const WILDCARD_WITH_CREDENTIALS: &str = "the origin * cannot be given credentials";
 
 /// A route to a function.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -213,6 +214,26 @@ impl CorsConfig {
     pub fn max_age(&self) -> Option<Duration> {
         duration::parse(&self.max_age).ok()
     }
+
+    /// A message for each of `allowOrigins` that no browser sends, with its place in that list.
+    ///
+    /// Such an origin allows nothing and harms nothing, so it is reported and the route is still served.
+    pub fn origin_problems(&self) -> Vec<(usize, String)> {
+        let invalid = self.allow_origins.iter().enumerate().filter(|(_, origin)| !is_origin(origin));
+        let describe =
+            |origin: &str| format!("the origin {origin:?} matches no page, as it is not SCHEME://HOST[:PORT]");
+        invalid.map(|(index, origin)| (index, describe(origin))).collect()
+    }
+}
+
+fn is_origin(text: &str) -> bool {
+    match text.split_once("://") {
+        Some((scheme, host)) => {
+            !scheme.is_empty() && !host.is_empty() && !host.contains(['/', '?', '#', '@', '*', ' '])
+        }
+        // A sandboxed page sends `null`.
+        None => matches!(text, "*" | "null"),
+    }
 }
 
 impl Deployable for HTTPTrigger {
@@ -226,7 +247,13 @@ impl Deployable for HTTPTrigger {
             "minProperties": 1,
             "properties": {"apiKey": {"required": ["secret"]}, "jwt": {"required": ["issuer", "audience"]}},
         });
+        // It is on the field, so that a stored trigger which breaks it can still be changed elsewhere.
+        let cors = json!({"x-kubernetes-validations": [{
+            "rule": "!(has(self.allowCredentials) && self.allowCredentials && has(self.allowOrigins) && '*' in self.allowOrigins)",
+            "message": WILDCARD_WITH_CREDENTIALS,
+        }]});
         let definition = trigger::definition::<Self>()
+            .limit("corsConfig", cors)
             .limit("auth", auth)
             .limit("rateLimit", json!({"required": ["requests", "per"]}))
             .rule(has_path, "relativeurl or prefix must begin with /")
@@ -305,7 +332,7 @@ impl Validate for HTTPTrigger {
         }
         if let Some(cors) = &spec.cors_config {
             if cors.allow_credentials && cors.allow_origins.iter().any(|origin| origin == "*") {
-                found.add("/spec/corsConfig/allowCredentials", "the origin * cannot be given credentials");
+                found.add("/spec/corsConfig/allowCredentials", WILDCARD_WITH_CREDENTIALS);
             }
             if !cors.max_age.is_empty() {
                 common::duration(&cors.max_age, "/spec/corsConfig/maxAge", found);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, from_value, json};
 
-use crate::{Kind, PackageSpec};
+use crate::{CorsConfig, Kind, PackageSpec};
 
 fn ignored(kind: &str, spec: Value) -> Vec<&'static str> {
     if kind == "Package" {
@@ -83,5 +83,18 @@ fn the_defaults_of_the_fission_cli_are_not_named() {
     ];
     for (kind, spec) in cases {
         assert_eq!(ignored(kind, spec), [""; 0]);
+    }
+}
+
+#[test]
+fn an_origin_that_no_browser_sends_is_named() {
+    let problems =
+        |origin: &str| from_value::<CorsConfig>(json!({"allowOrigins": [origin]})).unwrap().origin_problems();
+    for origin in ["*", "null", "https://app.example", "http://[::1]:3000", "capacitor://localhost"] {
+        assert!(problems(origin).is_empty(), "{origin}");
+    }
+    for origin in ["", "app.example", "https://", "https://app.example/", "https://*.example", "https://me@app.example"]
+    {
+        assert_eq!(problems(origin).len(), 1, "{origin}");
     }
 }

@@ -78,6 +78,9 @@ impl Router {
     }
 
     async fn handle_public(&self, request: &mut RequestContext<'_>, body: Incoming) -> Answer {
+        if self.is_preflight_for_own_path(request) {
+            return Err(Error::Origin);
+        }
         if let Some(response) = self.answer_probe(request) {
             return Ok(response);
         }
@@ -129,6 +132,16 @@ impl Router {
         self.call_with_upload(request, body).await
     }
 
+    /// Whether a page of another origin asks to call a path that the router answers itself, which none may.
+    fn is_preflight_for_own_path(&self, request: &RequestContext<'_>) -> bool {
+        let Some(asked) = cors::asked_method(&request.head) else { return false };
+        match request.head.uri.path() {
+            "/router-healthz" | "/readyz" | "/_version" => !self.has_route_for_host_by(request, &asked),
+            "/auth/login" => self.settings.login.is_some() && asked == Method::POST,
+            _ => false,
+        }
+    }
+
     /// The answer to a preflight that asks about a method, unless it is the function's to give.
     fn answer_preflight(&self, request: &RequestContext<'_>, asked: &Method) -> Option<Answer> {
         if let Ok(route) = self.find_route(request, Some(asked))
@@ -161,7 +174,10 @@ impl Router {
     /// The answer to a liveness or readiness probe, if the request is one.
     fn answer_probe(&self, request: &RequestContext<'_>) -> Option<Response<Body>> {
         let path = request.head.uri.path();
-        if !matches!(path, "/router-healthz" | "/readyz") || self.has_route_for_host(request) {
+        if !matches!(path, "/router-healthz" | "/readyz")
+            || cors::asked_method(&request.head).is_some()
+            || self.has_route_for_host(request)
+        {
             return None;
         }
         if path == "/readyz" && self.draining.load(Relaxed) {
@@ -182,7 +198,11 @@ impl Router {
         };
         let head = &request.head;
         let keyring = self.settings.keyring.as_ref().ok_or(NOT_SIGNED)?;
-        let signature = Signature::from_headers(&head.headers, SystemTime::now()).map_err(|it| not_signed(&it))?;
+        let signature = match Signature::from_headers(&head.headers, SystemTime::now()) {
+            Ok(signature) => signature,
+            Err(_) if cors::asked_method(head).is_some() => return Err(Error::Origin),
+            Err(error) => return Err(not_signed(&error)),
+        };
         let size = body.size_hint().exact().unwrap_or(MAX_SIGNED_BYTES as u64);
         if size > MAX_SIGNED_BYTES as u64 {
             return Err(Error::TooLarge(MAX_SIGNED_BYTES));

@@ -137,12 +137,17 @@ impl Router {
     ///
     /// An address never does, or a tenant could answer the router's probes.
     pub(crate) fn has_route_for_host(&self, request: &RequestContext<'_>) -> bool {
+        self.has_route_for_host_by(request, &request.head.method)
+    }
+
+    /// The same, if the request had another method.
+    pub(crate) fn has_route_for_host_by(&self, request: &RequestContext<'_>, method: &Method) -> bool {
         let host = request.host();
         if !is_host_name(host) {
             return false;
         }
         let is_preview = matches!(self.snapshot.load().previews.classify(host), HostKind::Preview(_));
-        self.find_route(request, None).is_ok_and(|route| route.host.is_some() || is_preview)
+        self.find_route_by(request, method, None).is_ok_and(|route| route.host.is_some() || is_preview)
     }
 
     /// The preview of a pod that is known to be in a preview namespace.

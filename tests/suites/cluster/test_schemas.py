@@ -2,7 +2,10 @@
 
 import json
 
-from harness.manifests import fission
+import pytest
+
+from harness import CommandFailed, condition, eventually
+from harness.manifests import environment, fission, plain_function, route
 
 
 def test_two_field_managers_share_a_functions_secrets_and_config_maps(kube):
@@ -16,3 +19,19 @@ def test_two_field_managers_share_a_functions_secrets_and_config_maps(kube):
     apply("one", {"name": "db"}, {"name": "db", "mountPath": "old"})
     assert apply("two", {"name": "mail"}) == [("db", ""), ("db", "old"), ("mail", "")]
     assert apply("one", {"name": "db"}) == [("db", ""), ("mail", "")]
+
+
+def test_any_origin_with_credentials_is_refused(kube):
+    with pytest.raises(CommandFailed, match="cannot be given credentials"):
+        kube.apply(route("a", corsConfig={"allowOrigins": ["*"], "allowCredentials": True}))
+
+
+def test_an_origin_with_a_path_is_reported_and_its_route_is_served(kube, site):
+    objects = plain_function("a", "echo hello", site.host)
+    objects[2]["spec"]["corsConfig"] = {"allowOrigins": ["https://app.test/api"]}
+    kube.apply(environment(), *objects)
+    eventually(lambda: condition(kube.get("httptrigger", "a"), "RouteAdmitted")["reason"] == "InvalidCorsConfig")
+    trigger = kube.get("httptrigger", "a")
+    assert [condition(trigger, kind)["status"] for kind in ["Ready", "RouteAdmitted"]] == ["True", "False"]
+    assert "https://app.test/api" in condition(trigger, "RouteAdmitted")["message"]
+    eventually(lambda: site.text("/a") == "hello")

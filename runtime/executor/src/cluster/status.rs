@@ -299,6 +299,8 @@ fn trigger_status(
     unpublished: Option<&str>,
     now: Timestamp,
 ) -> TriggerStatus {
+    let cors = verdict.as_ref().ok().and_then(|served| served.trigger.trigger.spec.cors_config.as_ref());
+    let bad_origin = cors.and_then(|cors| cors.origin_problems().into_iter().next());
     let (is_admitted, reason, mut message) = match verdict {
         Ok(ServedRoute { shadowed: Some(conflict), .. }) => (false, "RouteConflict", conflict),
         Ok(served) => (true, "Admitted", format!("{}{}", served.route, ignored_fields(&served.trigger.trigger.spec))),
@@ -314,7 +316,11 @@ fn trigger_status(
     }
     let health = if is_admitted { Health::Ready } else { Health::Stalled };
     health.state(&mut conditions, reason, &message, object.generation, now);
-    let admitted = Statement { kind: "RouteAdmitted", holds: Some(is_admitted), reason, message: &message };
+    let mut admitted = Statement { kind: "RouteAdmitted", holds: Some(is_admitted), reason, message: &message };
+    // The route is served all the same, so it stays ready.
+    if is_admitted && let Some((_, problem)) = &bad_origin {
+        admitted = Statement { holds: Some(false), reason: "InvalidCorsConfig", message: problem, ..admitted };
+    }
     condition::set(&mut conditions, admitted, object.generation, now);
     TriggerStatus { observed_generation: object.generation, conditions }
 }

@@ -40,3 +40,28 @@ fn no_route_can_answer_a_probe() {
         assert!(is_the_routers(&bench, "/readyz", "10.244.0.7:8888"), "{host}");
     }
 }
+
+fn preflight(address: SocketAddr, path: &str, host: &str) -> Message {
+    let asks = "Origin: https://app.example\r\nAccess-Control-Request-Method: GET";
+    let mut client = Socket::connect(address);
+    client.write(format!("OPTIONS {path} HTTP/1.1\r\nHost: {host}\r\n{asks}\r\n\r\n"));
+    client.read_answer("OPTIONS").unwrap()
+}
+
+#[test]
+fn a_preflight_for_one_of_the_routers_paths_is_refused_unless_a_route_with_a_host_has_it() {
+    let open = |host| json!({"prefix": "/", "method": "GET", "host": host, "corsConfig": {"allowOrigins": ["*"]}});
+    let bench = Setup { triggers: vec![open("shop.example.com"), open("")], ..Setup::default() }.start();
+    for path in ["/readyz", "/router-healthz", "/_version"] {
+        let refused = preflight(bench.address, path, "other.example.com");
+        assert_eq!((&*refused.start, refused.header("access-control-allow-origin")), ("403", None), "{path}");
+        assert_eq!(preflight(bench.address, path, "shop.example.com").start, "204", "{path}");
+    }
+}
+
+#[test]
+fn the_internal_port_refuses_a_preflight() {
+    let settings = Settings { keyring: Some(super::calls::keyring()), ..Settings::default() };
+    let bench = Setup { settings, ..Setup::default() }.start();
+    assert_eq!(preflight(bench.serve_internal(), "/fission-function/shop/f", "a").start, "403");
+}
