@@ -13,6 +13,10 @@ pub const IMPORTED_AS: &str = "meitner-id";
 
 const OWNED: &str = "_tenant_";
 const SHARED: &str = "_shared_";
+/// Where Fission keeps archives on its volume. Its ids begin with that, and its CLI names a download after the rest.
+const VOLUME_ROOT: &str = "/fission/fission-functions";
+/// Stands for `_shared_/` where the name must be a file's.
+const SHARED_FILE: &str = "_shared_-";
 const MAX_ID_BYTES: usize = 1024;
 
 /// An archive's owner and name. Its text is also its key below the store's root:
@@ -23,6 +27,7 @@ const MAX_ID_BYTES: usize = 1024;
 /// | Fission | `_tenant_/<namespace>/<uuid>` | `<uuid>` |
 ///
 /// Parsing drops leading directories, where Fission's ids spell out the volume's path or the bucket's sub-directory.
+/// It also reads what [`Self::on_volume`] writes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ArchiveId {
     namespace: Option<String>,
@@ -75,6 +80,16 @@ impl ArchiveId {
         self.namespace().is_none_or(|owner| owner == namespace)
     }
 
+    /// The id in the shape that Fission gives it on a volume.
+    ///
+    /// One that belongs to no namespace has no directory there, as `fission archive download` makes none.
+    pub fn on_volume(&self) -> String {
+        match (&self.namespace, &self.name) {
+            (None, Name::Content(digest)) => format!("{VOLUME_ROOT}/{SHARED_FILE}{digest}"),
+            _ => format!("{VOLUME_ROOT}/{self}"),
+        }
+    }
+
     /// Whether this is only a UUID, which anything else in a bucket could be named too.
     pub fn is_bare_uuid(&self) -> bool {
         self.namespace.is_none() && self.sha256().is_none()
@@ -101,6 +116,11 @@ impl FromStr for ArchiveId {
         }
         let segments: Vec<&str> = text.split('/').collect();
         let (last, directories) = segments.split_last().ok_or(IdError::Malformed)?;
+        if let Some(digest) =
+            text.strip_prefix(VOLUME_ROOT).and_then(|rest| rest.strip_prefix('/')?.strip_prefix(SHARED_FILE))
+        {
+            return Self::new(None, digest);
+        }
         let name = if is_uuid(last) { Name::Uuid((*last).to_owned()) } else { content_name(last)? };
         match (directories, &name) {
             ([.., OWNED, namespace], _) => Ok(Self { namespace: Some(checked_namespace(namespace)?), name }),
@@ -165,6 +185,20 @@ mod tests {
             for root in ["", "/fission/fission-functions/", "team/archives/"] {
                 assert_eq!(canonical(&format!("{root}{id}")).as_ref(), Some(&id));
             }
+        }
+    }
+
+    #[test]
+    fn on_a_volume_an_id_has_fissions_shape_and_names_the_same_archive() {
+        let sum = sha256("");
+        for (id, shown) in [
+            (format!("_tenant_/shop/{sum}"), format!("_tenant_/shop/{sum}")),
+            (format!("_shared_/{sum}"), format!("_shared_-{sum}")),
+            (UUID.to_owned(), UUID.to_owned()),
+        ] {
+            let on_volume = id.parse::<ArchiveId>().unwrap().on_volume();
+            assert_eq!(on_volume, format!("/fission/fission-functions/{shown}"));
+            assert_eq!(canonical(&on_volume), Some(id));
         }
     }
 

@@ -117,6 +117,14 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
         run("umount", "--lazy", tmp_path)
 
 
+def test_ids_on_a_volume_have_fissions_shape_and_the_shorter_ones_open_too(tmp_path):
+    digest, root = hashlib.sha256(b"code").hexdigest(), "/fission/fission-functions"
+    with Storage(f"--directory={tmp_path}") as store:
+        assert store.ready().put(b"code") == f"{root}/_shared_-{digest}"
+        assert store.put(b"code", namespace="one") == f"{root}/_tenant_/one/{digest}"
+        assert [store.call("GET", f"{owner}/{digest}").body for owner in ["_shared_", "_tenant_/one"]] == [b"code"] * 2
+
+
 def test_archives_that_fission_stored_open_under_their_old_ids(tmp_path, minio):
     name, bucket = str(uuid.uuid4()), unique("bucket")
     write_files(tmp_path, {f"fission-functions/{name}": "old", f"fission-functions/_tenant_/one/{name}": "tenant"})

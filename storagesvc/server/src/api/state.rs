@@ -20,7 +20,8 @@ impl ApiState {
     pub fn public_id(&self, id: &ArchiveId) -> String {
         match self.store.bucket() {
             Some(bucket) if !bucket.sub_dir.is_empty() => format!("{}/{id}", bucket.sub_dir),
-            _ => id.to_string(),
+            Some(_) => id.to_string(),
+            None => id.on_volume(),
         }
     }
 
