@@ -142,7 +142,7 @@ fn ignored_fields(objects: &Objects<'_>, report: &mut Report) {
                 .push(problem.hint("it could run code in the ingress controller, or read another namespace's Secret"));
         }
         for (index, message) in trigger.spec.cors_config.iter().flat_map(|cors| cors.origin_problems()) {
-            let at = document.at_key(&format!("/spec/corsConfig/allowOrigins/{index}"));
+            let at = document.at(&format!("/spec/corsConfig/allowOrigins/{index}"));
             report.push(Problem::warning(message).at(at));
         }
     }

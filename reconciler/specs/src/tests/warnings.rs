@@ -124,3 +124,19 @@ fn an_entry_point_that_is_not_in_an_unbuilt_package_warns() {
         assert_eq!(check(&format!("{runtime}, builder: {{image: b}}"), missing), None);
     }
 }
+
+#[test]
+fn an_origin_that_matches_no_page_is_named() {
+    let specs = "\
+kind: HTTPTrigger
+metadata: {name: a}
+spec:
+  relativeurl: /a
+  method: POST
+  functionref: {name: hello}
+  corsConfig: {allowOrigins: ['https://a.example', 'https://b.example/']}
+";
+    let expected =
+        r#"specs/a.yaml:7: the origin "https://b.example/" matches no page, as it is not SCHEME://HOST[:PORT]"#;
+    assert_eq!(warnings(&rendered(hello().file("specs/a.yaml", specs))), [expected]);
+}
