@@ -73,6 +73,12 @@ cluster.local {
         kubeconfig $KUBECONFIG test
     }
 }
+# Fission's integration suite downloads examples from this host, and its runner serves stand-ins for them.
+raw.githubusercontent.com {
+    hosts /dev/null {
+        $CONTROL_IP raw.githubusercontent.com
+    }
+}
 . {
     template ANY ANY {
         rcode NXDOMAIN

@@ -78,6 +78,8 @@ fill() {
             add_program "$rootfs" "$3/meitner-triggers"
             add_program "$rootfs" "$TARGET/sidecar/meitner-fetcher"
             cp -L --parents /etc/ssl/certs/ca-certificates.crt "$rootfs"
+            # So that a test can serve archives and images over HTTPS.
+            cat "$STATE/pki/ca.crt" >>"$rootfs/etc/ssl/certs/ca-certificates.crt"
             echo '["meitner"]'
             ;;
         nginx)
@@ -117,6 +119,8 @@ fill() {
             need_python_tools
             cp -r "$TOOLS"/python/lib/python*/site-packages/pip "$rootfs/$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
             add_program "$rootfs" "$TOOLS/python/bin/uv"
+            printf '#!/bin/sh\nexec python3 -m pip "$@"\n' >"$rootfs/usr/local/bin/pip3"
+            chmod +x "$rootfs/usr/local/bin/pip3"
             ;;
         builder-go) add_go "$rootfs" ;;
     esac
@@ -130,16 +134,21 @@ fill() {
     fi
 }
 
+# load_rootfs TAG ROOTFS ENTRY [VARIABLE=VALUE...]: loads a directory as an image with our user, and deletes it.
+load_rootfs() {
+    local variables
+    variables=$(printf '"%s", ' "$IMAGE_PATH" HOME=/tmp "${@:4}")
+    chmod -R a+rX "$2"
+    image "$1" "$2" "{\"Entrypoint\": $3, \"User\": \"10001:10001\", \"Env\": [${variables%, }]}"
+    rm -r "$2"
+}
+
 load_image() {
     local rootfs entry
     say "Loading the image meitner.local/$1:$IMAGE_TAG"
     rootfs=$(mktemp -d)
-    chmod 755 "$rootfs"
     entry=$(set -e; fill "$1" "$rootfs" "${2:-}")
-    chmod -R a+rX "$rootfs"
-    image "meitner.local/$1:$IMAGE_TAG" "$rootfs" \
-        "{\"Entrypoint\": $entry, \"User\": \"10001:10001\", \"Env\": [\"$IMAGE_PATH\", \"HOME=/tmp\"]}"
-    rm -r "$rootfs"
+    load_rootfs "meitner.local/$1:$IMAGE_TAG" "$rootfs" "$entry"
 }
 
 # build_image NAME [BINARIES]: does nothing if the cluster has it, made from the same files.
