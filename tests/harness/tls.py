@@ -10,15 +10,20 @@ from urllib.parse import urlsplit
 from harness.process import run
 
 
-def certify(directory: Path, *names: str) -> Path:
-    """Writes tls.crt and tls.key for IP addresses or host names, and returns the certificate of their authority."""
+def certify(directory: Path, *names: str, by: Path | None = None) -> Path:
+    """Writes tls.crt and tls.key for IP addresses or host names, and returns the certificate of their authority.
+
+    That is a new one, unless `by` is a directory with its ca.crt and ca.key.
+    """
     subjects = ",".join(f"{'IP' if ':' in it or it[-1].isdigit() else 'DNS'}:{it}" for it in names)
     new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-    run(*new, "-subj", "/CN=authority", "-keyout", "ca.key", "-out", "ca.crt", cwd=directory)
-    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    if by is None:
+        run(*new, "-subj", "/CN=authority", "-keyout", "ca.key", "-out", "ca.crt", cwd=directory)
+        by = directory
+    signed = ["-CA", str(by / "ca.crt"), "-CAkey", str(by / "ca.key"), "-addext", "basicConstraints=CA:FALSE"]
     name = ["-subj", "/CN=server", "-addext", f"subjectAltName={subjects}"]
     run(*new, *signed, *name, "-keyout", "tls.key", "-out", "tls.crt", cwd=directory)
-    return directory / "ca.crt"
+    return by / "ca.crt"
 
 
 class TlsProxy:
