@@ -129,13 +129,20 @@ def test_it_and_its_functions_listen_on_loopback_only(dev):
     marker = unique("marker")
     server = dev(EXAMPLES, env={"MARKER": marker})
     server.wait_output("Live: ")
-    sockets = {os.readlink(path) for pid in processes_with(marker) for path in Path(f"/proc/{pid}/fd").iterdir()}
-    tables = [Path("/proc/net", name) for name in ["tcp", "tcp6"]]
-    rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
-    listening = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
-    assert set(listening) == {"0100007F"}
-    # The router's two, the page's, and one for each of the examples' seven functions.
-    assert len(listening) == 10
+
+    def has_only_its_lasting_sockets():
+        sockets = {os.readlink(path) for pid in processes_with(marker) for path in Path(f"/proc/{pid}/fd").iterdir()}
+        tables = [Path("/proc/net", name) for name in ["tcp", "tcp6"]]
+        rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
+        listening = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+        addresses.update(listening)
+        # The router's two, the page's, and one for each of the examples' functions.
+        return len(listening) == 10
+
+    # An environment has one more while it warms itself.
+    addresses = set()
+    eventually(has_only_its_lasting_sockets)
+    assert addresses == {"0100007F"}
     assert "127.0.0.1:8888" in run(binary(), "dev", "--help").stdout
 
 
