@@ -6,6 +6,7 @@ use axum::http::HeaderMap;
 pub use k8s_openapi::api::authentication::v1::UserInfo as User;
 use kube::Client;
 use meitner_crds::Repository;
+use meitner_store_protocol::StoreClient;
 use meitner_wire::traffic::Counts;
 
 use crate::Problem;
@@ -36,6 +37,9 @@ pub trait Source: Send + Sync + 'static {
 
     /// The Repositories of every namespace.
     fn repositories(&self) -> Vec<Arc<Repository>>;
+
+    /// The durable store, unless the installation has none.
+    fn store(&self) -> Option<&StoreClient>;
 
     /// What the routers have counted in a namespace.
     fn traffic(&self, namespace: &str) -> impl Future<Output = Counts> + Send;

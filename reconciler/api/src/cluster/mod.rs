@@ -22,6 +22,8 @@ use crate::routes::Routes;
 pub const ROUTERS: &str = "http://router-internal:8889";
 
 /// Serves the page and the whole API. The future ends once the routers' and the executors' pods have been listed.
+///
+/// It finds the durable store by itself, with `StoreClient::from_env`.
 pub fn router(
     client: Client,
     keyring: Keyring,

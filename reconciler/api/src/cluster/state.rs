@@ -7,6 +7,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 use meitner_cluster::{Cache, FetcherClient, Replicas, SignedClient};
 use meitner_crds::Repository;
+use meitner_store_protocol::StoreClient;
 use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::traffic::{self, Counts};
 use tokio::sync::Semaphore;
@@ -29,6 +30,7 @@ pub(super) struct Cluster {
     pub fetchers: FetcherClient,
     pub executors: Replicas,
     routers: Replicas,
+    store: Option<StoreClient>,
     authenticator: Authenticator,
 }
 
@@ -44,6 +46,7 @@ impl Cluster {
         Self {
             authenticator: Authenticator::new(client.clone()),
             fetchers: FetcherClient::new(&keyring),
+            store: StoreClient::from_env(&keyring),
             invoker: SignedClient::new(keyring, Service::RouterInternal),
             uploads: Semaphore::new(MAX_UPLOADS),
             client,
@@ -74,6 +77,10 @@ impl Source for Cluster {
 
     fn client(&self) -> &Client {
         &self.client
+    }
+
+    fn store(&self) -> Option<&StoreClient> {
+        self.store.as_ref()
     }
 
     async fn traffic(&self, namespace: &str) -> Counts {
