@@ -10,7 +10,7 @@ use meitner_wire::digest::{sha256, sha256_of_json};
 
 pub use crate::member::{Bundle, find};
 use crate::validate::config_maps_in;
-use crate::{Contents, Environment, Function, names, owner};
+use crate::{Contents, Environment, Function, Workflow, names, owner};
 
 /// The version of the stored format. Format 1 is the [`Bundle`] as JSON, gzipped and cut into parts.
 pub const FORMAT: u32 = 1;
@@ -20,7 +20,9 @@ const FORMAT_WITH_AUTH: u32 = 2;
 const FORMAT_WITH_SECRETS: u32 = 3;
 /// The same again, for a bundle with gates, which earlier versions would serve without calling them.
 const FORMAT_WITH_GATES: u32 = 4;
-const NEWEST_FORMAT: u32 = FORMAT_WITH_GATES;
+/// The same again, for a bundle with a Workflow, which earlier versions would drop.
+const FORMAT_WITH_WORKFLOWS: u32 = 5;
+const NEWEST_FORMAT: u32 = FORMAT_WITH_WORKFLOWS;
 /// The size of one part. In base64 it stays well under etcd's 1.5 MiB.
 const PART_BYTES: usize = 700 * 1024;
 /// The largest bundle, as JSON.
@@ -72,6 +74,11 @@ impl Bundle {
         find(&self.functions, name)
     }
 
+    /// Looks a Workflow up by name.
+    pub fn workflow(&self, name: &str) -> Option<&Workflow> {
+        find(&self.workflows, name)
+    }
+
     /// The digest of a function together with what this bundle says of its Environment and ConfigMaps.
     ///
     /// The function's name is left out, so that equal content is recognized under any name.
@@ -83,7 +90,7 @@ impl Bundle {
             .map(|config| (&config.data, &config.binary_data))
             .collect();
         let mut digest = sha256_of_json(&(
-            &function.spec,
+            function.spec.for_revision(),
             &function.metadata.labels,
             owner::annotation(&function.metadata, names::PATH_NAMESPACES),
             environment.map(|environment| (&environment.spec, &environment.metadata.labels)),
@@ -95,6 +102,9 @@ impl Bundle {
 
     /// The oldest format whose readers all serve this bundle safely.
     pub fn format(&self) -> u32 {
+        if !self.workflows.is_empty() || !self.workflow_runs.is_empty() {
+            return FORMAT_WITH_WORKFLOWS;
+        }
         if !self.gates.is_empty() {
             return FORMAT_WITH_GATES;
         }
@@ -194,7 +204,7 @@ mod tests {
         let mut contents = Contents { format: FORMAT, digest, parts: Vec::new() };
         assert!(matches!(Bundle::unpack(&contents, &other), Err(BundleError::Damaged)));
         contents.format = NEWEST_FORMAT + 1;
-        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(5))));
+        assert!(matches!(Bundle::unpack(&contents, &parts.concat()), Err(BundleError::UnknownFormat(6))));
     }
 
     #[test]
@@ -212,6 +222,17 @@ mod tests {
         assert_eq!(gated.format(), 4);
         let preview = gated.into_preview(&crate::PreviewScope { namespace: "preview".into(), fork: false });
         assert_eq!(Vec::from_iter(preview.gates.in_order()), [(crate::GateStage::Check, "twin")]);
+    }
+
+    #[test]
+    fn of_all_background_work_only_a_workflow_is_kept_from_readers_of_earlier_formats() {
+        let mut bundle = bundle("a", "hi");
+        bundle.functions[0].spec = serde_json::from_value(json!({"state": {}, "invocation": {"retry": 7}})).unwrap();
+        let Packed { digest, parts } = bundle.pack().unwrap();
+        let contents = Contents { format: bundle.format(), digest, parts: Vec::new() };
+        assert_eq!((contents.format, &Bundle::unpack(&contents, &parts.concat()).unwrap()), (1, &bundle));
+        bundle.workflows.push(Workflow::new("order", Default::default()));
+        assert_eq!(bundle.format(), 5);
     }
 
     #[test]

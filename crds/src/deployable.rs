@@ -32,9 +32,14 @@ pub(crate) trait Deployable: Validate + Sized {
     /// The functions that the object calls, each of which must be in the same specs.
     fn calls(&self) -> Vec<FunctionCall<'_>>;
 
+    /// The Workflows that the object starts runs of, each of which must be in the same specs.
+    fn starts(&self) -> Vec<WorkflowStart<'_>> {
+        Vec::new()
+    }
+
     /// What the object becomes in a preview, or `None` if previews leave it out. The caller changes its namespace.
     ///
-    /// A preview must not touch production, so whatever acts without a request to the preview's host is left out.
+    /// A preview must not touch production, so whatever acts on what comes from outside the preview is left out.
     fn for_preview(self, scope: &PreviewScope) -> Option<Self>;
 }
 
@@ -56,6 +61,15 @@ pub struct FunctionCall<'a> {
     pub pointer: String,
     /// Whether the name is that field's key, and not its value.
     pub is_key: bool,
+}
+
+/// A place where an object names a Workflow to start a run of.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct WorkflowStart<'a> {
+    /// The name of the Workflow.
+    pub workflow: &'a str,
+    /// The field that names it, as a JSON pointer.
+    pub pointer: String,
 }
 
 /// Whether a manifest has a field at every one of the JSON pointers.

@@ -40,7 +40,7 @@ pub mod track;
 pub mod validate;
 pub mod variables;
 
-pub use deployable::{FunctionCall, ParentField};
+pub use deployable::{FunctionCall, ParentField, WorkflowStart};
 pub use fission::*;
 pub use meitner::*;
 pub use member::{Bundle, Kind, Member, OwnedMember};

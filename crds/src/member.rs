@@ -117,6 +117,13 @@ macro_rules! members {
                     $(Self::$kind(object) => Deployable::calls(object)),*
                 }
             }
+
+            /// The Workflows that the object starts runs of.
+            pub fn starts(self) -> Vec<WorkflowStart<'a>> {
+                match self {
+                    $(Self::$kind(object) => Deployable::starts(object)),*
+                }
+            }
         }
 
         impl Validate for Member<'_> {
@@ -207,7 +214,7 @@ macro_rules! members {
                 self.packages.dedup();
             }
 
-            /// Moves everything to a preview's namespace, and leaves only what answers requests to its own host.
+            /// Moves everything to a preview's namespace, and leaves out what would act on anything outside it.
             pub fn into_preview(self, scope: &PreviewScope) -> Self {
                 Self {
                     $($list: list_for_preview(self.$list, scope),)*
@@ -308,6 +315,8 @@ members! {
         MessageQueueTrigger in message_queue_triggers,
         KubernetesWatchTrigger in watch_triggers,
         CanaryConfig in canary_configs,
+        Workflow in workflows,
+        WorkflowRun in workflow_runs,
     ],
     // These need only a `definition()`.
     outside_release: [

@@ -4,8 +4,11 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
+
+/// The key that stands in memory for `{}`, in a field where that means more than being absent. It is never written.
+const PRESENT: &str = "";
 
 /// An object that the API server stores as written, such as part of a pod spec.
 ///
@@ -24,6 +27,20 @@ impl Raw {
     /// Reads it as the type `T`.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
         T::deserialize(&self.0)
+    }
+
+    /// Reads a field in which `{}` turns something on. What was present is then not [empty](Self::is_empty).
+    pub(crate) fn deserialize_present<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let Some(mut raw) = Option::<Self>::deserialize(from)? else { return Ok(Self::default()) };
+        if raw.is_empty() {
+            raw.0.insert(PRESENT.into(), Value::Null);
+        }
+        Ok(raw)
+    }
+
+    /// Writes what [`Self::deserialize_present`] has read.
+    pub(crate) fn serialize_present<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(self.0.iter().filter(|(key, _)| key.as_str() != PRESENT))
     }
 }
 

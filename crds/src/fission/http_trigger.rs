@@ -14,7 +14,7 @@ use crate::deployable::{Deployable, has_all, has_any, names_where};
 use crate::validate::{Validate, Violations, common, is_host_name, is_subdomain};
 use crate::{
     FunctionCall, FunctionReference, ParentField, PreviewScope, RateLimit, ReferenceKind, RouteAuth, TriggerStatus,
-    duration, is_default,
+    WorkflowStart, duration, is_default,
 };
 
 /// The paths at which the router answers for itself.
@@ -65,7 +65,7 @@ pub struct HTTPTriggerSpec {
     /// Answers 429 to a caller who calls too often.
     #[serde(skip_serializing_if = "is_default")]
     pub rate_limit: Option<RateLimit>,
-    /// Fission's `async` mode: accepted, not acted on.
+    /// With `async`, each request is stored and answered with 202, and the function is called in the background.
     #[serde(skip_serializing_if = "is_default")]
     pub invocation_mode: String,
 }
@@ -76,6 +76,11 @@ impl HTTPTriggerSpec {
         if self.prefix.is_empty() { &self.relativeurl } else { &self.prefix }
     }
 
+    /// Whether each request becomes a background call.
+    pub fn is_async(&self) -> bool {
+        self.invocation_mode == "async"
+    }
+
     /// The fields that are set and have no effect. [`Self::ignored_annotations`] has the rest of what is left out.
     pub fn ignored_fields(&self) -> Vec<&'static str> {
         let ingress = &self.ingressconfig;
@@ -84,7 +89,7 @@ impl HTTPTriggerSpec {
         let uses_ingress_settings = self.createingress && self.route_config.is_none();
         let has_two_paths = !self.prefix.is_empty() && !self.relativeurl.is_empty() && self.relativeurl != self.prefix;
         let mut fields = names_where([
-            ("invocationMode", !matches!(self.invocation_mode.as_str(), "" | "sync")),
+            ("invocationMode", !matches!(self.invocation_mode.as_str(), "" | "sync" | "async")),
             ("relativeurl", has_two_paths),
             ("keepPrefix", self.keep_prefix && self.prefix.is_empty()),
             ("ingressconfig", has_ingress_settings && !uses_ingress_settings),
@@ -281,6 +286,10 @@ impl Deployable for HTTPTrigger {
 
     fn calls(&self) -> Vec<FunctionCall<'_>> {
         self.spec.functionref.calls()
+    }
+
+    fn starts(&self) -> Vec<WorkflowStart<'_>> {
+        self.spec.functionref.starts()
     }
 
     fn for_preview(mut self, _: &PreviewScope) -> Option<Self> {

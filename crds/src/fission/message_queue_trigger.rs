@@ -11,7 +11,9 @@ use super::trigger;
 use crate::definitions::Definition;
 use crate::deployable::{Deployable, has_all, names_where};
 use crate::validate::{Validate, Violations, common, is_subdomain, pod};
-use crate::{FunctionCall, FunctionReference, ParentField, PreviewScope, Raw, RunStatus, is_default, names};
+use crate::{
+    FunctionCall, FunctionReference, ParentField, PreviewScope, Raw, RunStatus, WorkflowStart, is_default, names, queue,
+};
 
 /// Calls a function for each message of a queue.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -21,7 +23,7 @@ use crate::{FunctionCall, FunctionReference, ParentField, PreviewScope, Raw, Run
 pub struct MessageQueueTriggerSpec {
     /// The function to call, in the trigger's own namespace.
     pub functionref: FunctionReference,
-    /// `kafka`, `nats-jetstream`, `rabbitmq` or `redis`.
+    /// `statestore` for a topic of Meitner's own store, or a broker: `kafka`, `nats-jetstream`, `rabbitmq` or `redis`.
     #[serde(skip_serializing_if = "is_default")]
     pub message_queue_type: String,
     /// `fission` or `keda`.
@@ -66,6 +68,11 @@ pub struct MessageQueueTriggerSpec {
 }
 
 impl MessageQueueTriggerSpec {
+    /// Whether it reads a topic of the store, which routers deliver, and not a broker's.
+    pub fn reads_store(&self) -> bool {
+        self.message_queue_type == queue::STORE
+    }
+
     /// The fields that are set and have no effect.
     pub fn ignored_fields(&self) -> Vec<&'static str> {
         let mut fields = names_where([
@@ -74,6 +81,9 @@ impl MessageQueueTriggerSpec {
             ("minReplicaCount", self.min_replica_count.is_some()),
             ("maxReplicaCount", self.max_replica_count.is_some()),
             ("podspec", !self.podspec.is_empty()),
+            ("metadata", self.reads_store() && !self.metadata.is_empty()),
+            ("secret", self.reads_store() && !self.secret.is_empty()),
+            ("respTopic", self.functionref.workflow().is_some() && self.reads_store() && !self.resp_topic.is_empty()),
         ]);
         fields.extend(self.functionref.ignored_fields());
         fields
@@ -104,8 +114,13 @@ impl Deployable for MessageQueueTrigger {
         self.spec.functionref.calls()
     }
 
+    fn starts(&self) -> Vec<WorkflowStart<'_>> {
+        self.spec.functionref.starts()
+    }
+
     fn for_preview(self, _: &PreviewScope) -> Option<Self> {
-        None
+        // A preview has topics of its own in the store, but a broker's are production's.
+        if self.spec.reads_store() { Some(self) } else { None }
     }
 }
 
@@ -116,6 +131,14 @@ impl Validate for MessageQueueTrigger {
         pod::pod_spec(&self.spec.podspec.0, "/spec/podspec", found);
         if self.spec.topic.is_empty() {
             found.add("/spec/topic", "the trigger names no topic");
+        }
+        let spec = &self.spec;
+        for (field, topic) in
+            [("topic", &spec.topic), ("respTopic", &spec.resp_topic), ("errorTopic", &spec.error_topic)]
+        {
+            if spec.reads_store() && !topic.is_empty() {
+                common::topic(topic, &format!("/spec/{field}"), found);
+            }
         }
         for (field, topic) in [("respTopic", &self.spec.resp_topic), ("errorTopic", &self.spec.error_topic)] {
             if !topic.is_empty() && *topic == self.spec.topic {

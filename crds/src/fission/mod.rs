@@ -12,6 +12,7 @@ mod tests;
 mod time_trigger;
 mod trigger;
 mod watch_trigger;
+mod workflow;
 
 pub use canary::*;
 pub use environment::*;
@@ -23,6 +24,7 @@ pub use route_access::*;
 pub use time_trigger::*;
 pub use trigger::*;
 pub use watch_trigger::*;
+pub use workflow::*;
 
 /// The API group of these kinds.
 pub const FISSION_GROUP: &str = "fission.io";

@@ -59,6 +59,7 @@ fn a_field_that_another_one_overrules_is_named() {
             "InvokeStrategy.ExecutionStrategy.MinScale",
         ),
         ("Function", json!({"static": {}, "env": [{"name": "MODE"}]}), "env"),
+        ("Function", json!({"state": {"backend": "redis"}}), "state.backend"),
         ("Environment", json!({"version": 2, "poolsize": 10}), "poolsize"),
         ("Package", json!({"buildcmd": "make", "deployment": {"url": "archive://a"}}), "buildcmd"),
         ("HTTPTrigger", json!({"prefix": "/a", "relativeurl": "/b"}), "relativeurl"),

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::trigger;
 use crate::definitions::Definition;
-use crate::deployable::{Deployable, has_all};
+use crate::deployable::{Deployable, has_all, names_where};
 use crate::schedule::Schedule;
 use crate::validate::{Validate, Violations, common, is_subdomain};
-use crate::{FunctionCall, FunctionReference, ParentField, PreviewScope, RunStatus, is_default};
+use crate::{FunctionCall, FunctionReference, ParentField, PreviewScope, RunStatus, WorkflowStart, is_default};
 
 /// Calls a function on a schedule.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -29,12 +29,26 @@ pub struct TimeTriggerSpec {
     /// The path that the function sees. Default: `/`.
     #[serde(skip_serializing_if = "is_default")]
     pub subpath: String,
+    /// With `async`, each tick is a background call, with the retries of the function's `invocation`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub invocation_mode: String,
 }
 
 impl TimeTriggerSpec {
+    /// Whether each tick becomes a background call.
+    pub fn is_async(&self) -> bool {
+        self.invocation_mode == "async"
+    }
+
     /// The fields that are set and have no effect.
     pub fn ignored_fields(&self) -> Vec<&'static str> {
-        self.functionref.ignored_fields()
+        let starts_run = self.functionref.workflow().is_some();
+        let mut fields = names_where([
+            ("method", starts_run && !self.method.is_empty() && !self.method.eq_ignore_ascii_case("POST")),
+            ("subpath", starts_run && !matches!(self.subpath.as_str(), "" | "/")),
+        ]);
+        fields.extend(self.functionref.ignored_fields());
+        fields
     }
 }
 
@@ -64,6 +78,10 @@ impl Deployable for TimeTrigger {
         self.spec.functionref.calls()
     }
 
+    fn starts(&self) -> Vec<WorkflowStart<'_>> {
+        self.spec.functionref.starts()
+    }
+
     fn for_preview(self, _: &PreviewScope) -> Option<Self> {
         None
     }
@@ -77,6 +95,9 @@ impl Validate for TimeTrigger {
             found.add("/spec/cron", "the TimeTrigger has no schedule");
         } else if let Err(error) = self.spec.cron.parse::<Schedule>() {
             found.add("/spec/cron", error.to_string());
+        }
+        if !matches!(self.spec.invocation_mode.as_str(), "" | "sync" | "async") {
+            found.add("/spec/invocationMode", "the mode must be sync or async");
         }
         let TimeTriggerSpec { method, subpath, .. } = &self.spec;
         if !method.is_empty() && !common::METHODS.contains(&method.to_uppercase().as_str()) {

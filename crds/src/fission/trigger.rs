@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::condition::{Condition, Time};
 use crate::definitions::Definition;
 use crate::deployable::names_where;
-use crate::validate::{Violations, escape};
-use crate::{FunctionCall, Kind, ParentField, is_default};
+use crate::validate::{Violations, escape, is_subdomain};
+use crate::{FunctionCall, Kind, ParentField, WorkflowStart, is_default};
 
 /// A trigger belongs to the function that it calls.
 pub(super) const CALLED_FUNCTION: ParentField = ParentField { kind: Kind::Function, pointer: "/spec/functionref/name" };
@@ -20,8 +20,9 @@ pub(super) const FUNCTION_NAME: &str = ".spec.functionref.name";
 /// Begins the definition of a kind that has a `functionref`.
 pub(super) fn definition<K: CustomResourceExt>() -> Definition {
     let names_function = "has(self.functionref) \
-        && (has(self.functionref.name) && self.functionref.name != '' || has(self.functionref.functionweights))";
-    Definition::of::<K>().rule(names_function, "functionref must name a function")
+        && (has(self.functionref.name) && self.functionref.name != '' || has(self.functionref.functionweights) \
+        || has(self.functionref.workflow) && self.functionref.workflow != '')";
+    Definition::of::<K>().rule(names_function, "functionref must name a function or a Workflow")
 }
 
 /// Ends the definition of a kind whose status is a [`RunStatus`].
@@ -42,6 +43,9 @@ pub struct FunctionReference {
     /// Each function's share of the requests, relative to the sum.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::or_default")]
     pub functionweights: BTreeMap<String, i32>,
+    /// A Workflow to start a run of, in place of calling a function.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workflow: String,
     /// Fission's function aliases: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub alias: String,
@@ -51,8 +55,16 @@ pub struct FunctionReference {
 }
 
 impl FunctionReference {
-    /// Every function that it names.
+    /// The Workflow that it starts a run of, if it calls no function.
+    pub fn workflow(&self) -> Option<&str> {
+        if self.workflow.is_empty() { None } else { Some(&self.workflow) }
+    }
+
+    /// Every function that it names. One that starts a Workflow names none.
     pub fn names(&self) -> Vec<&str> {
+        if self.workflow().is_some() {
+            return Vec::new();
+        }
         match self.kind {
             ReferenceKind::Name => vec![&self.name],
             ReferenceKind::Weights => self.functionweights.keys().map(String::as_str).collect(),
@@ -71,8 +83,22 @@ impl FunctionReference {
         self.names().into_iter().map(call).collect()
     }
 
+    /// The Workflow that it names, with the field that names it.
+    pub(super) fn starts(&self) -> Vec<WorkflowStart<'_>> {
+        let start = |workflow| WorkflowStart { workflow, pointer: "/spec/functionref/workflow".into() };
+        self.workflow().into_iter().map(start).collect()
+    }
+
     /// Checks a reference that may have weights.
     pub(super) fn check(&self, found: &mut Violations) {
+        if let Some(workflow) = self.workflow() {
+            if !self.name.is_empty() || !self.functionweights.is_empty() {
+                found.add("/spec/functionref/workflow", "a trigger calls a function or starts a Workflow, not both");
+            } else if !is_subdomain(workflow) {
+                found.add("/spec/functionref/workflow", format!("{workflow:?} is not the name of a Workflow"));
+            }
+            return;
+        }
         let weights = || self.functionweights.values();
         match self.kind {
             ReferenceKind::Name if self.name.is_empty() => {

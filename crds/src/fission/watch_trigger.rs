@@ -11,7 +11,7 @@ use super::trigger;
 use crate::definitions::Definition;
 use crate::deployable::{Deployable, has_all};
 use crate::validate::{Validate, Violations, common, is_subdomain};
-use crate::{FunctionCall, FunctionReference, ParentField, PreviewScope, RunStatus, is_default};
+use crate::{FunctionCall, FunctionReference, ParentField, PreviewScope, RunStatus, WorkflowStart, is_default};
 
 /// Calls a function when Kubernetes objects change.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -64,6 +64,10 @@ impl Deployable for KubernetesWatchTrigger {
 
     fn calls(&self) -> Vec<FunctionCall<'_>> {
         self.spec.functionref.calls()
+    }
+
+    fn starts(&self) -> Vec<WorkflowStart<'_>> {
+        self.spec.functionref.starts()
     }
 
     fn for_preview(self, _: &PreviewScope) -> Option<Self> {

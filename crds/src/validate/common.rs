@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::text::{is_label_value, is_qualified_name};
 use super::{Violations, escape, secret_names};
-use crate::{duration, names};
+use crate::{duration, names, queue};
 
 /// The methods that a trigger may use.
 pub const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
@@ -37,6 +37,14 @@ pub(crate) fn build_command(command: &str, at: &str, found: &mut Violations) {
 pub(crate) fn duration(text: &str, at: &str, found: &mut Violations) {
     if let Err(error) = duration::parse(text) {
         found.add(at, error.to_string());
+    }
+}
+
+/// Refuses a text that cannot be the name of a topic in the store.
+pub(crate) fn topic(text: &str, at: &str, found: &mut Violations) {
+    if !queue::is_topic(text) {
+        let hint = "use up to 249 letters, digits, dots, dashes and underscores";
+        found.add(at, format!("{text:?} is not a valid topic")).hint(hint);
     }
 }
 

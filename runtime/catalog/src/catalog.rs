@@ -6,11 +6,13 @@ use std::sync::Arc;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use meitner_cluster::{Key, key_of};
-use meitner_crds::{Function, HTTPTrigger, Previews, owner};
+use meitner_crds::validate::Validate;
+use meitner_crds::{Function, HTTPTrigger, MessageQueueTrigger, Previews, Workflow, owner};
 
 use crate::release::{LoadedRelease, PreviewKey};
 use crate::served::{ServedFunction, ServedTrigger};
 use crate::track::{ServedTrack, StandbyRelease};
+use crate::work::{ServedTopicTrigger, ServedWorkflow};
 
 /// All that is served at one moment. Its objects have no status, and those from a Release have no UID.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +23,10 @@ pub struct Catalog {
     pub functions: BTreeMap<Key, Arc<ServedFunction>>,
     /// The same for HTTPTriggers. A trigger's functions are in its own namespace.
     pub http_triggers: BTreeMap<Key, Arc<ServedTrigger>>,
+    /// The same for Workflows.
+    pub workflows: BTreeMap<Key, Arc<ServedWorkflow>>,
+    /// The same for the MessageQueueTriggers that read a topic of the store.
+    pub topic_triggers: BTreeMap<Key, Arc<ServedTopicTrigger>>,
     /// A catalog for each preview, so that nothing in a preview can name anything outside it.
     pub previews: BTreeMap<PreviewKey, Catalog>,
     /// The settings of each Repository that has previews on.
@@ -67,6 +73,12 @@ impl Catalog {
         for served in track.main.release.http_triggers() {
             self.http_triggers.insert(key_of(&*served.trigger), Arc::new(served));
         }
+        for served in track.main.release.workflows() {
+            self.workflows.insert(key_of(&*served.workflow), Arc::new(served));
+        }
+        for served in track.main.release.topic_triggers() {
+            self.topic_triggers.insert(key_of(&*served.trigger), Arc::new(served));
+        }
         for other in &track.others {
             self.other_functions.extend(other.release.functions().map(Arc::new));
         }
@@ -98,6 +110,11 @@ impl Catalog {
         self.functions.get(&(namespace.to_owned(), name.to_owned()))
     }
 
+    /// The Workflow that a name stands for.
+    pub fn workflow(&self, namespace: &str, name: &str) -> Option<&Arc<ServedWorkflow>> {
+        self.workflows.get(&(namespace.to_owned(), name.to_owned()))
+    }
+
     /// The catalog that serves a Release's track: this one, or a preview's. A preview that serves nothing has none.
     pub fn for_track_of(&self, release: &LoadedRelease) -> Option<&Self> {
         match release.preview_key() {
@@ -121,6 +138,23 @@ impl Catalog {
     pub fn add_http_trigger(&mut self, trigger: impl Into<Arc<HTTPTrigger>>) {
         let trigger = trigger.into();
         add_plain(&mut self.http_triggers, &*trigger, ServedTrigger::plain(trigger.clone()));
+    }
+
+    /// Adds a Workflow that is served as it stands. It displaces one from a Release only if it is detached.
+    pub fn add_workflow(&mut self, workflow: impl Into<Arc<Workflow>>) {
+        let workflow = workflow.into();
+        add_plain(&mut self.workflows, &*workflow, ServedWorkflow { workflow: workflow.clone(), release: None });
+    }
+
+    /// Does the same for a MessageQueueTrigger, if it is valid and reads a topic of the store.
+    pub fn add_topic_trigger(&mut self, trigger: impl Into<Arc<MessageQueueTrigger>>) {
+        let trigger: Arc<MessageQueueTrigger> = trigger.into();
+        if trigger.spec.reads_store() && trigger.validate().is_ok() {
+            let served = ServedTopicTrigger { trigger: trigger.clone(), release: None };
+            add_plain(&mut self.topic_triggers, &*trigger, served);
+        } else if owner::is_detached(&trigger.metadata) {
+            self.topic_triggers.remove(&key_of(&*trigger));
+        }
     }
 }
 

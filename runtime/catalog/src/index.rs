@@ -7,7 +7,10 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use meitner_cluster::{Change, Key, key_of};
 use meitner_crds::track::{Share, Track};
-use meitner_crds::{Bundle, CanaryConfig, Function, HTTPTrigger, Phase, Preview, Release, Repository, owner};
+use meitner_crds::{
+    Bundle, CanaryConfig, Function, HTTPTrigger, MessageQueueTrigger, Phase, Preview, Release, Repository, Workflow,
+    owner,
+};
 
 use crate::catalog::Catalog;
 use crate::listing::Listing;
@@ -24,6 +27,8 @@ pub(crate) enum Input {
     Function(Change<Function>),
     HttpTrigger(Change<HTTPTrigger>),
     Canary(Change<CanaryConfig>),
+    Workflow(Change<Workflow>),
+    QueueTrigger(Change<MessageQueueTrigger>),
     /// The resources of a Release have been read.
     Loaded(Release, Bundle),
     /// The Release or its parts are gone or damaged.
@@ -39,6 +44,8 @@ pub(crate) struct Index {
     functions: Listing<Function>,
     http_triggers: Listing<HTTPTrigger>,
     canaries: Listing<CanaryConfig>,
+    workflows: Listing<Workflow>,
+    queue_triggers: Listing<MessageQueueTrigger>,
     loaded: BTreeMap<Key, LoadedRelease>,
     lost: BTreeSet<Key>,
     /// The Releases that each track serves, by its UID. A set lags the track's status until all of the new one has loaded.
@@ -98,6 +105,18 @@ impl Index {
                 let status = canary.status.as_ref()?;
                 Some((canary.spec.clone(), status.trial.clone(), status.weights.clone()))
             }),
+            Input::Workflow(mut change) => {
+                if let Change::Listed(workflow) | Change::Written(workflow) = &mut change {
+                    workflow.status = None;
+                }
+                self.workflows.apply(change, |workflow| plain_view(workflow.meta()))
+            }
+            Input::QueueTrigger(mut change) => {
+                if let Change::Listed(trigger) | Change::Written(trigger) = &mut change {
+                    trigger.status = None;
+                }
+                self.queue_triggers.apply(change, |trigger| plain_view(trigger.meta()))
+            }
             Input::Loaded(release, bundle) => {
                 self.lost.remove(&key_of(&release));
                 let loaded = LoadedRelease::after(self.predecessor_of(&release), Arc::new(release), bundle);
@@ -146,6 +165,16 @@ impl Index {
                 catalog.add_http_trigger(trigger.clone());
             }
         }
+        for workflow in self.workflows.objects.values() {
+            if catalog.is_plain(workflow.meta()) {
+                catalog.add_workflow(workflow.clone());
+            }
+        }
+        for trigger in self.queue_triggers.objects.values() {
+            if catalog.is_plain(trigger.meta()) {
+                catalog.add_topic_trigger(trigger.clone());
+            }
+        }
         for canary in self.canaries.objects.values() {
             catalog.apply_canary(canary);
         }
@@ -159,6 +188,8 @@ impl Index {
             && self.functions.is_listed
             && self.http_triggers.is_listed
             && self.canaries.is_listed
+            && self.workflows.is_listed
+            && self.queue_triggers.is_listed
             && self.tracks().flat_map(|track| members_of(&track)).all(|member| self.has_tried(&member.release))
     }
 

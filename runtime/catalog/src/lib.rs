@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Repository or Preview ─► Track::serving ─► Releases ─► ReleaseParts ─► Bundles ─┐
-//! Functions and HTTPTriggers that no Repository owns ─────────────────────────────┴─► Catalog
+//! Functions, Workflows and triggers that no Repository owns ──────────────────────┴─► Catalog
 //! ```
 //!
 //! A snapshot holds all of a commit or none of it, so whoever swaps snapshots switches a commit at once.
@@ -19,6 +19,7 @@ mod routes;
 mod served;
 mod track;
 mod watch;
+mod work;
 
 pub use canary::{Trial, TrialError};
 pub use catalog::Catalog;
@@ -30,3 +31,4 @@ pub use routes::{NotAdmitted, Rank, ServedRoute};
 pub use served::{ServedFunction, ServedTrigger};
 pub use track::{RolloutTerms, ServedTrack, StandbyRelease, WeightedRelease};
 pub use watch::watch;
+pub use work::{ServedTopicTrigger, ServedWorkflow};

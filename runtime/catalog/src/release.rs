@@ -7,7 +7,9 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::track::TrackId;
-use meitner_crds::{Bundle, Function, HTTPTrigger, Preview, PreviewScope, Release, Verify};
+use meitner_crds::{
+    Bundle, Function, HTTPTrigger, MessageQueueTrigger, Preview, PreviewScope, Release, Verify, Workflow,
+};
 use meitner_wire::digest::{sha256, sha256_of_json};
 use meitner_wire::link::{ReleaseId, Target};
 
@@ -34,6 +36,10 @@ pub struct LoadedRelease {
     pub(crate) functions: Arc<BTreeMap<String, (Target, Arc<Function>)>>,
     /// Sorted by name.
     pub(crate) http_triggers: Arc<[Arc<HTTPTrigger>]>,
+    /// Sorted by name.
+    pub(crate) workflows: Arc<[Arc<Workflow>]>,
+    /// The MessageQueueTriggers that read a topic of the store.
+    pub(crate) topic_triggers: Arc<[Arc<MessageQueueTrigger>]>,
     /// A digest of all that bears on how a function runs, apart from that Function itself.
     pub(crate) context: Arc<str>,
 }
@@ -93,10 +99,13 @@ impl LoadedRelease {
                 _ => Arc::new(trigger.clone()),
             }
         });
+        let topic_triggers = bundle.message_queue_triggers.iter().filter(|trigger| trigger.spec.reads_store());
         Self {
             id: ReleaseId { namespace: release.namespace().unwrap_or_default(), name: release.name_any() },
             functions: Arc::new(functions.collect()),
             http_triggers: http_triggers.collect(),
+            workflows: bundle.workflows.iter().cloned().map(Arc::new).collect(),
+            topic_triggers: topic_triggers.cloned().map(Arc::new).collect(),
             context: context.into(),
             release,
             bundle: Arc::new(bundle),

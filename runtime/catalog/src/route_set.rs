@@ -11,12 +11,15 @@ use crate::catalog::Catalog;
 use crate::release::LoadedRelease;
 use crate::routes::ServedRoute;
 use crate::served::{ServedFunction, ServedTrigger};
+use crate::work::ServedWorkflow;
 
 /// The triggers and functions of one Release, or all the plain ones, with the other functions that those triggers name.
 #[derive(Default)]
 pub struct RouteSet {
     /// The functions, by namespace and name.
     pub functions: BTreeMap<Key, Arc<ServedFunction>>,
+    /// The Workflows that the triggers name, by namespace and name.
+    pub workflows: BTreeMap<Key, Arc<ServedWorkflow>>,
     triggers: Vec<Arc<ServedTrigger>>,
 }
 
@@ -25,7 +28,8 @@ impl RouteSet {
     pub fn routes(&self) -> impl Iterator<Item = ServedRoute> {
         self.triggers.iter().filter_map(|served| {
             let has_function = |name: &str| self.functions.contains_key(&(served.namespace().into(), name.into()));
-            served.admit(has_function).ok()
+            let has_workflow = |name: &str| self.workflows.contains_key(&(served.namespace().into(), name.into()));
+            served.admit(has_function, has_workflow).ok()
         })
     }
 
@@ -35,8 +39,11 @@ impl RouteSet {
     pub fn is_same_as(&self, other: &Self) -> bool {
         let mut functions = self.functions.values().zip(other.functions.values());
         let mut triggers = self.triggers.iter().zip(&other.triggers);
+        let mut workflows = self.workflows.values().zip(other.workflows.values());
         self.functions.len() == other.functions.len()
             && self.triggers.len() == other.triggers.len()
+            && self.workflows.len() == other.workflows.len()
+            && workflows.all(|(a, b)| Arc::ptr_eq(&a.workflow, &b.workflow))
             && functions.all(|(a, b)| Arc::ptr_eq(&a.function, &b.function))
             && triggers.all(|(a, b)| {
                 Arc::ptr_eq(&a.trigger, &b.trigger) && a.created == b.created && a.canary_weights == b.canary_weights
@@ -53,6 +60,17 @@ impl RouteSet {
                 {
                     self.functions.insert(key, function);
                 }
+            }
+        }
+    }
+
+    /// Adds the Workflows that the triggers name.
+    fn add_named_workflows(&mut self, find: impl Fn(&Key) -> Option<Arc<ServedWorkflow>>) {
+        for served in &self.triggers {
+            let Some(name) = served.trigger.spec.functionref.workflow() else { continue };
+            let key = (served.namespace().to_owned(), name.to_owned());
+            if let Some(workflow) = find(&key) {
+                self.workflows.insert(key, workflow);
             }
         }
     }
@@ -90,6 +108,7 @@ impl Catalog {
         }
         set.triggers = release.http_triggers().filter_map(|own| self.trigger_for(release, own)).collect();
         set.add_named_functions(|key| self.function_for(release, key));
+        set.add_named_workflows(|key| self.workflow_for(release, key));
         set
     }
 
@@ -98,9 +117,11 @@ impl Catalog {
         let functions = self.functions.iter().filter(|(_, served)| served.release.is_none());
         let mut set = RouteSet {
             functions: functions.map(|(key, served)| (key.clone(), served.clone())).collect(),
+            workflows: BTreeMap::new(),
             triggers: self.http_triggers.values().filter(|served| served.release.is_none()).cloned().collect(),
         };
         set.add_named_functions(|key| self.functions.get(key).cloned());
+        set.add_named_workflows(|key| self.workflows.get(key).cloned());
         set
     }
 
@@ -109,6 +130,17 @@ impl Catalog {
         let own = || release.function(&key.1).map(Arc::new);
         let Some(named) = self.functions.get(key) else { return own() };
         match Precedence::of(release, &named.function.metadata, named.release.as_deref()) {
+            Precedence::Catalog => Some(named.clone()),
+            Precedence::Release => own(),
+            Precedence::ReleaseThenCatalog => own().or_else(|| Some(named.clone())),
+        }
+    }
+
+    /// The Workflow that a Release's triggers and functions reach under a name.
+    pub fn workflow_for(&self, release: &Arc<LoadedRelease>, key: &Key) -> Option<Arc<ServedWorkflow>> {
+        let own = || release.workflow(&key.1).map(Arc::new);
+        let Some(named) = self.workflows.get(key) else { return own() };
+        match Precedence::of(release, &named.workflow.metadata, named.release.as_deref()) {
             Precedence::Catalog => Some(named.clone()),
             Precedence::Release => own(),
             Precedence::ReleaseThenCatalog => own().or_else(|| Some(named.clone())),

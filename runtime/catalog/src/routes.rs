@@ -72,12 +72,16 @@ impl ServedTrigger {
         Rank { created: self.created, namespace, track, precedence, name: self.trigger.name_any() }
     }
 
-    /// Its route, if it is valid and `has_function` knows each name that it refers to.
+    /// Its route, if it is valid and each function or Workflow that it names is there.
     ///
     /// A trigger that was meant to keep callers out gets a closed route instead of none, or its requests would go to
     /// whichever wider route is open.
-    pub(crate) fn admit(self: &Arc<Self>, has_function: impl Fn(&str) -> bool) -> Result<ServedRoute, NotAdmitted> {
-        let fault = self.fault(has_function);
+    pub(crate) fn admit(
+        self: &Arc<Self>,
+        has_function: impl Fn(&str) -> bool,
+        has_workflow: impl Fn(&str) -> bool,
+    ) -> Result<ServedRoute, NotAdmitted> {
+        let fault = self.fault(has_function, has_workflow);
         let keeps_out = || self.trigger.is_restricted() || self.trigger.spec.rate_limit.is_some();
         match (self.trigger.spec.route(), fault) {
             (Ok(_), Some(fault)) if !keeps_out() => Err(fault),
@@ -86,12 +90,15 @@ impl ServedTrigger {
         }
     }
 
-    fn fault(&self, has_function: impl Fn(&str) -> bool) -> Option<NotAdmitted> {
+    fn fault(&self, has_function: impl Fn(&str) -> bool, has_workflow: impl Fn(&str) -> bool) -> Option<NotAdmitted> {
         // The spec reader has validated what is in a Release.
         if self.release.is_none()
             && let Err(violations) = self.trigger.validate()
         {
             return Some(invalid(violations));
+        }
+        if let Some(name) = self.trigger.spec.functionref.workflow().filter(|name| !has_workflow(name)) {
+            return Some(NotAdmitted { reason: "WorkflowNotFound", message: format!("there is no Workflow {name}") });
         }
         let name = self.trigger.spec.functionref.names().into_iter().find(|name| !has_function(name))?;
         Some(NotAdmitted { reason: "FunctionNotFound", message: format!("there is no Function {name}") })
@@ -117,7 +124,9 @@ impl Catalog {
         let mut owners = HashMap::new();
         let mut routes = Vec::with_capacity(triggers.len());
         for (key, served) in triggers {
-            let mut verdict = served.admit(|name| self.function(served.namespace(), name).is_some());
+            let has_function = |name: &str| self.function(served.namespace(), name).is_some();
+            let has_workflow = |name: &str| self.workflow(served.namespace(), name).is_some();
+            let mut verdict = served.admit(has_function, has_workflow);
             if let Ok(admitted) = &mut verdict {
                 admitted.shadowed = claim(&admitted.route, key, &mut owners);
                 if let Some(NotAdmitted { reason, message }) = admitted.closed.take() {
@@ -184,6 +193,23 @@ mod tests {
         catalog.add_http_trigger(trigger("b", "/{kind}/last", 3));
         catalog.add_http_trigger(trigger("c", "/orders/last", 3));
         assert_eq!(order(&catalog), ["e", "d", "b", "c", "a"]);
+    }
+
+    #[test]
+    fn a_route_to_a_workflow_is_admitted_once_the_workflow_is_there() {
+        let mut route = trigger("orders", "/orders", 1);
+        route.spec.functionref.workflow = "order".into();
+        let mut catalog = Catalog::default();
+        catalog.add_http_trigger(route);
+        assert_eq!(catalog.routes()[0].1.as_ref().err().unwrap().reason, "WorkflowNotFound");
+        let without = catalog.plain_route_set();
+
+        let mut workflow = meitner_crds::Workflow::new("order", Default::default());
+        workflow.metadata.namespace = Some("shop".into());
+        catalog.add_workflow(workflow);
+        let with = catalog.plain_route_set();
+        assert!(catalog.routes()[0].1.is_ok() && !with.is_same_as(&without));
+        assert_eq!((without.routes().count(), with.routes().count()), (0, 1));
     }
 
     #[test]

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::stream::{BoxStream, FuturesUnordered, select_all};
+use futures::stream::{self, BoxStream, FuturesUnordered, select_all};
 use futures::{FutureExt, StreamExt};
+use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use meitner_cluster::{Change, Key, Pace, Parsed, Scope, Watch};
 use meitner_crds::Release;
@@ -23,13 +24,15 @@ use crate::index::{Index, Input};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// How often a kind that cannot be listed is asked for again.
+const UNLISTED_DELAY: Duration = Duration::from_secs(10);
 /// Events that are already waiting go into one snapshot, up to this many.
 const BATCH: usize = 1024;
 
 /// Follows the cluster until the last receiver is dropped. Returns once the first complete snapshot is there.
 ///
-/// It lists and watches Repositories, Previews, Releases, Functions, HTTPTriggers and CanaryConfigs, and reads Releases
-/// and their parts. While the API server cannot be reached, the last snapshot stands.
+/// It lists and watches Repositories, Previews, Releases, Functions, HTTPTriggers, CanaryConfigs, Workflows and
+/// MessageQueueTriggers, and reads Releases and their parts. While the API server cannot be reached, the last snapshot stands.
 pub fn watch(client: Client, scope: Scope) -> BoxFuture<'static, watch::Receiver<Arc<Catalog>>> {
     let (sender, mut receiver) = watch::channel(Arc::default());
     tokio::spawn(follow(client, scope, sender));
@@ -47,6 +50,8 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
         events(&client, &scope, Input::Function),
         events(&client, &scope, Input::HttpTrigger),
         events(&client, &scope, Input::Canary),
+        events_once_installed(&client, &scope, Input::Workflow),
+        events_once_installed(&client, &scope, Input::QueueTrigger),
     ])
     .ready_chunks(BATCH);
     let mut index = Index::default();
@@ -92,6 +97,37 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     Watch::all(client).within(scope).changes().map(input).boxed()
+}
+
+/// The events of a kind whose definition, or the right to list it, may come later than this process during an upgrade.
+///
+/// Until then it has no objects, so that all else is served. No other failure is taken for that.
+fn events_once_installed<K>(client: &Client, scope: &Scope, input: fn(Change<K>) -> Input) -> BoxStream<'static, Input>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let api = Api::<Parsed<K>>::all(client.clone());
+    // The state is the pause before the next listing, and `None` once one has succeeded.
+    let until_installed = stream::unfold(Some(Duration::ZERO), move |pause| {
+        let api = api.clone();
+        async move {
+            let pause = pause?;
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            match timeout(LOAD_TIMEOUT, api.list(&ListParams::default().limit(1))).await {
+                Ok(Ok(_)) => Some((None, None)),
+                Ok(Err(kube::Error::Api(status))) if matches!(status.code, 403 | 404) => {
+                    warn!(kind = %K::kind(&()), cause = %status.message, "serving as if there were none of this kind");
+                    let is_first = pause != UNLISTED_DELAY;
+                    Some((is_first.then(|| input(Change::ListingEnded)), Some(UNLISTED_DELAY)))
+                }
+                // The other watches report an outage.
+                Ok(Err(_)) | Err(_) => Some((None, Some(RETRY_DELAY))),
+            }
+        }
+    });
+    until_installed.filter_map(std::future::ready).chain(events(client, scope, input)).boxed()
 }
 
 /// Reads a Release and its resources after `delay`. `None` is a failure that says nothing about the Release.
@@ -147,6 +183,17 @@ mod tests {
         let object = json!({"metadata": {}, "spec": spec});
         api.patch(name, &PatchParams::apply("test"), &Patch::Apply(object)).await.unwrap();
         api.patch_status(name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_kind_that_is_not_installed_has_no_objects() {
+        let not_found = tower::service_fn(|_: http::Request<kube::client::Body>| async {
+            let body = kube::client::Body::from(b"404 page not found".to_vec());
+            http::Response::builder().status(404).body(body)
+        });
+        let mut events = events_once_installed(&Client::new(not_found, "tenant"), &Scope::default(), Input::Workflow);
+        assert!(matches!(events.next().await, Some(Input::Workflow(Change::ListingEnded))));
+        assert!(timeout(10 * UNLISTED_DELAY, events.next()).await.is_err());
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,7 +1,10 @@
 //! The kind Function.
 
+mod invocation;
 mod rules;
+mod settings;
 mod site;
+mod state;
 
 use std::time::Duration;
 
@@ -9,7 +12,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::invocation::{
+    InvocationDestination, InvocationRetry, InvocationSettings, InvocationTarget, TopicReference,
+};
 pub use self::site::StaticSite;
+pub use self::state::{StateSettings, Sticky, is_keyspace};
 use crate::condition::{Condition, Time};
 use crate::{EnvironmentReference, Raw, is_default};
 
@@ -95,11 +102,14 @@ pub struct FunctionSpec {
     /// Fission's function versions: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub versioning: Raw,
-    /// Fission's keyed state: accepted, not acted on.
+    /// The settings of its keys and values: `keyspace`, `defaultTTL`, `maxValueBytes`, `maxKeys` and `sticky`.
     #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "Raw::deserialize_present", serialize_with = "Raw::serialize_present")]
     pub state: Raw,
-    /// Fission's asynchronous invocation: accepted, not acted on.
+    /// How its background calls are treated: `retry`, `maxAge`, `timeout`, `maxConcurrency`, `onSuccess` and
+    /// `onFailure`. Even if empty, it lets any client ask for a background call.
     #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "Raw::deserialize_present", serialize_with = "Raw::serialize_present")]
     pub invocation: Raw,
     /// Fission's provisioned concurrency: accepted, not acted on.
     #[serde(skip_serializing_if = "is_default")]
@@ -134,9 +144,12 @@ impl FunctionSpec {
 
     /// How long a wasm function's instance may live.
     pub fn instance_timeout(&self) -> Duration {
-        self.streaming
-            .as_ref()
-            .map_or(self.request_timeout(), |it| seconds(positive_or(it.max_duration_seconds, u32::MAX)))
+        let of_request = match &self.streaming {
+            Some(streaming) => seconds(positive_or(streaming.max_duration_seconds, u32::MAX)),
+            None => self.request_timeout(),
+        };
+        let of_job = self.invocation_settings().and_then(|settings| settings.timeout());
+        of_request.max(of_job.unwrap_or_default())
     }
 
     /// The memory of a wasm function's instance.

@@ -7,7 +7,7 @@ use super::{ExecutorType, Function, FunctionSpec, site};
 use crate::definitions::Definition;
 use crate::deployable::{Deployable, has_all, names_where};
 use crate::validate::{MAX_STANDING_PODS, Validate, Violations, common, is_dns_label, is_subdomain, pod, secret_names};
-use crate::{FunctionCall, ParentField, PreviewScope, Raw, names};
+use crate::{FunctionCall, ParentField, PreviewScope, Raw, WorkflowStart, names};
 
 /// The longest that a preview's pod stays idle, whatever its spec asks for.
 const MAX_PREVIEW_IDLE_SECONDS: i32 = 120;
@@ -49,7 +49,20 @@ impl Deployable for Function {
     }
 
     fn calls(&self) -> Vec<FunctionCall<'_>> {
-        Vec::new()
+        let calls = ["onSuccess", "onFailure"].into_iter().filter_map(|field| {
+            let name = self.spec.invocation.0.get(field)?["function"]["name"].as_str();
+            let pointer = format!("/spec/invocation/{field}/function/name");
+            Some(FunctionCall { function: name.filter(|name| !name.is_empty())?, pointer, is_key: false })
+        });
+        calls.collect()
+    }
+
+    fn starts(&self) -> Vec<WorkflowStart<'_>> {
+        let starts = ["onSuccess", "onFailure"].into_iter().filter_map(|field| {
+            let workflow = self.spec.invocation.0.get(field)?["workflow"].as_str().filter(|name| !name.is_empty())?;
+            Some(WorkflowStart { workflow, pointer: format!("/spec/invocation/{field}/workflow") })
+        });
+        starts.collect()
     }
 
     fn for_preview(mut self, scope: &PreviewScope) -> Option<Self> {
@@ -63,6 +76,11 @@ impl Deployable for Function {
         spec.retain_pods = 0;
         spec.invoke_strategy.execution_strategy.min_scale = 0;
         spec.idletimeout = spec.idletimeout.map(|seconds| seconds.min(MAX_PREVIEW_IDLE_SECONDS));
+
+        // The installation's Kafka is production's.
+        for destination in spec.invocation.0.values_mut().filter(|it| it["topic"]["messageQueueType"] == "kafka") {
+            *destination = Value::Null;
+        }
 
         if scope.fork {
             let reads_no_secret = |source: &Raw| secret_names(&source.0.clone().into()).is_empty();
@@ -84,11 +102,12 @@ impl FunctionSpec {
         let has_resources = self.resources.0.values().any(|side| side.as_object().is_some_and(|it| !it.is_empty()));
         let strategy = &self.invoke_strategy.execution_strategy;
         let has_cpu_target = !matches!(strategy.target_cpu_percent, 0 | 80);
-        names_where([
+        let has_backend = self.state.0.get("backend").is_some_and(|name| !name.is_null() && *name != "");
+        let mut fields = names_where([
             ("tool", !self.tool.is_empty()),
             ("versioning", !self.versioning.is_empty()),
-            ("state", !self.state.is_empty()),
-            ("invocation", !self.invocation.is_empty()),
+            ("state", is_static && !self.state.is_empty()),
+            ("state.backend", !is_static && has_backend),
             ("provisionedConcurrency", !self.provisioned_concurrency.is_empty()),
             ("resources", (is_pooled || is_static) && has_resources),
             ("secrets", is_static && !self.secrets.is_empty()),
@@ -108,7 +127,19 @@ impl FunctionSpec {
             ("InvokeStrategy.ExecutionStrategy.TargetCPUPercent", !has_deployment && has_cpu_target),
             ("InvokeStrategy.ExecutionStrategy.hpaMetrics", !has_deployment && !strategy.hpa_metrics.is_empty()),
             ("InvokeStrategy.ExecutionStrategy.hpaBehavior", !has_deployment && !strategy.hpa_behavior.is_empty()),
-        ])
+        ]);
+        let is_set = |destination: &str, field: &str| {
+            let text = self.invocation.0.get(destination).and_then(|it| it["function"][field].as_str());
+            text.is_some_and(|text| !text.is_empty())
+        };
+        fields.extend(names_where([
+            ("invocation.onSuccess.function.alias", is_set("onSuccess", "alias")),
+            ("invocation.onSuccess.function.version", is_set("onSuccess", "version")),
+            ("invocation.onFailure.function.alias", is_set("onFailure", "alias")),
+            ("invocation.onFailure.function.version", is_set("onFailure", "version")),
+        ]));
+        fields.extend(self.invalid_settings());
+        fields
     }
 }
 

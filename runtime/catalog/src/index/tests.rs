@@ -39,6 +39,8 @@ fn listed() -> Index {
     index.apply(Input::Function(Change::ListingEnded));
     index.apply(Input::HttpTrigger(Change::ListingEnded));
     index.apply(Input::Canary(Change::ListingEnded));
+    index.apply(Input::Workflow(Change::ListingEnded));
+    index.apply(Input::QueueTrigger(Change::ListingEnded));
     index
 }
 
@@ -233,4 +235,32 @@ fn a_release_shares_all_that_has_not_changed_with_the_one_before() {
     assert_eq!(made_anew(|bundle| bundle.functions[1].spec.package.function_name = "other".into()), ["b"]);
     assert_eq!(made_anew(|bundle| bundle.http_triggers[0].spec.keep_prefix = true), ["x"]);
     assert_eq!(made_anew(|bundle| bundle.environments[0].spec.keeparchive = true), ["a", "b", "c"]);
+}
+
+#[test]
+fn workflows_and_topic_triggers_come_from_the_live_release_and_from_plain_objects() {
+    let reading = |name: &str, kind: &str| -> MessageQueueTrigger {
+        object(name, json!({"spec": {"messageQueueType": kind, "topic": "orders", "functionref": {"name": "a"}}}))
+    };
+    let workflow = |name: &str| Workflow {
+        metadata: ObjectMeta { name: Some(name.into()), namespace: Some("shop".into()), ..ObjectMeta::default() },
+        ..Workflow::new(name, Default::default())
+    };
+    let bundle = Bundle {
+        workflows: vec![workflow("order")],
+        message_queue_triggers: vec![reading("broker", "kafka"), reading("mail", "statestore")],
+        ..Bundle::default()
+    };
+    let mut index = listed();
+    index.apply(Input::Loaded(release("shop-1", "Live"), bundle));
+    index.apply(Input::Workflow(Change::Written(workflow("refund"))));
+    for trigger in [reading("audit", "statestore"), reading("other", "redis")] {
+        index.apply(Input::QueueTrigger(Change::Written(trigger)));
+    }
+    let catalog = index.snapshot().unwrap();
+    let workflows = catalog.workflows.iter().map(|((_, name), it)| (name.as_str(), it.release.is_some()));
+    assert_eq!(Vec::from_iter(workflows), [("order", true), ("refund", false)]);
+    let triggers = catalog.topic_triggers.iter().map(|((_, name), it)| (name.as_str(), it.release.is_some()));
+    assert_eq!(Vec::from_iter(triggers), [("audit", false), ("mail", true)]);
+    assert!(catalog.live[0].workflow("order").is_some() && catalog.live[0].workflow("refund").is_none());
 }
