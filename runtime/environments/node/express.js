@@ -6,7 +6,7 @@ import { STATUS_CODES } from "node:http";
 import express from "express";
 
 import { waitUntil } from "./background.js";
-import { invoke } from "./invoke.js";
+import { LazyClient, invoke } from "./invoke.js";
 import { sendError, sendText } from "./http.js";
 import { pathParams } from "./request.js";
 
@@ -34,6 +34,7 @@ export function useExpress(messages) {
     request.res = response;
     request.originalUrl = request.url;
     request.params = pathParams(request);
+    request.meitner = new LazyClient(request);
     request.body = undefined;
     request.next = (/** @type {any} */ error) => finish(response, error);
     response.locals = Object.create(null);

@@ -4,7 +4,7 @@ import { RequestError, getRequestListener } from "@hono/node-server";
 
 import { waitUntil } from "./background.js";
 import { BadRequest } from "./http.js";
-import { invoke } from "./invoke.js";
+import { LazyClient, invoke } from "./invoke.js";
 import { checkBodySize, clientUrl, isTooLarge, pathParams, restoreUrl } from "./request.js";
 
 /** @import { Handler, Request as Incoming, Response as Outgoing } from "./http.js" */
@@ -27,7 +27,8 @@ export function fetchHandler(exported, options) {
     (request, bindings) => {
       const incoming = /** @type {Incoming} */ (bindings.incoming);
       const params = pathParams(incoming);
-      const context = { params, waitUntil, passThroughOnException, invoke: invoke.bind(incoming) };
+      const meitner = new LazyClient(incoming);
+      const context = { params, waitUntil, passThroughOnException, invoke: invoke.bind(incoming), meitner };
       const result = call(Object.assign(request, { params }), context);
       return result instanceof Response ? result : Promise.resolve(result).then(checkResponse);
     },

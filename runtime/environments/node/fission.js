@@ -41,7 +41,8 @@ export async function fissionHandler(userFunction, messages, { mayBe, mayUseResp
       if (!isOpenEnded(request)) await keepRawBody(request);
       await parseBody(exchange);
     }
-    const context = { request, response, params: request.params, waitUntil, invoke: invoke.bind(request) };
+    const { params, meitner } = request;
+    const context = { request, response, params, waitUntil, invoke: invoke.bind(request), meitner };
     if (userFunction.length <= 1) return sendReturned(exchange, await userFunction(context), mayUseResponse);
     if ((await userFunction(context, send.bind(null, response))) !== undefined) watchForSilence(response);
   }
@@ -72,6 +73,7 @@ export async function fissionHandler(userFunction, messages, { mayBe, mayUseResp
       params: { value: request.params, writable: true },
       waitUntil: { value: waitUntil },
       invoke: { value: invoke.bind(request) },
+      meitner: { value: request.meitner },
     });
     if (mayBe === "lambda" && isTooLarge(request)) {
       Object.defineProperty(argument, "body", { get: () => checkBodySize(request) });

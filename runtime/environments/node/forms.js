@@ -3,7 +3,7 @@
 import { Server } from "node:http";
 
 import { waitUntil } from "./background.js";
-import { invoke } from "./invoke.js";
+import { LazyClient, invoke } from "./invoke.js";
 import { sendError } from "./http.js";
 import { restoreUrl } from "./request.js";
 
@@ -115,5 +115,6 @@ function prepare(request) {
   restoreUrl(request);
   request.waitUntil = waitUntil;
   request.invoke = invoke;
+  request.meitner = new LazyClient(request);
   return request;
 }

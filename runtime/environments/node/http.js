@@ -5,7 +5,7 @@ import http from "node:http";
 import { acceptFirst } from "./accept.js";
 
 /**
- * @typedef {{rawBody?: Buffer, waitUntil?: (work: unknown) => void, invoke?: Function}} Additions
+ * @typedef {{rawBody?: Buffer, waitUntil?: (work: unknown) => void, invoke?: Function, meitner?: object}} Additions
  * @typedef {http.IncomingMessage & Additions} Request
  * @typedef {http.ServerResponse} Response
  * @typedef {{request: object, response: object}} Messages The prototypes of one server's requests and responses.

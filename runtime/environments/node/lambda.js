@@ -5,7 +5,7 @@ import { totalmem } from "node:os";
 
 import { waitUntil } from "./background.js";
 import { sendError } from "./http.js";
-import { invoke } from "./invoke.js";
+import { LazyClient, invoke } from "./invoke.js";
 import { checkBodySize, clientUrl, hasBody, keepRawBody, pathParams } from "./request.js";
 
 /** @import { Handler, Request, Response } from "./http.js" */
@@ -124,6 +124,7 @@ function toContext(request) {
     getRemainingTimeInMillis: () => Math.max(0, deadline - Date.now()),
     waitUntil,
     invoke: invoke.bind(request),
+    meitner: new LazyClient(request),
   };
 }
 

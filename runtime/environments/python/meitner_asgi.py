@@ -11,9 +11,10 @@ from urllib.parse import unquote
 import uvicorn
 
 from meitner_background import busy, wait_until
-from meitner_invoke import invoke
+from meitner_invoke import LazyClient, invoke
 from meitner_loader import CannotServe
 from meitner_request import (
+    CLIENT,
     INVOKE,
     PARAMS,
     UVICORN_OPTIONS,
@@ -109,6 +110,7 @@ def add_request_details(scope: Message, port: int) -> None:
 
     scope[WAIT_UNTIL] = wait_until
     scope[INVOKE] = partial(invoke, header(b"baggage"))
+    scope[CLIENT] = LazyClient(header(b"baggage"))
     scope[PARAMS] = path_params(header(b"x-meitner-params"))
     if scheme(header(b"x-forwarded-proto"), header(b"forwarded")) == "https":
         scope["scheme"] = "https" if scope["type"] == "http" else "wss"

@@ -23,8 +23,9 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 import meitner_wsgi
 from meitner_background import wait_until
-from meitner_invoke import invoke
+from meitner_invoke import LazyClient, invoke
 from meitner_request import (
+    CLIENT,
     INVOKE,
     PARAMS,
     UVICORN_OPTIONS,
@@ -152,6 +153,7 @@ def exit_at_once(*_: object) -> None:
 def add_request_details(environ: Environ) -> None:
     environ[WAIT_UNTIL] = wait_until
     environ[INVOKE] = partial(invoke, environ.get("HTTP_BAGGAGE", ""))
+    environ[CLIENT] = LazyClient(environ.get("HTTP_BAGGAGE", ""))
     environ[PARAMS] = params = path_params(environ.get("HTTP_X_MEITNER_PARAMS", ""))
     for name, value in params.items():
         # A header with an underscore in its name was dropped.

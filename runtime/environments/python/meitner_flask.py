@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from meitner_background import resolve
-from meitner_request import INVOKE, PARAMS, WAIT_UNTIL, WsgiApp
+from meitner_request import CLIENT, INVOKE, PARAMS, WAIT_UNTIL, WsgiApp
 
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 # What is imported before a package arrives, and would otherwise hide the package's own versions.
@@ -51,6 +51,7 @@ def create_app(flask: Any, volume: Path, view: Callable[..., Any]) -> Any:
         "path_params": property(lambda request: request.environ.get(PARAMS, {})),
         "wait_until": property(lambda request: request.environ[WAIT_UNTIL]),
         "invoke": property(lambda request: request.environ[INVOKE]),
+        "meitner": property(lambda request: request.environ[CLIENT]),
     }
     app.request_class = type("Request", (flask.Request,), details)
     app.url_map.merge_slashes = False

@@ -1,4 +1,4 @@
-"""`invoke`: calls another function of the same Release."""
+"""`invoke` and `meitner`: what a handler asks of the platform, on the Release of the request that it is handling."""
 
 import json as jsonlib
 import os
@@ -42,12 +42,39 @@ def invoke(
     if json is not None:
         body = jsonlib.dumps(json)
         sent.setdefault("content-type", "application/json")
+    content = body.encode() if isinstance(body, str) else body
+    return send(baggage, method or ("GET" if body is None else "POST"), call_path(target), sent, content, timeout)
+
+
+def call_path(target: str) -> str:
+    return f"/call/{quote(target, safe='%/?&=+:@,;')}"
+
+
+def send(
+    baggage: str, method: str, path: str, headers: dict[str, str], body: bytes | None, timeout: float | None = None
+) -> Answer:
+    """Sends a request to a path under MEITNER_URL. The headers' names are in lower case."""
     if baggage:
-        sent["baggage"] = f"{baggage},{sent['baggage']}" if "baggage" in sent else baggage
+        headers = {**headers, "baggage": f"{baggage},{headers['baggage']}" if "baggage" in headers else baggage}
     url = urlsplit(os.environ["MEITNER_URL"])
-    path = f"{url.path}/call/{quote(target, safe='%/?&=+:@,;')}"
     with closing(HTTPConnection(url.netloc, timeout=timeout)) as connection:
-        content = body.encode() if isinstance(body, str) else body
-        connection.request(method or ("GET" if body is None else "POST"), path, content, sent)
+        connection.request(method, url.path + path, body, headers)
         answer = connection.getresponse()
         return Answer(answer.status, answer.headers, answer.read())
+
+
+class LazyClient:
+    """Stands in for a `meitner_client.Client`, so that only a function which uses one imports its module."""
+
+    __slots__ = ("_baggage",)
+
+    def __init__(self, baggage: str) -> None:
+        self._baggage = baggage
+
+    def __getattr__(self, name: str) -> Any:
+        # `copy` asks for such names on an object that has no baggage yet.
+        if name.startswith("_"):
+            raise AttributeError(name)
+        from meitner_client import Client
+
+        return getattr(Client(self._baggage), name)

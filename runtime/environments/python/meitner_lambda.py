@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from meitner_background import resolve, wait_until
-from meitner_request import INVOKE, PARAMS, Environ, WsgiApp, send_text, status_line
+from meitner_request import CLIENT, INVOKE, PARAMS, Environ, WsgiApp, send_text, status_line
 
 # It is Lambda's limit.
 MAX_BODY_MIB = 6
@@ -38,6 +38,7 @@ class Context:
         self.identity = self.client_context = None
         self.wait_until = wait_until
         self.invoke = environ[INVOKE]
+        self.meitner = environ[CLIENT]
         self._deadline = time.monotonic() + ASSUMED_TIMEOUT
 
     def get_remaining_time_in_millis(self) -> int:

@@ -16,6 +16,7 @@ Send = Callable[[Message], Awaitable[None]]
 PARAMS = "meitner.params"
 WAIT_UNTIL = "meitner.wait_until"
 INVOKE = "meitner.invoke"
+CLIENT = "meitner.client"
 
 UVICORN_OPTIONS: dict[str, Any] = {
     "interface": "asgi3",
