@@ -57,6 +57,9 @@ pub struct FunctionClaim {
     /// The same for ConfigMaps.
     #[serde(default)]
     pub configs: BTreeMap<String, Blob>,
+    /// The same for the shared directory, where the code is.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub beside_code: BTreeMap<String, Blob>,
     /// What to tell the runtime once the code is in place.
     pub load: Load,
     /// The time limit for fetching and loading together.

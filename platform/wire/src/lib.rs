@@ -17,6 +17,7 @@ pub mod receipt;
 pub mod rollout;
 pub mod seal;
 pub mod site;
+pub mod state;
 pub mod traffic;
 pub mod wasm;
 

@@ -224,6 +224,7 @@ mod tests {
             target: None,
             secrets: [("shop/db/password".into(), "hunter2".into())].into(),
             configs: BTreeMap::new(),
+            beside_code: BTreeMap::new(),
             load: Load {
                 env_version: 3,
                 entrypoint: "main".into(),

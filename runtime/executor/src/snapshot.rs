@@ -28,6 +28,8 @@ pub struct FunctionSnapshot {
     pub failure: Option<StartError>,
     /// Whether a live or warming Release, or a Function, names it.
     pub is_wanted: bool,
+    /// Whether an instance is being started. One of a Release on standby can be, though it is not wanted.
+    pub is_starting: bool,
     /// The [`InstanceSnapshot::version`] in which it last changed.
     pub version: u64,
 }
@@ -42,6 +44,7 @@ impl FunctionSnapshot {
             instances: group.instances().cloned().collect(),
             failure: group.last_error().cloned(),
             is_wanted: group.departed.is_none(),
+            is_starting: group.is_starting(),
             version: 0,
         }
     }

@@ -203,6 +203,7 @@ mod tests {
                 target: Some(name.into()),
                 secrets: [(format!("n/{name}/key"), "value".into())].into(),
                 configs: Default::default(),
+                beside_code: Default::default(),
                 load: Load {
                     env_version: 1,
                     entrypoint: String::new(),

@@ -250,6 +250,7 @@ impl Sidecar {
         }
         write_files(&self.flags.secrets_dir, &function.secrets)?;
         write_files(&self.flags.configs_dir, &function.configs)?;
+        write_files(&self.flags.code_dir, &function.beside_code)?;
         let stream = timeout_at(deadline, connect_when_up(runtime)).await;
         let stream = stream.map_err(|_| late(Fault::RuntimeDied, "the runtime did not start to listen"))?;
         if !function.load.variables.is_empty() && !self.has_mark(VARIABLES_MARK) {

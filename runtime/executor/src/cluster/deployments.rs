@@ -376,10 +376,31 @@ impl Deployments {
 
 /// Whether a function needs its Deployment of these `inputs`: for new instances, or for one that still serves.
 fn needs(function: &FunctionSnapshot, inputs: &str) -> bool {
-    let is_current = function.is_wanted && function.inputs.as_ref().is_none_or(|current| current == inputs);
+    let gets_instances = function.is_wanted || function.is_starting;
+    let is_current = gets_instances && function.inputs.as_ref().is_none_or(|current| current == inputs);
     is_current || function.instances.iter().any(|instance| instance.inputs == inputs)
 }
 
 fn is_old_enough(object: &ObjectMeta) -> bool {
     object.creation_timestamp.as_ref().is_some_and(|created| Timestamp::now().duration_since(created.0) > MIN_AGE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_on_standby_keeps_its_deployment_only_while_it_starts_or_serves() {
+        let idle = FunctionSnapshot {
+            inputs: Some("a".into()),
+            instances: Vec::new(),
+            failure: None,
+            is_wanted: false,
+            is_starting: false,
+            version: 0,
+        };
+        assert!(!needs(&idle, "a"));
+        let starting = FunctionSnapshot { is_starting: true, ..idle };
+        assert!(needs(&starting, "a") && !needs(&starting, "b"));
+    }
 }

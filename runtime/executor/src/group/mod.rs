@@ -262,6 +262,10 @@ impl Group {
         !self.demands.is_empty()
     }
 
+    pub fn is_starting(&self) -> bool {
+        self.starting > 0
+    }
+
     pub fn is_empty(&self) -> bool {
         self.members.is_empty() && self.starting == 0 && self.demands.is_empty()
     }

@@ -204,6 +204,17 @@ fn a_function_on_standby_has_no_instance_until_it_is_called_however_late() {
 }
 
 #[test]
+fn a_long_call_keeps_its_instance_when_its_release_goes_on_standby() {
+    let (mut bench, held) = warm();
+    let planned =
+        PlannedTarget { target: held.target.clone(), policy: None, inputs: Ok("inputs".into()), is_on_standby: true };
+    bench.ledger.follow(Arc::default(), vec![planned], bench.now);
+    assert_eq!(bench.after(3600 * SECOND).stopped, []);
+    bench.receive("a", ToExecutor::Return { lease: held.id, keep: 0, why: Returned::Unneeded });
+    assert_eq!(bench.after(SECOND).stopped.len(), 1);
+}
+
+#[test]
 fn a_release_is_served_once_every_ready_router_has_it() {
     let mut bench = Bench::new();
     let serving = || ToExecutor::Serving { releases: vec![shop().id.clone()] };

@@ -53,6 +53,7 @@ impl Planner {
         let namespace = &served.target.namespace;
         let mut template = Template::of_environment(environment);
         template.add_own_settings(&served.function);
+        template.add_state_variables(&served.function.spec);
         if template.has_read_only_root() {
             template.mount_tmp();
         }

@@ -9,6 +9,7 @@ mod draft;
 mod hosted;
 mod payload;
 mod pool;
+mod state;
 mod variables;
 mod wasm;
 

@@ -13,7 +13,7 @@ use meitner_wire::link::Target;
 use meitner_wire::wasm::{DIRECTORIES, MANIFEST};
 use serde_json::{Value, json};
 
-use super::{Planner, Tenancy, missing, short_digest};
+use super::{Planner, Tenancy, missing, short_digest, state};
 use crate::cluster::labels;
 use crate::cluster::template::directories;
 use crate::cluster::values::{Contents, HasContents, Lookup};
@@ -103,6 +103,7 @@ impl Payload {
             target: if tenancy == Tenancy::Single { None } else { Some(id.clone()) },
             secrets,
             configs,
+            beside_code: state::files(function),
             load: Load {
                 env_version: self.protocol,
                 entrypoint: spec.package.function_name.clone(),

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use meitner_catalog::{Catalog, LoadedRelease, ServedFunction};
 use meitner_cluster::{Key, key_of};
 use meitner_crds::validate::Validate;
-use meitner_crds::{Environment, Function, FunctionsPerContainer, owner};
+use meitner_crds::{Environment, Function, FunctionSpec, FunctionsPerContainer, owner};
 use meitner_wire::calls::{URL_VARIABLE, relay_url};
 use meitner_wire::claim::Blob;
 use meitner_wire::fetcher::Flags;
@@ -16,7 +16,7 @@ use meitner_wire::link::ReleaseId;
 use parking_lot::Mutex;
 
 use super::draft::Reference;
-use super::{Planner, PodPlan, Tenancy, check_runnable, short_digest, variables};
+use super::{Planner, PodPlan, Tenancy, check_runnable, short_digest, state, variables};
 use crate::StartError;
 use crate::cluster::labels;
 use crate::cluster::template::{Template, shared_mounts};
@@ -144,7 +144,7 @@ impl Planner {
         let function = &*served.function;
         let release = served.release.as_deref();
         let spec = &function.spec;
-        if spec.env.is_empty() && spec.env_from.is_empty() && spec.service_account_name.is_empty() {
+        if !has_variables(spec) && spec.service_account_name.is_empty() {
             return self.shared_pool(served, environment, memo);
         }
         let (pool, _) = self.make_pool(environment, release, Some(function))?;
@@ -159,7 +159,7 @@ impl Planner {
         memo: &mut Memo,
     ) -> Option<WaitingPods> {
         let spec = &served.function.spec;
-        if spec.env.is_empty() && spec.env_from.is_empty() {
+        if !has_variables(spec) {
             return None;
         }
         if !spec.service_account_name.is_empty() {
@@ -170,7 +170,10 @@ impl Planner {
             return None;
         }
         // If a Secret or a key is missing, the function's own pod waits for it, and the kubelet says so.
-        let values = self.variables(served).ok()?.values;
+        let mut values = self.variables(served).ok()?.values;
+        for (name, value) in state::variables(spec) {
+            values.entry(name).or_insert_with(|| Blob::from(value));
+        }
         let container = &pods.template.spec.as_json()["containers"][0];
         let variables = variables::for_claim(values, spec, &environment.spec, container)?;
         Some(WaitingPods { pods, variables })
@@ -212,6 +215,7 @@ impl Planner {
         let mut template = Template::of_environment(environment);
         if let Some(function) = function {
             template.add_variables(function);
+            template.add_state_variables(&function.spec);
             template.run_as_account_of(function);
         }
         // A restarted runtime would be empty.
@@ -233,6 +237,11 @@ impl Planner {
         let pods = draft.finish(namespace, format!("poolmgr-{:.40}", environment.name_any()), tenancy);
         Ok((Pool { pods, inputs }, references))
     }
+}
+
+/// Whether a function needs variables that its Environment's pool does not have.
+fn has_variables(spec: &FunctionSpec) -> bool {
+    !spec.env.is_empty() || !spec.env_from.is_empty() || spec.state_settings().is_some()
 }
 
 /// Previews share one waiting pod for each of production's Environments. One that a pull request changes has none.

@@ -225,3 +225,37 @@ async fn functions_with_variables_join_their_environments_batch_and_each_claim_h
     assert_eq!(batches.len(), 1);
     assert_eq!(Vec::from_iter(batches[0].iter().map(describe)), ["d:", "a:A", "b:B"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_function_with_state_gets_the_variables_and_the_token_file() {
+    let server = Server::default();
+    let package = json!({"spec": {"deployment": {"literal": "Y29kZQ=="}}});
+    server.insert("/apis/fission.io/v1/namespaces/n/packages/small", package);
+    let poolmgr = json!({"ExecutorType": "poolmgr"});
+    let functions = json!([
+        function("deployed", json!({"ExecutorType": "newdeploy"}), json!({"state": {}})),
+        function("pooled", poolmgr.clone(), json!({"state": {"keyspace": "carts"}})),
+        function("stateless", poolmgr, json!({})),
+    ]);
+    let plain = json!({"metadata": {"name": "plain"}, "spec": {"version": 3, "runtime": {"image": "node:1"}}});
+    let release = release("shop-1", json!({"environments": [plain], "functions": functions}));
+    let (notices, _noticed) = unbounded_channel();
+    let planner = Planner::start(&server.client(), &settings(), Vec::new(), notices).await;
+    let plan = |name: &str| planner.plan(&release.function(name).unwrap(), &mut Memo::default()).unwrap();
+    let pod = |plan: &Plan| plan.pods.template.spec.as_json().to_string();
+
+    assert!(!pod(&plan("stateless")).contains("FISSION_STATE"));
+    for name in ["deployed", "pooled"] {
+        let pod = pod(&plan(name));
+        assert!(pod.contains("FISSION_STATE_URL") && pod.contains("/userfunc/.fission-state-token"), "{pod}");
+    }
+    assert!(pod(&plan("deployed")).contains("besideCode"));
+
+    let waiting = plan("pooled").in_waiting_pod().unwrap();
+    assert_eq!(waiting.pods.digest, plan("stateless").pods.digest);
+    let claim = waiting.payload.as_ref().unwrap().claim(&waiting.function, &waiting.inputs, waiting.pods.tenancy);
+    let Work::Function(claim) = claim.work else { panic!("the claim loads no function") };
+    assert_eq!(Vec::from_iter(claim.load.variables.into_keys()), ["FISSION_STATE_TOKEN_PATH", "FISSION_STATE_URL"]);
+    let token: Value = serde_json::from_slice(&claim.beside_code[".fission-state-token"].0).unwrap();
+    assert_eq!([&token["namespace"], &token["keyspace"]], ["n", "carts"]);
+}
