@@ -1,4 +1,4 @@
-//! `meitner-triggers`: the component that runs timers, queues, watches and canaries.
+//! `meitner-triggers`: the component that runs timers, queues, watches, canaries and WorkflowRuns.
 //!
 //! It is a program of its own, so that `meitner` builds without the brokers' clients.
 
@@ -14,9 +14,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::Client;
 use meitner_component::{Pod, become_server, block_on, choose_cryptography};
+use meitner_store_protocol::StoreClient;
 use meitner_triggers::TriggerContext;
 use meitner_triggers::cluster::Leader;
-use meitner_triggers::queue::{Consumer, Queues};
+use meitner_triggers::queue::{Consumer, Queues, forward_to_kafka};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
@@ -32,7 +33,7 @@ struct Args {
     pod: Pod,
     #[arg(long, default_value = "http://router-internal:8889", value_name = "URL")]
     router: String,
-    /// For Kafka triggers that name no brokers.
+    /// For Kafka destinations, and for triggers that name no brokers.
     #[arg(long, default_value = "", value_name = "HOST:PORT,...")]
     kafka_brokers: String,
     /// The Secret with their credentials, in this pod's namespace.
@@ -58,6 +59,8 @@ async fn run(args: Args) -> anyhow::Result<()> {
     let context = TriggerContext::new(keyring.clone(), args.router, &mut registry, |kind, (namespace, name), cause| {
         tracing::warn!(kind, namespace, name, cause, "a trigger failed");
     });
+    let store = StoreClient::from_env(&keyring);
+    let context = context.with_store(store.clone());
     args.pod.serve_metrics(registry).await?;
     let queues =
         Queues { consume, kafka_brokers: non_empty(args.kafka_brokers), kafka_secret: non_empty(args.kafka_secret) };
@@ -71,10 +74,17 @@ async fn run(args: Args) -> anyhow::Result<()> {
             catalog,
             shutdown: shutdown.clone(),
         }
-        .run(queues)
+        .run(queues.clone())
         .await
     };
-    args.pod.lead(&client, "meitner-triggers", &shutdown, work).await?;
+    // The store gives each job to one worker, so every replica is one.
+    let forward = async {
+        if let Some(store) = &store {
+            forward_to_kafka::<kafka::Producer>(store, &client, &queues, &shutdown).await;
+        }
+        anyhow::Ok(())
+    };
+    tokio::try_join!(args.pod.lead(&client, "meitner-triggers", &shutdown, work), forward)?;
     if timeout(DRAIN_TIMEOUT, context.drained()).await.is_err() {
         tracing::warn!("stopping with calls of timers that have not ended");
     }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use jiff::Timestamp;
 use meitner_cluster::CallError;
+use meitner_store_protocol::new_id;
 use meitner_wire::COMPONENT_HEADER;
 use tokio::time::sleep;
 use tracing::debug;
@@ -23,6 +24,11 @@ const REJECTIONS: [StatusCode; 4] = [
     StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
 ];
 
+/// Asks the router to store a call, and to answer before it runs.
+pub(crate) const INVOKE_MODE_HEADER: &str = "x-fission-invoke-mode";
+/// Gives a job or a run its id. The store makes only one of each id, however often it is asked.
+pub(crate) const WORK_ID_HEADER: &str = "x-meitner-work-id";
+
 /// A request for a trigger's function.
 #[derive(Clone, Default)]
 pub(crate) struct Call {
@@ -32,9 +38,16 @@ pub(crate) struct Call {
     pub body: Bytes,
 }
 
+impl Call {
+    /// Whether making it twice is the same as making it once.
+    fn is_repeatable(&self) -> bool {
+        self.headers.contains_key(WORK_ID_HEADER)
+    }
+}
+
 /// Why a call did not succeed. Each cause is fit for logs and status, and so has none of the function's own words.
 pub(crate) enum CallFailure {
-    /// The platform turned the call away, so trying again repeats nothing.
+    /// The platform turned the call away, or the call has an id, so trying again repeats nothing.
     NotRun(String),
     /// The call counts as a try: the function ran or may have, or the call can never be accepted.
     Failed {
@@ -60,11 +73,21 @@ pub(crate) fn set_header(headers: &mut HeaderMap, name: &'static str, value: &st
 }
 
 impl<K: Trigger> TriggerTask<K> {
-    /// Where the routers serve the trigger's function.
+    /// Where the routers serve the trigger's function, or start its Workflow.
     pub fn url(&self, subpath: &str) -> String {
         let (namespace, _) = self.key();
+        if let Some(workflow) = self.trigger.function().workflow() {
+            return format!("{}/fission-workflow/{namespace}/{workflow}", self.context.origin);
+        }
         let function = &self.trigger.function().name;
         format!("{}/fission-function/{namespace}/{function}/{}", self.context.origin, subpath.trim_start_matches('/'))
+    }
+
+    /// If the trigger starts a Workflow, makes all tries of this call start the same run.
+    pub fn name_run(&self, call: &mut Call) {
+        if self.trigger.function().workflow().is_some() {
+            set_header(&mut call.headers, WORK_ID_HEADER, &new_id());
+        }
     }
 
     /// Makes one call, and records it.
@@ -72,7 +95,7 @@ impl<K: Trigger> TriggerTask<K> {
         let Call { method, subpath, headers, body } = call.clone();
         let began = Timestamp::now();
         let answer = self.context.routers.call(method, &self.url(&subpath), headers, body).await;
-        let outcome = classify(answer, is_success);
+        let outcome = classify(answer, call.is_repeatable(), is_success);
         let result = match &outcome {
             Ok(_) => "succeeded",
             Err(CallFailure::Failed { .. }) => "failed",
@@ -107,12 +130,14 @@ impl<K: Trigger> TriggerTask<K> {
 /// Sorts what came of a call by whether it may be made again.
 fn classify(
     answer: Result<Response<Bytes>, CallError>,
+    is_repeatable: bool,
     is_success: fn(&StatusCode) -> bool,
 ) -> Result<Response<Bytes>, CallFailure> {
     let response = match answer {
         Ok(response) if is_success(&response.status()) => return Ok(response),
         Ok(response) => response,
         Err(error @ CallError::Unsent(_)) => return Err(CallFailure::NotRun(error.to_string())),
+        Err(error) if is_repeatable => return Err(CallFailure::NotRun(error.to_string())),
         Err(error) => return Err(CallFailure::Failed { cause: error.to_string(), response: None }),
     };
     let status = response.status();
@@ -121,7 +146,7 @@ fn classify(
     };
     let error: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
     let cause = format!("the router answered {status}: {}", error["message"].as_str().unwrap_or_default());
-    if (component == "router" || component == "executor") && !REJECTIONS.contains(&status) {
+    if (is_repeatable || component == "router" || component == "executor") && !REJECTIONS.contains(&status) {
         return Err(CallFailure::NotRun(cause));
     }
     Err(CallFailure::Failed { cause, response: Some(response) })
@@ -148,8 +173,17 @@ mod tests {
             if let Some(component) = component {
                 answer = answer.header("x-fission-component", component);
             }
-            let failure = classify(Ok(answer.body(Bytes::new()).unwrap()), StatusCode::is_success).unwrap_err();
+            let failure = classify(Ok(answer.body(Bytes::new()).unwrap()), false, StatusCode::is_success).unwrap_err();
             assert_eq!(matches!(failure, CallFailure::Failed { .. }), is_a_try, "{status} from {component:?}");
+        }
+    }
+
+    #[test]
+    fn a_call_whose_answer_is_lost_is_made_again_only_if_it_has_an_id() {
+        for is_repeatable in [false, true] {
+            let lost = Err(CallError::Broken("reset".into()));
+            let failure = classify(lost, is_repeatable, StatusCode::is_success).unwrap_err();
+            assert_eq!(matches!(failure, CallFailure::NotRun(_)), is_repeatable);
         }
     }
 }

@@ -11,7 +11,7 @@ use kube::core::object::HasStatus;
 use kube::{Client, Resource};
 use meitner_catalog::{Catalog, Key};
 use meitner_cluster::{Cache, Events, Replicas, Scope, Term, Watch, put_status};
-use meitner_crds::{KubernetesWatchTrigger, MessageQueueTrigger, RunStatus, TimeTrigger, condition};
+use meitner_crds::{FunctionReference, KubernetesWatchTrigger, MessageQueueTrigger, RunStatus, TimeTrigger, condition};
 use meitner_wire::auth::Keyring;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -23,13 +23,14 @@ use tracing::warn;
 use crate::canary::Canaries;
 use crate::context::TriggerContext;
 use crate::queue::{Consumer, Queues};
-use crate::record::is_due;
+use crate::record::{Missing, is_due};
 use crate::task::{Trigger, TriggerTask};
 use crate::timer;
 use crate::trigger_set::TriggerSet;
+use crate::workflows::WorkflowController;
 
 /// The source of its Events.
-const COMPONENT: &str = "meitner-triggers";
+pub(crate) const COMPONENT: &str = "meitner-triggers";
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 const PARALLEL_WRITES: usize = 4;
 /// How long a leader that is told to stop waits for the messages that it has received.
@@ -108,6 +109,7 @@ impl Leader {
             self.run_kind(self.consumers(Arc::new(queues)), topics),
             self.run_kind(self.watches(), watches),
             self.shutdown.run_until_cancelled(self.step_canaries()),
+            self.shutdown.run_until_cancelled(self.workflows().run()),
         );
     }
 
@@ -123,7 +125,12 @@ impl Leader {
 
     fn consumers(&self, queues: Arc<Queues>) -> TriggerSet<MessageQueueTrigger> {
         let client = self.client.clone();
-        TriggerSet::new(self.context.clone(), move |task| {
+        TriggerSet::new(self.context.clone(), move |task: TriggerTask<MessageQueueTrigger>| {
+            if task.trigger.spec.reads_store() {
+                // Routers deliver its events, so there is nothing to consume.
+                task.set_running(format!("routers deliver the events of the topic {}", task.trigger.spec.topic));
+                return futures::future::ready(()).boxed();
+            }
             (queues.consume)(Consumer::new(task, client.clone(), queues.clone()))
         })
     }
@@ -131,6 +138,16 @@ impl Leader {
     fn watches(&self) -> TriggerSet<KubernetesWatchTrigger> {
         let client = self.client.clone();
         TriggerSet::new(self.context.clone(), move |task| crate::watch::run(task, client.clone()).boxed())
+    }
+
+    fn workflows(&self) -> WorkflowController {
+        WorkflowController {
+            client: self.client.clone(),
+            term: self.term.clone(),
+            scope: self.scope.clone(),
+            store: self.context.store.clone(),
+            catalog: self.catalog.clone(),
+        }
     }
 
     /// Keeps the triggers of one kind running, and their status written, until `shutdown`.
@@ -173,8 +190,7 @@ impl Leader {
         for (key, member) in &triggers.members {
             let (namespace, name) = key;
             let Some(object) = watched.objects.get(namespace, name) else { continue };
-            let function = member.trigger.function().name.as_str();
-            let missing = if catalog.function(namespace, function).is_none() { Some(function) } else { None };
+            let missing = missing(&catalog, namespace, member.trigger.function());
             let old = object.status().cloned().unwrap_or_default();
             if let Some(new) = member.record.status(&old, object.meta().generation, missing, now)
                 && should_write(&old, &new, now)
@@ -212,5 +228,16 @@ impl Leader {
 
     fn events(&self) -> Events {
         Events::new(self.client.clone(), COMPONENT)
+    }
+}
+
+/// What a trigger in `namespace` names, if that is not served.
+fn missing<'a>(catalog: &Catalog, namespace: &str, reference: &'a FunctionReference) -> Option<Missing<'a>> {
+    match reference.workflow() {
+        Some(name) if !catalog.workflows.contains_key(&(namespace.to_owned(), name.to_owned())) => {
+            Some(Missing::Workflow(name))
+        }
+        None if catalog.function(namespace, &reference.name).is_none() => Some(Missing::Function(&reference.name)),
+        _ => None,
     }
 }

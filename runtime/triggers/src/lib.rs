@@ -1,4 +1,5 @@
-//! What calls functions besides HTTP: timers, message queues and Kubernetes watches. Canaries are stepped here too.
+//! What calls functions besides HTTP: timers, message queues and Kubernetes watches. Canaries are stepped here too,
+//! and each WorkflowRun gets its run in the durable store.
 //!
 //! ```text
 //! Catalog ─► trigger_set ─► a task for each trigger ─► call ─► the routers' internal port
@@ -21,6 +22,8 @@ mod ticks;
 mod timer;
 mod trigger_set;
 mod watch;
+mod workflows;
 
 pub use crate::context::TriggerContext;
 pub use crate::timer::run_timers;
+pub use crate::workflows::WorkflowController;

@@ -44,6 +44,14 @@ pub(crate) enum Reason {
     MessageStuck,
     CannotPublish,
     CannotWatch,
+    NoStore,
+}
+
+/// What a trigger names, and is not served.
+#[derive(Clone, Copy)]
+pub(crate) enum Missing<'a> {
+    Function(&'a str),
+    Workflow(&'a str),
 }
 
 impl Reason {
@@ -58,13 +66,14 @@ impl Reason {
             Self::MessageStuck => "MessageStuck",
             Self::CannotPublish => "CannotPublish",
             Self::CannotWatch => "CannotWatch",
+            Self::NoStore => "NoStore",
         }
     }
 
     /// A trigger is stalled if only an edit can make it run.
     fn health(self) -> Health {
         match self {
-            Self::Invalid | Self::NeverFires | Self::UnsupportedQueue => Health::Stalled,
+            Self::Invalid | Self::NeverFires | Self::UnsupportedQueue | Self::NoStore => Health::Stalled,
             _ => Health::Reconciling,
         }
     }
@@ -75,21 +84,26 @@ impl Record {
         self.0.lock()
     }
 
-    /// The status that follows `old`. `missing_function` names the trigger's function if that is not served.
+    /// The status that follows `old`.
     ///
     /// There is none while the trigger starts, so that a change of leader does not show as one of state.
     pub fn status(
         &self,
         old: &RunStatus,
         generation: Option<i64>,
-        missing_function: Option<&str>,
+        missing: Option<Missing<'_>>,
         now: Timestamp,
     ) -> Option<RunStatus> {
         let entries = self.entries();
-        let (health, reason, message) = match (&entries.state, missing_function) {
+        let (health, reason, message) = match (&entries.state, missing) {
             (State::Starting, _) => return None,
             (State::NotRunning(reason, message), _) => (reason.health(), reason.as_str(), message.clone()),
-            (_, Some(name)) => (Health::Reconciling, "FunctionNotFound", format!("there is no Function {name}")),
+            (_, Some(Missing::Function(name))) => {
+                (Health::Reconciling, "FunctionNotFound", format!("there is no Function {name}"))
+            }
+            (_, Some(Missing::Workflow(name))) => {
+                (Health::Reconciling, "WorkflowNotFound", format!("there is no Workflow {name}"))
+            }
             (State::Running(message), None) => (Health::Ready, "Running", message.clone()),
         };
         let mut status = RunStatus { observed_generation: generation, ..old.clone() };
@@ -127,7 +141,7 @@ mod tests {
         assert!(!due(None, 200));
         record.entries().last_run = Some(at(101));
         assert!(!due(None, 101) && due(None, 105));
-        assert!(due(Some("gone"), 101));
+        assert!(due(Some(Missing::Function("gone")), 101));
     }
 
     #[test]

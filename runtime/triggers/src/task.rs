@@ -25,8 +25,13 @@ pub(crate) trait Trigger:
     /// A trigger with no status.
     fn with_spec(metadata: ObjectMeta, spec: &Self::Spec) -> Self;
 
-    /// The function that it calls.
+    /// The function that it calls, or the Workflow that it starts.
     fn function(&self) -> &FunctionReference;
+
+    /// Whether what it starts or reads is kept in the durable store.
+    fn needs_store(&self) -> bool {
+        self.function().workflow().is_some()
+    }
 
     /// Whether it is another trigger once its plain object has been deleted and made again.
     fn depends_on_uid(&self) -> bool {

@@ -8,11 +8,13 @@ use http::Method;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use meitner_catalog::Catalog;
+use meitner_cluster::key_of;
 use meitner_crds::{Bundle, FunctionReference, RunStatus, TimeTrigger, TimeTriggerSpec};
+use meitner_store_protocol::derived_id;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 
-use crate::call::{Call, set_header};
+use crate::call::{Call, INVOKE_MODE_HEADER, WORK_ID_HEADER, set_header};
 use crate::context::TriggerContext;
 use crate::record::Reason;
 use crate::task::{Trigger, TriggerTask};
@@ -36,6 +38,10 @@ impl Trigger for TimeTrigger {
     fn function(&self) -> &FunctionReference {
         &self.spec.functionref
     }
+
+    fn needs_store(&self) -> bool {
+        self.spec.invocation_mode == "async" || self.spec.functionref.workflow().is_some()
+    }
 }
 
 /// Runs the timers of the live Releases with no cluster, until the catalog ends.
@@ -56,7 +62,6 @@ pub(crate) async fn run(task: TriggerTask<TimeTrigger>, before: RunStatus, leads
         Ok(schedule) => Ticks::new(schedule),
         Err(error) => return task.halt(Reason::Invalid, format!("{error}")),
     };
-    let call = Arc::new(call(&task));
     let overlap = Arc::new(Semaphore::new(MAX_OVERLAP));
     let mut next = first_tick(&ticks, &before, Timestamp::now());
     if next.is_some() {
@@ -78,7 +83,7 @@ pub(crate) async fn run(task: TriggerTask<TimeTrigger>, before: RunStatus, leads
         };
         task.record.entries().last_run = Some(tick);
         let caller = task.clone();
-        let call = call.clone();
+        let call = call(&task.trigger, tick);
         task.context.background.spawn(async move {
             caller.call_once(&call).await;
             drop(permit);
@@ -108,11 +113,23 @@ async fn sleep_until(time: Timestamp) {
     }
 }
 
-fn call(task: &TriggerTask<TimeTrigger>) -> Call {
-    let spec = &task.trigger.spec;
+/// The request of one tick. A job or a run is named after its tick, so sending that again makes no second one.
+fn call(trigger: &TimeTrigger, tick: Timestamp) -> Call {
+    let spec = &trigger.spec;
+    let (namespace, name) = key_of(trigger);
     let method = spec.method.to_uppercase().parse().unwrap_or(Method::POST);
     let mut call = Call { method, subpath: spec.subpath.clone(), ..Call::default() };
-    set_header(&mut call.headers, "x-fission-timer-name", &task.key().1);
+    set_header(&mut call.headers, "x-fission-timer-name", &name);
+    if !trigger.needs_store() {
+        return call;
+    }
+    let id = derived_id(&format!("TimeTrigger/{namespace}/{name}"), &tick.to_string());
+    set_header(&mut call.headers, WORK_ID_HEADER, &id);
+    if spec.functionref.workflow().is_some() {
+        call.method = Method::POST;
+    } else {
+        set_header(&mut call.headers, INVOKE_MODE_HEADER, "async");
+    }
     call
 }
 
@@ -126,6 +143,20 @@ mod tests {
         let at = |second| Timestamp::from_second(second).unwrap();
         let before = RunStatus { last_run: Some(time(at(last))), next_run: Some(time(at(next))), ..Default::default() };
         first_tick(&Ticks::new(schedule.parse().unwrap()), &before, at(now)).unwrap().as_second()
+    }
+
+    #[test]
+    fn each_tick_of_each_async_timer_has_an_id_of_its_own() {
+        let id = |name: &str, mode: &str, second| {
+            let spec = serde_json::from_value(serde_json::json!({"invocationMode": mode})).unwrap();
+            let call = call(&TimeTrigger::new(name, spec), Timestamp::from_second(second).unwrap());
+            assert_eq!(call.headers.contains_key(INVOKE_MODE_HEADER), mode == "async");
+            call.headers.get(WORK_ID_HEADER).cloned()
+        };
+        assert_eq!(id("a", "", 60), None);
+        assert_eq!(id("a", "async", 60), id("a", "async", 60));
+        assert_ne!(id("a", "async", 60), id("a", "async", 120));
+        assert_ne!(id("a", "async", 60), id("b", "async", 60));
     }
 
     #[test]

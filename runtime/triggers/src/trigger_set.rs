@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::error;
 
-use crate::context::TriggerContext;
+use crate::context::{NO_STORE, TriggerContext};
 use crate::record::{Reason, Record};
 use crate::task::{Trigger, TriggerTask};
 
@@ -70,6 +70,10 @@ impl<K: Trigger> TriggerSet<K> {
         let context = self.context.clone();
         let task = TriggerTask { trigger: trigger.clone(), context, record: record.clone(), stop: stop.clone() };
         let work = match trigger.validate() {
+            Ok(()) if trigger.needs_store() && self.context.store.is_none() => {
+                task.halt(Reason::NoStore, NO_STORE.to_owned());
+                None
+            }
             Ok(()) => Some((self.run)(task)),
             Err(error) => {
                 task.halt(Reason::Invalid, error.to_string());
@@ -124,14 +128,35 @@ fn wanted<K: Trigger>(catalog: &Catalog, plain: &[Arc<K>]) -> BTreeMap<Key, K> {
 mod tests {
     use meitner_catalog::{LoadedRelease, ServedTrack, WeightedRelease};
     use meitner_crds::{Bundle, Release, TimeTrigger};
+    use meitner_wire::auth::Keyring;
+    use prometheus_client::registry::Registry;
     use serde_json::{from_value, json};
 
     use super::*;
+    use crate::record::State;
 
     fn release(cron: &str, weight: u32) -> WeightedRelease {
         let timer = from_value(json!({"metadata": {"name": "report"}, "spec": {"cron": cron}})).unwrap();
         let bundle = Bundle { time_triggers: vec![timer], ..Bundle::default() };
         WeightedRelease { release: Arc::new(LoadedRelease::new(Release::default(), bundle)), weight }
+    }
+
+    #[tokio::test]
+    async fn a_trigger_that_needs_the_store_does_not_run_without_one() {
+        let keyring = Keyring::new(b"key", None);
+        let context = TriggerContext::new(keyring, String::new(), &mut Registry::default(), |_, _, _| {});
+        let mut timers = TriggerSet::<TimeTrigger>::new(context, |_| Box::pin(async {}));
+        let plain = [
+            ("async", json!({"cron": "@daily", "functionref": {"name": "f"}, "invocationMode": "async"})),
+            ("call", json!({"cron": "@daily", "functionref": {"name": "f"}})),
+            ("run", json!({"cron": "@daily", "functionref": {"workflow": "w"}})),
+        ];
+        let plain = plain.map(|(name, spec)| Arc::new(TimeTrigger::new(name, from_value(spec).unwrap())));
+        timers.follow(&Catalog::default(), &plain);
+        let lacks_store = |member: &Member<TimeTrigger>| {
+            matches!(member.record.entries().state, State::NotRunning(Reason::NoStore, _))
+        };
+        assert_eq!(Vec::from_iter(timers.members.values().map(lacks_store)), [true, false, true]);
     }
 
     #[test]

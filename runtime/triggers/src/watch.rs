@@ -69,6 +69,7 @@ pub(crate) async fn run(task: TriggerTask<KubernetesWatchTrigger>, client: Clien
             set_header(&mut call.headers, "content-type", "application/json");
             set_header(&mut call.headers, "x-kubernetes-event-type", change);
             set_header(&mut call.headers, "x-kubernetes-object-type", &resource.kind);
+            task.name_run(&mut call);
             task.call_once(&call).await;
         }
     }

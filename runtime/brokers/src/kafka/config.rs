@@ -1,17 +1,13 @@
 //! From the settings of Fission and KEDA to librdkafka's. None is passed through, as some of its own name files.
 
-use meitner_triggers::queue::{Settings, SettingsError, Subscription};
+use meitner_triggers::queue::{Settings, SettingsError};
 use rdkafka::ClientConfig;
 
 /// The settings that the consumer and the producer share: the brokers, and how to log in.
-pub fn client(subscription: &Subscription) -> Result<ClientConfig, SettingsError> {
-    let settings = &subscription.settings;
+pub fn client(settings: &Settings, identity: &str) -> Result<ClientConfig, SettingsError> {
     let brokers = settings.get(&["bootstrapServers", "brokerList"]).ok_or(SettingsError::NoKafkaBrokers)?;
     let mut config = ClientConfig::new();
-    config
-        .set("bootstrap.servers", brokers)
-        .set("client.id", &subscription.identity)
-        .set("socket.keepalive.enable", "true");
+    config.set("bootstrap.servers", brokers).set("client.id", identity).set("socket.keepalive.enable", "true");
     let has_tls = settings.is_on(&["tls"]) || settings.get(&["caCert", "userCert"]).is_some();
     let mechanism = match settings.get(&["sasl"]) {
         None | Some("none") => None,
@@ -64,7 +60,7 @@ pub fn member(client: &ClientConfig, settings: &Settings) -> Result<ClientConfig
     Ok(config)
 }
 
-/// The settings of the producer of answers and errors.
+/// The settings of the producer of answers, errors and results.
 pub fn producer(client: &ClientConfig) -> ClientConfig {
     let mut config = client.clone();
     // Each partition waits for its answer to be stored, so there is nothing to gain by lingering.

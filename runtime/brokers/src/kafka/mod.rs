@@ -3,6 +3,7 @@
 mod config;
 mod headers;
 mod partitions;
+mod producer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,8 @@ use meitner_triggers::queue::{Broker, Error, Message, PublishError, Subscription
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance, StreamConsumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{BorrowedMessage, Header, OwnedHeaders};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::producer::FutureProducer;
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
@@ -21,6 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use self::partitions::{Partitions, Position};
+pub use self::producer::Producer;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -89,7 +91,7 @@ impl Broker for Kafka {
     async fn connect(subscription: &Subscription) -> Result<Self, Error> {
         let topic = subscription.topic.clone();
         let settings = &subscription.settings;
-        let client = config::client(subscription)?;
+        let client = config::client(settings, &subscription.identity)?;
         let wants_earliest = config::wants_earliest(settings)?;
         let mut member = config::member(&client, settings)?;
         let pin = {
@@ -122,20 +124,12 @@ impl Broker for Kafka {
     }
 
     async fn publish(&self, topic: &str, message: &Message) -> Result<(), PublishError> {
-        let add = |all: OwnedHeaders, (key, value): &(String, Bytes)| all.insert(Header { key, value: Some(&**value) });
-        let headers = message.headers.iter().fold(OwnedHeaders::new(), add);
-        let record = FutureRecord::<(), _>::to(topic).payload(&*message.body).headers(headers);
-        let Err((error, _)) = self.producer.send(record, TIMEOUT).await else { return Ok(()) };
+        let Err(error) = producer::send(&self.producer, topic, message).await else { return Ok(()) };
         // The producer reconnects by itself, but only a new connection reads a password that has changed.
         if let Some(failure) = &self.consumer.context().state.lock().failure {
             return Err(PublishError::Disconnected(failure.to_string().into()));
         }
-        match error.rdkafka_error_code() {
-            Some(code @ (RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge)) => {
-                Err(PublishError::TooLarge(code.into()))
-            }
-            _ => Err(PublishError::Refused(error.into())),
-        }
+        Err(producer::refusal(error))
     }
 
     async fn acknowledge(&self, position: Position) -> Result<(), Error> {

@@ -27,6 +27,7 @@ const SHARED_KAFKA_SETTINGS: [&str; 5] =
     ["consumerGroup", "offsetResetPolicy", "concurrent", "retryDelay", "maxRetryDelay"];
 
 /// The brokers that this process can reach.
+#[derive(Clone)]
 pub struct Queues {
     /// Chooses the [`Broker`] for [`Consumer::run`].
     pub consume: fn(Consumer) -> BoxFuture<'static, ()>,
@@ -34,6 +35,19 @@ pub struct Queues {
     pub kafka_brokers: Option<String>,
     /// The Secret with its credentials, in this pod's namespace.
     pub kafka_secret: Option<String>,
+}
+
+impl Queues {
+    /// Adds the address and the credentials of the installation's own Kafka.
+    pub(super) async fn add_shared_kafka(&self, client: &Client, settings: &mut Settings) -> Result<(), SettingsError> {
+        if let Some(brokers) = &self.kafka_brokers {
+            settings.set(KAFKA_ADDRESS[0], brokers);
+        }
+        if let Some(secret) = &self.kafka_secret {
+            read_secret(client, client.default_namespace(), secret, settings).await?;
+        }
+        Ok(())
+    }
 }
 
 /// A message queue trigger that waits to be given its kind of broker.
@@ -106,26 +120,26 @@ impl Consumer {
             settings.set("consumerGroup", uid);
         }
         if !trigger.spec.secret.is_empty() {
-            self.read_secret(&namespace, &trigger.spec.secret, &mut settings).await?;
+            read_secret(&self.client, &namespace, &trigger.spec.secret, &mut settings).await?;
         }
         if self.queue_type() == "kafka" && settings.get(&KAFKA_ADDRESS).is_none() {
             // The installation's credentials go to its brokers alone, and on its terms.
             settings.keep_only(&SHARED_KAFKA_SETTINGS);
-            if let Some(brokers) = &self.queues.kafka_brokers {
-                settings.set(KAFKA_ADDRESS[0], brokers);
-            }
-            if let Some(secret) = &self.queues.kafka_secret {
-                self.read_secret(self.client.default_namespace(), secret, &mut settings).await?;
-            }
+            self.queues.add_shared_kafka(&self.client, &mut settings).await?;
         }
         Subscription::new(trigger, settings, in_flight)
     }
+}
 
-    async fn read_secret(&self, namespace: &str, name: &str, settings: &mut Settings) -> Result<(), SettingsError> {
-        let data = secret_data(&self.client, namespace, name).await;
-        settings.add_secret(data.map_err(|error| SettingsError::Secret(error.into()))?);
-        Ok(())
-    }
+async fn read_secret(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    settings: &mut Settings,
+) -> Result<(), SettingsError> {
+    let data = secret_data(client, namespace, name).await;
+    settings.add_secret(data.map_err(|error| SettingsError::Secret(error.into()))?);
+    Ok(())
 }
 
 /// Delivers messages until the trigger stops or the broker fails. The calls that have begun are then left to end.

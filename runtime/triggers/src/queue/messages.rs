@@ -11,7 +11,7 @@ use meitner_wire::rollout::BY_WEIGHT_HEADER;
 use serde_json::json;
 
 use super::Message;
-use crate::call::{Call, set_header};
+use crate::call::{Call, INVOKE_MODE_HEADER, WORK_ID_HEADER, set_header};
 
 /// The headers that describe one connection or its signature, and must not pass to another.
 const TRANSPORT: [&str; 10] = [
@@ -68,7 +68,9 @@ pub(super) fn call(trigger: &MessageQueueTrigger, message: &Message) -> Call {
 
 fn is_portable(name: &HeaderName) -> bool {
     let name = name.as_str();
-    !TRANSPORT.contains(&name) && !name.starts_with("x-fission-auth-")
+    // The router obeys these from a component, and a message's sender is none.
+    let steers_router = [INVOKE_MODE_HEADER, WORK_ID_HEADER].contains(&name);
+    !TRANSPORT.contains(&name) && !steers_router && !name.starts_with("x-fission-auth-")
 }
 
 /// The message that carries a function's answer to the response topic.
@@ -143,6 +145,7 @@ mod tests {
             ("Content-Length", "1"),
             ("bad name", ""),
             ("Line", "a\r\nb"),
+            ("X-Fission-Invoke-Mode", "async"),
             ("Huge", &huge),
             ("KEDA-Topic", "forged"),
         ];

@@ -7,6 +7,7 @@
 mod broker;
 mod consumer;
 mod delivery;
+mod forward;
 mod messages;
 mod settings;
 mod subscription;
@@ -16,6 +17,7 @@ use meitner_crds::{Bundle, FunctionReference, MessageQueueTrigger, MessageQueueT
 
 pub use self::broker::{Broker, Error, Message, PublishError};
 pub use self::consumer::{Consumer, Queues};
+pub use self::forward::{Publisher, forward_to_kafka};
 pub use self::settings::{Settings, SettingsError};
 pub use self::subscription::Subscription;
 use crate::task::Trigger;
@@ -31,6 +33,10 @@ impl Trigger for MessageQueueTrigger {
 
     fn function(&self) -> &FunctionReference {
         &self.spec.functionref
+    }
+
+    fn needs_store(&self) -> bool {
+        self.spec.reads_store() || self.spec.functionref.workflow().is_some()
     }
 
     /// A Kafka trigger that names no consumer group has its UID as one, as in Fission.

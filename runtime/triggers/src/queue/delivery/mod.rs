@@ -36,7 +36,8 @@ pub(super) trait Invoker: Sync {
 
 impl Invoker for TriggerTask<MessageQueueTrigger> {
     async fn invoke(&self, call: &Call) -> Result<Response<Bytes>, CallFailure> {
-        if messages::is_classic(&self.trigger.spec) {
+        let spec = &self.trigger.spec;
+        if messages::is_classic(spec) && spec.functionref.workflow().is_none() {
             self.call(call, |status| *status == StatusCode::OK).await
         } else {
             self.call(call, StatusCode::is_success).await
@@ -115,6 +116,7 @@ impl<'a, B: Broker, I: Invoker> Deliveries<'a, B, I> {
     async fn call_and_publish(&self, id: MessageId, message: &Message) -> Result<(), Interrupted> {
         let spec = &self.task.trigger.spec;
         let mut call = messages::call(&self.task.trigger, message);
+        self.task.name_run(&mut call);
         let (cause, response) = match self.call_with_retries(id, &mut call).await? {
             Outcome::Failed { cause, response } => (cause, response),
             Outcome::Answered(_) if spec.resp_topic.is_empty() => return Ok(()),
