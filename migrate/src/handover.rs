@@ -20,8 +20,8 @@ use crate::fission::Fission;
 use crate::plan::{Namespaces, Ownership};
 use crate::{Error, record};
 
-/// The finalizer that Fission puts on Functions.
-const FINALIZER: &str = "fission.io/function-cleanup";
+/// The finalizers that Fission puts on Functions. Meitner's triggers take off that of a WorkflowRun.
+const FINALIZERS: [&str; 2] = ["fission.io/function-cleanup", "fission.io/state-cleanup"];
 /// The Role, and its binding, by which Meitner's executor keeps [`ALIAS_SLICE`] up to date.
 const ALIAS_ROLE: &str = "meitner-router-alias";
 /// The EndpointSlice that leads Fission's Service `router` to Meitner's routers.
@@ -137,9 +137,11 @@ impl Handover<'_> {
     pub async fn delete_fission_workloads(&self) -> Result<(), Error> {
         let functions = Api::<Function>::default_namespaced(self.client.clone());
         for function in functions.list_metadata(&ListParams::default()).await? {
-            if let Some(index) = function.finalizers().iter().position(|name| name == FINALIZER) {
+            // The last goes first, so that the others keep their places.
+            let finalizers = function.finalizers().iter().enumerate().rev();
+            for (index, name) in Vec::from_iter(finalizers.filter(|(_, name)| FINALIZERS.contains(&name.as_str()))) {
                 let path = format!("/metadata/finalizers/{index}");
-                let steps = json!([{"op": "test", "path": path, "value": FINALIZER}, {"op": "remove", "path": path}]);
+                let steps = json!([{"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]);
                 let patch: json_patch::Patch = serde_json::from_value(steps).expect("these are two valid steps");
                 functions.patch(&function.name_any(), &PatchParams::default(), &Patch::<()>::Json(patch)).await?;
             }

@@ -87,6 +87,7 @@ impl Survey {
         for trigger in &objects.message_queue_triggers {
             survey.check_queue(trigger);
         }
+        survey.check_store(objects, router);
         survey.check_settings(fission, router);
         for archive in archives::kept_in(Place::Bucket, packages) {
             let name = archive.package.name_any();
@@ -105,7 +106,12 @@ impl Survey {
             let name = archive.package.name_any();
             gaps.push(format!("Package {name} has an archive that only Meitner holds; upload it again afterwards"));
         }
-        Self { objects: inventory.count(), gaps, notes: Vec::new() }
+        gaps.extend(unfinished_runs(&inventory.objects));
+        let mut notes = Vec::new();
+        if uses_store(&inventory.objects) {
+            notes.push("jobs, events, state and runs stay in Meitner's store, and Fission does not get them".into());
+        }
+        Self { objects: inventory.count(), gaps, notes }
     }
 
     fn validate(&mut self, kind: &str, name: &str, object: &impl Validate) {
@@ -125,9 +131,8 @@ impl Survey {
     fn check_route(&mut self, trigger: &HTTPTrigger) {
         let name = trigger.name_any();
         let spec = &trigger.spec;
-        if spec.invocation_mode == "async" || !spec.functionref.alias.is_empty() || !spec.functionref.version.is_empty()
-        {
-            self.gaps.push(format!("HTTPTrigger {name}: asynchronous calls, aliases and versions are not supported"));
+        if !spec.functionref.alias.is_empty() || !spec.functionref.version.is_empty() {
+            self.gaps.push(format!("HTTPTrigger {name}: aliases and versions are not supported"));
         }
         if spec.createingress || spec.route_config.is_some() {
             self.notes.push(format!(
@@ -139,11 +144,25 @@ impl Survey {
     fn check_queue(&mut self, trigger: &MessageQueueTrigger) {
         let name = trigger.name_any();
         let kind = trigger.spec.message_queue_type.as_str();
-        if !queue::TYPES.contains(&kind) {
+        if !queue::is_supported(kind) {
             self.gaps.push(format!("MessageQueueTrigger {name}: {}", queue::unsupported(kind)));
-        } else if trigger.spec.mqtkind != "keda" {
+        } else if !trigger.spec.reads_store() && trigger.spec.mqtkind != "keda" {
             self.notes.push(format!("MessageQueueTrigger {name}: it needs kafka.brokers in Meitner's chart"));
         }
+    }
+
+    fn check_store(&mut self, objects: &Bundle, router: Option<&Deployment>) {
+        if !uses_store(objects) {
+            return;
+        }
+        self.gaps.extend(unfinished_runs(objects));
+        if router.is_some_and(|router| variable(router, "MEITNER_STORE_URL").is_none_or(str::is_empty)) {
+            self.gaps.push("background calls, topics, state and workflows need statestore in Meitner's chart".into());
+        }
+        if objects.functions.iter().any(|function| function.spec.state_settings().is_some()) {
+            self.gaps.push("functions have state, and its keys in Fission's store are not copied".into());
+        }
+        self.notes.push("the calls, events and dead letters that wait in Fission's store are not copied".into());
     }
 
     fn check_settings(&mut self, fission: &Fission, router: Option<&Deployment>) {
@@ -162,6 +181,22 @@ impl Survey {
             }
         }
     }
+}
+
+/// Whether any of these objects keeps something in its platform's durable store.
+fn uses_store(objects: &Bundle) -> bool {
+    objects.functions.iter().any(|it| it.spec.state_settings().is_some() || it.spec.invocation_settings().is_some())
+        || objects.http_triggers.iter().any(|trigger| trigger.spec.invocation_mode == "async")
+        || objects.message_queue_triggers.iter().any(|trigger| trigger.spec.reads_store())
+        || !objects.workflows.is_empty()
+        || !objects.workflow_runs.is_empty()
+}
+
+/// A gap for each WorkflowRun that has not ended. Its place is known only to the store in which it began.
+fn unfinished_runs(objects: &Bundle) -> Vec<String> {
+    let unfinished =
+        objects.workflow_runs.iter().filter(|run| run.status.as_ref().is_none_or(|status| !status.phase.is_finished()));
+    unfinished.map(|run| format!("WorkflowRun {} has not ended; wait for that, or cancel it", run.name_any())).collect()
 }
 
 #[cfg(test)]
@@ -186,11 +221,8 @@ mod tests {
         let calls = json!({"name": "f"});
         for (kind, spec, cause) in [
             (Kind::TimeTrigger, json!({"functionref": calls, "cron": "@reboot"}), "TimeTrigger a: spec.cron"),
-            (
-                Kind::HTTPTrigger,
-                json!({"functionref": calls, "prefix": "/", "invocationMode": "async"}),
-                "asynchronous",
-            ),
+            (Kind::HTTPTrigger, json!({"functionref": {"name": "f", "alias": "prod"}, "prefix": "/"}), "aliases"),
+            (Kind::WorkflowRun, json!({"workflowRef": "order"}), "WorkflowRun a has not ended"),
             (Kind::MessageQueueTrigger, json!({"functionref": calls, "topic": "t", "messageQueueType": "sqs"}), "sqs"),
         ] {
             let survey = survey_of(kind, spec);
@@ -203,6 +235,21 @@ mod tests {
         let survey =
             survey_of(Kind::HTTPTrigger, json!({"functionref": {"name": "f"}, "prefix": "/", "createingress": true}));
         assert_eq!((survey.objects, survey.gaps.len(), survey.notes.len()), (1, 0, 1));
+    }
+
+    #[test]
+    fn a_topic_needs_meitners_store_and_no_kafka() {
+        let spec = json!({"functionref": {"name": "f"}, "topic": "t", "messageQueueType": "statestore"});
+        let mut inventory = Inventory::default();
+        inventory
+            .objects
+            .push(Kind::MessageQueueTrigger.parse(json!({"metadata": {"name": "a"}, "spec": spec})).unwrap());
+        let survey = |url| {
+            let router = deployment("meitner", 1, &[("MEITNER_STORE_URL", url)]);
+            let Survey { gaps, notes, .. } = Survey::to_meitner(&inventory, &fission(&[]), Some(&router));
+            (gaps.len(), notes.len())
+        };
+        assert_eq!([survey("http://storagesvc"), survey("")], [(0, 1), (1, 1)]);
     }
 
     #[test]
