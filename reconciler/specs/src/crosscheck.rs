@@ -17,9 +17,10 @@ pub(crate) fn check(objects: &Objects<'_>, report: &mut Report) {
     functions(objects, report);
     ignored_fields(objects, report);
     calls(objects, report);
+    starts(objects, report);
     for Object { object: trigger, document } in objects.message_queue_triggers() {
         let kind = trigger.spec.message_queue_type.as_str();
-        if !queue::TYPES.contains(&kind) {
+        if !queue::is_supported(kind) {
             report.push(Problem::warning(queue::unsupported(kind)).at(document.at("/spec/messageQueueType")));
         }
     }
@@ -100,9 +101,35 @@ fn calls(objects: &Objects<'_>, report: &mut Report) {
             }
             let at = if call.is_key { document.at_key(&call.pointer) } else { document.at(&call.pointer) };
             let problem = Problem::error(format!("Function {name:?} is not in the specs")).at(at);
-            let problem = problem.hint("declare it, or remove this trigger");
+            let problem = problem.hint(format!("declare it, or remove this {}", referrer(object)));
             report.push(problem.maybe_hint(objects.nearest(Kind::Function, name)));
         }
+    }
+}
+
+/// Refuses each start of a Workflow that the specs do not declare.
+fn starts(objects: &Objects<'_>, report: &mut Report) {
+    for Object { object, document } in objects.members() {
+        for start in object.starts() {
+            let name = start.workflow;
+            if name.is_empty() || objects.declared(Kind::Workflow, name).is_some() {
+                continue;
+            }
+            let problem =
+                Problem::error(format!("Workflow {name:?} is not in the specs")).at(document.at(&start.pointer));
+            let problem = problem.hint(format!("declare it, or remove this {}", referrer(object)));
+            report.push(problem.maybe_hint(objects.nearest(Kind::Workflow, name)));
+        }
+    }
+}
+
+/// What in an object names a function or a Workflow, in a word.
+fn referrer(object: Member<'_>) -> &'static str {
+    match object.typed_kind() {
+        Kind::Function => "destination",
+        Kind::Workflow => "Task",
+        Kind::WorkflowRun => "run",
+        _ => "trigger",
     }
 }
 
@@ -116,8 +143,11 @@ fn ignored_fields(objects: &Objects<'_>, report: &mut Report) {
     };
     for Object { object, document } in objects.members() {
         if let Member::Function(function) = object {
-            let fields = [object.ignored_fields(), removed_fields(function, document)].concat();
+            let mut fields = [object.ignored_fields(), removed_fields(function, document)].concat();
             let spec = &function.spec;
+            // These have been refused already.
+            let invalid = spec.invalid_settings();
+            fields.retain(|field| !invalid.contains(field));
             let subject = if spec.is_static() { "static site".into() } else { format!("{} function", spec.executor()) };
             warn(document, &subject, fields);
         } else {

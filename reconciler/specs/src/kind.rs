@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscalerBehavior, MetricSpec};
 use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVar, PodSpec, ResourceRequirements};
 use kube::api::ObjectMeta;
-use meitner_crds::{FISSION_GROUP, Kind, Package};
+use meitner_crds::{FISSION_GROUP, InvocationSettings, Kind, Package, StateSettings};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
@@ -129,7 +129,7 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
     generator().into_root_schema_for::<T>().to_value()
 }
 
-/// The CRDs store parts of pod specs as written. Here they get Kubernetes' schemas, so that a mistake has a line.
+/// The CRDs store some parts as written, such as those of pod specs. Here they get their schemas, so that a mistake has a line.
 fn describe_raw_parts(schema: &mut Value, field: &str) {
     if schema.get("x-kubernetes-preserve-unknown-fields").is_some() {
         *schema = match field {
@@ -140,6 +140,10 @@ fn describe_raw_parts(schema: &mut Value, field: &str) {
             "envFrom" => of::<EnvFromSource>(),
             "hpaMetrics" => of::<MetricSpec>(),
             "hpaBehavior" => of::<HorizontalPodAutoscalerBehavior>(),
+            "invocation" => of::<InvocationSettings>(),
+            "state" => of::<StateSettings>(),
+            // A run's input is any JSON value.
+            _ if schema.get("type").is_none() => json!({}),
             _ => json!({"type": "object"}),
         };
     } else if let Some(items) = schema.get_mut("items") {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use meitner_crds::validate::{Validate, is_dns_label};
+use meitner_crds::validate::{Validate, Violation, is_dns_label};
 use meitner_crds::{
     Bundle, CanaryConfig, Environment, ExecutorType, Function, HTTPTrigger, Kind, Member, MessageQueueTrigger,
     OwnedMember, Package, PinnedSource, names,
@@ -95,13 +95,14 @@ fn typed_or_kept(document: &Document, namespace: &str, report: &mut Report) -> O
             member.normalize();
             if let OwnedMember::Function(function) = &mut member {
                 normalize_function(function, document, namespace);
+                report_violations(function.spec.settings_violations(), document, report);
             }
-            report_violations(&member.as_member(), document, report);
+            report_violations(member.as_member().violations(), document, report);
             Typed::Member(member)
         }
         DocumentKind::Package => {
             let package = report.value_of(typed(document, namespace, |value| Package::deserialize(value)))?;
-            report_violations(&package, document, report);
+            report_violations(package.violations(), document, report);
             Typed::Package(Box::new(package))
         }
         DocumentKind::ArchiveUploadSpec | DocumentKind::DeploymentConfig => return None,
@@ -134,8 +135,8 @@ fn typed<T>(
     })
 }
 
-fn report_violations(object: &impl Validate, document: &Document, report: &mut Report) {
-    for violation in object.violations() {
+fn report_violations(violations: Vec<Violation>, document: &Document, report: &mut Report) {
+    for violation in violations {
         // A value of the wrong type was dropped, and its absence is no second mistake.
         if document.has_errors && document.value.pointer(&violation.pointer).is_none() {
             continue;

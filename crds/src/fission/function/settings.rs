@@ -35,7 +35,7 @@ impl FunctionSpec {
     }
 
     /// The fields of `state` and `invocation` that are left out, as they are not valid.
-    pub(super) fn invalid_settings(&self) -> Vec<&'static str> {
+    pub fn invalid_settings(&self) -> Vec<&'static str> {
         [invalid_paths::<StateSettings>(&self.state), invalid_paths::<InvocationSettings>(&self.invocation)].concat()
     }
 }

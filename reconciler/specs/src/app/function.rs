@@ -1,10 +1,11 @@
-//! From an entry to its Function and its TimeTrigger.
+//! From an entry to its Function, its TimeTrigger and the triggers of its topics.
 
 use std::rc::Rc;
 
-use meitner_crds::Kind;
-use meitner_crds::validate::escape;
+use meitner_crds::validate::{escape, is_subdomain};
+use meitner_crds::{Kind, queue};
 use meitner_detect::{BUILD_SCRIPT, Serve};
+use meitner_wire::digest::sha256;
 use serde_json::{Value, json};
 
 use super::Code;
@@ -18,6 +19,9 @@ const SERVER_REQUESTS_PER_POD: u32 = 100;
 const HANDLER_REQUESTS_PER_POD: u32 = 20;
 /// The most pods of one function.
 const MAX_PODS: u32 = 10;
+
+/// How often a failed delivery of a topic's event is repeated before it becomes a dead letter.
+const TOPIC_RETRIES: u32 = 3;
 
 const EXECUTOR: &str = "/InvokeStrategy/ExecutionStrategy/ExecutorType";
 
@@ -71,6 +75,12 @@ pub(super) fn document(entry: &Entry, code: Code, environments: &mut Environment
     let mut places = append(&mut own, "env", variables);
     places.extend(append(&mut own, "envFrom", secrets));
     json_patch::merge(&mut spec, &own);
+    for (field, settings) in [("invocation", &entry.fields.invocation), ("state", &entry.fields.state)] {
+        if let Some(settings) = settings {
+            spec[field] = settings.clone();
+            places.push((format!("/{field}"), format!("/{field}")));
+        }
+    }
 
     let value = json!({"metadata": {"name": entry.name}, "spec": spec});
     let mut document = Document::new(Kind::Function.into(), value, entry.origin.clone());
@@ -120,4 +130,30 @@ pub(super) fn timer(entry: &Entry) -> Option<Document> {
     let cron = entry.fields.schedule.as_ref()?;
     let value = json!({"metadata": {"name": entry.name}, "spec": {"cron": cron, "functionref": {"name": entry.name}}});
     Some(Document::new(Kind::TimeTrigger.into(), value, entry.origin.within("/schedule")))
+}
+
+/// The MessageQueueTriggers of an entry's topics.
+pub(super) fn topic_triggers(entry: &Entry) -> Vec<Document> {
+    if entry.has_errors {
+        return Vec::new();
+    }
+    let triggers = entry.fields.topics.iter().enumerate().map(|(index, topic)| {
+        let spec = json!({
+            "messageQueueType": queue::STORE,
+            "topic": topic,
+            "maxRetries": TOPIC_RETRIES,
+            "functionref": {"name": entry.name},
+        });
+        let value = json!({"metadata": {"name": trigger_name(&entry.name, topic)}, "spec": spec});
+        Document::new(Kind::MessageQueueTrigger.into(), value, entry.origin.within(&format!("/topics/{index}")))
+    });
+    triggers.collect()
+}
+
+/// `<function>.<topic>`, with a digest for a topic that no name can hold.
+///
+/// Events wait in order under their trigger's name, so that must not change with the topic's place in the list.
+fn trigger_name(function: &str, topic: &str) -> String {
+    let name = format!("{function}.{topic}");
+    if is_subdomain(&name) { name } else { format!("{function}.topic-{}", &sha256(topic)[..12]) }
 }

@@ -120,6 +120,7 @@ pub(crate) fn expand(
         }
         documents.extend(routes::documents(entry, &options.hosts, report));
         documents.extend(function::timer(entry));
+        documents.extend(function::topic_triggers(entry));
     }
     expansion.runtimes = environments.images();
     if is_implied {

@@ -1,7 +1,9 @@
 //! From the text of `meitner.yaml` to its entries.
 
-use meitner_crds::Kind;
+use std::collections::BTreeSet;
+
 use meitner_crds::validate::{escape, is_dns_label, is_subdomain};
+use meitner_crds::{Kind, queue};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -145,23 +147,10 @@ fn prepare_route(route: &mut Value, origin: &Origin, report: &mut Report) {
             report.push(problem.at(at).hint("indent its settings below it, or remove it"));
         }
     }
-    if let Some(fields) = route.as_object_mut() {
-        refuse_unsupported(fields, "async", origin, report);
-    }
 }
 
 fn is_blank(value: &Value) -> bool {
     value.is_null() || value.as_object().is_some_and(|fields| fields.values().all(Value::is_null))
-}
-
-/// Takes out a key that is reserved and does nothing, and reports it.
-fn refuse_unsupported(fields: &mut Map<String, Value>, key: &str, origin: &Origin, report: &mut Report) {
-    let count = fields.len();
-    fields.retain(|name, _| !name.eq_ignore_ascii_case(key));
-    if fields.len() < count {
-        let at = place(origin, &format!("/{key}"), Origin::key);
-        report.push(Problem::error(format!("`{key}` is not supported yet")).at(at).hint("remove it"));
-    }
 }
 
 /// A field, found without regard to case.
@@ -204,6 +193,22 @@ fn check(entry: &Entry, report: &mut Report) {
         let problem =
             Problem::error(format!("{name:?} is not the name of a Secret")).at(entry.at(&format!("/secrets/{index}")));
         report.push(problem.hint("name a Secret, in lower case; each of its keys becomes a variable"));
+    }
+    let mut topics = BTreeSet::new();
+    for (index, topic) in fields.topics.iter().enumerate() {
+        let at = || entry.at(&format!("/topics/{index}"));
+        if !queue::is_topic(topic) {
+            let problem = Problem::error(format!("{topic:?} is not a valid topic")).at(at());
+            report.push(problem.hint("use up to 249 letters, digits, dots, dashes and underscores"));
+        } else if !topics.insert(topic) {
+            report.push(Problem::error(format!("topics names {topic:?} twice")).at(at()).hint("remove one"));
+        }
+    }
+    for (key, value) in [("invocation", &fields.invocation), ("state", &fields.state)] {
+        if value.is_some() && fields.spec.contains_key(key) {
+            let problem = Problem::error(format!("{key} is set twice")).at(entry.at_key(&format!("/spec/{key}")));
+            report.push(problem.and_at(entry.at_key(&format!("/{key}"))).hint("remove the one in spec"));
+        }
     }
     let package = fields.spec.get("package").and_then(Value::as_object);
     for key in package.into_iter().flat_map(Map::keys).filter(|key| *key != "exclude") {

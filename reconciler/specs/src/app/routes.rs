@@ -81,6 +81,9 @@ fn trigger_spec(route: &RouteEntry) -> Result<Value, Box<Problem>> {
     }
     let mut spec = path_fields(path)?;
     spec["methods"] = methods(before, &route.methods)?.into();
+    if route.is_async {
+        spec["invocationMode"] = "async".into();
+    }
     for (key, field) in TRIGGER_FIELDS {
         if let Some(value) = route.trigger_fields.get(key) {
             spec[field] = value.clone();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use meitner_crds::Kind;
+use meitner_crds::{InvocationSettings, Kind, StateSettings};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
@@ -58,6 +58,14 @@ pub(super) struct FunctionEntry {
     pub secrets: Vec<String>,
     /// When it is called: five cron fields, `@daily`, or `@every 10m`.
     pub schedule: Option<String>,
+    /// The topics whose events it is called with, one at a time and in order.
+    pub topics: Vec<String>,
+    /// How its background calls are tried, and where their results go.
+    #[schemars(with = "InvocationSettings")]
+    pub invocation: Option<Value>,
+    /// The settings of its keys and values. It has them without this too.
+    #[schemars(with = "StateSettings")]
+    pub state: Option<Value>,
     /// Any other field of its Function, such as `functionTimeout`.
     pub spec: Map<String, Value>,
 }
@@ -72,6 +80,9 @@ pub(super) struct RouteEntry {
     pub host: String,
     /// The methods that match. Default: any.
     pub methods: Vec<String>,
+    /// Answers 202 at once, and calls the function in the background, with retries.
+    #[serde(rename = "async")]
+    pub is_async: bool,
     /// The keys of [`TRIGGER_FIELDS`], whose schemas are the HTTPTrigger's.
     #[serde(flatten)]
     #[schemars(skip)]

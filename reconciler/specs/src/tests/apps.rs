@@ -172,7 +172,7 @@ fn each_mistake_is_one_error_on_its_line() {
         ("    routes: [{path: /, auth: {apiKey: {}}}]", "apiKey names no Secret", "secret: NAME"),
         ("    routes: [{path: /, auth: {apiKeys: {secret: a}}}]", "unknown key", "`apiKey`"),
         ("    routes: [{path: /, auth: true}]", "auth must be a mapping", "key: value"),
-        ("    routes: [{path: /, async: true}]", "`async` is not supported yet", "remove"),
+        ("    topics: [a/b]", "is not a valid topic", "letters"),
         ("    routes: [{host: a.test}]", "has no path", "/*"),
         ("    routes: [api/*]", "must begin with /", "/api/*"),
         ("    routes: [PSOT /a]", "PSOT is not an HTTP method", "`POST`"),

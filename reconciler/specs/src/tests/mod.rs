@@ -12,6 +12,7 @@ mod scalars;
 mod secrets;
 mod unused;
 mod warnings;
+mod work;
 
 use std::io::{Cursor, Read};
 use std::sync::Arc;

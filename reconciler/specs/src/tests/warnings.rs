@@ -33,7 +33,7 @@ fn a_field_with_no_effect_warns_in_every_kind() {
 kind: HTTPTrigger
 metadata: {name: a}
 spec:
-  invocationMode: async
+  invocationMode: later
   relativeurl: /a
   method: POST
   functionref: {name: hello}
