@@ -64,12 +64,29 @@ pub struct Share {
     pub release: String,
     /// A percentage. At 0 the Release gets no traffic, and is only kept within reach.
     pub weight: u32,
-    /// For a Release that has been replaced: until then, the calls that its functions make stay on it.
+    /// For a Release that has been replaced: until then, the calls that its functions make stay on it. They do so for
+    /// longer while jobs or workflow runs are unfinished on it, or the store cannot say.
     #[serde(skip_serializing_if = "is_default")]
     pub calls_until: Option<Time>,
     /// For a Release that has been replaced: until then, open pages can fetch the files of its static sites.
     #[serde(skip_serializing_if = "is_default")]
     pub files_until: Option<Time>,
+    /// For a Release that has been replaced: the unfinished work that stays on it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held: Option<HeldWork>,
+}
+
+/// The unfinished work that keeps a replaced Release within reach. The counts are written at most every 30 seconds.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HeldWork {
+    /// The number of background calls.
+    pub jobs: u64,
+    /// The number of workflow runs.
+    pub runs: u64,
+    /// When the counts last changed here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub counted_at: Option<Time>,
 }
 
 impl Eq for Share {}
@@ -83,6 +100,11 @@ impl Share {
     /// Whether the Release is listed only for a while after another has taken its place.
     pub fn is_replaced(&self) -> bool {
         self.calls_until.is_some() || self.files_until.is_some()
+    }
+
+    /// Whether a call that names the Release reaches it.
+    pub fn takes_calls(&self) -> bool {
+        self.calls_until.is_some() || !self.is_replaced()
     }
 }
 

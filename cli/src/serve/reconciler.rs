@@ -11,6 +11,7 @@ use meitner_cluster::{Replicas, Term};
 use meitner_component::{Pod, listen, serve_http};
 use meitner_crds::{RuntimeImages, duration};
 use meitner_reconciler::{GitSource, PreviewHosts, Reconciler, RouterCaller};
+use meitner_store_protocol::StoreClient;
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
@@ -53,6 +54,7 @@ fn runtimes(text: &str) -> serde_json::Result<BTreeMap<String, RuntimeImages>> {
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
     let (keyring, client) = (Keyring::from_env()?, Client::try_default().await?);
     let storage = args.workloads.storage(&keyring)?;
+    let store = StoreClient::from_env(&keyring);
     let builds = meitner_builds::Settings {
         fetcher: args.workloads.fetcher(),
         scope: args.pod.namespaces.scope(),
@@ -86,6 +88,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         runtimes: args.runtimes,
         key_store: meitner_reconciler::KeyStore::Cluster,
         gates,
+        store,
         clock: Arc::new(jiff::Timestamp::now),
     };
     let work = async |term: Term| {

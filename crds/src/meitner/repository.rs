@@ -279,6 +279,9 @@ pub struct RepositoryStatus {
     /// Objects that are served as edited, not as Git has them.
     #[serde(skip_serializing_if = "is_default")]
     pub detached: Vec<String>,
+    /// The WorkflowRuns from Git that have been started. None of these names starts another run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_runs: Vec<String>,
     /// When a correctly signed webhook last brought a new commit.
     #[serde(skip_serializing_if = "is_default")]
     pub last_webhook: Option<Time>,

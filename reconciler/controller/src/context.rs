@@ -14,6 +14,7 @@ use meitner_crds::track::TrackId;
 use meitner_crds::{Kind, Package, Preview, Release, Repository, RuntimeImages, names};
 use meitner_plan::observed::{ObservedObject, ObservedPackage};
 use meitner_plan::previews::PreviewHosts;
+use meitner_store_protocol::StoreClient;
 
 use crate::COMPONENT;
 use crate::archives::ArchiveStore;
@@ -22,6 +23,7 @@ use crate::metrics::Metrics;
 use crate::secrets::KeyStore;
 use crate::signals::Wakers;
 use crate::source::Source;
+use crate::store::{HoldsCache, PreviewData};
 use crate::tracks::Tracks;
 
 /// What differs between a cluster's reconciler and that of `meitner dev`.
@@ -40,6 +42,8 @@ pub struct Settings {
     pub key_store: KeyStore,
     /// What calls `before` functions and checks.
     pub gates: Arc<dyn GateCaller>,
+    /// The durable store, if the installation has one.
+    pub store: Option<StoreClient>,
     /// Tells the planner the time.
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
@@ -62,6 +66,8 @@ pub(crate) struct Context {
     pub repositories: Cache<Repository>,
     pub caches: Caches,
     pub tracks: Tracks,
+    pub holds: HoldsCache,
+    pub preview_data: PreviewData,
     /// Held from the last check of a Release's routes until other tracks can see that it has them.
     pub switching: tokio::sync::Mutex<()>,
     /// Written while Secrets are pruned, so that none is deleted just after a new Release has found it there.

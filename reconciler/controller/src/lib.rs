@@ -28,6 +28,7 @@ mod reconciler;
 mod secrets;
 mod signals;
 mod source;
+mod store;
 #[cfg(test)]
 mod tests;
 mod tracks;

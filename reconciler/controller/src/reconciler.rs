@@ -13,13 +13,14 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::COMPONENT;
 use crate::context::{Caches, Context, Settings};
 use crate::forge_sync::ForgeSync;
 use crate::metrics::Metrics;
 use crate::signals::{FetchSignal, Wakers};
+use crate::store::{HoldsCache, PreviewData};
 use crate::tracks::Tracks;
 use crate::worker::Worker;
+use crate::{COMPONENT, store};
 
 /// One replica of the reconciler. Before it leads, it has only what it needs to take webhooks.
 pub struct Reconciler {
@@ -86,9 +87,12 @@ impl Reconciler {
                 repositories: self.repositories.clone(),
                 caches: Caches::start(&self.client, &self.scope, &self.wakers).await,
                 tracks: Tracks::default(),
+                holds: HoldsCache::default(),
+                preview_data: PreviewData::default(),
                 switching: tokio::sync::Mutex::default(),
                 pruning_secrets: tokio::sync::RwLock::default(),
             });
+            let _following = context.settings.store.clone().map(|client| spawn(store::follow(context.clone(), client)));
             let mut changes = self.wakers.tracks.subscribe();
             let mut tasks = Tasks::new();
             loop {
@@ -116,6 +120,9 @@ impl Reconciler {
                 tracks.push((Track::Preview(repository.clone(), preview), Arc::default()));
             }
             for (track, signal) in tracks {
+                if track.preview().is_some() && context.settings.store.is_some() {
+                    context.preview_data.note(&track);
+                }
                 let id = TaskId::Worker { track_uid: track.uid().to_owned() };
                 let task = running.remove(&id);
                 wanted.insert(id, task.unwrap_or_else(|| spawn(Worker::new(context.clone(), track, signal).run())));

@@ -14,8 +14,8 @@ use meitner_wire::digest::sha256_of_json;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::World;
 use crate::observed::{ObservedObject, body_digest};
+use crate::{World, runs};
 
 /// The objects of one Release, as a Repository applies them.
 pub struct DesiredObjects {
@@ -116,9 +116,14 @@ impl DesiredObjects {
                 if owner::repository_uid(metadata) != Some(world.track.uid()) {
                     continue;
                 }
+                // Deleting it would end a run that was accepted.
+                let is_running = kind == Kind::WorkflowRun && !object.has_ended;
                 if owner::is_detached(metadata) {
                     plan.detached.push(format!("{kind}/{}", object.name()));
-                } else if !wanted.contains(&(kind, object.name())) && metadata.deletion_timestamp.is_none() {
+                } else if !wanted.contains(&(kind, object.name()))
+                    && metadata.deletion_timestamp.is_none()
+                    && !is_running
+                {
                     plan.writes.push(Write::Prune { kind, name: object.name().to_owned(), uid: metadata.uid.clone() });
                 }
             }
@@ -155,7 +160,17 @@ impl DesiredObject {
     }
 
     fn needs_applying(&self, world: &World) -> bool {
-        match world.object(self.kind, &self.name) {
+        let present = world.object(self.kind, &self.name);
+        if self.kind == Kind::WorkflowRun && runs::has_started(world, &self.name) {
+            // Making it again would start another run, and its spec cannot change. Its labels and annotations can.
+            let can_change = |present: &Arc<ObservedObject>| {
+                present.body.as_ref() == Some(&self.body) && present.metadata.deletion_timestamp.is_none()
+            };
+            if !present.is_some_and(can_change) {
+                return false;
+            }
+        }
+        match present {
             Some(present) => !owner::is_detached(&present.metadata) && !self.matches(present),
             None => true,
         }

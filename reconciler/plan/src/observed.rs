@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kube::core::{DynamicObject, ObjectMeta};
 use meitner_crds::route::Route;
-use meitner_crds::{BuildState, HTTPTriggerSpec, Package, owner};
+use meitner_crds::{BuildState, HTTPTriggerSpec, Package, WorkflowRunPhase, owner};
 use meitner_wire::digest::sha256_of_json;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -16,7 +16,7 @@ pub const BODY_FIELDS: [&str; 4] = ["spec", "data", "binaryData", "immutable"];
 /// Objects by their name. Observations share one for as long as none of its objects changes.
 pub type ByName<T> = Arc<BTreeMap<String, Arc<T>>>;
 
-/// An object of a kind that a Repository applies. A write to its status leaves this as it is, and so wakes no worker.
+/// An object of a kind that a Repository applies. Most writes to its status leave this as it is, and wake no worker.
 #[derive(Debug, PartialEq)]
 pub struct ObservedObject {
     /// Its metadata, less the version.
@@ -27,6 +27,8 @@ pub struct ObservedObject {
     pub claims: Option<Claims>,
     /// The name of its Package, if it is a Function.
     pub package: Option<String>,
+    /// Whether its run has ended, if it is a WorkflowRun.
+    pub has_ended: bool,
 }
 
 /// What an HTTPTrigger takes for itself.
@@ -71,6 +73,7 @@ impl ObservedObject {
         }
         Self {
             claims,
+            has_ended: WorkflowRunPhase::deserialize(&data["status"]["phase"]).is_ok_and(WorkflowRunPhase::is_finished),
             package: spec["package"]["packageref"]["name"].as_str().map(str::to_owned),
             body: owner::repository_uid(&metadata).map(|_| body_digest(&data)),
             metadata,

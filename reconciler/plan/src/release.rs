@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use meitner_crds::condition::{self, Condition, Health, READY};
 use meitner_crds::{Bundle, Phase, Release, ReleaseStatus};
 
-use crate::{ReconcileError, World};
+use crate::{ReconcileError, World, runs};
 
 /// The most entries in each list of a Release's status.
 const MAX_LISTED: usize = 50;
@@ -72,7 +72,7 @@ pub fn accepted(world: &World, release: &Release, findings: Findings<'_>) -> Rel
         changes: capped(findings.changes),
         new_builds: capped(new_builds),
         reused_builds: capped(reused_builds),
-        warnings: capped(findings.warnings),
+        warnings: capped([runs::warnings(world, findings.bundle), findings.warnings].concat()),
         ..working(world, release, Phase::Building, "Preparing", "making its Packages")
     }
 }

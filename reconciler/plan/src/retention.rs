@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use meitner_crds::{Kind, Phase, Release};
 
 use crate::observed::ObservedPackage;
-use crate::{BundleState, Goal, World, gates};
+use crate::{BundleState, Goal, World, gates, holds};
 
 const DEFAULT_KEPT_RELEASES: u32 = 10;
 const KEPT_PREVIEW_RELEASES: u32 = 2;
@@ -28,7 +28,9 @@ pub fn awaits_deploy(world: &World) -> bool {
 
 /// The Releases that are too many. The oldest go first, but a run of failures never pushes out a rollback's target.
 pub fn surplus_releases(world: &World) -> Vec<&Arc<Release>> {
-    let excess = world.releases.len().saturating_sub(kept_releases(world));
+    // Held Releases come on top, or they would push out the recent ones that a rollback may want.
+    let held = world.releases.iter().filter(|release| holds::is_held(world, release)).count();
+    let excess = world.releases.len().saturating_sub(kept_releases(world) + held);
     let protected = [world.previous(), world.releases.last(), Goal::of(world).release()];
     let may_go = |release: &&Arc<Release>| {
         let has_ended = matches!(release.phase(), Phase::Superseded | Phase::Failed | Phase::Cancelled);

@@ -1,7 +1,7 @@
 //! Which Releases a track lists in `status.serving`.
 //!
 //! Beside those with traffic, it lists replaced ones for a while. Requests that began on one still make calls, and pages
-//! that are open still fetch its files.
+//! that are open still fetch its files. Unfinished work can keep one listed for longer; see [`crate::holds`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +11,13 @@ use meitner_crds::condition::{Time, time};
 use meitner_crds::track::{Share, TrackStatus};
 use meitner_crds::{Bundle, Function, Phase, Release, RolloutState};
 
-use crate::{Step, World, retention, rollout};
+use crate::{Step, World, holds, retention, rollout};
 
 /// How long the static files of a replaced Release are served. Its calls stay on it for no longer either.
 const FILES_TIME: Duration = Duration::from_secs(3600);
 /// How long its calls stay on it beyond its functions' longest timeout, for cold starts and routers that lag.
 const CALLS_MARGIN: Duration = Duration::from_secs(60);
-/// How many replaced Releases take calls. Each one is a bundle in the memory of every router.
+/// How many replaced Releases take calls with no work on them. Each one is a bundle in the memory of every router.
 const MAX_TAKING_CALLS: usize = 2;
 
 /// The status that makes a Release the live one.
@@ -46,11 +46,23 @@ pub(crate) fn after_replacing<'a>(
     shares.extend(without_traffic(world));
     shares.retain(|share| share.release != successor.name_any());
     for share in shares.iter_mut().filter(|share| share.calls_until.is_some()).skip(MAX_TAKING_CALLS) {
-        share.calls_until = None;
+        end_calls(world, share);
     }
     shares.retain(Share::is_replaced);
-    shares.truncate(retention::kept_releases(world).saturating_sub(1));
+    for share in shares.iter_mut().skip(retention::kept_releases(world).saturating_sub(1)) {
+        end_calls(world, share);
+        share.files_until = None;
+    }
+    shares.retain(Share::is_replaced);
     shares
+}
+
+/// Ends a Release's time for calls now. Where there is a store, the entry stays until that has said that it holds no work.
+fn end_calls(world: &World, share: &mut Share) {
+    share.calls_until = match share.calls_until.take() {
+        Some(until) if world.holds.is_some() => Some(time(until.0.min(world.now))),
+        _ => None,
+    };
 }
 
 /// The entry of a Release that loses its traffic now. One that is rolled back takes no more calls.
@@ -82,7 +94,7 @@ pub(crate) fn without_traffic(world: &World) -> Vec<Share> {
     shares
 }
 
-/// Takes out of the list what is no longer needed.
+/// Takes out of the list what is no longer needed, and notes the work on what is.
 pub(crate) fn drop_expired(world: &World) -> Option<Step> {
     let listed = world.track.serving();
     let idle = without_traffic(world);
@@ -100,7 +112,10 @@ fn what_is_left(world: &World, share: &Share) -> Option<Share> {
         return if release.phase() == Phase::Warming { Some(share.clone()) } else { None };
     }
     let unless_past = |until: &Option<Time>| until.clone().filter(|until| world.now < until.0);
-    let calls_until = unless_past(&share.calls_until);
-    let left = Share { calls_until, files_until: unless_past(&share.files_until), ..share.clone() };
+    let mut left = Share { files_until: unless_past(&share.files_until), ..share.clone() };
+    if !holds::may_hold_work(world, release, share) {
+        left.calls_until = unless_past(&share.calls_until);
+    }
+    left.held = if left.calls_until.is_some() { holds::counts(world, share) } else { None };
     if left.is_replaced() { Some(left) } else { None }
 }

@@ -8,7 +8,7 @@ use meitner_crds::{Release, RollbackRequest, RolloutState};
 use crate::objects::Plan;
 use crate::rollback::{self, AUTOMATIC};
 use crate::rollout::words::done_by;
-use crate::{Goal, ReconcileError, World, promotion, release, short};
+use crate::{Goal, ReconcileError, World, promotion, release, runs, short};
 
 /// The condition that says whether the last fetch succeeded.
 pub const FETCHED: &str = "Fetched";
@@ -38,6 +38,7 @@ pub fn of_track(world: &World, objects: &Plan) -> Option<TrackStatus> {
     if let Some(served) = world.served() {
         status.live_commit.clone_from(&served.spec.commit);
     }
+    status.started_runs = runs::started(world);
     record_fetch(world, &mut status);
     // Under a new spec, the commit that was fetched for the old one is not to be deployed.
     if !is_same_spec && !is_held && world.fetched().is_none() {

@@ -1,8 +1,10 @@
 //! Scenarios of one Repository, with each step taken at once. The reconciler's own tests add I/O and crashes.
 
 mod gates;
+mod holds;
 mod promotion;
 mod rollouts;
+mod runs;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -9,6 +9,7 @@ use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Bundle, Kind, Phase, Release, Repository};
 
 use crate::gates::GateCall;
+use crate::holds::Holds;
 use crate::observed::{ByName, ObservedObject, ObservedPackage};
 use crate::promotion::Followed;
 use crate::{ReconcileError, previews, settings};
@@ -38,6 +39,8 @@ pub struct World {
     pub gate_call: Option<GateCall>,
     /// The Repository that `spec.follow` names, if it exists.
     pub followed: Option<Followed>,
+    /// What the store has said of the track's unfinished work. Absent in an installation with no store.
+    pub holds: Option<Holds>,
 }
 
 /// What a fetch found.
@@ -82,6 +85,7 @@ impl World {
             last_error: None,
             gate_call: None,
             followed: None,
+            holds: None,
         }
     }
 

@@ -304,7 +304,7 @@ impl Index {
         let releases = loaded.filter_map(|(key, share)| {
             Some(StandbyRelease {
                 release: self.release_on(track, &key).filter(|it| it.release.track() == track.id())?,
-                takes_calls: share.calls_until.is_some() || !share.is_replaced(),
+                takes_calls: share.takes_calls(),
                 serves_files: share.files_until.is_some(),
             })
         });
@@ -362,8 +362,9 @@ fn members_of(track: &Track) -> Vec<Member> {
 /// The other Releases that a track's status lists.
 fn standby_of(track: &Track) -> Vec<(Key, Share)> {
     let members = members_of(track);
-    let listed =
-        track.serving().into_iter().map(|share| ((track.namespace().to_owned(), share.release.clone()), share));
+    // The counts of its work bear on nothing that is served.
+    let shares = track.serving().into_iter().map(|share| Share { held: None, ..share });
+    let listed = shares.map(|share| ((track.namespace().to_owned(), share.release.clone()), share));
     listed.filter(|(key, _)| !members.iter().any(|member| member.release == *key)).collect()
 }
 

@@ -17,6 +17,7 @@ use super::error::SyncError;
 use super::{feedback, namespace};
 use crate::context::Context;
 use crate::signals::FetchSignal;
+use crate::store;
 
 /// One round over a Repository's previews.
 pub(super) struct PreviewSync<'a> {
@@ -63,8 +64,12 @@ impl PreviewSync<'_> {
             changed.clear();
         }
         for (name, spec) in changed {
-            if let Err(error) = self.write(name, spec, find(name)).await {
-                let message = format!("cannot write Preview {name}: {}", describe(&error));
+            let written = match find(name) {
+                Some(known) => self.write(name, spec, Some(known)).await.map_err(|error| describe(&error)),
+                None => self.create(name, spec).await,
+            };
+            if let Err(cause) = written {
+                let message = format!("cannot write Preview {name}: {cause}");
                 synced.refusals.push(ReconcileError::transient("PreviewRefused", message));
                 synced.is_complete = false;
             }
@@ -95,6 +100,14 @@ impl PreviewSync<'_> {
             Some(forge) if settings.branches.is_empty() => Ok(forge.open_proposals().await?),
             _ => Ok(self.context.settings.source.branches(self.repository).await?),
         }
+    }
+
+    /// Makes a Preview that starts with no data in the store. An error is the cause, for a status.
+    async fn create(&self, name: &str, spec: &PreviewSpec) -> Result<(), String> {
+        let track = Track::Preview(self.repository.clone(), Arc::new(Preview::new(name, spec.clone())));
+        let emptied = store::empty_before_creation(self.context, &track).await;
+        let _alone = emptied.map_err(|error| format!("the data of an earlier one is not erased yet: {error}"))?;
+        self.write(name, spec, None).await.map_err(|error| describe(&error))
     }
 
     /// Creates the Preview, or replaces the spec of `known`.

@@ -19,6 +19,7 @@ use meitner_crds::{
     RolloutReport, RuntimeReport, Warmup,
 };
 use meitner_memory::MemoryCluster;
+use meitner_store_protocol::StoreClient;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
@@ -82,7 +83,7 @@ pub struct Outcome {
 }
 
 impl TestCluster {
-    pub async fn start(faults: Faults) -> Self {
+    pub async fn start(faults: Faults, store: Option<StoreClient>) -> Self {
         let memory = MemoryCluster::default();
         let client = memory.client(NAMESPACE);
         let key = |name| json!({"secretRef": {"name": name}});
@@ -99,7 +100,7 @@ impl TestCluster {
         let calls = Arc::<Calls>::default();
         let skipped = Arc::<Mutex<Duration>>::default();
         let tasks = vec![
-            spawn_local(reconcile(memory, connections.clone(), commits.clone(), calls.clone(), skipped.clone())),
+            spawn_local(reconcile(memory, connections.clone(), commits.clone(), calls.clone(), skipped.clone(), store)),
             spawn_local(build(client.clone(), history.clone())),
             spawn_local(execute(client.clone(), history.clone())),
             spawn_local(judge(client.clone(), history.clone())),
@@ -248,6 +249,7 @@ async fn reconcile(
     commits: Arc<Commits>,
     calls: Arc<Calls>,
     skipped: Arc<Mutex<Duration>>,
+    store: Option<StoreClient>,
 ) {
     let scratch = tempfile::tempdir().unwrap();
     for (number, connection) in connections.iter().enumerate() {
@@ -261,6 +263,7 @@ async fn reconcile(
             runtimes: Default::default(),
             key_store: crate::KeyStore::Cluster,
             gates: calls.clone(),
+            store: store.clone(),
             clock: Arc::new(move || Timestamp::now() + *skipped.lock()),
         };
         let process = async {
@@ -352,7 +355,7 @@ async fn check_switches(client: Client, history: Arc<Mutex<History>>) {
     let mut pointers = futures::stream::select(productions, previews);
     let mut known = HashMap::new();
     while let Some((track, live)) = pointers.next().await {
-        if known.insert(track.name, live.clone()).unwrap_or_default() == live {
+        if known.insert(track.name, live.clone()).unwrap_or_default() == live || live.is_empty() {
             continue;
         }
         let release = Api::<Release>::namespaced(client.clone(), &track.namespace.unwrap()).get(&live).await.unwrap();

@@ -8,6 +8,7 @@ mod commits;
 mod faults;
 mod gates;
 mod secrets;
+mod store;
 
 use meitner_crds::{Phase, RolloutAction};
 use serde_json::json;
@@ -20,7 +21,7 @@ fn run_story(faults: Faults, story: impl AsyncFn(&mut TestCluster)) -> (Outcome,
     // A runtime of its own ends all that a run has spawned.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
-        let mut cluster = TestCluster::start(faults).await;
+        let mut cluster = TestCluster::start(faults, None).await;
         story(&mut cluster).await;
         (cluster.outcome().await, cluster.has_crashed())
     })

@@ -17,7 +17,9 @@ use kube::ResourceExt;
 use meitner_crds::track::{Track, TrackStatus};
 use meitner_crds::{Phase, Release, ReleaseStatus};
 use meitner_plan::secrets::DECRYPTION_FAILED;
-use meitner_plan::{Goal, Job, ReconcileError, Step, World, deploy, gates, release, retention, rollout, serving};
+use meitner_plan::{
+    Goal, Job, ReconcileError, Step, World, deploy, gates, holds, release, retention, rollout, serving,
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -347,8 +349,14 @@ impl Worker {
         self.secrets.prune(&self.context, &world).await?;
         let goal = Goal::of(&world).release();
         for release in &world.releases {
-            if release.spec.contents.is_some() && ![world.live(), world.candidate(), goal].contains(&Some(release)) {
+            if release.spec.contents.is_none() || [world.live(), world.candidate(), goal].contains(&Some(release)) {
+                continue;
+            }
+            // A held Release may run for weeks, and only its bundle can restore a Secret that someone deletes.
+            if release.spec.secrets.is_empty() || !holds::is_held(&world, release) {
                 self.bundles.shrink(&self.context.client, release).await?;
+            } else if world.needs_loading(release) {
+                self.bundles.load(&self.context.client, release).await?;
             }
         }
         cleanup::delete_surplus_packages(&self.context, &self.observe()?).await

@@ -54,6 +54,9 @@ pub(super) fn world(context: &Context, track: &Track, listings: &mut Listings) -
     let mut world = World::new(track.clone(), (context.settings.clock)());
     world.releases = context.releases_of(namespace, &track.id());
     world.releases.retain(|release| is_owned_by(&**release, track.uid()));
+    if context.settings.store.is_some() {
+        world.holds = Some(context.holds.of(track));
+    }
     let repository = track.repository().name_any();
     let cache = &context.caches.packages;
     world.packages = listings.packages.at(cache.changes(), || {

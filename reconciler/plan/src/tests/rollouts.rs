@@ -28,7 +28,7 @@ fn site(package: &str) -> Bundle {
 }
 
 impl Bench {
-    fn serving(&self) -> String {
+    pub(super) fn serving(&self) -> String {
         Vec::from_iter(self.world.track.serving().iter().map(|it| format!("{} {}", it.release, it.weight))).join(", ")
     }
 
@@ -48,12 +48,12 @@ impl Bench {
         self.report(RolloutReport { not_judged: vec!["b".into()], ..RolloutReport::default() })
     }
 
-    fn after(&mut self, time: Duration) -> &mut Self {
+    pub(super) fn after(&mut self, time: Duration) -> &mut Self {
         self.world.now += time;
         self.settle()
     }
 
-    fn steer(&mut self, action: RolloutAction) -> &mut Self {
+    pub(super) fn steer(&mut self, action: RolloutAction) -> &mut Self {
         let request = self.repository().steer(action, "ada".into(), "why".into()).unwrap();
         self.annotate(names::ROLLOUT, Some(&json!(request).to_string())).settle()
     }
