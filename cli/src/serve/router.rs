@@ -10,6 +10,7 @@ use meitner_component::Pod;
 use meitner_crds::duration;
 use meitner_git::{Policy, http_client};
 use meitner_router::{Login, PreviewPods, Router, ServeOptions, Settings, Traces};
+use meitner_store_protocol::StoreClient;
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
@@ -62,6 +63,9 @@ pub struct Args {
     /// Pass the requests that match no route to this router.
     #[arg(long, env = "MEITNER_FALLBACK_ROUTER", value_name = "HOST:PORT")]
     fallback: Option<String>,
+    /// Let any client ask for an async call of any function, and not only of one that has `invocation`.
+    #[arg(long)]
+    async_invocation: bool,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -81,6 +85,8 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         traces: Traces::from_env()?,
         trusted_proxies: args.trusted_proxies,
         web: Some(Arc::new(|url| http_client(&Policy::cluster(), url, None).map_err(|error| error.to_string()))),
+        store: StoreClient::from_env(&keyring),
+        async_invocation: args.async_invocation,
     };
     let client = Client::try_default().await?;
     let catalog = meitner_catalog::watch(client.clone(), args.pod.namespaces.scope());

@@ -19,6 +19,10 @@ impl Running {
     pub fn set(&self, is_running: bool) {
         self.0.store(is_running, Relaxed);
     }
+
+    pub fn is_set(&self) -> bool {
+        self.0.load(Relaxed)
+    }
 }
 
 /// A request's handler, which becomes a task of its own if it is dropped while [`Running`].
@@ -49,7 +53,7 @@ impl<F: Future<Output: Send> + Send> Future for FinishOnDrop<F> {
 impl<F: Future<Output: Send> + Send> Drop for FinishOnDrop<F> {
     fn drop(&mut self) {
         if let Some(handler) = self.handler.take()
-            && self.running.0.load(Relaxed)
+            && self.running.is_set()
             && let Ok(runtime) = Handle::try_current()
         {
             runtime.spawn(async move { drop(handler.await) });

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use meitner_catalog::{LoadedRelease, ServedFunction};
-use meitner_crds::{ExecutorType, FunctionSpec};
+use meitner_crds::{ExecutorType, Function, FunctionSpec};
 use meitner_wire::link::Target;
 
 use crate::leases::{Leases, Tally};
 use crate::metrics::{Calls, Fault};
 use crate::slots::Slots;
+use crate::sticky::Sticky;
 use crate::{baggage, headers};
 
 const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
@@ -18,6 +19,7 @@ const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
 /// A target as one Release serves it. Releases that agree on a function have a backend each, and share its slots.
 pub(crate) struct Backend {
     pub slots: Arc<Slots>,
+    pub function: Arc<Function>,
     /// Tell the function who it is.
     pub request_headers: Vec<(HeaderName, HeaderValue)>,
     /// Tell the client which Release answered. A plain function has none.
@@ -35,6 +37,10 @@ pub(crate) struct Backend {
     pub gets_original: bool,
     /// Whether it is a static site, which is told its route's prefix.
     pub is_static: bool,
+    /// Whether it has `invocation`, which lets outside clients ask for async calls.
+    pub has_invocation: bool,
+    /// Set if requests with one key should reach one instance.
+    pub sticky: Option<Sticky>,
 }
 
 /// A backend as one route reaches it.
@@ -63,6 +69,7 @@ impl Backend {
         let is_static = spec.is_static();
         Self {
             slots: leases.slots(&served.target),
+            function: served.function.clone(),
             request_headers: headers::of_function(served),
             response_headers: served.release.as_deref().map(headers::of_release).unwrap_or_default(),
             release: served.release.clone(),
@@ -72,6 +79,8 @@ impl Backend {
             is_specialized: matches!(spec.executor(), ExecutorType::Poolmgr | ExecutorType::Newdeploy) && !is_static,
             gets_original: spec.original_request || is_static,
             is_static,
+            has_invocation: spec.invocation_settings().is_some(),
+            sticky: Sticky::of(spec),
         }
     }
 

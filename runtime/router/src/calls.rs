@@ -23,22 +23,27 @@ use crate::snapshot::Snapshot;
 const MAX_GRANT_BYTES: usize = 1024;
 const NOT_GRANTED: Error = Error::Unauthorized("the grant of this MEITNER_URL is not valid");
 
-/// What a path under `MEITNER_URL` asks for.
-pub(crate) enum Endpoint<'a> {
-    /// `/call/<function>[/path]`
-    Call { function: &'a str, path: &'a str },
+/// Whether a path under `MEITNER_URL` calls a function. The others lead to the durable store.
+pub(crate) fn is_call(path: &str) -> bool {
+    path.starts_with("/call/")
 }
 
-impl<'a> Endpoint<'a> {
-    pub fn of(path: &'a str) -> Result<Self, Error> {
-        match first_segment(path) {
-            Some(("call", rest)) => {
-                let (function, path) = first_segment(rest).ok_or(Error::NoEndpoint)?;
-                Ok(Self::Call { function, path })
-            }
-            _ => Err(Error::NoEndpoint),
-        }
-    }
+/// Splits `/call/<function>[/path]` into the function and the path.
+pub(crate) fn split_call(path: &str) -> Result<(&str, &str), Error> {
+    path.strip_prefix("/call").and_then(first_segment).ok_or(Error::NoEndpoint)
+}
+
+/// The Release that a function's request stays on: the one that its baggage names, if that is still one of its track.
+pub(crate) fn pinned_release<'s>(
+    snapshot: &'s Snapshot,
+    grant: &Grant,
+    head: &Parts,
+) -> Option<&'s Arc<LoadedRelease>> {
+    let (namespace, track) = (&grant.namespace, grant.track.as_ref()?);
+    let named = baggage::release(&head.headers).and_then(|name| snapshot.release(namespace, name));
+    // A check that passed no baggage on would otherwise test the live Release, and pass.
+    let gated = || snapshot.gated_by(namespace, track, grant.function.as_deref()?);
+    named.filter(|release| release.release.spec.repository == *track).or_else(gated)
 }
 
 /// Reads the grant with which a relay begins its connection.
@@ -80,20 +85,14 @@ impl Router {
     ///
     /// It is that of the Release which the call's baggage names, if that is still one of the caller's track.
     pub(crate) fn find_callee(&self, grant: &Grant, head: &Parts) -> Result<(Destination, Option<Placement>), Error> {
-        let Endpoint::Call { function, .. } = Endpoint::of(head.uri.path())?;
+        let (function, _) = split_call(head.uri.path())?;
         let missing = || Error::NoFunction(format!("{function:.253}"));
         let snapshot = self.snapshot.load();
         let namespace = &grant.namespace;
         let Some(track) = &grant.track else {
             return Ok((snapshot.function(namespace, function).cloned().ok_or_else(missing)?, None));
         };
-        let is_own = |release: &&Arc<LoadedRelease>| {
-            release.run_namespace() == namespace && release.release.spec.repository == *track
-        };
-        let named = baggage::release(&head.headers).and_then(|name| snapshot.release(namespace, name));
-        // A check that passed no baggage on would otherwise test the live Release, and pass.
-        let gated = || snapshot.gated_by(namespace, track, grant.function.as_deref()?);
-        if let Some(release) = named.filter(is_own).or_else(gated) {
+        if let Some(release) = pinned_release(&snapshot, grant, head) {
             let destination = self.function_in(&snapshot, release, function).ok_or_else(missing)?;
             return Ok((destination, snapshot.placement_of(&release.id)));
         }
@@ -101,8 +100,7 @@ impl Router {
             return Ok((destination.clone(), None));
         }
         // Only the new Release's code would call a function that the live one lacks.
-        let new =
-            snapshot.rollouts.iter().filter(|rollout| rollout.weight > 0).map(|rollout| &rollout.new).find(is_own);
+        let new = snapshot.rollout_on(namespace, track).map(|rollout| &rollout.new);
         Ok((new.and_then(|new| self.function_in(&snapshot, new, function)).ok_or_else(missing)?, None))
     }
 

@@ -45,6 +45,8 @@ pub(crate) struct RequestContext<'a> {
     pub running: Running,
     /// Set if the body is passed on as it arrives.
     pub client_delay: Option<Arc<ClientDelay>>,
+    /// Whether it asks for a job or a run. Its answer is then the router's, and says nothing of its function.
+    pub is_async: bool,
 }
 
 impl RequestContext<'_> {

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Response, StatusCode};
+use meitner_store_protocol::Code;
 use meitner_wire::link::Refusal;
 use serde_json::json;
 
@@ -18,7 +20,11 @@ pub(crate) enum Error {
     NoRoute,
     #[error("there is no function {0:?} that this one may call")]
     NoFunction(String),
-    #[error("MEITNER_URL has no such path; a call is /call/<function>")]
+    #[error("there is no workflow {0:?} that this caller may start")]
+    NoWorkflow(String),
+    #[error(
+        "MEITNER_URL has no such path; a call is /call/<function>, and there are /state, /topics, /workflows and /runs"
+    )]
     NoEndpoint,
     #[error("the route does not take this method")]
     Method(Vec<Method>),
@@ -76,6 +82,21 @@ pub(crate) enum Error {
     Signing(#[source] jsonwebtoken::errors::Error),
     #[error("the function did not answer in {} s", .0.as_secs())]
     Timeout(Duration),
+    #[error("this installation has no durable store; the chart's statestore values set one up")]
+    NoStore,
+    #[error("{0}")]
+    Store(meitner_store_protocol::Refusal),
+    #[error("{}", .0.cause)]
+    Plain(Box<PlainError>),
+}
+
+/// An error that is answered in plain text, as Fission's clients expect of async calls and of its admin API.
+#[derive(Debug)]
+pub(crate) struct PlainError {
+    status: StatusCode,
+    /// The answer's body, if Fission has one for this case.
+    text: Option<&'static str>,
+    cause: Error,
 }
 
 /// How an error is shown to programs.
@@ -87,10 +108,20 @@ pub(crate) struct ErrorKind {
 }
 
 impl Error {
+    /// The same error in plain text.
+    pub fn in_plain_text(self) -> Self {
+        Self::Plain(Box::new(PlainError { status: self.kind().status, text: None, cause: self }))
+    }
+
+    /// The same error with the status and the text that Fission gives it. The log still has its own words.
+    pub fn with_fissions_text(self, status: StatusCode, text: &'static str) -> Self {
+        Self::Plain(Box::new(PlainError { status, text: Some(text), cause: self }))
+    }
+
     pub fn kind(&self) -> ErrorKind {
         use StatusCode as Status;
         let (status, component, reason) = match self {
-            Self::NoRoute | Self::NoFunction(_) | Self::NoEndpoint | Self::Reserved => {
+            Self::NoRoute | Self::NoFunction(_) | Self::NoWorkflow(_) | Self::NoEndpoint | Self::Reserved => {
                 (Status::NOT_FOUND, "router", "not_found")
             }
             Self::Method(_) => (Status::METHOD_NOT_ALLOWED, "router", "method_not_allowed"),
@@ -118,6 +149,9 @@ impl Error {
             | Self::Fallback(_) => (Status::BAD_GATEWAY, "function", "function_error"),
             Self::InstanceLost => (Status::BAD_GATEWAY, "function", "instance_lost"),
             Self::Timeout(_) => (Status::GATEWAY_TIMEOUT, "timeout", "function_timeout"),
+            Self::NoStore => (Status::NOT_IMPLEMENTED, "router", "no_store"),
+            Self::Store(refusal) => (refusal.code.status(), "router", store_reason(refusal.code)),
+            Self::Plain(plain) => (plain.status, "router", plain.cause.kind().reason),
         };
         ErrorKind { status, component, reason }
     }
@@ -146,6 +180,14 @@ impl Error {
                 "the function did not start; its status says why".to_owned()
             }
             Self::Closed(_) if !detailed => "the route is closed; its status or the router's log says why".to_owned(),
+            Self::Store(refusal) if !detailed => match refusal.code {
+                Code::Quota | Code::QuotaKeys => "the quota for background work is used up".to_owned(),
+                Code::DiskFull => "the durable store has no room for new work".to_owned(),
+                Code::Unavailable => "the durable store is not available".to_owned(),
+                Code::BadRequest => "the durable store refused the work; the router's log says why".to_owned(),
+                _ => refusal.message.clone(),
+            },
+            Self::Plain(plain) => plain.text.map_or_else(|| plain.cause.message(detailed), str::to_owned),
             other => other.to_string(),
         }
     }
@@ -154,10 +196,13 @@ impl Error {
         let ErrorKind { status, component, reason } = self.kind();
         let message = self.message(detailed);
         let id = request_id.to_str().unwrap_or_default();
-        let mut response = json_response(
-            status,
-            &json!({"component": component, "reason": reason, "message": message, "requestId": id}),
-        );
+        let mut response = match self {
+            Self::Plain(_) => response_of(status, "text/plain; charset=utf-8", format!("{message}\n")),
+            _ => json_response(
+                status,
+                &json!({"component": component, "reason": reason, "message": message, "requestId": id}),
+            ),
+        };
         let headers = response.headers_mut();
         headers.insert(headers::COMPONENT, HeaderValue::from_static(component));
         match (self, status) {
@@ -178,9 +223,26 @@ impl Error {
     }
 }
 
+fn store_reason(code: Code) -> &'static str {
+    match code {
+        Code::BadRequest => "bad_request",
+        Code::NotFound => "not_found",
+        Code::VersionConflict => "version_conflict",
+        Code::WrongState => "wrong_state",
+        Code::TooLarge => "body_too_large",
+        Code::Quota | Code::QuotaKeys => "quota_exceeded",
+        Code::DiskFull => "store_full",
+        Code::Unavailable => "store_unavailable",
+    }
+}
+
 pub(crate) fn json_response(status: StatusCode, value: &serde_json::Value) -> Response<Body> {
-    let mut response = Response::new(Body::whole(format!("{value}\n")));
+    response_of(status, "application/json", format!("{value}\n"))
+}
+
+pub(crate) fn response_of(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(Body::whole(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

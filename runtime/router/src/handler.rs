@@ -28,6 +28,7 @@ use crate::peer::{Peer, Port};
 use crate::refusals::Refused;
 use crate::rollout::cookie;
 use crate::router::{MAX_SIGNED_BYTES, Router};
+use crate::tasks::{Lookup, is_for_store};
 use crate::upload::read_whole;
 use crate::{calls, cors, headers, old_files, proxy, recent_files};
 
@@ -65,6 +66,7 @@ impl Router {
             span: None,
             running,
             client_delay: None,
+            is_async: false,
         };
         let answer = match peer.port {
             Port::Public => self.handle_public(&mut request, body).await,
@@ -113,6 +115,9 @@ impl Router {
             preview.admit(&mut request.head.headers)?;
             is_production = false;
         }
+        if let Some(lookup) = self.public_lookup(request, &request.head.method) {
+            return Box::pin(self.look_up_for_client(request, lookup)).await;
+        }
         if let Err(error) = self.resolve(request) {
             let is_unrouted = matches!(error, Error::NoRoute | Error::Method(_));
             // Some load balancers check `/`, whatever they are told.
@@ -144,6 +149,9 @@ impl Router {
 
     /// The answer to a preflight that asks about a method, unless it is the function's to give.
     fn answer_preflight(&self, request: &RequestContext<'_>, asked: &Method) -> Option<Answer> {
+        if self.public_lookup(request, asked).is_some() {
+            return Some(Ok(cors::allow_preflight(&request.head.headers)));
+        }
         if let Ok(route) = self.find_route(request, Some(asked))
             && let Some(cors) = &route.cors
         {
@@ -153,8 +161,17 @@ impl Router {
         route.gate.as_ref()?.auth().map(|_| Ok(cors::allow_preflight(&request.head.headers)))
     }
 
-    /// Calls the request's destination with a body that is still to come.
+    /// The job or run that a request to the public port asks about. Any other path stays the routes'.
+    fn public_lookup(&self, request: &RequestContext<'_>, method: &Method) -> Option<Lookup> {
+        let lookup = Lookup::of(method, request.head.uri.path())?;
+        if self.settings.store.is_some() && lookup.is_public() { Some(lookup) } else { None }
+    }
+
+    /// Calls the request's destination with a body that is still to come, or accepts it as work for later.
     async fn call_with_upload(&self, request: &mut RequestContext<'_>, body: Incoming) -> Answer {
+        if self.asks_for_work(request) {
+            return Box::pin(self.accept_upload(request, body)).await;
+        }
         let client_timeout = self.settings.client_timeout;
         let body = match body.size_hint().exact() {
             Some(0) => Body::empty(),
@@ -189,6 +206,9 @@ impl Router {
     async fn handle_internal(&self, request: &mut RequestContext<'_>, body: Incoming) -> Answer {
         if calls::has_grant(request) {
             self.accept_grant(request)?;
+            if !calls::is_call(request.head.uri.path()) {
+                return Box::pin(self.answer_function(request, body)).await;
+            }
             self.resolve(request)?;
             return self.call_with_upload(request, body).await;
         }
@@ -220,7 +240,13 @@ impl Router {
         if let Some(id) = head.uri.path().strip_prefix(receipt::PATH) {
             return Ok(json_response(StatusCode::OK, &json!(self.receipts.get(id))));
         }
+        if is_for_store(head.uri.path()) {
+            return Box::pin(self.answer_component(request, body)).await;
+        }
         self.resolve(request)?;
+        if self.asks_for_work(request) {
+            return Box::pin(self.accept_work(request, body)).await;
+        }
         if let Some(id) = request.head.headers.remove(receipt::HEADER) {
             let id = id.to_str().unwrap_or_default();
             return Box::pin(self.call_with_receipt(request, Body::whole(body), id)).await;
@@ -234,9 +260,7 @@ impl Router {
     /// Invokes the request's destination. One that is replaced while the request waits is resolved again.
     pub(crate) async fn call_function(&self, request: &mut RequestContext<'_>, mut body: Body) -> Answer {
         let upgrade = request.head.extensions.remove::<OnUpgrade>().zip(headers::upgrade(&request.head.headers));
-        if request.span.is_none() {
-            request.span = self.settings.traces.as_ref().map(|traces| traces.begin(&mut request.head));
-        }
+        self.begin_span(request);
         loop {
             let backend = &request.destination.as_ref().ok_or(Error::NoRoute)?.backend;
             let invocation = Invocation {
@@ -248,6 +272,7 @@ impl Router {
                 client_delay: request.client_delay.as_deref(),
                 running: &request.running,
                 slot_wait: &request.slot_wait,
+                job_timeout: None,
             };
             let file = recent_files::Key::of(backend, &invocation);
             if let Some(response) = file.as_ref().and_then(|file| self.recent_files.get(file)) {
@@ -269,6 +294,13 @@ impl Router {
         }
     }
 
+    /// Begins the request's span, unless it has one or none are exported.
+    pub(crate) fn begin_span(&self, request: &mut RequestContext<'_>) {
+        if request.span.is_none() {
+            request.span = self.settings.traces.as_ref().map(|traces| traces.begin(&mut request.head));
+        }
+    }
+
     /// Resolves a request that has been admitted once.
     pub(crate) async fn resolve_again(&self, request: &mut RequestContext<'_>) -> Result<(), Error> {
         self.resolve(request)?;
@@ -281,7 +313,7 @@ impl Router {
     }
 
     /// The headers that tell a function the route's variables, and who calls.
-    fn parameters(&self, request: &RequestContext<'_>, backend: &Backend) -> Vec<(HeaderName, HeaderValue)> {
+    pub(crate) fn parameters(&self, request: &RequestContext<'_>, backend: &Backend) -> Vec<(HeaderName, HeaderValue)> {
         let mut parameters = match &request.route {
             Some(route) if backend.is_static => route.site_headers(),
             Some(route) if route.has_variables() => route.parameters(&self.matched_path(request)),
@@ -298,13 +330,16 @@ impl Router {
         let function = request.destination.as_ref().map(|destination| destination.backend.target());
         self.refusals
             .write(error, Refused { id: &request.id, peer: request.peer, head: Some(&request.head), function });
-        error.response(&request.id, self.settings.detailed_errors || request.by_name)
+        let is_own_store = request.grant.is_some() && matches!(error, Error::Store(_) | Error::Plain(_));
+        error.response(&request.id, self.settings.detailed_errors || request.by_name || is_own_store)
     }
 
     /// Counts an answer, and ends its span.
     fn record(&self, request: &mut RequestContext<'_>, status: StatusCode, elapsed: Duration, fault: Fault) {
         self.metrics.answered(status, elapsed);
-        if let Some(destination) = &request.destination {
+        if let Some(destination) = &request.destination
+            && !request.is_async
+        {
             destination.record(&request.head.method, status, elapsed, fault);
         }
         if let Some(span) = request.span.take() {

@@ -17,7 +17,7 @@ pub(crate) const COMPONENT: HeaderName = HeaderName::from_static(meitner_wire::C
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
 /// All of a route's variables, as a query string. A header's own name loses capitals, and servers garble raw UTF-8.
 pub(crate) const PARAMS: HeaderName = HeaderName::from_static("x-meitner-params");
-const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
+pub(crate) const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const RELEASE: HeaderName = HeaderName::from_static("x-meitner-release");

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Request, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span, debug, info_span};
@@ -41,6 +41,10 @@ pub(crate) struct Invocation<'a> {
     pub running: &'a Running,
     /// Has each wait for a slot added to it.
     pub slot_wait: &'a Mutex<Duration>,
+    /// Set for the try of a job, to the time that it has for the head of its answer.
+    ///
+    /// A job's headers went through [`headers_from_caller`] when it was accepted, and so are passed on as they are.
+    pub job_timeout: Option<Duration>,
 }
 
 /// Invokes one target of one Release, which is what a backend is. The function runs at most once.
@@ -48,10 +52,15 @@ pub(crate) async fn invoke(backend: &Backend, caller: Caller<'_>, request: &Invo
     if backend.is_specialized && reserved::is_reserved(request.uri.path()) {
         return Outcome::NotRun(Error::Reserved, body);
     }
-    let deadline = Deadline { limit: backend.limits.answer, client_delay: request.client_delay };
+    let limit = request.job_timeout.unwrap_or(backend.limits.answer);
+    let deadline = Deadline { limit, client_delay: request.client_delay };
     let mut unreachable = 0;
     loop {
-        let slot = match backend.slots.try_take() {
+        let free = match backend.sticky.as_ref().and_then(|sticky| sticky.key_of(request.head)) {
+            Some(key) => backend.slots.try_take_for(key),
+            None => backend.slots.try_take(),
+        };
+        let slot = match free {
             Some(slot) => slot,
             None => match wait_for_slot(backend, request).await {
                 Ok(slot) => slot,
@@ -98,14 +107,23 @@ fn head_for(backend: &Backend, caller: Caller<'_>, request: &Invocation<'_>) -> 
     let mut head = Request::new(());
     *head.method_mut() = request.head.method.clone();
     *head.uri_mut() = request.uri.clone();
-    *head.headers_mut() = headers::for_function(request.head, caller, request.id, request.upgrade);
-    if backend.gets_original {
-        original::add_host_and_scheme(request.head, head.headers_mut());
-    }
+    *head.headers_mut() = match request.job_timeout {
+        None => headers_from_caller(backend, caller, request),
+        Some(_) => request.head.headers.clone(),
+    };
     if let Some(member) = &backend.baggage {
         baggage::set(head.headers_mut(), member);
     }
     head.headers_mut().extend(backend.request_headers.iter().cloned());
-    head.headers_mut().extend(request.parameters.iter().cloned());
     head
+}
+
+/// The headers that a function gets, less those that depend on the Release which serves it.
+pub(crate) fn headers_from_caller(backend: &Backend, caller: Caller<'_>, request: &Invocation<'_>) -> HeaderMap {
+    let mut passed = headers::for_function(request.head, caller, request.id, request.upgrade);
+    if backend.gets_original {
+        original::add_host_and_scheme(request.head, &mut passed);
+    }
+    passed.extend(request.parameters.iter().cloned());
+    passed
 }

@@ -6,6 +6,8 @@
 //!                         └─► snapshot ─► index ─► a table for each Release ◄─ Catalog
 //! ```
 //!
+//! `tasks` has what outlives a request: it accepts jobs and runs into the durable store, and does the store's jobs.
+//!
 //! A request that finds a free slot touches nothing outside this process but its function.
 
 #![warn(missing_docs)]
@@ -57,7 +59,9 @@ mod settings;
 mod slots;
 mod snapshot;
 mod stall;
+mod sticky;
 mod table;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod traces;

@@ -24,12 +24,12 @@ pub struct ServeOptions {
     pub threads: NonZeroUsize,
     /// How long it goes on accepting after the signal to stop, while load balancers learn of it.
     pub drain_delay: Duration,
-    /// How long requests may then take to end.
+    /// How long requests, and the tries of jobs, may then take to end.
     pub drain_timeout: Duration,
 }
 
 impl Router {
-    /// Serves both ports until `shutdown`, and then drains them.
+    /// Serves both ports and does the store's jobs until `shutdown`, and then drains.
     pub async fn run(self: &Arc<Self>, options: ServeOptions, shutdown: CancellationToken) -> anyhow::Result<()> {
         let runtime = request_runtime(options.threads)?;
         let stop = CancellationToken::new();
@@ -38,6 +38,8 @@ impl Router {
             let listener = runtime.spawn(listen(number)).await??;
             runtime.spawn(self.serve(listener, port, stop.clone()));
         }
+        let grace = options.drain_delay + options.drain_timeout;
+        let worker = runtime.spawn(self.clone().work_with_grace(shutdown.clone(), grace));
         info!(port = options.port, "serving");
 
         shutdown.cancelled().await;
@@ -47,6 +49,7 @@ impl Router {
         if timeout(options.drain_timeout, self.drained()).await.is_err() {
             warn!("closing connections that are still in use");
         }
+        worker.await?;
         if let Some(traces) = self.settings.traces.clone() {
             traces.flush().await;
         }

@@ -144,6 +144,7 @@ mod tests {
             client_delay: None,
             running: &Running::default(),
             slot_wait: &Mutex::default(),
+            job_timeout: None,
         };
         Key::of(&backend, &invocation).map(|key| key.0)
     }

@@ -48,7 +48,7 @@ impl RefusalLog {
         // With no query, which may hold a token.
         let path = head.map(|head| format!("{:.200}", head.uri.path()));
         let function = function.map(Target::to_string);
-        let cause = error.message(matches!(error, Error::Closed(_)));
+        let cause = if matches!(error, Error::Refused(..)) { error.message(false) } else { error.to_string() };
         if status >= 500 {
             warn!(request_id, status, reason, client, method, path, function, skipped, cause, "refused a request");
         } else {

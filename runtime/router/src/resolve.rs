@@ -14,7 +14,7 @@ use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, sleep};
 
 use crate::backend::Destination;
-use crate::calls::Endpoint;
+use crate::calls::split_call;
 use crate::context::RequestContext;
 use crate::error::Error;
 use crate::index::Query;
@@ -69,10 +69,10 @@ impl Router {
     }
 
     /// Draws between a live function and its namesake in the Release that is being rolled out, if there is one.
-    fn draw_side(&self, live: &Destination) -> Option<(Destination, Placement)> {
+    pub(crate) fn draw_side(&self, live: &Destination) -> Option<(Destination, Placement)> {
         let snapshot = self.snapshot.load();
         let Placement { rollout, .. } = snapshot.placement_of(&live.backend.release.as_ref()?.id)?;
-        if rand::random_range(0..100) >= rollout.weight {
+        if rollout.draw() == Side::Old {
             return Some((live.clone(), rollout.on(Side::Old)));
         }
         let new = self.function_in(&snapshot, &rollout.new, &live.backend.target().name)?;
@@ -207,10 +207,7 @@ impl Router {
         let sent = request.head.uri.path();
         let gets_original = request.destination.as_ref().is_some_and(|it| it.backend.gets_original);
         let path = match request.route.as_deref() {
-            None if request.grant.is_some() => {
-                let Endpoint::Call { path, .. } = Endpoint::of(sent)?;
-                path
-            }
+            None if request.grant.is_some() => split_call(sent)?.1,
             None => self.find_function(sent)?.1,
             Some(_) if gets_original => sent,
             Some(Route { path: RoutePath::Exact(_), .. }) => "",

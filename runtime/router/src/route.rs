@@ -12,6 +12,7 @@ use crate::cors::Cors;
 use crate::gate::{Gate, Lookalikes};
 use crate::headers;
 use crate::matcher::segments;
+use crate::tasks::RouteWork;
 
 /// What a route matches, and where it sends it.
 pub(crate) struct Route {
@@ -28,6 +29,8 @@ pub(crate) struct Route {
     pub gate: Option<Gate>,
     /// The routes with another `auth` that lead to the same functions.
     pub lookalikes: Vec<Arc<Lookalikes>>,
+    /// Set if its requests become jobs or runs.
+    pub work: Option<RouteWork>,
     variables: Vec<Variable>,
     /// The functions, each with the sum of the weights up to its own.
     destinations: Vec<(u64, Destination)>,
@@ -49,6 +52,7 @@ impl Route {
         expression: Option<Regex>,
         gate: Option<Gate>,
         lookalikes: Vec<Arc<Lookalikes>>,
+        work: Option<RouteWork>,
         destination_of: impl Fn(&str) -> Option<Destination>,
     ) -> Self {
         let mut destinations = Vec::new();
@@ -73,6 +77,7 @@ impl Route {
             cors: spec.cors_config.as_ref().map(|config| Cors::new(config, &methods, &credentials)),
             gate,
             lookalikes,
+            work,
             methods,
             destinations,
         }

@@ -23,6 +23,7 @@ use crate::recent_files::RecentFiles;
 use crate::refusals::RefusalLog;
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
+use crate::tasks::Tasks;
 
 /// The largest body of a signed request, which must be held whole before it can be trusted.
 pub(crate) const MAX_SIGNED_BYTES: usize = 64 << 20;
@@ -39,6 +40,7 @@ pub struct Router {
     pub(crate) refusals: RefusalLog,
     pub(crate) receipts: Receipts,
     pub(crate) recent_files: RecentFiles,
+    pub(crate) tasks: Tasks,
     pub(crate) fallback: Option<Fallback>,
     /// Bounds the bytes of the signed bodies that are held.
     pub(crate) signed_bytes: Semaphore,
@@ -58,6 +60,7 @@ impl Router {
             refusals: RefusalLog::default(),
             receipts: Receipts::default(),
             recent_files: RecentFiles::default(),
+            tasks: Tasks::new(&settings),
             fallback: settings.fallback.clone().map(Fallback::new),
             signed_bytes: Semaphore::new(2 * MAX_SIGNED_BYTES),
             draining: AtomicBool::new(false),

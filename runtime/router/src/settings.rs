@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ipnet::IpNet;
+use meitner_store_protocol::StoreClient;
 use meitner_wire::auth::Keyring;
 
 use crate::gate::WebClients;
@@ -42,6 +43,10 @@ pub struct Settings {
     pub trusted_proxies: Vec<IpNet>,
     /// Makes the clients that fetch issuers' keys. Without it, no token passes a route's `jwt`.
     pub web: Option<WebClients>,
+    /// The durable store. Without it, background work and state are answered with 501.
+    pub store: Option<StoreClient>,
+    /// Whether an outside client may ask for an async call of any function, and not only of one that has `invocation`.
+    pub async_invocation: bool,
 }
 
 impl Default for Settings {
@@ -62,6 +67,8 @@ impl Default for Settings {
             traces: None,
             trusted_proxies: Vec::new(),
             web: None,
+            store: None,
+            async_invocation: false,
         }
     }
 }

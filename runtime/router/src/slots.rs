@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 
 use crate::error::Error;
 use crate::outbox::Outbox;
+use crate::sticky;
 use crate::upstream::Instance;
 use crate::waiting::WaitingRoom;
 
@@ -80,6 +81,17 @@ impl Slots {
             return None;
         }
         Some(Slot { instance: state.occupy()?, slots: self.clone() })
+    }
+
+    /// Takes a slot on the instance that ranks highest for a sticky key, among those that have one free now.
+    pub fn try_take_for(self: &Arc<Self>, key: u64) -> Option<Slot> {
+        let mut state = self.state.lock();
+        if state.retired {
+            return None;
+        }
+        let free = state.held.iter_mut().filter(|held| held.in_flight < held.usable);
+        let held = free.max_by_key(|held| sticky::rank(key, &held.lease.instance))?;
+        Some(Slot { instance: held.occupy(), slots: self.clone() })
     }
 
     /// Whether this router has no instance of the target, so that a request must wait for the executor.
@@ -277,13 +289,7 @@ impl State {
         let free =
             (start..start + count).map(|at| at % count).filter(|at| self.held[*at].in_flight < self.held[*at].usable);
         let index = free.min_by_key(|at| self.held[*at].in_flight)?;
-        let held = &mut self.held[index];
-        held.in_flight += 1;
-        held.peak = held.peak.max(held.in_flight);
-        if held.lease.once {
-            held.shrink(0, Returned::Spent);
-        }
-        Some(held.instance.clone())
+        Some(self.held[index].occupy())
     }
 
     fn hold(&mut self, lease: SlotGrant) {
@@ -310,6 +316,16 @@ impl State {
 }
 
 impl Held {
+    /// Counts one more request.
+    fn occupy(&mut self) -> Arc<Instance> {
+        self.in_flight += 1;
+        self.peak = self.peak.max(self.in_flight);
+        if self.lease.once {
+            self.shrink(0, Returned::Spent);
+        }
+        self.instance.clone()
+    }
+
     fn shrink(&mut self, keep: u32, why: Returned) {
         if keep < self.usable {
             self.usable = keep;

@@ -16,6 +16,7 @@ use crate::metrics::Metrics;
 use crate::previews::Previews;
 use crate::rollout::{Placement, Rollout, Side};
 use crate::table::{Expressions, Table};
+use crate::tasks::Directory;
 
 /// What a router serves at one moment.
 #[derive(Default)]
@@ -25,6 +26,7 @@ pub(crate) struct Snapshot {
     pub rollouts: Vec<Arc<Rollout>>,
     /// The Releases whose static files serve where another's are missing, the newest of each track first.
     pub with_files: Vec<Arc<LoadedRelease>>,
+    pub directory: Directory,
     /// The Releases that a call can name, by the namespace that they run in and their name.
     nameable: HashMap<Key, Arc<LoadedRelease>>,
     /// The Release that a gate is called for, by the namespace that it runs in, its track and its name.
@@ -82,6 +84,7 @@ impl Snapshot {
             previews,
             with_files: with_files(catalog, &rollouts),
             rollouts,
+            directory: Directory::new(catalog),
             nameable: nameable(catalog),
             gated: gated(catalog),
             functions: functions.collect(),
@@ -111,6 +114,24 @@ impl Snapshot {
     /// The side of a rollout that a Release is, if any.
     pub fn placement_of(&self, release: &ReleaseId) -> Option<Placement> {
         placement_of(&self.rollouts, release)
+    }
+
+    /// A track's rollout, if that gives the new Release any traffic. `namespace` is the one that it runs in.
+    pub fn rollout_on(&self, namespace: &str, track: &str) -> Option<&Arc<Rollout>> {
+        self.rollouts.iter().find(|rollout| {
+            rollout.weight > 0
+                && rollout.new.run_namespace() == namespace
+                && rollout.new.release.spec.repository == track
+        })
+    }
+
+    /// The Releases of a track that a call can name, in no order.
+    pub fn releases_on<'a>(
+        &'a self,
+        namespace: &'a str,
+        track: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<LoadedRelease>> {
+        self.nameable.values().filter(move |it| it.run_namespace() == namespace && it.release.spec.repository == track)
     }
 
     /// The function that another of the same track reaches by its name. `namespace` is the one that they run in.

@@ -16,6 +16,7 @@ use crate::gate::{Gate, Gates, Lookalikes};
 use crate::leases::Leases;
 use crate::metrics::Metrics;
 use crate::route::Route;
+use crate::tasks::RouteWork;
 
 /// Expressions that older tables have compiled. Compiling them is most of the work of a table.
 pub(crate) type Expressions<'a> = HashMap<&'a RoutePath, &'a Regex>;
@@ -61,7 +62,8 @@ impl Table {
                 Some(Destination { backend: functions.get(&key)?.backend.clone(), calls })
             };
             let lookalikes = served.function_keys().filter_map(|key| lookalikes.get(&key).cloned()).collect();
-            Some(Arc::new(Route::new(&served, expression, gate, lookalikes, destination_of)))
+            let work = RouteWork::of(&served.trigger, &source);
+            Some(Arc::new(Route::new(&served, expression, gate, lookalikes, work, destination_of)))
         };
         let mut routes: Vec<_> = gated.into_iter().filter_map(build_route).collect();
         routes.sort_by(|a, b| a.rank.cmp(&b.rank));

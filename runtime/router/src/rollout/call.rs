@@ -93,11 +93,7 @@ fn count(
     if fault == Fault::Elsewhere {
         return;
     }
-    placement.count(function, |answers| {
-        if status.is_server_error() {
-            return answers.fail(request.id.to_str().unwrap_or_default());
-        }
-        let upload = request.client_delay.as_ref().map(|delay| delay.total()).unwrap_or_default();
-        answers.succeed(elapsed.saturating_sub(*request.slot_wait.lock() + upload));
-    });
+    let upload = request.client_delay.as_ref().map(|delay| delay.total()).unwrap_or_default();
+    let own_time = elapsed.saturating_sub(*request.slot_wait.lock() + upload);
+    placement.count(function, &request.id, status, own_time);
 }

@@ -7,10 +7,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use http::{HeaderValue, StatusCode};
 use meitner_catalog::{LoadedRelease, RolloutTerms, ServedTrack};
 use meitner_wire::auth::Keyring;
-use meitner_wire::rollout::{Answers, CookieTokens, FunctionUsage, RolloutUsage};
+use meitner_wire::rollout::{CookieTokens, FunctionUsage, RolloutUsage};
 use parking_lot::Mutex;
 
 /// One of the two Releases of a rollout.
@@ -79,6 +81,11 @@ impl Rollout {
         Placement { rollout: self.clone(), side }
     }
 
+    /// Draws a side by the weight.
+    pub fn draw(&self) -> Side {
+        if rand::random_range(0..100) < self.weight { Side::New } else { Side::Old }
+    }
+
     /// The side that a cookie keeps its browser on, if it has a token of this rollout.
     ///
     /// The new side holds even at a weight of 0, as another router may be a step ahead.
@@ -124,13 +131,18 @@ impl Placement {
         Arc::ptr_eq(&self.rollout, &other.rollout) && self.side == other.side
     }
 
-    /// Counts a call on this side, if the rollout changes its function.
-    fn count(&self, function: &str, add: impl FnOnce(&mut Answers)) {
+    /// Counts a call on this side, if the rollout changes its function. `elapsed` is the function's own time.
+    pub fn count(&self, function: &str, request_id: &HeaderValue, status: StatusCode, elapsed: Duration) {
         let Some(counts) = self.rollout.counts.get(function) else { return };
         let counts = &mut *counts.lock();
-        add(match self.side {
+        let answers = match self.side {
             Side::Old => &mut counts.old,
             Side::New => &mut counts.new,
-        });
+        };
+        if status.is_server_error() {
+            answers.fail(request_id.to_str().unwrap_or_default());
+        } else {
+            answers.succeed(elapsed);
+        }
     }
 }

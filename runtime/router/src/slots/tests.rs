@@ -82,3 +82,28 @@ fn requests_that_wait_for_a_replaced_target_are_routed_again() {
     slots.set_retired(true);
     assert!(matches!(waiting.now_or_never(), Some(Err(Error::Rerouted))));
 }
+
+#[test]
+fn routers_agree_on_a_sticky_keys_instance_and_a_new_one_takes_only_its_share() {
+    let places = |instances: &[u16]| {
+        let (slots, _) = slots(1);
+        for id in instances {
+            grant(&slots, *id, 1, false);
+        }
+        Vec::from_iter((0..100).map(|key| slots.try_take_for(key).unwrap().instance.address.port()))
+    };
+    let (before, after) = (places(&[1, 2, 3]), places(&[1, 2, 3, 4]));
+    assert_eq!(before, places(&[3, 1, 2]));
+    assert!([1, 2, 3, 4].iter().all(|instance| after.contains(instance)));
+    assert!(before.iter().zip(&after).all(|(before, after)| before == after || *after == 4));
+}
+
+#[test]
+fn a_sticky_key_takes_another_instance_while_its_own_is_full() {
+    let (slots, _) = slots(1);
+    grant(&slots, 1, 1, false);
+    grant(&slots, 2, 1, false);
+    let (first, second) = (slots.try_take_for(7).unwrap(), slots.try_take_for(7).unwrap());
+    assert_ne!(first.instance.address, second.instance.address);
+    assert!(slots.try_take_for(7).is_none());
+}

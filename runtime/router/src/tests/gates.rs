@@ -33,7 +33,7 @@ fn bearer(token: &str) -> String {
 }
 
 impl Bench {
-    fn give_keys(&self, secret: &str, keys: &[(&str, &str)]) {
+    pub(super) fn give_keys(&self, secret: &str, keys: &[(&str, &str)]) {
         let source = KeySource { namespace: "shop".into(), secret: secret.into() };
         let keys = ApiKeys::of_secret("keys", keys.iter().map(|(name, key)| (*name, key.as_bytes())));
         self.router.gates.keys.set(source, keys);

@@ -55,6 +55,7 @@ async fn call(backend: &Backend, path: &str, body: &'static str) -> Outcome {
         client_delay: None,
         running: &Running::default(),
         slot_wait: &Default::default(),
+        job_timeout: None,
     };
     let caller = Caller { address: &HeaderValue::from_static("127.0.0.1"), is_platform: true };
     invoke(backend, caller, &request, Body::whole(body)).await

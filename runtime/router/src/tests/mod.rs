@@ -7,13 +7,16 @@ pub mod fixtures;
 mod gates;
 mod invocation;
 mod issuer;
+mod jobs;
 mod original;
 mod paths;
 mod refusals;
 mod rollouts;
 mod routing;
+mod state;
 mod tracks;
 mod wire;
+mod worker;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, mpsc};
