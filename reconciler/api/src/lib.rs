@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! page ─┐             ┌─► console (what the page needs) ─► Source: a cluster, or `meitner dev`
+//!       │             ├─► work (jobs, state, runs) ───────► the Source's durable store
 //! CLI  ─┴─► routes ───┴─► cluster (functions, logs, archives)
 //! ```
 //!
@@ -19,13 +20,14 @@ mod problem;
 mod routes;
 mod source;
 pub mod types;
+mod work;
 
 use std::sync::Arc;
 
 pub use crate::problem::Problem;
 pub use crate::source::{Access, Source, User};
 
-/// Serves the page, and the part of the API that it uses.
+/// Serves the page, the part of the API that it uses, and the operations on jobs, state and runs.
 pub fn console<S: Source>(source: Arc<S>) -> axum::Router {
-    console::add(routes::Routes::new(source)).finish()
+    work::add(console::add(routes::Routes::new(source))).finish()
 }

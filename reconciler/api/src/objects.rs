@@ -1,13 +1,16 @@
 //! Reads and writes of the objects that the page shows.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use meitner_cluster::list_readable;
 use meitner_crds::stored::load_bundle;
-use meitner_crds::{Package, Release, Repository};
+use meitner_crds::track::Track;
+use meitner_crds::{Package, Preview, Release, Repository, names};
 use serde::de::DeserializeOwned;
 
 use crate::Problem;
@@ -23,6 +26,36 @@ where
         item.meta_mut().managed_fields = None;
     }
     Ok(items)
+}
+
+/// Finds a Release in a listing, as the reconciler has no right to get one.
+pub(crate) async fn release(client: &Client, namespace: &str, name: &str) -> Result<Release, Problem> {
+    let releases: Vec<Release> = list(client, namespace).await?;
+    releases.into_iter().find(|release| release.name_any() == name).ok_or_else(|| Problem::missing("Release", name))
+}
+
+/// Finds the track of a Preview of one of these Repositories, which are those of `namespace`.
+///
+/// The caller's right was checked in the Repository's namespace. Another Repository's names may give the same
+/// preview namespace, so that namespace must itself say whose it is.
+pub(crate) async fn preview_track(
+    client: &Client,
+    repositories: &[Arc<Repository>],
+    namespace: &str,
+    name: &str,
+) -> Result<Track, Problem> {
+    let previews: Vec<Preview> = list(client, namespace).await?;
+    let preview = previews.into_iter().find(|preview| preview.name_any() == name);
+    let preview = preview.ok_or_else(|| Problem::missing("Preview", name))?;
+    let repository = repositories.iter().find(|repository| repository.name_any() == preview.spec.repository);
+    let repository = repository.ok_or_else(|| Problem::missing("Repository", &preview.spec.repository))?;
+
+    let found = Api::<Namespace>::all(client.clone()).get_opt(&repository.preview_namespace()).await?;
+    let owner = format!("{namespace}/{}", repository.name_any());
+    if found.is_none_or(|found| found.annotations().get(names::PREVIEWS_OF) != Some(&owner)) {
+        return Err(Problem::missing("preview namespace of Repository", &owner));
+    }
+    Ok(Track::Preview(repository.clone(), preview.into()))
 }
 
 /// Reads the builds that a Release had to wait for.

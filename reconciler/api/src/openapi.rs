@@ -34,7 +34,11 @@ fn describe_operation(operation: &Operation, generator: &mut SchemaGenerator) ->
     let variable = |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}});
     let mut parameters = Vec::from_iter(variables.map(variable));
     for Parameter { name, kind, description } in &operation.query {
-        parameters.push(json!({"name": name, "in": "query", "schema": {"type": kind}, "description": description}));
+        let mut parameter = json!({"name": name, "in": "query", "schema": {"type": kind}, "description": description});
+        if operation.required.contains(name) {
+            parameter["required"] = true.into();
+        }
+        parameters.push(parameter);
     }
     let message = json!({"type": "object", "properties": {"message": {"type": "string"}}});
     let Right { verb, resource } = operation.right;

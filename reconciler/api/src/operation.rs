@@ -37,7 +37,7 @@ pub(crate) struct Right {
     pub resource: &'static str,
 }
 
-/// An optional parameter in the query.
+/// A parameter in the query.
 #[derive(Clone, Copy)]
 pub(crate) struct Parameter {
     pub name: &'static str,
@@ -56,6 +56,8 @@ pub(crate) struct Operation {
     /// It is checked before the handler runs. A handler whose path has no namespace must check for itself.
     pub right: Right,
     pub query: Vec<Parameter>,
+    /// The names of the parameters that may not be left out.
+    pub required: Vec<&'static str>,
     pub request: Content,
     pub response: Content,
 }
@@ -72,13 +74,22 @@ impl Operation {
             summary,
             right: Right { verb, resource },
             query: Vec::new(),
+            required: Vec::new(),
             request: Content::Empty,
             response: Content::Empty,
         }
     }
 
-    pub fn query(self, parameters: &[Parameter]) -> Self {
-        Self { query: parameters.to_vec(), ..self }
+    /// Adds optional parameters.
+    pub fn query(mut self, parameters: &[Parameter]) -> Self {
+        self.query.extend(parameters);
+        self
+    }
+
+    /// Adds a parameter that may not be left out.
+    pub fn requires(mut self, parameter: Parameter) -> Self {
+        self.required.push(parameter.name);
+        self.query(&[parameter])
     }
 
     pub fn accepts(self, request: Content) -> Self {

@@ -58,3 +58,9 @@ impl From<meitner_storage_client::Error> for Problem {
         Self(status, error.to_string())
     }
 }
+
+impl From<meitner_store_protocol::Refusal> for Problem {
+    fn from(refusal: meitner_store_protocol::Refusal) -> Self {
+        Self(refusal.code.status(), refusal.message)
+    }
+}

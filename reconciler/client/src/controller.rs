@@ -74,8 +74,7 @@ impl Controller {
     }
 
     async fn post<T: DeserializeOwned>(&self, path: &str, body: Vec<u8>) -> Result<T, Error> {
-        let answer = accept(self.send(Method::POST, path, body).await?).await?;
-        Ok(serde_json::from_slice(&answer.collect().await?.to_bytes())?)
+        read_json(self.send(Method::POST, path, body).await?).await
     }
 }
 
@@ -114,6 +113,11 @@ pub async fn accept(response: Response<Body>) -> Result<Body, Error> {
     }
     let body = response.into_body().collect().await?.to_bytes();
     Err(Error::Refused { status, message: refusal_message(status, &body) })
+}
+
+/// Parses the body of a successful answer.
+pub(crate) async fn read_json<T: DeserializeOwned>(response: Response<Body>) -> Result<T, Error> {
+    Ok(serde_json::from_slice(&accept(response).await?.collect().await?.to_bytes())?)
 }
 
 /// The words of an error's body. The controller's errors and the API server's both have a `message`.

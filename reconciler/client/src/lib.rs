@@ -1,7 +1,8 @@
 //! What a user does to a cluster that runs Meitner. The command line adds only arguments and printing.
 //!
 //! Most operations read and write resources, in the default namespace of the [`kube::Client`] that they are given.
-//! Logs, invocations and uploads go through the reconciler's API, by way of a [`Controller`].
+//! Logs, invocations and uploads go through the reconciler's API, by way of a [`Controller`]. So do jobs,
+//! state and runs, by way of a [`WorkClient`].
 //!
 //! An operation that takes time has two parts: one that asks for it, and a `progress` that [`wait::until_settled`]
 //! polls.
@@ -12,6 +13,7 @@ pub mod apply;
 pub mod commit;
 mod connection;
 pub mod controller;
+mod dev;
 mod error;
 mod forward;
 pub mod logs;
@@ -26,8 +28,10 @@ pub mod status;
 #[cfg(test)]
 mod testing;
 pub mod wait;
+mod work;
 
 pub use crate::connection::ConnectOptions;
 pub use crate::controller::Controller;
 pub use crate::error::Error;
 pub use crate::progress::Progress;
+pub use crate::work::WorkClient;

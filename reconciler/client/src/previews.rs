@@ -29,7 +29,7 @@ pub(crate) fn track_id(preview: &Preview) -> TrackId {
     preview.subject().as_str().into()
 }
 
-fn choose(previews: Vec<Preview>, name: &str) -> Result<Preview, Error> {
+pub(crate) fn choose(previews: Vec<Preview>, name: &str) -> Result<Preview, Error> {
     if let Some(named) = previews.iter().find(|preview| preview.name_any() == name) {
         return Ok(named.clone());
     }

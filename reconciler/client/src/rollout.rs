@@ -1,16 +1,13 @@
 //! Reading and steering a Repository's rollout, in a cluster or in `meitner dev`.
 
-use http::header::CONTENT_TYPE;
-use http::{Method, Request};
-use http_body_util::BodyExt;
-use kube::{Client, Config, ResourceExt};
+use http::Method;
+use kube::{Client, ResourceExt};
 use meitner_api::types::Steering;
 use meitner_crds::{Repository, RolloutAction, RolloutRequest, RolloutState};
-use serde::de::DeserializeOwned;
 
-use crate::controller::accept;
+use crate::controller::read_json;
 use crate::rollback::username;
-use crate::{Error, Progress, repositories};
+use crate::{Error, Progress, dev, repositories};
 
 /// Where a Repository is.
 pub enum Place {
@@ -30,10 +27,7 @@ impl Place {
     pub async fn repository(&self) -> Result<Repository, Error> {
         match self {
             Self::Cluster { client, name } => repositories::find(client, Some(name)).await,
-            Self::Dev(port) => {
-                let mut all: Vec<Repository> = ask_dev(*port, Method::GET, "repositories", Vec::new()).await?;
-                all.pop().ok_or_else(|| Error::NotFound("`meitner dev` has no Repository yet".into()))
-            }
+            Self::Dev(port) => dev::repository(*port).await,
         }
     }
 
@@ -49,19 +43,11 @@ impl Place {
             Self::Dev(port) => {
                 let namespace = repository.namespace().unwrap_or_default();
                 let path = format!("namespaces/{namespace}/repositories/{}/rollout", repository.name_any());
-                ask_dev(*port, Method::POST, &path, serde_json::to_vec(&Steering { action, reason })?).await
+                let body = serde_json::to_vec(&Steering { action, reason })?;
+                read_json(dev::send(*port, Method::POST, &path, body).await?).await
             }
         }
     }
-}
-
-async fn ask_dev<T: DeserializeOwned>(port: u16, method: Method, path: &str, body: Vec<u8>) -> Result<T, Error> {
-    let origin = format!("http://127.0.0.1:{port}").parse().map_err(http::Error::from)?;
-    let request = Request::builder().method(method).uri(format!("/api/v1/{path}"));
-    let request = request.header(CONTENT_TYPE, "application/json").body(body.into())?;
-    let answer = Client::try_from(Config::new(origin))?.send(request).await;
-    let body = accept(answer.map_err(|error| Error::NoDev(port, Box::new(error)))?).await?;
-    Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
 }
 
 /// How far the reconciler has come with a request, judged from the Repository.

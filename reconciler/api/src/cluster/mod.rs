@@ -15,8 +15,8 @@ use meitner_crds::Repository;
 use meitner_wire::auth::Keyring;
 
 use self::state::Cluster;
-use crate::console;
 use crate::routes::Routes;
+use crate::{console, work};
 
 /// The routers' internal port, as the reconciler's pod reaches it.
 pub const ROUTERS: &str = "http://router-internal:8889";
@@ -32,7 +32,7 @@ pub fn router(
 ) -> LocalBoxFuture<'static, axum::Router> {
     Box::pin(async move {
         let mut routes = Routes::new(Arc::new(Cluster::start(client, keyring, storage, repositories).await));
-        for add in [console::add, functions::add, logs::add, archives::add] {
+        for add in [console::add, work::add, functions::add, logs::add, archives::add] {
             routes = add(routes);
         }
         routes.finish()

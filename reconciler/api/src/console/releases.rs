@@ -11,7 +11,7 @@ use meitner_crds::{Preview, Release};
 use crate::operation::{JsonResult, NamespaceAndName, Operation, json};
 use crate::routes::Routes;
 use crate::types::Build;
-use crate::{Problem, Source, objects};
+use crate::{Source, objects};
 
 pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
     let op = Operation::new;
@@ -63,23 +63,17 @@ async fn get<S: Source>(
     State(source): State<Arc<S>>,
     Path((namespace, name)): NamespaceAndName,
 ) -> JsonResult<Release> {
-    find(&*source, &namespace, &name).await.map(Json)
+    objects::release(source.client(), &namespace, &name).await.map(Json)
 }
 
 async fn builds<S: Source>(
     State(source): State<Arc<S>>,
     Path((namespace, name)): NamespaceAndName,
 ) -> JsonResult<Vec<Build>> {
-    let release = find(&*source, &namespace, &name).await?;
+    let release = objects::release(source.client(), &namespace, &name).await?;
     objects::builds(source.client(), &release).await.map(Json)
 }
 
 async fn previews<S: Source>(State(source): State<Arc<S>>, Path(namespace): Path<String>) -> JsonResult<Vec<Preview>> {
     objects::list(source.client(), &namespace).await.map(Json)
-}
-
-/// Finds a Release in a listing, as the reconciler has no right to get one.
-async fn find(source: &impl Source, namespace: &str, name: &str) -> Result<Release, Problem> {
-    let releases: Vec<Release> = objects::list(source.client(), namespace).await?;
-    releases.into_iter().find(|release| release.name_any() == name).ok_or_else(|| Problem::missing("Release", name))
 }

@@ -7,8 +7,8 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
 use meitner_crds::{Kind, Preview, Release, Repository};
 
-pub use self::tree::Node;
 use self::tree::Object;
+pub use self::tree::{Node, held_by};
 
 /// The objects of one kind cannot be listed.
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use kube::api::ObjectMeta;
 use meitner_crds::condition::{self, Condition, READY, STALLED};
+use meitner_crds::track::Share;
 use meitner_crds::{Kind, names, owner};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -38,20 +39,41 @@ struct ObjectId<'a> {
     name: &'a str,
 }
 
+/// The words of [`held_by`] for each Release that has them, by its name.
+type Holds = HashMap<String, String>;
+
 /// Puts each object under its parent, and gives those that have none. Siblings keep their order.
 pub(crate) fn build(objects: &[Object<'_>]) -> Vec<Node> {
     let known = HashSet::<_>::from_iter(objects.iter().map(Object::id));
+    let holds = holds(objects);
     let mut children = HashMap::<_, Vec<_>>::new();
-    for object in objects.iter().filter(|object| object.is_shown(objects)) {
+    for object in objects.iter().filter(|object| object.is_shown(objects, &holds)) {
         let parent = object.possible_parents().into_iter().find(|parent| known.contains(parent));
         children.entry(parent).or_default().push(object);
     }
-    nodes_under(None, &children)
+    nodes_under(None, &children, &holds)
+}
+
+/// Says how much unfinished work stays on a replaced Release, if any does.
+pub fn held_by(share: &Share) -> Option<String> {
+    let held = share.held.as_ref()?;
+    let counts = [(held.runs, "run"), (held.jobs, "job")].into_iter().filter(|(count, _)| *count > 0);
+    let words =
+        Vec::from_iter(counts.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" })));
+    if words.is_empty() { None } else { Some(format!("held by {}", words.join(" and "))) }
+}
+
+fn holds(objects: &[Object<'_>]) -> Holds {
+    let repositories = objects.iter().filter(|object| object.kind == "Repository");
+    let shares =
+        repositories.flat_map(|it| Vec::<Share>::deserialize(&it.body["status"]["serving"]).unwrap_or_default());
+    shares.filter_map(|share| Some((share.release.clone(), held_by(&share)?))).collect()
 }
 
 fn nodes_under<'a>(
     parent: Option<ObjectId<'a>>,
     children: &HashMap<Option<ObjectId<'a>>, Vec<&'a Object<'a>>>,
+    holds: &Holds,
 ) -> Vec<Node> {
     let node = |object: &&'a Object<'a>| {
         let id = object.id();
@@ -60,8 +82,8 @@ fn nodes_under<'a>(
             kind: id.kind.to_owned(),
             name: id.name.to_owned(),
             state: object.state(&conditions).to_owned(),
-            message: object.message(&conditions),
-            children: nodes_under(Some(id), children),
+            message: join([Some(object.message(&conditions).as_str()), object.hold(holds)]),
+            children: nodes_under(Some(id), children, holds),
         }
     };
     children.get(&parent).into_iter().flatten().map(node).collect()
@@ -93,9 +115,13 @@ impl Object<'_> {
         parents
     }
 
-    /// Whether it is in the tree. Of the Releases, only production's live, warming and newest ones are.
-    fn is_shown(&self, all: &[Object<'_>]) -> bool {
-        if self.kind != "Release" {
+    fn hold<'h>(&self, holds: &'h Holds) -> Option<&'h str> {
+        if self.kind == "Release" { holds.get(self.id().name).map(String::as_str) } else { None }
+    }
+
+    /// Whether it is in the tree. Of the Releases, only production's live, warming, newest and held ones are.
+    fn is_shown(&self, all: &[Object<'_>], holds: &Holds) -> bool {
+        if self.kind != "Release" || self.hold(holds).is_some() {
             return true;
         }
         let spec = &self.body["spec"];
@@ -210,6 +236,19 @@ mod tests {
             "└─ TimeTrigger daily|Working|last error: 404",
         ];
         assert_eq!(lines, expected);
+    }
+
+    #[test]
+    fn a_replaced_release_is_shown_while_work_stays_on_it() {
+        let serving = json!([
+            {"release": "shop-3", "weight": 100},
+            {"release": "shop-2"},
+            {"release": "shop-1", "held": {"jobs": 1, "runs": 20}},
+        ]);
+        let repository = object("Repository", "shop", json!({}), json!({"serving": serving}));
+        let roots = build(&[repository, release(1, "Superseded"), release(2, "Superseded"), release(3, "Live")]);
+        let lines = Vec::from_iter(roots[0].children.iter().map(|node| format!("{}: {}", node.name, node.message)));
+        assert_eq!(lines, ["shop-1: Fix it; held by 20 runs and 1 job", "shop-3: Fix it"]);
     }
 
     #[test]

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Response};
 use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
-use k8s_openapi::api::core::v1::{Namespace, Pod};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use kube::api::{ListParams, LogParams};
-use kube::{Api, ResourceExt};
-use meitner_crds::track::{Track, TrackId};
-use meitner_crds::{Preview, names};
+use meitner_crds::names;
+use meitner_crds::track::TrackId;
 use meitner_wire::logs::{self, LogTail};
 use meitner_wire::wasm;
 use serde::Deserialize;
@@ -66,23 +66,10 @@ pub(super) async fn handle(
 
 impl Scope {
     /// Finds where a Preview runs.
-    ///
-    /// The caller's right was checked in the Repository's namespace. Another Repository's names may give the same
-    /// preview namespace, so that namespace must itself say whose it is.
     async fn of_preview(cluster: &Cluster, namespace: &str, name: &str) -> Result<Self, Problem> {
-        let previews: Vec<Preview> = objects::list(&cluster.client, namespace).await?;
-        let preview = previews.into_iter().find(|preview| preview.name_any() == name);
-        let preview = preview.ok_or_else(|| Problem::missing("Preview", name))?;
-        let repository = cluster.repositories.get(namespace, &preview.spec.repository);
-        let repository = repository.ok_or_else(|| Problem::missing("Repository", &preview.spec.repository))?;
-
-        let preview_namespace = repository.preview_namespace();
-        let found = Api::<Namespace>::all(cluster.client.clone()).get_opt(&preview_namespace).await?;
-        let owner = format!("{namespace}/{}", repository.name_any());
-        if found.is_none_or(|found| found.annotations().get(names::PREVIEWS_OF) != Some(&owner)) {
-            return Err(Problem::missing("preview namespace of Repository", &owner));
-        }
-        Ok(Self { namespace: preview_namespace, preview: Some(Track::Preview(repository, preview.into()).id()) })
+        let repositories = cluster.repositories.in_namespace(namespace);
+        let track = objects::preview_track(&cluster.client, &repositories, namespace, name).await?;
+        Ok(Self { namespace: track.repository().preview_namespace(), preview: Some(track.id()) })
     }
 
     /// The label selectors of the function's own pods, and of the WebAssembly hosts that it may share.

@@ -1,5 +1,9 @@
 //! The bodies of calls, besides Kubernetes' own objects.
 
+pub mod jobs;
+pub mod runs;
+pub mod state;
+
 use std::collections::HashMap;
 
 use k8s_openapi::ByteString;
@@ -132,4 +136,27 @@ pub struct Stored {
     pub sha256: String,
     /// Its size in bytes.
     pub size: u64,
+}
+
+/// Part of a listing.
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[schemars(rename = "{T}Page")]
+pub struct Page<T> {
+    /// What was found.
+    pub items: Vec<T>,
+    /// The `cursor` that asks for the next page, if there is one.
+    pub cursor: Option<String>,
+}
+
+impl<T, U: Into<T>> From<meitner_store_protocol::Page<U>> for Page<T> {
+    fn from(page: meitner_store_protocol::Page<U>) -> Self {
+        Self { items: page.items.into_iter().map(Into::into).collect(), cursor: page.cursor }
+    }
+}
+
+/// How many jobs or keys a call has changed.
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub struct Count {
+    /// Their number.
+    pub count: u64,
 }
