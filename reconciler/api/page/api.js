@@ -30,6 +30,7 @@
  * @property {string | null} repository
  * @property {string} route
  * @property {string[]} functions
+ * @property {string} [workflow]
  * @property {string} [problem]
  * @property {Point[]} points
  */

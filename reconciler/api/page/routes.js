@@ -31,7 +31,7 @@ function routeCard(route, now) {
   const card = element(
     fault ? "div.card.failing" : "div.card",
     element("code", route.route),
-    element("span.faint", ` → ${route.functions.join(", ")}`),
+    element("span.faint", ` → ${route.workflow ? `Workflow ${route.workflow}` : route.functions.join(", ")}`),
   );
   if (fault) card.append(" ", badge(fault), element("div.faint", fault.message));
   card.append(plots(route.points, now));

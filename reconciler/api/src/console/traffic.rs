@@ -57,6 +57,7 @@ fn route(trigger: &HTTPTrigger, at_its_path: &[&Traffic]) -> Route {
         repository: owner::label(&trigger.metadata, names::REPOSITORY).map(str::to_owned),
         route,
         functions: functions.iter().map(ToString::to_string).collect(),
+        workflow: spec.functionref.workflow().map(str::to_owned),
         problem: problem(trigger),
         points: samples.into_iter().map(point).collect(),
     }

@@ -42,6 +42,9 @@ pub struct Route {
     pub route: String,
     /// The Functions that it calls.
     pub functions: Vec<String>,
+    /// The Workflow that it starts a run of, in their place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<String>,
     /// Why routers do not serve it, or only some of its methods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,

@@ -16,7 +16,7 @@ pub struct Node {
     pub kind: String,
     /// The object's name.
     pub name: String,
-    /// `Ready`, `Working` or `Stalled`; for a Release, its phase.
+    /// `Ready`, `Working` or `Stalled`; for a Release or a WorkflowRun, its phase.
     pub state: String,
     /// One line on what it serves, or on why it does not.
     pub message: String,
@@ -167,9 +167,10 @@ fn join<const N: usize>(parts: [Option<&str>; N]) -> String {
 }
 
 impl Node {
-    /// Whether it and all below it are ready. A failed Release counts through its Repository.
+    /// Whether it and all below it are ready. A failed Release counts through its Repository, and a run not at all.
     pub fn is_healthy(&self) -> bool {
-        (self.state == "Ready" || self.kind == "Release") && self.children.iter().all(Self::is_healthy)
+        let is_exempt = matches!(self.kind.as_str(), "Release" | "WorkflowRun");
+        (self.state == "Ready" || is_exempt) && self.children.iter().all(Self::is_healthy)
     }
 
     /// The rows of a table that draws it and all below it: the object, its state and its message.
