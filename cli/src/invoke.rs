@@ -1,6 +1,6 @@
 //! `meitner invoke`.
 
-use std::io::{IsTerminal, Read, Write};
+use std::io::Read;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -58,7 +58,8 @@ fn parse_header(text: &str) -> anyhow::Result<(String, String)> {
     Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
-fn read_body(data: String) -> anyhow::Result<Vec<u8>> {
+/// Reads an argument that is a text, `@FILE`, or `@-` for stdin.
+pub fn read_body(data: String) -> anyhow::Result<Vec<u8>> {
     match data.strip_prefix('@') {
         None => Ok(data.into_bytes()),
         Some("-") => {
@@ -70,15 +71,11 @@ fn read_body(data: String) -> anyhow::Result<Vec<u8>> {
     }
 }
 
-/// Prints the function's answer. A pipe gets the body's very bytes, and a terminal gets no control characters.
+/// Prints the function's answer.
 fn print_outcome(outcome: &Outcome, with_head: bool) -> std::io::Result<()> {
     if with_head {
         let headers = outcome.headers.iter().map(|(name, value)| format!("{name}: {value}\n"));
         print::line(format!("{}\n{}", outcome.status, String::from_iter(headers)));
     }
-    if !std::io::stdout().is_terminal() {
-        return std::io::stdout().write_all(&outcome.body.0);
-    }
-    print::line(String::from_utf8_lossy(&outcome.body.0).trim_end());
-    Ok(())
+    print::bytes(&outcome.body.0)
 }

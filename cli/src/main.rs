@@ -8,6 +8,7 @@ mod dev;
 mod diff;
 mod init;
 mod invoke;
+mod jobs;
 mod logs;
 mod migrate;
 mod print;
@@ -17,11 +18,15 @@ mod releases;
 mod render;
 mod rollback;
 mod rollout;
+mod runs;
 mod secret;
 mod serve;
 mod specs;
+mod state;
 mod status;
+mod store;
 mod wait;
+mod work;
 
 use std::process::ExitCode;
 
@@ -63,6 +68,15 @@ enum Command {
     Logs(logs::Args),
     /// Call a function, which needs no route. Exits with 3 if it answers 400 or above.
     Invoke(invoke::Args),
+    /// List, show, retry and cancel background calls and dead letters.
+    #[command(subcommand)]
+    Jobs(jobs::Command),
+    /// Read, edit and erase functions' keys and values.
+    #[command(subcommand)]
+    State(state::Command),
+    /// List, show, start and steer the runs of workflows.
+    #[command(subcommand)]
+    Runs(runs::Command),
     /// List a Repository's Releases.
     Releases(releases::Args),
     /// Wait until a commit is live. Exits with 1 if it fails, and with 2 if time runs out.
@@ -80,6 +94,8 @@ enum Command {
     Rebuild(rebuild::Args),
     /// Take a namespace over from Fission. Exits with 3 if something in it would not run.
     Migrate(migrate::Args),
+    /// Copy the durable store between SQLite and PostgreSQL.
+    Store(store::Args),
     /// Print a shell's completions.
     Completions { shell: clap_complete::Shell },
     /// Run one of the platform's components, as the chart does.
@@ -118,6 +134,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status(args) => block_on(status::run(args)),
         Command::Logs(args) => block_on(logs::run(args)),
         Command::Invoke(args) => block_on(invoke::run(args)),
+        Command::Jobs(command) => block_on(jobs::run(command)),
+        Command::State(command) => block_on(state::run(command)),
+        Command::Runs(command) => block_on(runs::run(command)),
         Command::Releases(args) => block_on(releases::run(args)),
         Command::Wait(args) => block_on(wait::run(args)),
         Command::Rollout(command) => block_on(rollout::run(command)),
@@ -126,6 +145,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Resume(args) => block_on(rollback::resume(args)),
         Command::Rebuild(args) => block_on(rebuild::run(args)),
         Command::Migrate(args) => block_on(migrate::run(args)),
+        Command::Store(args) => block_on(async { store::run(args).await.map(|()| ExitCode::SUCCESS) }),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "meitner", &mut script);

@@ -1,7 +1,7 @@
 //! Writing to a terminal or a pipe.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
 use jiff::Timestamp;
 
@@ -34,11 +34,34 @@ pub fn line(text: impl Display) {
     writeln!(std::io::stdout(), "{text}").ok();
 }
 
+/// Prints anybody's data. A pipe gets the very bytes, and a terminal gets no control characters.
+pub fn bytes(data: &[u8]) -> std::io::Result<()> {
+    if !std::io::stdout().is_terminal() {
+        return std::io::stdout().write_all(data);
+    }
+    line(String::from_utf8_lossy(data).trim_end());
+    Ok(())
+}
+
+/// Prints each label that has a value, with the values aligned.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) {
+    for (label, value) in fields {
+        if let Some(value) = value {
+            let label = format!("{label}:");
+            line(format!("{label:10} {value}"));
+        }
+    }
+}
+
 /// Prints rows in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) {
     let rows = Vec::from_iter(rows);
-    let widths: [_; N] =
+    let mut widths: [_; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    // The last column needs no padding, and may be wider than `format!` can pad.
+    if let Some(last) = widths.last_mut() {
+        *last = 0;
+    }
     for row in rows {
         line(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end());
     }

@@ -4,7 +4,9 @@ use std::process::ExitCode;
 
 use kube::ResourceExt;
 use meitner_client::repositories;
+use meitner_client::status::held_by;
 use meitner_crds::condition::{self, READY};
+use meitner_crds::track::Share;
 use meitner_crds::{Phase, Release};
 use serde_json::json;
 
@@ -25,19 +27,21 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         print::json(&json!({"apiVersion": "v1", "kind": "List", "items": releases}))?;
         return Ok(ExitCode::SUCCESS);
     }
+    let serving = repository.status.map(|status| status.serving).unwrap_or_default();
     let heading = ["RELEASE", "PHASE", "COMMIT", "AGE", "SUBJECT", "NOTE"].map(String::from);
-    print::table([heading].into_iter().chain(releases.iter().rev().map(row)));
+    print::table([heading].into_iter().chain(releases.iter().rev().map(|release| row(release, &serving))));
     Ok(ExitCode::SUCCESS)
 }
 
-fn row(release: &Release) -> [String; 6] {
+fn row(release: &Release, serving: &[Share]) -> [String; 6] {
+    let share = serving.iter().find(|share| share.release == release.name_any());
     [
         release.name_any(),
         release.phase().to_string(),
         format!("{:.7}", release.spec.commit),
         release.creation_timestamp().map(|time| print::age(time.0)).unwrap_or_default(),
         release.spec.subject.clone(),
-        note(release).unwrap_or_default(),
+        share.and_then(held_by).or_else(|| note(release)).unwrap_or_default(),
     ]
 }
 

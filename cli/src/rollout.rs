@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use kube::ResourceExt;
 use meitner_client::rollout::{Place, progress};
+use meitner_client::status::held_by;
 use meitner_crds::track::{Share, Track};
 use meitner_crds::{Rollout, RolloutAction, RolloutState, duration};
 use serde_json::json;
@@ -130,6 +131,9 @@ async fn status(output: &print::Output, place: &Place) -> anyhow::Result<ExitCod
 fn note(track: &Track, share: &Share) -> String {
     if track.live_release() == Some(&share.release) {
         return "live".into();
+    }
+    if let Some(words) = held_by(share) {
+        return words;
     }
     match (&share.files_until, &share.calls_until) {
         (Some(until), _) => format!("its static files are served until {}", until.0),
