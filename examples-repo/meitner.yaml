@@ -16,6 +16,18 @@ functions:
     path: shop/shipping
     handler: shipping.quote
 
+  # A step of the workflow in specs/order.yaml.
+  order-number:
+    path: shop/orders
+    handler: orders.number
+
+  # The caller gets a 202 at once, and the function runs as a job.
+  order-paid:
+    path: shop/orders
+    handler: orders.paid
+    routes:
+      - {path: "/orders/{order}/paid", methods: [POST], async: true}
+
   hello:
     path: functions/hello
     handler: hello.sh

@@ -32,7 +32,7 @@ def test_init_overwrites_nothing(tmp_path):
 @pytest.mark.parametrize(("overlay", "added"), [(None, 0), ("production", 0), ("queue", 0), ("wasm", 1)])
 def test_the_examples_are_clean(overlay, added):
     done = meitner("check", EXAMPLES, *(["--overlay", overlay] if overlay else []))
-    assert done.stdout.endswith(f"\nok: {7 + added} functions, {7 + added} routes, 0 warnings\n")
+    assert done.stdout.endswith(f"\nok: {9 + added} functions, {9 + added} routes, 0 warnings\n")
 
 
 def test_check_reports_every_mistake_with_its_place(tmp_path):
