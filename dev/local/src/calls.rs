@@ -1,10 +1,14 @@
 //! Gives each process its `MEITNER_URL`, which leads straight to the router's internal port.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use meitner_catalog::ServedFunction;
+use meitner_fetcher::write_files;
 use meitner_wire::auth::Keyring;
 use meitner_wire::calls::{Access, URL_VARIABLE};
+use meitner_wire::fetcher::ClaimError;
+use meitner_wire::state;
 
 /// Signs grants.
 pub(crate) struct Calls {
@@ -33,5 +37,15 @@ impl Calls {
             variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name.to_owned(), direct.clone())));
         }
         variables
+    }
+
+    /// For a function with `state`, writes the token file of Fission's state API into `home`, and gives its variables.
+    pub fn prepare_state(&self, function: &ServedFunction, home: &Path) -> Result<Vec<(String, String)>, ClaimError> {
+        let spec = &function.function.spec;
+        if spec.state_settings().is_none() {
+            return Ok(Vec::new());
+        }
+        write_files(home, &state::files(&function.target.namespace, &spec.keyspace(&function.target.name)))?;
+        Ok(state::variables(&self.access(function).url(), &home.to_string_lossy()).into())
     }
 }

@@ -14,7 +14,8 @@ use meitner_memory::MemoryCluster;
 use meitner_reconciler::{PreviewHosts, Reconciler, RouterCaller};
 use meitner_router::{Port, Router, Traces};
 use meitner_specs::Options;
-use meitner_triggers::{TriggerContext, run_timers};
+use meitner_store::{Location, Store};
+use meitner_triggers::{TriggerContext, WorkflowController, run_timers};
 use meitner_wire::auth::Keyring;
 use meitner_wire::link::Channel;
 use prometheus_client::registry::Registry;
@@ -26,6 +27,7 @@ use crate::archives::LocalArchives;
 use crate::builder::LocalBuilder;
 use crate::builds::Builds;
 use crate::calls::Calls;
+use crate::failed_work;
 use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
 use crate::page::LocalPage;
@@ -50,7 +52,7 @@ pub struct Dev {
     pub has_previews: bool,
     /// How each change is rolled out, if not at once.
     pub rollout: Option<Rollout>,
-    /// Where Releases and builds are kept.
+    /// Where Releases, builds and the durable store are kept.
     pub state: StateDirectory,
     /// The socket for the functions' routes.
     pub listener: TcpListener,
@@ -73,6 +75,10 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
     let keyring = Keyring::new(&rand::random::<[u8; 32]>(), None);
     let internal = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let origin = format!("http://{}", internal.local_addr()?);
+    let began = Timestamp::now();
+    let database = state.store();
+    let store = Store::open(Location::Sqlite(database.clone()), meitner_store::Settings::default(), &mut registry);
+    let store = store.with_context(|| format!("cannot open {}", database.display()))?;
 
     // From files to Releases.
     let reconciler = Reconciler::start(client.clone(), Scope::default(), &mut registry).await;
@@ -85,6 +91,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         runtimes: options.runtimes.clone(),
         key_store: meitner_reconciler::KeyStore::UserFiles,
         gates: Arc::new(RouterCaller::new(keyring.clone(), origin.clone(), None)),
+        store: Some(store.client()),
         clock: Arc::new(Timestamp::now),
     };
     let toolchains = Arc::new(Toolchains::new(user_cache().join("environments"), output.clone()));
@@ -99,6 +106,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         reserves_preview_domains: true,
         keyring: Some(keyring.clone()),
         traces: traces.clone(),
+        store: Some(store.client()),
         web: Some(Arc::new(|url| http_client(&Policy::workstation(), url, None).map_err(|error| error.to_string()))),
         ..Default::default()
     };
@@ -123,8 +131,17 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         running: Default::default(),
     };
     let triggers = TriggerContext::new(keyring, origin, &mut registry, trigger_failures(output.clone()));
+    let triggers = triggers.with_store(Some(store.client()));
+    let workflows = WorkflowController {
+        client: client.clone(),
+        term: term.clone(),
+        scope: Scope::default(),
+        store: Some(store.client()),
+        catalog: catalog.clone(),
+    };
 
     // What the user sees.
+    let failures = failed_work::report(store.client(), began, output.clone());
     let is_git = matches!(followed, Followed::Git { .. });
     let progress = Progress {
         client: client.clone(),
@@ -134,11 +151,17 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         url: format!("http://{address}"),
         is_git,
     };
-    let view = LocalPage { client: client.clone(), repositories: reconciler.repositories(), router: router.clone() };
+    let view = LocalPage {
+        client: client.clone(),
+        repositories: reconciler.repositories(),
+        router: router.clone(),
+        store: store.client(),
+    };
 
     let everything = async {
         tokio::join!(
             progress.run(),
+            failures,
             reconciler.lead(term.clone(), settings),
             fetch_on_change(&watcher, &reconciler, &options),
             builds.run(),
@@ -149,6 +172,8 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
             router.serve_link(routers_end),
             router.serve(listener, Port::Public, shutdown.clone()),
             router.serve(internal, Port::Internal, shutdown.clone()),
+            router.clone().work(shutdown.clone()),
+            workflows.run(),
             run_timers(triggers, catalog),
             meitner_component::serve_http(page, meitner_api::console(Arc::new(view)), shutdown.clone()),
         )

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | The API server | `meitner_memory`, saved in the state directory |
 //! | A Git server | A directory, or a Git repository that the user can read |
-//! | storagesvc | Files in the state directory |
+//! | storagesvc | Files in the state directory, and the durable store in this process |
 //! | Builder pods and function pods | Child processes |
 //! | `kubectl get --watch` | [`Message`]s for the terminal |
 
@@ -21,6 +21,7 @@ mod builds;
 mod calls;
 mod dev;
 mod env_file;
+mod failed_work;
 mod fixed_ports;
 mod language;
 mod message;

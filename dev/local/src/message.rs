@@ -25,7 +25,7 @@ pub enum Message {
     CannotRead(String),
     /// A deploy begins, with the name of its commit.
     Reading(String),
-    /// Something that does not stop a deploy.
+    /// Something that does not stop a deploy, or background work that has failed for good.
     Warning(String),
     /// The build of this function begins.
     Building(String),
@@ -104,7 +104,7 @@ pub struct RouteLine {
     pub methods: String,
     /// Its address on this machine.
     pub url: String,
-    /// The functions that answer.
+    /// The functions that answer, or the Workflow that it starts.
     pub functions: String,
     /// The `Host` header that it needs, if any.
     pub host: Option<String>,

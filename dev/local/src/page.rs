@@ -9,12 +9,14 @@ use meitner_api::{Access, Problem, Source, User};
 use meitner_cluster::Cache;
 use meitner_crds::Repository;
 use meitner_router::Router;
+use meitner_store_protocol::StoreClient;
 use meitner_wire::traffic::Counts;
 
 pub(crate) struct LocalPage {
     pub client: Client,
     pub repositories: Cache<Repository>,
     pub router: Arc<Router>,
+    pub store: StoreClient,
 }
 
 impl Source for LocalPage {
@@ -37,6 +39,10 @@ impl Source for LocalPage {
 
     fn repositories(&self) -> Vec<Arc<Repository>> {
         self.repositories.all()
+    }
+
+    fn store(&self) -> Option<&StoreClient> {
+        Some(&self.store)
     }
 
     async fn traffic(&self, namespace: &str) -> Counts {

@@ -167,7 +167,8 @@ impl Processes {
             write_files(&files, &[(path, manifest.to_string().into())].into())?;
             variables = vec![(wasm::FILES_ENV.into(), files.to_string_lossy().into_owned())];
         } else {
-            variables = [self.calls.variables(served), variables].concat();
+            let of_state = self.calls.prepare_state(served, home.path())?;
+            variables = [self.calls.variables(served), of_state, variables].concat();
         }
         let mut server = self.spawn(&target.name, toolchain, variables, home).map_err(cannot_start)?;
         let loaded = async {

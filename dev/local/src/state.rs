@@ -1,4 +1,4 @@
-//! The directory in which `meitner dev` keeps its Releases and builds from one run to the next.
+//! The directory in which `meitner dev` keeps its Releases, its builds and its durable store from one run to the next.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -65,6 +65,11 @@ impl StateDirectory {
     /// Each Package's archive, ready to run.
     pub(crate) fn packages(&self) -> PathBuf {
         self.root.join("packages")
+    }
+
+    /// The database with jobs, topics, state and runs.
+    pub(crate) fn store(&self) -> PathBuf {
+        self.root.join("store/meitner.db")
     }
 
     /// The files of running builds and functions. It is emptied at each start.

@@ -35,17 +35,23 @@ fn substitutions(bundle: &Bundle) -> Vec<String> {
 }
 
 fn cluster_only_triggers(bundle: &Bundle) -> usize {
-    bundle.message_queue_triggers.len() + bundle.watch_triggers.len() + bundle.canary_configs.len()
+    let of_brokers = bundle.message_queue_triggers.iter().filter(|trigger| !trigger.spec.reads_store());
+    of_brokers.count() + bundle.watch_triggers.len() + bundle.canary_configs.len()
 }
 
 fn route_line(trigger: &HTTPTrigger, url: &str) -> Option<RouteLine> {
     let route = trigger.spec.route().ok()?.to_string();
     let (methods, place) = route.split_once(' ')?;
     let (host, path) = place.split_at(place.find('/')?);
+    let reference = &trigger.spec.functionref;
+    let functions = match reference.workflow() {
+        Some(workflow) => format!("Workflow {workflow}"),
+        None => reference.names().join(", "),
+    };
     Some(RouteLine {
         methods: methods.to_owned(),
         url: format!("{url}{path}"),
-        functions: trigger.spec.functionref.names().join(", "),
+        functions,
         host: if host.is_empty() { None } else { Some(host.to_owned()) },
     })
 }

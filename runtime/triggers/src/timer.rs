@@ -40,7 +40,7 @@ impl Trigger for TimeTrigger {
     }
 
     fn needs_store(&self) -> bool {
-        self.spec.invocation_mode == "async" || self.spec.functionref.workflow().is_some()
+        self.spec.is_async() || self.spec.functionref.workflow().is_some()
     }
 }
 
