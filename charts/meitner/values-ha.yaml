@@ -1,4 +1,5 @@
 # No single pod or node matters. It needs a bucket: set persistence.s3 too.
+# Background jobs, state and workflows need PostgreSQL here: set statestore.external.existingSecret, or they are off.
 spreadReplicas: required
 # A replica on a lost node is replaced after this time, and not after Kubernetes' five minutes.
 tolerations:

@@ -141,14 +141,14 @@ reconciler:
   resources:
     requests: {cpu: 50m, memory: 64Mi}
 
-# Runs timers, message queues, Kubernetes watches and canaries.
+# Runs timers, message queues, Kubernetes watches, canaries and WorkflowRuns.
 triggers:
   # One leads; any others stand by.
   replicas: 1
   resources:
     requests: {cpu: 20m, memory: 32Mi}
 
-# For Kafka triggers that name no brokers, as those of `mqtkind: fission` do. Every namespace may use it.
+# For Kafka destinations, and for triggers that name no brokers, as those of `mqtkind: fission` do. Every namespace may use it.
 kafka:
   # HOST:PORT, separated by commas.
   brokers: ""
@@ -210,11 +210,43 @@ storagesvc:
     dryRun: false
   # For a cloud's workload identity.
   serviceAccountAnnotations: {}
+  # The durable store runs here. If you add a memory limit, give it at least 512Mi: it holds large bodies while it commits.
   resources:
-    requests: {cpu: 20m, memory: 32Mi}
+    requests: {cpu: 50m, memory: 64Mi}
+
+# The durable store, which holds background jobs, topics, state and the runs of workflows. It is SQLite on storagesvc's volume,
+# unless you give it a PostgreSQL. With neither, it is off.
+statestore:
+  enabled: true
+  external:
+    # A connection string, such as postgres://meitner:PASSWORD@postgres.example.com/meitner?sslmode=require.
+    dsn: ""
+    # A Secret in this namespace with the key dsn, in place of that value.
+    existingSecret: ""
+  # For each namespace. At a quota, new work is refused, and what was accepted goes on.
+  quotas:
+    # Unfinished jobs.
+    jobs: 100000
+    # Unfinished runs.
+    runs: 100000
+    # Jobs and steps that run at once.
+    running: 128
+    # The size of all that is stored.
+    sizeMib: 1024
+  retention:
+    # How long a job or a run that has ended well can be looked up.
+    finished: 24h
+    # How long a dead letter is kept.
+    deadLetters: 336h
+
+asyncInvocation:
+  # Let any outside client ask for a background call of any function that has a route, by X-Fission-Invoke-Mode: async.
+  # Off, that header counts only for a function that has `invocation`.
+  enabled: false
 
 persistence:
-  # Off, archives last as long as the pod; those that come from Git or from a source are then made again.
+  # Off, archives last as long as the pod; those that come from Git or from a source are then made again. The durable store
+  # then needs PostgreSQL, as it does with s3.
   enabled: true
   # local or s3
   storageType: local

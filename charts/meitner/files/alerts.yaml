@@ -37,6 +37,33 @@ groups:
         annotations:
           summary: The calls of a {{ $labels.kind }} do not reach its function.
           description: See `meitner status -n {{ $labels.function_namespace }}`.
+      - alert: MeitnerJobsWaiting
+        expr: max(meitner_store_oldest_due_seconds) > 600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Background jobs have been due for over ten minutes.
+          description: They come faster than their functions may run them. See `meitner jobs list` in each namespace.
+      - alert: MeitnerDeadLetters
+        expr: max(delta(meitner_store_dead_letters[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Background jobs have become dead letters in the last hour.
+          description: See `meitner jobs list` in each namespace, and retry or cancel them.
+      - alert: MeitnerStoreRefusesWork
+        expr: sum by (result) (rate(meitner_store_operations_total{result=~"quota|disk_full"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The durable store refuses new work, with the result {{ $labels.result }}.
+          description: Raise statestore.quotas, or enlarge the store's disk. Work that was accepted goes on.
+      - alert: MeitnerStoreDown
+        expr: max(meitner_store_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The durable store cannot reach its database.
+          description: Jobs and runs stand still, and calls for state fail. See the log of storagesvc.
       - alert: MeitnerRoutersDown
         expr: absent(fission_router_routes)
         for: 5m

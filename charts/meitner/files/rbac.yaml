@@ -3,7 +3,10 @@ router:
   cluster:
     - &read-releases {apiGroups: [meitner.dev], resources: [repositories, previews, releases], verbs: [get, list, watch]}
     - &read-parts {apiGroups: [meitner.dev], resources: [releaseparts], verbs: [get]}
-    - &read-routes {apiGroups: [fission.io], resources: [functions, httptriggers, canaryconfigs], verbs: [list, watch]}
+    - &read-catalog
+      apiGroups: [fission.io]
+      resources: [functions, httptriggers, canaryconfigs, workflows, messagequeuetriggers]
+      verbs: [list, watch]
     - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 
 executor:
@@ -11,7 +14,7 @@ executor:
     - *read-releases
     - *read-parts
     - {apiGroups: [meitner.dev], resources: [releases/status], verbs: [patch]}
-    - *read-routes
+    - *read-catalog
     - {apiGroups: [fission.io], resources: [environments, packages], verbs: [list, watch]}
     - {apiGroups: [fission.io], resources: [functions/status, httptriggers/status, environments/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
@@ -71,8 +74,10 @@ triggers:
   cluster:
     - *read-releases
     - *read-parts
-    - *read-routes
-    - {apiGroups: [fission.io], resources: [timetriggers, messagequeuetriggers, kuberneteswatchtriggers], verbs: [list, watch]}
+    - *read-catalog
+    - {apiGroups: [fission.io], resources: [timetriggers, kuberneteswatchtriggers], verbs: [list, watch]}
+    - {apiGroups: [fission.io], resources: [workflowruns], verbs: [list, watch, patch, delete]}
+    - {apiGroups: [fission.io], resources: [workflows/status, workflowruns/status], verbs: [patch]}
     - apiGroups: [fission.io]
       resources: [timetriggers/status, messagequeuetriggers/status, kuberneteswatchtriggers/status, canaryconfigs/status, httptriggers]
       verbs: [patch]

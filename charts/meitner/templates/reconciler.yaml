@@ -15,6 +15,7 @@
             - {{ printf "--runtimes=%s" (include "meitner.runtimes" .) | quote }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
+            {{- include "meitner.storeEnv" . | nindent 12 }}
             - {name: TMPDIR, value: /cache}
             # Fetches run on passing threads, and glibc would keep the peak of each in an arena of its own.
             - {name: MALLOC_ARENA_MAX, value: "2"}

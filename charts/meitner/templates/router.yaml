@@ -25,6 +25,9 @@
             {{- if .Values.router.useEncodedPath }}
             - --use-encoded-path
             {{- end }}
+            {{- if (.Values.asyncInvocation | default dict).enabled }}
+            - --async-invocation
+            {{- end }}
             {{- if .Values.authentication.enabled }}
             - --authentication
             - {{ printf "--jwt-issuer=%s" .Values.authentication.jwtIssuer | quote }}
@@ -32,6 +35,7 @@
             {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
+            {{- include "meitner.storeEnv" . | nindent 12 }}
             {{- if .Values.openTelemetry.endpoint }}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .Values.openTelemetry.endpoint }}}
             - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}

@@ -6,8 +6,19 @@
 {{- fail "storagesvc.replicas above 1 needs persistence.storageType=s3" }}
 {{- end }}
 {{- $storagesvc := dict "root" . "name" "storagesvc" "application" "fission-storage" "replicas" .Values.storagesvc.replicas }}
+{{- $store := include "meitner.store" . }}
+{{- $database := (.Values.statestore | default dict).external | default dict }}
+{{- $hasOwnSecret := and (eq $store "postgres") $database.dsn (not $database.existingSecret) }}
+{{- $annotations := dict }}
+{{- $_ := set $storagesvc "annotations" $annotations }}
+{{- if $hasOwnSecret }}
+{{- $_ := set $annotations "meitner.dev/store" (sha256sum $database.dsn | trunc 8) }}
+{{- end }}
 {{- if $isS3 }}
-{{- $_ := set $storagesvc "annotations" (dict "meitner.dev/s3" (toJson $s3 | sha256sum | trunc 8)) }}
+{{- $_ := set $annotations "meitner.dev/s3" (toJson $s3 | sha256sum | trunc 8) }}
+{{- else if eq $store "sqlite" }}
+{{- /* A rolling update would start the new pod while the old one still has the database open. */}}
+{{- $_ := set $storagesvc "strategy" (dict "type" "Recreate") }}
 {{- else }}
 {{- /* One writer at a time. Clients try again meanwhile. */}}
 {{- $_ := set $storagesvc "strategy" (dict "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" 1)) }}
@@ -17,10 +28,21 @@
       containers:
         - name: storagesvc
           {{- include "meitner.container" . | nindent 10 }}
-          args: [serve, storagesvc, --storage-type={{ $persistence.storageType }}]
+          args:
+            - serve
+            - storagesvc
+            - --storage-type={{ $persistence.storageType }}
+            {{- include "meitner.storeFlags" . | nindent 12 }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
             - {name: TMPDIR, value: /fission}
+            # The store has threads of its own, and glibc would keep the peak of each in an arena of its own.
+            - {name: MALLOC_ARENA_MAX, value: "2"}
+            {{- if eq $store "postgres" }}
+            - name: MEITNER_STORE_DSN
+              valueFrom:
+                secretKeyRef: {name: {{ $database.existingSecret | default "statestore-postgres" | quote }}, key: dsn}
+            {{- end }}
             - {name: STORAGE_MAX_ARCHIVE_SIZE_MIB, value: {{ int .Values.storagesvc.maxArchiveSizeMib | quote }}}
             {{- with .Values.storagesvc.archivePruner }}
             - {name: PRUNE_ENABLED, value: {{ quote .enabled }}}
@@ -113,4 +135,16 @@ metadata:
 data:
   accessKeyId: {{ b64enc $s3.accessKeyId | quote }}
   secretAccessKey: {{ b64enc $s3.secretAccessKey | quote }}
+{{- end }}
+{{- if $hasOwnSecret }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: statestore-postgres
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "meitner.labels" . | nindent 4 }}
+data:
+  dsn: {{ b64enc $database.dsn | quote }}
 {{- end }}

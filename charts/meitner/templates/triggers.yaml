@@ -9,6 +9,7 @@
             - {{ printf "--kafka-secret=%s" .Values.kafka.existingSecret | quote }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
+            {{- include "meitner.storeEnv" . | nindent 12 }}
           ports:
             - {name: metrics, containerPort: 8080}
           {{- include "meitner.probes" . | nindent 10 }}

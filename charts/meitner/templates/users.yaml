@@ -3,7 +3,22 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- dict "name" "meitner-view" "labels" $labels | toYaml | nindent 2 }}
 rules:
-  - {apiGroups: [meitner.dev, fission.io], resources: ["*"], verbs: [get, list, watch]}
+  - {apiGroups: [meitner.dev], resources: ["*"], verbs: [get, list, watch]}
+  # A "*" would also grant functions/jobs, functions/state and workflows/runs, which hold the data of an app's own users.
+  - apiGroups: [fission.io]
+    resources:
+      - "*/status"
+      - canaryconfigs
+      - environments
+      - functions
+      - httptriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - packages
+      - timetriggers
+      - workflowruns
+      - workflows
+    verbs: [get, list, watch]
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -15,6 +30,7 @@ rules:
   - {apiGroups: [meitner.dev], resources: [repositories], verbs: [create, update, patch, delete]}
   - {apiGroups: [meitner.dev], resources: [previews], verbs: [patch]}
   - {apiGroups: [fission.io], resources: [functions, functions/invoke, packages], verbs: [create, update, patch, delete]}
+  - {apiGroups: [fission.io], resources: [workflowruns], verbs: [create, update, patch, delete]}
 ---
 # For administrators whose kubeconfig has a certificate, which the controller API cannot take. No pod runs as it.
 apiVersion: v1
