@@ -41,7 +41,7 @@ impl Policy {
     /// Looks a host up, and refuses it if any of its addresses is not allowed.
     ///
     /// Callers connect to the addresses returned and look up nothing again, so a name cannot change its answer.
-    pub(crate) fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Error> {
+    pub fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Error> {
         let found = (host, port).to_socket_addrs();
         let addresses: Vec<_> =
             found.map_err(|error| Error::Unreachable(format!("cannot look up {host}: {error}")))?.collect();
