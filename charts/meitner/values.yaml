@@ -157,9 +157,27 @@ kafka:
 
 # The sidecar of function and build pods.
 fetcher:
+  # The registries of OCI packages that speak plain HTTP: HOST[:PORT], separated by commas.
+  allowInsecureRegistries: ""
   resources:
     requests: {cpu: 10m, memory: 8Mi}
     limits: {memory: 128Mi}
+
+# Pushes each build to a registry as an image, so that another cluster deploys the same commit with no build.
+packageRegistry:
+  enabled: false
+  # A build goes to PREFIX/NAMESPACE/PACKAGE.
+  repositoryPrefix: ""
+  # What Packages say in its place, if others reach the registry by another name.
+  publishedPrefix: ""
+  # A Secret of the type kubernetes.io/dockerconfigjson in this namespace, which may push and pull.
+  pushSecret: ""
+  # The name that built Packages are given in imagePullSecrets.
+  pullSecret: ""
+  # Those that speak plain HTTP: HOST[:PORT], separated by commas.
+  insecureHosts: ""
+  # While the registry is down, builds run and stay in the store. With false they wait for it.
+  fallbackToStorage: true
 
 # The images that run and build the functions of a meitner.yaml, and a detected app. A Repository takes new ones with
 # its next commit or sync. Default: env-NAME and builder-NAME, beside `image.repository` and with `image.tag`.

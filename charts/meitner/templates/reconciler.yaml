@@ -13,6 +13,15 @@
             - --spare-builder-for={{ .Values.builds.spareFor }}
             - --audit-interval={{ .Values.builds.auditInterval }}
             - {{ printf "--runtimes=%s" (include "meitner.runtimes" .) | quote }}
+            {{- with compact (list .Values.fetcher.allowInsecureRegistries (.Values.packageRegistry | default dict).insecureHosts) }}
+            - {{ printf "--insecure-registries=%s" (join "," . | nospace) | quote }}
+            {{- end }}
+            {{- with .Values.packageRegistry }}
+            {{- if .enabled }}
+            {{- $_ := required "packageRegistry.enabled needs packageRegistry.repositoryPrefix" .repositoryPrefix }}
+            - {{ printf "--package-registry=%s" (toJson .) | quote }}
+            {{- end }}
+            {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
             {{- include "meitner.storeEnv" . | nindent 12 }}

@@ -28,6 +28,9 @@ enum Component {
     /// One of the chart's hooks.
     #[command(subcommand)]
     Hook(hook::Hook),
+    /// Pulls or pushes one image, for the reconciler.
+    #[command(hide = true, name = meitner_wire::image::SUBCOMMAND)]
+    ImageTransfer,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -38,6 +41,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Component::Executor(args) => executor::run(*args, shutdown).await,
         Component::Storagesvc(args) => storagesvc::run(*args, shutdown).await,
         Component::Hook(hook) => shutdown.run_until_cancelled(hook::run(hook)).await.unwrap_or(Ok(())),
+        Component::ImageTransfer => Ok(meitner_builds::serve_transfer().await?),
     }?;
     Ok(ExitCode::SUCCESS)
 }

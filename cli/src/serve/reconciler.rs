@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
+use meitner_builds::PackageRegistry;
 use meitner_cluster::{Replicas, Term};
 use meitner_component::{Pod, listen, serve_http};
 use meitner_crds::{RuntimeImages, duration};
@@ -45,6 +46,16 @@ pub struct Args {
     /// The `image` and `builder` of each runtime that needs no Environment, as JSON.
     #[arg(long, default_value = "{}", value_parser = runtimes)]
     runtimes: BTreeMap<String, RuntimeImages>,
+    /// Where builds are pushed: the chart's `packageRegistry`, as JSON.
+    #[arg(long, value_parser = package_registry)]
+    package_registry: Option<PackageRegistry>,
+    /// The registries of OCI packages that are reached by plain HTTP.
+    #[arg(long, value_delimiter = ',', value_name = "HOST[:PORT]")]
+    insecure_registries: Vec<String>,
+}
+
+fn package_registry(text: &str) -> serde_json::Result<PackageRegistry> {
+    serde_json::from_str(text)
 }
 
 fn runtimes(text: &str) -> serde_json::Result<BTreeMap<String, RuntimeImages>> {
@@ -66,6 +77,8 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         resources: args.build_resources,
         spare_life: args.spare_builder_for,
         audit_interval: args.audit_interval,
+        package_registry: args.package_registry,
+        insecure_registries: args.insecure_registries,
     };
     let mut registry = Registry::default();
     let start = async {

@@ -6,6 +6,7 @@ mod function;
 mod http_trigger;
 mod message_queue_trigger;
 mod package;
+mod package_image;
 mod route_access;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ pub use function::*;
 pub use http_trigger::*;
 pub use message_queue_trigger::*;
 pub use package::*;
+pub use package_image::*;
 pub use route_access::*;
 pub use time_trigger::*;
 pub use trigger::*;

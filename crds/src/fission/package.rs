@@ -4,12 +4,13 @@ use k8s_openapi::ByteString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::condition::{Condition, Time};
 use crate::definitions::{Definition, READY_MESSAGE};
 use crate::deployable::names_where;
 use crate::validate::{Validate, Violations, common};
-use crate::{Builder, EnvironmentReference, Raw, is_default};
+use crate::{Builder, EnvironmentReference, ImageStatus, Raw, is_default};
 
 /// Archives smaller than this are kept in the Package itself.
 pub const LITERAL_LIMIT: usize = 256 * 1024;
@@ -40,8 +41,8 @@ impl PackageSpec {
     /// The fields that are set and have no effect.
     pub fn ignored_fields(&self) -> Vec<&'static str> {
         names_where([
-            ("source.oci", !self.source.oci.is_empty()),
-            ("deployment.oci", !self.deployment.oci.is_empty()),
+            ("source.oci", !self.source.oci.is_empty() && !self.source.is_image()),
+            ("deployment.oci", !self.deployment.oci.is_empty() && !self.deployment.is_image()),
             ("buildcmd", self.source.is_empty() && !self.buildcmd.is_empty()),
         ])
     }
@@ -86,7 +87,7 @@ pub struct Dependencies {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Archive {
-    /// `literal` or `url`. Only informative: the field that is set decides.
+    /// `literal`, `url` or `oci`. Only informative: the field that is set decides.
     #[serde(rename = "type", skip_serializing_if = "is_default")]
     pub kind: String,
     /// The archive's bytes, under 256 KiB.
@@ -100,7 +101,7 @@ pub struct Archive {
     /// The archive's digest. Where it is set, it is verified before anything runs.
     #[serde(skip_serializing_if = "is_default")]
     pub checksum: Checksum,
-    /// Fission's OCI delivery: accepted, not acted on.
+    /// An image whose files are the deployment: `image`, and optionally `digest`, `subPath` and `imagePullSecrets`.
     #[serde(skip_serializing_if = "is_default")]
     pub oci: Raw,
 }
@@ -180,6 +181,9 @@ pub struct PackageStatus {
     /// The build that runs, or ran last.
     #[serde(skip_serializing_if = "is_default")]
     pub build: Option<BuildRecord>,
+    /// The archive that runs, where the deployment is an image.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<ImageStatus>,
     /// When this status was last written.
     #[serde(skip_serializing_if = "is_default")]
     pub last_update_timestamp: Option<Time>,
@@ -221,7 +225,12 @@ impl Package {
         let pinned = "!has(oldSelf.pinned) || (has(self.pinned) && self.pinned.key == oldSelf.pinned.key \
         && (has(oldSelf.source) ? has(self.source) && self.source == oldSelf.source \
         : !has(self.source) && has(self.deployment) && self.deployment == oldSelf.deployment))";
+        let one_place = json!({
+            "rule": "!has(self.oci) || !has(self.url) || self.url == ''",
+            "message": "at most one of literal, url, or oci may be set",
+        });
         Definition::of::<Self>()
+            .limit("deployment", json!({"x-kubernetes-validations": [one_place]}))
             .rule(pinned, "this Package comes from Git; push a commit to change it")
             .text_column("Environment", ".spec.environment.name")
             .text_column("Build", ".status.buildstatus")
@@ -244,6 +253,7 @@ impl Validate for Package {
         common::build_command(&self.spec.buildcmd, "/spec/buildcmd", found);
         check_archive(&self.spec.source, "/spec/source", found);
         check_archive(&self.spec.deployment, "/spec/deployment", found);
+        super::package_image::check(self, found);
         if self.spec.source.is_empty() && self.spec.deployment.is_empty() {
             found.add("/spec", "the Package has neither a source nor a deployment");
         }
@@ -251,9 +261,6 @@ impl Validate for Package {
 }
 
 fn check_archive(archive: &Archive, at: &str, found: &mut Violations) {
-    if !archive.oci.is_empty() && archive.url.is_empty() && archive.literal.0.is_empty() {
-        found.add(format!("{at}/oci"), "OCI archives are not supported").hint("use a container function");
-    }
     let scheme = archive.url.split_once("://").map(|(scheme, _)| scheme);
     if !archive.url.is_empty() && !matches!(scheme, Some("http" | "https" | "archive")) {
         found.add(format!("{at}/url"), "the URL must begin with archive://, https:// or http://");

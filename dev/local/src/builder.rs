@@ -55,6 +55,8 @@ pub(crate) enum BuildError {
     /// Its archive cannot be fetched, or its build command has failed.
     #[error(transparent)]
     Fetcher(#[from] ClaimError),
+    #[error("its Package is an OCI image, which only a cluster pulls")]
+    Image,
     #[error("cannot read its Package: {0}")]
     Api(#[from] kube::Error),
     #[error("cannot write to the state directory: {0}")]
@@ -109,6 +111,9 @@ impl LocalBuilder {
         }
         let package = self.packages.get(package).await?;
         let spec = &package.spec;
+        if spec.deployment.is_image() {
+            return Err(BuildError::Image);
+        }
         let needs_build = spec.deployment.is_empty() || spec.deployment.url == BUILT_URL;
         let draft = tempfile::tempdir_in(&self.scratch)?;
         let mut archive = draft.path().join(ARCHIVE);

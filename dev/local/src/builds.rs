@@ -8,14 +8,14 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use meitner_cluster::{Cache, Watch};
 use meitner_crds::stored::load_bundle;
-use meitner_crds::{BuildState, Bundle, Function, Package, Release};
+use meitner_crds::{BuildState, Bundle, Function, ImageStatus, Package, PackageStatus, Release};
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use crate::build_log::BuildLog;
-use crate::builder::{BUILT_URL, LocalBuilder};
+use crate::builder::{BUILT_URL, BuildError, LocalBuilder};
 use crate::toolchain::Toolchains;
 
 #[derive(Clone)]
@@ -89,6 +89,13 @@ impl Builds {
     async fn build(self, package: Arc<Package>, function: Function, bundle: Arc<Bundle>) {
         let name = package.name_any();
         let mut log = BuildLog::default();
+        if package.awaits_image() {
+            // The other functions go live without it.
+            let key = package.spec.deployment.image_key();
+            let image = Some(ImageStatus { key, url: BUILT_URL.into(), ..ImageStatus::default() });
+            let status = PackageStatus { image, ..log.status(BuildState::None, BuildError::Image.to_string()) };
+            return self.builder.write_status(&package, status).await;
+        }
         let (state, message) = match self.toolchains.of(&function, &bundle).await {
             Ok(toolchain) => match self.builder.ensure(&name, &function.name_any(), &toolchain, &mut log).await {
                 Ok(_) => (BuildState::Succeeded, String::new()),
@@ -110,7 +117,7 @@ impl Builds {
 }
 
 fn is_unbuilt(package: &Package) -> bool {
-    package.spec.deployment.is_empty() && package.build_state() != BuildState::Failed
+    (package.spec.deployment.is_empty() || package.awaits_image()) && package.build_state() != BuildState::Failed
 }
 
 /// Whether the Package with this one's dependencies is built, if it has one.

@@ -99,6 +99,7 @@ impl Backend for Processes {
         let archives = match self.builder.archives_to_run(package, &served.target.name, &toolchain).await {
             Ok(archives) => archives,
             Err(BuildError::Fetcher(error)) => return Err(error.into()),
+            Err(error @ BuildError::Image) => return Err(StartError::unsupported(error.to_string())),
             Err(error) => return Err(StartError::unavailable(error.to_string())),
         };
         let limit = served.function.spec.start_timeout();

@@ -82,12 +82,12 @@ async fn read_source(context: &BuildContext, request: &BuildRequest) -> Result<m
 /// Says where a pod can fetch the dependencies that a build needs.
 fn locate_dependencies(context: &BuildContext, request: &BuildRequest) -> Result<Option<Archive>, Setback> {
     let Some(name) = &request.dependencies else { return Ok(None) };
-    match context.packages.get(&request.namespace, name) {
-        Some(view) if view.has_deployment => {
-            locate(context, &request.namespace, view.package.spec.deployment.clone()).map(Some)
+    match context.packages.get(&request.namespace, name).and_then(|view| view.package.code()) {
+        Some(code) => locate(context, &request.namespace, code).map(Some),
+        None => {
+            Err(ClaimError::platform(format!("its dependencies, in Package {name}, went away while its build began"))
+                .into())
         }
-        _ => Err(ClaimError::platform(format!("its dependencies, in Package {name}, went away while its build began"))
-            .into()),
     }
 }
 

@@ -19,6 +19,7 @@ use crate::claim;
 use crate::context::BuildContext;
 use crate::log_pace::LogPace;
 use crate::pod::{self, Manifest};
+use crate::publish::{Publication, Publisher};
 use crate::request::BuildRequest;
 use crate::setback::{Attempts, Setback};
 use crate::spares::Spares;
@@ -45,6 +46,8 @@ pub(crate) struct Progress {
     /// The ID of the builder's image, once its pod runs.
     pub image_id: Option<String>,
     pub log: BuildProgress,
+    /// What came of pushing it to the package registry, if that was tried.
+    pub publication: Option<Publication>,
     /// The deployment archive or the error, once the job has ended.
     pub outcome: Option<Result<Archive, ClaimError>>,
 }
@@ -62,15 +65,25 @@ pub(crate) struct Job {
 impl Job {
     pub async fn run(self) {
         info!(namespace = self.request.namespace, package = self.request.package, "building");
-        let outcome = match self.build().await {
-            Ok(output) => Ok(self.inline(&output).await.unwrap_or(Archive::stored(output.url, output.sha256))),
-            Err(error) => Err(error),
-        };
+        let outcome = self.deployment().await;
         debug!(succeeded = outcome.is_ok(), "the build has ended");
         self.report(|progress| progress.outcome = Some(outcome));
     }
 
-    async fn build(&self) -> Result<BuildOutput, ClaimError> {
+    async fn deployment(&self) -> Result<Archive, ClaimError> {
+        if let Some(publisher) = Publisher::of(self) {
+            return publisher.run().await;
+        }
+        let output = self.build().await?;
+        Ok(self.archive_of(output).await)
+    }
+
+    /// How a Package names an output that is in the store.
+    pub async fn archive_of(&self, output: BuildOutput) -> Archive {
+        self.inline(&output).await.unwrap_or(Archive::stored(output.url, output.sha256))
+    }
+
+    pub async fn build(&self) -> Result<BuildOutput, ClaimError> {
         let mut tried_pods = Vec::new();
         let mut attempts = Attempts::default();
         loop {
@@ -216,7 +229,7 @@ impl Job {
         }
     }
 
-    fn hold_up(&self, message: String) {
+    pub fn hold_up(&self, message: String) {
         self.report(|progress| {
             progress.message = message;
             progress.is_held_up = true;
@@ -300,7 +313,7 @@ impl Job {
         }
     }
 
-    fn report(&self, change: impl FnOnce(&mut Progress)) {
+    pub fn report(&self, change: impl FnOnce(&mut Progress)) {
         let before = self.progress.borrow().clone();
         self.progress.send_modify(change);
         if *self.progress.borrow() != before {

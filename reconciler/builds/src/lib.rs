@@ -1,4 +1,5 @@
-//! The build manager: gives each Package that has a source its deployment, in a fresh pod.
+//! The build manager: gives each Package that has a source its deployment, in a fresh pod. It also pulls
+//! the image of each Package whose deployment is one.
 //!
 //! ```text
 //! Package ─► request (what to build, and its key) ─► one job for each key ─► pod ─► Package
@@ -16,10 +17,13 @@ mod lost;
 mod manager;
 mod packages;
 mod pod;
+mod publish;
+mod pulls;
 mod request;
 mod setback;
 mod spares;
 mod status;
+mod transfer;
 mod work;
 
 use std::time::Duration;
@@ -29,6 +33,8 @@ use meitner_cluster::podspec::Fetcher;
 use meitner_wire::auth::Keyring;
 
 pub use crate::manager::run;
+pub use crate::publish::PackageRegistry;
+pub use crate::transfer::serve_transfer;
 
 /// How builds run in this installation.
 pub struct Settings {
@@ -52,4 +58,8 @@ pub struct Settings {
     pub spare_life: Duration,
     /// How often to look for archives that the store has lost.
     pub audit_interval: Duration,
+    /// Where builds are pushed, if anywhere.
+    pub package_registry: Option<PackageRegistry>,
+    /// The registries that are reached by plain HTTP, as `host[:port]`.
+    pub insecure_registries: Vec<String>,
 }

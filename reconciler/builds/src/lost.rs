@@ -1,6 +1,6 @@
 //! Finds Packages whose archives the store has lost or found damaged, and has them made again.
 
-use meitner_crds::{Archive, BuildState, Package, PackageStatus};
+use meitner_crds::{Archive, BuildState, ImageStatus, Package, PackageStatus};
 use meitner_storage_client::{Error, archive_id};
 use tokio::time::sleep;
 use tracing::warn;
@@ -28,13 +28,19 @@ async fn audit(context: &BuildContext) -> Result<(), Error> {
     };
     for view in views.iter().filter(|view| matches!(view.state, BuildState::Succeeded | BuildState::None)) {
         let spec = &view.package.spec;
-        if !is_lost(&spec.deployment).await? || !context.term.is_current() {
+        let Some(code) = view.package.code() else { continue };
+        if !is_lost(&code).await? || !context.term.is_current() {
             continue;
         }
         warn!(namespace = view.namespace(), package = view.name(), "the store has lost its archive");
         if view.has_source() && !is_lost(&spec.source).await? {
             let message = "the store has lost its archive".into();
             let status = PackageStatus { buildstatus: BuildState::Pending, message, ..view.status() };
+            packages::write(context, PackageUpdate { package: view, deployment: None, status }).await;
+        } else if spec.deployment.is_image() {
+            // Its digest stays, so the same image is pulled again even if its tag has moved.
+            let image = view.status().image.map(|image| ImageStatus { url: String::new(), ..image });
+            let status = PackageStatus { image, ..view.status() };
             packages::write(context, PackageUpdate { package: view, deployment: None, status }).await;
         } else if spec.pinned.is_some() {
             // The reconciler makes a missing Package anew, from Git.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use kube::api::ObjectMeta;
@@ -18,6 +19,7 @@ use tracing::{Instrument, info_span, warn};
 
 use crate::context::BuildContext;
 use crate::job::{Job, Progress};
+use crate::pulls::Pulls;
 use crate::request::{BuildId, BuildRequest, PackageView, Tenant, next_to_start};
 use crate::spares::Spares;
 use crate::work::{PackageUpdate, WantedBuilds, Work};
@@ -35,6 +37,7 @@ struct Manager {
     /// Asks for another pass.
     changed: watch::Sender<()>,
     jobs: HashMap<BuildId, JobHandle>,
+    pulls: Pulls,
 }
 
 /// A job that runs or has ended. Dropping this cancels it.
@@ -69,8 +72,15 @@ async fn manage(client: Client, term: Term, settings: Settings) {
     let fetchers = FetcherClient::new(&settings.keyring);
     let context = Arc::new(BuildContext { client, term, settings, fetchers, packages, pods });
     let spares = Arc::new(Spares::default());
-    let manager =
-        Manager { context: context.clone(), spares: spares.clone(), environments, changed, jobs: HashMap::new() };
+    let pulls = Pulls::new(context.clone(), changed.clone());
+    let manager = Manager {
+        context: context.clone(),
+        spares: spares.clone(),
+        environments,
+        changed,
+        jobs: HashMap::new(),
+        pulls,
+    };
     tokio::join!(manager.run(), lost::audit_forever(&context), spares.maintain(&context));
 }
 
@@ -81,7 +91,8 @@ impl Manager {
             changes.mark_unchanged();
             let began = Instant::now();
             let packages = self.context.packages.all();
-            let work = Work::of(&packages, |namespace, name| self.environments.get(namespace, name));
+            let mut work = Work::of(&packages, |namespace, name| self.environments.get(namespace, name));
+            self.pulls.pass(&packages, &mut work.updates);
             let next_pass = next_pass_at(began);
             if self.context.term.is_current() && timeout(PASS_TIMEOUT, self.pass(work)).await.is_err() {
                 warn!("a pass over the Packages timed out");
@@ -104,7 +115,7 @@ impl Manager {
             let deployment = progress.as_ref().and_then(|progress| progress.outcome.clone()?.ok());
             for package in &build.packages {
                 let status = match &progress {
-                    Some(progress) => status::of_build(package, progress),
+                    Some(progress) => status::of_build(package, progress, Timestamp::now()),
                     None => status::queued(package, "waiting for other builds to end"),
                 };
                 updates.push(PackageUpdate { package, deployment: deployment.clone(), status });

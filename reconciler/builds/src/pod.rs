@@ -202,6 +202,8 @@ mod tests {
             resources: json!({"limits": {"memory": "1Gi"}}),
             spare_life: Duration::from_secs(300),
             audit_interval: Duration::from_secs(60),
+            package_registry: None,
+            insecure_registries: Vec::new(),
         };
         let builder = json!({
             "image": "builder:1",

@@ -4,6 +4,9 @@ use meitner_crds::validate::Validate;
 use meitner_crds::{BuildState, Builder, Environment, Package, PackageStatus, Pinned, names, owner};
 use meitner_wire::digest::sha256_of_json;
 
+/// Fission's annotation which, with the value `tarball`, keeps a Package's build out of the package registry.
+const DELIVERY: &str = "fission.io/package-delivery";
+
 /// A Package, less the bytes of its source.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PackageView {
@@ -12,6 +15,8 @@ pub(crate) struct PackageView {
     /// Identifies its source, if it has one.
     source_digest: Option<String>,
     pub has_deployment: bool,
+    /// Whether its deployment is an image whose files are not in the store.
+    pub awaits_image: bool,
     /// What validation says of it, unless it passes.
     invalid: Option<String>,
     /// Whether it needs nothing, whatever its Environment says. So a pass need not work out its key again.
@@ -42,6 +47,8 @@ pub(crate) struct BuildRequest {
     pub dependencies: Option<String>,
     pub keep_archive: bool,
     pub pull_secret: String,
+    /// Its tag in the package registry, unless it stays out of that.
+    pub image_tag: Option<String>,
 }
 
 /// What must be done about one Package.
@@ -120,6 +127,7 @@ impl PackageView {
     pub fn of(mut package: Package) -> Self {
         let state = package.build_state();
         let has_deployment = !package.spec.deployment.is_empty();
+        let awaits_image = package.awaits_image();
         let invalid = package.validate().err().map(|violations| violations.to_string());
         let source = &package.spec.source;
         // What an address with no checksum serves is not known to be equal to anything.
@@ -128,9 +136,13 @@ impl PackageView {
             (&source.literal, &source.url, &source.checksum.sum, is_unknown.then_some(&package.metadata.uid));
         let source_digest = (!source.is_empty()).then(|| sha256_of_json(&identity));
         package.spec.source.literal = Default::default();
-        package.metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| key == names::REBUILD));
+        package
+            .metadata
+            .annotations
+            .iter_mut()
+            .for_each(|all| all.retain(|key, _| key == names::REBUILD || key == DELIVERY));
         let has_own_builder = package.spec.pinned.as_ref().is_some_and(|pinned| pinned.builder.is_some());
-        let mut view = Self { package, state, source_digest, has_deployment, invalid, is_settled: false };
+        let mut view = Self { package, state, source_digest, has_deployment, awaits_image, invalid, is_settled: false };
         view.is_settled = (has_own_builder || !view.has_source()) && view.need(None) == Need::Nothing;
         view
     }
@@ -153,7 +165,7 @@ impl PackageView {
 
     /// Whether it has a deployment that is not being made again.
     pub fn is_ready(&self) -> bool {
-        self.has_deployment && !matches!(self.state, BuildState::Pending | BuildState::Running)
+        self.has_deployment && !self.awaits_image && !matches!(self.state, BuildState::Pending | BuildState::Running)
     }
 
     /// Whether its source is the one that the build is for.
@@ -166,7 +178,10 @@ impl PackageView {
         let status = self.package.status.as_ref()?;
         // A spec that has changed since may hold another deployment than the status speaks of.
         let is_current = status.observed_generation == self.package.metadata.generation;
-        if is_current && self.state == BuildState::Succeeded && self.has_deployment {
+        // Pulling an image brings the status up to date, whoever named that image.
+        let is_foreign = self.package.spec.deployment.is_image()
+            && (self.awaits_image || !status.image.as_ref().is_some_and(|image| image.built));
+        if is_current && !is_foreign && self.state == BuildState::Succeeded && self.has_deployment {
             Some(&status.content_hash)
         } else {
             None
@@ -231,14 +246,25 @@ impl PackageView {
         let repository =
             if pinned.is_some() { owner::label(metadata, names::REPOSITORY).map(str::to_owned) } else { None };
         let again = owner::annotation(metadata, names::REBUILD);
+        let key =
+            sha256_of_json(&(source, builder, command, keep_archive, pinned, &repository, again))[..40].to_owned();
+        let is_fork = spec.pinned.as_ref().is_some_and(|pinned| pinned.fork);
+        // An image holds a directory, and with `keeparchive` the code is one file.
+        let image_tag = if is_fork || keep_archive || owner::annotation(metadata, DELIVERY) == Some("tarball") {
+            None
+        } else {
+            // The key of a build from Git holds the store's address, which another cluster need not share.
+            let inputs = (pinned.unwrap_or(&key), builder, command, std::env::consts::ARCH);
+            Some(sha256_of_json(&inputs)[..40].to_owned())
+        };
         Ok(BuildRequest {
             namespace: self.namespace().to_owned(),
-            key: sha256_of_json(&(source, builder, command, keep_archive, pinned, &repository, again))[..40].to_owned(),
+            key,
             package: self.name().to_owned(),
             source_digest: source.clone(),
             repository,
             is_trusted: spec.pinned.as_ref().is_some_and(|pinned| !pinned.fork),
-            is_fork: spec.pinned.as_ref().is_some_and(|pinned| pinned.fork),
+            is_fork,
             is_repeat: again.is_some(),
             environment: name.clone(),
             builder: builder.clone(),
@@ -246,6 +272,7 @@ impl PackageView {
             dependencies: self.package.build_dependencies().map(str::to_owned),
             keep_archive,
             pull_secret: pull_secret.clone(),
+            image_tag,
         })
     }
 }
@@ -333,6 +360,20 @@ mod tests {
         };
         assert_eq!(built_key(2).as_deref(), Some("k"));
         assert_eq!(built_key(3), None);
+    }
+
+    #[test]
+    fn a_build_from_git_has_the_same_tag_in_every_cluster_and_a_forks_has_none() {
+        let tag = |store: &str, image: &str, fork: bool| {
+            let source = json!({"url": format!("http://{store}/a"), "checksum": {"sum": "0".repeat(64)}});
+            match need("p", json!({"source": source, "pinned": {"key": "k", "fork": fork}}), json!({}), image) {
+                Need::Build { request, .. } => request.image_tag,
+                other => panic!("{other:?}"),
+            }
+        };
+        assert_eq!(tag("here", "b", false).unwrap(), tag("there", "b", false).unwrap());
+        assert_ne!(tag("here", "b", false), tag("here", "newer", false));
+        assert_eq!(tag("here", "b", true), None);
     }
 
     #[test]

@@ -61,7 +61,7 @@ impl<'a> Work<'a> {
                 Need::Build { request, reuse } => {
                     match built.get(&(package.namespace(), request.key.as_str())).copied() {
                         Some(other) if reuse => {
-                            let status = PackageStatus { conditions: package.status().conditions, ..other.status() };
+                            let status = status::copied(package, other);
                             work.update(package, Some(other.package.spec.deployment.clone()), status);
                         }
                         _ => {

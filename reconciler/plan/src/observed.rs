@@ -107,8 +107,8 @@ fn without_port(host: &str) -> &str {
 impl ObservedPackage {
     /// Keeps what the planner needs of a Package.
     pub fn of(package: Package) -> Self {
-        let is_built = !package.spec.deployment.is_empty();
-        let has_failed = !is_built && package.build_state() == BuildState::Failed;
+        let is_built = package.code().is_some();
+        let has_failed = !is_built && (package.build_state() == BuildState::Failed || package.has_failed_to_pull());
         let dependencies = package.build_dependencies().map(str::to_owned);
         let status = package.status.unwrap_or_default();
         Self {

@@ -295,6 +295,11 @@ impl<'a> Planner<'a> {
                 let problem = Problem::warning("with no checksum, what this URL serves can change without a commit");
                 self.report.push(problem.at(at()).hint("add checksum: {type: sha256, sum: …}"));
             }
+            if archive.image().is_some_and(|image| !image.has_digest()) {
+                let problem = Problem::warning("with no digest, this tag may name other code in another cluster");
+                let at = document.at(&format!("/spec/{field}/oci/image"));
+                self.report.push(problem.at(at).hint("add digest: sha256:…"));
+            }
             Content::Given(archive.clone())
         };
         let environment = if spec.environment.name.is_empty() { environment } else { &spec.environment.name };
@@ -340,8 +345,12 @@ impl<'a> Planner<'a> {
                 }
                 (archive.key(), Some(archive))
             }
-            Content::Given(archive) => {
+            Content::Given(mut archive) => {
                 let identity = sha256_of_json(&archive);
+                if !archive.is_image() {
+                    // The API server refuses an image beside a URL, and the reader has warned that it has no effect.
+                    archive.oci.0.clear();
+                }
                 *(if needs_build { &mut spec.source } else { &mut spec.deployment }) = archive;
                 (identity, None)
             }

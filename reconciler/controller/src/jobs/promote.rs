@@ -52,10 +52,8 @@ impl FollowedBuilds {
             |why: String| ReconcileError::transient("ArchiveUnavailable", format!("Package {there}/{name} {why}"));
         let package = self.context.api::<Package>(there).get(name).await;
         let package = package.map_err(|error| unavailable(format!("cannot be read: {}", describe(&error))))?;
-        if package.spec.deployment.is_empty() {
-            return Err(unavailable("is not built".into()));
-        }
-        self.context.settings.archives.copy(&package.spec.deployment, there, &self.namespace).await
+        let code = package.code().ok_or_else(|| unavailable("is not built".into()))?;
+        self.context.settings.archives.copy(&code, there, &self.namespace).await
     }
 
     fn build_needed(&self, planned: &PlannedPackage, bundle: &Bundle) -> ReconcileError {

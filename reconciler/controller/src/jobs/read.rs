@@ -156,9 +156,24 @@ impl Reader {
                 );
                 return Err(Rejection { message, warnings: rendered.warnings });
             }
+            if let Some(image) = self.forbidden_image(&rendered) {
+                let message =
+                    format!("the Package of the image {image} names imagePullSecrets, and a fork gets no Secrets");
+                return Err(Rejection { message, warnings: rendered.warnings });
+            }
             rendered.bundle = rendered.bundle.into_preview(&sandbox);
         }
         Ok(Read { rendered, changes })
+    }
+
+    /// The first image that a fork would pull with a Secret of production's namespace, unless production runs it too.
+    fn forbidden_image(&self, rendered: &Rendered) -> Option<String> {
+        if !self.is_fork() {
+            return None;
+        }
+        let own = rendered.packages.iter().filter(|it| !self.production.packages.iter().any(|name| name == it.name()));
+        let mut images = own.filter_map(|planned| planned.package(None).spec.deployment.image());
+        images.find(|image| !image.image_pull_secrets.is_empty()).map(|image| image.image)
     }
 
     /// The first Environment whose builder reaches for more than a preview may have.

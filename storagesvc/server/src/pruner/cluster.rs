@@ -65,6 +65,7 @@ struct Archive {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     log_url: String,
+    image: Archive,
 }
 
 impl Roots for ClusterRoots {
@@ -73,7 +74,7 @@ impl Roots for ClusterRoots {
     async fn needed(&self) -> Result<HashSet<ArchiveId>, ListError> {
         let mut needed = HashSet::new();
         self.each::<Package>(PACKAGES_PER_PAGE, |References { spec, status, .. }| {
-            let urls = [spec.source.url, spec.deployment.url, status.log_url];
+            let urls = [spec.source.url, spec.deployment.url, status.log_url, status.image.url];
             needed.extend(urls.iter().filter_map(|url| may_name(url)));
         })
         .await?;

@@ -30,13 +30,17 @@ pub(super) struct Code {
     pub digest: String,
     /// The Package with the dependencies that it needs to run.
     pub dependencies: Option<String>,
+    /// Whether it holds an image's files. Those are a directory, whatever the Environment's `keeparchive` says.
+    is_image: bool,
 }
 
 /// Why a Package has nothing to run. The message follows its name.
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum NoCode {
-    #[error("is an OCI image, which Meitner does not deliver")]
-    Oci,
+    #[error("has an image that is not pulled yet")]
+    NotPulled,
+    #[error("has an image that cannot be pulled; its status says why")]
+    PullFailed,
     #[error("failed to build; its status says why")]
     BuildFailed,
     #[error("is not built yet")]
@@ -140,13 +144,14 @@ impl Planner {
         }
         let location = self.locate(&code, namespace)?;
         let archive_id = location.as_ref().and(meitner_storage_client::archive_id(&code.archive.url));
+        let keep_archive = environment.keeparchive && !code.is_image;
         Ok(Payload {
             archive_id: archive_id.map(|id| id.to_string()),
             code,
             location,
             dependencies,
             protocol: environment.protocol(),
-            keep_archive: environment.keeparchive,
+            keep_archive,
             secrets,
             configs,
             manifest: None,
@@ -197,11 +202,13 @@ impl PackageView {
     pub(super) fn of(package: Package) -> Self {
         let state = package.build_state();
         let dependencies = package.run_dependencies().map(str::to_owned);
-        let archive = package.spec.deployment;
-        Self(if !archive.literal.0.is_empty() || !archive.url.is_empty() {
-            Ok(Arc::new(Code { digest: sha256_of_json(&archive), archive, dependencies }))
-        } else if !archive.oci.is_empty() {
-            Err(NoCode::Oci)
+        let is_image = package.spec.deployment.is_image();
+        Self(if let Some(archive) = package.code() {
+            Ok(Arc::new(Code { digest: sha256_of_json(&archive), archive, dependencies, is_image }))
+        } else if package.has_failed_to_pull() {
+            Err(NoCode::PullFailed)
+        } else if is_image {
+            Err(NoCode::NotPulled)
         } else if state == BuildState::Failed {
             Err(NoCode::BuildFailed)
         } else {
