@@ -9,6 +9,7 @@ mod archives;
 mod error;
 mod fission;
 mod handover;
+mod images;
 mod plan;
 mod record;
 mod survey;
@@ -66,7 +67,8 @@ impl Migration {
         let (survey, steps) = match target {
             Platform::Meitner => {
                 let archives = archives::to_import(&inventory.packages).count();
-                (Survey::to_meitner(&inventory, &fission, router.as_ref()), plan::to_meitner(&now, namespace, archives))
+                let steps = plan::to_meitner(&now, namespace, archives, inventory.images_to_pull().len());
+                (Survey::to_meitner(&inventory, &fission, router.as_ref()), steps)
             }
             Platform::Fission => {
                 let repositories = survey::repository_names(&client).await?;
@@ -106,6 +108,7 @@ impl Migration {
                 let controller = Controller::connect(options, meitner_namespace).await?;
                 archives::import(&controller, &fission.namespace, &self.inventory.packages, report).await
             }
+            Step::AwaitImages(_) => images::wait_for(client, &self.inventory.images_to_pull()).await,
             Step::ExemptFromWebhooks(namespaces) => handover.exempt_from_webhooks(namespaces).await,
             Step::Record(ownership) => handover.record(ownership).await,
             Step::Restart(names) => handover.restart(names).await,

@@ -36,6 +36,8 @@ impl Ownership {
 pub enum Step {
     /// Copies this many archives to Meitner's store.
     ImportArchives(usize),
+    /// Waits until Meitner has pulled this many images of OCI Packages.
+    AwaitImages(usize),
     /// Keeps Fission's admission webhooks off these namespaces.
     ExemptFromWebhooks(Namespaces),
     /// Writes what Meitner's components read at their next start.
@@ -56,21 +58,25 @@ const SERVING: &[&str] = &["executor", "router"];
 const ACTING: &[&str] = &["reconciler", "triggers"];
 
 /// The steps that hand `namespace` to Meitner.
-pub(crate) fn to_meitner(now: &Ownership, namespace: &str, archives: usize) -> Vec<Step> {
+pub(crate) fn to_meitner(now: &Ownership, namespace: &str, archives: usize, images: usize) -> Vec<Step> {
     let mut both = now.clone();
     both.meitner.insert(namespace.to_owned());
     let mut after = both.clone();
     after.fission.remove(namespace);
-    let mut steps = vec![
-        Step::ImportArchives(archives),
-        Step::ExemptFromWebhooks(both.meitner.clone()),
-        Step::Record(both),
+    let mut steps =
+        vec![Step::ImportArchives(archives), Step::ExemptFromWebhooks(both.meitner.clone()), Step::Record(both)];
+    if images > 0 {
+        // Only the reconciler pulls images, and no function of theirs starts before it has. So it begins early, which
+        // is safe while no build runs, and the survey has seen to that.
+        steps.extend([Step::Restart(&["reconciler"]), Step::AwaitImages(images)]);
+    }
+    steps.extend([
         Step::Restart(SERVING),
         Step::PointRouterAt(Platform::Meitner),
         Step::RestrictFission(after.fission.clone()),
         Step::Restart(ACTING),
         Step::DeleteFissionWorkloads,
-    ];
+    ]);
     if after.fission.is_empty() {
         // The routers have nothing left to fall back to.
         steps.extend([Step::Record(after), Step::Restart(&["router"])]);
@@ -120,6 +126,8 @@ impl fmt::Display for Step {
         match self {
             Self::ImportArchives(1) => write!(f, "copy 1 archive to Meitner's store"),
             Self::ImportArchives(count) => write!(f, "copy {count} archives to Meitner's store"),
+            Self::AwaitImages(1) => write!(f, "wait for Meitner to pull 1 image"),
+            Self::AwaitImages(count) => write!(f, "wait for Meitner to pull {count} images"),
             Self::ExemptFromWebhooks(namespaces) => {
                 write!(f, "keep Fission's admission webhooks off {}", list(namespaces))
             }
@@ -176,7 +184,7 @@ mod tests {
         fn hand_over(&mut self, namespace: &str, target: Platform, limit: usize) {
             let now = Ownership { fission: self.fission.clone(), meitner: self.record.meitner.clone() };
             let steps = match target {
-                Platform::Meitner => to_meitner(&now, namespace, 0),
+                Platform::Meitner => to_meitner(&now, namespace, 0, 0),
                 Platform::Fission => to_fission(&now, namespace),
             };
             for step in steps.iter().take(limit) {
@@ -185,7 +193,10 @@ mod tests {
                     Step::Restart(names) => names.iter().for_each(|name| self.restart(name)),
                     Step::PointRouterAt(platform) => self.service = *platform,
                     Step::RestrictFission(namespaces) => self.fission = namespaces.clone(),
-                    Step::ImportArchives(_) | Step::ExemptFromWebhooks(_) | Step::DeleteFissionWorkloads => {}
+                    Step::ImportArchives(_)
+                    | Step::AwaitImages(_)
+                    | Step::ExemptFromWebhooks(_)
+                    | Step::DeleteFissionWorkloads => {}
                 }
                 assert!(self.answers("a") && self.answers("b"), "after \"{step}\": {self:?}");
             }
@@ -218,15 +229,22 @@ mod tests {
 
     #[test]
     fn meitner_acts_on_a_namespace_only_once_fission_has_left_it() {
-        let steps = to_meitner(&Cluster::of_fission().record, "a", 0);
+        let steps = to_meitner(&Cluster::of_fission().record, "a", 0, 0);
         let position = |wanted: Step| steps.iter().position(|step| *step == wanted).unwrap();
         assert!(position(Step::RestrictFission(split("b").collect())) < position(Step::Restart(ACTING)));
     }
 
     #[test]
+    fn images_are_pulled_before_meitner_gets_a_request() {
+        let steps = to_meitner(&Cluster::of_fission().record, "a", 0, 2);
+        assert!(matches!(steps[2], Step::Record(_)));
+        assert_eq!(steps[3..6], [Step::Restart(&["reconciler"]), Step::AwaitImages(2), Step::Restart(SERVING)]);
+    }
+
+    #[test]
     fn the_last_namespace_stops_fission_and_the_fallback() {
         let now = Ownership { fission: split("b").collect(), meitner: split("a").collect() };
-        let steps = Vec::from_iter(to_meitner(&now, "b", 1).iter().map(ToString::to_string));
+        let steps = Vec::from_iter(to_meitner(&now, "b", 1, 0).iter().map(ToString::to_string));
         assert_eq!(steps[0], "copy 1 archive to Meitner's store");
         assert_eq!(steps[5], "scale Fission to zero");
         assert_eq!(steps[8..], ["record that Meitner has taken over a, b", "restart Meitner's router"]);

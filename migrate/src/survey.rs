@@ -43,6 +43,12 @@ impl Inventory {
         Ok(Self { objects, packages })
     }
 
+    /// The names of the Packages that a Function uses, and whose image Meitner has not pulled.
+    pub fn images_to_pull(&self) -> Vec<String> {
+        let names = self.packages.iter().filter(|package| package.awaits_image()).map(ResourceExt::name_any);
+        names.filter(|name| self.objects.functions.iter().any(|it| it.spec.package.packageref.name == *name)).collect()
+    }
+
     fn count(&self) -> usize {
         self.objects.members().count() + self.packages.len()
     }
@@ -175,6 +181,10 @@ impl Survey {
         if fission.setting("AUTHENTICATION_ENABLED") == Some("true") && !meitner_checks_tokens {
             self.gaps.push("Fission's router needs tokens; set authentication.enabled in Meitner's chart too".into());
         }
+        if let Some(hosts) = fission.setting("FETCHER_ALLOW_INSECURE_REGISTRIES").filter(|hosts| !hosts.is_empty()) {
+            self.notes
+                .push(format!("Fission pulls from {hosts} by plain HTTP; set fetcher.allowInsecureRegistries too"));
+        }
         for name in ["FISSION_FUNCTION_NAMESPACE", "FISSION_BUILDER_NAMESPACE"] {
             if let Some(other) = fission.setting(name).filter(|other| !other.is_empty()) {
                 self.notes.push(format!("Fission may have pods in {other}, which are left for you to delete"));
@@ -250,6 +260,21 @@ mod tests {
             (gaps.len(), notes.len())
         };
         assert_eq!([survey("http://storagesvc"), survey("")], [(0, 1), (1, 1)]);
+    }
+
+    #[test]
+    fn a_package_that_was_built_to_an_image_is_no_gap_and_is_pulled_if_it_is_used() {
+        let spec =
+            json!({"source": {"literal": "YQ=="}, "deployment": {"type": "oci", "oci": {"image": "r.test/a:1"}}});
+        let mut inventory = Inventory::default();
+        for name in ["used", "unused"] {
+            let package = json!({"metadata": {"name": name}, "spec": spec, "status": {"buildstatus": "succeeded"}});
+            inventory.packages.push(serde_json::from_value(package).unwrap());
+        }
+        assert!(Survey::to_meitner(&inventory, &fission(&[]), None).gaps.is_empty());
+        let function = json!({"metadata": {"name": "f"}, "spec": {"package": {"packageref": {"name": "used"}}}});
+        inventory.objects.functions.push(serde_json::from_value(function).unwrap());
+        assert_eq!(inventory.images_to_pull(), ["used"]);
     }
 
     #[test]
