@@ -1,4 +1,4 @@
-"""A real image registry on loopback, which needs a password."""
+"""A real image registry, which needs a password. It is on loopback unless pods must reach it."""
 
 import base64
 import gzip
@@ -7,6 +7,7 @@ import io
 import json
 import platform
 import tarfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,26 @@ MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
 
 
+def layer(files: Mapping[str, bytes], links: Mapping[str, str] | None = None) -> bytes:
+    """A tar of executable files, and of symbolic links."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as writer:
+        for path, content in files.items():
+            entry = tarfile.TarInfo(path)
+            entry.size, entry.mode = len(content), 0o755
+            writer.addfile(entry, io.BytesIO(content))
+        for path, target in (links or {}).items():
+            entry = tarfile.TarInfo(path)
+            entry.type, entry.linkname = tarfile.SYMTYPE, target
+            writer.addfile(entry)
+    return archive.getvalue()
+
+
 class Registry(Background):
-    def __init__(self, directory: Path) -> None:
-        directory.mkdir()
-        self.directory, self.address = directory, f"127.0.0.1:{free_port()}"
+    def __init__(self, directory: Path, address: str = "") -> None:
+        """Another one in the same directory has the same images."""
+        directory.mkdir(exist_ok=True)
+        self.directory, self.address = directory, address or f"127.0.0.1:{free_port()}"
         (directory / "htpasswd").write_text(HTPASSWD)
         self.docker_config = json.dumps({"auths": {self.address: {"auth": LOGIN}}})
         (directory / "config.json").write_text(self.docker_config)
@@ -55,12 +72,12 @@ class Registry(Background):
     def put_base(
         self, name: str, files: dict[str, bytes], architecture: str = ARCHITECTURE, tag: str = "latest"
     ) -> str:
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w") as writer:
-            for path, content in files.items():
-                entry = tarfile.TarInfo(path)
-                entry.size = len(content)
-                writer.addfile(entry, io.BytesIO(content))
+        return self.put_image(name, layer(files), architecture=architecture, tag=tag)["image"]
+
+    def put_image(
+        self, name: str, *layers: bytes, architecture: str = ARCHITECTURE, tag: str = "latest"
+    ) -> dict[str, str]:
+        """Returns its `image` and its `digest`."""
 
         def blob(kind: str, content: bytes) -> dict[str, Any]:
             digest = "sha256:" + hashlib.sha256(content).hexdigest()
@@ -68,24 +85,23 @@ class Registry(Background):
             self.call("PUT", f"{place}&digest={digest}", content)
             return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": digest, "size": len(content)}
 
-        rootfs = {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(archive.getvalue()).hexdigest()]}
+        rootfs = {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(tar).hexdigest() for tar in layers]}
         config = {"os": "linux", "architecture": architecture, "rootfs": rootfs, "config": {"Env": ["PATH=/base"]}}
         manifest = {
             "schemaVersion": 2,
             "mediaType": MANIFEST,
             "config": blob("config.v1+json", json.dumps(config).encode()),
-            "layers": [blob("layer.v1.tar+gzip", gzip.compress(archive.getvalue()))],
+            "layers": [blob("layer.v1.tar+gzip", gzip.compress(tar)) for tar in layers],
         }
-        self.call("PUT", f"/v2/{name}/manifests/{tag}", json.dumps(manifest).encode())
-        return f"{self.address}/{name}:{tag}"
+        body = json.dumps(manifest).encode()
+        self.call("PUT", f"/v2/{name}/manifests/{tag}", body)
+        return {"image": f"{self.address}/{name}:{tag}", "digest": "sha256:" + hashlib.sha256(body).hexdigest()}
 
     def unpack(self, image: str, into: Path) -> Any:
         """Returns the image's configuration."""
         name, digest = image.removeprefix(f"{self.address}/").split("@")
         manifest = self.call("GET", f"/v2/{name}/manifests/{digest}").json()
-        for layer in manifest["layers"]:
-            with tarfile.open(
-                fileobj=io.BytesIO(self.call("GET", f"/v2/{name}/blobs/{layer['digest']}").body)
-            ) as files:
+        for each in manifest["layers"]:
+            with tarfile.open(fileobj=io.BytesIO(self.call("GET", f"/v2/{name}/blobs/{each['digest']}").body)) as files:
                 files.extractall(into)
         return self.call("GET", f"/v2/{name}/blobs/{manifest['config']['digest']}").json()["config"]

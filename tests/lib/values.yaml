@@ -4,6 +4,8 @@ builds:
   resources:
     requests: {cpu: 1m, memory: 16Mi}
 fetcher:
+  # Where the tests of OCI packages start one.
+  allowInsecureRegistries: 10.244.0.1:5001
   resources:
     requests: {cpu: 1m}
 kafka:
