@@ -92,14 +92,16 @@ pub struct Interpreter<'a> {
     program: &'a Program,
     /// How many states the run has entered.
     pub transitions: u32,
-    /// How many bytes searching paths have looked at in the current call.
-    searched: usize,
+    /// How many bytes paths have searched since the interpreter was made.
+    pub searched: usize,
+    /// How many of those were searched for the latest output, or on the way into the latest state.
+    searched_in_call: usize,
 }
 
 impl<'a> Interpreter<'a> {
     /// Takes up a run that has entered `transitions` states so far.
     pub fn new(program: &'a Program, transitions: u32) -> Self {
-        Self { program, transitions, searched: 0 }
+        Self { program, transitions, searched: 0, searched_in_call: 0 }
     }
 
     /// Enters the position's state, and goes on through any Choices.
@@ -109,6 +111,7 @@ impl<'a> Interpreter<'a> {
 
     /// What a state passes on once it has a result: its `resultPath` and then its `outputPath` are applied.
     pub fn output(&mut self, position: &Position, result: Document) -> Result<Document, Failure> {
+        self.searched_in_call = 0;
         let step = self.step(position)?;
         let merged = self.put(&position.document, &step.result_path, result)?;
         self.select(&merged, &step.output_path)
@@ -161,7 +164,7 @@ impl<'a> Interpreter<'a> {
     }
 
     fn try_enter(&mut self, position: &mut Position) -> Result<Next, Failure> {
-        self.searched = 0;
+        self.searched_in_call = 0;
         let mut step = self.count_entry(position)?;
         if step.kind == WorkflowStateType::Choice {
             let value = position.document.parse()?;
@@ -255,7 +258,8 @@ impl<'a> Interpreter<'a> {
         let path = self.program.path(text)?;
         if path.is_search() {
             self.searched += size;
-            if self.searched > MAX_SEARCHED_BYTES {
+            self.searched_in_call += size;
+            if self.searched_in_call > MAX_SEARCHED_BYTES {
                 let most = MAX_SEARCHED_BYTES >> 20;
                 return Err(Failure::limit(format!("paths such as {text} may search {most} MiB between two steps")));
             }
