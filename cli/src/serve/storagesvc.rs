@@ -1,13 +1,16 @@
 //! `meitner serve storagesvc`. Its variables are Fission's.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::ArgAction;
+use anyhow::Context;
+use clap::{ArgAction, value_parser};
 use meitner_crds::duration;
 use meitner_storagesvc::{PruneSettings, S3Settings, Settings, Store};
+use meitner_store::Location;
 use meitner_wire::auth::Keyring;
+use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 #[derive(clap::Args)]
@@ -39,6 +42,60 @@ pub struct Args {
     prune_dry_run: bool,
     #[command(flatten)]
     s3: S3,
+    #[command(flatten)]
+    durable: Durable,
+}
+
+/// PostgreSQL's connection string is read from MEITNER_STORE_DSN. Each quota is for one namespace.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Durable store")]
+struct Durable {
+    /// The database for jobs, topics, state and runs.
+    #[arg(long, default_value = "off", value_parser = ["sqlite", "postgres", "off"])]
+    store: String,
+    /// The file, for `sqlite`. By default it is store/meitner.db on the volume.
+    #[arg(long, value_name = "FILE")]
+    store_file: Option<PathBuf>,
+    /// The most unfinished jobs.
+    #[arg(long, value_name = "COUNT")]
+    store_max_jobs: Option<u64>,
+    /// The most unfinished runs.
+    #[arg(long, value_name = "COUNT")]
+    store_max_runs: Option<u64>,
+    /// The most jobs that run at once.
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    store_max_running: Option<u32>,
+    /// The most that is stored.
+    #[arg(long, value_name = "MIB")]
+    store_max_mib: Option<u32>,
+    /// How long what has ended well is kept.
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    store_keep_finished: Option<Duration>,
+    /// How long a dead letter is kept.
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    store_keep_dead: Option<Duration>,
+}
+
+impl Durable {
+    /// It does not wait for the database, so that archives are served while that is down.
+    fn start(self, volume: &Path, registry: &mut Registry) -> anyhow::Result<Option<meitner_store::Store>> {
+        let location = match self.store.as_str() {
+            "sqlite" => Location::Sqlite(self.store_file.unwrap_or_else(|| volume.join("store/meitner.db"))),
+            "postgres" => Location::Postgres(std::env::var("MEITNER_STORE_DSN").unwrap_or_default()),
+            _ => return Ok(None),
+        };
+        let defaults = meitner_store::Settings::default();
+        let settings = meitner_store::Settings {
+            max_jobs: self.store_max_jobs.unwrap_or(defaults.max_jobs),
+            max_runs: self.store_max_runs.unwrap_or(defaults.max_runs),
+            max_running: self.store_max_running.unwrap_or(defaults.max_running),
+            max_bytes: self.store_max_mib.map_or(defaults.max_bytes, |mib| u64::from(mib) << 20),
+            keep_finished: self.store_keep_finished.unwrap_or(defaults.keep_finished),
+            keep_dead: self.store_keep_dead.unwrap_or(defaults.keep_dead),
+            ..defaults
+        };
+        Ok(Some(meitner_store::Store::start(location, settings, registry).context("cannot start the durable store")?))
+    }
 }
 
 /// The secret key is read from STORAGE_S3_SECRET_ACCESS_KEY, and the standard AWS variables count too.
@@ -78,6 +135,8 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         _ => Store::directory(&args.directory.join(args.sub_dir)),
     }?;
     let cluster = if args.prune { Some(kube::Client::try_default().await?) } else { None };
+    let mut registry = Registry::default();
+    let durable = args.durable.start(&args.directory, &mut registry)?;
     let settings = Settings {
         listen: args.listen,
         metrics_listen: args.metrics_listen,
@@ -89,6 +148,8 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
             grace: args.prune_grace,
             dry_run: args.prune_dry_run,
         }),
+        durable,
+        registry,
     };
     Ok(meitner_storagesvc::serve(store, settings, shutdown).await?)
 }

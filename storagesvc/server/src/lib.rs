@@ -1,9 +1,10 @@
-//! The archive store and its pruner.
+//! The archive store, its pruner, and the API of the durable store.
 //!
 //! ```text
 //! api (Fission's /v1/archive) ──► store ──► a directory, or a bucket
 //! pruner ◄── what the cluster needs   ▲
 //!    └────────────────────────────────┘
+//! api (/v1/store) ──► meitner_store
 //! ```
 //!
 //! [`Store`] and [`pruner::Pruner`] need no cluster.

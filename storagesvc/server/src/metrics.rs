@@ -35,8 +35,8 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(store: Store) -> Arc<Self> {
-        let mut registry = Registry::default();
+    /// Adds the archives' metrics to those that `registry` has.
+    pub fn new(store: Store, mut registry: Registry) -> Arc<Self> {
         let damaged = store.damaged.clone();
         registry.register("meitner_archives_damaged", "Archives found not to match their SHA-256", damaged);
         Arc::new(Self {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use meitner_component::{listen_at, serve_http};
 use meitner_wire::auth::{Keyring, SECRET_VARIABLE};
+use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::{Metrics, count_request};
@@ -24,6 +25,10 @@ pub struct Settings {
     pub max_archive_mib: u32,
     /// Absent if nothing is ever pruned. Only pruning needs a cluster.
     pub prune: Option<PruneSettings>,
+    /// The durable store, if the installation has one. Neither archives nor readiness depend on it.
+    pub durable: Option<meitner_store::Store>,
+    /// Further metrics to serve, such as the durable store's.
+    pub registry: Registry,
 }
 
 /// How unneeded archives are deleted.
@@ -61,13 +66,14 @@ async fn listen_and_prune(store: Store, settings: Settings, shutdown: Cancellati
     let metrics_socket = bind(settings.metrics_listen).await?;
     tracing::info!(address = %settings.listen, "serving archives");
     if settings.keyring.is_none() {
-        tracing::warn!("{SECRET_VARIABLE} is empty: whoever reaches this port can read and delete every archive");
+        tracing::warn!("{SECRET_VARIABLE} is empty: whoever reaches this port can read and delete all that is stored");
     }
 
-    let metrics = Metrics::new(store.clone());
+    let metrics = Metrics::new(store.clone(), settings.registry);
     let (probes, check_backend) = readiness::watch(store.clone());
-    let api = api::router(store.clone(), settings.keyring, settings.max_archive_mib)
+    let api = api::router(store.clone(), settings.keyring.clone(), settings.max_archive_mib)
         .layer(axum::middleware::from_fn_with_state(metrics.clone(), count_request))
+        .merge(api::durable::router(settings.durable, settings.keyring))
         .merge(probes.clone());
     let prune = async {
         if let Some(settings) = settings.prune {

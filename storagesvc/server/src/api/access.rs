@@ -58,7 +58,8 @@ impl Authenticator {
         }
     }
 
-    fn signer(&self, request: &Parts) -> Result<Uploader<'_>, ApiError> {
+    /// Says as much of a caller as its signature tells before the body. No grant counts.
+    pub fn signer(&self, request: &Parts) -> Result<Uploader<'_>, ApiError> {
         if let Some(keyring) = &self.0 {
             return Ok(Uploader::Unverified(keyring, Signature::from_headers(&request.headers, SystemTime::now())?));
         }

@@ -12,6 +12,8 @@ pub(super) enum ApiError {
     Unauthorized(#[from] AuthError),
     #[error("{0}")]
     Invalid(String),
+    #[error("only Meitner's own components may use the durable store")]
+    PlatformOnly,
     #[error("no archive has such an id")]
     NoSuchId,
     #[error(
@@ -43,6 +45,7 @@ impl IntoResponse for ApiError {
             }
             Self::Busy => return (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "5")], text).into_response(),
             Self::Invalid(_) | Self::Store(StoreError::Id(_)) => StatusCode::BAD_REQUEST,
+            Self::PlatformOnly => StatusCode::FORBIDDEN,
             Self::NoSuchId | Self::Store(StoreError::NotFound(_) | StoreError::Damaged(_)) => StatusCode::NOT_FOUND,
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Stalled => StatusCode::REQUEST_TIMEOUT,

@@ -1,6 +1,7 @@
 //! Fission's `/v1/archive`, plus ranges and grants.
 
 mod access;
+pub(crate) mod durable;
 mod error;
 mod form;
 mod limiter;

@@ -29,6 +29,16 @@ async fn read(store: &Store, id: &ArchiveId) -> (Vec<u8>, Result<(), StoreError>
 }
 
 #[tokio::test]
+async fn a_database_among_the_archives_is_never_listed() {
+    let (directory, store) = store();
+    std::fs::create_dir(directory.path().join("store")).unwrap();
+    for file in ["store/meitner.db", "store/meitner.db-wal", "meitner.db"] {
+        std::fs::write(directory.path().join(file), "rows").unwrap();
+    }
+    assert!(store.list(None).await.unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn a_damaged_archive_is_never_delivered_whole_and_an_upload_repairs_it() {
     let (directory, store) = store();
     let content = vec![7; 1_000_000];

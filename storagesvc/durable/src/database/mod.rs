@@ -1,0 +1,94 @@
+//! The little that differs between SQLite and PostgreSQL.
+
+#[cfg(feature = "postgres")]
+mod dsn;
+#[cfg(feature = "postgres")]
+pub mod postgresql;
+mod sqlite;
+#[cfg(feature = "postgres")]
+mod tls;
+
+use crate::Location;
+use crate::schema::VERSION;
+use crate::sql::{Error, Param, Result, Row};
+
+/// Why a store cannot be opened or copied.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// The database cannot be reached, read or written.
+    #[error("{0}")]
+    Database(String),
+    /// What was asked for cannot work, however often it is tried.
+    #[error("{0}")]
+    Invalid(String),
+    /// A later version of Meitner has migrated it.
+    #[error("the store's schema has version {found}, and this Meitner knows only up to {VERSION}: run a newer Meitner")]
+    NewerSchema {
+        /// The version in the database.
+        found: i64,
+    },
+    /// This build has no client for PostgreSQL.
+    #[error("this meitner was built without PostgreSQL: use the published image, or build with `--features postgres`")]
+    NoPostgres,
+}
+
+impl From<Error> for OpenError {
+    fn from(error: Error) -> Self {
+        Self::Database(error.to_string())
+    }
+}
+
+/// What a batch learns as it begins.
+pub struct Begun {
+    pub version: i64,
+    pub sequence: i64,
+    /// The database's time, if it has a clock of its own.
+    pub time: Option<i64>,
+}
+
+/// A blocking connection. It is made, used and dropped outside any async runtime.
+pub trait Connection {
+    /// Runs a prepared statement, and counts the rows that it changed.
+    fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64>;
+
+    /// Runs a prepared statement, and returns its rows.
+    fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
+
+    /// Runs statements that have no parameters.
+    fn script(&mut self, sql: &str) -> Result<()>;
+
+    /// Visits all rows of a table, without holding them all in memory.
+    fn scan(&mut self, table: &str, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
+
+    /// Begins a batch, once no other is under way at any replica.
+    fn begin(&mut self) -> Result<Begun>;
+
+    /// The same for a migration or a copy, which may take long and may find no tables.
+    fn begin_maintenance(&mut self) -> Result<()>;
+
+    /// Begins a transaction that only reads, sees one moment and holds up nobody.
+    fn begin_snapshot(&mut self) -> Result<()>;
+
+    /// Commits durably. A batch that has written gives the new sequence.
+    fn commit(&mut self, sequence: Option<i64>, wakes_replicas: bool) -> Result<()>;
+
+    /// Undoes the transaction, if there is one.
+    fn rollback(&mut self) -> Result<()>;
+
+    /// A schema's script with this database's types.
+    fn translate_schema(&self, script: &str) -> String;
+
+    /// Whether there is less room left than `reserve` bytes, as far as can be told.
+    fn is_full(&mut self, reserve: u64) -> bool;
+}
+
+/// Opens a connection. It neither reads nor migrates the schema.
+pub fn connect(location: &Location) -> std::result::Result<Box<dyn Connection>, OpenError> {
+    match location {
+        Location::Sqlite(path) => Ok(Box::new(sqlite::Sqlite::open(path)?)),
+        #[cfg(feature = "postgres")]
+        Location::Postgres(text) => Ok(Box::new(postgresql::Postgres::connect(text)?)),
+        #[cfg(not(feature = "postgres"))]
+        Location::Postgres(_) => Err(OpenError::NoPostgres),
+    }
+}

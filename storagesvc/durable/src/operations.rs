@@ -1,0 +1,73 @@
+//! Which function does each operation, and on which thread.
+
+use meitner_store_protocol::limits::MAX_PAGE;
+use meitner_store_protocol::{Refusal, Reply, Request};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::sql::{Result, Tx};
+use crate::{jobs, runs, state, topics, tracks};
+
+const DEFAULT_PAGE: u32 = 100;
+
+/// Where an operation's answer goes. It is closed once the caller has given up.
+pub type Responder = oneshot::Sender<std::result::Result<Reply, Refusal>>;
+
+/// An operation whose caller waits.
+pub struct Pending {
+    pub request: Box<Request>,
+    pub responder: Responder,
+    /// Its share of the memory for waiting operations.
+    pub _permit: OwnedSemaphorePermit,
+}
+
+/// Whether the reader does it: it writes nothing, needs no counters, and is quick.
+pub fn is_lookup(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::GetKey(_)
+            | Request::ListKeys(_)
+            | Request::ListKeyspaces(_)
+            | Request::GetJob(_)
+            | Request::GetRun(_)
+            | Request::PeekTopic(_)
+    )
+}
+
+/// Does one operation.
+pub fn apply(tx: &mut Tx<'_>, request: &Request) -> Result<Reply> {
+    match request {
+        Request::Enqueue(operation) => jobs::enqueue(tx, operation).map(Reply::Enqueue),
+        Request::GetJob(operation) => jobs::get(tx, operation).map(Reply::GetJob),
+        Request::ListJobs(operation) => jobs::list(tx, operation).map(Reply::ListJobs),
+        Request::RetryJobs(operation) => jobs::retry(tx, operation).map(Reply::RetryJobs),
+        Request::CancelJobs(operation) => jobs::cancel(tx, operation).map(Reply::CancelJobs),
+        Request::LeaseJobs(operation) => jobs::lease(tx, operation).map(Reply::LeaseJobs),
+        Request::RenewLeases(operation) => jobs::renew(tx, operation).map(Reply::RenewLeases),
+        Request::Settle(operation) => jobs::settle(tx, operation).map(Reply::Settle),
+        Request::Publish(operation) => topics::publish(tx, operation).map(Reply::Publish),
+        Request::PeekTopic(operation) => topics::peek(tx, operation).map(Reply::PeekTopic),
+        Request::GetKey(operation) => state::get(tx, operation).map(Reply::GetKey),
+        Request::PutKey(operation) => state::put(tx, operation).map(Reply::PutKey),
+        Request::DeleteKey(operation) => state::delete(tx, operation).map(Reply::DeleteKey),
+        Request::ListKeys(operation) => state::list(tx, operation).map(Reply::ListKeys),
+        Request::ListKeyspaces(operation) => state::list_keyspaces(tx, operation).map(Reply::ListKeyspaces),
+        Request::EraseKeyspace(operation) => state::erase_keyspace(tx, operation).map(Reply::EraseKeyspace),
+        Request::StartRun(operation) => runs::start(tx, operation).map(Reply::StartRun),
+        Request::GetRun(operation) => runs::get(tx, operation).map(Reply::GetRun),
+        Request::ListRuns(operation) => runs::list(tx, operation).map(Reply::ListRuns),
+        Request::RunHistory(operation) => runs::history(tx, operation).map(Reply::RunHistory),
+        Request::SignalRun(operation) => runs::signal(tx, operation).map(Reply::SignalRun),
+        Request::CancelRun(operation) => runs::cancel(tx, operation).map(Reply::CancelRun),
+        Request::RetryRun(operation) => runs::retry(tx, operation).map(Reply::RetryRun),
+        Request::MoveRun(operation) => runs::move_run(tx, operation).map(Reply::MoveRun),
+        Request::ListHolds(_) => tracks::holds(tx).map(Reply::ListHolds),
+        Request::Unpin(operation) => tracks::unpin(tx, operation).map(Reply::Unpin),
+        Request::ListPreviews(_) => tracks::previews(tx).map(Reply::ListPreviews),
+        Request::ErasePreview(operation) => tracks::erase(tx, &operation.scope).map(Reply::ErasePreview),
+    }
+}
+
+/// How many items a listing with this limit has. It is at least 1.
+pub fn page_size(limit: u32) -> usize {
+    (if limit == 0 { DEFAULT_PAGE } else { limit.min(MAX_PAGE) }) as usize
+}

@@ -1,0 +1,152 @@
+//! A running store, and the way from async code to its threads.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use meitner_store_protocol::workers::{Outcome, Settle};
+use meitner_store_protocol::{Code, Refusal, Reply, Request, StoreClient, Transport};
+use prometheus_client::registry::Registry;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
+
+use crate::clock::StoreClock;
+use crate::database::OpenError;
+use crate::metrics::Metrics;
+use crate::operations::{self, Pending};
+use crate::reader::Reader;
+use crate::session::Session;
+use crate::writer::{Message, Writer};
+use crate::{Location, Settings};
+
+/// Longer than a frozen replica holds the lock, and shorter than a client waits.
+const TIMEOUT: Duration = Duration::from_secs(8);
+/// The memory for the operations that wait for one thread. It also bounds what one commit writes.
+const WAITING_BYTES: u32 = 32 << 20;
+/// What an operation takes besides its body.
+const OPERATION_BYTES: usize = 8 << 10;
+/// The writer reads, changes and drops users' JSON by recursion.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Where the result of the first try to connect arrives.
+type FirstConnection = Receiver<Result<(), OpenError>>;
+
+/// A durable store. It is cheap to clone, and its threads end once it and all its clients are dropped.
+#[derive(Clone)]
+pub struct Store(Arc<Threads>);
+
+struct Threads {
+    writer: Sender<Message>,
+    reader: Sender<Pending>,
+    writer_room: Arc<Semaphore>,
+    reader_room: Arc<Semaphore>,
+    metrics: Metrics,
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        let _ = self.writer.send(Message::Stop);
+    }
+}
+
+impl Store {
+    /// Opens a store, and makes or migrates its tables. It blocks until that is done.
+    pub fn open(location: Location, settings: Settings, registry: &mut Registry) -> Result<Self, OpenError> {
+        let (store, connected) = Self::spawn(location, settings, registry)?;
+        connected.recv().map_err(|_| OpenError::Database("the store's thread has ended".into()))??;
+        Ok(store)
+    }
+
+    /// Starts a store without waiting for its database. Until that can be opened, each operation is refused with the cause.
+    pub fn start(location: Location, settings: Settings, registry: &mut Registry) -> Result<Self, OpenError> {
+        Ok(Self::spawn(location, settings, registry)?.0)
+    }
+
+    fn spawn(
+        location: Location,
+        settings: Settings,
+        registry: &mut Registry,
+    ) -> Result<(Self, FirstConnection), OpenError> {
+        if matches!(location, Location::Postgres(_)) && !cfg!(feature = "postgres") {
+            return Err(OpenError::NoPostgres);
+        }
+        let (clock, metrics) = (StoreClock::new(settings.clock.clone()), Metrics::new(registry));
+        let (writer, messages) = mpsc::channel();
+        let (reader, lookups) = mpsc::channel();
+        let (report, connected) = mpsc::channel();
+        let room = || Arc::new(Semaphore::new(WAITING_BYTES as usize));
+        let threads = Threads { writer, reader, writer_room: room(), reader_room: room(), metrics: metrics.clone() };
+
+        #[cfg(feature = "postgres")]
+        if let Location::Postgres(dsn) = location.clone() {
+            let writer = threads.writer.clone();
+            spawn_thread("store-listener", move || {
+                crate::database::postgresql::listen(&dsn, || writer.send(Message::Wake).is_ok());
+            })?;
+        }
+        let for_reader = (location.clone(), settings.clone(), clock.clone());
+        spawn_thread("store-reader", move || Reader::new(for_reader.0, for_reader.1, for_reader.2).run(&lookups))?;
+        spawn_thread("store-writer", move || {
+            let mut session = Session::new(location, settings, clock);
+            let _ = report.send(session.connect());
+            Writer::new(session, metrics).run(&messages);
+        })?;
+        Ok((Self(Arc::new(threads)), connected))
+    }
+
+    /// A client in this process.
+    pub fn client(&self) -> StoreClient {
+        StoreClient::new(self.clone())
+    }
+
+    /// Does one operation, in bounded time. If the future is dropped before its batch begins, it is not done.
+    pub async fn handle(&self, request: Request) -> Result<Reply, Refusal> {
+        let name = request.name();
+        let reply = timeout(TIMEOUT, self.ask(request)).await;
+        let reply = reply.unwrap_or_else(|_| Err(unavailable("its database does not answer")));
+        self.0.metrics.observe_operation(name, &reply);
+        reply
+    }
+
+    async fn ask(&self, request: Request) -> Result<Reply, Refusal> {
+        let stopped = || unavailable("it has stopped");
+        let is_lookup = operations::is_lookup(&request);
+        let room = if is_lookup { &self.0.reader_room } else { &self.0.writer_room };
+        let bytes = u32::try_from(OPERATION_BYTES + body_bytes(&request)).unwrap_or(u32::MAX).min(WAITING_BYTES);
+        let permit = room.clone().acquire_many_owned(bytes).await.map_err(|_| stopped())?;
+        let (responder, reply) = oneshot::channel();
+        let pending = Pending { request: Box::new(request), responder, _permit: permit };
+        if is_lookup {
+            self.0.reader.send(pending).map_err(|_| stopped())?;
+        } else {
+            self.0.writer.send(Message::Operation(pending)).map_err(|_| stopped())?;
+        }
+        reply.await.map_err(|_| stopped())?
+    }
+}
+
+impl Transport for Store {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Refusal>> {
+        Box::pin(self.handle(request))
+    }
+}
+
+fn body_bytes(request: &Request) -> usize {
+    match request {
+        Request::Enqueue(enqueue) => enqueue.call.body.0.len(),
+        Request::Publish(publish) => publish.payload.body.0.len().saturating_mul(publish.subscribers.len() + 1),
+        Request::PutKey(put) => put.value.0.len(),
+        Request::Settle(Settle { outcome: Outcome::Answered(answer), .. }) => answer.payload.body.0.len(),
+        _ => 0,
+    }
+}
+
+fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), OpenError> {
+    let spawned = std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(work);
+    spawned.map(drop).map_err(|error| OpenError::Database(format!("cannot start the thread {name}: {error}")))
+}
+
+fn unavailable(cause: &str) -> Refusal {
+    Refusal::new(Code::Unavailable, format!("the durable store is not available: {cause}"))
+}
