@@ -12,6 +12,8 @@ mod read;
 mod row;
 mod signals;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 pub use self::history::history;
