@@ -24,6 +24,7 @@ pub mod fission;
 mod fuzz;
 #[cfg(test)]
 mod golden;
+mod input_schema;
 pub mod meitner;
 mod member;
 pub mod names;
@@ -42,6 +43,7 @@ pub mod variables;
 
 pub use deployable::{FunctionCall, ParentField, WorkflowStart};
 pub use fission::*;
+pub use input_schema::InputSchema;
 pub use meitner::*;
 pub use member::{Bundle, Kind, Member, OwnedMember};
 pub use raw::Raw;

@@ -133,6 +133,7 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
 fn describe_raw_parts(schema: &mut Value, field: &str) {
     if schema.get("x-kubernetes-preserve-unknown-fields").is_some() {
         *schema = match field {
+            "tool" => of::<meitner_crds::ToolSettings>(),
             "podspec" => of::<PodSpec>(),
             "container" => of::<Container>(),
             "resources" => of::<ResourceRequirements>(),

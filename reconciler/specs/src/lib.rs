@@ -34,6 +34,7 @@ mod secrets;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod tree;
 mod yaml;
 
@@ -160,6 +161,7 @@ fn run_steps(
     let (packages, pins) = packages::plan(&files, &specs.base, sources, &mut objects, options, report);
     crosscheck::check(&objects, report);
     routes::check(&objects, report);
+    tools::check_names(&objects, &options.namespace, report);
     let gates = gates::read(&specs.documents, &objects, report);
     entry_point::check(&objects, &packages, report);
     if has_apps {

@@ -14,7 +14,7 @@ use serde_path_to_error::{Deserializer, Track};
 use crate::document::Document;
 use crate::kind::DocumentKind;
 use crate::problem::{Report, did_you_mean};
-use crate::{APP_FILE, Options, Problem, limits};
+use crate::{APP_FILE, Options, Problem, limits, tools};
 
 /// A typed object, and the document that it was read from.
 pub(crate) struct Object<'a, K> {
@@ -94,6 +94,7 @@ fn typed_or_kept(document: &Document, namespace: &str, report: &mut Report) -> O
             let mut member = report.value_of(typed(document, namespace, |value| kind.parse(value)))?;
             member.normalize();
             if let OwnedMember::Function(function) = &mut member {
+                tools::check_settings(function, document, report);
                 normalize_function(function, document, namespace);
                 report_violations(function.spec.settings_violations(), document, report);
             }

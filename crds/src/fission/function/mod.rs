@@ -5,6 +5,7 @@ mod rules;
 mod settings;
 mod site;
 mod state;
+mod tool;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ pub use self::invocation::{
 };
 pub use self::site::StaticSite;
 pub use self::state::{StateSettings, Sticky, is_keyspace};
+pub use self::tool::{Tool, ToolSettings};
 use crate::condition::{Condition, Time};
 use crate::{EnvironmentReference, Raw, is_default};
 
@@ -96,7 +98,7 @@ pub struct FunctionSpec {
     /// Limits for long responses, in place of `functionTimeout`.
     #[serde(skip_serializing_if = "is_default")]
     pub streaming: Option<Streaming>,
-    /// Fission's MCP tools: accepted, not acted on.
+    /// Offers it to MCP clients as a tool: `description`, and optionally `inputSchema` and `toolName`.
     #[serde(skip_serializing_if = "is_default")]
     pub tool: Raw,
     /// Fission's function versions: accepted, not acted on.

@@ -104,7 +104,8 @@ impl FunctionSpec {
         let has_cpu_target = !matches!(strategy.target_cpu_percent, 0 | 80);
         let has_backend = self.state.0.get("backend").is_some_and(|name| !name.is_null() && *name != "");
         let mut fields = names_where([
-            ("tool", !self.tool.is_empty()),
+            ("tool", is_static && !self.tool.is_empty()),
+            ("tool.alias", self.is_tool() && self.tool.0.get("alias").is_some_and(|alias| *alias != "")),
             ("versioning", !self.versioning.is_empty()),
             ("state", is_static && !self.state.is_empty()),
             ("state.backend", !is_static && has_backend),

@@ -81,6 +81,10 @@ pub(super) fn document(entry: &Entry, code: Code, environments: &mut Environment
             places.push((format!("/{field}"), format!("/{field}")));
         }
     }
+    // After the merge, which would drop the nulls of a schema.
+    if let Some(tool) = &entry.fields.tool {
+        spec["tool"] = json!(tool);
+    }
 
     let value = json!({"metadata": {"name": entry.name}, "spec": spec});
     let mut document = Document::new(Kind::Function.into(), value, entry.origin.clone());
@@ -91,6 +95,7 @@ pub(super) fn document(entry: &Entry, code: Code, environments: &mut Environment
         ("/package/functionName", "/static"),
         ("/package/functionName", "/handler"),
         ("/environment/name", "/runtime"),
+        ("/tool", "/tool"),
         ("/env", "/env"),
         ("/envFrom", "/secrets"),
     ];

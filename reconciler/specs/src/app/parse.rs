@@ -114,6 +114,9 @@ fn entry(name: String, mut value: Value, file: &Origin, report: &mut Report) -> 
             *text = "".into();
         }
     }
+    if let Some(tool) = value.as_object_mut().and_then(|fields| find_mut(fields, "tool")).filter(|it| it.is_null()) {
+        *tool = json!({});
+    }
     let routes = value.as_object_mut().and_then(|fields| find_mut(fields, "routes")).and_then(Value::as_array_mut);
     for (index, route) in routes.into_iter().flatten().enumerate() {
         prepare_route(route, &origin.within(&format!("/routes/{index}")), report);
@@ -204,8 +207,9 @@ fn check(entry: &Entry, report: &mut Report) {
             report.push(Problem::error(format!("topics names {topic:?} twice")).at(at()).hint("remove one"));
         }
     }
-    for (key, value) in [("invocation", &fields.invocation), ("state", &fields.state)] {
-        if value.is_some() && fields.spec.contains_key(key) {
+    let own = [("invocation", fields.invocation.is_some()), ("state", fields.state.is_some()), ("tool", fields.tool.is_some())];
+    for (key, is_set) in own {
+        if is_set && fields.spec.contains_key(key) {
             let problem = Problem::error(format!("{key} is set twice")).at(entry.at_key(&format!("/spec/{key}")));
             report.push(problem.and_at(entry.at_key(&format!("/{key}"))).hint("remove the one in spec"));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use meitner_crds::{InvocationSettings, Kind, StateSettings};
+use meitner_crds::{InvocationSettings, Kind, StateSettings, ToolSettings};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
@@ -66,6 +66,8 @@ pub(super) struct FunctionEntry {
     /// The settings of its keys and values. It has them without this too.
     #[schemars(with = "StateSettings")]
     pub state: Option<Value>,
+    /// Offers it to MCP clients as a tool, whose arguments it gets as the JSON body of a POST.
+    pub tool: Option<ToolSettings>,
     /// Any other field of its Function, such as `functionTimeout`.
     pub spec: Map<String, Value>,
 }

@@ -10,6 +10,7 @@ mod rereading;
 mod routes;
 mod scalars;
 mod secrets;
+mod tools;
 mod unused;
 mod warnings;
 mod work;
