@@ -129,6 +129,16 @@ authentication:
   jwtIssuer: fission
   jwtExpiryTime: 120
 
+# Serves the functions that have `tool` to MCP clients, at /mcp of the Service `mcp`. The routers do this, with no further pod.
+mcp:
+  enabled: false
+  # The Service's port.
+  port: 8890
+  # A Secret whose jwtSigningKey signs the clients' tokens. Default: that of `authentication`, if that is enabled.
+  secretName: ""
+  # With no such Secret, let whoever can reach the Service call every tool of every namespace.
+  allowInsecure: false
+
 executor:
   # One leads; any others stand by.
   replicas: 1

@@ -105,6 +105,7 @@ fn say(source: &str, message: Message) {
                 ]
             }))
         }
+        Message::Tools { url, names } => print::line(format!("MCP tools at {url}: {}", names.join(", "))),
         Message::TriggerFailed { trigger, cause } => print::line(format!("{trigger}: {cause}")),
     }
 }

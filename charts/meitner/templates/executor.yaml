@@ -20,6 +20,9 @@
             {{- with .Values.router.ingressClassName }}
             - --ingress-class={{ . }}
             {{- end }}
+            {{- if (.Values.mcp | default dict).enabled }}
+            - --mcp
+            {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
           ports:

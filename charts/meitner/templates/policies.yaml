@@ -27,6 +27,9 @@ spec:
       {{- with $.Values.networkPolicy.metricsFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- if and (eq $name "router") ($.Values.mcp | default dict).enabled }}
+    - ports: [{port: 8890}]
+    {{- end }}
     {{- range $ports }}
     - ports: [{port: {{ . }}}]
       {{- if eq $name "executor" }}

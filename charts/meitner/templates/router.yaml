@@ -1,5 +1,7 @@
 {{- $router := dict "root" . "name" "router" "application" "fission-router" "replicas" .Values.router.replicas }}
 {{- $drainDelay := dig "drainDelaySeconds" 5 .Values.router | int }}
+{{- $mcp := .Values.mcp | default dict }}
+{{- $mcpSecret := $mcp.secretName | default (ternary .Values.authentication.secretName "" .Values.authentication.enabled) }}
 {{- include "meitner.deployment" $router }}
       terminationGracePeriodSeconds: {{ add $drainDelay .Values.router.drainSeconds 5 }}
       containers:
@@ -33,6 +35,12 @@
             - {{ printf "--jwt-issuer=%s" .Values.authentication.jwtIssuer | quote }}
             - --jwt-lifetime={{ int .Values.authentication.jwtExpiryTime }}s
             {{- end }}
+            {{- if $mcp.enabled }}
+            - --mcp-port=8890
+            {{- if and $mcp.allowInsecure (not $mcpSecret) }}
+            - --mcp-allow-insecure
+            {{- end }}
+            {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
             {{- include "meitner.storeEnv" . | nindent 12 }}
@@ -48,9 +56,17 @@
                 secretKeyRef: {name: {{ $.Values.authentication.secretName | quote }}, key: {{ $key }}}
             {{- end }}
             {{- end }}
+            {{- if and $mcp.enabled $mcpSecret }}
+            - name: MCP_SIGNING_KEY
+              valueFrom:
+                secretKeyRef: {name: {{ quote $mcpSecret }}, key: jwtSigningKey}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8888}
             - {name: internal, containerPort: 8889}
+            {{- if $mcp.enabled }}
+            - {name: mcp, containerPort: 8890}
+            {{- end }}
             - {name: metrics, containerPort: 8080}
           {{- include "meitner.probes" . | nindent 10 }}
           readinessProbe:

@@ -26,6 +26,9 @@ pub struct Args {
     /// The class of an Ingress that chooses none.
     #[arg(long, value_name = "NAME")]
     ingress_class: Option<String>,
+    /// Say in Functions' statuses that the routers serve MCP tools.
+    #[arg(long)]
+    mcp: bool,
     /// Lead the Service `router` of this namespace to our routers.
     #[arg(long, env = "MEITNER_ROUTER_ALIAS", value_name = "NAMESPACE")]
     router_alias: Option<String>,
@@ -57,6 +60,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         storage,
         keyring: keyring.clone(),
         publishing: cluster::Publishing { enabled: args.publish_routes, ingress_class: args.ingress_class },
+        serves_mcp: args.mcp,
         scope: scope.clone(),
         router_alias: args.router_alias,
         terminated_logs: terminated_logs.clone(),

@@ -2,6 +2,7 @@
 
 mod executor;
 mod hook;
+mod mcp;
 mod reconciler;
 mod router;
 mod storagesvc;

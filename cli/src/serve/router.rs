@@ -16,10 +16,14 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::mcp::Mcp;
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     pod: Pod,
+    #[command(flatten)]
+    mcp: Mcp,
     #[arg(long, default_value_t = 8888)]
     port: u16,
     #[arg(long, default_value_t = 8889)]
@@ -104,12 +108,17 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     };
     tokio::spawn(async move { following.keep_up(catalog, current, watch_anew).await });
     router.follow_preview_pods(preview_pods);
+    let mcp = args.mcp.start(&router, args.drain_delay, &shutdown).await?;
     args.pod.serve_metrics(registry).await?;
     let linked = router.clone();
     tokio::spawn(async move { linked.follow_executor(&args.executor, &keyring).await });
 
     let Args { port, internal_port, threads, drain_delay, drain_timeout, .. } = args;
-    router.run(ServeOptions { port, internal_port, threads, drain_delay, drain_timeout }, shutdown).await
+    router.run(ServeOptions { port, internal_port, threads, drain_delay, drain_timeout }, shutdown).await?;
+    if let Some(mcp) = mcp {
+        mcp.await?;
+    }
+    Ok(())
 }
 
 fn login(args: &Args) -> anyhow::Result<Login> {

@@ -56,7 +56,7 @@ pub struct Dev {
     pub state: StateDirectory,
     /// The socket for the functions' routes.
     pub listener: TcpListener,
-    /// The socket for the web page.
+    /// The socket for the web page and the MCP server, on loopback.
     pub page: TcpListener,
     /// What takes the news for the user.
     pub output: Output,
@@ -149,6 +149,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         secrets: secrets.clone(),
         output,
         url: format!("http://{address}"),
+        page_port: page.local_addr()?.port(),
         is_git,
     };
     let view = LocalPage {
@@ -157,6 +158,8 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         router: router.clone(),
         store: store.client(),
     };
+
+    let mcp = meitner_mcp::routes(router.clone(), meitner_mcp::Access::Local);
 
     let everything = async {
         tokio::join!(
@@ -175,7 +178,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
             router.clone().work(shutdown.clone()),
             workflows.run(),
             run_timers(triggers, catalog),
-            meitner_component::serve_http(page, meitner_api::console(Arc::new(view)), shutdown.clone()),
+            meitner_component::serve_http(page, meitner_api::console(Arc::new(view)).merge(mcp), shutdown.clone()),
         )
     };
     shutdown.run_until_cancelled(everything).await;

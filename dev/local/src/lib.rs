@@ -35,6 +35,7 @@ mod source;
 mod state;
 mod summary;
 mod toolchain;
+mod tools;
 mod variables;
 
 pub use crate::dev::{Dev, run};

@@ -88,6 +88,13 @@ pub enum Message {
     TriggersNotRun,
     /// Its routes, if they have changed.
     Routes(Vec<RouteLine>),
+    /// Its MCP tools, if it has any and their names have changed.
+    Tools {
+        /// Where a client connects.
+        url: String,
+        /// The tools' names.
+        names: Vec<String>,
+    },
     /// A trigger has failed to call its function.
     TriggerFailed {
         /// The trigger's kind and name.

@@ -22,7 +22,7 @@ use tracing::debug;
 use crate::message::{Message, Output};
 use crate::secrets::LocalSecrets;
 use crate::toolchain::Toolchains;
-use crate::{repository, summary, variables};
+use crate::{repository, summary, tools, variables};
 
 /// How long a deploy may stand still before the user is told what it waits for.
 const STALL_TIME: Duration = Duration::from_secs(10);
@@ -35,6 +35,8 @@ pub(crate) struct Progress {
     pub output: Output,
     /// Production's address.
     pub url: String,
+    /// The port of the web page, which serves MCP too.
+    pub page_port: u16,
     /// Whether commits have ids that mean something to the user, which a directory's do not.
     pub is_git: bool,
 }
@@ -221,6 +223,9 @@ impl Progress {
         });
         let url = track.preview().and_then(|preview| preview.status.as_ref()).map_or(&self.url, |status| &status.url);
         for message in summary::of_switch(told.bundle.as_ref(), &bundle, url) {
+            (self.output)(message);
+        }
+        if let Some(message) = tools::of_switch(track, told.bundle.as_ref(), &bundle, self.page_port) {
             (self.output)(message);
         }
         told.live = Some(name);

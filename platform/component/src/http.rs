@@ -1,11 +1,15 @@
 //! Serves HTTP with the limits that `axum::serve` has no settings for.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::{ConnectInfo, Request};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
@@ -19,13 +23,15 @@ const MAX_BUFFER_BYTES: usize = 256 * 1024;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// Serves `router` on `listener`. It returns after `shutdown`, once the requests in progress have been answered.
+///
+/// Each request has its client's address, as a [`ConnectInfo`].
 pub async fn serve(listener: TcpListener, router: Router, shutdown: CancellationToken) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
     let accept = || async { (permits.clone().acquire_owned().await, listener.accept().await) };
     while let Some((permit, accepted)) = shutdown.run_until_cancelled(accept()).await {
         match accepted {
-            Ok((socket, _)) => {
-                let connection = serve_connection(socket, router.clone(), shutdown.clone());
+            Ok((socket, peer)) => {
+                let connection = serve_connection(socket, peer, router.clone(), shutdown.clone());
                 tokio::spawn(async move {
                     connection.await;
                     drop(permit);
@@ -43,17 +49,22 @@ pub async fn serve(listener: TcpListener, router: Router, shutdown: Cancellation
     }
 }
 
-async fn serve_connection(socket: TcpStream, router: Router, shutdown: CancellationToken) {
+async fn serve_connection(socket: TcpStream, peer: SocketAddr, router: Router, shutdown: CancellationToken) {
     let _ = socket.set_nodelay(true);
     // Ends a download whose reader has stopped reading.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(Duration::from_secs(120)));
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(ConnectInfo(peer));
+        router.call(request)
+    });
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_BUFFER_BYTES)
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
+            .serve_connection(TokioIo::new(socket), service)
     );
     let result = match shutdown.run_until_cancelled(connection.as_mut()).await {
         Some(result) => result,

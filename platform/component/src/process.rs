@@ -56,6 +56,8 @@ fn start_logging() {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
     // Its warnings quote whole answers of the API server, with any tenant's objects. Callers log its errors anyway.
     let filter = filter.add_directive("kube_client::client=error".parse().expect("the directive is valid"));
+    // The MCP SDK logs several lines for each request, with what the client sent.
+    let filter = filter.add_directive("rmcp=error".parse().expect("the directive is valid"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
     if io::stderr().is_terminal() { logs.init() } else { logs.json().flatten_event(true).with_span_list(false).init() }
 }

@@ -326,7 +326,7 @@ impl Router {
     }
 
     /// Logs an error, and makes it an answer.
-    fn refuse(&self, request: &RequestContext<'_>, error: &Error) -> Response<Body> {
+    pub(crate) fn refuse(&self, request: &RequestContext<'_>, error: &Error) -> Response<Body> {
         let function = request.destination.as_ref().map(|destination| destination.backend.target());
         self.refusals
             .write(error, Refused { id: &request.id, peer: request.peer, head: Some(&request.head), function });
@@ -335,7 +335,7 @@ impl Router {
     }
 
     /// Counts an answer, and ends its span.
-    fn record(&self, request: &mut RequestContext<'_>, status: StatusCode, elapsed: Duration, fault: Fault) {
+    pub(crate) fn record(&self, request: &mut RequestContext<'_>, status: StatusCode, elapsed: Duration, fault: Fault) {
         self.metrics.answered(status, elapsed);
         if let Some(destination) = &request.destination
             && !request.is_async

@@ -15,6 +15,8 @@ pub(crate) enum Proof {
     Jwt,
     /// The grant behind `MEITNER_URL`.
     Function,
+    /// What the MCP server asks of its clients.
+    Mcp,
 }
 
 /// A caller that the router has checked.
@@ -39,6 +41,7 @@ impl Identity {
             Proof::ApiKey => "api-key",
             Proof::Jwt => "jwt",
             Proof::Function => "function",
+            Proof::Mcp => "mcp",
         };
         let values = [(AUTH, Some(kind)), (CALLER, self.name.as_deref()), (CLAIMS, self.claims.as_deref())];
         values.into_iter().filter_map(|(name, value)| Some((name, headers::text(value?))))

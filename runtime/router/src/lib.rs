@@ -64,6 +64,7 @@ mod table;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod traces;
 mod upload;
 mod upstream;
@@ -76,4 +77,5 @@ pub use crate::preview_pods::PreviewPods;
 pub use crate::process::ServeOptions;
 pub use crate::router::Router;
 pub use crate::settings::Settings;
+pub use crate::tools::{ToolAnswer, ToolClient, ToolError};
 pub use crate::traces::Traces;

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use meitner_catalog::{Catalog, PreviewKey};
+use meitner_catalog::{Catalog, PreviewKey, Tools};
 use meitner_wire::digest::sha256;
 
 use crate::error::Error;
@@ -18,6 +18,7 @@ const TOKEN_HEADER: &str = "x-meitner-token";
 /// One preview's track.
 pub(crate) struct Preview {
     pub routes: Arc<RouteIndex>,
+    pub tools: Arc<Tools>,
     token_sha256: Option<String>,
 }
 
@@ -55,7 +56,8 @@ impl Previews {
         previews.sort_by_key(|(_, _, release)| (release.created, &release.id));
         for (key, catalog, release) in previews {
             let token_sha256 = release.access.as_ref().and_then(|access| access.token_sha256.clone());
-            let preview = Arc::new(Preview { routes: routes_of(key, catalog), token_sha256 });
+            let preview =
+                Arc::new(Preview { routes: routes_of(key, catalog), tools: Arc::new(catalog.tools()), token_sha256 });
             if let Some(access) = &release.access {
                 this.by_host.entry(access.host.clone()).or_insert_with(|| preview.clone());
             }

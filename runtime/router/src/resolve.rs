@@ -43,6 +43,10 @@ impl Router {
 
     /// Sets the request's route and destination from the newest snapshot.
     pub(crate) fn resolve(&self, request: &mut RequestContext<'_>) -> Result<(), Error> {
+        if request.is_tool_call() {
+            // Its arguments were checked for the function that is gone, so the MCP server starts over.
+            return Err(Error::Rerouted);
+        }
         request.route = None;
         request.destination = None;
         request.placement = None;
@@ -204,6 +208,9 @@ impl Router {
 
     /// The path and query that the function gets. What follows the route's path stays as the client spelled it.
     pub(crate) fn upstream_uri(&self, request: &RequestContext<'_>) -> Result<Uri, Error> {
+        if request.is_tool_call() {
+            return Ok(request.head.uri.clone());
+        }
         let sent = request.head.uri.path();
         let gets_original = request.destination.as_ref().is_some_and(|it| it.backend.gets_original);
         let path = match request.route.as_deref() {

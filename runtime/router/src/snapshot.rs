@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use meitner_catalog::{Catalog, Key, LoadedRelease, RouteSet};
+use meitner_catalog::{Catalog, Key, LoadedRelease, RouteSet, Tools};
 use meitner_wire::auth::Keyring;
 use meitner_wire::link::ReleaseId;
 
@@ -22,6 +22,8 @@ use crate::tasks::Directory;
 #[derive(Default)]
 pub(crate) struct Snapshot {
     pub production: Arc<RouteIndex>,
+    /// Production's MCP tools.
+    pub tools: Arc<Tools>,
     pub previews: Previews,
     pub rollouts: Vec<Arc<Rollout>>,
     /// The Releases whose static files serve where another's are missing, the newest of each track first.
@@ -81,6 +83,7 @@ impl Snapshot {
         });
         Self {
             production,
+            tools: Arc::new(catalog.tools()),
             previews,
             with_files: with_files(catalog, &rollouts),
             rollouts,

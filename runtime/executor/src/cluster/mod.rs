@@ -22,6 +22,7 @@ mod template;
 mod terminated;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod values;
 mod watches;
 
@@ -71,6 +72,8 @@ pub struct Settings {
     pub storage: meitner_storage_client::Client,
     /// How to make the Ingresses and HTTPRoutes that triggers ask for.
     pub publishing: Publishing,
+    /// Whether the routers serve MCP tools, which Functions' statuses then say.
+    pub serves_mcp: bool,
     /// The namespaces that are served.
     pub scope: Scope,
     /// The namespace whose Service `router` should lead to our routers.
@@ -108,7 +111,7 @@ async fn lead(
         watches::function_pods(&client, logs, notices.clone(), room_wanted.clone(), pods_changed.clone()),
         Planner::start(&client, &settings, fetchers.public_keys(), notices.clone()),
         Routers::watch(&client, notices.clone()),
-        StatusWriter::start(&client, &settings.scope, &term),
+        StatusWriter::start(&client, &settings.scope, &term, settings.serves_mcp),
     );
     let context = BackendContext {
         client: client.clone(),

@@ -31,6 +31,7 @@ use super::due::{Backlog, Due};
 use super::ingress::Refusals;
 use super::labels;
 use super::pools::HeldFunction;
+use super::tools::ToolConditions;
 use crate::{Effect, FunctionSnapshot, InstanceSnapshot, StartError};
 
 /// A Function has this condition while its autoscaler cannot work. An autoscaler's own has the same name.
@@ -62,6 +63,7 @@ pub struct StatusWriter {
     changed: Arc<Notify>,
     backlog: Arc<Mutex<Backlog>>,
     debounce: Mutex<Debounce>,
+    tool_conditions: ToolConditions,
     /// Where the publisher of Ingresses and HTTPRoutes says which it could not publish.
     pub unpublished: watch::Sender<Refusals>,
 }
@@ -78,7 +80,7 @@ impl<S: Default> StatusView<S> {
 }
 
 impl StatusWriter {
-    pub async fn start(client: &Client, scope: &Scope, term: &Term) -> Self {
+    pub async fn start(client: &Client, scope: &Scope, term: &Term, serves_mcp: bool) -> Self {
         fn watch<K: Namespaced + Send + 'static>(client: &Client, scope: &Scope) -> Watch<K> {
             Watch::all(client).within(scope).reporting_as(FIELD_MANAGER)
         }
@@ -124,6 +126,7 @@ impl StatusWriter {
             changed,
             backlog,
             debounce: Mutex::default(),
+            tool_conditions: ToolConditions::new(serves_mcp),
             unpublished,
         }
     }
@@ -145,11 +148,13 @@ impl StatusWriter {
         }
         // What needs a write stays due, as the write may fail or find no room in this pass.
         let due = self.backlog.lock().take(catalog, snapshot, Instant::now());
+        let tools = if due.functions.is_empty() { Default::default() } else { catalog.tools() };
         for key in due.functions {
             let Some(object) = self.functions.get(&key.0, &key.1) else { continue };
             let Some(served) = catalog.functions.get(&key) else { continue };
             let Some(function) = snapshot.functions.get(&served.target) else { continue };
-            let status = function_status(&object, served, function, cluster, now);
+            let mut status = function_status(&object, served, function, cluster, now);
+            self.tool_conditions.state(&mut status.conditions, served, &tools, object.generation, now);
             if status == object.status {
                 continue;
             }

@@ -14,6 +14,7 @@ mod refusals;
 mod rollouts;
 mod routing;
 mod state;
+mod tools;
 mod tracks;
 mod wire;
 mod worker;

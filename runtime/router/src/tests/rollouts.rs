@@ -15,7 +15,7 @@ use super::fixtures::{catalog, release, split};
 use super::*;
 
 /// A Release whose function has a revision of its own, behind these triggers or else every path of its track.
-fn version(name: &str, mut spec: Value, triggers: &[Value]) -> Arc<LoadedRelease> {
+pub(super) fn version(name: &str, mut spec: Value, triggers: &[Value]) -> Arc<LoadedRelease> {
     // Two Repositories of one namespace cannot both own a function of one name.
     let (prefix, function) = if name.starts_with("shop") { ("/", "f") } else { ("/blog/", "posts") };
     let all =
@@ -37,7 +37,12 @@ fn site(name: &str, triggers: &[Value]) -> Arc<LoadedRelease> {
 }
 
 /// A catalog in which `new` has this percentage.
-fn rollout(old: &Arc<LoadedRelease>, new: &Arc<LoadedRelease>, weight: u32, retry_on_previous: bool) -> Catalog {
+pub(super) fn rollout(
+    old: &Arc<LoadedRelease>,
+    new: &Arc<LoadedRelease>,
+    weight: u32,
+    retry_on_previous: bool,
+) -> Catalog {
     let terms = RolloutTerms { id: old.id.name.clone(), retry_on_previous };
     let mut new = (**new).clone();
     new.rollout = Some(terms);
@@ -56,7 +61,7 @@ fn standby(release: Arc<LoadedRelease>, takes_calls: bool) -> StandbyRelease {
 ///
 /// The path `/500/<release>` has that status in the Releases that it names, `/only/<release>.js` is missing from the others, and
 /// `/public` may be cached.
-fn start(catalog: &Catalog) -> Bench {
+pub(super) fn start(catalog: &Catalog) -> Bench {
     let bench =
         Setup { settings: Settings { keyring: Some(keyring()), ..Settings::default() }, ..Setup::default() }.start();
     bench.router.switch_to(catalog);

@@ -39,6 +39,7 @@ fn settings() -> Settings {
         storage: meitner_storage_client::Client::new("http://127.0.0.1:1", Credentials::Keys(keyring.clone())).unwrap(),
         keyring,
         publishing: super::Publishing { enabled: true, ingress_class: None },
+        serves_mcp: false,
         scope: Scope::default(),
         router_alias: Some("fission".into()),
         terminated_logs: Default::default(),
