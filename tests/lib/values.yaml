@@ -11,6 +11,10 @@ fetcher:
 kafka:
   # Where the queue tests start one.
   brokers: 10.244.0.1:9092
+mcp:
+  # Fission's own test of tools brings no token.
+  enabled: true
+  allowInsecure: true
 router:
   drainSeconds: 20
   queueDepth: 200

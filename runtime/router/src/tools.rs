@@ -155,6 +155,7 @@ impl Router {
             destination: None,
             placement: None,
             is_retry: false,
+            is_async: false,
             slot_wait: Default::default(),
             grant: None,
             identity: Some(Box::new(Identity::new(Proof::Mcp, client.subject.clone()))),

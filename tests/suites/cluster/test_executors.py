@@ -222,13 +222,13 @@ module.exports = async ({request}) => {
 
 
 def test_retained_pods_stay_and_status_tells_of_them(kube, site):
-    kube.apply(*counting("a", "poolmgr", site.host, idletimeout=1, retainPods=1, tool={"description": "x"}))
+    kube.apply(*counting("a", "poolmgr", site.host, idletimeout=1, retainPods=1, versioning={"retain": 1}))
     admitted(kube)
     in_parallel(2, lambda: site.get("/a?sleep=4"))
     eventually(lambda: len(kube.pods_of("a")) == 1)
     time.sleep(3)
     status = eventually(lambda: (it := kube.get("function", "a")["status"])["activePods"] == 1 and it)
-    assert (status["activePods"], status["ignoredFields"], "lastDeployment" in status) == (1, ["tool"], True)
+    assert (status["activePods"], status["ignoredFields"], "lastDeployment" in status) == (1, ["versioning"], True)
     assert [site.get("/a").json()["pod"]] == kube.pods_of("a")
 
 
