@@ -59,7 +59,7 @@ pub fn apply(tx: &mut Tx<'_>, request: &Request) -> Result<Reply> {
         Request::SignalRun(operation) => runs::signal(tx, operation).map(Reply::SignalRun),
         Request::CancelRun(operation) => runs::cancel(tx, operation).map(Reply::CancelRun),
         Request::RetryRun(operation) => runs::retry(tx, operation).map(Reply::RetryRun),
-        Request::MoveRun(operation) => runs::move_run(tx, operation).map(Reply::MoveRun),
+        Request::MoveRun(operation) => runs::move_to(tx, operation).map(Reply::MoveRun),
         Request::ListHolds(_) => tracks::holds(tx).map(Reply::ListHolds),
         Request::Unpin(operation) => tracks::unpin(tx, operation).map(Reply::Unpin),
         Request::ListPreviews(_) => tracks::previews(tx).map(Reply::ListPreviews),

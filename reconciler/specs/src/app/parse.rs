@@ -207,7 +207,11 @@ fn check(entry: &Entry, report: &mut Report) {
             report.push(Problem::error(format!("topics names {topic:?} twice")).at(at()).hint("remove one"));
         }
     }
-    let own = [("invocation", fields.invocation.is_some()), ("state", fields.state.is_some()), ("tool", fields.tool.is_some())];
+    let own = [
+        ("invocation", fields.invocation.is_some()),
+        ("state", fields.state.is_some()),
+        ("tool", fields.tool.is_some()),
+    ];
     for (key, is_set) in own {
         if is_set && fields.spec.contains_key(key) {
             let problem = Problem::error(format!("{key} is set twice")).at(entry.at_key(&format!("/spec/{key}")));
