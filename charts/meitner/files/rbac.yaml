@@ -54,6 +54,8 @@ reconciler:
         - messagequeuetriggers
         - kuberneteswatchtriggers
         - canaryconfigs
+        - workflows
+        - workflowruns
       verbs: [list, watch, create, patch, delete]
     # End of the generated rules.
     - {apiGroups: [fission.io], resources: [packages], verbs: [get, list, watch, create, patch, delete]}

@@ -115,9 +115,11 @@ spec:
                   description: A Secret or ConfigMap in the same namespace.
                   properties:
                     mountPath:
+                      default: ""
                       description: A relative path to use in place of `<namespace>/<name>`.
                       type: string
                     name:
+                      default: ""
                       description: Its name.
                       type: string
                     namespace:
@@ -125,6 +127,10 @@ spec:
                       type: string
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                - mountPath
+                x-kubernetes-list-type: map
               env:
                 description: Environment variables, as in a container.
                 items:
@@ -162,7 +168,9 @@ spec:
                 minimum: -2147483648
                 type: integer
               invocation:
-                description: "Fission's asynchronous invocation: accepted, not acted on."
+                description: |-
+                  How its background calls are treated: `retry`, `maxAge`, `timeout`, `maxConcurrency`, `onSuccess` and
+                  `onFailure`. Even if empty, it lets any client ask for a background call.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               onceOnly:
@@ -227,9 +235,11 @@ spec:
                   description: A Secret or ConfigMap in the same namespace.
                   properties:
                     mountPath:
+                      default: ""
                       description: A relative path to use in place of `<namespace>/<name>`.
                       type: string
                     name:
+                      default: ""
                       description: Its name.
                       type: string
                     namespace:
@@ -237,13 +247,17 @@ spec:
                       type: string
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                - mountPath
+                x-kubernetes-list-type: map
               serviceAccountName:
                 description: >-
                   The service account that its pods run as, for a cloud's workload identity. Its
                   Repository must grant it.
                 type: string
               state:
-                description: "Fission's keyed state: accepted, not acted on."
+                description: "The settings of its keys and values: `keyspace`, `defaultTTL`, `maxValueBytes`, `maxKeys` and `sticky`."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               static:
@@ -275,7 +289,7 @@ spec:
                     type: string
                 type: object
               tool:
-                description: "Fission's MCP tools: accepted, not acted on."
+                description: "Offers it to MCP clients as a tool: `description`, and optionally `inputSchema` and `toolName`."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               versioning:
@@ -349,6 +363,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               ignoredFields:
                 description: Fields that are set but have no effect.
                 items:

@@ -106,6 +106,9 @@ spec:
                     description: How long a browser may keep a preflight's answer, such as `10m`.
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: the origin * cannot be given credentials
+                  rule: "!(has(self.allowCredentials) && self.allowCredentials && has(self.allowOrigins) && '*' in self.allowOrigins)"
               createingress:
                 description: Makes an Ingress for the route.
                 type: boolean
@@ -136,6 +139,9 @@ spec:
                   version:
                     description: "Fission's function versions: accepted, not acted on."
                     type: string
+                  workflow:
+                    description: A Workflow to start a run of, in place of calling a function.
+                    type: string
                 type: object
               host:
                 description: Matches only this Host header, port included.
@@ -159,7 +165,9 @@ spec:
                     type: string
                 type: object
               invocationMode:
-                description: "Fission's `async` mode: accepted, not acted on."
+                description: >-
+                  With `async`, each request is stored and answered with 202, and the function is
+                  called in the background.
                 type: string
               keepPrefix:
                 description: Sends the function the whole path, not only what follows the prefix.
@@ -254,10 +262,11 @@ spec:
                 type: object
             type: object
             x-kubernetes-validations:
-            - message: functionref must name a function
+            - message: functionref must name a function or a Workflow
               rule: >-
                 has(self.functionref) && (has(self.functionref.name) && self.functionref.name
-                != '' || has(self.functionref.functionweights))
+                != '' || has(self.functionref.functionweights) || has(self.functionref.workflow)
+                && self.functionref.workflow != '')
             - message: relativeurl or prefix must begin with /
               rule: >-
                 has(self.prefix) && self.prefix.startsWith('/') || has(self.relativeurl) &&
@@ -317,6 +326,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64

@@ -67,6 +67,9 @@ spec:
                   version:
                     description: "Fission's function versions: accepted, not acted on."
                     type: string
+                  workflow:
+                    description: A Workflow to start a run of, in place of calling a function.
+                    type: string
                 type: object
               labelselector:
                 additionalProperties:
@@ -82,10 +85,11 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: functionref must name a function
+            - message: functionref must name a function or a Workflow
               rule: >-
                 has(self.functionref) && (has(self.functionref.name) && self.functionref.name
-                != '' || has(self.functionref.functionweights))
+                != '' || has(self.functionref.functionweights) || has(self.functionref.workflow)
+                && self.functionref.workflow != '')
           status:
             default:
               observedGeneration: -1
@@ -141,6 +145,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               lastError:
                 description: The latest failure, which later successes leave here.
                 type: string

@@ -82,6 +82,9 @@ spec:
                   version:
                     description: "Fission's function versions: accepted, not acted on."
                     type: string
+                  workflow:
+                    description: A Workflow to start a run of, in place of calling a function.
+                    type: string
                 type: object
               maxReplicaCount:
                 description: "For KEDA's connectors: accepted, not acted on."
@@ -96,7 +99,7 @@ spec:
                 minimum: -2147483648
                 type: integer
               messageQueueType:
-                description: "`kafka`, `nats-jetstream`, `rabbitmq` or `redis`."
+                description: "`statestore` for a topic of Meitner's own store, or a broker: `kafka`, `nats-jetstream`, `rabbitmq` or `redis`."
                 type: string
               metadata:
                 additionalProperties:
@@ -133,10 +136,11 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: functionref must name a function
+            - message: functionref must name a function or a Workflow
               rule: >-
                 has(self.functionref) && (has(self.functionref.name) && self.functionref.name
-                != '' || has(self.functionref.functionweights))
+                != '' || has(self.functionref.functionweights) || has(self.functionref.workflow)
+                && self.functionref.workflow != '')
             - message: topic is required
               rule: has(self.topic) && self.topic != ''
           status:
@@ -194,6 +198,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               lastError:
                 description: The latest failure, which later successes leave here.
                 type: string

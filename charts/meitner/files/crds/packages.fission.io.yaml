@@ -57,16 +57,19 @@ spec:
                     pattern: ^[A-Za-z0-9+/\s]*[=\s]*$
                     type: string
                   oci:
-                    description: "Fission's OCI delivery: accepted, not acted on."
+                    description: "An image whose files are the deployment: `image`, and optionally `digest`, `subPath` and `imagePullSecrets`."
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   type:
-                    description: "`literal` or `url`. Only informative: the field that is set decides."
+                    description: "`literal`, `url` or `oci`. Only informative: the field that is set decides."
                     type: string
                   url:
                     description: Where to download the archive.
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: at most one of literal, url, or oci may be set
+                  rule: "!has(self.oci) || !has(self.url) || self.url == ''"
               environment:
                 description: The Environment that builds and runs it.
                 properties:
@@ -141,11 +144,11 @@ spec:
                     pattern: ^[A-Za-z0-9+/\s]*[=\s]*$
                     type: string
                   oci:
-                    description: "Fission's OCI delivery: accepted, not acted on."
+                    description: "An image whose files are the deployment: `image`, and optionally `digest`, `subPath` and `imagePullSecrets`."
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   type:
-                    description: "`literal` or `url`. Only informative: the field that is set decides."
+                    description: "`literal`, `url` or `oci`. Only informative: the field that is set decides."
                     type: string
                   url:
                     description: Where to download the archive.
@@ -244,9 +247,36 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               contentHash:
                 description: The digest of the inputs that were last built.
                 type: string
+              image:
+                description: The archive that runs, where the deployment is an image.
+                properties:
+                  built:
+                    description: Whether the image is known to be a build of the Package's source.
+                    type: boolean
+                  digest:
+                    description: The image's digest.
+                    type: string
+                  failedKey:
+                    description: >-
+                      A digest of the `deployment.oci` that could not be pulled. The Package's
+                      message says why.
+                    type: string
+                  key:
+                    description: A digest of the `deployment.oci` that the archive was made for.
+                    type: string
+                  sha256:
+                    description: The archive's SHA-256, in hex.
+                    type: string
+                  url:
+                    description: Where the archive is stored.
+                    type: string
+                type: object
               lastUpdateTimestamp:
                 description: When this status was last written.
                 format: date-time

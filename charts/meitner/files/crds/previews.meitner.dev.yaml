@@ -124,6 +124,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               fetchedCommit:
                 description: The commit that is being deployed, or was last.
                 type: string
@@ -151,13 +154,35 @@ spec:
                   description: One of the Releases that a track serves, and its part of the traffic.
                   properties:
                     callsUntil:
-                      description: "For a Release that has been replaced: until then, the calls that its functions make stay on it."
+                      description: |-
+                        For a Release that has been replaced: until then, the calls that its functions make stay on it. They do so for
+                        longer while jobs or workflow runs are unfinished on it, or the store cannot say.
                       format: date-time
                       type: string
                     filesUntil:
                       description: "For a Release that has been replaced: until then, open pages can fetch the files of its static sites."
                       format: date-time
                       type: string
+                    held:
+                      description: "For a Release that has been replaced: the unfinished work that stays on it."
+                      properties:
+                        countedAt:
+                          description: When the counts last changed here.
+                          format: date-time
+                          type: string
+                        jobs:
+                          description: The number of background calls.
+                          format: int64
+                          maximum: 9007199254740991
+                          minimum: 0
+                          type: integer
+                        runs:
+                          description: The number of workflow runs.
+                          format: int64
+                          maximum: 9007199254740991
+                          minimum: 0
+                          type: integer
+                      type: object
                     release:
                       description: The name of the Release.
                       type: string

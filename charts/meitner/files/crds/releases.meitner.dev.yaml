@@ -184,6 +184,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               gates:
                 description: The calls of its `before` functions and its checks, in order.
                 items:

@@ -74,7 +74,15 @@ spec:
                   version:
                     description: "Fission's function versions: accepted, not acted on."
                     type: string
+                  workflow:
+                    description: A Workflow to start a run of, in place of calling a function.
+                    type: string
                 type: object
+              invocationMode:
+                description: >-
+                  With `async`, each tick is a background call, with the retries of the
+                  function's `invocation`.
+                type: string
               method:
                 description: "Default: POST."
                 type: string
@@ -83,10 +91,11 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: functionref must name a function
+            - message: functionref must name a function or a Workflow
               rule: >-
                 has(self.functionref) && (has(self.functionref.name) && self.functionref.name
-                != '' || has(self.functionref.functionweights))
+                != '' || has(self.functionref.functionweights) || has(self.functionref.workflow)
+                && self.functionref.workflow != '')
             - message: cron is required
               rule: has(self.cron)
           status:
@@ -144,6 +153,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               lastError:
                 description: The latest failure, which later successes leave here.
                 type: string
