@@ -36,6 +36,15 @@ pub(super) struct Synced {
     pub refusals: Vec<ReconcileError>,
 }
 
+impl Synced {
+    /// Notes that a Preview could not be written now.
+    fn refuse(&mut self, name: &str, cause: &str) {
+        let message = format!("cannot write Preview {name}: {cause}");
+        self.refusals.push(ReconcileError::transient("PreviewRefused", message));
+        self.is_complete = false;
+    }
+}
+
 impl PreviewSync<'_> {
     /// Makes, updates and deletes Previews. A listing that fails deletes nothing.
     pub async fn run(mut self) -> Result<Synced, SyncError> {
@@ -57,23 +66,7 @@ impl PreviewSync<'_> {
 
         let mut changed = Vec::from_iter(&wanted);
         changed.retain(|(name, spec)| find(name).is_none_or(|preview| preview.spec != **spec));
-        if !changed.is_empty()
-            && let Some(refusal) = namespace::prepare(&self.context.client, self.repository).await?
-        {
-            synced.refusals.push(refusal);
-            changed.clear();
-        }
-        for (name, spec) in changed {
-            let written = match find(name) {
-                Some(known) => self.write(name, spec, Some(known)).await.map_err(|error| describe(&error)),
-                None => self.create(name, spec).await,
-            };
-            if let Err(cause) = written {
-                let message = format!("cannot write Preview {name}: {cause}");
-                synced.refusals.push(ReconcileError::transient("PreviewRefused", message));
-                synced.is_complete = false;
-            }
-        }
+        self.write_all(changed, &present, &mut synced).await?;
 
         let surplus: Vec<_> = present.iter().filter(|preview| !wanted.contains_key(&preview.name_any())).collect();
         if !surplus.is_empty() && self.repository.spec.previews.enabled && !self.production_has_caught_up().await {
@@ -102,12 +95,39 @@ impl PreviewSync<'_> {
         }
     }
 
-    /// Makes a Preview that starts with no data in the store. An error is the cause, for a status.
-    async fn create(&self, name: &str, spec: &PreviewSpec) -> Result<(), String> {
-        let track = Track::Preview(self.repository.clone(), Arc::new(Preview::new(name, spec.clone())));
-        let emptied = store::empty_before_creation(self.context, &track).await;
-        let _alone = emptied.map_err(|error| format!("the data of an earlier one is not erased yet: {error}"))?;
-        self.write(name, spec, None).await.map_err(|error| describe(&error))
+    /// Makes or updates these Previews. A new one starts with no data in the store.
+    async fn write_all(
+        &self,
+        changed: Vec<(&String, &PreviewSpec)>,
+        present: &[Arc<Preview>],
+        synced: &mut Synced,
+    ) -> Result<(), SyncError> {
+        let mut has_namespace = false;
+        for (name, spec) in changed {
+            let known = present.iter().find(|preview| preview.name_any() == *name).map(Arc::as_ref);
+            let mut _no_erasing = None;
+            if known.is_none() {
+                let track = Track::Preview(self.repository.clone(), Arc::new(Preview::new(name, spec.clone())));
+                match store::empty_before_creation(self.context, &track).await {
+                    Ok(guard) => _no_erasing = guard,
+                    Err(error) => {
+                        synced.refuse(name, &format!("the data of an earlier one is not erased yet: {error}"));
+                        continue;
+                    }
+                }
+            }
+            if !has_namespace {
+                if let Some(refusal) = namespace::prepare(&self.context.client, self.repository).await? {
+                    synced.refusals.push(refusal);
+                    break;
+                }
+                has_namespace = true;
+            }
+            if let Err(error) = self.write(name, spec, known).await {
+                synced.refuse(name, &describe(&error));
+            }
+        }
+        Ok(())
     }
 
     /// Creates the Preview, or replaces the spec of `known`.

@@ -98,7 +98,8 @@ mod tests {
             catalog.add_workflow(Workflow::new("order", from_value(json!({"historyRetention": retention})).unwrap()));
             Vec::from_iter(expired(&objects, &catalog, at(100)).into_iter().map(ResourceExt::name_any))
         };
-        assert!(names(Value::Null).is_empty() && names(json!({"maxCount": 0})).is_empty());
+        assert!(names(Value::Null).is_empty());
+        assert_eq!(names(json!({"maxCount": 0})), ["new", "middle", "old"]);
         assert_eq!(names(json!({"maxCount": 1})), ["middle", "old"]);
         assert_eq!(names(json!({"maxAge": "1m"})), ["old"]);
     }

@@ -97,7 +97,7 @@ impl Harness {
     }
 
     pub fn lease_as(&self, kind: WorkerKind, count: u32) -> Vec<LeasedJob> {
-        self.runtime.block_on(async {
+        let jobs = self.runtime.block_on(async {
             let mut lease = pin!(self.client.call(LeaseJobs { kind, count }));
             if let Some(jobs) = lease.as_mut().now_or_never() {
                 return jobs.unwrap();
@@ -105,7 +105,10 @@ impl Harness {
             // A batch answers its workers before its operations.
             self.client.call(ListPreviews {}).await.unwrap();
             lease.now_or_never().map(Result::unwrap).unwrap_or_default()
-        })
+        });
+        // A batch that began while the worker still waited must end before the test moves the clock.
+        self.call(ListPreviews {});
+        jobs
     }
 
     /// Leases the one job that must be due.
