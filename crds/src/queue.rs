@@ -1,7 +1,7 @@
 //! How a MessageQueueTrigger names its broker and its topic.
 
 /// The values of `messageQueueType` that name a broker which Meitner reads.
-pub const TYPES: [&str; 4] = ["kafka", "nats-jetstream", "rabbitmq", "redis"];
+pub const TYPES: [&str; 5] = ["aws-sqs-queue", "kafka", "nats-jetstream", "rabbitmq", "redis"];
 /// The value of `messageQueueType` for a topic of Meitner's own store.
 pub const STORE: &str = "statestore";
 

@@ -23,7 +23,7 @@ use crate::{
 pub struct MessageQueueTriggerSpec {
     /// The function to call, in the trigger's own namespace.
     pub functionref: FunctionReference,
-    /// `statestore` for a topic of Meitner's own store, or a broker: `kafka`, `nats-jetstream`, `rabbitmq` or `redis`.
+    /// `statestore` for a topic of Meitner's own store, or `aws-sqs-queue`, `kafka`, `nats-jetstream`, `rabbitmq` or `redis`.
     #[serde(skip_serializing_if = "is_default")]
     pub message_queue_type: String,
     /// `fission` or `keda`.

@@ -6,6 +6,7 @@ mod kafka;
 mod nats;
 mod rabbitmq;
 mod redis;
+mod sqs;
 
 use std::time::Duration;
 
@@ -99,6 +100,7 @@ fn non_empty(flag: String) -> Option<String> {
 /// Runs a trigger with the client for its kind of broker.
 fn consume(consumer: Consumer) -> BoxFuture<'static, ()> {
     match consumer.queue_type() {
+        "aws-sqs-queue" => consumer.run::<sqs::Sqs>().boxed(),
         "kafka" => consumer.run::<kafka::Kafka>().boxed(),
         "nats-jetstream" => consumer.run::<nats::Nats>().boxed(),
         "rabbitmq" => consumer.run::<rabbitmq::RabbitMq>().boxed(),

@@ -9,10 +9,13 @@ from nats.js.api import ConsumerConfig
 from harness import EXAMPLES, condition, consistently, eventually, node, read_files, recorder, unique
 from harness.brokers import PASSWORD, Kafka, Nats, RabbitMq, Redis
 from harness.manifests import fission
+from harness.sqs import Sqs
 
 pytestmark = pytest.mark.xdist_group("queues")
 
-KINDS = [Kafka, Nats, RabbitMq, Redis]
+# These have a password, and keep their messages when they are killed.
+DURABLE = [Kafka, Nats, RabbitMq, Redis]
+KINDS = [*DURABLE, Sqs]
 
 
 def at_once(work, items):
@@ -96,7 +99,7 @@ def test_answers_and_failures_reach_their_topics(app, brokers, kind):
     assert sorted(broker.read(answers)) == ["good", "later"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", DURABLE)
 def test_a_wrong_password_is_reported_unquoted_and_a_new_one_is_picked_up(app, brokers, kind):
     broker = brokers[kind]
     [source] = broker.topics("in")
@@ -129,7 +132,8 @@ def test_a_refused_publish_is_reported_and_repeated_without_the_function(app, br
     answers = broker.unusable_topic("out")
     broker.send(source, ["good"])
     subscribe(app, broker, source, respTopic=answers)
-    cause = {Kafka: "Unknown topic", Nats: "no stream", RabbitMq: "no such queue", Redis: "WRONGTYPE"}[kind]
+    causes = {Kafka: "Unknown topic", Nats: "no stream", RabbitMq: "no such queue", Redis: "WRONGTYPE"}
+    cause = {**causes, Sqs: "QueueDoesNotExist"}[kind]
     message = wait_reason(app, source, "CannotPublish")
     assert f"cannot publish to {answers}" in message and cause in message
     broker.mend(answers)
@@ -153,7 +157,7 @@ def test_a_missing_error_queue_does_not_use_up_a_quorum_queues_deliveries(app, b
     assert eventually(lambda: rabbit.count(errors)) == 1
 
 
-@pytest.mark.parametrize("kind", [Kafka, Nats, RabbitMq])
+@pytest.mark.parametrize("kind", [Kafka, Nats, RabbitMq, Sqs])
 def test_an_answer_that_is_too_large_sends_its_message_to_the_error_topic(app, brokers, kind):
     broker = brokers[kind]
     source, answers, errors = broker.topics("in", "out", "errors")
@@ -257,22 +261,61 @@ def test_the_push_consumer_that_a_connector_left_is_used(app, brokers):
     assert eventually(lambda: nats.read(answers)) == ["waiting"]
 
 
+def test_sqs_takes_its_keys_from_the_secret_alone_and_picks_up_new_ones(app, brokers):
+    sqs = brokers[Sqs]
+    [source] = sqs.topics("in")
+    app.kube.apply(trigger(sqs, source, secret="", metadata=sqs.secret))
+    assert "awsAccessKeyID must be in the trigger's Secret" in wait_reason(app, source, "BrokerFailed")
+    subscribe(app, sqs, source, {"awsSecretAccessKey": "mistaken"})
+    eventually(lambda: "403 Forbidden" in wait_reason(app, source, "BrokerFailed"))
+    app.kube.secret(source, **sqs.secret)
+    wait_reason(app, source, "Running")
+
+
+def test_an_sqs_message_stays_hidden_while_it_is_tried_and_is_handed_back_after(app, brokers):
+    sqs = brokers[Sqs]
+    [source] = sqs.topics("in")
+    sqs.send(source, ["fail"], MessageAttributes={"Trace": {"DataType": "String", "StringValue": "7"}})
+    subscribe(app, sqs, source, metadata={"retryDelay": "1m"})
+    wait_reason(app, source, "MessageStuck")
+    # Longer than its `visibilityTimeout`.
+    consistently(lambda: len(calls_from(app, source)) == 1, 5)
+    headers = calls_from(app, source)[0]["headers"]
+    assert headers["trace"] == "7" and headers["messageid"]
+    app.kube("delete", "messagequeuetrigger", source)
+    assert eventually(lambda: sqs.read(source)) == ["fail"]
+
+
+def test_a_fifo_queue_keeps_each_groups_order_and_a_stuck_group_holds_up_no_other(app, brokers):
+    sqs = brokers[Sqs]
+    source, answers = (f"{unique(role)}.fifo" for role in ["in", "out"])
+    sqs.create([source, answers])
+    sqs.send(source, ["fail", "behind"], group="stuck")
+    # The first takes longest, and the equal ones must not be taken for one.
+    sqs.send(source, ["nap", "same", "same", "last"], group="free")
+    subscribe(app, sqs, source, respTopic=answers)
+    eventually(lambda: sqs.count(source) == 2)
+    assert sqs.read(answers) == ["nap", "same", "same", "last"]
+    calls = {(call["body"], call["headers"]["messagegroupid"]) for call in calls_from(app, source)}
+    assert calls == {("fail", "stuck"), ("nap", "free"), ("same", "free"), ("last", "free")}
+
+
 def test_the_examples_queue_works_and_another_type_does_not_stop_the_commit(project, brokers):
     redis = brokers[Redis]
     project.kube.secret("redis", address=f"{redis.host}:{redis.port}", password=PASSWORD)
     project.spec["overlay"] = "queue"
     foreign = fission(
-        "MessageQueueTrigger", "sqs", messageQueueType="aws-sqs-queue", topic="a", functionref={"name": "words"}
+        "MessageQueueTrigger", "pubsub", messageQueueType="gcp-pubsub", topic="a", functionref={"name": "words"}
     )
     needed = ("specs/environments", "specs/words", "functions/words", "overlays/queue")
     files = {name: text for name, text in read_files(EXAMPLES).items() if name.startswith(needed)}
     route = "  relativeurl:"
     files["specs/words.yaml"] = files["specs/words.yaml"].replace(route, f"  host: {project.host}\n{route}")
-    project.deploy({**files, "specs/sqs.yaml": foreign})
+    project.deploy({**files, "specs/pubsub.yaml": foreign})
     redis.send("texts", ["The cat and the cat"])
     assert json.loads(eventually(lambda: redis.read("counts"))[0]) == {"cat": 2}
-    message = wait_reason(project, "sqs", "UnsupportedQueue")
-    assert "aws-sqs-queue" in message and "kafka, nats-jetstream, rabbitmq, redis" in message
+    message = wait_reason(project, "pubsub", "UnsupportedQueue")
+    assert "gcp-pubsub" in message and "kafka, nats-jetstream, rabbitmq, redis" in message
 
 
 @pytest.mark.disruptive
@@ -297,7 +340,7 @@ def test_of_10000_messages_none_is_lost_when_consumer_and_broker_are_killed(app,
         eventually(lambda: broker.count(answers) >= 10_000 and set(broker.read(answers)) == set(bodies(broker)), 400)
 
     app.kube("delete", "messagequeuetriggers", "--all")
-    streams = at_once(begin, brokers.values())
+    streams = at_once(begin, [brokers[kind] for kind in DURABLE])
     eventually(lambda: all(broker.count(answers) for broker, answers in streams))
     node.kill("meitner-triggers")
     assert all(broker.count(answers) < 10_000 for broker, answers in streams)

@@ -39,19 +39,19 @@ def test_namespaces_are_handed_over_under_load_adopted_and_handed_back(request, 
         return done
 
     queue = {
-        "messageQueueType": "aws-sqs-queue",
+        "messageQueueType": "gcp-pubsub",
         "mqtkind": "keda",
         "topic": "a",
         "functionref": {"type": "name", "name": "hello"},
     }
     Kubectl(first).apply(
-        {"apiVersion": "fission.io/v1", "kind": "MessageQueueTrigger", "metadata": {"name": "sqs"}, "spec": queue}
+        {"apiVersion": "fission.io/v1", "kind": "MessageQueueTrigger", "metadata": {"name": "pubsub"}, "spec": queue}
     )
     assert re.search(
-        r"Gaps:\n  MessageQueueTrigger sqs: .*aws-sqs-queue", (blocked := migrate(first, "--execute")).stdout
+        r"Gaps:\n  MessageQueueTrigger pubsub: .*gcp-pubsub", (blocked := migrate(first, "--execute")).stdout
     )
     assert blocked.returncode == 3
-    Kubectl(first)("delete", "messagequeuetrigger", "sqs")
+    Kubectl(first)("delete", "messagequeuetrigger", "pubsub")
     assert "copy 1 archive" in migrate(first).stdout
 
     install = [

@@ -1,6 +1,6 @@
 //! A trigger's `metadata` and the keys of its Secret, as one set of settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use meitner_crds::MessageQueueTriggerSpec;
 
@@ -32,6 +32,8 @@ pub enum SettingsError {
 #[derive(Clone, Default)]
 pub struct Settings {
     values: BTreeMap<String, String>,
+    /// The keys whose values came from a Secret.
+    from_secret: BTreeSet<String>,
     /// The values that no message may quote.
     confidential: Vec<String>,
 }
@@ -53,14 +55,17 @@ impl Settings {
     }
 
     /// Sets a value, trimmed, as one from a file often ends in a newline.
-    pub(super) fn set(&mut self, key: &str, value: &str) {
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.from_secret.remove(&fold(key));
         self.values.insert(fold(key), value.trim().to_owned());
     }
 
-    pub(super) fn add_secret(&mut self, data: BTreeMap<String, Vec<u8>>) {
+    /// Sets the values of a Secret, over those that are there.
+    pub fn add_secret(&mut self, data: BTreeMap<String, Vec<u8>>) {
         for (key, value) in data {
             let value = String::from_utf8_lossy(&value);
             self.set(&key, &value);
+            self.from_secret.insert(fold(&key));
             let is_confidential = ["password", "key", "token"].iter().any(|word| fold(&key).contains(word));
             let confidential = if is_confidential { Some(value.trim()) } else { password_in_url(&value) };
             self.confidential.extend(confidential.filter(|text| !text.is_empty()).map(str::to_owned));
@@ -79,6 +84,11 @@ impl Settings {
     /// The same for a setting that is needed. The error names the first key.
     pub fn require(&self, keys: &[&'static str]) -> Result<&str, SettingsError> {
         self.get(keys).ok_or(SettingsError::Missing(keys[0]))
+    }
+
+    /// The value of a key, if a Secret has set it.
+    pub fn get_secret(&self, key: &str) -> Option<&str> {
+        if self.from_secret.contains(&fold(key)) { self.get(&[key]) } else { None }
     }
 
     /// Whether a switch is set to one of the words for "on".
