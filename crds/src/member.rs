@@ -325,5 +325,6 @@ members! {
         Preview,
         Release,
         ReleasePart,
+        FissionTenant,
     ],
 }

@@ -18,6 +18,8 @@ executor:
     - {apiGroups: [fission.io], resources: [environments, packages], verbs: [list, watch]}
     - {apiGroups: [fission.io], resources: [functions/status, httptriggers/status, environments/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
+    - {apiGroups: [fission.io], resources: [fissiontenants], verbs: [list, watch]}
+    - {apiGroups: [fission.io], resources: [fissiontenants/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}
     - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, delete]}

@@ -8,6 +8,7 @@ mod message_queue_trigger;
 mod package;
 mod package_image;
 mod route_access;
+mod tenant;
 #[cfg(test)]
 mod tests;
 mod time_trigger;
@@ -23,6 +24,7 @@ pub use message_queue_trigger::*;
 pub use package::*;
 pub use package_image::*;
 pub use route_access::*;
+pub use tenant::*;
 pub use time_trigger::*;
 pub use trigger::*;
 pub use watch_trigger::*;

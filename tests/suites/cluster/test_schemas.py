@@ -35,3 +35,13 @@ def test_an_origin_with_a_path_is_reported_and_its_route_is_served(kube, site):
     assert [condition(trigger, kind)["status"] for kind in ["Ready", "RouteAdmitted"]] == ["True", "False"]
     assert "https://app.test/api" in condition(trigger, "RouteAdmitted")["message"]
     eventually(lambda: site.text("/a") == "hello")
+
+
+def test_a_tenant_becomes_ready_and_keeps_its_namespace(kube):
+    kube.apply(fission("FissionTenant", kube.namespace, namespace=kube.namespace))
+    try:
+        eventually(lambda: condition(kube.get("fissiontenant", kube.namespace))["status"] == "True")
+        with pytest.raises(CommandFailed, match="namespace cannot be changed"):
+            kube.patch("fissiontenant", kube.namespace, {"spec": {"namespace": "other"}})
+    finally:
+        kube("delete", "fissiontenant", kube.namespace)

@@ -107,3 +107,11 @@ def test_spec_apply_and_then_the_same_specs_from_git(fission, kube, site, tmp_pa
     with project.load(f"/{kube.namespace}") as load:
         project.deploy({"src/index.js": CODE.format("three")})
     assert (load.failures, load.sequences()) == ([], [["two", "three"]] * 2)
+
+
+def test_tenant(fission, kube):
+    fission("tenant enable")
+    eventually(lambda: re.search(r"Ready +True", fission("tenant status")))
+    assert re.search(rf"{kube.namespace} +- +True", fission("tenant list"))
+    fission("tenant disable")
+    assert not kube.get("fissiontenant", kube.namespace)

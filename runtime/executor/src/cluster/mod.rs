@@ -19,6 +19,7 @@ mod plan;
 mod pools;
 mod status;
 mod template;
+mod tenants;
 mod terminated;
 #[cfg(test)]
 mod tests;
@@ -139,6 +140,7 @@ async fn lead(
     tasks.spawn(cluster.pools.clone().watch_nodes());
     let unpublished = statuses.unpublished.clone();
     tasks.spawn(ingress::publish(client.clone(), term.clone(), catalog.clone(), settings.publishing, unpublished));
+    tasks.spawn(tenants::maintain(client.clone(), term.clone(), settings.scope));
     if let Some(namespace) = settings.router_alias {
         tasks.spawn(alias::maintain(client.clone(), term.clone(), namespace, routers));
     }
