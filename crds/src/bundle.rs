@@ -16,7 +16,8 @@ use crate::{Contents, Environment, Function, Workflow, names, owner};
 pub const FORMAT: u32 = 1;
 /// The same encoding, for a bundle in which a route has `auth`. A version that would ignore `auth` refuses it.
 const FORMAT_WITH_AUTH: u32 = 2;
-/// The same again, for a bundle with an encrypted Secret or a service account, which earlier versions would run without.
+/// The same again, for a bundle with an encrypted Secret, a service account or an Environment's `runtimeClassName`, which
+/// earlier versions would run without.
 const FORMAT_WITH_SECRETS: u32 = 3;
 /// The same again, for a bundle with gates, which earlier versions would serve without calling them.
 const FORMAT_WITH_GATES: u32 = 4;
@@ -109,7 +110,8 @@ impl Bundle {
             return FORMAT_WITH_GATES;
         }
         let has_account = self.functions.iter().any(|function| !function.spec.service_account_name.is_empty());
-        if has_account || !self.secrets.is_empty() {
+        let has_class = self.environments.iter().any(|environment| !environment.spec.runtime_class_name.is_empty());
+        if has_account || has_class || !self.secrets.is_empty() {
             return FORMAT_WITH_SECRETS;
         }
         if self.http_triggers.iter().any(|trigger| trigger.spec.auth.is_some()) { FORMAT_WITH_AUTH } else { FORMAT }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::condition::Condition;
 use crate::definitions::Definition;
 use crate::deployable::{Deployable, has_any, names_where};
-use crate::validate::{MAX_STANDING_PODS, Validate, Violations, common, is_dns_label, pod};
+use crate::validate::{MAX_STANDING_PODS, Validate, Violations, common, is_dns_label, is_subdomain, pod};
 use crate::{FunctionCall, ParentField, PreviewScope, Raw, is_default};
 
 /// The program that starts an app's server. An Environment for apps has it as `runtime.container.command`.
@@ -62,6 +62,9 @@ pub struct EnvironmentSpec {
     /// The Secret with which to pull the images.
     #[serde(skip_serializing_if = "is_default")]
     pub imagepullsecret: String,
+    /// The RuntimeClass of its function and build pods, such as a sandbox's. One in a `podspec` comes first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub runtime_class_name: String,
 }
 
 impl Environment {
@@ -92,6 +95,25 @@ impl EnvironmentSpec {
     pub fn runtime_image(&self) -> Option<&str> {
         let in_container = self.runtime.container.0.get("image").and_then(|image| image.as_str());
         [in_container, Some(self.runtime.image.as_str())].into_iter().flatten().find(|image| !image.is_empty())
+    }
+
+    /// `runtime.podspec`, with the Environment's RuntimeClass unless it names its own.
+    pub fn effective_podspec(&self) -> Raw {
+        self.with_runtime_class(&self.runtime.podspec)
+    }
+
+    /// `builder`, with the Environment's RuntimeClass in its `podspec` unless that names its own.
+    pub fn effective_builder(&self) -> Builder {
+        Builder { podspec: self.with_runtime_class(&self.builder.podspec), ..self.builder.clone() }
+    }
+
+    fn with_runtime_class(&self, podspec: &Raw) -> Raw {
+        let mut podspec = podspec.clone();
+        let own = podspec.0.get("runtimeClassName").and_then(Value::as_str).unwrap_or_default();
+        if own.is_empty() && !self.runtime_class_name.is_empty() {
+            podspec.0.insert("runtimeClassName".into(), json!(self.runtime_class_name));
+        }
+        podspec
     }
 
     /// Whether its functions are servers, which [`APP_COMMAND`] starts.
@@ -245,6 +267,10 @@ impl Validate for Environment {
             found
                 .add("/spec/allowedFunctionsPerContainer", "a server takes its pod's port, so apps cannot share a pod");
         }
+        if !spec.runtime_class_name.is_empty() && !is_subdomain(&spec.runtime_class_name) {
+            let message = format!("{:?} is not a valid name", spec.runtime_class_name);
+            found.add("/spec/runtimeClassName", message).hint(common::NAME_HINT);
+        }
         pod::resources(&spec.resources.0, "/spec/resources", found);
         pod::container(&spec.runtime.container.0, "/spec/runtime/container", found);
         pod::pod_spec(&spec.runtime.podspec.0, "/spec/runtime/podspec", found);
@@ -259,5 +285,34 @@ impl Validate for Builder {
         pod::pod_spec(&self.podspec.0, "/spec/builder/podspec", found);
         common::no_platform_key(self, "/spec/builder", found);
         common::build_command(&self.command, "/spec/builder/command", found);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Bundle;
+
+    fn environment(spec: Value) -> Environment {
+        Environment::new("e", serde_json::from_value(spec).unwrap())
+    }
+
+    #[test]
+    fn the_runtime_class_is_for_both_kinds_of_pod_unless_a_podspec_names_one() {
+        let builder = json!({"podspec": {"runtimeClassName": "kata"}});
+        let spec = environment(json!({"runtimeClassName": "gvisor", "builder": builder})).spec;
+        assert_eq!(spec.effective_podspec().0["runtimeClassName"], "gvisor");
+        assert_eq!(spec.effective_builder().podspec.0["runtimeClassName"], "kata");
+        let spec = environment(json!({"runtimeClassName": "gvisor"})).spec;
+        assert_eq!(spec.effective_builder().podspec.0["runtimeClassName"], "gvisor");
+        assert_eq!(EnvironmentSpec::default().effective_builder(), Builder::default());
+    }
+
+    #[test]
+    fn a_runtime_class_must_be_a_name_and_is_kept_from_readers_that_would_drop_it() {
+        let named = |name: &str| environment(json!({"runtimeClassName": name, "runtime": {"image": "a"}}));
+        assert_eq!(named("gvisor").validate(), Ok(()));
+        assert_eq!(named("g visor").violations()[0].pointer, "/spec/runtimeClassName");
+        assert_eq!(Bundle { environments: vec![named("gvisor")], ..Bundle::default() }.format(), 3);
     }
 }

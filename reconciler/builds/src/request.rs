@@ -225,7 +225,7 @@ impl PackageView {
         let name = &spec.environment.name;
         let (builder, keep_archive, pull_secret) = match (&spec.pinned, environment) {
             (Some(Pinned { builder: Some(builder), keeparchive, imagepullsecret, .. }), _) => {
-                (builder, *keeparchive, imagepullsecret)
+                (builder.clone(), *keeparchive, imagepullsecret)
             }
             (_, None) => {
                 return Err(Unbuildable::NoEnvironment { namespace: self.namespace().into(), name: name.clone() });
@@ -235,7 +235,7 @@ impl PackageView {
                     name: name.clone(),
                     cause: cause.to_string(),
                 })?;
-                (&environment.spec.builder, environment.spec.keeparchive, &environment.spec.imagepullsecret)
+                (environment.spec.effective_builder(), environment.spec.keeparchive, &environment.spec.imagepullsecret)
             }
         };
         if builder.image.is_empty() {
@@ -247,14 +247,14 @@ impl PackageView {
             if pinned.is_some() { owner::label(metadata, names::REPOSITORY).map(str::to_owned) } else { None };
         let again = owner::annotation(metadata, names::REBUILD);
         let key =
-            sha256_of_json(&(source, builder, command, keep_archive, pinned, &repository, again))[..40].to_owned();
+            sha256_of_json(&(source, &builder, command, keep_archive, pinned, &repository, again))[..40].to_owned();
         let is_fork = spec.pinned.as_ref().is_some_and(|pinned| pinned.fork);
         // An image holds a directory, and with `keeparchive` the code is one file.
         let image_tag = if is_fork || keep_archive || owner::annotation(metadata, DELIVERY) == Some("tarball") {
             None
         } else {
             // The key of a build from Git holds the store's address, which another cluster need not share.
-            let inputs = (pinned.unwrap_or(&key), builder, command, std::env::consts::ARCH);
+            let inputs = (pinned.unwrap_or(&key), &builder, command, std::env::consts::ARCH);
             Some(sha256_of_json(&inputs)[..40].to_owned())
         };
         Ok(BuildRequest {

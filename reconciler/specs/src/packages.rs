@@ -331,7 +331,7 @@ impl<'a> Planner<'a> {
                     ));
                     return Err(problem.hint("set spec.builder.image there, or deploy the files as they are").into());
                 }
-                pinned.builder = Some(declared.builder.clone());
+                pinned.builder = Some(declared.effective_builder());
                 pinned.keeparchive = declared.keeparchive;
                 pinned.imagepullsecret = declared.imagepullsecret.clone();
             }

@@ -257,7 +257,7 @@ fn is_as_in_production(function: &ServedFunction, release: &LoadedRelease, catal
             spec.package.clone(),
             spec.site.clone(),
             spec.podspec.clone(),
-            environment.map(|it| it.spec.runtime.clone()),
+            environment.map(|it| (it.spec.runtime.clone(), it.spec.runtime_class_name.clone())),
         ))
     };
     let production = catalog.function(&release.id.namespace, &function.target.name);

@@ -187,7 +187,7 @@ impl Reader {
                 continue;
             }
             let is_as_in_production = self.production.environment(&spec.environment.name).is_some_and(|environment| {
-                let known = &environment.spec.builder;
+                let known = environment.spec.effective_builder();
                 known.container == builder.container && known.podspec == builder.podspec
             });
             if self.is_fork() || !is_as_in_production {

@@ -112,7 +112,7 @@ impl Template {
         spec.merge_given_resources(&given.resources);
         spec.add_pull_secret(&given.imagepullsecret);
         spec.merge_given_container(&given.runtime.container);
-        spec.merge_given_pod(&given.runtime.podspec, &[]);
+        spec.merge_given_pod(&given.effective_podspec(), &[]);
 
         this.labels.extend(labels::inherited(&environment.metadata));
         this.labels.insert(labels::ENVIRONMENT_NAME.into(), name);
@@ -274,6 +274,13 @@ mod tests {
     fn volume_at_tmp(template: &Template) -> Option<String> {
         let mounts = template.spec.build().unwrap().containers.remove(0).volume_mounts.unwrap();
         mounts.into_iter().find(|mount| mount.mount_path == "/tmp").map(|mount| mount.name)
+    }
+
+    #[test]
+    fn a_pod_has_its_environments_runtime_class() {
+        let spec = json!({"runtime": {"image": "node"}, "runtimeClassName": "gvisor"});
+        let template = Template::of_environment(&Environment::new("e", serde_json::from_value(spec).unwrap()));
+        assert_eq!(template.spec.as_json()["runtimeClassName"], "gvisor");
     }
 
     #[test]
