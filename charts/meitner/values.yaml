@@ -144,6 +144,15 @@ executor:
   replicas: 1
   resources:
     requests: {cpu: 50m, memory: 32Mi}
+  # The pods that Functions keep loaded by their `provisionedConcurrency`.
+  provisionedConcurrency:
+    enabled: true
+    # A function that asks for more gets this many.
+    maxPerFunction: 20
+    # How many of one function's start at once, so that other functions still find pods in the pool.
+    maxInflightPerFunction: 4
+    # How often windows are opened and closed.
+    reconcileInterval: 5s
 
 reconciler:
   # One leads; any others stand by, and take webhooks too.

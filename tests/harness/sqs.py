@@ -1,4 +1,4 @@
-"""moto's server in place of Amazon SQS. It checks each request's signature, and forgets its queues when it is killed."""
+"""moto's server in place of Amazon SQS. It checks signatures, and forgets its queues when it is killed."""
 
 import json
 import sys

@@ -11,6 +11,11 @@
             {{- with .Values.static }}
             - {{ printf "--static-resources=%s" (toJson .resources) | quote }}
             {{- end }}
+            {{- with .Values.executor.provisionedConcurrency }}
+            - --max-provisioned={{ ternary (int .maxPerFunction) 0 .enabled }}
+            - --max-provisioned-starting={{ int .maxInflightPerFunction }}
+            - --provisioning-interval={{ .reconcileInterval }}
+            {{- end }}
             {{- with .Values.wasm.image }}
             - --wasm-image={{ . }}
             {{- end }}

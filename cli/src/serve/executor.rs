@@ -1,10 +1,11 @@
 //! `meitner serve executor`.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use kube::Client;
 use meitner_component::{Pod, listen};
-use meitner_executor::{Executor, cluster};
+use meitner_executor::{Executor, ProvisioningLimits, cluster};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
@@ -41,6 +42,15 @@ pub struct Args {
     /// The requests and limits of a host of static sites, as JSON.
     #[arg(long, default_value = "{}", value_parser = super::workloads::json)]
     static_resources: serde_json::Value,
+    /// The most pods that one function keeps for provisioned concurrency. 0 turns that off.
+    #[arg(long, default_value_t = ProvisioningLimits::default().max_per_function, value_name = "PODS")]
+    max_provisioned: u32,
+    /// How many of them start at once.
+    #[arg(long, default_value_t = ProvisioningLimits::default().max_starting, value_name = "PODS")]
+    max_provisioned_starting: u32,
+    /// How often its windows are opened and closed.
+    #[arg(long, default_value = "5s", value_parser = meitner_crds::duration::parse, value_name = "DURATION")]
+    provisioning_interval: Duration,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -70,7 +80,11 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     };
     let mut registry = Registry::default();
     let leader = Arc::new(OnceLock::new());
-    let executor = Executor::new(&mut registry);
+    let executor = Executor::new(&mut registry).with_provisioning(ProvisioningLimits {
+        max_per_function: args.max_provisioned,
+        max_starting: args.max_provisioned_starting,
+        interval: args.provisioning_interval,
+    });
     tokio::spawn(cluster::accept_routers(listen(args.port).await?, keyring, terminated_logs, leader.clone()));
     args.pod.serve_metrics(registry).await?;
     let work =

@@ -97,6 +97,7 @@ fn typed_or_kept(document: &Document, namespace: &str, report: &mut Report) -> O
                 tools::check_settings(function, document, report);
                 normalize_function(function, document, namespace);
                 report_violations(function.spec.settings_violations(), document, report);
+                report_violations(function.spec.provisioned_violations(), document, report);
             }
             report_violations(member.as_member().violations(), document, report);
             Typed::Member(member)

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use jiff::Timestamp;
 use meitner_catalog::Catalog;
 use meitner_cluster::Pace;
 use meitner_wire::link::{Channel, ReleaseId, Target, ToExecutor, ToRouter};
@@ -19,7 +20,7 @@ use crate::group::Action;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::plans::Plans;
-use crate::{Backend, Instance, InstanceSnapshot, Notice, Reports, StartError};
+use crate::{Backend, Instance, InstanceSnapshot, Notice, ProvisioningLimits, Reports, StartError};
 
 /// How often every group is looked at.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -33,6 +34,7 @@ pub struct Executor {
     snapshot: watch::Sender<Arc<InstanceSnapshot>>,
     reports: watch::Sender<Reports>,
     metrics: Metrics,
+    provisioning: ProvisioningLimits,
 }
 
 /// Connects routers to an executor, and shows what it knows.
@@ -98,7 +100,19 @@ impl Executor {
         let snapshot = watch::Sender::default();
         let reports = watch::Sender::default();
         let handle = Handle { inbox: sender, snapshot: snapshot.subscribe(), reports: reports.subscribe() };
-        Self { handle, inbox, snapshot, reports, metrics: Metrics::new(registry) }
+        Self {
+            handle,
+            inbox,
+            snapshot,
+            reports,
+            metrics: Metrics::new(registry),
+            provisioning: ProvisioningLimits::default(),
+        }
+    }
+
+    /// Sets other limits on provisioned concurrency than the default ones.
+    pub fn with_provisioning(self, provisioning: ProvisioningLimits) -> Self {
+        Self { provisioning, ..self }
     }
 
     /// A handle to it. What routers send waits until [`Self::run`] is called.
@@ -124,6 +138,8 @@ impl Executor {
             pace: Pace::default(),
             next_plan_at: tokio::time::Instant::now(),
         };
+        driver.ledger.provisioner.limits = driver.executor.provisioning;
+        driver.ledger.set_clock(Timestamp::now());
         let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut noticed = Vec::from_iter(std::iter::from_fn(|| notices.try_recv().ok()));
@@ -234,6 +250,7 @@ impl<B: Backend> Driver<B> {
 
     /// Lets time take its effect, and drops the plans and metrics of functions that are gone.
     fn sweep(&mut self) {
+        self.ledger.set_clock(Timestamp::now());
         self.ledger.sweep(Instant::now());
         let forgotten = self.plans.remove_if(|target| !self.ledger.knows(target));
         if forgotten.is_empty() {

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use jiff::Timestamp;
 use meitner_catalog::Catalog;
 use meitner_crds::{RuntimeReport, Warmup as Verdict};
 use meitner_wire::link::{GrantId, ReleaseId, ReleaseUsage, SlotGrant, Target, ToExecutor, ToRouter};
@@ -16,6 +17,7 @@ use meitner_wire::link::{GrantId, ReleaseId, ReleaseUsage, SlotGrant, Target, To
 use self::absence::Absences;
 use crate::group::{Action, Context, Group, Policy};
 use crate::judge::Judges;
+use crate::provisioning::Provisioner;
 use crate::snapshot::{Changes, FunctionSnapshot};
 use crate::warmup::Warmup;
 use crate::{Instance, Notice, Sharing, StartError};
@@ -59,6 +61,7 @@ pub(crate) struct Ledger {
     room_rounds: room::Rounds,
     judges: Judges,
     warmups: BTreeMap<ReleaseId, Warmup>,
+    pub provisioner: Provisioner,
     pub reports: Reports,
     /// What has been decided, for the driver to take and carry out.
     pub actions: Vec<Action>,
@@ -102,6 +105,7 @@ impl Ledger {
             room_rounds: HashMap::new(),
             judges: Judges::default(),
             warmups: BTreeMap::new(),
+            provisioner: Provisioner::default(),
             reports: Reports::new(),
             actions: Vec::new(),
         }
@@ -131,10 +135,19 @@ impl Ledger {
                 self.touched.insert(group.target.clone());
             }
         }
+        self.provisioner.follow(&catalog);
+        self.provisioner.apply(&mut self.groups, &mut self.touched);
         self.follow_warmups(&catalog, now);
         self.follow_reports(&catalog);
         self.judges.follow(&catalog, now);
         self.catalog = catalog;
+    }
+
+    /// Takes the time of day, by which the windows of provisioned concurrency open and close.
+    pub fn set_clock(&mut self, clock: Timestamp) {
+        if self.provisioner.set_clock(clock) {
+            self.provisioner.apply(&mut self.groups, &mut self.touched);
+        }
     }
 
     fn follow_warmups(&mut self, catalog: &Catalog, now: Instant) {
@@ -307,7 +320,8 @@ impl Ledger {
             self.groups.values().flat_map(|group| group.leases().map(|id| (id, group.target.clone()))).collect();
         // Most functions of a large installation have no instance, and time changes nothing for those.
         let is_at_rest = |group: &Group| {
-            group.is_empty() && group.warm == 0 && group.policy.min == 0 && group.policy.sharing != Sharing::Scaled
+            let wants_none = group.warm == 0 && group.policy.min == 0 && group.provisioned() == 0;
+            group.is_empty() && wants_none && group.policy.sharing != Sharing::Scaled
         };
         self.touched.extend(self.groups.values().filter(|group| !is_at_rest(group)).map(|group| group.target.clone()));
     }

@@ -24,6 +24,8 @@ pub struct FunctionSnapshot {
     pub inputs: Option<String>,
     /// Its instances, those that drain included.
     pub instances: Vec<Instance>,
+    /// Absent unless it has provisioned concurrency.
+    pub provisioned: Option<ProvisionedSnapshot>,
     /// Why none can be planned, or else why the last start failed.
     pub failure: Option<StartError>,
     /// Whether a live or warming Release, or a Function, names it.
@@ -34,6 +36,17 @@ pub struct FunctionSnapshot {
     pub version: u64,
 }
 
+/// The provisioned concurrency of one target.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProvisionedSnapshot {
+    /// How many instances its spec asks for now.
+    pub asked: u32,
+    /// That number, within the limits.
+    pub target: u32,
+    /// The names of the ready instances that count towards it.
+    pub ready: Vec<String>,
+}
+
 /// The targets that may have changed, each as it is now unless it is gone.
 pub(crate) type Changes = Vec<(Target, Option<FunctionSnapshot>)>;
 
@@ -42,6 +55,7 @@ impl FunctionSnapshot {
         Self {
             inputs: group.inputs.as_ref().ok().cloned(),
             instances: group.instances().cloned().collect(),
+            provisioned: group.provisioned_snapshot(),
             failure: group.last_error().cloned(),
             is_wanted: group.departed.is_none(),
             is_starting: group.is_starting(),

@@ -104,11 +104,12 @@ impl Warmup {
             // No other function proves that a site has its directory, and loading one takes no pod.
             let is_verified = release.verify == Verify::All || is_first_of_environment || spec.is_static();
             let needs_proof = is_verified && proven.insert(content(&new.target));
-            if needs_proof || busy > 0 {
+            let is_provisioned = groups.get(&new.target).is_some_and(|group| group.provisioned() > 0);
+            if needs_proof || busy > 0 || is_provisioned {
                 let task = Task {
                     target: new.target,
                     size: busy.clamp(1, spec.max_pods()),
-                    keep: busy > 0 || (release.sandbox().is_none() && total < MAX_PARALLEL_LOADS),
+                    keep: busy > 0 || is_provisioned || (release.sandbox().is_none() && total < MAX_PARALLEL_LOADS),
                     time_limit: spec.start_timeout(),
                     was_live: release.release.status.as_ref().is_some_and(|status| status.live_since.is_some()),
                     began: None,
@@ -265,6 +266,19 @@ fn is_as_in_production(function: &ServedFunction, release: &LoadedRelease, catal
 }
 
 impl Task {
+    /// With how many instances the function may go live.
+    fn enough(&self, group: &Group, elapsed: Duration) -> u32 {
+        if group.policy.sharing == Sharing::One {
+            return 1;
+        }
+        if elapsed <= FULL_SIZE_TIMEOUT {
+            return self.size.max(group.provisioned());
+        }
+        // Provisioned instances start a few at a time, so they get longer while none fails. A rollback cannot wait.
+        let may_wait = group.last_error().is_none() && elapsed <= self.time_limit && !self.was_live;
+        if may_wait { group.provisioned().max(1) } else { 1 }
+    }
+
     fn advance(&mut self, group: &mut Group, now: Instant) -> Progress {
         if self.began.is_none() {
             // A start that failed earlier is not this activation's verdict.
@@ -273,8 +287,7 @@ impl Task {
         let elapsed = now - *self.began.get_or_insert(now);
         group.warm = self.size;
         group.expendable = false;
-        let enough = if elapsed > FULL_SIZE_TIMEOUT || group.policy.sharing == Sharing::One { 1 } else { self.size };
-        if group.fresh() >= enough {
+        if group.fresh() >= self.enough(group, elapsed) {
             if !self.keep {
                 group.warm = 0;
                 group.expendable = true;

@@ -18,7 +18,6 @@ mod context;
 pub mod queue;
 mod record;
 mod task;
-mod ticks;
 mod timer;
 mod trigger_set;
 mod watch;

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use http::Method;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use meitner_catalog::Catalog;
+use meitner_catalog::{Catalog, Ticks};
 use meitner_cluster::key_of;
 use meitner_crds::{Bundle, FunctionReference, RunStatus, TimeTrigger, TimeTriggerSpec};
 use meitner_store_protocol::derived_id;
@@ -18,7 +18,6 @@ use crate::call::{Call, INVOKE_MODE_HEADER, WORK_ID_HEADER, set_header};
 use crate::context::TriggerContext;
 use crate::record::Reason;
 use crate::task::{Trigger, TriggerTask};
-use crate::ticks::Ticks;
 use crate::trigger_set::TriggerSet;
 
 /// The most calls of one timer that run at once.

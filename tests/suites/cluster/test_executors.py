@@ -232,6 +232,26 @@ def test_retained_pods_stay_and_status_tells_of_them(kube, site):
     assert [site.get("/a").json()["pod"]] == kube.pods_of("a")
 
 
+def test_provisioned_pods_come_with_no_request_and_go_with_the_field(kube, site):
+    def labelled():
+        return sorted(pod["metadata"]["name"] for pod in kube.ready_pods("fission.io/provisioned=true"))
+
+    windows = [
+        {"name": "always", "start": "* * * * *", "duration": "1h", "target": 2},
+        {"name": "broken", "start": "at nine", "duration": "1h", "target": 9},
+    ]
+    provisioned = {"target": 1, "windows": windows}
+    kube.apply(*counting("a", "poolmgr", site.host, idletimeout=1, provisionedConcurrency=provisioned))
+    eventually(lambda: condition(kube.get("function", "a"), "Provisioned")["reason"] == "ProvisionedSatisfied")
+    status = kube.get("function", "a")["status"]
+    assert (status["provisionedReady"], status["provisionedTarget"]) == (2, 2)
+    assert status["ignoredFields"] == ["provisionedConcurrency.windows"]
+    pods = eventually(lambda: len(names := labelled()) == 2 and names)
+    assert site.get("/a").json()["pod"] in pods
+    kube.patch("function", "a", {"spec": {"provisionedConcurrency": None}})
+    eventually(lambda: not labelled() and "provisionedTarget" not in kube.get("function", "a")["status"])
+
+
 def test_the_fission_cli_can_find_a_functions_pod_before_it_has_loaded(kube, site):
     objects = plain_function("a", "import time\ntime.sleep(600)", site.host, "python")
     objects[1]["spec"]["package"]["packageref"]["resourceversion"] = "1"

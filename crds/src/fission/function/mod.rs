@@ -1,6 +1,7 @@
 //! The kind Function.
 
 mod invocation;
+mod provisioned;
 mod rules;
 mod settings;
 mod site;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::invocation::{
     InvocationDestination, InvocationRetry, InvocationSettings, InvocationTarget, TopicReference,
 };
+pub use self::provisioned::{ProvisionedConcurrency, ProvisionedWindow};
 pub use self::site::StaticSite;
 pub use self::state::{StateSettings, Sticky, is_keyspace};
 pub use self::tool::{Tool, ToolSettings};
@@ -113,7 +115,8 @@ pub struct FunctionSpec {
     #[serde(skip_serializing_if = "is_default")]
     #[serde(deserialize_with = "Raw::deserialize_present", serialize_with = "Raw::serialize_present")]
     pub invocation: Raw,
-    /// Fission's provisioned concurrency: accepted, not acted on.
+    /// How many poolmgr pods stay loaded with no request: `target`, and `windows` with another target at certain times,
+    /// each with a `name`, a cron `start`, a `duration` and a `target`.
     #[serde(skip_serializing_if = "is_default")]
     pub provisioned_concurrency: Raw,
 }
@@ -345,6 +348,15 @@ pub struct FunctionStatus {
     pub observed_generation: Option<i64>,
     /// The pods that have the function loaded.
     pub active_pods: u32,
+    /// How many of the pods for `provisionedConcurrency` are loaded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisioned_ready: u32,
+    /// How many of them there should be now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisioned_target: u32,
+    /// How many the spec asks for now, before any limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisioned_spec_target: u32,
     /// When the revision that serves now took over.
     #[serde(skip_serializing_if = "is_default")]
     pub last_deployment: Option<Time>,

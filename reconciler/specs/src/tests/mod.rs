@@ -6,6 +6,7 @@ mod mistakes;
 mod oddities;
 mod overlays;
 mod properties;
+mod provisioned;
 mod rereading;
 mod routes;
 mod scalars;

@@ -17,6 +17,7 @@ mod link;
 mod manifests;
 mod plan;
 mod pools;
+mod provisioned;
 mod status;
 mod template;
 mod tenants;

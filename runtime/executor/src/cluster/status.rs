@@ -29,9 +29,9 @@ use super::backend::Cluster;
 use super::debounce::Debounce;
 use super::due::{Backlog, Due};
 use super::ingress::Refusals;
-use super::labels;
 use super::pools::HeldFunction;
 use super::tools::ToolConditions;
+use super::{labels, provisioned};
 use crate::{Effect, FunctionSnapshot, InstanceSnapshot, StartError};
 
 /// A Function has this condition while its autoscaler cannot work. An autoscaler's own has the same name.
@@ -144,7 +144,7 @@ impl StatusWriter {
         let now = Timestamp::now();
         let mut writes = Vec::new();
         for pod in cluster.context.pods.all() {
-            writes.extend(self.label(pod, cluster));
+            writes.extend(self.label(pod, snapshot, cluster));
         }
         // What needs a write stays due, as the write may fail or find no room in this pass.
         let due = self.backlog.lock().take(catalog, snapshot, Instant::now());
@@ -221,10 +221,21 @@ impl StatusWriter {
     }
 
     /// The write of the labels by which Fission's tools find a function's pods. `None` if the pod has them.
-    fn label<'a>(&'a self, pod: Arc<PodView>, cluster: &'a Cluster) -> Option<BoxFuture<'a, ()>> {
+    fn label<'a>(
+        &'a self,
+        pod: Arc<PodView>,
+        snapshot: &InstanceSnapshot,
+        cluster: &'a Cluster,
+    ) -> Option<BoxFuture<'a, ()>> {
         let mut wanted = HashMap::new();
+        let mut unwanted = None;
         let mut annotations = HashMap::new();
         if let Some(HeldFunction { instance, archive_id }) = cluster.pools.held_function(&pod) {
+            if provisioned::is_kept(&instance, snapshot) {
+                wanted.insert(provisioned::LABEL, "true".to_owned());
+            } else if pod.has_label(provisioned::LABEL) {
+                unwanted = Some(provisioned::LABEL);
+            }
             annotations.extend(labels::identity(&instance.target, &instance.inputs));
             annotations.extend(archive_id.map(|id| (names::ARCHIVE.to_owned(), id)));
             wanted.insert(labels::FREE, "false".to_owned());
@@ -239,10 +250,14 @@ impl StatusWriter {
         if let Some(environment) = self.environments.get(&pod.namespace, pod.label(labels::ENVIRONMENT_NAME)) {
             wanted.insert("environmentUid", environment.uid.clone());
         }
-        if pod.terminating || wanted.iter().all(|(key, value)| pod.label(key) == value) {
+        if pod.terminating || (unwanted.is_none() && wanted.iter().all(|(key, value)| pod.label(key) == value)) {
             return None;
         }
-        let patch = Patch::Merge(json!({"metadata": {"labels": wanted, "annotations": annotations}}));
+        let mut changes = json!(wanted);
+        if let Some(key) = unwanted {
+            changes[key] = json!(null);
+        }
+        let patch = Patch::Merge(json!({"metadata": {"labels": changes, "annotations": annotations}}));
         let write = async move {
             match cluster.context.api::<Pod>(&pod.namespace).patch(&pod.name, &PatchParams::default(), &patch).await {
                 Ok(written) => cluster.context.pods.put(written),
@@ -287,6 +302,7 @@ fn function_status(
         condition::set(&mut status.conditions, statement, object.generation, now);
     }
     state_health(&mut status.conditions, function.failure.as_ref(), reason, object.generation, now);
+    provisioned::state(&mut status, function.provisioned.as_ref(), now);
     status
 }
 

@@ -1,6 +1,7 @@
 //! The instances of one target, who holds their slots, and what to do next. No I/O, and time is passed in.
 
 mod leasing;
+mod provisioned;
 mod room;
 mod scaling;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use meitner_wire::link::{GrantId, ReleaseId, Returned, SlotGrant, Target, ToRout
 
 pub(crate) use self::room::give_way;
 use crate::backend::{Effect, Sharing};
+use crate::provisioning::Provision;
 use crate::{Instance, StartError};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -102,6 +104,8 @@ pub(crate) struct Group {
     pub departed: Option<Instant>,
     /// How many instances a warming Release wants.
     pub warm: u32,
+    /// What it keeps for provisioned concurrency.
+    pub provision: Option<Provision>,
     /// Its instances were started as a proof, and need not wait for a request.
     pub expendable: bool,
     pub backoff: Option<Backoff>,
@@ -196,6 +200,7 @@ impl Group {
             inputs: Err(Unplanned { error, since: now }),
             departed: Some(now),
             warm: 0,
+            provision: None,
             expendable: false,
             backoff: None,
             blocked: None,

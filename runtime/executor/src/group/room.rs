@@ -10,7 +10,8 @@ const MIN_IDLE: Duration = Duration::from_secs(5);
 
 /// Stops the instances that no Release names any more, and then the `count` that have been idle the longest.
 ///
-/// What a user has asked to keep, by `retainPods` or `MinScale`, stays. What a warming Release has proven does not.
+/// What a user has asked to keep, by `retainPods`, `MinScale` or `provisionedConcurrency`, stays. What a warming Release
+/// has proven does not.
 pub(crate) fn give_way(mut groups: Vec<&mut Group>, count: usize, now: Instant) {
     // The others share their pods, and would free none.
     groups.retain(|group| matches!(group.policy.sharing, Sharing::Slots | Sharing::Scaled));
@@ -40,7 +41,7 @@ impl Group {
             // A Deployment goes as a whole.
             self.policy.min == 0 && !self.expendable && self.ready().all(is_idle)
         } else {
-            self.ready().count() > self.policy.retain as usize
+            self.ready().count() > self.kept_despite_crowding() as usize
         };
         if !may_go || self.departed.is_some() {
             return None;

@@ -24,7 +24,8 @@ impl Group {
         let is_gone = self.departed.is_some_and(|since| now - since > DEPARTURE_GRACE) && !self.has_demand();
         let idle = if self.expendable { Duration::ZERO } else { self.policy.idle };
         let is_quiet = !self.has_demand() && self.active.is_none_or(|active| now - active >= idle);
-        let mut surplus = self.ready().count().saturating_sub(self.floor().max(self.policy.retain) as usize);
+        let kept = self.floor().max(self.policy.retain).max(self.provisioned());
+        let mut surplus = self.ready().count().saturating_sub(kept as usize);
         let first = self.members.iter().position(|member| member.state == State::Ready);
         // The newest go first.
         for index in (0..self.members.len()).rev() {
@@ -72,7 +73,7 @@ impl Group {
         let size = self.floor().max(stale + self.fresh()).max(1);
         let replacements = if self.departed.is_none() { stale } else { 0 };
         let checking = self.members.iter().filter(|member| member.state == State::Checking).count() as u32;
-        let unasked = self.floor().saturating_sub(self.fresh()).max(replacements);
+        let unasked = self.floor().saturating_sub(self.fresh()).max(replacements).max(self.provisioned_starts());
         let wanted = match self.policy.sharing {
             Sharing::Slots | Sharing::Resident => unasked.max(self.for_waiting_requests(now)),
             Sharing::One | Sharing::Scaled => u32::from(self.fresh() == 0 && (unasked > 0 || self.has_demand())),

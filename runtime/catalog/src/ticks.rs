@@ -1,4 +1,4 @@
-//! When a schedule fires.
+//! When a schedule fires, for timers and for the windows of provisioned concurrency.
 //!
 //! The cron crate finds the next time of day on a clock that is never put forward or back. This adapts it to Fission's
 //! weekdays, to its rule for the two day fields, and to time zones: a time that daylight saving skips does not fire,
@@ -14,13 +14,15 @@ use meitner_crds::schedule::{Calendar, Field, Schedule};
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 /// A schedule, ready to give its next time.
-pub(crate) enum Ticks {
+pub enum Ticks {
+    /// Fires at an interval.
     Every(Duration),
     /// Fires whenever one of the schedules does.
     Calendar(Vec<cron::Schedule>, TimeZone),
 }
 
 impl Ticks {
+    /// Prepares a schedule. One that names no time zone counts in the process's own.
     pub fn new(schedule: Schedule) -> Self {
         match schedule {
             Schedule::Every(interval) => Self::Every(interval),
