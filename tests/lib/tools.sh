@@ -75,6 +75,11 @@ need_conda() {
     once "$TOOLS/$1.stamp" "$2" micromamba create -yq -p "$TOOLS/$1" -c conda-forge "$1=$2"
 }
 
+# The tests start servers of their own from these programs.
+need_postgres() {
+    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql
+}
+
 # Debian's is too old for WebAssembly.
 need_go() {
     if ! go tool dist list 2>/dev/null | grep wasip1 >/dev/null; then
