@@ -108,9 +108,9 @@ def test_every_operation_needs_a_token_and_the_right_that_it_names(app, kube):
     validate(description)
     stranger = token(kube, "meitner-operate")
     calls = [(method.upper(), path) for path, methods in description["paths"].items() for method in methods]
-    assert len(calls) == 20
+    assert len(calls) == 38
     for method, path in calls:
-        path = path.format(namespace=app.namespace, name="app", sha256="0" * 64)
+        path = path.format(namespace=app.namespace, name="app", sha256="0" * 64, id="0" * 32, keyspace="a")
         statuses = [
             app.api.request(method, path, json={}, headers={"Authorization": f"Bearer {it}"})
             for it in ("", "forged", stranger)

@@ -1,5 +1,6 @@
 """Queue triggers, against real brokers."""
 
+import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ from nats.js.api import ConsumerConfig
 
 from harness import EXAMPLES, condition, consistently, eventually, node, read_files, recorder, unique
 from harness.brokers import PASSWORD, Kafka, Nats, RabbitMq, Redis
-from harness.manifests import fission
+from harness.manifests import fission, function, route
 from harness.sqs import Sqs
 
 pytestmark = pytest.mark.xdist_group("queues")
@@ -234,6 +235,21 @@ def test_a_classic_kafka_trigger_uses_the_charts_brokers_and_starts_at_the_end(a
     calls = calls_from(app, source)
     assert {call["body"] for call in calls} == {"flaky", "fail"}
     assert (calls[0]["headers"]["trace"], calls[0]["headers"]["x-fission-mqtrigger-resptopic"]) == ("7", answers)
+
+
+def test_the_record_of_a_background_call_reaches_its_kafka_destination(app, brokers):
+    kafka = brokers[Kafka]
+    [records] = kafka.topics("records")
+    invocation = {"onSuccess": {"topic": {"messageQueueType": "kafka", "topic": records}}}
+    package = {"subpath": "functions/recorder", "functionName": "index"}
+    mail = function("mail", "node", package=package, invocation=invocation)
+    app.deploy({"specs/mail.yaml": [mail, route("mail", host=app.host, invocationMode="async")]})
+    accepted = app.router.post("/mail", "good", headers={"Content-Type": "text/plain"})
+    assert accepted.status == 202, accepted
+    [record] = map(json.loads, eventually(lambda: kafka.read(records)))
+    context = record["requestContext"]
+    assert (context["invocationId"], context["condition"]) == (accepted.json()["invocationId"], "Success")
+    assert base64.b64decode(record["responsePayload"]) == b"good"
 
 
 def test_a_stuck_partition_holds_up_no_other(app, brokers):
