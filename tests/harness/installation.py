@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.kube import PLATFORM, Kubectl
-from harness.process import ROOT, run
+from harness.process import ROOT, run, unique
 from harness.wait import eventually
 
 CHART = ROOT / "charts/meitner"
@@ -31,6 +31,29 @@ def upgraded(*settings: str, values: Path | None = None) -> Iterator[None]:
         yield
     finally:
         helm("rollback", "meitner", revision, "--wait")
+
+
+@contextmanager
+def on_small_volume(disk: Path, mebibytes: int) -> Iterator[None]:
+    """Gives storagesvc an empty volume of that size, which is mounted at `disk` for the test."""
+    platform, name, size = Kubectl(PLATFORM), unique("small"), {"storage": f"{mebibytes}Mi"}
+    disk.mkdir()
+    run("mount", "-t", "tmpfs", "-o", f"size={mebibytes}m,mode=777", "tmpfs", disk)
+    common = {"accessModes": ["ReadWriteOnce"], "storageClassName": name}
+    specs = {
+        "PersistentVolume": {**common, "capacity": size, "hostPath": {"path": str(disk)}},
+        "PersistentVolumeClaim": {**common, "resources": {"requests": size}},
+    }
+    platform.apply(
+        *({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": it} for kind, it in specs.items())
+    )
+    try:
+        with upgraded(f"persistence.existingClaim={name}"):
+            settled(platform)
+            yield
+    finally:
+        platform("delete", "pvc,pv", name, "--wait=false")
+        run("umount", "--lazy", disk)
 
 
 @dataclass

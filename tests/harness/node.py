@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,3 +70,17 @@ def frozen(program: str, variable: str = "") -> Iterator[None]:
     os.kill(pid, signal.SIGSTOP)
     with thawed([pid]):
         yield
+
+
+def strike(how: str, pids: list[int], seconds: float = 0) -> None:
+    """Has the processes `killed`, or `frozen` for that long."""
+    first, *others = sorted(pids)
+    blow = signal.SIGKILL if how == "killed" else signal.SIGSTOP
+    os.kill(first, blow)
+    for pid in others:
+        # They end with their container's first process.
+        with suppress(ProcessLookupError):
+            os.kill(pid, blow)
+    if how == "frozen":
+        with thawed(pids):
+            time.sleep(seconds)

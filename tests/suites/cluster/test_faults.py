@@ -5,12 +5,12 @@ import os
 import random
 import signal
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 
 from harness import Endpoint, Load, condition, eventually, node, run, unique
-from harness.installation import CHART, leader, settled, upgrade, upgraded
+from harness.installation import CHART, leader, on_small_volume, settled, upgrade, upgraded
 from harness.manifests import built_function, environment, shell_function
 from harness.signing import platform_key
 from harness.storage import Minio
@@ -26,19 +26,6 @@ LONG_FREEZE = 20
 BUILD = "echo begun; sleep {}; head -c 300000 /dev/urandom > noise; echo 'echo {}' > run.sh"
 # Time for a busy node to report the builder's pod, and for the test to find its processes.
 BUILD_SECONDS = 6
-
-
-def strike(how, pids, seconds):
-    first, *others = sorted(pids)
-    blow = signal.SIGKILL if how == "killed" else signal.SIGSTOP
-    os.kill(first, blow)
-    for pid in others:
-        # They end with their container's first process.
-        with suppress(ProcessLookupError):
-            os.kill(pid, blow)
-    if how == "frozen":
-        with node.thawed(pids):
-            time.sleep(seconds)
 
 
 @contextmanager
@@ -77,7 +64,7 @@ def test_a_deploy_ends_and_no_request_fails(module_project, platform, how, part,
             pids = eventually(lambda: node.of_pod(kube.ready_pods("meitner.dev/build")[0], "builder"))
         else:
             pids = node.of_pod(platform.ready_pods(f"svc={part}")[-1])
-        strike(how, pids, seconds)
+        node.strike(how, pids, seconds)
     settled(platform)
 
 
@@ -101,7 +88,7 @@ def test_minio_is_frozen_and_killed(project, platform, tmp_path):
     try:
         with upgraded(*minio.chart_values()):
             with deploying(project, platform):
-                strike("frozen", [minio.process.pid], LONG_FREEZE)
+                node.strike("frozen", [minio.process.pid], LONG_FREEZE)
             with deploying(project, platform):
                 minio.stop(signal.SIGKILL)
                 time.sleep(5)
@@ -118,39 +105,25 @@ def test_with_the_ha_profile_no_single_pod_matters(project, platform, tmp_path):
             with deploying(project, platform):
                 first = leader(platform, part)
                 pods = [platform.get("pod", first), platform.ready_pods("svc=storagesvc")[0]]
-                strike("frozen", [pid for pod in pods for pid in node.of_pod(pod)], LONG_FREEZE)
+                node.strike("frozen", [pid for pod in pods for pid in node.of_pod(pod)], LONG_FREEZE)
                 assert leader(platform, part) != first
             settled(platform)
 
 
 @pytest.mark.long
 def test_a_full_disk_stops_a_deploy_with_the_cause_until_there_is_room(project, platform, tmp_path):
-    name, size, disk = unique("small"), {"storage": "8Mi"}, tmp_path / "disk"
-    disk.mkdir()
-    run("mount", "-t", "tmpfs", "-o", "size=8m,mode=777", "tmpfs", disk)
-    common = {"accessModes": ["ReadWriteOnce"], "storageClassName": name}
-    specs = {
-        "PersistentVolume": {**common, "capacity": size, "hostPath": {"path": str(disk)}},
-        "PersistentVolumeClaim": {**common, "resources": {"requests": size}},
-    }
-    platform.apply(
-        *({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": it} for kind, it in specs.items())
-    )
-    try:
-        with upgraded(f"persistence.existingClaim={name}"):
-            project.deploy({**shell_function("a", "echo old", project.host), "functions/a/data": os.urandom(300_000)})
-            run("dd", "if=/dev/zero", f"of={disk}/filler", "bs=4k", check=False)
-            with Load(lambda: project.router.get("/a"), 1) as load:
-                commit = project.push({"functions/a/run.sh": "echo new"})
-                eventually(lambda: "disk is full" in condition(project.repository())["message"])
-                platform("delete", "pods", "--selector=svc=storagesvc")
-                eventually(lambda: platform.ready_pods("svc=storagesvc"))
-                (disk / "filler").unlink()
-                project.wait_live(commit)
-            assert load.failures == [] and load.texts() == {"old", "new"}
-    finally:
-        platform("delete", "pvc,pv", name, "--wait=false")
-        run("umount", "--lazy", disk)
+    disk = tmp_path / "disk"
+    with on_small_volume(disk, 8):
+        project.deploy({**shell_function("a", "echo old", project.host), "functions/a/data": os.urandom(300_000)})
+        run("dd", "if=/dev/zero", f"of={disk}/filler", "bs=4k", check=False)
+        with Load(lambda: project.router.get("/a"), 1) as load:
+            commit = project.push({"functions/a/run.sh": "echo new"})
+            eventually(lambda: "disk is full" in condition(project.repository())["message"])
+            platform("delete", "pods", "--selector=svc=storagesvc")
+            eventually(lambda: platform.ready_pods("svc=storagesvc"))
+            (disk / "filler").unlink()
+            project.wait_live(commit)
+        assert load.failures == [] and load.texts() == {"old", "new"}
 
 
 @pytest.mark.long

@@ -4,11 +4,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness import Endpoint, Load, consistently, eventually, unique
+from harness import Endpoint, Load, consistently, eventually, node, unique
 from harness.installation import scaled, settled, upgraded
 from harness.manifests import built_function, environment, executor, shell_function, source
 from harness.node import frozen
 from harness.storage import Minio
+from harness.workload import Workload
 
 pytestmark = pytest.mark.disruptive
 
@@ -63,6 +64,18 @@ def test_a_frozen_leader_is_replaced_and_cannot_switch_when_it_wakes(project, pl
         eventually(lambda: platform.get("pod", first)["status"]["containerStatuses"][0]["restartCount"] == 1)
         assert project.repository()["status"]["liveRelease"] == "app-3"
         assert project.router.text("/a") == "three"
+
+
+def test_jobs_and_runs_outlast_a_killed_store(project, platform):
+    with Workload(project) as work:
+        with work.log.holding("job"), work.log.holding("two"):
+            work.offer(300, 30)
+            work.wait_accepted()
+            eventually(lambda: work.log.work_at("job") and work.log.work_at("two"))
+            [store] = platform.ready_pods("svc=storagesvc")
+            node.strike("killed", node.of_pod(store))
+        work.verify(faults=1)
+    settled(platform)
 
 
 @pytest.mark.long
