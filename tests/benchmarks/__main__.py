@@ -3,7 +3,21 @@
 import argparse
 import sys
 
-from benchmarks import apps, dependencies, deploys, handlers, many_pods, proofs, rollouts, scale, serving, storage, wasm
+from benchmarks import (
+    apps,
+    background,
+    dependencies,
+    deploys,
+    handlers,
+    many_pods,
+    proofs,
+    rollouts,
+    runs,
+    scale,
+    serving,
+    storage,
+    wasm,
+)
 from benchmarks.installation import Installation, alone
 from benchmarks.results import Results
 from harness.manifests import image
@@ -25,6 +39,8 @@ WORKS = {
     "large": deploys.large,
     "verify": proofs.measure,
     "wasm": wasm.measure,
+    "jobs": background.measure,
+    "runs": runs.measure,
     "functions": scale.functions,
     "repositories": scale.repositories,
     "pods": many_pods.measure,
@@ -40,6 +56,8 @@ OURS_ONLY = {
     "large",
     "verify",
     "wasm",
+    "jobs",
+    "runs",
     "functions",
     "repositories",
     "pods",
@@ -70,10 +88,14 @@ def main():
     parser.add_argument("--nginx-image", default=image("nginx"))
     parser.add_argument("--fission-cli", default="fission", help="deploys where there is no Meitner")
     parser.add_argument("--wasmtime", default="wasmtime", help="the peer of the WebAssembly host")
+    parser.add_argument("--peers", metavar="DIR", help="has the npm packages of DBOS and Restate, for `runs`")
+    parser.add_argument("--peers-node", default="node", help="runs their apps; Restate needs version 22 or later")
     options = parser.parse_args()
     works = options.only.split(",")
     if unknown := set(works) - set(WORKS):
         parser.error(f"there is no work {', '.join(unknown)}")
+    if "runs" in works and not options.peers:
+        parser.error("the work `runs` needs --peers")
 
     installations = [Installation(*given.split(":"), options) for given in options.installations]
     results = Results()

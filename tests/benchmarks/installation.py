@@ -66,6 +66,7 @@ class Installation:
             yield
         finally:
             groups = {"meitner.dev": ["repositories"] * self.is_meitner, "fission.io": KINDS.split(",")}
+            groups["fission.io"] += ["workflows"] * self.is_meitner
             for group, kinds in groups.items():
                 for kind in kinds:
                     path = f"/apis/{group}/v1/namespaces/{self.kube.namespace}/{kind}"

@@ -46,6 +46,19 @@ RATIOS = [
     ("First request to an idle wasm function, to a cold start", "wasm first ms", "cold ms", "<= 0.1"),
     ("Warm rate of the host, to `wasmtime serve`'s", "host requests/s", "wasmtime requests/s", ">= 0.8"),
     ("The same through a router", "routed wasm requests/s", "wasmtime requests/s", ""),
+    ("Three-step runs a second, to DBOS's", "runs/s", "DBOS runs/s", ">= 1"),
+    ("The same, to Restate's", "runs/s", "Restate runs/s", ""),
+    ("One run's latency, to DBOS's", "run ms", "DBOS run ms", "<= 1"),
+    ("The same, to Restate's", "run ms", "Restate run ms", ""),
+    *(
+        (f"{label}, on {store}", f"{store}: {measure}", f"{store}: {divisor}", target)
+        for store in ("SQLite", "PostgreSQL")
+        for label, measure, divisor, target in [
+            ("A job's start, to a direct call and a commit", "job's start ms", "direct call and commit ms", "<= 3"),
+            ("A state read, to a warm call", "state read ms", "private call ms", "<= 2"),
+            ("Jobs a second at ten times the backlog", "jobs/s of ten backlogs", "jobs/s of one backlog", ">= 0.9"),
+        ]
+    ),
 ]
 GROWTH = " x10"
 # What may grow less than the size does.
