@@ -5,7 +5,7 @@ TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 PROBE=$TARGET/probe
 
 # The features of `cargo test --workspace`, so that neither compiles a dependency again.
-AS_TESTED=--features=tokio/test-util,meitner-store/postgres
+AS_TESTED=--features=tokio/test-util
 
 build_platform() {
     (cd "$ROOT" && cargo build --locked --workspace $AS_TESTED --bin meitner --bin meitner-triggers \
@@ -18,8 +18,8 @@ build_all() {
 }
 
 build_release() {
-    (cd "$ROOT" && cargo build --locked --workspace --release --features=meitner-store/postgres \
-        --bin meitner --bin meitner-triggers --bin meitner-env-binary --bin meitner-env-app --bin meitner-wasm)
+    (cd "$ROOT" && cargo build --locked --workspace --release --bin meitner --bin meitner-triggers \
+        --bin meitner-env-binary --bin meitner-env-app --bin meitner-wasm)
     build_probes
 }
 
