@@ -6,8 +6,8 @@ use super::*;
 
 /// The Repositories `shop` and `blog`, each with a function `web`. Another of the shop's names the same keyspace.
 fn start() -> Rig {
-    let web = object("web", json!({"state": {"keyspace": "carts", "maxKeys": 2}}));
-    let other = object("other", json!({"state": {"keyspace": "carts", "maxValueBytes": 4}}));
+    let web = object("web", json!({"state": {"keyspace": "carts", "maxKeys": 5}}));
+    let other = object("other", json!({"state": {"keyspace": "carts", "maxKeys": 2, "maxValueBytes": 4}}));
     let shop = release_with("shop-1", json!({"functions": [other, web]}));
     let blog = release_with("blog-1", json!({"functions": [object("web", json!({"state": {"keyspace": "carts"}}))]}));
     Rig::start(&catalog(&[&shop, &blog]))
