@@ -1,6 +1,8 @@
 //! The bodies of calls, besides Kubernetes' own objects.
 
+pub mod console;
 pub mod jobs;
+pub mod logs;
 pub mod runs;
 pub mod state;
 
@@ -23,6 +25,8 @@ pub const PREVIEW_HEADER: &str = "x-meitner-preview";
 pub struct Build {
     /// The name of the Function.
     pub function: String,
+    /// The name of the Package, by which the whole log is read.
+    pub package: String,
     /// `pending`, `running`, `succeeded` or `failed`.
     pub state: String,
     /// The end of its log so far.
