@@ -11,6 +11,7 @@ pub mod cause;
 pub mod claim;
 pub mod digest;
 pub mod fetcher;
+pub mod history;
 pub mod image;
 pub mod link;
 pub mod logs;

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use http::{Method, StatusCode};
 use meitner_catalog::{ServedFunction, ServedRoute};
 use meitner_crds::track::TrackId;
+use meitner_wire::history::{History, Selection, Timeline, regroup};
 use meitner_wire::traffic::{HISTORY_SECONDS, SAMPLE_SECONDS, Sample, Traffic};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
@@ -43,6 +44,8 @@ pub(crate) struct Metrics {
     /// Lets a new table go on counting where the last one was.
     calls: Interner<CallsKey, Calls>,
     exported: Interner<Subject, ExportedSeries>,
+    /// When the counting began, in Unix seconds.
+    started: u64,
 }
 
 #[derive(Clone)]
@@ -67,6 +70,18 @@ struct CallsKey {
     /// The route as text. A call by name has none.
     route: Option<String>,
     preview: Option<TrackId>,
+    /// The Repository whose Release has the function.
+    repository: Option<String>,
+}
+
+impl CallsKey {
+    fn is_in(&self, selection: &Selection) -> bool {
+        self.subject.namespace == selection.namespace
+            && self.preview.as_ref().map(TrackId::to_string) == selection.preview
+            && selection.function.as_ref().is_none_or(|function| *function == self.subject.function)
+            && (selection.repository.is_none() || selection.repository == self.repository)
+            && (selection.route.is_none() || selection.route == self.route)
+    }
 }
 
 /// The counts of one [`CallsKey`].
@@ -82,6 +97,7 @@ struct Counts {
     errors: u64,
     excused: u64,
     samples: VecDeque<Sample>,
+    timeline: Timeline,
     /// The exported series that have been used, so that a call need not look them up.
     series: Vec<Series>,
 }
@@ -119,6 +135,7 @@ impl Metrics {
             routes: Gauge::default(),
             calls: Interner(Mutex::default()),
             exported: Interner(Mutex::default()),
+            started: unix_seconds(),
         };
         let Families { calls, errors, seconds } = this.families.clone();
         registry.register("fission_router_routes", "HTTP triggers in the table", this.routes.clone());
@@ -139,7 +156,8 @@ impl Metrics {
             pattern: route.map_or(BY_NAME, |served| served.trigger.trigger.spec.pattern()).to_owned(),
         };
         let preview = function.release.as_ref().and_then(|release| release.preview_key()).map(|key| key.track);
-        let key = CallsKey { subject, route: route.map(|served| served.route.to_string()), preview };
+        let repository = function.release.as_ref().map(|loaded| loaded.release.track().repository);
+        let key = CallsKey { subject, route: route.map(|served| served.route.to_string()), preview, repository };
         self.calls.get_or_make(&key, || {
             let exported = self.exported.get_or_make(&key.subject, || ExportedSeries {
                 subject: key.subject.clone(),
@@ -158,6 +176,23 @@ impl Metrics {
         traffic.filter(|traffic| traffic.calls > 0).collect()
     }
 
+    /// The last hours of the selected calls, added up.
+    pub fn history(&self, selection: &Selection) -> History {
+        let selected: Vec<Arc<Calls>> = {
+            let all = self.calls.0.lock();
+            all.iter().filter(|(key, _)| key.is_in(selection)).filter_map(|(_, calls)| calls.upgrade()).collect()
+        };
+        let mut periods = Vec::new();
+        for calls in selected {
+            let counts = calls.counts.lock();
+            let own = counts.timeline.since(selection.since);
+            if !own.is_empty() {
+                periods = regroup(own.iter().chain(&periods), |_| selection.step);
+            }
+        }
+        History { started: self.started, periods }
+    }
+
     pub fn in_flight(&self) -> InFlight<'_> {
         self.in_flight.inc();
         InFlight(&self.in_flight)
@@ -168,6 +203,10 @@ impl Metrics {
         self.durations.observe(elapsed.as_secs_f64());
         self.requests.get_or_create(&[("code", status.as_u16())]).inc();
     }
+}
+
+fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 fn latencies() -> Histogram {
@@ -240,7 +279,8 @@ impl Calls {
 
 impl Counts {
     fn add_to_sample(&mut self, status: StatusCode, elapsed: Duration) {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let now = unix_seconds();
+        self.timeline.record(now, status.is_server_error(), elapsed);
         if self.samples.back().is_none_or(|last| last.start + SAMPLE_SECONDS <= now) {
             self.samples.retain(|sample| sample.start + HISTORY_SECONDS > now);
             self.samples.push_back(Sample { start: now - now % SAMPLE_SECONDS, ..Sample::default() });

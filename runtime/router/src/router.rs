@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use meitner_catalog::Catalog;
+use meitner_wire::history::{History, Selection};
 use meitner_wire::link::{Channel, ToExecutor, ToRouter};
 use meitner_wire::traffic::Traffic;
 use prometheus_client::registry::Registry;
@@ -87,6 +88,11 @@ impl Router {
     /// What this router has counted for the functions that run in a namespace.
     pub fn traffic(&self, namespace: &str) -> Vec<Traffic> {
         self.metrics.traffic(namespace)
+    }
+
+    /// The last hours of the selected calls, for plots.
+    pub fn history(&self, selection: &Selection) -> History {
+        self.metrics.history(selection)
     }
 
     /// Talks to an executor until the channel closes.
