@@ -107,5 +107,6 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let work = async |term: Term| {
         tokio::join!(reconciler.lead(term.clone(), settings), meitner_builds::run(client.clone(), term, builds))
     };
-    args.pod.lead(&client, "meitner-reconciler", &shutdown, |term| shutdown.run_until_cancelled(work(term))).await
+    let lease = meitner_api::cluster::RECONCILER_LEASE;
+    args.pod.lead(&client, lease, &shutdown, |term| shutdown.run_until_cancelled(work(term))).await
 }

@@ -10,8 +10,10 @@
 
 #![warn(missing_docs)]
 
+pub mod actions;
 pub mod cluster;
 mod console;
+mod local;
 mod objects;
 mod openapi;
 mod operation;
@@ -24,10 +26,11 @@ mod work;
 
 use std::sync::Arc;
 
+pub use crate::local::LocalSource;
 pub use crate::problem::Problem;
 pub use crate::source::{Access, Source, User};
 
-/// Serves the page, the part of the API that it uses, and the operations on jobs, state and runs.
-pub fn console<S: Source>(source: Arc<S>) -> axum::Router {
-    work::add(console::add(routes::Routes::new(source))).finish()
+/// Serves the console for `meitner dev`, with the part of the API that it uses.
+pub fn console<S: LocalSource>(source: Arc<S>) -> axum::Router {
+    work::add(console::add(local::add(routes::Routes::new(source)))).finish()
 }

@@ -82,10 +82,11 @@ pub(crate) async fn builds(client: &Client, release: &Release) -> Result<Vec<Bui
 }
 
 fn build_of(function: String, package: Package) -> Build {
+    let name = package.name_any();
     let state = package.build_state().to_string();
     let status = package.status.unwrap_or_default();
     let omitted_bytes = status.log_bytes.unwrap_or(0).saturating_sub(status.buildlog.len() as u64);
-    Build { function, state, log: status.buildlog, omitted_bytes }
+    Build { function, package: name, state, log: status.buildlog, omitted_bytes }
 }
 
 /// Applies a merge patch to a Repository, which is how the reconciler is asked for something.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Path, Request, State};
 use axum::handler::Handler;
@@ -10,12 +11,15 @@ use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::{MethodFilter, get, on};
 use axum::{Json, Router};
+use futures::future::try_join_all;
 use meitner_crds::validate::{is_dns_label, is_subdomain};
 
 use crate::operation::{BASE, Operation, Right};
-use crate::{Access, Problem, Source, openapi, page};
+use crate::{Access, Problem, Source, User, openapi, page};
 
 const MAX_JSON_BYTES: usize = 8 << 20;
+/// How long the API server may take, before a caller is told that it does not answer.
+const API_SERVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The operations that have been added so far, with their handlers.
 pub(crate) struct Routes<S> {
@@ -55,7 +59,7 @@ async fn authorize<S: Source>(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let user = source.identify(request.headers()).await?;
+    let user = in_time(source.identify(request.headers())).await?;
     if let Some(namespace) = variables.get("namespace") {
         let name = variables.get("name").map(String::as_str);
         // Both go into the paths of further calls.
@@ -64,13 +68,42 @@ async fn authorize<S: Source>(
         }
         // The name in a log's path is a Function's, so a right to one pod of that name must not count.
         let name = if resource.starts_with("pods") { None } else { name };
-        if !source.permits(&user, Access { verb, resource, namespace, name }).await? {
-            let who = user.username.unwrap_or_default();
-            return Err(Problem(StatusCode::FORBIDDEN, format!("{who} may not {verb} {resource} in {namespace}")));
-        }
+        in_time(require(&*source, &user, Access { verb, resource, namespace, name })).await?;
     }
     request.extensions_mut().insert(user);
     Ok(next.run(request).await)
+}
+
+/// Fails with 403 unless the user has a right.
+async fn require<S: Source>(source: &S, user: &User, access: Access<'_>) -> Result<(), Problem> {
+    if source.permits(user, access).await? {
+        return Ok(());
+    }
+    let Access { verb, resource, namespace, .. } = access;
+    let who = user.username.as_deref().unwrap_or_default();
+    Err(Problem(StatusCode::FORBIDDEN, format!("{who} may not {verb} {resource} in {namespace}")))
+}
+
+/// Fails with 403 unless the user may list each resource, for an answer that shows more kinds than its guard checks.
+pub(crate) async fn require_lists<S: Source>(
+    source: &S,
+    user: &User,
+    namespace: &str,
+    resources: &[&str],
+) -> Result<(), Problem> {
+    let mut checks = Vec::new();
+    for &resource in resources {
+        checks.push(require(source, user, Access { verb: "list", resource, namespace, name: None }));
+    }
+    try_join_all(checks).await.map(drop)
+}
+
+/// Fails with 504 if reads take too long. A client of the API server would otherwise wait for minutes.
+pub(crate) async fn in_time<T>(reads: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+    match tokio::time::timeout(API_SERVER_TIMEOUT, reads).await {
+        Ok(result) => result,
+        Err(_) => Err(Problem(StatusCode::GATEWAY_TIMEOUT, "the Kubernetes API server does not answer".into())),
+    }
 }
 
 async fn add_security_headers(mut response: Response) -> Response {
@@ -83,4 +116,15 @@ async fn add_security_headers(mut response: Response) -> Response {
     ];
     response.headers_mut().extend(fields.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_api_server_that_hangs_is_named() {
+        let problem = in_time::<()>(std::future::pending()).await.unwrap_err();
+        assert_eq!(problem.0, StatusCode::GATEWAY_TIMEOUT);
+    }
 }

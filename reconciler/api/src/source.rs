@@ -5,8 +5,10 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 pub use k8s_openapi::api::authentication::v1::UserInfo as User;
 use kube::Client;
+use meitner_cluster::SignedClient;
 use meitner_crds::Repository;
 use meitner_store_protocol::StoreClient;
+use meitner_wire::history::{History, Selection};
 use meitner_wire::traffic::Counts;
 
 use crate::Problem;
@@ -26,6 +28,9 @@ pub struct Access<'a> {
 
 /// What differs between the API of a cluster and that of `meitner dev`.
 pub trait Source: Send + Sync + 'static {
+    /// Whether this is `meitner dev`, where functions and routes have no status.
+    const IS_DEV: bool;
+
     /// Says who sent a request.
     fn identify(&self, headers: &HeaderMap) -> impl Future<Output = Result<User, Problem>> + Send;
 
@@ -40,6 +45,15 @@ pub trait Source: Send + Sync + 'static {
 
     /// The durable store, unless the installation has none.
     fn store(&self) -> Option<&StoreClient>;
+
+    /// The client that calls functions, and the routers' internal port as a URL with no path.
+    fn routers(&self) -> (&SignedClient, &str);
+
+    /// Says what has stopped, so that statuses are no longer kept up to date.
+    fn outages(&self) -> impl Future<Output = Result<Vec<String>, Problem>> + Send;
+
+    /// The last hours of the selected calls, from each router that answers.
+    fn history(&self, selection: &Selection) -> impl Future<Output = Vec<History>> + Send;
 
     /// What the routers have counted in a namespace.
     fn traffic(&self, namespace: &str) -> impl Future<Output = Counts> + Send;

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
+use meitner_api::actions::resume_patch;
 use meitner_crds::condition::time;
 use meitner_crds::{Repository, RollbackRequest, names, owner};
-use serde_json::json;
 
 use crate::{Error, Progress, repositories};
 
@@ -45,11 +45,7 @@ pub async fn progress(client: &Client, repository: &Repository, request: &Rollba
 
 /// Ends a rollback or a suspension. Returns whether there was one.
 pub async fn resume(client: &Client, repository: &Repository) -> Result<bool, Error> {
-    if !repository.spec.suspend && !is_requested(repository) {
-        return Ok(false);
-    }
-    let spec = if repository.spec.suspend { json!({"suspend": null}) } else { json!({}) };
-    let change = json!({"metadata": {"annotations": {names::ROLLBACK: null}}, "spec": spec});
+    let Some(change) = resume_patch(repository) else { return Ok(false) };
     repositories::patch(client, &repository.name_any(), change).await?;
     Ok(true)
 }

@@ -1,22 +1,19 @@
-//! Reading, writing and calling Functions.
+//! Reading and writing Functions.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, Method, StatusCode};
-use k8s_openapi::ByteString;
+use axum::http::StatusCode;
 use kube::ResourceExt;
 use kube::api::{ObjectMeta, PostParams};
 use meitner_crds::validate::Validate;
 use meitner_crds::{Function, owner};
 
-use super::ROUTERS;
 use super::state::Cluster;
 use crate::Problem;
 use crate::operation::{JsonResult, NamespaceAndName, Operation, json};
 use crate::routes::Routes;
-use crate::types::{Invocation, Outcome};
 
 /// How often an update that names no `resourceVersion` is tried, as a write to the status can make it conflict.
 const UPDATE_TRIES: usize = 5;
@@ -70,17 +67,6 @@ pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
                 "delete functions.fission.io",
                 "Delete a Function",
             ),
-        )
-        .add(
-            invoke,
-            op(
-                "invokeFunction",
-                "POST /namespaces/{namespace}/functions/{name}/invoke",
-                "create functions.fission.io/invoke",
-                "Call a Function, which needs no route",
-            )
-            .accepts(json::<Invocation>())
-            .returns(json::<Outcome>()),
         )
 }
 
@@ -144,22 +130,4 @@ async fn editable(cluster: &Cluster, namespace: &str, name: &str) -> Result<Func
         return Err(Problem(StatusCode::CONFLICT, message));
     }
     Ok(function)
-}
-
-async fn invoke(
-    State(cluster): State<Arc<Cluster>>,
-    Path((namespace, name)): NamespaceAndName,
-    Json(call): Json<Invocation>,
-) -> JsonResult<Outcome> {
-    // The router would otherwise try the namespace as the name of a function in `default`.
-    cluster.api::<Function>(&namespace).get(&name).await?;
-    let method = if call.method.is_empty() { Method::GET } else { call.method.parse().map_err(Problem::invalid)? };
-    let headers = HeaderMap::try_from(&call.headers).map_err(Problem::invalid)?;
-    let url = format!("{ROUTERS}/fission-function/{namespace}/{name}/{}", call.path.trim_start_matches('/'));
-    url.parse::<axum::http::Uri>().map_err(|_| Problem::invalid(format!("{:?} is not a path", call.path)))?;
-    let answer = cluster.invoker.call(method, &url, headers, call.body.0.into()).await.map_err(Problem::unavailable)?;
-    let (head, body) = answer.into_parts();
-    let headers =
-        head.headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
-    Ok(Json(Outcome { status: head.status.as_u16(), headers: headers.collect(), body: ByteString(body.into()) }))
 }

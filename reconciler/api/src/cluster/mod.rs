@@ -20,6 +20,8 @@ use crate::{console, work};
 
 /// The routers' internal port, as the reconciler's pod reaches it.
 pub const ROUTERS: &str = "http://router-internal:8889";
+/// The Lease that the leading reconciler holds, in Meitner's own namespace.
+pub const RECONCILER_LEASE: &str = "meitner-reconciler";
 
 /// Serves the page and the whole API. The future ends once the routers' and the executors' pods have been listed.
 ///

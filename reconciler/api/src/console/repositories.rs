@@ -1,4 +1,4 @@
-//! Reading Repositories, rolling them back, and steering their rollouts.
+//! Reading Repositories, and what a person does to one: roll back, resume, promote, and steer a rollout.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,8 +11,11 @@ use meitner_crds::condition::time;
 use meitner_crds::track::Track;
 use meitner_crds::{Release, Repository, RollbackRequest, RolloutRequest};
 
+use super::selection::{find_repository, repositories_in};
+use crate::actions::{promote_patch, resume_patch, waiting_commit};
 use crate::operation::{JsonResult, NamespaceAndName, Operation, json};
 use crate::routes::Routes;
+use crate::types::console::{Promotion, Resumed};
 use crate::types::{Rollback, Steering};
 use crate::{Access, Problem, Source, User, objects};
 
@@ -73,6 +76,28 @@ pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
             .accepts(json::<Steering>())
             .returns(json::<RolloutRequest>()),
         )
+        .add(
+            resume::<S>,
+            op(
+                "resume",
+                "POST /namespaces/{namespace}/repositories/{name}/resume",
+                "patch repositories.meitner.dev",
+                "End a rollback or a suspension, and follow Git again. The body is an empty object",
+            )
+            .accepts(json::<serde_json::Value>())
+            .returns(json::<Resumed>()),
+        )
+        .add(
+            promote::<S>,
+            op(
+                "promote",
+                "POST /namespaces/{namespace}/repositories/{name}/promote",
+                "patch repositories.meitner.dev",
+                "Take the commit that waits in the Repository that this one follows",
+            )
+            .accepts(json::<Promotion>())
+            .returns(json::<Promotion>()),
+        )
 }
 
 async fn list_all<S: Source>(
@@ -93,14 +118,14 @@ async fn list_all<S: Source>(
 }
 
 async fn list<S: Source>(State(source): State<Arc<S>>, Path(namespace): Path<String>) -> Json<Vec<Arc<Repository>>> {
-    Json(in_namespace(&*source, &namespace))
+    Json(repositories_in(&*source, &namespace))
 }
 
 async fn get<S: Source>(
     State(source): State<Arc<S>>,
     Path((namespace, name)): NamespaceAndName,
 ) -> JsonResult<Arc<Repository>> {
-    find(&*source, &namespace, &name).map(Json)
+    find_repository(&*source, &namespace, &name).map(Json)
 }
 
 async fn roll_back<S: Source>(
@@ -109,7 +134,7 @@ async fn roll_back<S: Source>(
     Path((namespace, name)): NamespaceAndName,
     Json(Rollback { release, pin, reason }): Json<Rollback>,
 ) -> JsonResult<RollbackRequest> {
-    let repository = find(&*source, &namespace, &name)?;
+    let repository = find_repository(&*source, &namespace, &name)?;
     let production = Track::Production(repository.clone()).id();
     let mut releases: Vec<Release> = objects::list(source.client(), &namespace).await?;
     releases.retain(|release| release.track() == production);
@@ -130,19 +155,31 @@ async fn steer<S: Source>(
     Path((namespace, name)): NamespaceAndName,
     Json(Steering { action, reason }): Json<Steering>,
 ) -> JsonResult<RolloutRequest> {
-    let repository = find(&*source, &namespace, &name)?;
+    let repository = find_repository(&*source, &namespace, &name)?;
     let request = repository.steer(action, user.username.unwrap_or_default(), reason).map_err(Problem::invalid)?;
     objects::patch(source.client(), &repository, request.as_patch()).await?;
     Ok(Json(request))
 }
 
-fn in_namespace(source: &impl Source, namespace: &str) -> Vec<Arc<Repository>> {
-    let mut repositories = source.repositories();
-    repositories.retain(|repository| repository.metadata.namespace.as_deref() == Some(namespace));
-    repositories
+/// The body is not used. A page of another site cannot send one as JSON, which matters under `meitner dev`.
+async fn resume<S: Source>(
+    State(source): State<Arc<S>>,
+    Path((namespace, name)): NamespaceAndName,
+    Json(_): Json<serde_json::Value>,
+) -> JsonResult<Resumed> {
+    let repository = find_repository(&*source, &namespace, &name)?;
+    let Some(patch) = resume_patch(&repository) else { return Ok(Json(Resumed { resumed: false })) };
+    objects::patch(source.client(), &repository, patch).await?;
+    Ok(Json(Resumed { resumed: true }))
 }
 
-fn find(source: &impl Source, namespace: &str, name: &str) -> Result<Arc<Repository>, Problem> {
-    let found = in_namespace(source, namespace).into_iter().find(|repository| repository.name_any() == name);
-    found.ok_or_else(|| Problem::missing("Repository", name))
+async fn promote<S: Source>(
+    State(source): State<Arc<S>>,
+    Path((namespace, name)): NamespaceAndName,
+    Json(expected): Json<Promotion>,
+) -> JsonResult<Promotion> {
+    let repository = find_repository(&*source, &namespace, &name)?;
+    let commit = waiting_commit(&repository, expected.commit.as_deref()).map_err(Problem::invalid)?;
+    objects::patch(source.client(), &repository, promote_patch(&commit)).await?;
+    Ok(Json(Promotion { commit: Some(commit) }))
 }

@@ -36,26 +36,48 @@ async fn list<S: Source>(State(source): State<Arc<S>>, Path(namespace): Path<Str
 }
 
 fn join(triggers: &[HTTPTrigger], counts: &Counts) -> Vec<Route> {
-    let mut by_path = HashMap::<_, Vec<_>>::new();
-    for traffic in counts.values().flatten() {
-        by_path.entry(traffic.path.as_str()).or_default().push(traffic);
-    }
-    let at_its_path = |trigger: &HTTPTrigger| by_path.get(trigger.spec.pattern()).map_or(&[][..], Vec::as_slice);
-    triggers.iter().map(|trigger| route(trigger, at_its_path(trigger))).collect()
+    let traffic = RouteTraffic::new(counts, None);
+    triggers.iter().map(|trigger| route(trigger, &traffic.through(trigger))).collect()
 }
 
-/// Describes a trigger, with the part of the traffic at its path that went through it in production.
-fn route(trigger: &HTTPTrigger, at_its_path: &[&Traffic]) -> Route {
+/// Finds what the routers have counted for each route of production, or of one preview.
+pub(super) struct RouteTraffic<'a> {
+    by_path: HashMap<&'a str, Vec<&'a Traffic>>,
+    preview: Option<&'a str>,
+}
+
+impl<'a> RouteTraffic<'a> {
+    pub fn new(counts: &'a Counts, preview: Option<&'a str>) -> Self {
+        let mut by_path = HashMap::<_, Vec<_>>::new();
+        for traffic in counts.values().flatten() {
+            by_path.entry(traffic.path.as_str()).or_default().push(traffic);
+        }
+        Self { by_path, preview }
+    }
+
+    /// The part of the traffic at a trigger's path that went through it.
+    pub fn through(&self, trigger: &HTTPTrigger) -> Vec<&'a Traffic> {
+        let route = route_text(trigger);
+        let functions = trigger.spec.functionref.names();
+        let mut traffic = self.by_path.get(trigger.spec.pattern()).cloned().unwrap_or_default();
+        traffic.retain(|it| it.is_through(&route, self.preview) && functions.contains(&it.function.as_str()));
+        traffic
+    }
+}
+
+fn route_text(trigger: &HTTPTrigger) -> String {
+    trigger.spec.route().map_or_else(|_| trigger.spec.pattern().to_owned(), |route| route.to_string())
+}
+
+/// Describes a trigger, with the traffic that went through it.
+pub(super) fn route(trigger: &HTTPTrigger, own: &[&Traffic]) -> Route {
     let spec = &trigger.spec;
     let functions = spec.functionref.names();
-    let route = spec.route().map_or_else(|_| spec.pattern().to_owned(), |route| route.to_string());
-    let is_own =
-        |traffic: &&Traffic| traffic.is_through(&route, None) && functions.contains(&traffic.function.as_str());
-    let samples = traffic::sum(at_its_path.iter().copied().filter(is_own));
+    let samples = traffic::sum(own.iter().copied());
     Route {
         name: trigger.name_any(),
         repository: owner::label(&trigger.metadata, names::REPOSITORY).map(str::to_owned),
-        route,
+        route: route_text(trigger),
         functions: functions.iter().map(ToString::to_string).collect(),
         workflow: spec.functionref.workflow().map(str::to_owned),
         problem: problem(trigger),
