@@ -24,6 +24,7 @@ use tracing::{Instrument, debug, info_span};
 
 use crate::archives::LocalArchives;
 use crate::build_log::BuildLog;
+use crate::build_log_file::BuildLogFiles;
 use crate::message::{Message, Output};
 use crate::state::StateDirectory;
 use crate::toolchain::Toolchain;
@@ -42,6 +43,7 @@ pub(crate) struct LocalBuilder {
     packages: Api<Package>,
     archives: LocalArchives,
     results: PathBuf,
+    log_files: BuildLogFiles,
     scratch: PathBuf,
     output: Output,
     /// A lock for each Package that is being made, so that it is made once.
@@ -69,6 +71,7 @@ impl LocalBuilder {
             packages,
             archives: LocalArchives(state.archives()),
             results: state.packages(),
+            log_files: BuildLogFiles(state.build_logs()),
             scratch: state.scratch(),
             output,
             making: Mutex::default(),
@@ -135,10 +138,11 @@ impl LocalBuilder {
         }
     }
 
-    /// Deletes the archives and the oldest results that none of `packages` has.
+    /// Deletes the archives, the logs and the oldest results that none of `packages` has.
     pub fn tidy(&self, packages: &[Arc<Package>]) -> io::Result<()> {
         let archives = packages.iter().flat_map(|package| [&package.spec.source, &package.spec.deployment]);
         self.archives.tidy(&archives.map(|archive| archive.checksum.sum.as_str()).collect())?;
+        self.log_files.tidy(&packages.iter().map(|package| package.name_any()).collect())?;
         let in_use: HashSet<_> = packages.iter().map(|package| self.results.join(package.name_any())).collect();
         let mut spare = fs::read_dir(&self.results)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         spare.retain(|path| !in_use.contains(path));
@@ -198,7 +202,7 @@ impl LocalBuilder {
         Ok(built?)
     }
 
-    /// Prints a build's output as it comes, and keeps its end in the Package's status.
+    /// Prints a build's output as it comes, and keeps it in a file, and its end in the Package's status.
     async fn follow_output(
         &self,
         package: &Package,
@@ -206,7 +210,9 @@ impl LocalBuilder {
         mut chunks: mpsc::Receiver<Vec<u8>>,
         log: &mut BuildLog,
     ) {
-        let print = |text: String| {
+        let mut file = self.log_files.create(&package.name_any());
+        let mut print = |text: String| {
+            file.write(&text);
             for line in text.lines() {
                 (self.output)(Message::Printed { label: format!("{function} (build)"), line: line.to_owned() });
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use jiff::Timestamp;
 use kube::Api;
-use meitner_cluster::{Key, Scope, Term};
+use meitner_cluster::{Key, Scope, SignedClient, Term};
 use meitner_crds::Rollout;
 use meitner_executor::{Executor, Notice, write_reports};
 use meitner_git::{Policy, http_client, user_cache};
@@ -15,8 +15,9 @@ use meitner_reconciler::{PreviewHosts, Reconciler, RouterCaller};
 use meitner_router::{Port, Router, Traces};
 use meitner_specs::Options;
 use meitner_store::{Location, Store};
-use meitner_triggers::{TriggerContext, WorkflowController, run_timers};
-use meitner_wire::auth::Keyring;
+use meitner_triggers::cluster::Leader;
+use meitner_triggers::{TriggerContext, WorkflowController};
+use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::link::Channel;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -24,6 +25,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::archives::LocalArchives;
+use crate::build_log_file::BuildLogFiles;
 use crate::builder::LocalBuilder;
 use crate::builds::Builds;
 use crate::calls::Calls;
@@ -130,8 +132,17 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         output: output.clone(),
         running: Default::default(),
     };
-    let triggers = TriggerContext::new(keyring, origin, &mut registry, trigger_failures(output.clone()));
-    let triggers = triggers.with_store(Some(store.client()));
+    let triggers =
+        TriggerContext::new(keyring.clone(), origin.clone(), &mut registry, trigger_failures(output.clone()));
+    let triggers = Leader {
+        client: client.clone(),
+        term: term.clone(),
+        scope: Scope::default(),
+        keyring: keyring.clone(),
+        context: triggers.with_store(Some(store.client())),
+        catalog: catalog.clone(),
+        shutdown: shutdown.clone(),
+    };
     let workflows = WorkflowController {
         client: client.clone(),
         term: term.clone(),
@@ -157,6 +168,9 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         repositories: reconciler.repositories(),
         router: router.clone(),
         store: store.client(),
+        invoker: SignedClient::new(keyring, Service::RouterInternal),
+        origin,
+        build_logs: BuildLogFiles(state.build_logs()),
     };
 
     let mcp = meitner_mcp::routes(router.clone(), meitner_mcp::Access::Local);
@@ -177,7 +191,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
             router.serve(internal, Port::Internal, shutdown.clone()),
             router.clone().work(shutdown.clone()),
             workflows.run(),
-            run_timers(triggers, catalog),
+            triggers.run_timers(),
             meitner_component::serve_http(page, meitner_api::console(Arc::new(view)).merge(mcp), shutdown.clone()),
         )
     };

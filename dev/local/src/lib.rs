@@ -16,6 +16,7 @@
 mod api_keys;
 mod archives;
 mod build_log;
+mod build_log_file;
 mod builder;
 mod builds;
 mod calls;

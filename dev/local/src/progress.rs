@@ -232,13 +232,13 @@ impl Progress {
         told.bundle = Some(bundle);
     }
 
-    /// Tells what each function lacks on this machine, and returns why the first one cannot run.
+    /// Tells what each function lacks on this machine, and returns a line for each that cannot run.
     async fn check_functions(&self, bundle: &Bundle) -> Option<String> {
-        let mut problem = None;
+        let mut problems = Vec::new();
         for function in &bundle.functions {
             let name = function.name_any();
             if let Err(why) = self.toolchains.of(function, bundle).await {
-                problem.get_or_insert_with(|| format!("Function {name}: {why}"));
+                problems.push(format!("Function {name}: {why}"));
                 (self.output)(Message::CannotRun { function: name, why: why.to_string() });
                 continue;
             }
@@ -246,7 +246,7 @@ impl Progress {
                 (self.output)(Message::Note { function: name.clone(), remark });
             }
         }
-        problem
+        if problems.is_empty() { None } else { Some(problems.join("\n")) }
     }
 
     /// Tells what a track waits for, once it has stood still for a while with no failure to explain it.

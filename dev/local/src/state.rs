@@ -46,7 +46,7 @@ impl StateDirectory {
         {
             return Err(error.into());
         }
-        for directory in [this.scratch(), this.archives(), this.packages()] {
+        for directory in [this.scratch(), this.archives(), this.packages(), this.build_logs()] {
             fs::create_dir_all(directory)?;
         }
         Ok(this)
@@ -65,6 +65,11 @@ impl StateDirectory {
     /// Each Package's archive, ready to run.
     pub(crate) fn packages(&self) -> PathBuf {
         self.root.join("packages")
+    }
+
+    /// The whole log of each Package's build.
+    pub(crate) fn build_logs(&self) -> PathBuf {
+        self.root.join("build-logs")
     }
 
     /// The database with jobs, topics, state and runs.

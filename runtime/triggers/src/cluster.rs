@@ -113,6 +113,12 @@ impl Leader {
         );
     }
 
+    /// Runs the timers alone, and writes their status, as `meitner dev` does. Returns after `shutdown`.
+    pub async fn run_timers(&self) {
+        let timers = Watched::<TimeTrigger>::start(&self.client, &self.scope).await;
+        self.run_kind(self.timers(timers.objects.clone()), timers).await;
+    }
+
     fn timers(&self, objects: Cache<TimeTrigger>) -> TriggerSet<TimeTrigger> {
         let term = self.term.clone();
         TriggerSet::new(self.context.clone(), move |task: TriggerTask<TimeTrigger>| {

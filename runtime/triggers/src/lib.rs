@@ -24,5 +24,4 @@ mod watch;
 mod workflows;
 
 pub use crate::context::TriggerContext;
-pub use crate::timer::run_timers;
 pub use crate::workflows::WorkflowController;

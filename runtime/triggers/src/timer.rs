@@ -3,22 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use http::Method;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use meitner_catalog::{Catalog, Ticks};
+use meitner_catalog::Ticks;
 use meitner_cluster::key_of;
 use meitner_crds::{Bundle, FunctionReference, RunStatus, TimeTrigger, TimeTriggerSpec};
 use meitner_store_protocol::derived_id;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use crate::call::{Call, INVOKE_MODE_HEADER, WORK_ID_HEADER, set_header};
-use crate::context::TriggerContext;
 use crate::record::Reason;
 use crate::task::{Trigger, TriggerTask};
-use crate::trigger_set::TriggerSet;
 
 /// The most calls of one timer that run at once.
 const MAX_OVERLAP: usize = 10;
@@ -40,17 +37,6 @@ impl Trigger for TimeTrigger {
 
     fn needs_store(&self) -> bool {
         self.spec.is_async() || self.spec.functionref.workflow().is_some()
-    }
-}
-
-/// Runs the timers of the live Releases with no cluster, until the catalog ends.
-pub async fn run_timers(context: TriggerContext, mut catalog: watch::Receiver<Arc<Catalog>>) {
-    let mut triggers = TriggerSet::new(context, |task| run(task, RunStatus::default(), || true).boxed());
-    loop {
-        triggers.follow(&catalog.borrow_and_update(), &[]);
-        if catalog.changed().await.is_err() {
-            return;
-        }
     }
 }
 
