@@ -3,6 +3,7 @@
 mod apply;
 mod check;
 mod cluster;
+mod console;
 mod controller;
 mod dev;
 mod diff;
@@ -64,6 +65,8 @@ enum Command {
     Apply(apply::Args),
     /// Show what serves and what is stuck, as one tree. Exits with 3 if anything is not ready.
     Status(status::Args),
+    /// Open the cluster's web console in a browser, with the kubeconfig's credentials.
+    Console(console::Args),
     /// Print a function's output, or its build's.
     Logs(logs::Args),
     /// Call a function, which needs no route. Exits with 3 if it answers 400 or above.
@@ -132,6 +135,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Secret(args) => secret::run(args),
         Command::Apply(args) => block_on(apply::run(args)),
         Command::Status(args) => block_on(status::run(args)),
+        Command::Console(args) => block_on(console::run(args)),
         Command::Logs(args) => block_on(logs::run(args)),
         Command::Invoke(args) => block_on(invoke::run(args)),
         Command::Jobs(command) => block_on(jobs::run(command)),

@@ -31,8 +31,8 @@ pub struct Controller {
     pub client: Client,
     /// The client through which calls go.
     way: Client,
-    /// The path of the namespace in the controller API, on that way.
-    base: String,
+    /// What the paths of the controller API begin with, on that way.
+    root: String,
     authorization: HeaderValue,
 }
 
@@ -48,8 +48,7 @@ impl Controller {
             None => borrowed_token(&client, meitner_namespace).await?,
         };
         let (way, root) = find_way(&client, meitner_namespace).await?;
-        let base = format!("{root}/api/v1/namespaces/{}", client.default_namespace());
-        Ok(Self { client, way, base, authorization })
+        Ok(Self { client, way, root, authorization })
     }
 
     /// Stores an archive, which a Package or a Repository must name within a minute.
@@ -64,9 +63,26 @@ impl Controller {
 
     /// Sends a request to a path below the namespace's, and returns the answer as it is.
     pub(crate) async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, Error> {
+        let path = format!("/api/v1/namespaces/{}/{path}", self.client.default_namespace());
+        self.call(method, &path, body).await
+    }
+
+    /// Fails unless the API can be reached, and accepts the user.
+    pub(crate) async fn check_access(&self) -> Result<(), Error> {
+        accept(self.call(Method::GET, "/api/v1/repositories", Vec::new()).await?).await.map(drop)
+    }
+
+    /// Fetches one of the console's files, with no token.
+    pub(crate) async fn fetch_file(&self, path: &str) -> Result<Response<Body>, Error> {
+        let request = Request::get(format!("{}{path}", self.root)).body(Body::empty())?;
+        Ok(self.way.send(request).await?)
+    }
+
+    /// Sends a request to any path of the API, and returns the answer as it is.
+    pub(crate) async fn call(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, Error> {
         let request = Request::builder()
             .method(method)
-            .uri(format!("{}/{path}", self.base))
+            .uri(format!("{}{path}", self.root))
             .header(TOKEN_HEADER, &self.authorization)
             .header(CONTENT_TYPE, "application/json")
             .body(body.into())?;

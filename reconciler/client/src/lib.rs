@@ -12,6 +12,7 @@
 pub mod apply;
 pub mod commit;
 mod connection;
+mod console;
 pub mod controller;
 mod dev;
 mod error;
@@ -31,6 +32,7 @@ pub mod wait;
 mod work;
 
 pub use crate::connection::ConnectOptions;
+pub use crate::console::ConsoleProxy;
 pub use crate::controller::Controller;
 pub use crate::error::Error;
 pub use crate::progress::Progress;
