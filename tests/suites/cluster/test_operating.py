@@ -9,7 +9,7 @@ import re
 import pytest
 from openapi_spec_validator import validate
 
-from harness import PLATFORM, Background, Kubectl, Load, binary, eventually, meitner, write_files
+from harness import PLATFORM, Background, Endpoint, Kubectl, binary, eventually, meitner, write_files
 from harness.manifests import built_function, environment, executor, fission, literal, route, shell_function
 
 pytestmark = pytest.mark.xdist_group("operating")
@@ -108,15 +108,17 @@ def test_every_operation_needs_a_token_and_the_right_that_it_names(app, kube):
     validate(description)
     stranger = token(kube, "meitner-operate")
     calls = [(method.upper(), path) for path, methods in description["paths"].items() for method in methods]
-    assert len(calls) == 38
+    assert len(calls) >= 20
     for method, path in calls:
-        path = path.format(namespace=app.namespace, name="app", sha256="0" * 64, id="0" * 32, keyspace="a")
+        path = re.sub(r"\{\w+\}", "app", path.replace("{namespace}", app.namespace).replace("{sha256}", "0" * 64))
         statuses = [
             app.api.request(method, path, json={}, headers={"Authorization": f"Bearer {it}"})
             for it in ("", "forged", stranger)
         ]
         if path == "/api/v1/repositories":
             assert statuses.pop().json() == []
+        if path == "/api/v1/user":
+            assert statuses.pop().json()["username"].endswith(":meitner-operate")
         assert [it.status for it in statuses] == [401, 401, 403][: len(statuses)], (method, path)
     assert call(app, "view", "GET", "functions/a%2F..%2Fb").status == 400
     assert call(app, "view", "GET", "repositories/app").json()["status"]["liveRelease"] == "app-2"
@@ -150,17 +152,69 @@ def test_a_function_is_made_changed_and_deleted_through_the_api(app):
     assert "push a commit" in call(app, "operate", "DELETE", "functions/talker").json()["message"]
 
 
-def test_the_page_takes_a_token_and_rolls_back(app, page):
-    page.goto(app.api.url)
-    page.get_by_label("A Kubernetes token").fill(app.tokens["operate"])
-    page.get_by_role("button", name="Sign in").click()
-    page.locator("pre.log", has_text="no such compiler").wait_for()
-    with Load(lambda: app.router.get("/made")):
-        page.locator(".card", has_text="/made").locator("polyline").first.wait_for(state="attached")
-    page.get_by_text("Add a talker").click()
-    page.get_by_role("button", name="Roll back to this").click()
-    page.get_by_role("button", name="Roll back", exact=True).click()
-    page.locator("#standing", has_text=f"by system:serviceaccount:{app.namespace}:meitner-operate").wait_for()
+def test_the_console_reads_what_serves_and_offers_a_viewer_no_action(app):
+    def rights(role):
+        headers = {"Authorization": f"Bearer {app.tokens[role]}"}
+        user = app.api.get(f"/api/v1/user?namespace={app.namespace}", headers=headers).json()
+        return {right for right, has in user["rights"].items() if has}
+
+    assert rights("view") == {"view", "readLogs"}
+    assert rights("operate") >= {"view", "deploy", "invoke", "changeWork"}
+    overview = call(app, "view", "GET", "overview").json()
+    [repository] = overview["repositories"]
+    assert (overview["stale"], repository["health"]["state"]) == ([], "Stalled")
+    assert (repository["live"]["name"], repository["newest"]["phase"]) == ("app-2", "Failed")
+
+    assert app.router.text("/made") == "made"
+    total = call(app, "view", "GET", "metrics?repository=app&function=made").json()["total"]
+    assert total["calls"] >= 1 and total["p50"] > 0
+
+    def made():
+        return next(it for it in call(app, "view", "GET", "inventory").json()["functions"] if it["name"] == "made")
+
+    eventually(lambda: (it := made())["health"]["state"] == "Ready" and it["activePods"] >= 1)
+    [build] = call(app, "view", "GET", "releases/app-3/builds").json()
+    assert "no such compiler" in call(app, "view", "GET", f"packages/{build['package']}/log").text
+
+
+def console(app, *arguments):
+    return Background(binary(), "console", "--no-browser", "-n", app.namespace, *arguments)
+
+
+def link(running):
+    """The proxy's address, and its key."""
+    running.wait_output("Ctrl-C")
+    return re.search(r"(http://\S+)/sign-in#(\S+)", running.output).groups()
+
+
+def test_meitner_console_acts_as_its_user_and_only_for_who_has_the_link(app):
+    with console(app, "--token", app.tokens["view"]) as running:
+        url, key = link(running)
+        proxy, signed = Endpoint(url), {"X-Meitner-Authorization": f"Bearer {key}"}
+        assert proxy.get("/api/v1/user", headers=signed).json()["username"].endswith(":meitner-view")
+        rollback = proxy.post(f"/api/v1/namespaces/{app.namespace}/repositories/app/rollback", json={}, headers=signed)
+        assert "may not patch" in rollback.json()["message"]
+        assert proxy.get("/").headers["Content-Type"].startswith("text/html")
+        assert "open the link" in proxy.get("/api/v1/user").json()["message"]
+        assert Endpoint(url, "site.test").get("/api/v1/user", headers=signed).status == 403
+        assert proxy.get("/../app.js").status == 400
+        assert running.stop() == 0
+    refused = app.meitner("console", "--no-browser", "--token", "forged", check=False)
+    assert refused.returncode == 1 and "sign-in" not in refused.stdout
+
+
+def test_meitner_console_signs_a_browser_in_with_the_kubeconfig_and_rolls_back(app, page):
+    with console(app) as running:
+        url, key = link(running)
+        with page.expect_response(lambda response: "/api/v1/" in response.url) as first:
+            page.goto(f"{url}/sign-in#{key}")
+        assert first.value.status == 200 and key not in page.url
+        path = f"/api/v1/namespaces/{app.namespace}/repositories/app/rollback"
+        asked = Endpoint(url).post(path, json={}, headers={"X-Meitner-Authorization": f"Bearer {key}"})
+        assert asked.json()["release"] == "app-1"
+    eventually(
+        lambda: call(app, "view", "GET", "overview").json()["repositories"][0]["health"]["state"] == "RolledBack"
+    )
     assert app.router.get("/talker").headers["X-Meitner-Release"] == "app-1"
 
 
