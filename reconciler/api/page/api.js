@@ -1,58 +1,79 @@
-/**
- * @typedef {{type: string, status: string, reason: string, message: string}} Condition
- * @typedef {{name: string, namespace: string, creationTimestamp: string, generation?: number}} Metadata
- * @typedef {{metadata: Metadata, spec: {suspend?: boolean}, status?: RepositoryStatus}} Repository
- * @typedef {object} RepositoryStatus
- * @property {number} [observedGeneration]
- * @property {string} [liveRelease]
- * @property {object} [rollback]
- * @property {Condition[]} [conditions]
- * @typedef {object} Release
- * @property {Metadata} metadata
- * @property {{repository: string, sequence: number, commit: string, subject?: string, author?: string}} spec
- * @property {ReleaseStatus} [status]
- * @typedef {object} ReleaseStatus
- * @property {string} [phase]
- * @property {string[]} [changes]
- * @property {string[]} [warnings]
- * @property {string} [buildLog]
- * @property {string} [liveSince]
- * @property {{release?: string, by?: string, reason?: string}} [rolledBack]
- * @property {Condition[]} [conditions]
- * @typedef {{function: string, state: string, log: string, omittedBytes: number}} Build
- * @typedef {object} Preview
- * @property {Metadata} metadata
- * @property {{repository: string, commit: string, title?: string, branch?: string}} spec
- * @property {{url?: string, liveCommit?: string, conditions?: Condition[]}} [status]
- * @typedef {{time: number, callsPerSecond: number, failuresPerSecond: number, milliseconds: number}} Point
- * @typedef {object} Route
- * @property {string} name
- * @property {string | null} repository
- * @property {string} route
- * @property {string[]} functions
- * @property {string} [workflow]
- * @property {string} [problem]
- * @property {Point[]} points
- */
+// Calls the API. Paths are relative, so that the console also works behind a proxy.
 
-/** A call with no answer is given up after this long, so that the page can try again. */
+import { queryString } from "./address.js";
+
+/** A call with no answer is given up after this long, so that it can be tried again. */
 const TIMEOUT_MILLISECONDS = 30000;
 
-export class Unauthorized extends Error {}
+/** A call that the API has refused or failed. */
+export class ApiError extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Has the event `unauthorized` when the API asks for a token, or for another one. */
+export const session = new EventTarget();
+
+/** @typedef {{method?: string, query?: import("./address.js").Query, body?: object, signal?: AbortSignal}} Options */
 
 /**
- * Calls the API, with a POST if there is a body. Paths are relative, so that the page also works behind a proxy.
  * @param {string} path
- * @param {object} [body]
+ * @param {Options} options
  */
-export async function call(path, body) {
-  const response = await fetch(`api/v1/${path}`, {
-    method: body ? "POST" : "GET",
-    body: JSON.stringify(body),
-    headers: { "Content-Type": "application/json", "X-Meitner-Authorization": `Bearer ${sessionStorage.token ?? ""}` },
-    signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS),
+async function request(path, { method = "GET", query = {}, body, signal = AbortSignal.timeout(TIMEOUT_MILLISECONDS) }) {
+  const token = sessionStorage.getItem("token");
+  const headers = new Headers({ "Content-Type": "application/json" });
+  if (token) headers.set("X-Meitner-Authorization", `Bearer ${token}`);
+  const url = `api/v1/${path}${queryString(query)}`;
+  const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body) }).catch(() => {
+    throw new Error("The API does not answer");
   });
-  if (response.ok) return response.json();
-  const answer = await response.json().catch(() => ({ message: `the server answered ${response.status}` }));
-  throw new (response.status === 401 ? Unauthorized : Error)(answer.message);
+  if (response.ok) return response;
+  // A late answer about an earlier token says nothing of the present one.
+  if (response.status === 401 && token === sessionStorage.getItem("token")) session.dispatchEvent(new Event("unauthorized"));
+  const answer = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, answer.message ?? `The API answered ${response.status}`);
+}
+
+/**
+ * @param {string} path
+ * @param {Options} [options]
+ */
+export async function call(path, options = {}) {
+  const text = await (await request(path, options)).text();
+  return text ? JSON.parse(text) : undefined;
+}
+
+/**
+ * Reads an answer that has JSON on each line. It yields an empty list once connected, and then what each read brings.
+ * @param {string} path
+ * @param {Options} options
+ */
+export async function* stream(path, options) {
+  const { body } = await request(path, options);
+  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  yield [];
+  while (reader) {
+    const { value, done } = await reader.read();
+    if (done) return;
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop() ?? "";
+    yield lines.filter(Boolean).map((line) => JSON.parse(line));
+  }
+}
+
+/**
+ * Takes "there is no such object" for an answer, and no other error.
+ * @param {unknown} error
+ */
+export function nullIfMissing(error) {
+  if (error instanceof ApiError && error.status === 404) return null;
+  throw error;
 }

@@ -1,100 +1,73 @@
-// What the page says of each object's state. Nothing here touches the document.
+// The word and the colour by which the console shows each state.
+
+/** @typedef {{tone: "good" | "bad" | "busy" | "idle", word: string, message?: string}} Status */
+
+const GOOD = ["Ready", "Live", "Succeeded", "Passed", "Completed"];
+const BAD = ["Failed", "Failing", "Stalled", "CannotFetch", "CannotRun", "TimedOut", "Withdrawn", "Unknown"];
+const IDLE = ["Superseded", "Cancelled", "Suspended", "Aborted"];
 
 /**
- * @typedef {object} Status
- * @property {"good" | "bad" | "busy" | "idle"} tone The class that colours it.
- * @property {string} word The text of its badge.
- * @property {string} message
- */
-
-/** How far back a failed call makes its route a failing one. */
-const FAILURE_WINDOW_SECONDS = 60;
-
-/**
- * @param {import("./api.js").Condition[] | undefined} conditions
- * @param {string} type
- */
-function find(conditions, type) {
-  return conditions?.find((condition) => condition.type === type);
-}
-
-/**
- * The state that kstatus' three conditions give.
- * @param {import("./api.js").Condition[] | undefined} conditions
+ * @param {string} state As the API names it, such as `CannotFetch` or `pending`.
  * @returns {Status}
  */
-export function conditionStatus(conditions) {
-  const ready = find(conditions, "Ready");
-  const message = ready?.message ?? "";
-  if (ready?.status === "True") return { tone: "good", word: "Ready", message };
-  if (find(conditions, "Stalled")?.status === "True") return { tone: "bad", word: "Stalled", message };
-  if (find(conditions, "Reconciling")?.status === "True") return { tone: "busy", word: "Working", message };
-  return { tone: "idle", word: "Idle", message };
+export function statusOf(state) {
+  const name = state.charAt(0).toUpperCase() + state.slice(1);
+  const word = name.replace(/(?<=.)[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
+  if (GOOD.includes(name)) return { tone: "good", word };
+  if (BAD.includes(name)) return { tone: "bad", word };
+  return { tone: IDLE.includes(name) ? "idle" : "busy", word };
+}
+
+/** @param {import("./types.js").Health} health */
+export function healthStatus({ state, message }) {
+  return { ...statusOf(state), message };
 }
 
 /**
- * The header's states, the worst first. It says Ready only if all that Git has is served, and can run.
- *
- * A Repository's own `Ready` is also true during a rollback, whatever Git does, and while it is suspended.
- * @param {import("./api.js").Repository} repository
- * @returns {Status[]}
+ * What the header says of a track, the worst first. A rollback that holds is always among it.
+ * @param {import("./scope.js").Scope} scope
  */
-export function repositoryStatuses({ metadata, spec, status = {} }) {
-  const own = conditionStatus(status.conditions);
-  /** @type {Status[]} */
-  const faults = [];
-  const fetched = find(status.conditions, "Fetched");
-  if (fetched?.status === "False" && !spec.suspend) {
-    faults.push({ tone: "bad", word: "Cannot fetch", message: fetched.message });
+export function trackStatuses({ track, repository, preview }) {
+  const statuses = [healthStatus(track.health)];
+  if (!preview && repository.rollback && track.health.state !== "RolledBack") {
+    statuses.push({ ...statusOf("RolledBack"), message: "a rollback decides what is live" });
   }
-  const runnable = find(status.conditions, "Runnable");
-  if (runnable?.status === "False") faults.push({ tone: "bad", word: "Cannot run", message: runnable.message });
-
-  if (status.rollback) {
-    const isDone = find(status.conditions, "Ready")?.reason === "RolledBack";
-    if (isDone) return [...faults, { ...own, tone: own.tone === "bad" ? "bad" : "busy", word: "Rolled back" }];
-    return [...faults, own, { tone: "busy", word: "Rollback", message: "a rollback decides what is live" }];
-  }
-  if (own.tone !== "good") {
-    // The Repository's own message may be about one of the faults, which is then said once.
-    const same = faults.find((fault) => own.message.includes(fault.message));
-    const merged = same && own.tone !== "bad" ? { ...same, message: own.message } : own;
-    return [...faults.filter((fault) => fault !== same), merged];
-  }
-  if (spec.suspend) return [...faults, { ...own, tone: "idle", word: "Suspended" }];
-  if (faults.length > 0) return faults;
-  if ((status.observedGeneration ?? 0) < (metadata.generation ?? 0)) {
-    return [{ tone: "busy", word: "Working", message: "its settings have changed" }];
-  }
-  return [own];
+  return statuses;
 }
 
 /**
- * The state of a preview's newest push, even while an older one serves.
- * @param {import("./api.js").Preview} preview
+ * The rollback that found fault with a Release. Going forward again is asked for as a rollback too, but finds none.
+ * @param {import("./types.js").Release} release
+ * @param {import("./types.js").Release[]} releases Those of its track.
+ */
+export function rollbackOf({ spec, status }, releases) {
+  const successor = releases.find((it) => it.metadata.name === status?.rolledBack?.release);
+  return (successor?.spec.sequence ?? 0) > spec.sequence ? undefined : status?.rolledBack;
+}
+
+/**
+ * @param {import("./types.js").Release} release
+ * @param {import("./types.js").Release[]} releases Those of its track.
+ * @param {import("./types.js").Rollout | null} rollout
+ */
+export function releaseStatus(release, releases, rollout) {
+  const { phase = "Building", conditions = [] } = release.status ?? {};
+  const message = conditions.find((it) => it.type === "Ready" && it.status !== "True")?.message;
+  if (rollout?.underWay && rollout.release === release.metadata.name) return statusOf("RollingOut");
+  if (phase === "Superseded") return statusOf(rollbackOf(release, releases) ? "RolledBack" : phase);
+  return { ...statusOf(phase), message };
+}
+
+/** @param {import("./types.js").Job} job */
+export function isDeadLetter({ status, reason }) {
+  return status === "failed" && reason !== "cancelled";
+}
+
+/**
+ * @param {import("./types.js").Job} job
  * @returns {Status}
  */
-export function previewStatus({ spec, status = {} }) {
-  const own = conditionStatus(status.conditions);
-  if (own.tone === "bad" || own.tone === "busy" || status.liveCommit === spec.commit) return own;
-  return { tone: "busy", word: "Working", message: `waiting for commit ${spec.commit.slice(0, 7)}` };
-}
-
-/**
- * What is wrong with a route, if anything is: routers refuse it, or calls have failed of late.
- * @param {import("./api.js").Route} route
- * @param {number} now In Unix seconds.
- * @returns {Status | undefined}
- */
-export function routeFault({ problem, points }, now) {
-  if (problem) return { tone: "bad", word: "Not served", message: problem };
-  let calls = 0;
-  let failures = 0;
-  for (const point of points.filter(({ time }) => time > now - FAILURE_WINDOW_SECONDS)) {
-    calls += point.callsPerSecond;
-    failures += point.failuresPerSecond;
-  }
-  if (failures === 0) return undefined;
-  const percent = Math.round((100 * failures) / calls);
-  return { tone: "bad", word: "Failing", message: `${percent || "under 1"}% of calls failed in the last minute` };
+export function jobStatus(job) {
+  if (isDeadLetter(job)) return { tone: "bad", word: "Dead letter" };
+  return statusOf(job.status === "failed" ? "Cancelled" : job.status);
 }
