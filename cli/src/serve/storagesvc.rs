@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{ArgAction, value_parser};
 use meitner_crds::duration;
-use meitner_storagesvc::{PruneSettings, S3Settings, Settings, Store};
+use meitner_logs::{OtlpExporter, Retention};
+use meitner_storagesvc::{LogDestination, PruneSettings, S3Settings, Settings, Store};
 use meitner_store::Location;
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
@@ -40,6 +41,8 @@ pub struct Args {
     /// Log what would be deleted, and delete nothing.
     #[arg(long, env = "PRUNE_DRY_RUN")]
     prune_dry_run: bool,
+    #[command(flatten)]
+    logs: Logs,
     #[command(flatten)]
     s3: S3,
     #[command(flatten)]
@@ -120,6 +123,43 @@ struct S3 {
     s3_ca_file: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Logs")]
+struct Logs {
+    /// Take the lines of functions and of requests.
+    #[arg(long, default_value_t = true, action = ArgAction::Set)]
+    logs: bool,
+    /// How long they are kept.
+    #[arg(long, default_value = "168h", value_name = "DURATION", value_parser = duration::parse)]
+    logs_keep: Duration,
+    /// The most that they take, compressed.
+    #[arg(long, default_value_t = 1024, value_name = "MIB")]
+    logs_max_mib: u32,
+    /// Keep none, and send them to this collector of OTLP over HTTP.
+    #[arg(long, value_name = "URL")]
+    logs_otlp_endpoint: Option<String>,
+}
+
+impl Logs {
+    fn open(&self, archives: &Store) -> anyhow::Result<Option<LogDestination>> {
+        if !self.logs {
+            return Ok(None);
+        }
+        if let Some(endpoint) = &self.logs_otlp_endpoint {
+            return Ok(Some(LogDestination::Otlp(OtlpExporter::new(endpoint)?)));
+        }
+        let retention = Retention { max_age: self.logs_keep, max_bytes: u64::from(self.logs_max_mib) << 20 };
+        match archives.logs(retention) {
+            Ok(store) => Ok(Some(LogDestination::Store(store))),
+            // As on a volume that is full. Archives must still be served, and deleted.
+            Err(error) => {
+                eprintln!("no logs are kept until storagesvc starts again: {error}");
+                Ok(None)
+            }
+        }
+    }
+}
+
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
     let store = match args.storage_type.as_str() {
         "s3" => Store::s3(S3Settings {
@@ -141,6 +181,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         listen: args.listen,
         metrics_listen: args.metrics_listen,
         keyring: Keyring::from_env().ok(),
+        logs: args.logs.open(&store)?,
         max_archive_mib: args.max_archive_size_mib,
         prune: cluster.map(|cluster| PruneSettings {
             cluster,

@@ -21,5 +21,6 @@ mod store;
 
 pub use meitner_storage_client::{ArchiveId, archive_id};
 
+pub use crate::api::logs::LogDestination;
 pub use crate::service::{PruneSettings, ServeError, Settings, serve};
 pub use crate::store::{Archive, Entry, S3Settings, Store, StoreError};

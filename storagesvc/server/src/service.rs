@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::metrics::{Metrics, count_request};
 use crate::pruner::{ClusterRoots, Pruner};
-use crate::{Store, api, readiness};
+use crate::{LogDestination, Store, api, readiness};
 
 /// How the store is served.
 pub struct Settings {
@@ -21,6 +21,8 @@ pub struct Settings {
     pub metrics_listen: SocketAddr,
     /// The keys that check requests. Without them, every request is served.
     pub keyring: Option<Keyring>,
+    /// Where log lines go, unless they are off.
+    pub logs: Option<LogDestination>,
     /// The size of the largest archive that is taken.
     pub max_archive_mib: u32,
     /// Absent if nothing is ever pruned. Only pruning needs a cluster.
@@ -69,6 +71,17 @@ async fn listen_and_prune(store: Store, settings: Settings, shutdown: Cancellati
         tracing::warn!("{SECRET_VARIABLE} is empty: whoever reaches this port can read and delete all that is stored");
     }
 
+    let log_api = api::logs::router(settings.logs.clone(), settings.keyring.clone());
+    let log_store = match settings.logs {
+        Some(LogDestination::Store(store)) => Some(store),
+        _ => None,
+    };
+    let keep_logs = async {
+        if let Some(store) = &log_store {
+            store.run().await;
+        }
+    };
+
     let metrics = Metrics::new(store.clone(), settings.registry);
     let (probes, check_backend) = readiness::watch(store.clone());
     let api = api::router(store.clone(), settings.keyring.clone(), settings.max_archive_mib)
@@ -81,11 +94,15 @@ async fn listen_and_prune(store: Store, settings: Settings, shutdown: Cancellati
         }
     };
     tokio::join!(
-        serve_http(api_socket, api, shutdown.clone()),
+        serve_http(api_socket, api.merge(log_api), shutdown.clone()),
         serve_http(metrics_socket, metrics.clone().router().merge(probes), shutdown.clone()),
         shutdown.run_until_cancelled(check_backend),
         shutdown.run_until_cancelled(prune),
+        shutdown.run_until_cancelled(keep_logs),
     );
+    if let Some(store) = &log_store {
+        store.flush().await;
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod durable;
 mod error;
 mod form;
 mod limiter;
+pub(crate) mod logs;
 mod range;
 mod state;
 mod upload;

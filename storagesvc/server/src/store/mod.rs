@@ -16,9 +16,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::TryStreamExt;
+use meitner_logs::{LogStore, Retention};
 use meitner_storage_client::ArchiveId;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
+use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Semaphore;
@@ -31,6 +33,9 @@ pub(crate) use self::staging::Staged;
 
 /// The most parts on their way to the bucket, over all uploads. This is what bounds the store's memory.
 const PARTS_IN_FLIGHT: usize = 3;
+
+/// Where logs are kept. No archive's id begins so, and no listing of archives looks there.
+const LOGS: &str = "_logs_";
 
 /// An archive as it was when somebody looked.
 #[derive(Clone, Debug)]
@@ -85,6 +90,18 @@ impl Store {
     fn new(objects: Arc<dyn ObjectStore>, backend: Backend) -> Self {
         let parts = Arc::new(Semaphore::new(PARTS_IN_FLIGHT));
         Self { objects, backend, parts, changes: Arc::default(), damaged: Counter::default() }
+    }
+
+    /// Opens the logs that are kept in the same directory or bucket.
+    pub fn logs(&self, retention: Retention) -> Result<LogStore, StoreError> {
+        match &self.backend {
+            Backend::Directory(root) => {
+                LogStore::in_directory(&root.join(LOGS), retention).map_err(StoreError::io("open the logs"))
+            }
+            Backend::Bucket(_) => {
+                Ok(LogStore::in_bucket(Arc::new(PrefixStore::new(self.objects.clone(), LOGS)), retention))
+            }
+        }
     }
 
     /// Looks an archive up, without reading it.
