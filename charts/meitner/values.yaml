@@ -54,6 +54,16 @@ monitoring:
   # On those objects, for the selectors of Prometheus and Grafana.
   labels: {}
 
+# Functions' output, and a line for each request. storagesvc keeps them beside the archives.
+logs:
+  enabled: true
+  # How long they are kept, in hours or less.
+  retention: 168h
+  # The most that they take, compressed. Beyond it, the function with the most loses its oldest lines.
+  sizeMib: 1024
+  # A collector that takes OTLP over HTTP, such as http://collector.monitoring:4318. With one, they go there and are not kept.
+  otlpEndpoint: ""
+
 # The routers' traces.
 openTelemetry:
   # A collector that takes OTLP over HTTP, such as http://collector.monitoring:4318. Empty: no traces.
@@ -61,7 +71,7 @@ openTelemetry:
   # The share of requests with no traceparent that are traced.
   samplingRate: 0.1
 
-# The way out for Git over HTTP(S), forges, S3, issuers' keys and traces. The API server, the components and functions are called directly.
+# The way out for Git over HTTP(S), forges, S3, issuers' keys, traces and logs. The API server, the components and functions are called directly.
 proxy:
   # For https:// addresses, such as http://proxy.example.com:3128.
   httpsProxy: ""

@@ -30,6 +30,7 @@
             {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
+            {{- include "meitner.logsEnv" . | nindent 12 }}
           ports:
             - {name: link, containerPort: 8888}
             - {name: metrics, containerPort: 8080}

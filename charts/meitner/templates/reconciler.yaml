@@ -24,6 +24,7 @@
             {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
+            {{- include "meitner.logsEnv" . | nindent 12 }}
             {{- include "meitner.storeEnv" . | nindent 12 }}
             - {name: TMPDIR, value: /cache}
             # Fetches run on passing threads, and glibc would keep the peak of each in an arena of its own.

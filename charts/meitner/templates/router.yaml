@@ -43,6 +43,7 @@
             {{- end }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
+            {{- include "meitner.logsEnv" . | nindent 12 }}
             {{- include "meitner.storeEnv" . | nindent 12 }}
             {{- if .Values.openTelemetry.endpoint }}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .Values.openTelemetry.endpoint }}}

@@ -33,6 +33,7 @@
             - storagesvc
             - --storage-type={{ $persistence.storageType }}
             {{- include "meitner.storeFlags" . | nindent 12 }}
+            {{- include "meitner.logsFlags" . | nindent 12 }}
           env:
             {{- include "meitner.env" . | nindent 12 }}
             - {name: TMPDIR, value: /fission}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use kube::Client;
 use meitner_component::{Pod, listen};
 use meitner_executor::{Executor, ProvisioningLimits, cluster};
+use meitner_logs::{LogClient, LogWriter};
 use meitner_wire::auth::Keyring;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
@@ -60,6 +61,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let storage = args.workloads.storage(&keyring)?;
     let scope = args.pod.namespaces.scope();
     let terminated_logs = cluster::TerminatedPodLogs::default();
+    let logs = LogClient::from_env(&keyring).map(LogWriter::start);
     let settings = cluster::Settings {
         wasm: cluster::WasmHost {
             image: args.wasm_image.unwrap_or(fetcher.image.clone()),
@@ -74,6 +76,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         scope: scope.clone(),
         router_alias: args.router_alias,
         terminated_logs: terminated_logs.clone(),
+        logs: logs.clone(),
     };
     let Some(catalog) = shutdown.run_until_cancelled(meitner_catalog::watch(client.clone(), scope)).await else {
         return Ok(());
@@ -89,5 +92,9 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     args.pod.serve_metrics(registry).await?;
     let work =
         |term| shutdown.run_until_cancelled(cluster::run(executor, client.clone(), term, settings, catalog, leader));
-    args.pod.lead(&client, "meitner-executor", &shutdown, work).await
+    let result = args.pod.lead(&client, "meitner-executor", &shutdown, work).await;
+    if let Some(logs) = logs {
+        logs.flush().await;
+    }
+    result
 }

@@ -9,6 +9,7 @@ use kube::{Client, Config};
 use meitner_component::Pod;
 use meitner_crds::duration;
 use meitner_git::{Policy, http_client};
+use meitner_logs::{LogClient, LogWriter};
 use meitner_router::{Login, PreviewPods, Router, ServeOptions, Settings, Traces};
 use meitner_store_protocol::StoreClient;
 use meitner_wire::auth::Keyring;
@@ -87,6 +88,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         idle_timeout: args.idle_timeout,
         fallback: args.fallback,
         traces: Traces::from_env()?,
+        logs: LogClient::from_env(&keyring).map(LogWriter::start),
         trusted_proxies: args.trusted_proxies,
         web: Some(Arc::new(|url| http_client(&Policy::cluster(), url, None).map_err(|error| error.to_string()))),
         store: StoreClient::from_env(&keyring),

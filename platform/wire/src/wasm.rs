@@ -63,6 +63,11 @@ pub fn log_prefix(function: &str) -> String {
     format!("[{function}] ")
 }
 
+/// Splits a line of the host's log into its function and the rest, if it has a [`log_prefix`].
+pub fn split_line(line: &str) -> Option<(&str, &str)> {
+    line.strip_prefix('[')?.split_once("] ")
+}
+
 /// A line of the host's log as the kubelet gives it, after a time: without the prefix, if it is the function's.
 pub fn own_line(function: &str, line: &str) -> Option<String> {
     let (time, text) = line.split_once(' ')?;

@@ -22,6 +22,7 @@ mod group;
 mod judge;
 mod ledger;
 mod metrics;
+mod output;
 mod plans;
 mod provisioning;
 mod reports;
@@ -32,5 +33,6 @@ pub use crate::backend::{Backend, Effect, Instance, Notice, Notices, Planned, Sh
 pub use crate::driver::{Executor, Handle};
 pub use crate::ledger::Reports;
 pub use crate::provisioning::ProvisioningLimits;
+pub use crate::output::{InstanceOutput, OutputSource};
 pub use crate::reports::write_reports;
 pub use crate::snapshot::{FunctionSnapshot, InstanceSnapshot, ProvisionedSnapshot};

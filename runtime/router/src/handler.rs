@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use meitner_wire::auth::{Caller, Service, Signature};
 use meitner_wire::digest::sha256;
-use meitner_wire::{receipt, traffic};
+use meitner_wire::{history, receipt, traffic};
 use serde_json::json;
 use tokio::time::Instant;
 use tracing::debug;
@@ -26,6 +26,7 @@ use crate::metrics::Fault;
 use crate::outcome::Outcome;
 use crate::peer::{Peer, Port};
 use crate::refusals::Refused;
+use crate::request_log::Ending;
 use crate::rollout::cookie;
 use crate::router::{MAX_SIGNED_BYTES, Router};
 use crate::tasks::{Lookup, is_for_store};
@@ -73,8 +74,13 @@ impl Router {
             Port::Internal => Box::pin(self.handle_internal(&mut request, body)).await,
         };
         let fault = fault_of(&request, &answer);
-        let mut response = answer.unwrap_or_else(|error| self.refuse(&request, &error));
-        self.record(&mut request, response.status(), started.elapsed(), fault);
+        let (mut response, error) = match answer {
+            Ok(response) => (response, None),
+            Err(error) => (self.refuse(&request, &error), Some(error)),
+        };
+        let (status, elapsed) = (response.status(), started.elapsed());
+        self.record(&mut request, status, elapsed, fault);
+        self.log_request(&request, &Ending { status, elapsed, error: error.as_ref() });
         self.finish(request, &mut response);
         response
     }
@@ -236,6 +242,9 @@ impl Router {
         }
         if let Some(namespace) = head.uri.path().strip_prefix(traffic::PATH) {
             return Ok(json_response(StatusCode::OK, &json!(self.traffic(namespace))));
+        }
+        if let Some(selection) = history::Selection::from_path(head.uri.path()) {
+            return Ok(json_response(StatusCode::OK, &json!(self.history(&selection))));
         }
         if let Some(id) = head.uri.path().strip_prefix(receipt::PATH) {
             return Ok(json_response(StatusCode::OK, &json!(self.receipts.get(id))));

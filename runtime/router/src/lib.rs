@@ -49,6 +49,7 @@ mod proxy;
 mod receipts;
 mod recent_files;
 mod refusals;
+mod request_log;
 mod reserved;
 mod resolve;
 mod rollout;

@@ -50,6 +50,9 @@ impl Router {
             warn!("closing connections that are still in use");
         }
         worker.await?;
+        if let Some(logs) = &self.settings.logs {
+            logs.flush().await;
+        }
         if let Some(traces) = self.settings.traces.clone() {
             traces.flush().await;
         }

@@ -16,6 +16,10 @@ use crate::tasks::RouteWork;
 
 /// What a route matches, and where it sends it.
 pub(crate) struct Route {
+    /// The name of its HTTPTrigger.
+    pub name: String,
+    /// The trigger's `prefix` or `relativeurl`.
+    pub pattern: String,
     pub rank: Rank,
     /// The host that it needs, if any.
     pub host: Option<String>,
@@ -68,6 +72,8 @@ impl Route {
         let methods: Vec<_> = route.methods.iter().filter_map(|method| method.parse().ok()).collect();
         let credentials = gate.as_ref().map(Gate::credential_headers).unwrap_or_default();
         Self {
+            name: served.trigger.trigger.metadata.name.clone().unwrap_or_default(),
+            pattern: spec.pattern().to_owned(),
             rank: served.trigger.rank(),
             host: if route.host.is_empty() { None } else { Some(route.host.clone()) },
             path: route.path.clone(),

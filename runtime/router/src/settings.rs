@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ipnet::IpNet;
+use meitner_logs::LogWriter;
 use meitner_store_protocol::StoreClient;
 use meitner_wire::auth::Keyring;
 
@@ -39,6 +40,8 @@ pub struct Settings {
     pub fallback: Option<String>,
     /// Where a span for each request is exported, if anywhere.
     pub traces: Option<Traces>,
+    /// Takes a line for each request, unless logs are off.
+    pub logs: Option<LogWriter>,
     /// The proxies whose `X-Forwarded-For` a rate limit believes.
     pub trusted_proxies: Vec<IpNet>,
     /// Makes the clients that fetch issuers' keys. Without it, no token passes a route's `jwt`.
@@ -65,6 +68,7 @@ impl Default for Settings {
             idle_timeout: None,
             fallback: None,
             traces: None,
+            logs: None,
             trusted_proxies: Vec::new(),
             web: None,
             store: None,

@@ -19,6 +19,7 @@ use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::api::refused;
+use super::collector::Collector;
 use super::plan::PodPlan;
 use super::terminated::{TerminatedPodLogs, read_log};
 use crate::{Instance, Notices, StartError};
@@ -34,6 +35,7 @@ pub struct BackendContext {
     pub client: Client,
     pub term: Term,
     pub terminated_logs: TerminatedPodLogs,
+    pub collector: Collector,
     /// The pods that the executor has made.
     pub pods: Cache<Pod, PodView>,
     /// Wakes whoever waits for a change of those pods, or of what is wanted of them.

@@ -6,6 +6,7 @@
 mod alias;
 mod api;
 mod backend;
+mod collector;
 mod context;
 mod debounce;
 mod deployments;
@@ -36,6 +37,7 @@ use kube::Client;
 use meitner_catalog::Catalog;
 use meitner_cluster::podspec::Fetcher;
 use meitner_cluster::{FetcherClient, Scope, Term};
+use meitner_logs::LogWriter;
 use meitner_wire::auth::Keyring;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
@@ -43,6 +45,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use self::backend::Cluster;
+use self::collector::Collector;
 use self::context::BackendContext;
 use self::deployments::Deployments;
 pub use self::ingress::Publishing;
@@ -82,6 +85,8 @@ pub struct Settings {
     pub router_alias: Option<String>,
     /// Where to keep the logs of pods that are gone. [`accept_routers`] answers from it.
     pub terminated_logs: TerminatedPodLogs,
+    /// Takes what functions print, unless logs are off.
+    pub logs: Option<LogWriter>,
 }
 
 /// Adopts what runs already, sets `leader`, and then runs until dropped.
@@ -109,8 +114,16 @@ async fn lead(
     let fetchers = FetcherClient::new(&settings.keyring);
     let pods_changed = watch::Sender::new(());
     let logs = settings.terminated_logs.clone();
+    let collector = Collector::new(client.clone(), settings.logs.clone(), catalog.clone());
     let (pods, planner, routers, statuses) = tokio::join!(
-        watches::function_pods(&client, logs, notices.clone(), room_wanted.clone(), pods_changed.clone()),
+        watches::function_pods(
+            &client,
+            logs,
+            collector.clone(),
+            notices.clone(),
+            room_wanted.clone(),
+            pods_changed.clone()
+        ),
         Planner::start(&client, &settings, fetchers.public_keys(), notices.clone()),
         Routers::watch(&client, notices.clone()),
         StatusWriter::start(&client, &settings.scope, &term, settings.serves_mcp),
@@ -119,6 +132,7 @@ async fn lead(
         client: client.clone(),
         term: term.clone(),
         terminated_logs: settings.terminated_logs,
+        collector,
         pods,
         pods_changed,
         fetchers,

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 
 use super::api::FIELD_MANAGER;
+use super::collector::Collector;
 use super::labels;
 use super::template::EXIT_SECONDS;
 use super::terminated::TerminatedPodLogs;
@@ -24,6 +25,7 @@ const MAX_EVICTION_DELAY: Duration = Duration::from_secs(300);
 pub async fn function_pods(
     client: &Client,
     logs: TerminatedPodLogs,
+    collector: Collector,
     notices: Notices,
     room_wanted: UnboundedSender<String>,
     changed: watch::Sender<()>,
@@ -32,6 +34,7 @@ pub async fn function_pods(
     let reader = client.clone();
     let observer = move |key: &Key, old: Option<&PodView>, new: Option<&PodView>| {
         changed.send_replace(());
+        collector.observe(key, old, new);
         if let (Some(old), Some(new)) = (old, new) {
             if old.annotation(room::WANTED) != new.annotation(room::WANTED) {
                 room_wanted.send(new.namespace.clone()).ok();
@@ -39,6 +42,12 @@ pub async fn function_pods(
             // The log of a pool's pod is read just before it is deleted.
             if !labels::is_pooled(new) && (old.terminating != new.terminating || old.has_ended() != new.has_ended()) {
                 tokio::spawn(save_log(logs.clone(), reader.clone(), new.clone()));
+            }
+            if has_died(old, new)
+                && !new.terminating
+                && let Some(PodProblem::Ended { cause, .. }) = last_end(new)
+            {
+                collector.note_death(new, cause);
             }
             if has_died(old, new)
                 && !new.terminating

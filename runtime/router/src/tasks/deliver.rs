@@ -28,6 +28,7 @@ use crate::invoke::{Invocation, invoke};
 use crate::metrics::Fault;
 use crate::outcome::Outcome as Invoked;
 use crate::peer::Caller;
+use crate::request_log::Ending;
 use crate::rollout::Placement;
 use crate::router::Router;
 use crate::snapshot::Snapshot;
@@ -93,6 +94,11 @@ impl Router {
         if let Some(placement) = placement.filter(|_| fault != Fault::Elsewhere) {
             placement.count(&call.function, &id, status, own_time);
         }
+        let error = match &invoked {
+            Invoked::Ran(..) => None,
+            Invoked::NotRun(error, _) | Invoked::Unknown(error) => Some(error),
+        };
+        self.log_try(job, &destination.backend, &head, &id, &Ending { status, elapsed, error });
         if let Some(span) = span {
             span.end(&head, status, Some((destination.calls.pattern(), destination.backend.target())));
         }

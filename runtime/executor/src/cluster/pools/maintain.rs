@@ -110,7 +110,7 @@ impl Pools {
     async fn delete(self: Arc<Self>, pod: Arc<PodView>, permits: Arc<Semaphore>) {
         self.wait_for_background_work(&pod).await;
         let _permit = permits.acquire().await;
-        self.save_log(&pod).await;
+        tokio::join!(self.save_log(&pod), self.context.collector.read_rest(&pod));
         self.end_stop_hook(&pod).await;
         if !self.context.term.is_current() || !self.try_delete(&pod).await {
             sleep(DELETE_RETRY_DELAY).await;

@@ -96,7 +96,12 @@ impl Pools {
             {
                 self.label_in_background(&taken.pod, uid);
             }
-            let error = match self.send_claim(&taken, &claim).await {
+            let sent = self.send_claim(&taken, &claim).await;
+            // The output of a function that does not load says why. A pod that was taken has another function's.
+            if !sent.as_ref().is_err_and(|error| error.fault == Fault::Taken) {
+                self.context.collector.collect(&taken.pod, &plan.function.target, labels::preview_of(&plan.function));
+            }
+            let error = match sent {
                 Ok(()) => return self.record_instance(plan, &taken.pod, claim),
                 Err(error) => self.explain(plan, &taken.pod, error).await,
             };
@@ -366,6 +371,7 @@ impl Pools {
             return self.discard(&pod);
         }
         for instance in held {
+            self.context.collector.adopt(&pod, &instance.target);
             self.context.notices.send(Notice::Found(instance)).ok();
         }
         if !pod.is_owned {

@@ -43,6 +43,7 @@ fn settings() -> Settings {
         scope: Scope::default(),
         router_alias: Some("fission".into()),
         terminated_logs: Default::default(),
+        logs: None,
     }
 }
 
