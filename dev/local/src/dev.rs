@@ -10,6 +10,7 @@ use meitner_cluster::{Key, Scope, SignedClient, Term};
 use meitner_crds::Rollout;
 use meitner_executor::{Executor, Notice, write_reports};
 use meitner_git::{Policy, http_client, user_cache};
+use meitner_logs::{LogClient, LogStore, LogWriter, Retention};
 use meitner_memory::MemoryCluster;
 use meitner_reconciler::{PreviewHosts, Reconciler, RouterCaller};
 use meitner_router::{Port, Router, Traces};
@@ -81,6 +82,10 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
     let database = state.store();
     let store = Store::open(Location::Sqlite(database.clone()), meitner_store::Settings::default(), &mut registry);
     let store = store.with_context(|| format!("cannot open {}", database.display()))?;
+    let log_store = LogStore::in_directory(&state.logs(), Retention::default());
+    let log_store = log_store.with_context(|| format!("cannot open {}", state.logs().display()))?;
+    let log_client = LogClient::local(log_store.clone());
+    let logs = LogWriter::start(log_client.clone());
 
     // From files to Releases.
     let reconciler = Reconciler::start(client.clone(), Scope::default(), &mut registry).await;
@@ -108,6 +113,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         reserves_preview_domains: true,
         keyring: Some(keyring.clone()),
         traces: traces.clone(),
+        logs: Some(logs.clone()),
         store: Some(store.client()),
         web: Some(Arc::new(|url| http_client(&Policy::workstation(), url, None).map_err(|error| error.to_string()))),
         ..Default::default()
@@ -130,6 +136,8 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         calls: Calls { router: internal.local_addr()?, keyring: keyring.clone() },
         notices,
         output: output.clone(),
+        logs: logs.clone(),
+        catalog: catalog.clone(),
         running: Default::default(),
     };
     let triggers =
@@ -173,6 +181,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         build_logs: BuildLogFiles(state.build_logs()),
     };
 
+    let console = meitner_api::console(Arc::new(view), log_client);
     let mcp = meitner_mcp::routes(router.clone(), meitner_mcp::Access::Local);
 
     let everything = async {
@@ -191,11 +200,14 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
             router.serve(internal, Port::Internal, shutdown.clone()),
             router.clone().work(shutdown.clone()),
             workflows.run(),
+            log_store.run(),
             triggers.run_timers(),
-            meitner_component::serve_http(page, meitner_api::console(Arc::new(view)).merge(mcp), shutdown.clone()),
+            meitner_component::serve_http(page, console.merge(mcp), shutdown.clone()),
         )
     };
     shutdown.run_until_cancelled(everything).await;
+    logs.flush().await;
+    log_store.flush().await;
     if let Some(traces) = traces {
         traces.flush().await;
     }

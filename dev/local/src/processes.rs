@@ -8,13 +8,17 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use meitner_catalog::ServedFunction;
+use meitner_catalog::{Catalog, ServedFunction};
 use meitner_crds::{Bundle, ExecutorType};
-use meitner_executor::{Backend, Instance, Notice, Notices, Planned, Sharing, StartError};
+use meitner_executor::{
+    Backend, Instance, InstanceOutput, Notice, Notices, OutputSource, Planned, Sharing, StartError,
+};
 use meitner_fetcher::{ProcessGroup, load, place_with_dependencies, write_files};
+use meitner_logs::LogWriter;
 use meitner_wire::api_keys::{KeySource, KeysOrCause};
 use meitner_wire::claim::{Archive, Load};
 use meitner_wire::digest::sha256_of_json;
+use meitner_wire::logs::split_prefix;
 use meitner_wire::wasm;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -22,6 +26,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdin};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::builder::{BuildError, LocalBuilder};
@@ -49,6 +54,9 @@ pub(crate) struct Processes {
     pub calls: Calls,
     pub notices: Notices,
     pub output: Output,
+    pub logs: LogWriter,
+    /// Says which Release a printed line belongs to.
+    pub catalog: watch::Receiver<Arc<Catalog>>,
     /// Each process, by the instance's name.
     pub running: Mutex<HashMap<String, Running>>,
 }
@@ -70,6 +78,14 @@ struct Server {
     /// Its end tells the server to exit, even if this process is killed. Waiting for a child would close it.
     _input: Option<ChildStdin>,
     home: TempDir,
+}
+
+/// Takes what one process prints to the terminal and to the kept logs.
+#[derive(Clone)]
+struct Printer {
+    function: String,
+    terminal: Output,
+    kept: Arc<Mutex<InstanceOutput>>,
 }
 
 impl Backend for Processes {
@@ -171,7 +187,8 @@ impl Processes {
             let of_state = self.calls.prepare_state(served, home.path())?;
             variables = [self.calls.variables(served), of_state, variables].concat();
         }
-        let mut server = self.spawn(&target.name, toolchain, variables, home).map_err(cannot_start)?;
+        let printer = self.printer(served);
+        let mut server = self.spawn(&printer, toolchain, variables, home).map_err(cannot_start)?;
         let loaded = async {
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port_in(&server.home.path().join(PORT_FILE)).await));
             load(address, &request, &code, spec.start_timeout()).await.map(|()| address)
@@ -191,6 +208,7 @@ impl Processes {
         let owner = tokio::spawn(async move {
             let cause = ended(&mut server.child).await;
             drop((server, port));
+            printer.kept.lock().notice(&printer.function, &cause);
             // With no executor left, nobody needs to know.
             let _ = notices.send(Notice::Died { namespace, name, cause });
         });
@@ -198,10 +216,25 @@ impl Processes {
         Ok(instance)
     }
 
-    /// Starts an environment's server on a port of its own choice, and prints its output under `label`.
+    fn printer(&self, served: &ServedFunction) -> Printer {
+        let source = OutputSource {
+            namespace: served.target.namespace.clone(),
+            preview: served.release.as_ref().and_then(|release| release.preview_key()).map(|key| key.track.to_string()),
+            pod: String::new(),
+            revision: Some(served.target.revision.clone()),
+        };
+        let kept = InstanceOutput::new(self.logs.clone(), self.catalog.clone(), source);
+        Printer {
+            function: served.target.name.clone(),
+            terminal: self.output.clone(),
+            kept: Arc::new(Mutex::new(kept)),
+        }
+    }
+
+    /// Starts an environment's server on a port of its own choice.
     fn spawn(
         &self,
-        label: &str,
+        printer: &Printer,
         toolchain: &Toolchain,
         variables: Vec<(String, String)>,
         home: TempDir,
@@ -219,8 +252,8 @@ impl Processes {
             .process_group(0)
             .spawn()?;
         if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
-            tokio::spawn(print(stdout, label.to_owned(), self.output.clone()));
-            tokio::spawn(print(stderr, label.to_owned(), self.output.clone()));
+            tokio::spawn(printer.clone().print(stdout));
+            tokio::spawn(printer.clone().print(stderr));
         }
         let group = if toolchain.runs_apps() { None } else { Some(ProcessGroup::of(&child)) };
         Ok(Server { _group: group, _input: child.stdin.take(), child, home })
@@ -249,13 +282,20 @@ async fn port_in(file: &Path) -> u16 {
     }
 }
 
-async fn print(stream: impl AsyncRead + Unpin, label: String, output: Output) {
-    let mut stream = BufReader::new(stream);
-    let mut bytes = Vec::new();
-    while let Ok(1..) = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
-        let text = String::from_utf8_lossy(&bytes);
-        let line = text.strip_prefix(&wasm::log_prefix(&label)).unwrap_or(&text).trim_end().to_owned();
-        output(Message::Printed { label: label.clone(), line });
-        bytes.clear();
+impl Printer {
+    async fn print(self, stream: impl AsyncRead + Unpin) {
+        let host_prefix = wasm::log_prefix(&self.function);
+        let mut stream = BufReader::new(stream);
+        let mut bytes = Vec::new();
+        while let Ok(1..) = (&mut stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
+            let text = String::from_utf8_lossy(&bytes);
+            let printed = text.strip_prefix(&host_prefix).unwrap_or(&text).trim_end();
+            self.kept.lock().push(&self.function, meitner_logs::now(), printed);
+            (self.terminal)(Message::Printed {
+                label: self.function.clone(),
+                line: split_prefix(printed).1.to_owned(),
+            });
+            bytes.clear();
+        }
     }
 }

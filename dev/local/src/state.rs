@@ -72,6 +72,11 @@ impl StateDirectory {
         self.root.join("build-logs")
     }
 
+    /// The kept output of functions, and the lines of requests.
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.root.join("logs")
+    }
+
     /// The database with jobs, topics, state and runs.
     pub(crate) fn store(&self) -> PathBuf {
         self.root.join("store/meitner.db")

@@ -14,6 +14,7 @@ pub mod actions;
 pub mod cluster;
 mod console;
 mod local;
+mod logs;
 mod objects;
 mod openapi;
 mod operation;
@@ -31,6 +32,6 @@ pub use crate::problem::Problem;
 pub use crate::source::{Access, Source, User};
 
 /// Serves the console for `meitner dev`, with the part of the API that it uses.
-pub fn console<S: LocalSource>(source: Arc<S>) -> axum::Router {
-    work::add(console::add(local::add(routes::Routes::new(source)))).finish()
+pub fn console<S: LocalSource>(source: Arc<S>, logs: meitner_logs::LogClient) -> axum::Router {
+    logs::add(work::add(console::add(local::add(routes::Routes::new(source)))), Some(logs)).finish()
 }

@@ -1,17 +1,24 @@
-//! Reading the output of a function or of a build.
+//! Reading the output of a function's pods or of a build, and searching kept logs.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use http::Method;
+use http::{Method, Response};
 use http_body_util::BodyExt;
 use kube::api::ListParams;
 use kube::client::Body;
 use kube::{Api, Client, ResourceExt};
-use meitner_api::types::{Line, PREVIEW_HEADER};
+use meitner_api::types::logs::{LogEntry, LogQuery};
+use meitner_api::types::{Line, PREVIEW_HEADER, Page};
 use meitner_crds::{Function, Package, Preview, Release};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use crate::controller::accept;
-use crate::{Controller, Error, previews, repositories};
+use crate::controller::{accept, read_json};
+use crate::{Controller, Error, dev, previews, repositories};
+
+/// The most lines that the API gives in one call.
+const PAGE: u32 = 1000;
 
 /// Which log to read, and how much of it.
 pub struct LogRequest<'a> {
@@ -26,11 +33,82 @@ pub struct LogRequest<'a> {
 }
 
 /// The lines of a log, as they arrive.
-pub struct LogStream {
+pub struct LogStream<T = Line> {
     body: Body,
     /// The start of a line whose end has not arrived.
     partial: Vec<u8>,
-    ready: VecDeque<Line>,
+    ready: VecDeque<T>,
+}
+
+/// The kept logs of one namespace.
+pub enum KeptLogs {
+    /// Those of a cluster.
+    Cluster(Box<Controller>),
+    /// Those of a `meitner dev`.
+    Dev {
+        /// The port of its page.
+        port: u16,
+        /// The namespace of its Repository.
+        namespace: String,
+    },
+}
+
+impl KeptLogs {
+    /// The logs of the `meitner dev` that has its page on this port.
+    pub async fn dev(port: u16) -> Result<Self, Error> {
+        Ok(Self::Dev { port, namespace: dev::repository(port).await?.namespace().unwrap_or_default() })
+    }
+
+    /// The name of a Preview that goes by any name that [`previews::find`] takes.
+    pub async fn preview_name(&self, repository: Option<&str>, name: &str) -> Result<String, Error> {
+        let mut all: Vec<Preview> = read_json(self.get("previews").await?).await?;
+        all.retain(|preview| repository.is_none_or(|repository| preview.spec.repository == repository));
+        Ok(previews::choose(all, name)?.name_any())
+    }
+
+    /// The newest `most` lines that match, oldest first, and whether there may be more.
+    pub async fn search(&self, query: &LogQuery, most: u32) -> Result<(Vec<LogEntry>, bool), Error> {
+        let (mut query, mut found) = (query.clone(), Vec::<LogEntry>::new());
+        while found.len() < most as usize {
+            query.limit = Some((most - found.len() as u32).min(PAGE));
+            let page: Page<LogEntry> = read_json(self.get(&path_of(&query)?).await?).await?;
+            found.extend(page.items);
+            query.cursor = page.cursor;
+            if query.cursor.is_none() {
+                break;
+            }
+        }
+        found.reverse();
+        Ok((found, query.cursor.is_some()))
+    }
+
+    /// Streams the lines that match as they come, after at most `earlier` that are there already.
+    pub async fn follow(&self, query: &LogQuery, earlier: u32) -> Result<LogStream<LogEntry>, Error> {
+        let query = LogQuery { follow: true, limit: Some(earlier.min(PAGE)), ..query.clone() };
+        Ok(LogStream::new(accept(self.get(&path_of(&query)?).await?).await?))
+    }
+
+    async fn get(&self, path: &str) -> Result<Response<Body>, Error> {
+        match self {
+            Self::Cluster(controller) => controller.send(Method::GET, path, Vec::new()).await,
+            Self::Dev { port, namespace } => {
+                dev::send(*port, Method::GET, &format!("namespaces/{namespace}/{path}"), Vec::new()).await
+            }
+        }
+    }
+}
+
+/// The path of a search, below that of its namespace.
+fn path_of(query: &LogQuery) -> Result<String, Error> {
+    let mut pairs = Vec::new();
+    for (name, value) in serde_json::to_value(query)?.as_object().into_iter().flatten() {
+        match value {
+            Value::Null => {}
+            Value::String(text) => pairs.push(format!("{name}={}", utf8_percent_encode(text, NON_ALPHANUMERIC))),
+            other => pairs.push(format!("{name}={other}")),
+        }
+    }
+    Ok(format!("logs?{}", pairs.join("&")))
 }
 
 impl LogRequest<'_> {
@@ -112,13 +190,13 @@ fn newest_releases<'a>(releases: &'a [Release], preview: Option<&Preview>) -> Ve
     newest.into_values().collect()
 }
 
-impl LogStream {
+impl<T: DeserializeOwned> LogStream<T> {
     fn new(body: Body) -> Self {
         Self { body, partial: Vec::new(), ready: VecDeque::new() }
     }
 
     /// Waits for the next line. There is none after the last.
-    pub async fn next_line(&mut self) -> Result<Option<Line>, Error> {
+    pub async fn next_line(&mut self) -> Result<Option<T>, Error> {
         while self.ready.is_empty() {
             let Some(frame) = self.body.frame().await else { return Ok(None) };
             let frame = frame.map_err(Error::during("read the rest of the log"))?;
@@ -147,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_line_may_be_split_between_chunks_and_empty_ones_are_skipped() {
-        let mut stream = LogStream::new(Body::empty());
+        let mut stream = LogStream::<Line>::new(Body::empty());
         for chunk in ["{\"text\": \"one\"}\n\n{\"te", "xt\": \"two\"}", "\n"] {
             stream.push(chunk.as_bytes()).unwrap();
         }

@@ -33,10 +33,11 @@ pub fn router(
     repositories: Cache<Repository>,
 ) -> LocalBoxFuture<'static, axum::Router> {
     Box::pin(async move {
+        let kept_logs = meitner_logs::LogClient::from_env(&keyring);
         let mut routes = Routes::new(Arc::new(Cluster::start(client, keyring, storage, repositories).await));
         for add in [console::add, work::add, functions::add, logs::add, archives::add] {
             routes = add(routes);
         }
-        routes.finish()
+        crate::logs::add(routes, kept_logs).finish()
     })
 }

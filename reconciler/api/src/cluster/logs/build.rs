@@ -12,9 +12,9 @@ use meitner_storage_client::{Download, archive_id};
 use serde::Deserialize;
 use tokio::time::sleep;
 
-use super::stream::{LineSender, MAX_LINE_BYTES, POLL_INTERVAL, respond};
 use crate::Problem;
 use crate::cluster::state::Cluster;
+use crate::logs::stream::{LineSender, MAX_LINE_BYTES, POLL_INTERVAL, respond};
 use crate::operation::NamespaceAndName;
 
 #[derive(Default, Deserialize)]

@@ -17,8 +17,8 @@ use serde::Deserialize;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::stream::{LineSender, MAX_LINE_BYTES, POLL_INTERVAL, respond};
 use crate::cluster::state::Cluster;
+use crate::logs::stream::{LineSender, MAX_LINE_BYTES, POLL_INTERVAL, respond};
 use crate::operation::NamespaceAndName;
 use crate::types::{Line, PREVIEW_HEADER};
 use crate::{Problem, objects};
@@ -212,12 +212,14 @@ async fn next_line(log: &mut (impl AsyncBufRead + Unpin)) -> std::io::Result<Opt
     Ok(Some(String::from_utf8_lossy(&line).trim_end_matches('\n').to_owned()))
 }
 
-/// Splits off the time with which the kubelet begins a line. The later pieces of a long line have none.
+/// Splits off the time with which the kubelet begins a line, and the environment's prefix.
+///
+/// The later pieces of a long line have neither.
 fn parse_line(pod: &str, line: &str) -> Line {
     let pod = Some(pod.to_owned());
     match line.split_once(' ') {
         Some((time, text)) if time.parse::<jiff::Timestamp>().is_ok() => {
-            Line { pod, time: Some(time.to_owned()), text: text.to_owned() }
+            Line { pod, time: Some(time.to_owned()), text: logs::split_prefix(text).1.to_owned() }
         }
         _ => Line { pod, time: None, text: line.to_owned() },
     }
@@ -236,9 +238,10 @@ mod tests {
     }
 
     #[test]
-    fn only_a_time_is_split_off_a_line() {
+    fn only_a_time_and_a_prefix_are_split_off_a_line() {
         let json = |line| serde_json::to_string(&parse_line("p", line)).unwrap();
         assert_eq!(json("2026-01-02T03:04:05Z a b"), r#"{"pod":"p","time":"2026-01-02T03:04:05Z","text":"a b"}"#);
+        assert_eq!(json("2026-01-02T03:04:05Z [request=1] a b"), json("2026-01-02T03:04:05Z a b"));
         assert_eq!(json("a b"), r#"{"pod":"p","text":"a b"}"#);
     }
 }

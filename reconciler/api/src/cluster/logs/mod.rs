@@ -2,7 +2,6 @@
 
 mod build;
 mod function;
-mod stream;
 
 use super::state::Cluster;
 use crate::operation::{Content, Operation, Parameter};

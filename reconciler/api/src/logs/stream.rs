@@ -7,6 +7,7 @@ use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures::stream;
+use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -14,22 +15,23 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::Problem;
 use crate::types::Line;
 
-/// How often a log that is followed is checked for new pods, or for more of a build's output.
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How often a log that is followed is checked for new pods or lines.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The longest line that is sent as one. A longer one comes as several.
-pub(super) const MAX_LINE_BYTES: usize = 64 << 10;
+pub(crate) const MAX_LINE_BYTES: usize = 64 << 10;
 /// How often a quiet stream gets an empty line, which keeps proxies from closing it and notices a reader that has gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// The writing end of a response.
 #[derive(Clone)]
-pub(super) struct LineSender(mpsc::Sender<Line>);
+pub(crate) struct LineSender(mpsc::Sender<String>);
 
 impl LineSender {
     /// Waits until the reader has room for the line.
-    pub async fn send(&self, line: Line) {
+    pub async fn send(&self, line: impl Serialize) {
+        let json = serde_json::to_string(&line).expect("a line has only text and numbers");
         // This fails only once the response has been dropped, which also ends the task that is writing.
-        let _ = self.0.send(line).await;
+        let _ = self.0.send(json).await;
     }
 
     /// Sends each line of a text that has no pod and no time.
@@ -41,11 +43,11 @@ impl LineSender {
 }
 
 /// Runs `write` in a task that ends with the response. Its error becomes the last line, as the status has been sent.
-pub(super) fn respond<F>(write: impl FnOnce(LineSender) -> F) -> Response
+pub(crate) fn respond<F>(write: impl FnOnce(LineSender) -> F) -> Response
 where
     F: Future<Output = Result<(), Problem>> + Send + 'static,
 {
-    let (sender, receiver) = mpsc::channel(64);
+    let (sender, receiver) = mpsc::channel::<String>(64);
     let sender = LineSender(sender);
     let writing = write(sender.clone());
     let writer = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -55,7 +57,7 @@ where
     }));
     let lines = stream::unfold((receiver, writer), async |(mut receiver, writer)| {
         let line = match timeout(KEEP_ALIVE, receiver.recv()).await {
-            Ok(line) => serde_json::to_string(&line?).expect("a line is only text"),
+            Ok(line) => line?,
             Err(_) => String::new(),
         };
         Some((Ok::<_, Infallible>(line + "\n"), (receiver, writer)))
