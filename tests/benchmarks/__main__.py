@@ -9,6 +9,7 @@ from benchmarks import (
     dependencies,
     deploys,
     handlers,
+    logs,
     many_pods,
     proofs,
     rollouts,
@@ -26,6 +27,7 @@ WORKS = {
     "memory": serving.memory,
     "warm": serving.warm,
     "rollout": rollouts.measure,
+    "logs": logs.measure,
     "node": handlers.node,
     "connections": handlers.connections,
     "python": handlers.python,
@@ -47,6 +49,7 @@ WORKS = {
 }
 OURS_ONLY = {
     "rollout",
+    "logs",
     "node",
     "connections",
     "python",

@@ -15,8 +15,14 @@ from harness.wait import eventually
 
 KEY = b"a key for this test"
 PATH = "/v1/archive"
+LOGS = "/v1/logs"
 FORM_HEAD = b'--edge\r\nContent-Disposition: form-data; name="uploadfile"; filename="a"\r\n\r\n'
 FORM_TAIL = b"\r\n--edge--\r\n"
+
+
+def log_line(namespace: str, function: str, at: object, request: str, text: str) -> bytes:
+    """A line of output, as the executor sends it."""
+    return f"{namespace}\tshop\t{function}\t{at}\tshop-1\t{request}\t\tpod\t\t\t\t0\t0\t{text}\n".encode()
 
 
 class Storage(Background):
@@ -58,6 +64,15 @@ class Storage(Background):
 
     def put(self, content: bytes, **how: Any) -> str:
         return str(self.upload(content, **how).json()["id"])
+
+    def post_logs(self, path: str, body: bytes, **how: Any) -> Response:
+        return self.http.post(path, body, headers=sign(KEY, "storagesvc", "POST", path, body, **how))
+
+    def search_logs(self, namespace: str, **query: object) -> list[str]:
+        """The texts of the newest lines that match."""
+        answer = self.post_logs(f"{LOGS}/search", json.dumps({"namespace": namespace, "limit": 100, **query}).encode())
+        assert answer.status == 200, answer
+        return [line.split("\t")[-1] for line in answer.json()["lines"]]
 
     def peak_mib(self) -> float:
         return mebibytes([self.process.pid], "VmHWM")
