@@ -1,6 +1,7 @@
 //! Meitner's own kinds, in `meitner.dev/v1`.
 
 mod gates;
+mod notifications;
 mod preview;
 mod promotion;
 mod release;
@@ -9,6 +10,7 @@ mod rollback;
 mod rollout;
 
 pub use gates::*;
+pub use notifications::*;
 pub use preview::*;
 pub use promotion::*;
 pub use release::*;

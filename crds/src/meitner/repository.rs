@@ -6,12 +6,16 @@ use std::time::Duration;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::condition::{Condition, Time};
 use crate::definitions::Definition;
 use crate::track::Share;
 use crate::validate::{Validate, Violations, common};
-use crate::{Follow, Previews, PromotionStatus, Raw, RollbackStatus, Rollout, RolloutStatus, duration, is_default};
+use crate::{
+    Follow, MAX_RECEIVERS, NotificationReceiver, Previews, PromotionStatus, Raw, ReceiverStatus, RollbackStatus,
+    Rollout, RolloutStatus, duration, is_default,
+};
 
 /// A Git repository of function specs, deployed into this namespace.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -84,6 +88,9 @@ pub struct RepositorySpec {
     /// The service accounts of this namespace that its functions may run as.
     #[serde(skip_serializing_if = "is_default")]
     pub service_accounts: Vec<String>,
+    /// The webhooks and Slack channels that are told of its Releases and its dead letters.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notifications: Vec<NotificationReceiver>,
 }
 
 impl RepositorySpec {
@@ -288,6 +295,9 @@ pub struct RepositoryStatus {
     /// The value of the annotation `meitner.dev/sync` that was last acted on.
     #[serde(skip_serializing_if = "is_default")]
     pub last_handled_sync: String,
+    /// What each receiver of notifications has been told, and what waits for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notifications: Vec<ReceiverStatus>,
     /// The reconciler that leads. A new one writes its name first, which voids any switch that the old one has begun.
     #[serde(skip_serializing_if = "is_default")]
     pub leader: String,
@@ -312,6 +322,8 @@ impl Repository {
             .rule(rising_steps, "rollout.steps must go from the least percentage up")
             .rule(whole_follow, "follow takes a namespace and a repository")
             .rule(only_follows, "a Repository with follow has no ref, and no previews as it builds nothing")
+            .merge_by("notifications", &["name"])
+            .limit("notifications", json!({"maxItems": MAX_RECEIVERS}))
             .object_rule(short_name, "the name takes at most 40 lower-case letters, digits and dashes")
             .text_column("Live", ".status.liveRelease")
             .ready_columns()
