@@ -32,7 +32,7 @@ mod warmup;
 pub use crate::backend::{Backend, Effect, Instance, Notice, Notices, Planned, Sharing, StartError};
 pub use crate::driver::{Executor, Handle};
 pub use crate::ledger::Reports;
-pub use crate::provisioning::ProvisioningLimits;
 pub use crate::output::{InstanceOutput, OutputSource};
+pub use crate::provisioning::ProvisioningLimits;
 pub use crate::reports::write_reports;
 pub use crate::snapshot::{FunctionSnapshot, InstanceSnapshot, ProvisionedSnapshot};
