@@ -20,6 +20,16 @@ export class ApiError extends Error {
 /** Has the event `unauthorized` when the API asks for a token, or for another one. */
 export const session = new EventTarget();
 
+/** The key of `meitner console`, which its link has left for all tabs, or else the token that this tab signed in with. */
+function currentToken() {
+  return localStorage.getItem("consoleKey") ?? sessionStorage.getItem("token");
+}
+
+/** Whether the user has typed a token in, and so can sign out. */
+export function hasOwnToken() {
+  return !localStorage.getItem("consoleKey") && Boolean(sessionStorage.getItem("token"));
+}
+
 /** @typedef {{method?: string, query?: import("./address.js").Query, body?: object, signal?: AbortSignal}} Options */
 
 /**
@@ -27,7 +37,7 @@ export const session = new EventTarget();
  * @param {Options} options
  */
 async function request(path, { method = "GET", query = {}, body, signal = AbortSignal.timeout(TIMEOUT_MILLISECONDS) }) {
-  const token = sessionStorage.getItem("token");
+  const token = currentToken();
   const headers = new Headers({ "Content-Type": "application/json" });
   if (token) headers.set("X-Meitner-Authorization", `Bearer ${token}`);
   const url = `api/v1/${path}${queryString(query)}`;
@@ -36,7 +46,11 @@ async function request(path, { method = "GET", query = {}, body, signal = AbortS
   });
   if (response.ok) return response;
   // A late answer about an earlier token says nothing of the present one.
-  if (response.status === 401 && token === sessionStorage.getItem("token")) session.dispatchEvent(new Event("unauthorized"));
+  if (response.status === 401 && token === currentToken()) {
+    // `meitner console` never asks for a token, so any key of it is from an earlier use of this port.
+    localStorage.removeItem("consoleKey");
+    session.dispatchEvent(new Event("unauthorized"));
+  }
   const answer = await response.json().catch(() => ({}));
   throw new ApiError(response.status, answer.message ?? `The API answered ${response.status}`);
 }

@@ -2,7 +2,7 @@
 
 import { useEffect, useState } from "./preact.js";
 
-const POLL_MILLISECONDS = 2000;
+const POLL_MILLISECONDS = 1500;
 /** After this long with no answer, the last one no longer counts as known. */
 const STALE_MILLISECONDS = 5000;
 
@@ -60,14 +60,18 @@ export function usePoll(read, inputs, milliseconds = POLL_MILLISECONDS) {
       if (milliseconds > 0 || error) timer = setTimeout(poll, milliseconds || POLL_MILLISECONDS);
     }
 
+    function onVisibilityChange() {
+      if (milliseconds > 0 || data === undefined) poll();
+    }
+
     poll();
     refreshes.addEventListener("refresh", poll);
-    document.addEventListener("visibilitychange", poll);
+    document.addEventListener("visibilitychange", onVisibilityChange);
     return () => {
       newest++;
       clearTimeout(timer);
       refreshes.removeEventListener("refresh", poll);
-      document.removeEventListener("visibilitychange", poll);
+      document.removeEventListener("visibilitychange", onVisibilityChange);
     };
   }, [key]);
 

@@ -29,7 +29,11 @@ export const RECENT_COLUMNS = [
  * @param {{scope: import("../scope.js").Scope, draw: (inventory: Inventory) => unknown}} props
  */
 export function WithInventory({ scope, draw }) {
-  const inventory = usePoll(() => scope.get("inventory"), []);
+  async function read() {
+    const { functions, routes, triggers, stale } = await scope.get("inventory", { repository: undefined });
+    return { functions: functions.filter(scope.shows), routes: routes.filter(scope.shows), triggers: triggers.filter(scope.shows), stale };
+  }
+  const inventory = usePoll(read, []);
   const drawAll = (/** @type {Inventory} */ data) => html`
     ${data.stale.map((why) => html`<${Notice} tone="busy">Counts may be too low: ${why}<//>`)}
     ${draw(data)}`;

@@ -1,5 +1,6 @@
 // The frames that a view is made of.
 
+import { ApiError } from "../api.js";
 import { html, useEffect } from "../preact.js";
 import { Badge, Notice } from "./text.js";
 
@@ -38,6 +39,8 @@ export function Card({ title, actions, children }) {
 export function Loaded({ from: { data, error, isStale }, draw }) {
   const problem = error?.message ?? (isStale ? "Waiting for the API" : "");
   if (data === undefined) {
+    // That the installation keeps no logs, or has no store, is a choice and not a fault.
+    if (error instanceof ApiError && error.status === 501) return html`<${Notice} tone="idle">${problem}<//>`;
     if (problem) return html`<${Notice} tone=${error ? "bad" : "busy"}>${problem}<//>`;
     return html`<div class="loading" role="progressbar" aria-label="Loading"></div>`;
   }

@@ -23,7 +23,7 @@ export function Shell({ address, repositories }) {
   const repository = overview.data?.repositories.find((it) => it.name === address.repository);
   const preview = repository?.previews.find((it) => it.name === query.preview);
   const isFound = repository && (preview || !query.preview);
-  const scope = overview.data && user.data && isFound ? scopeOf(namespace, overview.data, repository, preview, user.data.rights) : undefined;
+  const scope = overview.data && user.data && isFound ? scopeOf(namespace, { ...overview.data, isStale: overview.isStale }, repository, preview, user.data.rights) : undefined;
 
   const place = addressOf([namespace, address.repository, view, item], { preview: query.preview });
   const main = useRef(/** @type {HTMLElement | null} */ (null));

@@ -16,7 +16,8 @@ export function Sidebar({ address: { namespace, repository, view, query }, repos
   const nav = useRef(/** @type {HTMLElement | null} */ (null));
   // On a phone the links are in a row that is wider than the screen.
   useEffect(() => {
-    nav.current?.querySelector("[aria-current=page]")?.scrollIntoView({ block: "nearest", inline: "center" });
+    const link = /** @type {HTMLElement | null | undefined} */ (nav.current?.querySelector("[aria-current=page]"));
+    if (link) nav.current?.scrollTo({ left: link.offsetLeft - (innerWidth - link.offsetWidth) / 2 });
   }, [view]);
 
   const current = `${namespace}/${repository}`;

@@ -44,7 +44,7 @@ function Problems({ scope }) {
   const failedJobs = usePoll(() => readFailedJobs(scope), [], WORK_POLL_MILLISECONDS);
   const deadLetters = failedJobs.data?.items.filter(isDeadLetter).length;
 
-  const own = scope.overview.problems.filter((it) => it.repository === scope.repository.name);
+  const own = scope.overview.problems.filter(scope.shows);
   /** @type {Problem[]} */
   const problems = own.sort((a, b) => Number(Boolean(b.route)) - Number(Boolean(a.route))).map(({ kind, name, route, health }) => {
     const view = { Function: "functions", HTTPTrigger: "routes" }[kind];
@@ -62,7 +62,7 @@ function Problems({ scope }) {
     { title: "What", style: "wide", cell: (it) => html`<a class="row-link" href=${it.href}>${it.title}</a><div class="detail">${it.status.message}</div>` },
     { title: "Status", cell: (it) => html`<${Badge} status=${it.status} />` },
   ];
-  const empty = scope.overview.stale.length > 0 ? "It is not known whether anything is failing." : "Nothing is failing.";
+  const empty = scope.overview.isStale || scope.overview.stale.length > 0 ? "It is not known whether anything is failing." : "Nothing is failing.";
   return html`<${Card} title="Failing">
     <div class="headless"><${Table} columns=${columns} rows=${problems} keyOf=${(/** @type {Problem} */ it) => it.key} empty=${empty} /></div>
   <//>`;

@@ -109,7 +109,7 @@ function Step({ scope, run, step: { node, status, visits } }) {
   const [limit, setLimit] = useState(VISITS_AT_ONCE);
   const name = node.state.function?.name;
   const actions = html`
-    ${name && html`<a href=${scope.href("logs", "", { function: name, request: run.id })}>Logs of ${name}</a>`}
+    ${name && html`<a href=${scope.href("logs", "", { function: name, request: run.id })}>Its logs</a>`}
     <a href=${withQuery({ step: "" })}>The whole run</a>`;
   const drawVisit = (/** @type {import("../steps.js").Visit} */ visit) => html`<li key=${visit.seq}>
     <div class="stack grow">

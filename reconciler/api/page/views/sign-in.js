@@ -1,6 +1,6 @@
 // The token is kept in `sessionStorage`, so it lasts as long as the tab and is never part of an address.
 
-import { ApiError, call, session } from "../api.js";
+import { ApiError, call, hasOwnToken, session } from "../api.js";
 import { fieldsOf } from "../components/action.js";
 import { Icon } from "../components/icon.js";
 import { Alone, Heading } from "../components/layout.js";
@@ -11,7 +11,7 @@ const EXPIRED = "Your token has expired, or was revoked. Sign in again to go on 
 
 /** @param {{onDone: () => void}} props */
 export function SignIn({ onDone }) {
-  const [problem, setProblem] = useState(sessionStorage.getItem("token") ? EXPIRED : "");
+  const [problem, setProblem] = useState(hasOwnToken() ? EXPIRED : "");
 
   /** @param {Event & {currentTarget: HTMLFormElement}} event */
   async function submit(event) {
@@ -40,7 +40,7 @@ export function SignIn({ onDone }) {
 
 /** @param {{isSmall?: boolean}} props */
 export function SignOut({ isSmall }) {
-  if (!sessionStorage.getItem("token")) return null;
+  if (!hasOwnToken()) return null;
   const signOut = () => {
     sessionStorage.removeItem("token");
     session.dispatchEvent(new Event("unauthorized"));
