@@ -115,12 +115,13 @@ def pytest_runtest_makereport():
 
 @pytest.fixture
 def page():
-    """A tab of a real browser. A script's error, or a request that leaves the page's origin, fails the test."""
+    """A tab of a real browser. A script's error, a breach of the CSP, or a request to another origin fails the test."""
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
         tab, errors, origins = browser.new_page(viewport={"width": 1280, "height": 760}), [], set()
         tab.on("pageerror", lambda error: errors.append(error))
+        tab.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
         tab.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
         tab.set_default_timeout(DEADLINE * 1000)
         yield tab

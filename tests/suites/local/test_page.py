@@ -1,4 +1,4 @@
-"""The web page of `meitner dev`, in a real browser, and the router's traces."""
+"""Releases, previews and the header of `meitner dev`'s console, in a real browser; and the router's traces."""
 
 import signal
 import threading
@@ -8,20 +8,11 @@ from pathlib import Path
 from openapi_spec_validator import validate
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from harness import Endpoint, Load, eventually, meitner, write_files
+from harness import Endpoint, eventually, meitner, write_files
+from harness.console import card, confirm, navigate, row, wait_header
 from harness.manifests import built_function, environment, function, route, shell_function
 
-
-def badges(page):
-    """The words of the header's badges."""
-    return page.locator("#standing .badge").all_inner_texts()
-
-
-def wait_refresh(page):
-    """Waits until the page has read and drawn everything once more. A refresh begins only after the last has ended."""
-    for _ in range(2):
-        with page.expect_response("**/api/v1/repositories"):
-            pass
+FIRST = "First <img src=x onerror=alert(1)>"
 
 
 def gate(path):
@@ -29,84 +20,146 @@ def gate(path):
     return f"until [ -e {path} ]; do sleep 0.1; done"
 
 
-def open_two_releases(dev, repo, page):
-    """Opens the page once "First" has been live, and "Second" is."""
-    repo.push(shell_function("hello", "echo one"), "First")
+def test_the_keyboard_rolls_back_and_the_header_says_so_and_the_way_back_is_forward(dev, repo, page):
+    repo.push(shell_function("hello", "echo one"), FIRST)
     running = dev(repo.url)
     running.wait_answer("/hello", "one")
-    page.goto(running.page.url)
-    eventually(lambda: badges(page) == ["Ready"])
     repo.push({"functions/hello/run.sh": "echo two"}, "Second")
-    page.locator("#releases > li.good", has_text="Second").wait_for()
-    return running
-
-
-def serve(page, subject, action):
-    """Makes a Release live with the button on its card."""
-    card = page.locator("#releases > li", has_text=subject)
-    if not card.locator("details[open]").count():
-        card.locator("summary").click()
-    card.get_by_role("button", name=f"{action} to this").click()
-    page.get_by_role("button", name=action, exact=True).click()
-
-
-def test_the_page_shows_a_live_build_traffic_and_a_failure_and_rolls_back(dev, repo, page, tmp_path):
-    repo.push(shell_function("hello", "echo one"), "First <img src=x onerror=alert(1)>")
-    running = dev(repo.url, "--previews")
-    running.wait_answer("/hello", "one")
-    page.goto(running.page.url)
-    page.get_by_text("First <img src=x onerror=alert(1)>").wait_for()
-
-    script = f"echo halfway; {gate(tmp_path / 'go')}; echo 'echo built' > run.sh"
-    repo.push({**built_function("slow", script), "functions/hello/run.sh": "echo two"}, "Second")
-    page.locator("pre.log", has_text="halfway").wait_for()
-    page.get_by_text("Build of slow: running").wait_for()
-    (tmp_path / "go").touch()
-    page.get_by_text("Build of slow: succeeded").wait_for()
-    page.get_by_text("added Function slow").wait_for()
     running.wait_answer("/hello", "two")
-    with Load(lambda: running.http.get("/hello")):
-        page.locator(".card", has_text="/hello").locator("polyline").first.wait_for(state="attached")
+    page.goto(f"{running.page.url}/#/default/local/releases")
+    wait_header(page, "Ready")
+    assert "Test" in row(page, "Second").inner_text()
 
-    repo.git("push", "-q", "origin", "HEAD:refs/heads/idea")
-    page.get_by_role("link", name="idea.localhost").wait_for()
+    # The keyboard keeps its place while a new row comes above it.
+    page.get_by_role("link", name=FIRST).focus()
+    page.keyboard.press("Tab")
     repo.push({"specs/hello.yaml": "kind: [Function"}, "Third")
-    page.locator("#standing", has_text="Stalled").wait_for()
-
-    page.get_by_text("First <img").click()
-    page.get_by_role("button", name="Roll back to this").click()
-    page.get_by_label("Why").fill("too slow")
-    page.get_by_role("button", name="Roll back", exact=True).click()
+    row(page, "Third").wait_for()
+    wait_header(page, "Stalled")
+    page.keyboard.press("Enter")
+    page.get_by_role("dialog", name="Roll back to local-1").wait_for()
+    page.keyboard.type("too slow\n")
     running.wait_answer("/hello", "one")
-    page.locator("li", has_text="Second").get_by_text("Rolled back", exact=True).wait_for()
+    row(page, "Second").get_by_text("Rolled back", exact=True).wait_for()
+    page.get_by_text("A rollback holds local-1 until the next commit").wait_for()
+    page.get_by_text("Asked for by you: too slow").wait_for()
+    row(page, "Second").get_by_role("button", name="Go forward to this").wait_for()
+
+    away = Path(repo.url).rename(f"{repo.url}.away")
+    wait_header(page, "Cannot fetch", "Rolled back")
+    away.rename(repo.url)
+
+    confirm(page, "Go forward to this", "Go forward")
+    running.wait_answer("/hello", "two")
+    row(page, "First").get_by_text("Superseded", exact=True).wait_for()
+    row(page, "First").get_by_role("button", name="Roll back to this").wait_for()
 
     validate(running.page.get("/api/openapi.json").json())
+    assert "default-src 'self'" in running.page.get("/").headers["Content-Security-Policy"]
     assert Endpoint(running.page.url, "attacker.example:80").get("/api/v1/repositories").status == 403
     form = running.page.post("/api/v1/namespaces/default/repositories/local/rollback", "{}")
     assert form.status == 415
 
 
-def test_a_preview_shows_the_state_of_its_newest_push(dev, repo, page):
+def test_a_rollout_is_advanced_and_aborted_with_buttons(dev, tmp_path, page):
+    root = write_files(tmp_path / "site", shell_function("hello", "echo one"))
+    running = dev(root, "--rollout=20,60", "--wait-at=20", "--hold=1h")
+    running.wait_answer("/hello", "one")
+    write_files(root, {"functions/hello/run.sh": "echo two"})
+    running.wait_output("Rolling out local-2: 20%")
+    page.goto(running.page.url)
+    wait_header(page, "Rolling out")
+    card(page, "Serving").get_by_text("80%").wait_for()
+    confirm(page, "Advance")
+    card(page, "Rollout of local-2").locator("[aria-current=step]", has_text="60%").wait_for()
+    confirm(page, "Abort")
+    running.wait_output("Failed: aborted by you")
+    card(page, "Serving").get_by_text("100%").wait_for()
+
+
+def test_a_growing_log_can_be_scrolled_back_and_read_whole(dev, repo, page, tmp_path):
+    steps = ["seq 100", "seq 101 200", "seq 201 300", "seq 301 30000", "echo echo > run.sh"]
+    script = "\n".join(f"{step}; {gate(tmp_path / str(number))}" for number, step in enumerate(steps))
+    repo.push(built_function("slow", script))
+    page.goto(f"{dev(repo.url).page.url}/#/default/local/releases/local-1")
+    build = card(page, "Build of slow")
+    log = build.locator("pre.log")
+
+    def grow(step, last_line):
+        (tmp_path / str(step)).touch()
+        log.filter(has_text=last_line).wait_for()
+
+    def distance_from_end():
+        return log.evaluate("it => it.scrollHeight - it.scrollTop - it.clientHeight")
+
+    log.filter(has_text="100").wait_for()
+    build.get_by_text("Running", exact=True).wait_for()
+    grow(0, "200")
+    assert distance_from_end() < 4
+
+    log.evaluate("it => { it.scrollTop = 40; }")
+    grow(1, "300")
+    assert (log.evaluate("it => it.scrollTop"), page.get_by_text("left out").count()) == (40, 0)
+
+    shown = log.inner_text()
+    (tmp_path / "2").touch()
+    page.get_by_text("of its log are left out").wait_for()
+    assert log.inner_text().startswith(shown) and log.evaluate("it => it.scrollTop") == 40
+    log.evaluate("it => { it.scrollTop = it.scrollHeight; }")
+    log.filter(has_text="30000").wait_for()
+    assert distance_from_end() < 4
+
+    for step in "34":
+        (tmp_path / step).touch()
+    build.get_by_text("Succeeded", exact=True).wait_for()
+    card(page, "Changes").get_by_text("added Function slow").wait_for()
+    page.get_by_role("link", name="Show the whole log").click()
+    eventually(lambda: "\n".join(map(str, range(1, 30001))) in log.text_content())
+
+
+def test_a_preview_shows_its_changes_and_the_state_of_its_newest_push(dev, repo, page):
     repo.push(shell_function("hello", "echo one"))
+    repo.git("checkout", "-q", "-b", "idea")
     running = dev(repo.url, "--previews")
     running.wait_answer("/hello", "one")
-    page.goto(running.page.url)
-    repo.git("checkout", "-q", "-b", "idea")
     repo.push({"functions/hello/run.sh": "echo idea"})
-    idea = page.locator("#previews > li", has_text="idea")
-    idea.get_by_text("Ready", exact=True).wait_for()
-    idea.get_by_text("changed Function hello").wait_for()
+    page.goto(f"{running.page.url}/#/default/local/previews")
+    row(page, "idea").get_by_text("Ready", exact=True).wait_for()
+    page.get_by_role("link", name="idea", exact=True).click()
+    card(page, "Changes from production").get_by_text("changed Function hello").wait_for()
 
     repo.push(built_function("made", "echo no such compiler; exit 1"))
-    idea.get_by_text("Stalled", exact=True).wait_for()
-    idea.locator("pre.log", has_text="no such compiler").wait_for()
-    assert idea.get_by_role("link").count() == 1
-
     repo.git("push", "-q", "origin", "HEAD:refs/heads/unbuilt")
-    unbuilt = page.locator("#previews > li", has_text="unbuilt")
-    unbuilt.get_by_text("Stalled", exact=True).wait_for()
-    assert unbuilt.get_by_role("link").count() == 0
-    assert (badges(page), page.locator("#releases > li").count()) == (["Ready"], 1)
+    wait_header(page, "Stalled")
+    page.locator("pre.log", has_text="no such compiler").wait_for()
+    page.get_by_role("link", name="idea.localhost").wait_for()
+
+    navigate(page, "Previews")
+    row(page, "unbuilt").get_by_text("Stalled", exact=True).wait_for()
+    assert row(page, "unbuilt").get_by_role("link", name="localhost").count() == 0
+    wait_header(page, "Ready")
+    navigate(page, "Releases")
+    row(page, "local-1").wait_for()
+    assert page.locator("tbody tr").count() == 1
+
+
+def test_the_header_is_not_ready_while_the_api_hangs_or_a_function_cannot_run(dev, tmp_path, page):
+    root = write_files(tmp_path / "site", shell_function("hello", "echo one"))
+    running = dev(root)
+    page.goto(running.page.url)
+    wait_header(page, "Ready")
+    running.process.send_signal(signal.SIGSTOP)
+    try:
+        wait_header(page, "Unknown")
+        assert "It is not known whether anything is failing" in card(page, "Failing").inner_text()
+    finally:
+        running.process.send_signal(signal.SIGCONT)
+    wait_header(page, "Ready")
+
+    specs = [environment("cobol"), function("ledger", "cobol"), route("ledger")]
+    write_files(root, {"functions/ledger/run.sh": "STOP RUN.", "specs/other.yaml": specs})
+    wait_header(page, "Cannot run")
+    assert "ledger" in page.locator("#standing").inner_text()
 
 
 def test_a_route_counts_only_its_own_calls_in_production(dev, repo):
@@ -127,115 +180,6 @@ def test_a_route_counts_only_its_own_calls_in_production(dev, repo):
 
     counts = eventually(lambda: "put" in (found := calls()) and found)
     assert [counts[name] for name in ("get", "post", "put")] == [1, 2, 0]
-
-
-def test_a_failing_route_stands_out(dev, tmp_path, page):
-    files = {**shell_function("good", "echo fine"), **shell_function("worse", "exit 1")}
-    running = dev(write_files(tmp_path / "site", files))
-    running.wait_answer("/good", "fine")
-    assert running.http.get("/worse").status == 500
-    page.goto(running.page.url)
-    failing = page.locator("#routes > .card", has_text="/worse")
-    failing.get_by_text("Failing", exact=True).wait_for()
-    assert "100% of calls failed" in page.locator("#routes > .card").first.inner_text()
-    healthy = page.locator("#routes > .card", has_text="/good")
-    assert healthy.locator(".badge, .bad").count() == 0
-    borders = [card.evaluate("it => getComputedStyle(it).borderColor") for card in (failing, healthy)]
-    assert borders[0] != borders[1]
-
-
-def test_the_header_is_not_ready_while_git_is_unreadable_or_the_api_hangs(dev, repo, page):
-    running = open_two_releases(dev, repo, page)
-    away = Path(repo.url).rename(f"{repo.url}.away")
-    page.locator("#standing .badge.bad").wait_for()
-    assert "Ready" not in badges(page)
-    away.rename(repo.url)
-    eventually(lambda: badges(page) == ["Ready"])
-
-    running.process.send_signal(signal.SIGSTOP)
-    try:
-        page.locator("#standing", has_text="the API does not answer").wait_for()
-        assert badges(page) == ["Unknown"]
-    finally:
-        running.process.send_signal(signal.SIGCONT)
-    eventually(lambda: badges(page) == ["Ready"])
-
-
-def test_the_header_is_not_ready_while_a_function_cannot_run(dev, tmp_path, page):
-    files = {
-        **shell_function("hello", "echo one"),
-        "specs/other.yaml": [environment("cobol"), function("ledger", "cobol"), route("ledger")],
-        "functions/ledger/run.sh": "STOP RUN.",
-    }
-    running = dev(write_files(tmp_path / "site", files))
-    running.wait_answer("/hello", "one")
-    page.goto(running.page.url)
-    eventually(lambda: badges(page) == ["Cannot run"])
-    assert "ledger" in page.locator("#standing").inner_text()
-
-
-def test_the_header_says_that_a_rollback_holds_and_the_way_back_is_forward(dev, repo, page):
-    running = open_two_releases(dev, repo, page)
-    serve(page, "First", "Roll back")
-    running.wait_answer("/hello", "one")
-    eventually(lambda: badges(page) == ["Rolled back"])
-    assert "until the next commit" in page.locator("#standing").inner_text()
-    assert page.get_by_role("button", name="Roll back to this").count() == 0
-
-    away = Path(repo.url).rename(f"{repo.url}.away")
-    eventually(lambda: badges(page) == ["Cannot fetch", "Rolled back"])
-    away.rename(repo.url)
-
-    serve(page, "Second", "Go forward")
-    running.wait_answer("/hello", "two")
-    first = page.locator("#releases > li", has_text="First")
-    first.get_by_text("Superseded", exact=True).wait_for()
-    first.get_by_role("button", name="Roll back to this").wait_for()
-
-
-def test_a_growing_log_can_be_read_from_the_start_and_says_when_that_is_lost(dev, repo, page, tmp_path):
-    steps = ["seq 100", "seq 101 200", "seq 201 300", "seq 301 100000", "echo echo > run.sh"]
-    script = "\n".join(f"{step}; {gate(tmp_path / str(number))}" for number, step in enumerate(steps))
-    repo.push(built_function("slow", script))
-    page.goto(dev(repo.url).page.url)
-    log = page.locator("pre.log")
-
-    def grow(step, last_line):
-        (tmp_path / str(step)).touch()
-        log.filter(has_text=last_line).wait_for()
-
-    def distance_from_end():
-        return log.evaluate("it => it.scrollHeight - it.scrollTop - it.clientHeight")
-
-    log.filter(has_text="100").wait_for()
-    grow(0, "200")
-    assert distance_from_end() < 4
-
-    log.evaluate("it => { it.scrollTop = 40; }")
-    grow(1, "300")
-    assert (log.evaluate("it => it.scrollTop"), page.get_by_text("left out").count()) == (40, 0)
-
-    shown = log.inner_text()
-    (tmp_path / "2").touch()
-    page.get_by_text("bytes of its log are left out").wait_for()
-    assert log.inner_text().startswith(shown) and log.evaluate("it => it.scrollTop") == 40
-    log.evaluate("it => { it.scrollTop = it.scrollHeight; }")
-    log.filter(has_text="100000").wait_for()
-    assert distance_from_end() < 4
-
-
-def test_the_keyboard_keeps_its_place_as_the_page_changes(dev, repo, page):
-    open_two_releases(dev, repo, page)
-    page.locator("summary", has_text="First").focus()
-    page.keyboard.press("Enter")
-    wait_refresh(page)
-    page.keyboard.press("Tab")
-    assert page.locator(":focus").inner_text() == "Roll back to this"
-
-    repo.push({"functions/hello/run.sh": "echo three"}, "Third")
-    page.locator("#releases > li.good", has_text="Third").wait_for()
-    page.keyboard.press("Enter")
-    page.get_by_role("heading", name="Roll back to local-1").wait_for()
 
 
 def test_a_trace_goes_from_the_client_through_the_router_to_the_function(dev, tmp_path):
