@@ -13,8 +13,8 @@ macro_rules! files {
 pub const NODE: Files = files!(
     "node":
     "accept.js", "background.js", "build", "children.js", "client.js", "express.js", "fetch.js", "fission.js",
-    "forms.js", "http.js", "invoke.js", "lambda.js", "listener.js", "load.js", "package-lock.json", "package.json",
-    "request.js", "server.js", "signature.js", "warm.js"
+    "forms.js", "http.js", "invoke.js", "lambda.js", "lines.js", "listener.js", "load.js", "package-lock.json",
+    "package.json", "request.js", "server.js", "signature.js", "warm.js"
 );
 /// The Go builder's command.
 pub const GO: Files = files!("go": "build");
@@ -23,6 +23,6 @@ pub const PYTHON: Files = files!(
     "python":
     "build", "meitner_asgi.py", "meitner_background.py", "meitner_children.py", "meitner_client.py",
     "meitner_control.py", "meitner_dispatch.py", "meitner_flask.py", "meitner_forms.py", "meitner_invoke.py",
-    "meitner_lambda.py", "meitner_loader.py", "meitner_request.py", "meitner_warm.py", "meitner_wsgi.py",
-    "requirements.txt", "server.py"
+    "meitner_lambda.py", "meitner_lines.py", "meitner_loader.py", "meitner_request.py", "meitner_warm.py",
+    "meitner_wsgi.py", "requirements.txt", "server.py"
 );

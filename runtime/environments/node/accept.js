@@ -10,6 +10,7 @@ import { Readable } from "node:stream";
 
 /** The longest that requests wait for a burst to end. */
 const MAX_HOLD_MS = 100;
+const RELEASE = Symbol("release");
 
 /**
  * Gives each of the server's requests to `listener`, as soon as no connection waits to be accepted.
@@ -60,10 +61,12 @@ function hold(request, response, listener) {
     chunks.push(chunk);
     return true;
   };
-  return () => {
+  // As an event of the request, its release is logged as the request's.
+  request.once(RELEASE, () => {
     request.push = Readable.prototype.push;
     if (request.destroyed) return;
     listener(request, response);
     for (const chunk of chunks) request.push(chunk);
-  };
+  });
+  return () => void request.emit(RELEASE);
 }

@@ -41,11 +41,11 @@ export class MeitnerError extends Error {
 
 /** The jobs and runs that it starts stay on the Release of the request that is being handled. */
 export class Client {
-  #baggage;
+  #context;
 
-  /** @param {string} baggage That header of the request, which names the Release. */
-  constructor(baggage) {
-    this.#baggage = baggage;
+  /** @param {Record<string, string>} context The request's headers that name its Release and its trace. */
+  constructor(context) {
+    this.#context = context;
   }
 
   /**
@@ -211,7 +211,7 @@ export class Client {
    * @param {Blob} [body]
    */
   async #send(method, path, given = {}, body = undefined) {
-    const headers = new Headers(this.#baggage ? { baggage: this.#baggage } : {});
+    const headers = new Headers(this.#context);
     for (const [name, value] of Object.entries(given)) {
       // A header's characters are bytes, so other text goes as its UTF-8.
       if (value !== undefined) headers.set(name, String.fromCharCode(...new TextEncoder().encode(value)));

@@ -5,10 +5,21 @@
  * @import { Request } from "./http.js"
  */
 
+/** The headers that a handler's calls pass on: `baggage` names the Release, and the others are the trace context. */
+const PASSED_ON = ["baggage", "traceparent", "tracestate"];
+
+/**
+ * @param {Request} request
+ * @returns {Record<string, string>}
+ */
+function contextOf({ headers }) {
+  return Object.fromEntries(PASSED_ON.filter((name) => headers[name]).map((name) => [name, String(headers[name])]));
+}
+
 /**
  * Calls a function by its name, which a path and a query may follow. It takes and returns what `fetch` does.
  *
- * The call carries the `baggage` header of the request that is being handled, which names the Release.
+ * The call stays on the Release of the request that is being handled, and in its trace unless it names another.
  *
  * @this {Request}
  * @param {string} target
@@ -17,7 +28,10 @@
  */
 export async function invoke(target, init) {
   const headers = new Headers(init?.headers);
-  if (this.headers.baggage) headers.append("baggage", String(this.headers.baggage));
+  const hasOwnTrace = headers.has("traceparent");
+  for (const [name, value] of Object.entries(contextOf(this))) {
+    if (name === "baggage" || !hasOwnTrace) headers.append(name, value);
+  }
   return fetch(`${process.env.MEITNER_URL}/call/${target}`, { redirect: "manual", ...init, headers });
 }
 
@@ -65,6 +79,6 @@ export class LazyClient {
  * @param {unknown[]} parameters
  */
 async function callLazily(request, method, ...parameters) {
-  const client = new (await import("./client.js")).Client(String(request.headers.baggage ?? ""));
+  const client = new (await import("./client.js")).Client(contextOf(request));
   return Reflect.apply(client[method], client, parameters);
 }

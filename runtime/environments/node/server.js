@@ -8,6 +8,7 @@ import { finishBackgroundWork } from "./background.js";
 import { offerChildren } from "./children.js";
 import { createHandler } from "./forms.js";
 import { createServer, sendText } from "./http.js";
+import "./lines.js";
 import { describeFailure, loadExport, shareModules } from "./load.js";
 
 /** @import { Handler, Request, Response } from "./http.js" */

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 import uvicorn
 
+import meitner_lines
 from meitner_background import busy, wait_until
 from meitner_invoke import LazyClient, invoke
 from meitner_loader import CannotServe
@@ -74,11 +75,14 @@ class AsgiServer:
         if scope["type"] == "lifespan":
             return await self._run_lifespan(scope, receive, send)
         add_request_details(scope, self._port)
+        # It stays the current one of its task, in which uvicorn logs an error that the app raises.
+        meitner_lines.begin_asgi(scope["headers"])
         # A call may go on after its answer, as with Starlette's background tasks.
         busy.begin()
         try:
             await self._app(scope, receive, send)
         finally:
+            meitner_lines.release_lines()
             busy.end()
 
     async def _run_lifespan(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -109,8 +113,9 @@ def add_request_details(scope: Message, port: int) -> None:
         return str(headers.get(name, b"").decode("latin-1"))
 
     scope[WAIT_UNTIL] = wait_until
-    scope[INVOKE] = partial(invoke, header(b"baggage"))
-    scope[CLIENT] = LazyClient(header(b"baggage"))
+    context = (header(b"baggage"), header(b"traceparent"), header(b"tracestate"))
+    scope[INVOKE] = partial(invoke, context)
+    scope[CLIENT] = LazyClient(context)
     scope[PARAMS] = path_params(header(b"x-meitner-params"))
     if scheme(header(b"x-forwarded-proto"), header(b"forwarded")) == "https":
         scope["scheme"] = "https" if scope["type"] == "http" else "wss"

@@ -16,6 +16,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from meitner_lines import release_lines
+
 MARKER = Path(os.environ.get("USERFUNCVOL") or "/userfunc") / ".meitner-busy"
 # The marker outlasts the work by up to this many seconds, so that a run of short tasks does not write it each time.
 LINGER = 0.25
@@ -123,6 +125,7 @@ async def run_awaitable(work: Awaitable[Any]) -> None:
     except (Exception, SystemExit):
         log_failure()
     finally:
+        release_lines()
         busy.end()
 
 
@@ -132,6 +135,7 @@ def run_function(work: Callable[[], Any]) -> None:
     except (Exception, SystemExit):
         log_failure()
     finally:
+        release_lines()
         busy.end()
 
 

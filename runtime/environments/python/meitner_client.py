@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar
 from urllib.parse import quote, urlencode
 
-from meitner_invoke import Answer, call_path, send
+from meitner_invoke import Answer, CallContext, call_path, send
 
 T = TypeVar("T")
 # A text such as `1h30m`, or a number of seconds.
@@ -66,10 +66,10 @@ class Body(NamedTuple):
 
 
 class Client:
-    """The jobs and runs that it starts stay on the Release that `baggage`, that header of the request, names."""
+    """The jobs and runs that it starts stay on the Release, and in the trace, of the request that is being handled."""
 
-    def __init__(self, baggage: str) -> None:
-        self._baggage = baggage
+    def __init__(self, context: CallContext) -> None:
+        self._context = context
 
     def enqueue(
         self, target: str, body: object = None, *, delay: Duration | None = None, dedup_key: str | None = None
@@ -170,7 +170,7 @@ class Client:
         headers = {name: str(it).encode().decode("latin-1") for name, it in (given or {}).items() if it is not None}
         if body:
             headers["content-type"] = body.content_type
-        answer = send(self._baggage, method, path, headers, body.content if body else None)
+        answer = send(self._context, method, path, headers, body.content if body else None)
         if answer.status >= 300:
             raise MeitnerError(answer.status, f"{method} {path}: {answer.status} {answer.text.strip()}")
         return answer

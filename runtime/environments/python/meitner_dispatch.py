@@ -152,8 +152,9 @@ def exit_at_once(*_: object) -> None:
 
 def add_request_details(environ: Environ) -> None:
     environ[WAIT_UNTIL] = wait_until
-    environ[INVOKE] = partial(invoke, environ.get("HTTP_BAGGAGE", ""))
-    environ[CLIENT] = LazyClient(environ.get("HTTP_BAGGAGE", ""))
+    context = (environ.get("HTTP_BAGGAGE", ""), environ.get("HTTP_TRACEPARENT", ""), environ.get("HTTP_TRACESTATE", ""))
+    environ[INVOKE] = partial(invoke, context)
+    environ[CLIENT] = LazyClient(context)
     environ[PARAMS] = params = path_params(environ.get("HTTP_X_MEITNER_PARAMS", ""))
     for name, value in params.items():
         # A header with an underscore in its name was dropped.

@@ -8,6 +8,11 @@ from http.client import HTTPConnection, HTTPMessage
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
+# The headers that a handler's own calls pass on: `baggage` names the Release, and the others are the trace context.
+PASSED_ON = ("baggage", "traceparent", "tracestate")
+# The request's values of those, in that order. An absent one is empty.
+CallContext = tuple[str, str, str]
+
 
 class Answer(NamedTuple):
     """What a function answered, with any status."""
@@ -25,7 +30,7 @@ class Answer(NamedTuple):
 
 
 def invoke(
-    baggage: str,
+    context: CallContext,
     target: str,
     body: bytes | str | None = None,
     *,
@@ -36,14 +41,14 @@ def invoke(
 ) -> Answer:
     """Calls a function by its name, which a path and a query may follow. With a body the method is POST, or else GET.
 
-    `baggage` is that header of the request that is being handled, which names the Release.
+    The call stays on the Release of the request that is being handled, and in its trace unless it names another.
     """
     sent = {name.lower(): value for name, value in (headers or {}).items()}
     if json is not None:
         body = jsonlib.dumps(json)
         sent.setdefault("content-type", "application/json")
     content = body.encode() if isinstance(body, str) else body
-    return send(baggage, method or ("GET" if body is None else "POST"), call_path(target), sent, content, timeout)
+    return send(context, method or ("GET" if body is None else "POST"), call_path(target), sent, content, timeout)
 
 
 def call_path(target: str) -> str:
@@ -51,9 +56,18 @@ def call_path(target: str) -> str:
 
 
 def send(
-    baggage: str, method: str, path: str, headers: dict[str, str], body: bytes | None, timeout: float | None = None
+    context: CallContext,
+    method: str,
+    path: str,
+    headers: dict[str, str],
+    body: bytes | None,
+    timeout: float | None = None,
 ) -> Answer:
     """Sends a request to a path under MEITNER_URL. The headers' names are in lower case."""
+    passed = {name: value for name, value in zip(PASSED_ON, context, strict=True) if value}
+    baggage = passed.pop("baggage", "")
+    if "traceparent" not in headers:
+        headers = {**passed, **headers}
     if baggage:
         headers = {**headers, "baggage": f"{baggage},{headers['baggage']}" if "baggage" in headers else baggage}
     url = urlsplit(os.environ["MEITNER_URL"])
@@ -66,15 +80,15 @@ def send(
 class LazyClient:
     """Stands in for a `meitner_client.Client`, so that only a function which uses one imports its module."""
 
-    __slots__ = ("_baggage",)
+    __slots__ = ("_context",)
 
-    def __init__(self, baggage: str) -> None:
-        self._baggage = baggage
+    def __init__(self, context: CallContext) -> None:
+        self._context = context
 
     def __getattr__(self, name: str) -> Any:
-        # `copy` asks for such names on an object that has no baggage yet.
+        # `copy` asks for such names on an object that has no context yet.
         if name.startswith("_"):
             raise AttributeError(name)
         from meitner_client import Client
 
-        return getattr(Client(self._baggage), name)
+        return getattr(Client(self._context), name)

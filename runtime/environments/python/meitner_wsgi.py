@@ -14,6 +14,7 @@ from typing import IO, Any
 from urllib.parse import unquote
 from wsgiref.util import is_hop_by_hop
 
+import meitner_lines
 from meitner_request import Environ, Message, Receive, Send, WsgiApp
 
 MAX_BODY_BYTES = 1 << 30
@@ -134,6 +135,7 @@ class Call:
         """Calls the app, on the calling thread."""
         body: Iterable[bytes] = ()
         upload = self._environ["wsgi.input"]
+        meitner_lines.begin(self._environ.get("HTTP_X_FISSION_REQUEST_ID"), self._environ.get("HTTP_BAGGAGE"))
         try:
             try:
                 body = self._app(self._environ, self._start_response)
@@ -155,6 +157,8 @@ class Call:
             traceback.print_exc()
             self._has_failed = self.answered_at is None
             self._finish()
+        finally:
+            meitner_lines.end()
 
     async def relay(self, receive: Receive, send: Send) -> None:
         """Sends the answer as it is written. If the app fails halfway, uvicorn cuts the connection."""

@@ -12,6 +12,7 @@ from pathlib import Path
 sys.path.insert(1, str(Path(__file__).resolve().parent / "vendor"))
 
 import meitner_background  # noqa: E402
+import meitner_lines  # noqa: E402
 from meitner_children import offer_children  # noqa: E402
 from meitner_control import wait_for_function  # noqa: E402
 from meitner_flask import ViewApp  # noqa: E402
@@ -73,6 +74,7 @@ def main() -> None:
 
     server = wait_for_function(listener, Loader(views, listener))
     stop_offering_children()
+    meitner_lines.install()
     server.run()
     meitner_background.finish()
 

@@ -41,9 +41,10 @@ pub async fn call(
     request: Request<Incoming>,
 ) -> Result<Response<WasiBody>, CallError> {
     let output = Stream::new(Captured { bytes: Vec::new(), reservation: sandbox.reservation() });
+    let prefix = sandbox.log_prefix(request.headers());
     let run = async {
         let (head, body) = request.into_parts();
-        let mut wasi = sandbox.wasi()?;
+        let mut wasi = sandbox.wasi(&prefix)?;
         let is_set = |name: &str| sandbox.manifest.variables.contains_key(name);
         for (name, value) in cgi::variables(&head, body.size_hint().exact(), is_set) {
             wasi.env(name, value.to_string_lossy());
@@ -58,6 +59,6 @@ pub async fn call(
             outcome => outcome,
         }
     };
-    sandbox.supervise(run).await?;
+    sandbox.supervise(&prefix, run).await?;
     Ok(full_response(StatusCode::OK, output.with(|answer| std::mem::take(&mut answer.bytes))))
 }

@@ -38,7 +38,10 @@ pub struct Context {
 }
 
 /// Lets an instance's own requests reach only the function's `allowedHosts`.
-struct Egress(Arc<Sandbox>);
+struct Egress {
+    sandbox: Arc<Sandbox>,
+    log_prefix: String,
+}
 
 /// Checks that a component handles HTTP, and resolves its imports.
 pub fn link(component: &Component) -> wasmtime::Result<Program> {
@@ -59,18 +62,20 @@ pub async fn call(
 ) -> Result<Response<WasiBody>, CallError> {
     let (answer, answered) = oneshot::channel();
     let instance = AbortOnDropHandle::new(tokio::spawn(async move {
+        let prefix = sandbox.log_prefix(request.headers());
         let run = async {
-            let wasi = sandbox.wasi()?.build();
+            let wasi = sandbox.wasi(&prefix)?.build();
             let mut table = ResourceTable::new();
             table.set_max_capacity(MAX_RESOURCES);
-            let context = Context { table, wasi, http: WasiHttpCtx::new(), egress: Egress(sandbox.clone()) };
+            let egress = Egress { sandbox: sandbox.clone(), log_prefix: prefix.clone() };
+            let context = Context { table, wasi, http: WasiHttpCtx::new(), egress };
             let mut store = sandbox.store(context);
             let request = store.data_mut().http().new_incoming_request(types::Scheme::Http, request)?;
             let answer = store.data_mut().http().new_response_outparam(answer)?;
             let proxy = program.instantiate_async(&mut store).await?;
             proxy.wasi_http_incoming_handler().call_handle(&mut store, request, answer).await
         };
-        sandbox.supervise(run).await
+        sandbox.supervise(&prefix, run).await
     }));
     match answered.await {
         Ok(Ok(response)) => {
@@ -91,7 +96,7 @@ impl WasiHttpHooks for Egress {
         options: Option<RequestOptions>,
         _: Work<()>,
     ) -> Work<(Response<WasiBody>, Work<()>)> {
-        let manifest = &self.0.manifest;
+        let manifest = &self.sandbox.manifest;
         let uri = request.uri();
         let host = uri.host().unwrap_or_default();
         let port = uri.port_u16().unwrap_or(if uri.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 });
@@ -99,7 +104,7 @@ impl WasiHttpHooks for Egress {
         // What is checked must be all that is dialled.
         let is_plain = uri.authority().is_some_and(|it| *it == *host || *it == *format!("{host}:{port}"));
         if !is_plain || !listed.any(|pattern| pattern.covers(host, port)) {
-            log(&manifest.name, &format!("meitner: {host}:{port} is not in the function's allowedHosts"));
+            log(&self.log_prefix, &format!("meitner: {host}:{port} is not in the function's allowedHosts"));
             return Box::new(async { Err(Error::HttpRequestDenied) });
         }
         Box::new(async move {

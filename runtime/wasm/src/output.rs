@@ -9,7 +9,6 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use meitner_env_binary::cgi;
-use meitner_wire::wasm::log_prefix;
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
@@ -28,9 +27,8 @@ pub fn full_response(status: StatusCode, body: Vec<u8>) -> Response<WasiBody> {
     cgi::response(status, body).map(|body| body.map_err(|never| match never {}).boxed_unsync())
 }
 
-/// Writes lines to the host's log, each under the function's name.
-pub fn log(function: &str, text: &str) {
-    let prefix = log_prefix(function);
+/// Writes lines to the host's log, each after a prefix that names the function and the request.
+pub fn log(prefix: &str, text: &str) {
     let lines = String::from_iter(text.lines().map(|line| format!("{prefix}{line}\n")));
     // A log that cannot be written has nowhere to say so, and must not fail the request.
     io::stdout().write_all(lines.as_bytes()).ok();
@@ -43,14 +41,14 @@ pub trait Sink: Send + 'static {
 
 /// One request's log.
 pub struct Log {
-    function: String,
+    prefix: String,
     pending: Vec<u8>,
     written: usize,
 }
 
 impl Log {
-    pub fn new(function: &str) -> Self {
-        Self { function: function.to_owned(), pending: Vec::new(), written: 0 }
+    pub fn new(prefix: &str) -> Self {
+        Self { prefix: prefix.to_owned(), pending: Vec::new(), written: 0 }
     }
 }
 
@@ -66,7 +64,7 @@ impl Sink for Log {
         }
         let whole = self.pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
         let end = if self.pending.len() - whole > MAX_LINE_BYTES { self.pending.len() } else { whole };
-        log(&self.function, &String::from_utf8_lossy(self.pending.drain(..end).as_slice()));
+        log(&self.prefix, &String::from_utf8_lossy(self.pending.drain(..end).as_slice()));
         Ok(())
     }
 }
@@ -74,7 +72,7 @@ impl Sink for Log {
 impl Drop for Log {
     fn drop(&mut self) {
         if !self.pending.is_empty() {
-            log(&self.function, &String::from_utf8_lossy(&self.pending));
+            log(&self.prefix, &String::from_utf8_lossy(&self.pending));
         }
     }
 }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use meitner_wire::wasm::Manifest;
+use http::HeaderMap;
+use meitner_env_binary::request_log::{self, OFF, PREFIX_ENV};
+use meitner_wire::wasm::{Manifest, log_prefix};
 use tokio::time::timeout;
 use wasmtime::{Store, UpdateDeadline};
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
@@ -35,9 +37,18 @@ pub struct InstanceState<T> {
 }
 
 impl Sandbox {
+    /// What begins each line that is logged for a request with these headers.
+    pub fn log_prefix(&self, headers: &HeaderMap) -> String {
+        let mut prefix = log_prefix(&self.manifest.name);
+        if self.manifest.variables.get(PREFIX_ENV).is_none_or(|value| value != OFF) {
+            prefix.push_str(&request_log::prefix(headers));
+        }
+        prefix
+    }
+
     /// Begins an instance's WASI context. It has no sockets, and no file that it can write.
-    pub fn wasi(&self) -> wasmtime::Result<WasiCtxBuilder> {
-        let log = Stream::new(Log::new(&self.manifest.name));
+    pub fn wasi(&self, prefix: &str) -> wasmtime::Result<WasiCtxBuilder> {
+        let log = Stream::new(Log::new(prefix));
         let mut wasi = WasiCtxBuilder::new();
         wasi.arg(&self.manifest.name).stdout(log.clone()).stderr(log);
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
@@ -65,7 +76,11 @@ impl Sandbox {
     }
 
     /// Ends the work at the time limit, and logs how it failed.
-    pub async fn supervise<T>(&self, work: impl Future<Output = wasmtime::Result<T>>) -> Result<T, CallError> {
+    pub async fn supervise<T>(
+        &self,
+        prefix: &str,
+        work: impl Future<Output = wasmtime::Result<T>>,
+    ) -> Result<T, CallError> {
         let seconds = self.manifest.timeout_seconds;
         let outcome = timeout(Duration::from_secs(seconds).saturating_sub(TIMEOUT_MARGIN), work).await;
         let error = match outcome {
@@ -80,7 +95,7 @@ impl Sandbox {
         {
             text += &format!("\n{trace}");
         }
-        log(&self.manifest.name, &text);
+        log(prefix, &text);
         Err(failure)
     }
 }

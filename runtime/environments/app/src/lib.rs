@@ -10,6 +10,7 @@
 mod discovery;
 mod load;
 mod output;
+mod preload;
 mod relay;
 mod server;
 mod settings;
@@ -25,6 +26,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use crate::preload::Preload;
 use crate::server::Server;
 pub use crate::settings::FIXED_PORT_FILE_ENV;
 use crate::settings::{InvalidSetting, Settings};
@@ -83,13 +85,19 @@ async fn run() -> Result<(), Error> {
 /// Loads one app, and waits for its end. The server is put in `slot`, so that it outlives this future.
 async fn serve(settings: &Settings, slot: &mut Option<Server>) -> Result<(), Error> {
     meitner_env_binary::offer_to_take_variables(&settings.volume);
+    // With no place for it, the app runs all the same, and its lines name no request.
+    let preload = Preload::write(&settings.volume).ok();
     let address = SocketAddr::new(settings.loopback(), settings.port);
     let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
     let port = listener.local_addr()?.port();
     if let Some(path) = &settings.port_file {
         std::fs::write(path, format!("{port}\n"))?;
     }
-    let (app, reply) = load::receive(listener).await;
+    let (mut app, reply) = load::receive(listener).await;
+    if let Some(preload) = preload {
+        let added = preload.variables(|name| app.variables.get(name).cloned().or_else(|| std::env::var(name).ok()));
+        app.variables.extend(added);
+    }
     match start::start(&app, port, settings, slot).await {
         Ok(()) => reply.send(Ok(())).await,
         Err(error) => {

@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use crate::cgi;
 use crate::invoke::{InvokeError, invoke};
 use crate::program::{LoadError, Program};
+use crate::request_log::{self, OFF, PREFIX_ENV};
 use crate::server::{Environment, InvalidLoadRequest, LoadRequest, offer_to_take_variables};
 
 /// The environment for executables, which holds at most one function.
@@ -49,15 +50,17 @@ impl Environment for Executables {
 
     async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let is_from_router = request.headers().contains_key("x-fission-full-url");
+        let has_prefix = self.program.get().is_some_and(wants_prefix);
+        let prefix = if has_prefix { request_log::prefix(request.headers()) } else { String::new() };
         let outcome = match (request.method(), request.uri().path()) {
             (&Method::GET, "/healthz") if !is_from_router => Ok(Response::default()),
             (&Method::POST, "/specialize" | "/v2/specialize") => self.load(request).await.map(|()| Response::default()),
-            _ => self.call(request).await,
+            _ => self.call(request, &prefix).await,
         };
         match outcome {
             Ok(response) => response,
             Err(error) => {
-                eprintln!("{error}");
+                eprint!("{}", String::from_utf8_lossy(&request_log::prefixed(&prefix, error.to_string().as_bytes())));
                 cgi::response(error.status(), error.to_string().into_bytes())
             }
         }
@@ -81,8 +84,13 @@ impl Executables {
         self.program.set(program).map_err(|_| RequestError::AlreadyLoaded)
     }
 
-    async fn call(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, RequestError> {
+    async fn call(&self, request: Request<Incoming>, prefix: &str) -> Result<Response<Full<Bytes>>, RequestError> {
         let program = self.program.get().ok_or(RequestError::NotLoaded)?;
-        Ok(invoke(program, request).await?)
+        Ok(invoke(program, request, prefix).await?)
     }
+}
+
+fn wants_prefix(program: &Program) -> bool {
+    let given = program.variables.get(PREFIX_ENV).cloned().or_else(|| std::env::var(PREFIX_ENV).ok());
+    given.as_deref() != Some(OFF)
 }

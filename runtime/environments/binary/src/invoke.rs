@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
@@ -12,14 +13,18 @@ use hyper::body::{Body, Incoming};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdin;
+use tokio::time::timeout;
 
 use crate::cgi;
 use crate::program::{Form, Program};
+use crate::request_log;
 use crate::standard_cgi::{self, InvalidOutput};
 
 /// The most that a program may write. Its output is held in memory, because the exit code decides the status.
 const MAX_OUTPUT_MIB: u64 = 256;
 const MAX_CHUNKED_MIB: usize = 64;
+/// How long a failure waits for the program's last words. Only a process that it has left behind can take so long.
+const LOG_TIMEOUT: Duration = Duration::from_millis(100);
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -55,17 +60,18 @@ impl Drop for ProcessGroup {
 pub(crate) async fn invoke(
     program: &Program,
     request: Request<Incoming>,
+    log_prefix: &str,
 ) -> Result<Response<Full<Bytes>>, InvokeError> {
     let (head, body) = request.into_parts();
     let is_set = |name: &str| program.variables.contains_key(name) || std::env::var_os(name).is_some();
     match program.form {
         Form::Fission => {
             let variables = cgi::variables(&head, body.size_hint().exact(), is_set);
-            Ok(cgi::response(StatusCode::OK, run(program, variables, body).await?))
+            Ok(cgi::response(StatusCode::OK, run(program, variables, body, log_prefix).await?))
         }
         Form::Cgi => {
             let (length, body) = with_length(body).await?;
-            let output = run(program, standard_cgi::variables(&head, length, is_set), body).await?;
+            let output = run(program, standard_cgi::variables(&head, length, is_set), body, log_prefix).await?;
             Ok(standard_cgi::response(output)?)
         }
     }
@@ -84,11 +90,12 @@ async fn with_length(body: Incoming) -> Result<(usize, Either<Incoming, Full<Byt
     Ok((bytes.len(), Either::Right(Full::new(bytes))))
 }
 
-/// Runs the program, and returns its stdout. Its stderr goes to the environment's log.
+/// Runs the program, and returns its stdout. Its stderr goes to the environment's log, each line after the prefix.
 async fn run(
     program: &Program,
     variables: BTreeMap<String, OsString>,
     body: impl Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    log_prefix: &str,
 ) -> Result<Vec<u8>, InvokeError> {
     let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     path.extend([OsStr::new(":"), program.directory.as_os_str()]);
@@ -99,10 +106,12 @@ async fn run(
         .env("PATH", path)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
+        .stderr(if log_prefix.is_empty() { Stdio::inherit() } else { Stdio::piped() })
         .process_group(0)
         .spawn()?;
     let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
 
+    let log = child.stderr.take().map(|pipe| tokio::spawn(request_log::copy(pipe, log_prefix.to_owned())));
     let stdin = child.stdin.take();
     let stdout = child.stdout.take();
     let read = async {
@@ -116,7 +125,13 @@ async fn run(
     let ((), output) = tokio::try_join!(feed(stdin, body), read)?;
     let status = child.wait().await?;
     group.0 = None;
-    if status.success() { Ok(output) } else { Err(InvokeError::Failed(status)) }
+    if status.success() {
+        return Ok(output);
+    }
+    if let Some(log) = log {
+        timeout(LOG_TIMEOUT, log).await.ok();
+    }
+    Err(InvokeError::Failed(status))
 }
 
 /// Writes the body to the program, which need not read it.

@@ -9,6 +9,7 @@ pub mod cgi;
 mod executables;
 mod invoke;
 mod program;
+pub mod request_log;
 mod server;
 mod sniff;
 mod standard_cgi;
