@@ -8,7 +8,8 @@
 //! ```
 //!
 //! Each track, which is a Repository's production or one of its previews, has a poller and a worker of its own, so one
-//! that is slow or broken delays no other. Each Repository also has a task that talks to its forge and makes its Previews.
+//! that is slow or broken delays no other. Each Repository also has a task that talks to its forge and makes its Previews,
+//! and one for each receiver of its notifications.
 //!
 //! The same code runs in a cluster and under `meitner dev`. They differ in the client and in the [`Settings`].
 
@@ -23,6 +24,7 @@ mod git;
 mod hooks;
 mod jobs;
 mod metrics;
+mod notifier;
 mod poller;
 mod reconciler;
 mod secrets;

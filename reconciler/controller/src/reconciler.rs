@@ -1,4 +1,4 @@
-//! Starts a worker for each track and a forge task for each Repository, and ends them when those are deleted.
+//! Starts a worker for each track, and the other tasks of each Repository, and ends them when those are deleted.
 
 use std::collections::HashMap;
 use std::convert::identity;
@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::context::{Caches, Context, Settings};
 use crate::forge_sync::ForgeSync;
 use crate::metrics::Metrics;
+use crate::notifier::{self, Notifier};
 use crate::signals::{FetchSignal, Wakers};
 use crate::store::{HoldsCache, PreviewData};
 use crate::tracks::Tracks;
@@ -43,6 +44,10 @@ enum TaskId {
     ForgeSync {
         repository_uid: String,
         generation: Option<i64>,
+    },
+    Notifier {
+        repository_uid: String,
+        receiver: String,
     },
 }
 
@@ -129,6 +134,13 @@ impl Reconciler {
             }
 
             let repository_uid = repository.uid().unwrap_or_default();
+            for name in notifier::receivers(&repository) {
+                let id = TaskId::Notifier { repository_uid: repository_uid.clone(), receiver: name.clone() };
+                let start = || spawn(Notifier::new(context.clone(), repository.clone(), name).run());
+                let task = running.remove(&id).unwrap_or_else(start);
+                wanted.insert(id, task);
+            }
+
             let id = TaskId::ForgeSync { repository_uid, generation: repository.metadata.generation };
             let task = running.remove(&id);
             wanted.insert(id, task.unwrap_or_else(|| spawn(ForgeSync::new(context.clone(), repository, signal).run())));

@@ -12,6 +12,7 @@ pub mod feedback;
 pub mod gates;
 mod goal;
 pub mod holds;
+pub mod notifications;
 pub mod objects;
 pub mod observed;
 pub mod previews;

@@ -32,6 +32,10 @@ pub const ROLLING_OUT: &str = "RollingOut";
 pub(crate) const REPLACED: &str = "a newer commit took its place";
 /// The reason of a Release whose rollout was cancelled. Its message says by what.
 pub(crate) const CANCELLED: &str = "RolloutCancelled";
+/// The reason of a Release that did worse than the live one.
+pub(crate) const WITHDRAWN: &str = "Withdrawn";
+/// The reason of a Release whose rollout a person has ended.
+pub(crate) const ABORTED: &str = "Aborted";
 
 /// The step that gives traffic to a Release which may have some.
 ///
@@ -231,8 +235,8 @@ fn serve(world: &World, rollout: RolloutStatus, idle: Vec<Share>) -> Step {
 fn tell_release(world: &World, release: &Arc<Release>, rollout: &RolloutStatus) -> Option<Step> {
     let fail = |reason| failed(world, release, &ReconcileError::permanent(reason, &rollout.message));
     let status = match rollout.state {
-        RolloutState::Withdrawn => fail("Withdrawn"),
-        RolloutState::Aborted => fail("Aborted"),
+        RolloutState::Withdrawn => fail(WITHDRAWN),
+        RolloutState::Aborted => fail(ABORTED),
         RolloutState::Cancelled => {
             restated(world, release, Phase::Cancelled, Health::Retired, CANCELLED, &rollout.message)
         }
