@@ -40,6 +40,7 @@ pub fn schedule(
     driver.record(event_of_try("StepScheduled", &cursor, attempt), detail);
 
     let run = &driver.run;
+    let body = if has_no_input(&cursor) { String::new() } else { task.input.as_str().to_owned() };
     let step = NewStep {
         id: &derived_id(&run.id, &format!("event/{}", run.last_event)),
         scope: &run.scope,
@@ -52,7 +53,7 @@ pub fn schedule(
             method: "POST".to_owned(),
             uri: "/".to_owned(),
             headers: headers(run, &cursor),
-            body: Blob(task.input.as_str().to_owned().into()),
+            body: Blob(body.into()),
         },
         attempt,
         depth: run.progress.depth,
@@ -62,6 +63,13 @@ pub fn schedule(
     };
     jobs::insert_step(driver.tx, step)?;
     driver.store(cursor)
+}
+
+/// Whether this is the first Task of a run that was given no input.
+///
+/// Fission sends that an empty body, and its Node environment refuses a body of `null`.
+fn has_no_input(cursor: &Cursor) -> bool {
+    cursor.visit == 1 && cursor.branch().is_none() && cursor.position.document.as_str() == "null"
 }
 
 fn headers(run: &Run, cursor: &Cursor) -> Vec<(String, String)> {

@@ -6,7 +6,8 @@ use meitner_store_protocol::workers::Outcome;
 use serde_json::{Value, json};
 
 use super::{
-    answer_step, assert_error, assert_output, body, header, history, retry, run, signal, start, task, two_steps,
+    answer_step, assert_error, assert_output, body, call_of, header, history, retry, run, signal, start, task,
+    two_steps,
 };
 use crate::tests::harness::{SECOND, answered, on_both};
 
@@ -24,6 +25,15 @@ fn a_finished_step_does_not_run_again_on_a_store_that_has_only_the_database() {
         assert_eq!((body(&second), header(&second, "x-meitner-workflow-state")), (json!({"n": 2}), "b"));
         assert_output(store, &id, json!("done"));
         assert_eq!(store.number("SELECT COUNT(*) FROM jobs"), 0);
+    });
+}
+
+#[test]
+fn the_first_task_of_a_run_with_no_input_gets_an_empty_body() {
+    on_both(|store| {
+        store.call(start(&two_steps(), Value::Null));
+        assert!(call_of(&answer_step(store, 200, "")).body.0.is_empty());
+        assert_eq!(body(&store.lease_one()), Value::Null);
     });
 }
 
