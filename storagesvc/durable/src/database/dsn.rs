@@ -113,6 +113,14 @@ mod tests {
     }
 
     #[test]
+    fn a_server_that_goes_silent_is_given_up_on() {
+        let config = parse("postgres://db/app").unwrap().config;
+        assert!(config.get_keepalives());
+        assert_eq!(config.get_keepalives_idle(), KEEPALIVE_INTERVAL);
+        assert_eq!(config.get_tcp_user_timeout(), Some(&SILENCE_TIMEOUT));
+    }
+
+    #[test]
     fn a_bad_string_is_refused_without_its_password() {
         for text in ["postgres://me:secret@db/app?sslmode=maybe", "postgres://me:secret@db/app?color=red", ""] {
             assert!(!parse(text).err().unwrap().to_string().contains("secret"));

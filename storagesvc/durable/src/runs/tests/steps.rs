@@ -90,6 +90,19 @@ fn a_step_that_the_platform_could_not_run_uses_no_try() {
 }
 
 #[test]
+fn a_step_outlasts_more_lost_workers_than_a_job_may_and_uses_no_try() {
+    on_both(|store| {
+        let id = store.call(start(&two_steps(), json!(1)));
+        for _ in 0..11 {
+            store.lease_one();
+            store.elapse(16);
+        }
+        assert_eq!(answer_step(store, 200, "2").attempt, 1);
+        assert_eq!(run(store, &id).active_states, ["b"]);
+    });
+}
+
+#[test]
 fn a_retry_goes_on_from_the_state_that_failed_on_the_new_release() {
     on_both(|store| {
         let id = store.call(start(&two_steps(), json!(1)));
