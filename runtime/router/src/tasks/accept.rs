@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::LOCATION;
+use http::header::{ACCEPT_ENCODING, LOCATION};
 use http::request::Parts;
 use http::{HeaderMap, Response, StatusCode};
 use hyper::body::Incoming;
@@ -129,6 +129,8 @@ impl Router {
         let mut passed = headers_from_caller(backend, request.caller(), &invocation);
         passed.remove(INVOKE_MODE);
         passed.remove(DEDUP_KEY);
+        // The answer goes to the store, which keeps no `Content-Encoding`.
+        passed.remove(ACCEPT_ENCODING);
         Ok(Call {
             function: backend.target().name.clone(),
             method: request.head.method.to_string(),

@@ -111,7 +111,7 @@ fn an_async_routes_function_gets_the_request_later_and_the_client_can_read_its_a
     let route = json!({"relativeurl": "/orders/{id}", "method": "PUT", "invocationMode": "async"});
     let rig = Rig::start(&catalog(&[&shop(json!({"originalRequest": true}), &[route])]));
     let headers = "Traceparent: 00-1-2-01\r\nX-Meitner-Caller: forged\r\nX-Fission-Invocation-Attempt: 9\r\n";
-    let accepted = rig.as_client("PUT /orders/7?a=b", headers, "hi");
+    let accepted = rig.as_client("PUT /orders/7?a=b", &format!("{headers}Accept-Encoding: gzip\r\n"), "hi");
     let lookup = location(&accepted);
     let id = format!("asyncinv/{}", lookup.strip_prefix("/.meitner/jobs/").unwrap());
     assert_eq!(accepted.json(), json!({"invocationId": id}));
@@ -129,6 +129,7 @@ fn an_async_routes_function_gets_the_request_later_and_the_client_can_read_its_a
         ("traceparent", Some("00-1-2-01")),
         ("baggage", Some("meitner-release=shop-1")),
         ("x-meitner-caller", None),
+        ("accept-encoding", None),
     ] {
         assert_eq!(seen.header(name), expected, "{name}");
     }
