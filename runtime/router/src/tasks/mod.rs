@@ -16,6 +16,7 @@ mod deliver;
 mod directory;
 mod endpoints;
 mod forward;
+mod held;
 mod lookup;
 mod request;
 mod runs;

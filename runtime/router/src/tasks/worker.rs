@@ -1,6 +1,5 @@
 //! Leases jobs from the store, keeps their leases while they are tried, and settles them.
 
-use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,14 +10,14 @@ use std::time::Duration;
 use meitner_store_protocol::Code;
 use meitner_store_protocol::jobs::Work;
 use meitner_store_protocol::limits::LEASE;
-use meitner_store_protocol::workers::{Lease, LeaseJobs, LeasedJob, Outcome, RenewLeases, Settle, WorkerKind};
-use parking_lot::Mutex;
+use meitner_store_protocol::workers::{Lease, LeaseJobs, LeasedJob, Outcome, Settle, WorkerKind};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
+use super::held::Held;
 use super::store::Store;
 use crate::abandoned::Running;
 use crate::router::Router;
@@ -27,8 +26,6 @@ use crate::router::Router;
 const MAX_JOBS: usize = 256;
 /// How many it takes in one go. That keeps a reply small, and leaves some of a burst to the other routers.
 const MAX_BATCH: usize = 64;
-/// Several renewals in a row may fail before a lease ends.
-const RENEW_INTERVAL: Duration = Duration::from_secs(3);
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long the store has to take back the last jobs. If it does not, their leases end by themselves.
@@ -37,8 +34,7 @@ const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(2);
 struct Worker {
     router: Arc<Router>,
     store: Arc<Store>,
-    /// The leases that it holds, each with the time until which that is certain.
-    held: Mutex<HashMap<Lease, Instant>>,
+    held: Held,
     /// Has a permit for each further job that it may take.
     room: Arc<Semaphore>,
     tries: TaskTracker,
@@ -64,7 +60,7 @@ impl Router {
         let worker = Arc::new(Worker {
             router: self,
             store,
-            held: Mutex::default(),
+            held: Held::default(),
             room: Arc::new(Semaphore::new(MAX_JOBS)),
             tries: TaskTracker::new(),
             shutdown,
@@ -86,7 +82,7 @@ impl Router {
         tokio::select! {
             () = all_jobs => {}
             () = deadline => warn!("cannot settle the last jobs; other routers take them when their leases end"),
-            () = worker.renew_leases() => {}
+            () = worker.held.renew(&worker.store) => {}
         }
     }
 }
@@ -130,7 +126,7 @@ impl Worker {
     }
 
     fn begin(self: &Arc<Self>, job: LeasedJob, held_until: Instant) {
-        self.held.lock().insert(job.lease.clone(), held_until);
+        self.held.insert(job.lease.clone(), held_until);
         // Nothing else takes permits, and no more jobs were asked for than there were.
         let permit = self.room.clone().try_acquire_owned().ok();
         let worker = self.clone();
@@ -146,7 +142,7 @@ impl Worker {
         // The request may be large, and the store slow.
         drop(job.work);
         self.settle(&job.lease, outcome).await;
-        self.held.lock().remove(&job.lease);
+        self.held.remove(&job.lease);
     }
 
     /// Tries a job, unless there comes a reason to give it back before its function has it.
@@ -187,8 +183,7 @@ impl Worker {
         if self.router.leases.behind.is_set() {
             return Some("its router had missed a deploy");
         }
-        let is_held = self.held.lock().get(lease).is_some_and(|until| Instant::now() < *until);
-        if is_held { None } else { Some("its router's lease ended") }
+        if self.held.is_certain(lease) { None } else { Some("its router's lease ended") }
     }
 
     /// Gives the store an outcome, for as long as that takes. Giving up would have the function run again.
@@ -206,30 +201,6 @@ impl Worker {
             } else {
                 warn!(job = %lease.job, %refusal, "the store refused a job's outcome");
                 return;
-            }
-        }
-    }
-
-    /// Keeps all leases. Never returns.
-    async fn renew_leases(&self) {
-        loop {
-            sleep(RENEW_INTERVAL).await;
-            let leases = Vec::from_iter(self.held.lock().keys().cloned());
-            if leases.is_empty() {
-                continue;
-            }
-            let asked = Instant::now();
-            if let Ok(void) = self.store.call(RenewLeases { leases: leases.clone() }).await {
-                self.note_renewal(&leases, &void, asked);
-            }
-        }
-    }
-
-    fn note_renewal(&self, leases: &[Lease], void: &[Lease], asked: Instant) {
-        let mut held = self.held.lock();
-        for lease in leases {
-            if let Some(until) = held.get_mut(lease) {
-                *until = if void.contains(lease) { asked } else { asked + LEASE };
             }
         }
     }
