@@ -27,7 +27,12 @@ pub enum Counter {
         track: String,
         release: String,
     },
-    /// The jobs, events and keyspaces of the preview with this track.
+    /// The unfinished runs on a Release.
+    HeldRuns {
+        track: String,
+        release: String,
+    },
+    /// The jobs, runs, events and keyspaces of the preview with this track.
     Preview(String),
 }
 

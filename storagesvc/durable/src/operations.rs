@@ -60,9 +60,9 @@ pub fn apply(tx: &mut Tx<'_>, request: &Request) -> Result<Reply> {
         Request::CancelRun(operation) => runs::cancel(tx, operation).map(Reply::CancelRun),
         Request::RetryRun(operation) => runs::retry(tx, operation).map(Reply::RetryRun),
         Request::MoveRun(operation) => runs::move_to(tx, operation).map(Reply::MoveRun),
-        Request::ListHolds(_) => tracks::holds(tx).map(Reply::ListHolds),
+        Request::ListHolds(_) => Ok(Reply::ListHolds(tracks::holds(tx))),
         Request::Unpin(operation) => tracks::unpin(tx, operation).map(Reply::Unpin),
-        Request::ListPreviews(_) => tracks::previews(tx).map(Reply::ListPreviews),
+        Request::ListPreviews(_) => Ok(Reply::ListPreviews(tracks::previews(tx))),
         Request::ErasePreview(operation) => tracks::erase(tx, &operation.scope).map(Reply::ErasePreview),
     }
 }

@@ -53,12 +53,20 @@ pub fn count_runs(tx: &mut Tx<'_>, namespace: &str, change: i64) {
     tx.cache.counters.add(namespace, Counter::Runs, change);
 }
 
+/// Notes that more unfinished runs stay on a Release, or fewer. It costs no round trip.
+pub fn count_held_runs(tx: &mut Tx<'_>, scope: &Scope, release: Option<&str>, change: i64) {
+    if let Some(release) = release {
+        let held = Counter::HeldRuns { track: scope.track.clone(), release: release.to_owned() };
+        tx.cache.counters.add(&scope.namespace, held, change);
+    }
+}
+
 /// Notes that a namespace has more bytes in the store, or fewer. It costs no round trip.
 pub fn count_bytes(tx: &mut Tx<'_>, namespace: &str, change: i64) {
     tx.cache.counters.add(namespace, Counter::Bytes, change);
 }
 
-/// Notes that a scope has more jobs, events or keyspaces, or fewer, and their size.
+/// Notes that a scope has more jobs, runs, events or keyspaces, or fewer, and their size.
 pub fn count_rows(tx: &mut Tx<'_>, scope: &Scope, rows: i64, bytes: i64) {
     count_bytes(tx, &scope.namespace, bytes);
     if scope.is_preview() {

@@ -1,6 +1,6 @@
 //! What the reconciler asks: which Releases work still needs, and that a preview's data goes with it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use meitner_store_protocol::tracks::{Hold, Unpin};
 use meitner_store_protocol::{Code, Scope};
@@ -9,31 +9,35 @@ use crate::counters::Counter;
 use crate::sql::{Error, Result, Tx};
 use crate::{jobs, runs, state, topics};
 
-pub fn holds(tx: &mut Tx<'_>) -> Result<Vec<Hold>> {
+/// The reconciler may ask each second, so this reads only counters.
+pub fn holds(tx: &Tx<'_>) -> Vec<Hold> {
     let mut counts: BTreeMap<(Scope, String), (u64, u64)> = BTreeMap::new();
-    for hold in runs::holds(tx)? {
-        counts.entry((hold.scope, hold.release)).or_default().1 += hold.runs;
-    }
     for (namespace, counter, count) in tx.cache.counters.iter() {
-        if let Counter::Held { track, release } = counter {
-            counts.entry((Scope::new(namespace, Some(track)), release.clone())).or_default().0 += count;
+        match counter {
+            Counter::Held { track, release } => {
+                counts.entry((Scope::new(namespace, Some(track)), release.clone())).or_default().0 += count;
+            }
+            Counter::HeldRuns { track, release } => {
+                counts.entry((Scope::new(namespace, Some(track)), release.clone())).or_default().1 += count;
+            }
+            _ => {}
         }
     }
-    Ok(counts.into_iter().map(|((scope, release), (jobs, runs))| Hold { scope, release, jobs, runs }).collect())
+    counts.into_iter().map(|((scope, release), (jobs, runs))| Hold { scope, release, jobs, runs }).collect()
 }
 
 pub fn unpin(tx: &mut Tx<'_>, unpin: &Unpin) -> Result<u64> {
     Ok(jobs::unpin(tx, &unpin.scope, &unpin.release)? + runs::unpin(tx, &unpin.scope, &unpin.release)?)
 }
 
-pub fn previews(tx: &mut Tx<'_>) -> Result<Vec<Scope>> {
-    let mut scopes: BTreeSet<Scope> = runs::previews(tx)?.into_iter().collect();
+pub fn previews(tx: &Tx<'_>) -> Vec<Scope> {
+    let mut scopes = Vec::new();
     for (namespace, counter, _) in tx.cache.counters.iter() {
         if let Counter::Preview(track) = counter {
-            scopes.insert(Scope::new(namespace, Some(track)));
+            scopes.push(Scope::new(namespace, Some(track)));
         }
     }
-    Ok(scopes.into_iter().collect())
+    scopes
 }
 
 pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<()> {

@@ -64,6 +64,7 @@ pub fn start(tx: &mut Tx<'_>, request: &StartRun) -> Result<String> {
         document: input,
         ending: Ending::default(),
         stored_bytes: None,
+        stored_hold: None,
     };
     quotas::count_runs(tx, &scope.namespace, 1);
     drive(tx, run, |driver| {

@@ -21,7 +21,7 @@ pub use self::manage::{cancel, move_to, retry, start};
 pub use self::read::{get, list};
 pub use self::signals::signal;
 pub use self::steps::step_settled;
-pub use self::upkeep::{erase, fire_due, holds, next_due, previews, sweep, unpin};
+pub use self::upkeep::{erase, fire_due, next_due, sweep, unpin};
 
 /// The tables of runs.
 pub const SCHEMA: &str = include_str!("schema.sql");

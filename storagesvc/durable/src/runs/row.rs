@@ -27,6 +27,8 @@ pub struct Run {
     pub ending: Ending,
     /// What its namespace is charged for it so far. It is `None` until the row exists.
     pub stored_bytes: Option<usize>,
+    /// The Release that it is counted as holding so far.
+    pub stored_hold: Option<String>,
 }
 
 /// The part of a run that no statement looks into.
@@ -146,13 +148,15 @@ impl Run {
             &[&id],
         )?;
         let Some(row) = found else { return Ok(None) };
+        let (release, phase): (Option<String>, RunPhase) = (row.get(3)?, parse_phase(row.get(5)?)?);
         Ok(Some(Self {
+            stored_hold: release.clone().filter(|_| phase == RunPhase::Running),
             id: id.to_owned(),
             scope: Scope { namespace: row.get(0)?, track: row.get(1)? },
             workflow: row.get(2)?,
-            release: row.get(3)?,
+            release,
             definition: row.get(4)?,
-            phase: parse_phase(row.get(5)?)?,
+            phase,
             last_event: row.get(6)?,
             dedup: row.get(7)?,
             progress: row.json(8)?,
@@ -221,7 +225,13 @@ impl Run {
                 &[changing.as_slice(), fixed.as_slice()].concat(),
             )?;
         }
-        quotas::count_bytes(tx, &scope.namespace, bytes as i64 - self.stored_bytes.unwrap_or(0) as i64);
+        let growth = bytes as i64 - self.stored_bytes.unwrap_or(0) as i64;
+        quotas::count_rows(tx, scope, i64::from(self.stored_bytes.is_none()), growth);
+        let hold = self.release.as_deref().filter(|_| self.is_running());
+        if hold != self.stored_hold.as_deref() {
+            quotas::count_held_runs(tx, scope, self.stored_hold.as_deref(), -1);
+            quotas::count_held_runs(tx, scope, hold, 1);
+        }
         Ok(())
     }
 }

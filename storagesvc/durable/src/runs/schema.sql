@@ -36,7 +36,6 @@ CREATE INDEX runs_by_dedup ON runs (dedup) WHERE dedup IS NOT NULL;
 CREATE INDEX runs_due ON runs (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX runs_to_delete ON runs (delete_at) WHERE delete_at IS NOT NULL;
 CREATE INDEX runs_by_keep_group ON runs (keep_group, finished_at, seq) WHERE keep_group IS NOT NULL;
-CREATE INDEX runs_of_previews ON runs (track) WHERE track LIKE '%.%';
 
 -- The branches that have begun, of the Parallel or Map state that a run is in. A finished one has only its output.
 CREATE TABLE run_branches (

@@ -2,7 +2,6 @@
 
 use meitner_store_protocol::Scope;
 use meitner_store_protocol::runs::RunPhase;
-use meitner_store_protocol::tracks::Hold;
 use meitner_workflows::{Failure, error_type};
 
 use super::driver::drive;
@@ -102,12 +101,13 @@ pub fn sweep(tx: &mut Tx<'_>) -> Result<bool> {
 
 /// Deletes a run with all that it has, if it exists.
 pub fn delete(tx: &mut Tx<'_>, id: &str) -> Result<()> {
-    let sql = "DELETE FROM runs WHERE id = $1 RETURNING namespace, bytes, finished_at, progress";
+    let sql = "DELETE FROM runs WHERE id = $1 RETURNING namespace, bytes, finished_at, progress, track, release_name";
     let Some(row) = tx.query_one(sql, &[&id])? else { return Ok(()) };
-    let namespace: String = row.get(0)?;
-    quotas::count_bytes(tx, &namespace, -row.get::<i64>(1)?);
+    let scope = Scope { namespace: row.get(0)?, track: row.get(4)? };
+    quotas::count_rows(tx, &scope, -1, -row.get::<i64>(1)?);
     if row.get::<Option<i64>>(2)?.is_none() {
-        quotas::count_runs(tx, &namespace, -1);
+        quotas::count_runs(tx, &scope.namespace, -1);
+        quotas::count_held_runs(tx, &scope, row.get::<Option<String>>(5)?.as_deref(), -1);
         jobs::drop_run(tx, id)?;
     }
     // Most runs have no rows in these tables. One that cannot be read may have any.
@@ -122,34 +122,15 @@ pub fn delete(tx: &mut Tx<'_>, id: &str) -> Result<()> {
     Ok(())
 }
 
-/// The Releases that unfinished runs stay on. No jobs are counted.
-pub fn holds(tx: &mut Tx<'_>) -> Result<Vec<Hold>> {
-    let rows = tx.query(
-        "SELECT namespace, track, release_name, COUNT(*) FROM runs \
-         WHERE due_at >= 0 AND release_name IS NOT NULL GROUP BY release_name, track, namespace",
-        &[],
-    )?;
-    let mut holds = Vec::new();
-    for row in rows {
-        let scope = Scope { namespace: row.get(0)?, track: row.get(1)? };
-        holds.push(Hold { scope, release: row.get(2)?, jobs: 0, runs: row.get(3)? });
-    }
-    Ok(holds)
-}
-
 /// Takes the unfinished runs off a Release, and counts them. `jobs::unpin` does the same for their steps.
 pub fn unpin(tx: &mut Tx<'_>, scope: &Scope, release: &str) -> Result<u64> {
-    tx.execute(
+    let count = tx.execute(
         "UPDATE runs SET release_name = NULL \
          WHERE namespace = $1 AND track = $2 AND release_name = $3 AND phase = 'Running'",
         &[&scope.namespace, &scope.track, &release],
-    )
-}
-
-/// The scopes of previews that have runs.
-pub fn previews(tx: &mut Tx<'_>) -> Result<Vec<Scope>> {
-    let rows = tx.query("SELECT DISTINCT track, namespace FROM runs WHERE track LIKE '%.%'", &[])?;
-    rows.iter().map(|row| Ok(Scope { track: row.get(0)?, namespace: row.get(1)? })).collect()
+    )?;
+    quotas::count_held_runs(tx, scope, Some(release), -(count as i64));
+    Ok(count)
 }
 
 /// Deletes all runs of a scope.

@@ -6,7 +6,7 @@ use meitner_store_protocol::workers::Outcome;
 use meitner_store_protocol::{Code, Scope};
 use serde_json::{Value, json};
 
-use super::{answer_step, assert_output, call_of, definition, run, signal, start, task, two_steps};
+use super::{answer_step, assert_output, call_of, definition, retry, run, signal, start, task, two_steps};
 use crate::Settings;
 use crate::runs::TABLES;
 use crate::tests::harness::{Harness, SECOND, answered, on_both, on_both_with, scope};
@@ -138,6 +138,24 @@ fn a_queued_step_follows_its_run_to_another_release_and_off_it() {
         let job = answer_step(store, 200, "2");
         assert_eq!((call_of(&job).function.as_str(), job.release.as_deref()), ("renamed", None));
         assert_output(store, &id, json!(2));
+    });
+}
+
+#[test]
+fn a_run_holds_its_release_only_while_it_is_unfinished() {
+    on_both(|store| {
+        let held = || Vec::from_iter(store.replica().call(ListHolds {}).into_iter().map(|it| (it.release, it.runs)));
+        store.call(start(&instant("Succeed"), json!(1)));
+        let failed = store.call(start(&two_steps(), json!(1)));
+        answer_step(store, 400, "");
+        assert!(held().is_empty());
+
+        store.call(retry(&failed, &two_steps()));
+        let [cancelled, deleted] = [1, 2].map(|input| store.call(start(&two_steps(), json!(input))));
+        assert_eq!(held(), [("shop-1".to_owned(), 2), ("shop-2".to_owned(), 1)]);
+        store.call(CancelRun { scope: None, id: cancelled, delete: false });
+        store.call(CancelRun { scope: None, id: deleted, delete: true });
+        assert_eq!(held(), [("shop-2".to_owned(), 1)]);
     });
 }
 
