@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! client ─► store ─┬─► writer ─► batch: operations, timers, leases ─► one commit ─► replies
-//!                  └─► reader (lookups, which wait for no commit)
+//!                  └─► readers (one for lookups and one for listings, which wait for no commit)
 //!
 //! operations ─► jobs, topics, state, runs, tracks ─► sql ─► database: SQLite or PostgreSQL
 //! ```

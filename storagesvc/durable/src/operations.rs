@@ -20,17 +20,30 @@ pub struct Pending {
     pub _permit: OwnedSemaphorePermit,
 }
 
-/// Whether the reader does it: it writes nothing, needs no counters, and is quick.
-pub fn is_lookup(request: &Request) -> bool {
-    matches!(
-        request,
+/// One of the store's threads.
+#[derive(Clone, Copy)]
+pub enum Thread {
+    /// For what writes, or needs the counters.
+    Writer,
+    /// For quick reads.
+    Reader,
+    /// For reads that may go through many rows, and so must hold up neither of the others.
+    Lister,
+}
+
+/// Which thread does an operation.
+pub fn thread_for(request: &Request) -> Thread {
+    match request {
         Request::GetKey(_)
-            | Request::ListKeys(_)
-            | Request::ListKeyspaces(_)
-            | Request::GetJob(_)
-            | Request::GetRun(_)
-            | Request::PeekTopic(_)
-    )
+        | Request::ListKeys(_)
+        | Request::ListKeyspaces(_)
+        | Request::GetJob(_)
+        | Request::GetRun(_) => Thread::Reader,
+        Request::ListRuns(_) | Request::RunHistory(_) | Request::PeekTopic(_) => Thread::Lister,
+        // Without a scope, it takes the namespaces from the counters.
+        Request::ListJobs(list) if list.scope.is_some() => Thread::Lister,
+        _ => Thread::Writer,
+    }
 }
 
 /// Does one operation.

@@ -1,4 +1,4 @@
-//! The thread that answers lookups on a connection of its own, so that they wait for no commit.
+//! A thread that answers lookups or listings on a connection of its own, so that they wait for no commit.
 
 use std::sync::mpsc::Receiver;
 

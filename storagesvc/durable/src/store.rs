@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::clock::StoreClock;
 use crate::database::OpenError;
 use crate::metrics::Metrics;
-use crate::operations::{self, Pending};
+use crate::operations::{self, Pending, Thread};
 use crate::reader::Reader;
 use crate::session::Session;
 use crate::writer::{Message, Writer};
@@ -39,8 +39,10 @@ pub struct Store(Arc<Threads>);
 struct Threads {
     writer: Sender<Message>,
     reader: Sender<Pending>,
+    lister: Sender<Pending>,
     writer_room: Arc<Semaphore>,
     reader_room: Arc<Semaphore>,
+    lister_room: Arc<Semaphore>,
     metrics: Metrics,
 }
 
@@ -74,9 +76,18 @@ impl Store {
         let (clock, metrics) = (StoreClock::new(settings.clock.clone()), Metrics::new(registry));
         let (writer, messages) = mpsc::channel();
         let (reader, lookups) = mpsc::channel();
+        let (lister, listings) = mpsc::channel();
         let (report, connected) = mpsc::channel();
         let room = || Arc::new(Semaphore::new(WAITING_BYTES as usize));
-        let threads = Threads { writer, reader, writer_room: room(), reader_room: room(), metrics: metrics.clone() };
+        let threads = Threads {
+            writer,
+            reader,
+            lister,
+            writer_room: room(),
+            reader_room: room(),
+            lister_room: room(),
+            metrics: metrics.clone(),
+        };
 
         #[cfg(feature = "postgres")]
         if let Location::Postgres(dsn) = location.clone() {
@@ -85,8 +96,10 @@ impl Store {
                 crate::database::postgresql::listen(&dsn, || writer.send(Message::Wake).is_ok());
             })?;
         }
-        let for_reader = (location.clone(), settings.clone(), clock.clone());
-        spawn_thread("store-reader", move || Reader::new(for_reader.0, for_reader.1, for_reader.2).run(&lookups))?;
+        for (name, inbox) in [("store-reader", lookups), ("store-lister", listings)] {
+            let (location, settings, clock) = (location.clone(), settings.clone(), clock.clone());
+            spawn_thread(name, move || Reader::new(location, settings, clock).run(&inbox))?;
+        }
         spawn_thread("store-writer", move || {
             let mut session = Session::new(location, settings, clock);
             let _ = report.send(session.connect());
@@ -111,16 +124,20 @@ impl Store {
 
     async fn ask(&self, request: Request) -> Result<Reply, Refusal> {
         let stopped = || unavailable("it has stopped");
-        let is_lookup = operations::is_lookup(&request);
-        let room = if is_lookup { &self.0.reader_room } else { &self.0.writer_room };
+        let thread = operations::thread_for(&request);
+        let room = match thread {
+            Thread::Writer => &self.0.writer_room,
+            Thread::Reader => &self.0.reader_room,
+            Thread::Lister => &self.0.lister_room,
+        };
         let bytes = u32::try_from(OPERATION_BYTES + body_bytes(&request)).unwrap_or(u32::MAX).min(WAITING_BYTES);
         let permit = room.clone().acquire_many_owned(bytes).await.map_err(|_| stopped())?;
         let (responder, reply) = oneshot::channel();
         let pending = Pending { request: Box::new(request), responder, _permit: permit };
-        if is_lookup {
-            self.0.reader.send(pending).map_err(|_| stopped())?;
-        } else {
-            self.0.writer.send(Message::Operation(pending)).map_err(|_| stopped())?;
+        match thread {
+            Thread::Writer => self.0.writer.send(Message::Operation(pending)).map_err(|_| stopped())?,
+            Thread::Reader => self.0.reader.send(pending).map_err(|_| stopped())?,
+            Thread::Lister => self.0.lister.send(pending).map_err(|_| stopped())?,
         }
         reply.await.map_err(|_| stopped())?
     }

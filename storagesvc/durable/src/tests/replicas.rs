@@ -3,12 +3,14 @@ use std::pin::pin;
 
 use futures::FutureExt;
 use meitner_store_protocol::Code;
+use meitner_store_protocol::jobs::ListJobs;
+use meitner_store_protocol::runs::ListRuns;
 use meitner_store_protocol::state::PutKey;
 use meitner_store_protocol::tracks::ListPreviews;
 use meitner_store_protocol::workers::{LeaseJobs, WorkerKind};
 
 use super::databases::new_postgres;
-use super::harness::{Harness, answered, blob, enqueue, on_both};
+use super::harness::{Harness, answered, blob, enqueue, on_both, scope};
 use super::state::{get, put};
 use crate::{Settings, database};
 
@@ -91,4 +93,16 @@ fn a_frozen_replica_holds_up_no_read_and_loses_the_lock() {
     assert!(store.call(get("k")).is_some());
     assert_eq!(store.call(put("k", "2")), 2);
     assert!(frozen.commit(Some(1), false).is_err());
+}
+
+#[test]
+fn a_listing_is_not_the_writers_work() {
+    on_both(|store| {
+        store.call(enqueue("f"));
+        let mut other = database::connect(&store.location).unwrap();
+        other.begin_maintenance().unwrap();
+        assert_eq!(store.call(ListJobs { scope: Some(scope("shop")), ..ListJobs::default() }).items.len(), 1);
+        assert!(store.call(ListRuns::default()).items.is_empty());
+        other.commit(None, false).unwrap();
+    });
 }
