@@ -21,7 +21,7 @@ const MAX_PEEK_BYTES: usize = 16 << 20;
 const KEEP_DELIVERED: Duration = Duration::from_hours(1);
 
 pub fn publish(tx: &mut Tx<'_>, publish: &Publish) -> Result<()> {
-    let Publish { id, scope, topic, payload, subscribers, depth } = publish;
+    let Publish { id, scope, topic, payload, subscribers, depth, .. } = publish;
     check(publish)?;
     if tx.query_one("SELECT seq FROM events WHERE id = $1", &[id])?.is_some() {
         return Ok(());

@@ -12,6 +12,8 @@ pub const MAX_STEP_BYTES: usize = 4 << 20;
 pub const MAX_VALUE_BYTES: usize = 4 << 20;
 /// A key, a dedup key and the name of a run's event.
 pub const MAX_KEY_BYTES: usize = 512;
+/// A `traceparent`. That is far longer than any version of the header.
+pub const MAX_TRACE_BYTES: usize = 256;
 /// One operation or its reply, as JSON.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// The items in one page of a listing.

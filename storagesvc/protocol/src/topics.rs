@@ -43,6 +43,8 @@ pub struct Publish {
     pub payload: Payload,
     /// The triggers that get it.
     pub subscribers: Vec<Subscriber>,
+    /// The `traceparent` that their functions get.
+    pub trace: Option<String>,
     /// How many destinations led to it. One that is above 0 is work that was already accepted, and no quota refuses it.
     pub depth: u32,
 }

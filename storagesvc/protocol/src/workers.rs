@@ -58,6 +58,8 @@ pub struct LeasedJob {
     pub depth: u32,
     /// How long the try may take. Without it, the function's own timeout counts.
     pub timeout: Option<Duration>,
+    /// The `traceparent` of the request that it follows from.
+    pub trace: Option<String>,
     /// When it was accepted.
     pub enqueued_at: Timestamp,
 }

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use super::INVOCATION_PREFIX;
 use super::directory::{may_stand_in, scope_of};
-use super::request::INVOCATION_ID;
+use super::request::{INVOCATION_ID, TRACE_PARENT};
 use crate::abandoned::Running;
 use crate::backend::{Destination, Limits};
 use crate::body::Body;
@@ -179,6 +179,9 @@ fn head_of(job: &LeasedJob, call: &Call) -> Result<Parts, http::Error> {
         head.headers.append(HeaderName::from_bytes(name.as_bytes())?, headers::text(value));
     }
     head.headers.entry(headers::FULL_URL).or_insert_with(|| headers::text(&call.uri));
+    if let Some(trace) = &job.trace {
+        head.headers.insert(TRACE_PARENT, headers::text(trace));
+    }
     head.headers.insert(INVOCATION_ID, headers::text(&format!("{INVOCATION_PREFIX}{}", job.lease.job)));
     head.headers.insert(ATTEMPT, job.attempt.into());
     head.headers.insert(DEPTH, job.depth.into());

@@ -12,6 +12,7 @@ use meitner_store_protocol::{Code, Payload};
 
 use super::accept::new_job;
 use super::deliver::{missing, release_of};
+use super::request::TRACE_PARENT;
 use super::runs::document_of;
 use super::store::Store;
 use crate::router::Router;
@@ -30,7 +31,7 @@ impl Router {
             },
             Destination::Topic(topic) => {
                 let event = self.new_event(id, job.scope.clone(), topic, payload.clone());
-                store.call(Publish { depth: job.depth, ..event }).await
+                store.call(Publish { depth: job.depth, trace: job.trace.clone(), ..event }).await
             }
             Destination::Kafka(_) => return Outcome::NotRun("a router cannot reach Kafka".to_owned()),
         };
@@ -49,6 +50,9 @@ impl Router {
         if !payload.content_type.is_empty() {
             headers.push((CONTENT_TYPE.to_string(), payload.content_type.clone()));
         }
+        if let Some(trace) = &job.trace {
+            headers.push((TRACE_PARENT.to_string(), trace.clone()));
+        }
         let (method, uri) = ("POST".to_owned(), "/".to_owned());
         let call = Call { function: function.to_owned(), method, uri, headers, body: payload.body.clone() };
         Ok(Enqueue { depth: job.depth, ..new_job(id, &destination.backend, call) })
@@ -64,6 +68,6 @@ impl Router {
             served = snapshot.draw_workflow(served);
         }
         let input = document_of(payload).map_err(|error| Outcome::Undeliverable(error.to_string()))?;
-        Ok(StartRun { depth: job.depth, ..self.new_run(id, &served, input) })
+        Ok(StartRun { depth: job.depth, trace: job.trace.clone(), ..self.new_run(id, &served, input) })
     }
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderName, Method};
-use meitner_store_protocol::limits::MAX_KEY_BYTES;
+use meitner_store_protocol::limits::{MAX_KEY_BYTES, MAX_TRACE_BYTES};
 use meitner_store_protocol::{Blob, Payload, new_id};
 use meitner_wire::digest::sha256_of_json;
 use percent_encoding::percent_decode_str;
@@ -17,6 +17,7 @@ pub(super) const INVOKE_MODE: HeaderName = HeaderName::from_static("x-fission-in
 pub(super) const DEDUP_KEY: HeaderName = HeaderName::from_static("x-fission-dedup-key");
 pub(super) const DELAY: HeaderName = HeaderName::from_static("x-meitner-delay");
 pub(super) const INVOCATION_ID: HeaderName = HeaderName::from_static("x-fission-invocation-id");
+pub(super) const TRACE_PARENT: HeaderName = HeaderName::from_static("traceparent");
 const WORK_ID: HeaderName = HeaderName::from_static("x-meitner-work-id");
 
 /// Whether a text has the form of the ids that the router gives out.
@@ -52,6 +53,11 @@ pub(super) fn decoded(segment: &str) -> Result<String, Error> {
 
 pub(super) fn payload(head: &Parts, body: Bytes) -> Payload {
     Payload { content_type: header(head, CONTENT_TYPE).unwrap_or_default(), body: Blob(body) }
+}
+
+/// The trace that what follows from a request is part of.
+pub(super) fn trace(head: &Parts) -> Option<String> {
+    header(head, TRACE_PARENT).filter(|trace| trace.len() <= MAX_TRACE_BYTES)
 }
 
 pub(super) fn require_method(head: &Parts, method: Method) -> Result<(), Error> {

@@ -1,8 +1,8 @@
 //! Starts, signals and cancels the runs of workflows.
 
 use bytes::Bytes;
+use http::StatusCode;
 use http::request::Parts;
-use http::{HeaderName, StatusCode};
 use meitner_catalog::ServedWorkflow;
 use meitner_crds::FunctionSpec;
 use meitner_store_protocol::limits::MAX_BODY_BYTES;
@@ -12,15 +12,12 @@ use serde_json::{Value, json};
 
 use super::accept::accepted;
 use super::directory::scope_of_workflow;
-use super::request::{DELAY, decoded, dedup_key, header, payload};
+use super::request::{DELAY, decoded, dedup_key, payload, trace};
 use crate::context::RequestContext;
 use crate::error::{Error, json_response};
 use crate::handler::Answer;
 use crate::router::Router;
 
-const TRACE_PARENT: HeaderName = HeaderName::from_static("traceparent");
-/// Far longer than any version of that header.
-const MAX_TRACE_BYTES: usize = 256;
 /// Leaves room for the messages around a document, which JSON's parser reads only to a depth of 128.
 const MAX_NESTING: usize = 64;
 
@@ -43,7 +40,7 @@ impl Router {
         self.begin_span(request);
         let run = StartRun {
             dedup_key: dedup_key(request)?,
-            trace: header(&request.head, TRACE_PARENT).filter(|trace| trace.len() <= MAX_TRACE_BYTES),
+            trace: trace(&request.head),
             ..self.new_run(self.tasks.id_for(request)?, served, input)
         };
         let id = store.call(run).await.map_err(Error::Store)?;

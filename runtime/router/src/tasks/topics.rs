@@ -9,7 +9,7 @@ use meitner_store_protocol::topics::{Event, PeekTopic, Publish};
 use meitner_store_protocol::{Code, Payload, Scope, new_id};
 use serde_json::{Value, json};
 
-use super::request::{limit, parameter, payload, require_method};
+use super::request::{limit, parameter, payload, require_method, trace};
 use super::store::Store;
 use crate::error::{Error, json_response};
 use crate::handler::Answer;
@@ -21,7 +21,7 @@ impl Router {
     /// An event for the triggers that read its topic now.
     pub(super) fn new_event(&self, id: String, scope: Scope, topic: &str, payload: Payload) -> Publish {
         let subscribers = self.snapshot.load().directory.subscribers(&scope, topic);
-        Publish { id, scope, topic: topic.to_owned(), payload, subscribers, depth: 0 }
+        Publish { id, scope, topic: topic.to_owned(), payload, subscribers, trace: None, depth: 0 }
     }
 
     pub(super) async fn publish_for_function(&self, head: &Parts, scope: Scope, topic: &str, body: Bytes) -> Answer {
@@ -29,7 +29,8 @@ impl Router {
         if !queue::is_topic(topic) {
             return Err(Error::BadRequest(BAD_TOPIC));
         }
-        store.call(self.new_event(new_id(), scope, topic, payload(head, body))).await.map_err(Error::Store)?;
+        let event = Publish { trace: trace(head), ..self.new_event(new_id(), scope, topic, payload(head, body)) };
+        store.call(event).await.map_err(Error::Store)?;
         Ok(json_response(StatusCode::ACCEPTED, &json!({"published": true})))
     }
 
@@ -45,7 +46,8 @@ impl Router {
             let text = "request body exceeds the topic publish limit";
             return Err(Error::TooLarge(MAX_BODY_BYTES).with_fissions_text(StatusCode::PAYLOAD_TOO_LARGE, text));
         }
-        match store.call(self.new_event(new_id(), scope, &topic, payload(head, body))).await {
+        let event = Publish { trace: trace(head), ..self.new_event(new_id(), scope, &topic, payload(head, body)) };
+        match store.call(event).await {
             Ok(()) => Ok(json_response(StatusCode::OK, &json!({"published": true}))),
             Err(refusal) if refusal.code == Code::Unavailable => {
                 Err(Error::Store(refusal)

@@ -245,6 +245,28 @@ fn a_result_goes_on_through_a_topic_to_its_trigger() {
 }
 
 #[test]
+fn a_trace_goes_on_through_topics_and_destinations() {
+    let reader = json!({"messageQueueType": "statestore", "topic": "done", "functionref": {"name": "last"}});
+    let states = json!({"only": {"type": "Task", "function": {"name": "last"}, "end": true}});
+    for destination in
+        [json!({"function": {"name": "last"}}), json!({"topic": {"topic": "done"}}), json!({"workflow": "w"})]
+    {
+        let bundle = json!({
+            "functions": [object("f", json!({"invocation": {"onSuccess": destination}})), object("last", json!({}))],
+            "workflows": [object("w", json!({"startAt": "only", "states": states}))],
+            "messageQueueTriggers": [object("reader", reader.clone())],
+        });
+        let rig = Rig::start(&catalog(&[&release_with("shop-1", bundle)]));
+        rig.start_worker();
+        location(&rig.as_function("shop", "POST /call/f", &format!("{ASYNC}Traceparent: 00-1-2-01\r\n"), ""));
+        rig.play_function(200, "{}");
+        assert_eq!(rig.play_function(200, "{}").header("traceparent"), Some("00-1-2-01"), "{destination}");
+        assert_eq!(rig.as_function("shop", "POST /topics/done", "Traceparent: 00-3-4-01\r\n", "").start, "202");
+        assert_eq!(rig.play_function(200, "{}").header("traceparent"), Some("00-3-4-01"));
+    }
+}
+
+#[test]
 fn a_route_starts_a_run_whose_step_calls_the_function() {
     let states = json!({"pay": {"type": "Task", "function": {"name": "f"}, "end": true}});
     let route = json!({"relativeurl": "/orders", "method": "POST", "functionref": {"workflow": "order"}});

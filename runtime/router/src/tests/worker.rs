@@ -55,6 +55,7 @@ fn job(function: &str, release: Option<&str>) -> LeasedJob {
         attempt: 1,
         depth: 0,
         timeout: None,
+        trace: None,
         enqueued_at: Timestamp::now(),
     }
 }

@@ -120,6 +120,9 @@ async fn forward<P: Publisher>(job: &LeasedJob, connection: &Connection<P>) -> O
     if !payload.content_type.is_empty() {
         message.headers.push(("Content-Type".into(), Bytes::from(payload.content_type.clone())));
     }
+    if let Some(trace) = &job.trace {
+        message.headers.push(("traceparent".into(), Bytes::from(trace.clone())));
+    }
     let describe = |error: Error| connection.settings.redact(format!("cannot publish to {topic}: {error}"));
     match timeout(PUBLISH_TIMEOUT, connection.publisher.publish(topic, &message)).await {
         Ok(Ok(())) => Outcome::Forwarded,
@@ -171,6 +174,7 @@ mod tests {
             attempt: 1,
             depth: 1,
             timeout: None,
+            trace: None,
             enqueued_at: Timestamp::UNIX_EPOCH,
         };
         forward(&job, &Connection { publisher: ByTopic, settings: Settings::default() }).await

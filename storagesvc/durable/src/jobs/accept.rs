@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use meitner_store_protocol::jobs::{Call, Destination, Enqueue, Origin, Retry, Work};
-use meitner_store_protocol::limits::{MAX_ANSWER_BYTES, MAX_BODY_BYTES, MAX_KEY_BYTES};
+use meitner_store_protocol::limits::{MAX_ANSWER_BYTES, MAX_BODY_BYTES, MAX_KEY_BYTES, MAX_TRACE_BYTES};
 use meitner_store_protocol::topics::{Publish, Subscriber};
 use meitner_store_protocol::{Code, Payload, derived_id, new_id};
 
@@ -58,6 +58,7 @@ pub fn enqueue(tx: &mut Tx<'_>, enqueue: &Enqueue) -> Result<String> {
             max_running: policy.max_running,
             on_success: policy.on_success.clone(),
             on_failure: policy.on_failure.clone(),
+            trace: trace_of(call),
             context: String::new(),
         },
         attempt: 1,
@@ -67,6 +68,11 @@ pub fn enqueue(tx: &mut Tx<'_>, enqueue: &Enqueue) -> Result<String> {
     };
     row::insert(tx, job)?;
     Ok(id.clone())
+}
+
+fn trace_of(call: &Call) -> Option<String> {
+    let found = call.headers.iter().find(|(name, value)| name == "traceparent" && value.len() <= MAX_TRACE_BYTES);
+    found.map(|(_, value)| value.clone())
 }
 
 /// Puts an event at the end of one trigger's queue.
@@ -89,6 +95,7 @@ pub fn deliver_event(tx: &mut Tx<'_>, publish: &Publish, subscriber: &Subscriber
             max_running: 1,
             on_success: subscriber.response_topic.clone().map(Destination::Topic),
             on_failure: subscriber.error_topic.clone().map(Destination::Topic),
+            trace: publish.trace.clone(),
             ..Rules::default()
         },
         attempt: 1,

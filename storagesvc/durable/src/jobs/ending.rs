@@ -107,19 +107,24 @@ fn forward(tx: &mut Tx<'_>, job: &Job, to: &Destination, payload: Payload) -> Re
         tracing::warn!(job = %job.id, namespace = %job.scope.namespace, "left out a destination beyond depth {MAX_DEPTH}");
         return Ok(());
     }
-    // One at a time, a trigger's responses reach their topic in the order of its events.
-    let max_running = if matches!(to, Destination::Topic(_)) { 1 } else { FORWARD_MAX_RUNNING };
     let new = NewJob {
         id: &new_id(),
         scope: &job.scope,
         release: job.release.as_deref(),
         origin: Origin::Destination,
         work: &Work::Forward { to: to.clone(), payload },
-        rules: Rules { retry: Some(FORWARD_RETRY), max_age: Some(FORWARD_MAX_AGE), max_running, ..Rules::default() },
+        rules: forward_rules(to, job.rules.trace.clone()),
         attempt: 1,
         depth,
         delay: Duration::ZERO,
         dedup: None,
     };
     row::insert(tx, new)
+}
+
+/// How a job is treated that hands a payload on.
+pub fn forward_rules(to: &Destination, trace: Option<String>) -> Rules {
+    // One at a time, a trigger's responses reach their topic in the order of its events.
+    let max_running = if matches!(to, Destination::Topic(_)) { 1 } else { FORWARD_MAX_RUNNING };
+    Rules { retry: Some(FORWARD_RETRY), max_age: Some(FORWARD_MAX_AGE), max_running, trace, ..Rules::default() }
 }

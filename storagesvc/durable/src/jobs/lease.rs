@@ -90,6 +90,7 @@ fn take_turn(tx: &mut Tx<'_>, turn: &Turn, room: &mut Room) -> Result<Vec<Leased
                 attempt: job.attempt,
                 depth: job.depth,
                 timeout: job.rules.timeout,
+                trace: job.rules.trace,
                 enqueued_at: timestamp(job.enqueued_at),
             }),
         }

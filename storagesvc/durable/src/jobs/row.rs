@@ -34,6 +34,9 @@ pub struct Rules {
     pub on_success: Option<Destination>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<Destination>,
+    /// The `traceparent` of the request that it follows from. Its destination gets it too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
     /// What a step's run wants back.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub context: String,

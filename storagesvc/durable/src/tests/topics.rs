@@ -19,7 +19,7 @@ fn subscriber() -> Subscriber {
 
 pub fn publish(body: &str, subscribers: Vec<Subscriber>) -> Publish {
     let payload = Payload { content_type: String::new(), body: blob(body) };
-    Publish { id: new_id(), scope: scope("shop"), topic: "orders".into(), payload, subscribers, depth: 0 }
+    Publish { id: new_id(), scope: scope("shop"), topic: "orders".into(), payload, subscribers, trace: None, depth: 0 }
 }
 
 fn body_of(job: &LeasedJob) -> Blob {
