@@ -58,6 +58,7 @@ pub fn apply(tx: &mut Tx<'_>, request: &Request) -> Result<Reply> {
         Request::RenewLeases(operation) => jobs::renew(tx, operation).map(Reply::RenewLeases),
         Request::Settle(operation) => jobs::settle(tx, operation).map(Reply::Settle),
         Request::Publish(operation) => topics::publish(tx, operation).map(Reply::Publish),
+        Request::PublishToKafka(operation) => jobs::publish_to_kafka(tx, operation).map(Reply::PublishToKafka),
         Request::PeekTopic(operation) => topics::peek(tx, operation).map(Reply::PeekTopic),
         Request::GetKey(operation) => state::get(tx, operation).map(Reply::GetKey),
         Request::PutKey(operation) => state::put(tx, operation).map(Reply::PutKey),

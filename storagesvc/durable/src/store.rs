@@ -153,6 +153,7 @@ fn body_bytes(request: &Request) -> usize {
     match request {
         Request::Enqueue(enqueue) => enqueue.call.body.0.len(),
         Request::Publish(publish) => publish.payload.body.0.len().saturating_mul(publish.subscribers.len() + 1),
+        Request::PublishToKafka(publish) => publish.payload.body.0.len(),
         Request::PutKey(put) => put.value.0.len(),
         Request::Settle(Settle { outcome: Outcome::Answered(answer), .. }) => answer.payload.body.0.len(),
         _ => 0,

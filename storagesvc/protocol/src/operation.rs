@@ -8,7 +8,7 @@ use crate::runs::{
     CancelRun, GetRun, ListRuns, MoveRun, RetryRun, RunDetail, RunEvent, RunHistory, RunSummary, SignalRun, StartRun,
 };
 use crate::state::{DeleteKey, Entry, EraseKeyspace, GetKey, KeyspaceSummary, ListKeys, ListKeyspaces, PutKey};
-use crate::topics::{PeekTopic, Publish, TopicTail};
+use crate::topics::{PeekTopic, Publish, PublishToKafka, TopicTail};
 use crate::tracks::{ErasePreview, Hold, ListHolds, ListPreviews, Unpin};
 use crate::workers::{Lease, LeaseJobs, LeasedJob, RenewLeases, Settle};
 
@@ -86,6 +86,7 @@ operations! {
     RenewLeases -> Vec<Lease>,
     Settle -> bool,
     Publish -> (),
+    PublishToKafka -> (),
     PeekTopic -> TopicTail,
     GetKey -> Option<Entry>,
     PutKey -> u64,

@@ -49,6 +49,21 @@ pub struct Publish {
     pub depth: u32,
 }
 
+/// Accepts a message for the installation's Kafka. It becomes a job, as a result for a Kafka destination does.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct PublishToKafka {
+    /// A new id. If the store has a job with it, nothing is done.
+    pub id: String,
+    /// The publisher's.
+    pub scope: Scope,
+    /// The Kafka topic's name.
+    pub topic: String,
+    /// The message.
+    pub payload: Payload,
+    /// The message's `traceparent`.
+    pub trace: Option<String>,
+}
+
 /// Reads a topic's newest events, in all scopes that this one [shares with](Scope::shares_with).
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct PeekTopic {

@@ -5,7 +5,7 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use meitner_crds::queue;
 use meitner_store_protocol::limits::MAX_BODY_BYTES;
-use meitner_store_protocol::topics::{Event, PeekTopic, Publish};
+use meitner_store_protocol::topics::{Event, PeekTopic, Publish, PublishToKafka};
 use meitner_store_protocol::{Code, Payload, Scope, new_id};
 use serde_json::{Value, json};
 
@@ -37,17 +37,22 @@ impl Router {
     pub(super) async fn publish_for_component(&self, head: &Parts, body: Bytes) -> Answer {
         require_method(head, Method::POST)?;
         let (store, scope, topic) = self.named_topic(head)?;
-        if names_a_broker(head) {
-            return Err(
-                Error::BadRequest("unsupported mqtype: only statestore topics take events here").in_plain_text()
-            );
+        let is_for_kafka = parameter(head, "mqtype").is_some_and(|kind| kind == "kafka");
+        if names_a_broker(head) && !is_for_kafka {
+            return Err(Error::BadRequest("unsupported mqtype: it must be statestore or kafka").in_plain_text());
         }
         if body.len() > MAX_BODY_BYTES {
             let text = "request body exceeds the topic publish limit";
             return Err(Error::TooLarge(MAX_BODY_BYTES).with_fissions_text(StatusCode::PAYLOAD_TOO_LARGE, text));
         }
-        let event = Publish { trace: trace(head), ..self.new_event(new_id(), scope, &topic, payload(head, body)) };
-        match store.call(event).await {
+        let (id, payload, trace) = (new_id(), payload(head, body), trace(head));
+        let published = if is_for_kafka {
+            store.call(PublishToKafka { id, scope, topic, payload, trace }).await
+        } else {
+            let event = Publish { trace, ..self.new_event(id, scope, &topic, payload) };
+            store.call(event).await
+        };
+        match published {
             Ok(()) => Ok(json_response(StatusCode::OK, &json!({"published": true}))),
             Err(refusal) if refusal.code == Code::Unavailable => {
                 Err(Error::Store(refusal)

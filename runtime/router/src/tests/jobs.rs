@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use meitner_crds::Bundle;
 use meitner_store::{Location, Store};
-use meitner_store_protocol::jobs::ListJobs;
+use meitner_store_protocol::jobs::{Destination, ListJobs, Work};
+use meitner_store_protocol::workers::{LeaseJobs, WorkerKind};
 use meitner_wire::auth::Service;
 use meitner_wire::digest::sha256;
 use tempfile::TempDir;
@@ -242,6 +243,21 @@ fn a_result_goes_on_through_a_topic_to_its_trigger() {
     let seen = rig.play_function(200, "{}");
     assert_eq!(seen.header("x-fission-function-name"), Some("g"));
     assert_eq!(seen.json()["requestContext"]["condition"], "Success");
+}
+
+#[test]
+fn the_admin_api_publishes_to_kafka_by_a_job_and_to_no_other_broker() {
+    let rig = Rig::start(&catalog(&[&shop(json!({}), &[])]));
+    let publish = |kind: &str| {
+        rig.as_component(&format!("POST /v1/eventing/topic/publish?namespace=shop&topic=t&mqtype={kind}"), "", "hi")
+    };
+    assert_eq!(publish("redis").start, "400");
+    assert_eq!(publish("kafka").json(), json!({"published": true}));
+    let (client, lease) = (rig.store.client(), LeaseJobs { kind: WorkerKind::Broker, count: 9 });
+    let job = rig.bench._runtime.block_on(client.call(lease)).unwrap().remove(0);
+    let Work::Forward { to, payload } = job.work else { panic!("it is a call") };
+    assert_eq!((to, &payload.body.0[..]), (Destination::Kafka("t".into()), &b"hi"[..]));
+    assert_eq!(rig.count_jobs(), 1);
 }
 
 #[test]

@@ -1,12 +1,13 @@
-//! New jobs: async calls, and events on their way to triggers.
+//! New jobs: async calls, and events on their way to triggers or to Kafka.
 
 use std::time::Duration;
 
 use meitner_store_protocol::jobs::{Call, Destination, Enqueue, Origin, Retry, Work};
 use meitner_store_protocol::limits::{MAX_ANSWER_BYTES, MAX_BODY_BYTES, MAX_KEY_BYTES, MAX_TRACE_BYTES};
-use meitner_store_protocol::topics::{Publish, Subscriber};
+use meitner_store_protocol::topics::{Publish, PublishToKafka, Subscriber};
 use meitner_store_protocol::{Code, Payload, derived_id, new_id};
 
+use super::ending::forward_rules;
 use super::row::{self, NewJob, Rules};
 use crate::quotas;
 use crate::sql::{Error, Result, Tx, to_json};
@@ -73,6 +74,35 @@ pub fn enqueue(tx: &mut Tx<'_>, enqueue: &Enqueue) -> Result<String> {
 fn trace_of(call: &Call) -> Option<String> {
     let found = call.headers.iter().find(|(name, value)| name == "traceparent" && value.len() <= MAX_TRACE_BYTES);
     found.map(|(_, value)| value.clone())
+}
+
+pub fn publish_to_kafka(tx: &mut Tx<'_>, publish: &PublishToKafka) -> Result<()> {
+    let PublishToKafka { id, scope, topic, payload, trace } = publish;
+    check_id(id)?;
+    let size = payload.body.0.len();
+    if size > MAX_BODY_BYTES {
+        let message = format!("the message has {size} bytes, and the limit is {MAX_BODY_BYTES}");
+        return Err(Error::refused(Code::TooLarge, message));
+    }
+    if row::find(tx, id)?.is_some() {
+        return Ok(());
+    }
+    quotas::admit_jobs(tx, &scope.namespace, 1, size)?;
+    let to = Destination::Kafka(topic.clone());
+    let rules = forward_rules(&to, trace.clone());
+    let job = NewJob {
+        id,
+        scope,
+        release: None,
+        origin: Origin::Destination,
+        work: &Work::Forward { to, payload: payload.clone() },
+        rules,
+        attempt: 1,
+        depth: 0,
+        delay: Duration::ZERO,
+        dedup: None,
+    };
+    row::insert(tx, job)
 }
 
 /// Puts an event at the end of one trigger's queue.

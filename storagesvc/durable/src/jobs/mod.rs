@@ -16,7 +16,7 @@ mod row;
 mod settle;
 mod steps;
 
-pub use self::accept::{check_id, deliver_event, enqueue};
+pub use self::accept::{check_id, deliver_event, enqueue, publish_to_kafka};
 pub use self::lease::{expire_leases, lease, renew};
 pub use self::lookup::{get, list};
 pub use self::manage::{cancel, erase, retry, sweep, unpin};
