@@ -39,6 +39,7 @@ pub async fn call(
     program: &Program,
     sandbox: &Sandbox,
     request: Request<Incoming>,
+    timeout_seconds: u64,
 ) -> Result<Response<WasiBody>, CallError> {
     let output = Stream::new(Captured { bytes: Vec::new(), reservation: sandbox.reservation() });
     let prefix = sandbox.log_prefix(request.headers());
@@ -59,6 +60,6 @@ pub async fn call(
             outcome => outcome,
         }
     };
-    sandbox.supervise(&prefix, run).await?;
+    sandbox.supervise(&prefix, timeout_seconds, run).await?;
     Ok(full_response(StatusCode::OK, output.with(|answer| std::mem::take(&mut answer.bytes))))
 }

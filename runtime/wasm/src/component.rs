@@ -59,6 +59,7 @@ pub async fn call(
     program: Program,
     sandbox: Arc<Sandbox>,
     request: Request<Incoming>,
+    timeout_seconds: u64,
 ) -> Result<Response<WasiBody>, CallError> {
     let (answer, answered) = oneshot::channel();
     let instance = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -75,7 +76,7 @@ pub async fn call(
             let proxy = program.instantiate_async(&mut store).await?;
             proxy.wasi_http_incoming_handler().call_handle(&mut store, request, answer).await
         };
-        sandbox.supervise(&prefix, run).await
+        sandbox.supervise(&prefix, timeout_seconds, run).await
     }));
     match answered.await {
         Ok(Ok(response)) => {

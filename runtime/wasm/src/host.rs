@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use meitner_env_binary::{Environment, LoadRequest};
 use meitner_wire::fetcher::SECRETS_DIR;
@@ -22,6 +22,8 @@ use crate::output::full_response;
 use crate::sandbox::Sandbox;
 use crate::{command, component};
 
+/// The seconds that the router gives a job or a workflow's step. It passes on no `x-meitner-` header of a caller.
+const TIMEOUT_HEADER: &str = "x-meitner-instance-timeout";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The environment that serves many WebAssembly functions.
@@ -58,12 +60,13 @@ impl Host {
         host
     }
 
-    async fn call(&self, key: &str, request: Request<Incoming>) -> Result<Response<WasiBody>, CallError> {
+    async fn call(&self, key: &str, mut request: Request<Incoming>) -> Result<Response<WasiBody>, CallError> {
         let found = self.loaded.read().get(key).and_then(|all| all.last().cloned());
         let Function { sandbox, program, .. } = found.ok_or(CallError::NotLoaded)?;
+        let seconds = take_timeout(request.headers_mut(), sandbox.manifest.timeout_seconds);
         match program.get().ok_or(CallError::NotLoaded)? {
-            Program::Component(program) => component::call(program.clone(), sandbox, request).await,
-            Program::Command(program) => command::call(program, &sandbox, request).await,
+            Program::Component(program) => component::call(program.clone(), sandbox, request, seconds).await,
+            Program::Command(program) => command::call(program, &sandbox, request, seconds).await,
         }
     }
 
@@ -124,6 +127,12 @@ impl Environment for Host {
     }
 }
 
+/// How many seconds a request's instance may live, if its function allows `own`. The function does not see the header.
+fn take_timeout(headers: &mut HeaderMap, own: u64) -> u64 {
+    let given = headers.remove(TIMEOUT_HEADER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    own.max(given.unwrap_or(0))
+}
+
 /// Finds a package's module.
 ///
 /// A package that is one file is the module. With no name, so is the only `.wasm` file at the top of a directory.
@@ -142,4 +151,21 @@ fn module_in(code: &Path, name: &str) -> wasmtime::Result<PathBuf> {
         && module.canonicalize().is_ok_and(|real| code.canonicalize().is_ok_and(|code| real.starts_with(code)));
     ensure!(is_inside && module.is_file(), "the package has no file {name}");
     Ok(module)
+}
+
+#[cfg(test)]
+mod tests {
+    use http::HeaderValue;
+
+    use super::*;
+
+    #[test]
+    fn the_routers_timeout_counts_where_it_is_longer_than_the_functions() {
+        for (given, expected) in [("300", 300), ("5", 60), ("soon", 60)] {
+            let mut headers = HeaderMap::new();
+            headers.insert(TIMEOUT_HEADER, HeaderValue::from_static(given));
+            assert_eq!(take_timeout(&mut headers, 60), expected);
+            assert!(headers.is_empty());
+        }
+    }
 }

@@ -75,13 +75,13 @@ impl Sandbox {
         store
     }
 
-    /// Ends the work at the time limit, and logs how it failed.
+    /// Ends the work after `seconds`, and logs how it failed.
     pub async fn supervise<T>(
         &self,
         prefix: &str,
+        seconds: u64,
         work: impl Future<Output = wasmtime::Result<T>>,
     ) -> Result<T, CallError> {
-        let seconds = self.manifest.timeout_seconds;
         let outcome = timeout(Duration::from_secs(seconds).saturating_sub(TIMEOUT_MARGIN), work).await;
         let error = match outcome {
             Ok(Ok(value)) => return Ok(value),

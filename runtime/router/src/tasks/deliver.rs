@@ -37,6 +37,8 @@ use crate::{headers, proxy};
 const ATTEMPT: HeaderName = HeaderName::from_static("x-fission-invocation-attempt");
 const DEPTH: HeaderName = HeaderName::from_static("x-fission-invocation-depth");
 const STEP_ATTEMPT: HeaderName = HeaderName::from_static("x-fission-workflow-attempt");
+/// Tells a WebAssembly host how many seconds an instance may live, if that is more than its function allows.
+const INSTANCE_TIMEOUT: HeaderName = HeaderName::from_static("x-meitner-instance-timeout");
 /// How long a job waits for what it names. The router that accepted it may know of a deploy that this one does not.
 const CATALOG_LAG: SignedDuration = SignedDuration::from_secs(30);
 /// How long the body of an answer may go on, where the function has no limit of its own for that.
@@ -64,6 +66,10 @@ impl Router {
                 Ok(found) => found,
                 Err(outcome) => return outcome,
             };
+            if let Some(timeout) = job.timeout.filter(|_| destination.backend.function.spec.is_wasm()) {
+                // The router gives up first, so the try counts as timed out, and not as the host's 504.
+                head.headers.insert(INSTANCE_TIMEOUT, timeout.as_secs().saturating_add(2).into());
+            }
             let invocation = Invocation {
                 head: &head,
                 id: &id,

@@ -283,6 +283,19 @@ fn a_trace_goes_on_through_topics_and_destinations() {
 }
 
 #[test]
+fn a_wasm_host_is_told_how_long_a_step_may_take() {
+    let states = json!({"only": {"type": "Task", "function": {"name": "f"}, "timeout": "10m", "end": true}});
+    let bundle = json!({
+        "functions": [object("f", json!({"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "wasm"}}}))],
+        "workflows": [object("w", json!({"startAt": "only", "states": states}))],
+    });
+    let rig = Rig::start(&catalog(&[&release_with("shop-1", bundle)]));
+    rig.start_worker();
+    location(&rig.as_function("shop", "POST /workflows/w", "", "{}"));
+    assert_eq!(rig.play_function(200, "{}").header("x-meitner-instance-timeout"), Some("602"));
+}
+
+#[test]
 fn a_route_starts_a_run_whose_step_calls_the_function() {
     let states = json!({"pay": {"type": "Task", "function": {"name": "f"}, "end": true}});
     let route = json!({"relativeurl": "/orders", "method": "POST", "functionref": {"workflow": "order"}});
