@@ -270,6 +270,9 @@ statestore:
     dsn: ""
     # A Secret in this namespace with the key dsn, in place of that value.
     existingSecret: ""
+    # A Secret whose ca.crt signed the server's certificate. Name it in the connection string, as
+    # sslmode=verify-full&sslrootcert=/postgres-ca/ca.crt.
+    caSecret: ""
   # For each namespace. At a quota, new work is refused, and what was accepted goes on.
   quotas:
     # Unfinished jobs.

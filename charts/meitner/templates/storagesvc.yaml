@@ -9,6 +9,7 @@
 {{- $store := include "meitner.store" . }}
 {{- $database := (.Values.statestore | default dict).external | default dict }}
 {{- $hasOwnSecret := and (eq $store "postgres") $database.dsn (not $database.existingSecret) }}
+{{- $hasDatabaseCa := and (eq $store "postgres") $database.caSecret }}
 {{- $annotations := dict }}
 {{- $_ := set $storagesvc "annotations" $annotations }}
 {{- if $hasOwnSecret }}
@@ -16,15 +17,24 @@
 {{- end }}
 {{- if $isS3 }}
 {{- $_ := set $annotations "meitner.dev/s3" (toJson $s3 | sha256sum | trunc 8) }}
-{{- else if eq $store "sqlite" }}
-{{- /* A rolling update would start the new pod while the old one still has the database open. */}}
-{{- $_ := set $storagesvc "strategy" (dict "type" "Recreate") }}
 {{- else }}
-{{- /* One writer at a time. Clients try again meanwhile. */}}
+{{- /*
+The old pod is told to stop first, and clients try again meanwhile. While it ends, SQLite's locks keep the two apart.
+Server-side apply cannot change a rolling update to Recreate, as the defaulted `rollingUpdate` would stay.
+*/}}
 {{- $_ := set $storagesvc "strategy" (dict "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" 1)) }}
 {{- end }}
 {{- include "meitner.deployment" $storagesvc }}
       terminationGracePeriodSeconds: 60
+      {{- if and (eq $store "sqlite") (eq $persistence.accessMode "ReadWriteMany") }}
+      # SQLite's write-ahead log is safe only within one node, so a new pod joins one that is ending, or waits for its end.
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {svc: storagesvc}
+      {{- end }}
       containers:
         - name: storagesvc
           {{- include "meitner.container" . | nindent 10 }}
@@ -82,6 +92,9 @@
             {{- if and $isS3 $s3.caSecret }}
             - {name: s3-ca, mountPath: /s3-ca, readOnly: true}
             {{- end }}
+            {{- if $hasDatabaseCa }}
+            - {name: postgres-ca, mountPath: /postgres-ca, readOnly: true}
+            {{- end }}
       volumes:
         - name: archives
           {{- if $hasVolume }}
@@ -92,6 +105,13 @@
         {{- if and $isS3 $s3.caSecret }}
         - name: s3-ca
           secret: {secretName: {{ quote $s3.caSecret }}}
+        {{- end }}
+        {{- if $hasDatabaseCa }}
+        - name: postgres-ca
+          secret:
+            secretName: {{ quote $database.caSecret }}
+            # The same Secret may hold the authority's key.
+            items: [{key: ca.crt, path: ca.crt}]
         {{- end }}
 ---
 apiVersion: v1

@@ -10,6 +10,7 @@ rules:
       - "*/status"
       - canaryconfigs
       - environments
+      - fissiontenants
       - functions
       - httptriggers
       - kuberneteswatchtriggers

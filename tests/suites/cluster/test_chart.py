@@ -47,6 +47,27 @@ def test_a_proxy_is_given_by_value_or_from_a_secret():
     assert source == {"name": "proxy", "key": "httpsProxy", "optional": False}
 
 
+def storagesvc(*arguments):
+    [found] = [
+        it for it in rendered(*arguments) if (it["kind"], it["metadata"]["name"]) == ("Deployment", "storagesvc")
+    ]
+    return found["spec"]
+
+
+def test_storagesvc_always_rolls_and_keeps_a_shared_sqlite_file_on_one_node():
+    # Server-side apply refuses a change from a rolling update to any other strategy.
+    assert storagesvc()["strategy"] == {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    assert list(storagesvc(*EVERYTHING)["strategy"]) == ["rollingUpdate"]
+    assert "affinity" not in storagesvc()["template"]["spec"]
+    assert "podAffinity" in storagesvc("--set=persistence.accessMode=ReadWriteMany")["template"]["spec"]["affinity"]
+
+
+def test_the_authority_of_postgresql_is_mounted_from_a_secret():
+    pod = storagesvc("--set=statestore.external.existingSecret=db,statestore.external.caSecret=ca")["template"]["spec"]
+    [mount] = [it for it in pod["containers"][0]["volumeMounts"] if it["mountPath"] == "/postgres-ca"]
+    assert [it["secret"]["secretName"] for it in pod["volumes"] if it["name"] == mount["name"]] == ["ca"]
+
+
 def test_every_pod_is_restricted_and_every_component_has_its_probe_budget_and_policy(kube):
     objects = rendered(*EVERYTHING)
     names = {
