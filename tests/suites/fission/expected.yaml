@@ -9,12 +9,10 @@ SKIP:
   TestIdleObjectsReaper: The suite always skips it.
   TestJavaEnv: It needs Fission's JVM images.
   TestJVMJerseyEnv: It needs Fission's Jersey images.
-  TestMCPToolsListAndCall: No MCP server answers at FISSION_MCP_BASE_URL.
   TestMemorySoak: It is off by default, and looks for pods in the namespace `fission`.
   TestOCIPackageNewdeployImageVolume: It checks that the kubelet mounts the package as an image volume.
   TestOCIPackagePoolmgrImageVolume: It checks that the kubelet mounts the package as an image volume.
   TestOCIPathBSecrets: It checks that the kubelet mounts the package as an image volume.
-  TestOCIProducerBuild: It needs an installation that pushes every build to a registry.
   TestPoolmgrFunctionEndpointSlice: It checks the Services by which Fission's router finds pods. Ours asks the executor.
   TestRustEnv: It needs Fission's Rust images.
   TestTenantWorkloadBindingAdmissionPolicy: It checks a policy for Fission's service accounts, which Meitner does not have.

@@ -49,6 +49,8 @@ func Handler(w http.ResponseWriter, _ *http.Request) { w.Write([]byte("Hello")) 
 }
 # The suite waits five minutes for an archive to go, and a pass takes the grace period.
 FAST_PRUNER = ["storagesvc.archivePruner.interval=20s", "storagesvc.archivePruner.grace=90s"]
+# It runs last and alone. With a package registry, builds have no archive, which another test downloads.
+PRODUCER = "TestOCIProducerBuild"
 FISSION_KINDS = "httptriggers,timetriggers,kuberneteswatchtriggers,canaryconfigs,functions,packages,environments"
 
 
@@ -125,6 +127,7 @@ def variables(request, program, platform, kube, tmp_path):
             "FISSION_NAMESPACE": PLATFORM,
             "FISSION_ROUTER": platform.pod(router, 8888).url,
             "FISSION_ROUTER_INTERNAL": platform.pod(router, 8889).url,
+            "FISSION_MCP_BASE_URL": platform.pod(router, 8890).url,
             "FISSION_INTERNAL_AUTH_SECRET": os.fsdecode(platform_key()),
             "FISSION_TEST_REGISTRY": registry,
             "FISSION_TEST_REGISTRY_INCLUSTER": registry,
@@ -140,7 +143,7 @@ def run_suite(command, variables, log, show):
     env = {**os.environ, **variables, "LOG_DIR": str(log.parent / "failures")}
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with (
-        log.open("w", buffering=1) as kept,
+        log.open("a", buffering=1) as kept,
         subprocess.Popen(command, cwd=log.parent, env=env, text=True, errors="replace", **streams) as suite,
     ):
         try:
@@ -168,19 +171,27 @@ def surprises(tests, results):
 
 
 @pytest.mark.timeout(2 * 3600)
-def test_each_of_fissions_tests_ends_as_listed(request, program, variables, capsys):
+def test_each_of_fissions_tests_ends_as_listed(request, program, variables, platform, capsys):
     pattern, parallel = (request.config.getoption(f"--fission-{name}") for name in ["run", "parallel"])
     log = Path(request.config.getoption("--fission-logs")).resolve() / "suite.log"
     log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_text("")
     unknown = set(EXPECTED) - set(run(program, "-test.list=.").stdout.split())
     assert not unknown, "expected.yaml names tests that this program does not have"
     tests = run(program, f"-test.list={pattern.split('/')[0]}").stdout.split()
     assert tests, f"no test matches {pattern}"
 
-    command = [program, "-test.v", f"-test.run={pattern}", f"-test.parallel={parallel}", "-test.timeout=100m"]
+    command = [program, "-test.v", f"-test.parallel={parallel}", "-test.timeout=100m"]
+    show = partial(print, flush=True)
     with capsys.disabled():
-        print(f"\nThe whole log is in {log}", flush=True)
-        results = run_suite(command, variables, log, partial(print, flush=True))
+        show(f"\nThe whole log is in {log}")
+        results = run_suite([*command, f"-test.run={pattern}", f"-test.skip=^{PRODUCER}$"], variables, log, show)
+        if PRODUCER in tests:
+            prefix = f"{variables['FISSION_TEST_REGISTRY']}/builds"
+            with upgraded("packageRegistry.enabled=true", f"packageRegistry.repositoryPrefix={prefix}"):
+                settled(platform)
+                producing = {**variables, "FISSION_TEST_OCI_PRODUCER": "1"}
+                results |= run_suite([*command, f"-test.run=^{PRODUCER}$"], producing, log, show)
         ends = [results.get(name) for name in tests]
         print(f"Of {len(tests)} tests, {ends.count('PASS')} pass, {ends.count('FAIL')} fail, {ends.count('SKIP')} skip")
     found = surprises(tests, results)
