@@ -15,19 +15,18 @@ const OWNED: &str = "_tenant_";
 const SHARED: &str = "_shared_";
 /// Where Fission keeps archives on its volume. Its ids begin with that, and its CLI names a download after the rest.
 const VOLUME_ROOT: &str = "/fission/fission-functions";
-/// Stands for `_shared_/` where the name must be a file's.
-const SHARED_FILE: &str = "_shared_-";
+/// Where a UUID's text has its version.
+const UUID_VERSION_AT: usize = 14;
 const MAX_ID_BYTES: usize = 1024;
 
 /// An archive's owner and name. Its text is also its key below the store's root:
 ///
 /// | Stored by | For a namespace | For none |
 /// |---|---|---|
-/// | Meitner | `_tenant_/<namespace>/<sha256>` | `_shared_/<sha256>` |
+/// | Meitner | `_tenant_/<namespace>/<sha256>` | `_shared_/<sha256>`, or [a UUID](Self::uuid_of) |
 /// | Fission | `_tenant_/<namespace>/<uuid>` | `<uuid>` |
 ///
 /// Parsing drops leading directories, where Fission's ids spell out the volume's path or the bucket's sub-directory.
-/// It also reads what [`Self::on_volume`] writes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ArchiveId {
     namespace: Option<String>,
@@ -62,17 +61,40 @@ impl ArchiveId {
         Ok(Self { namespace: namespace.map(checked_namespace).transpose()?, name: content_name(sha256)? })
     }
 
+    /// Names an archive of no namespace by a UUID of version 8, which holds the first 120 bits of this digest.
+    ///
+    /// `fission archive download` names its file after the id and makes no directory. A UUID is the only id without one
+    /// that every release of Meitner reads.
+    pub fn uuid_of(sha256: &str) -> Result<Self, IdError> {
+        content_name(sha256)?;
+        let [a, b, c, d, e] = [0..8, 8..12, 12..15, 15..18, 18..30].map(|range| &sha256[range]);
+        Ok(Self { namespace: None, name: Name::Uuid(format!("{a}-{b}-8{c}-8{d}-{e}")) })
+    }
+
     /// The namespace that owns the archive, if one does.
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
     }
 
-    /// What the content must hash to. Fission's ids do not say.
+    /// What the content must hash to. A UUID does not say.
     pub fn sha256(&self) -> Option<&str> {
         match &self.name {
             Name::Content(digest) => Some(digest),
             Name::Uuid(_) => None,
         }
+    }
+
+    /// Whether the name was made from the content, as all of Meitner's are. Fission's UUIDs are random, of version 4.
+    pub fn is_named_after_content(&self) -> bool {
+        match &self.name {
+            Name::Content(_) => true,
+            Name::Uuid(uuid) => self.namespace.is_none() && uuid.as_bytes().get(UUID_VERSION_AT) == Some(&b'8'),
+        }
+    }
+
+    /// Whether the name is that of content with this digest.
+    pub fn matches(&self, sha256: &str) -> bool {
+        self.sha256() == Some(sha256) || Self::uuid_of(sha256).as_ref() == Ok(self)
     }
 
     /// Whether a namespace may read the archive. One that belongs to none is open to whoever knows its id.
@@ -81,13 +103,8 @@ impl ArchiveId {
     }
 
     /// The id in the shape that Fission gives it on a volume.
-    ///
-    /// One that belongs to no namespace has no directory there, as `fission archive download` makes none.
     pub fn on_volume(&self) -> String {
-        match (&self.namespace, &self.name) {
-            (None, Name::Content(digest)) => format!("{VOLUME_ROOT}/{SHARED_FILE}{digest}"),
-            _ => format!("{VOLUME_ROOT}/{self}"),
-        }
+        format!("{VOLUME_ROOT}/{self}")
     }
 
     /// Whether this is only a UUID, which anything else in a bucket could be named too.
@@ -116,11 +133,6 @@ impl FromStr for ArchiveId {
         }
         let segments: Vec<&str> = text.split('/').collect();
         let (last, directories) = segments.split_last().ok_or(IdError::Malformed)?;
-        if let Some(digest) =
-            text.strip_prefix(VOLUME_ROOT).and_then(|rest| rest.strip_prefix('/')?.strip_prefix(SHARED_FILE))
-        {
-            return Self::new(None, digest);
-        }
         let name = if is_uuid(last) { Name::Uuid((*last).to_owned()) } else { content_name(last)? };
         match (directories, &name) {
             ([.., OWNED, namespace], _) => Ok(Self { namespace: Some(checked_namespace(namespace)?), name }),
@@ -191,15 +203,20 @@ mod tests {
     #[test]
     fn on_a_volume_an_id_has_fissions_shape_and_names_the_same_archive() {
         let sum = sha256("");
-        for (id, shown) in [
-            (format!("_tenant_/shop/{sum}"), format!("_tenant_/shop/{sum}")),
-            (format!("_shared_/{sum}"), format!("_shared_-{sum}")),
-            (UUID.to_owned(), UUID.to_owned()),
-        ] {
+        for id in [format!("_tenant_/shop/{sum}"), format!("_shared_/{sum}"), UUID.to_owned()] {
             let on_volume = id.parse::<ArchiveId>().unwrap().on_volume();
-            assert_eq!(on_volume, format!("/fission/fission-functions/{shown}"));
+            assert_eq!(on_volume, format!("/fission/fission-functions/{id}"));
             assert_eq!(canonical(&on_volume), Some(id));
         }
+    }
+
+    #[test]
+    fn a_uuid_made_of_a_digest_matches_only_that_content() {
+        let id: ArchiveId = ArchiveId::uuid_of(&sha256("")).unwrap().on_volume().parse().unwrap();
+        assert_eq!(id.to_string(), "e3b0c442-98fc-81c1-849a-fbf4c8996fb9");
+        assert!(id.is_named_after_content() && id.matches(&sha256("")) && !id.matches(&sha256("other")));
+        assert!(!UUID.parse::<ArchiveId>().unwrap().is_named_after_content());
+        assert_eq!(ArchiveId::uuid_of("short"), Err(IdError::Malformed));
     }
 
     #[test]

@@ -98,7 +98,7 @@ def test_a_failed_upload_leaves_nothing_and_an_acknowledged_one_survives_a_kill(
 @pytest.mark.long
 def test_a_gibibyte_takes_under_64_mib(start):
     store, block = start(), os.urandom(1 << 20)
-    stored = store.put(block, times=1024)
+    stored = store.put(block, times=1024, namespace="one")
     target, connection = f"{PATH}?id={quote(stored, safe='')}", store.http.connect()
     connection.request("GET", target, headers=sign(KEY, "storagesvc", "GET", target))
     assert hashlib.file_digest(connection.getresponse(), "sha256").hexdigest() in stored
@@ -120,9 +120,12 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
 def test_ids_on_a_volume_have_fissions_shape_and_the_shorter_ones_open_too(tmp_path):
     digest, root = hashlib.sha256(b"code").hexdigest(), "/fission/fission-functions"
     with Storage(f"--directory={tmp_path}") as store:
-        assert store.ready().put(b"code") == f"{root}/_shared_-{digest}"
+        name = store.ready().put(b"code").removeprefix(f"{root}/")
+        assert uuid.UUID(name).version == 8
         assert store.put(b"code", namespace="one") == f"{root}/_tenant_/one/{digest}"
-        assert [store.call("GET", f"{owner}/{digest}").body for owner in ["_shared_", "_tenant_/one"]] == [b"code"] * 2
+        write_files(tmp_path, {f"fission-functions/_shared_/{digest}": "code"})
+        for short in [name, f"_shared_/{digest}", f"_tenant_/one/{digest}"]:
+            assert store.call("GET", short).body == b"code"
 
 
 def test_archives_that_fission_stored_open_under_their_old_ids(tmp_path, minio):

@@ -1,4 +1,4 @@
-//! VerifyingReader an archive, and noticing on the way that it has been damaged.
+//! Reading an archive, and noticing on the way that it has been damaged.
 
 use std::fs::File;
 use std::ops::Range;
@@ -32,7 +32,7 @@ impl Store {
     /// never delivered whole. It is then set aside, and counts as missing until it is uploaded again.
     pub async fn get(&self, id: &ArchiveId) -> Result<Archive, StoreError> {
         let (entry, chunks) = self.open(id, None).await?;
-        if id.sha256().is_none() {
+        if !id.is_named_after_content() {
             return Ok(Archive { size: entry.size(), chunks });
         }
         let reading =
@@ -70,7 +70,7 @@ impl Store {
         while let Some(chunk) = chunks.try_next().await? {
             hasher.update(&chunk).await;
         }
-        if Some(hasher.finish().await.as_str()) == id.sha256() {
+        if id.matches(&hasher.finish().await) {
             return Err(StoreError::Backend(format!("{id} was read wrongly once, and is intact")));
         }
         self.objects.copy(&key(id), &quarantine_key(id)).await?;
@@ -118,7 +118,7 @@ impl VerifyingReader {
             }
         }
         let Self { store, id, hasher, held, .. } = reading;
-        if Some(hasher.finish().await.as_str()) == id.sha256() {
+        if id.matches(&hasher.finish().await) {
             return Ok(held.map(|last| (last, None)));
         }
         // In a task, so that a reader who hangs up does not leave it half done.

@@ -73,7 +73,11 @@ impl Store {
     /// Makes an upload durable under its digest.
     pub(crate) async fn publish(&self, namespace: Option<&str>, staged: Staged) -> Result<ArchiveId, StoreError> {
         let Staged { mut file, path, hasher, size } = staged;
-        let id = ArchiveId::new(namespace, &hasher.finish().await)?;
+        let digest = hasher.finish().await;
+        let id = match (namespace, &self.backend) {
+            (None, Backend::Directory(_)) => ArchiveId::uuid_of(&digest)?,
+            _ => ArchiveId::new(namespace, &digest)?,
+        };
         file.flush().await.map_err(StoreError::io("write the upload"))?;
         match (&self.backend, path) {
             (Backend::Directory(root), Some(path)) => {

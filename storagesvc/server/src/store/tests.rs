@@ -61,6 +61,19 @@ async fn a_damaged_archive_is_never_delivered_whole_and_an_upload_repairs_it() {
 }
 
 #[tokio::test]
+async fn an_archive_of_no_namespace_is_a_file_at_the_top_whose_damage_is_noticed() {
+    let (directory, store) = store();
+    let mut staged = store.stage().await.unwrap();
+    staged.write(b"code").await.unwrap();
+    let id = store.publish(None, staged).await.unwrap();
+    assert!(id.is_bare_uuid());
+    assert_eq!(store.list(None).await.unwrap()[0].id, id);
+
+    std::fs::write(directory.path().join(id.to_string()), "coda").unwrap();
+    assert!(matches!(read(&store, &id).await.1, Err(StoreError::Damaged(_))));
+}
+
+#[tokio::test]
 async fn an_upload_after_the_look_is_spared() {
     let (_directory, store) = store();
     let id = put(&store, b"code").await;
