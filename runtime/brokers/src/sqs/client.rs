@@ -20,7 +20,9 @@ const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_
 /// Longer than a receive waits for a message.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Room for ten messages of 1 MiB, which JSON's escapes can make three times as long.
-const MAX_ANSWER_BYTES: usize = 32 << 20;
+const MAX_BATCH_BYTES: usize = 32 << 20;
+/// Any other answer is short. A tenant chooses the server, and parsed JSON can take many times its length.
+const MAX_ANSWER_BYTES: usize = 64 << 10;
 const MAX_QUOTED_CHARACTERS: usize = 300;
 /// The errors that only other credentials can mend.
 const LOGIN_ERRORS: [&str; 7] = [
@@ -89,15 +91,20 @@ impl Client {
         let request = self.http.post(endpoint.as_str()).headers(signed.headers().clone()).body(body);
 
         let mut response = request.timeout(CALL_TIMEOUT).send().await.map_err(transport)?;
+        let most = max_answer_bytes(action, response.status());
         let mut answer = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(transport)? {
-            if answer.len() + chunk.len() > MAX_ANSWER_BYTES {
-                return Err(CallError::Transport(format!("the answer is over {} MiB", MAX_ANSWER_BYTES >> 20)));
+            if answer.len() + chunk.len() > most {
+                return Err(CallError::Transport(format!("the answer to {action} is over {} KiB", most >> 10)));
             }
             answer.extend_from_slice(&chunk);
         }
         if response.status().is_success() { Ok(answer) } else { Err(CallError::of_answer(response.status(), &answer)) }
     }
+}
+
+fn max_answer_bytes(action: &str, status: StatusCode) -> usize {
+    if action == "ReceiveMessage" && status.is_success() { MAX_BATCH_BYTES } else { MAX_ANSWER_BYTES }
 }
 
 fn transport(error: impl std::error::Error) -> CallError {
@@ -162,6 +169,13 @@ mod tests {
         assert!(refusal("RequestThrottled", "").may_pass());
         assert!(CallError::of_answer(StatusCode::BAD_GATEWAY, b"").may_pass());
         assert!(!refusal("AccessDenied", "").may_pass());
+    }
+
+    #[test]
+    fn only_a_batch_of_messages_may_be_long() {
+        assert_eq!(max_answer_bytes("ReceiveMessage", StatusCode::OK), MAX_BATCH_BYTES);
+        assert_eq!(max_answer_bytes("ReceiveMessage", StatusCode::BAD_REQUEST), MAX_ANSWER_BYTES);
+        assert_eq!(max_answer_bytes("SendMessage", StatusCode::OK), MAX_ANSWER_BYTES);
     }
 
     #[test]

@@ -20,7 +20,14 @@ const MAX_GROUP_BYTES: usize = 128;
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Batch {
-    pub messages: Option<Vec<Received>>,
+    messages: Option<Vec<Received>>,
+}
+
+impl Batch {
+    /// The messages that were asked for. Each costs a task and calls, so a server that sends more is not believed.
+    pub fn at_most(self, asked: usize) -> Vec<Received> {
+        self.messages.into_iter().flatten().take(asked).collect()
+    }
 }
 
 /// One message, as SQS hands it out.
@@ -31,7 +38,13 @@ pub struct Received {
     message_id: String,
     body: String,
     attributes: Option<BTreeMap<String, String>>,
-    message_attributes: Option<BTreeMap<String, Value>>,
+    message_attributes: Option<BTreeMap<String, Attribute>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Attribute {
+    string_value: Option<String>,
 }
 
 impl Received {
@@ -41,8 +54,8 @@ impl Received {
         headers.extend(self.attributes.unwrap_or_default().remove_entry(GROUP));
         for (name, attribute) in self.message_attributes.unwrap_or_default() {
             let is_taken = name.eq_ignore_ascii_case(ID) || name.eq_ignore_ascii_case(GROUP);
-            if !is_taken && let Some(text) = attribute["StringValue"].as_str() {
-                headers.push((name, text.to_owned()));
+            if !is_taken && let Some(text) = attribute.string_value {
+                headers.push((name, text));
             }
         }
         let headers = headers.into_iter().map(|(name, value)| (name, value.into())).collect();
@@ -132,6 +145,13 @@ mod tests {
         let message = serde_json::from_value::<Received>(received).unwrap().into_message();
         let headers = vec![(ID.into(), "m1".into()), (GROUP.into(), "g1".into()), ("Trace".into(), "7".into())];
         assert_eq!(message, Message { body: "hello".into(), headers });
+    }
+
+    #[test]
+    fn a_batch_has_no_more_messages_than_were_asked_for() {
+        let count = |batch: Value| serde_json::from_value::<Batch>(batch).unwrap().at_most(2).len();
+        let many = vec![json!({"MessageId": "m", "ReceiptHandle": "r", "Body": ""}); 50];
+        assert_eq!([count(json!({"Messages": many})), count(json!({}))], [2, 0]);
     }
 
     #[test]

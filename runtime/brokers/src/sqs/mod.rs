@@ -108,16 +108,16 @@ impl Sqs {
     async fn receive_batch(&self) -> Result<(), CallError> {
         // SQS holds a group back while one of its messages is in flight, but one batch may have several of a group.
         let most = if messages::is_fifo(&self.queue_url) { 1 } else { MAX_BATCH };
-        let room = self.in_flight.saturating_sub(self.held.lock().len());
+        let asked = self.in_flight.saturating_sub(self.held.lock().len()).clamp(1, most);
         let input = json!({
             "QueueUrl": self.queue_url,
-            "MaxNumberOfMessages": room.clamp(1, most),
+            "MaxNumberOfMessages": asked,
             "WaitTimeSeconds": WAIT_SECONDS,
             "VisibilityTimeout": self.client.config.visibility.as_secs(),
             "MessageAttributeNames": ["All"],
             "MessageSystemAttributeNames": [messages::GROUP],
         });
-        let batch = self.client.call::<Batch>("ReceiveMessage", input).await?.messages.unwrap_or_default();
+        let batch = self.client.call::<Batch>("ReceiveMessage", input).await?.at_most(asked);
         if batch.is_empty() {
             sleep(EMPTY_PAUSE).await;
         }
