@@ -48,7 +48,7 @@ impl Place {
             return None;
         }
         // Only Meitner names archives after their content.
-        let has_meitner_id = archive_id(&archive.url)?.sha256().is_some();
+        let has_meitner_id = archive_id(&archive.url)?.is_named_after_content();
         Some(if has_meitner_id && archive.url.contains(IMPORTED_AS) {
             Self::Both
         } else if has_meitner_id {
