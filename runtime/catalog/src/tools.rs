@@ -17,10 +17,15 @@ pub type Tools = BTreeMap<String, Arc<ServedFunction>>;
 type Compiled = Result<Arc<Tool>, String>;
 
 impl Catalog {
-    /// The tools of this catalog, and not those of its previews. As in Fission, the first `namespace/name` wins a name.
+    /// The tools of this catalog, and not those of its previews.
+    ///
+    /// A default name cannot be taken by a function that asks for it. Otherwise the first `namespace/name` wins a name.
     pub fn tools(&self) -> Tools {
         let mut functions = Vec::from_iter(self.functions.values().filter(|served| served.function.spec.is_tool()));
-        functions.sort_by_cached_key(|served| format!("{}/{}", served.target.namespace, served.target.name));
+        functions.sort_by_cached_key(|served| {
+            let is_chosen = served.tool_name() != format!("{}-{}", served.owner_namespace(), served.target.name);
+            (is_chosen, format!("{}/{}", served.target.namespace, served.target.name))
+        });
         let mut tools = Tools::new();
         for served in functions {
             tools.entry(served.tool_name()).or_insert_with(|| served.clone());
@@ -77,12 +82,13 @@ mod tests {
     }
 
     #[test]
-    fn the_first_function_in_fissions_order_holds_a_name() {
+    fn a_name_goes_to_its_default_holder_or_else_to_the_first_that_asks() {
         let mut catalog = Catalog::default();
         let named = json!({"tool": {"description": "Finds.", "toolName": "find"}});
         catalog.add_function(function("shop", "a", named.clone()));
         catalog.add_function(function("shop-eu", "b", named));
         catalog.add_function(function("shop", "c", json!({"tool": {"description": "Counts."}})));
+        catalog.add_function(function("a", "thief", json!({"tool": {"description": "Takes.", "toolName": "shop-c"}})));
         catalog.add_function(function("shop", "site", json!({"static": {}, "tool": {"description": "Files."}})));
         catalog.add_function(function("shop", "plain", json!({})));
         let holders = catalog.tools().into_iter().map(|(name, served)| format!("{name} {}", served.target.name));
