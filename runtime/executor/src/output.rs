@@ -70,7 +70,9 @@ impl InstanceOutput {
         let is_allowed = output.allowance.spend(at, text.len());
         let needs_notice = !is_allowed && output.allowance.needs_notice();
         let line = output.line(&self.source, function, output.allowance.last_at);
-        let line = Line { request: &request, release: prefix.release.unwrap_or(line.release), text, ..line };
+        // A plain function has no Release, and gets its client's baggage, which could name any.
+        let release = prefix.release.filter(|_| !line.track.is_empty()).unwrap_or(line.release);
+        let line = Line { request: &request, release, text, ..line };
         if is_allowed {
             self.writer.append(&line);
         } else if needs_notice {

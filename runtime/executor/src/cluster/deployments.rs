@@ -397,6 +397,7 @@ mod tests {
             failure: None,
             is_wanted: false,
             is_starting: false,
+            provisioned: None,
             version: 0,
         };
         assert!(!needs(&idle, "a"));
