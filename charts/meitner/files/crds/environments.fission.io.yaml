@@ -98,6 +98,11 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
+              runtimeClassName:
+                description: >-
+                  The RuntimeClass of its function and build pods, such as a sandbox's. One in a
+                  `podspec` comes first.
+                type: string
               terminationGracePeriod:
                 description: Seconds that a pod is given to stop.
                 format: int64

@@ -208,7 +208,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               provisionedConcurrency:
-                description: "Fission's provisioned concurrency: accepted, not acted on."
+                description: |-
+                  How many poolmgr pods stay loaded with no request: `target`, and `windows` with another target at certain times,
+                  each with a `name`, a cron `start`, a `duration` and a `target`.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               requestsPerPod:
@@ -380,6 +382,24 @@ spec:
                 format: int64
                 maximum: 9007199254740991
                 minimum: -9007199254740991
+                type: integer
+              provisionedReady:
+                description: How many of the pods for `provisionedConcurrency` are loaded.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              provisionedSpecTarget:
+                description: How many the spec asks for now, before any limit.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              provisionedTarget:
+                description: How many of them there should be now.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
                 type: integer
               revision:
                 description: The digest of what serves now.

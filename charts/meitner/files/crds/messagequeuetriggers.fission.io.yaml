@@ -99,7 +99,7 @@ spec:
                 minimum: -2147483648
                 type: integer
               messageQueueType:
-                description: "`statestore` for a topic of Meitner's own store, or a broker: `kafka`, `nats-jetstream`, `rabbitmq` or `redis`."
+                description: "`statestore` for a topic of Meitner's own store, or `aws-sqs-queue`, `kafka`, `nats-jetstream`, `rabbitmq` or `redis`."
                 type: string
               metadata:
                 additionalProperties:

@@ -203,6 +203,51 @@ spec:
                 maximum: 100
                 minimum: 2
                 type: integer
+              notifications:
+                description: >-
+                  The webhooks and Slack channels that are told of its Releases and its dead
+                  letters.
+                items:
+                  description: A webhook or a Slack channel that gets notifications.
+                  properties:
+                    events:
+                      description: "What it is told of. Default: everything."
+                      items:
+                        enum:
+                        - release.failed
+                        - release.withdrawn
+                        - release.live
+                        - jobs.failed
+                        - ""
+                        type: string
+                      type: array
+                    format:
+                      description: "`webhook` gets JSON that is signed as Standard Webhooks says, and `slack` a message. Default: `webhook`."
+                      enum:
+                      - webhook
+                      - slack
+                      - ""
+                      type: string
+                    name:
+                      default: ""
+                      description: Names it in the status.
+                      maxLength: 63
+                      type: string
+                    secretRef:
+                      description: >-
+                        The Secret with its `url`; for a webhook also its `key`; and `ca.crt`, if it
+                        needs one.
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                      type: object
+                  type: object
+                maxItems: 4
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               overlay:
                 description: Applies the directory `overlays/<overlay>` beside `path`.
                 type: string
@@ -517,6 +562,108 @@ spec:
               liveRelease:
                 description: The last Release that had all traffic. Writing this field is the switch.
                 type: string
+              notifications:
+                description: What each receiver of notifications has been told, and what waits for it.
+                items:
+                  description: What one receiver has been told, and what waits for it.
+                  properties:
+                    deadLettersUntil:
+                      description: >-
+                        Jobs that failed until this time are no news either. It is in milliseconds
+                        since 1970.
+                      format: int64
+                      maximum: 9007199254740991
+                      minimum: -9007199254740991
+                      type: integer
+                    dropped:
+                      description: How many notifications of Releases were given up, because too many waited.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    failure:
+                      description: Why the last try to reach it failed.
+                      type: string
+                    lastDelivered:
+                      description: When it last took one.
+                      format: date-time
+                      type: string
+                    listingFailure:
+                      description: Why dead letters cannot be listed.
+                      type: string
+                    name:
+                      description: The receiver's name.
+                      type: string
+                    pending:
+                      description: What it has not taken yet, the next first.
+                      items:
+                        description: One thing that a receiver is to be told.
+                        properties:
+                          at:
+                            description: When that happened.
+                            format: date-time
+                            type: string
+                          author:
+                            description: That commit's author.
+                            type: string
+                          commit:
+                            description: The Release's commit.
+                            type: string
+                          count:
+                            description: How many jobs have become dead letters.
+                            format: int64
+                            maximum: 9007199254740991
+                            minimum: 0
+                            type: integer
+                          event:
+                            description: What it tells of.
+                            enum:
+                            - release.failed
+                            - release.withdrawn
+                            - release.live
+                            - jobs.failed
+                            - ""
+                            type: string
+                          id:
+                            description: Its `webhook-id`, which is the same in every try.
+                            type: string
+                          jobs:
+                            description: Some of those jobs.
+                            items:
+                              description: A dead letter, as a notification names it.
+                              properties:
+                                id:
+                                  description: The job's id.
+                                  type: string
+                                reason:
+                                  description: Why it failed.
+                                  type: string
+                                target:
+                                  description: The function that it calls, or the name of what it forwards to.
+                                  type: string
+                              type: object
+                            type: array
+                          message:
+                            description: The cause, for people.
+                            type: string
+                          reason:
+                            description: The cause, as one word for programs.
+                            type: string
+                          release:
+                            description: The Release's name.
+                            type: string
+                          subject:
+                            description: The first line of that commit's message.
+                            type: string
+                        type: object
+                      type: array
+                    seen:
+                      additionalProperties:
+                        type: string
+                      description: "What is no news any more: for each `<release>/<change>`, a mark of the last time that it happened."
+                      type: object
+                  type: object
+                type: array
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
