@@ -51,11 +51,12 @@ def test_check_reports_every_mistake_with_its_place(tmp_path):
 def test_check_strict_fails_on_a_warning(tmp_path):
     write_files(tmp_path, shell_function("hello", "echo hi"))
     meitner("check", tmp_path, "--strict")
-    write_files(tmp_path, {"specs/later.yaml": route("hello", "/later", name="later", invocationMode="async")})
+    aliased = {"type": "name", "name": "hello", "alias": "prod"}
+    write_files(tmp_path, {"specs/later.yaml": route("hello", "/later", name="later", functionref=aliased)})
     assert meitner("check", tmp_path).stdout.endswith("ok: 1 function, 2 routes, 1 warning\n")
     done = meitner("check", tmp_path, "--strict", check=False)
     assert done.returncode == 1
-    assert "invocationMode has no effect" in done.stdout
+    assert "alias has no effect" in done.stdout
     assert done.stdout.endswith("failed: 0 errors, 1 warning\n")
 
 

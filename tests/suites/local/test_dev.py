@@ -136,8 +136,8 @@ def test_it_and_its_functions_listen_on_loopback_only(dev):
         rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
         listening = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
         addresses.update(listening)
-        # The router's two, the page's, and one for each of the examples' functions.
-        return len(listening) == 10
+        # The router's two, the page's, and one for each of the examples' nine functions.
+        return len(listening) == 12
 
     # An environment has one more while it warms itself.
     addresses = set()
