@@ -22,7 +22,7 @@ use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::link::Channel;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::archives::LocalArchives;
@@ -121,7 +121,8 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
     let (notices, noticed) = mpsc::unbounded_channel();
     let routers = [router_settings.name.clone()];
     notices.send(Notice::Routers { alive: routers.clone().into(), ready: routers.into() })?;
-    let router = Router::start(router_settings, catalog.clone(), &mut registry);
+    let routers_catalog = watch::Sender::new(catalog.borrow().clone());
+    let router = Router::start(router_settings, routers_catalog.subscribe(), &mut registry);
     let executor = Executor::new(&mut registry);
     let handle = executor.handle();
     let (routers_end, executors_end) = Channel::pair();
@@ -196,6 +197,8 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
             write_reports(&client, &term, handle.reports.clone()),
             handle.serve_link(executors_end),
             router.serve_link(routers_end),
+            // A router that is told that it is behind holds all requests until this answers.
+            router.keep_up(catalog.clone(), routers_catalog, || std::future::ready(catalog.clone())),
             router.serve(listener, Port::Public, shutdown.clone()),
             router.serve(internal, Port::Internal, shutdown.clone()),
             router.clone().work(shutdown.clone()),
