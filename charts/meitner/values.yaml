@@ -1,9 +1,12 @@
 # The platform image; docs/install.md says how to build it.
 image:
+  # The image's name, with its registry.
   repository: meitner.local/meitner
+  # The image's tag.
   tag: dev
   # "sha256:..."; takes the place of the tag.
   digest: ""
+  # When a node pulls the image.
   pullPolicy: IfNotPresent
   # If the images are for one architecture only, amd64 or arm64: all pods, those of functions too, then keep to such nodes.
   architecture: ""
@@ -13,6 +16,7 @@ namespaces: []
 
 # A first Repository, applied after each install and upgrade, in a namespace that is made if need be.
 repository:
+  # The Repository's name. Empty: none is made.
   name: ""
   # Default: the name.
   namespace: ""
@@ -56,6 +60,7 @@ monitoring:
 
 # Functions' output, and a line for each request. storagesvc keeps them beside the archives.
 logs:
+  # Whether lines are collected at all.
   enabled: true
   # How long they are kept, in hours or less.
   retention: 168h
@@ -82,11 +87,15 @@ proxy:
   # Hosts, domains and CIDRs to call directly, besides loopback, link-local addresses, .svc and .cluster.local.
   noProxy: []
 
-# These apply to the pods of every component, and not to function or build pods.
+# The Secrets with which Meitner's images are pulled. Each namespace with functions needs them too.
 imagePullSecrets: []
+# The labels of the nodes that the components may run on. Like the next values, it is not for function or build pods.
 nodeSelector: {}
+# The tolerations of the components' pods.
 tolerations: []
+# The PriorityClass of the components' pods.
 priorityClassName: ""
+# The annotations of the components' pods.
 podAnnotations: {}
 # Whether a component's replicas must be on different nodes (required), as far as there are nodes, or only should (preferred).
 spreadReplicas: preferred
@@ -101,11 +110,14 @@ podSecurityContext:
     type: RuntimeDefault
 
 router:
+  # The number of routers.
   replicas: 2
   # Threads that carry requests, in each. More replicas use the same CPU better than more threads.
   threads: 1
   service:
+    # The type of the Service `router`, which takes all requests.
     type: ClusterIP
+    # That Service's annotations, as for a cloud's load balancer.
     annotations: {}
   # How many requests may wait for one function, in each router.
   queueDepth: 1000
@@ -128,19 +140,24 @@ router:
   publishRoutes: true
   # The class of those Ingresses, unless one has the annotation kubernetes.io/ingress.class. Default: the cluster's.
   ingressClassName: ""
+  # The requests and limits of each one.
   resources:
     requests: {cpu: 100m, memory: 32Mi}
 
 # With this on, public routes need a token from POST /auth/login.
 authentication:
+  # Whether the token is required.
   enabled: false
   # A Secret with the keys username, password and jwtSigningKey.
   secretName: router
+  # The `iss` of the tokens.
   jwtIssuer: fission
+  # The seconds for which a token is good.
   jwtExpiryTime: 120
 
 # Serves the functions that have `tool` to MCP clients, at /mcp of the Service `mcp`. The routers do this, with no further pod.
 mcp:
+  # Whether tools are served.
   enabled: false
   # The Service's port.
   port: 8890
@@ -152,10 +169,12 @@ mcp:
 executor:
   # One leads; any others stand by.
   replicas: 1
+  # The requests and limits of each one.
   resources:
     requests: {cpu: 50m, memory: 32Mi}
   # The pods that Functions keep loaded by their `provisionedConcurrency`.
   provisionedConcurrency:
+    # Whether any function keeps pods.
     enabled: true
     # A function that asks for more gets this many.
     maxPerFunction: 20
@@ -167,6 +186,7 @@ executor:
 reconciler:
   # One leads; any others stand by, and take webhooks too.
   replicas: 1
+  # The requests and limits of each one.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
 
@@ -174,6 +194,7 @@ reconciler:
 triggers:
   # One leads; any others stand by.
   replicas: 1
+  # The requests and limits of each one.
   resources:
     requests: {cpu: 20m, memory: 32Mi}
 
@@ -188,12 +209,14 @@ kafka:
 fetcher:
   # The registries of OCI packages that speak plain HTTP: HOST[:PORT], separated by commas.
   allowInsecureRegistries: ""
+  # The requests and limits of each one.
   resources:
     requests: {cpu: 10m, memory: 8Mi}
     limits: {memory: 128Mi}
 
 # Pushes each build to a registry as an image, so that another cluster deploys the same commit with no build.
 packageRegistry:
+  # Whether builds are pushed.
   enabled: false
   # A build goes to PREFIX/NAMESPACE/PACKAGE.
   repositoryPrefix: ""
@@ -233,7 +256,9 @@ static:
     limits: {memory: 512Mi}
 
 builds:
+  # How many builds run at once.
   parallel: 4
+  # How long a build may take, unless its Repository says otherwise.
   timeoutSeconds: 1200
   # After a build from Git, a fresh pod waits this long for the Environment's next one. "0": none does.
   spareFor: 1h
@@ -247,13 +272,16 @@ builds:
 storagesvc:
   # More than one needs S3.
   replicas: 1
+  # The size of the largest archive.
   maxArchiveSizeMib: 2048
   archivePruner:
+    # Whether to delete the archives that no Package names and no pod runs.
     enabled: true
     # Minutes, or a duration such as 90s.
     interval: 60
     # How long after its upload an archive is spared.
     grace: 1m
+    # Only log what would be deleted.
     dryRun: false
   # For a cloud's workload identity.
   serviceAccountAnnotations: {}
@@ -264,6 +292,7 @@ storagesvc:
 # The durable store, which holds background jobs, topics, state and the runs of workflows. It is SQLite on storagesvc's volume,
 # unless you give it a PostgreSQL. With neither, it is off.
 statestore:
+  # Off, whatever needs the store answers 501.
   enabled: true
   external:
     # A connection string, such as postgres://meitner:PASSWORD@postgres.example.com/meitner?sslmode=require.
@@ -300,18 +329,26 @@ persistence:
   enabled: true
   # local or s3
   storageType: local
+  # The access mode of the volume.
   accessMode: ReadWriteOnce
+  # The size of the volume, which holds archives, logs and the durable store.
   size: 8Gi
   # Default: the cluster's default class. "-": none, for a volume that you make yourself.
   storageClass: ""
+  # A PersistentVolumeClaim of your own, in place of a new one.
   existingClaim: ""
   s3:
+    # The bucket for archives and logs.
     bucketName: ""
+    # A prefix for their keys.
     subDir: ""
+    # The bucket's region.
     region: ""
+    # The URL of an S3 service other than AWS.
     endPoint: ""
     # With no keys here or in existingSecret, the service account's web identity is used.
     accessKeyId: ""
+    # The secret of that key.
     secretAccessKey: ""
     # A Secret with the keys accessKeyId and secretAccessKey.
     existingSecret: ""
