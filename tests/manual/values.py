@@ -48,7 +48,7 @@ def rows(path: str, default: Any, schema: Schema, comments: dict[str, str]) -> I
         yield from rows(f"{path}.{name}", inner, schema["properties"][name], comments)
 
 
-def comments_of(node: yaml.Node, lines: list[str], prefix: str) -> Iterator[tuple[str, str]]:
+def comments_of(node: yaml.Node | None, lines: list[str], prefix: str) -> Iterator[tuple[str, str]]:
     """Each key's path, with the comment that stands right above it."""
     if not isinstance(node, yaml.MappingNode):
         return
