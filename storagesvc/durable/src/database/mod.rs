@@ -28,7 +28,7 @@ pub enum OpenError {
         found: i64,
     },
     /// This build has no client for PostgreSQL.
-    #[error("this meitner was built without PostgreSQL: use the published image, or build with `--features postgres`")]
+    #[error("this meitner was built without PostgreSQL: use the published image, or build with `--features cluster`")]
     NoPostgres,
 }
 
