@@ -153,14 +153,22 @@ pub fn erase_keyspace(tx: &mut Tx<'_>, erase: &EraseKeyspace) -> Result<u64> {
     }
 }
 
-/// Deletes all keyspaces that are a scope's own.
-pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<()> {
-    for row in
-        tx.query("SELECT id FROM keyspaces WHERE namespace = $1 AND track = $2", &[&scope.namespace, &scope.track])?
-    {
-        drop_keyspace(tx, scope, row.get(0)?)?;
+/// Deletes some keys of one of a scope's own keyspaces, or that keyspace once it is empty. Tells whether there may be more.
+pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<bool> {
+    let sql = "SELECT id FROM keyspaces WHERE namespace = $1 AND track = $2 LIMIT 1";
+    let Some(row) = tx.query_one(sql, &[&scope.namespace, &scope.track])? else { return Ok(false) };
+    let id: i64 = row.get(0)?;
+    let deleted = tx.query(
+        "DELETE FROM entries
+         WHERE keyspace = $1 AND key IN (SELECT key FROM entries WHERE keyspace = $1 ORDER BY key LIMIT $2)
+         RETURNING keyspace, size",
+        &[&id, &SWEEP_ROWS],
+    )?;
+    uncount(tx, &deleted)?;
+    if deleted.len() < SWEEP_ROWS {
+        drop_keyspace(tx, scope, id)?;
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Deletes some of the expired keys, and tells whether there may be more.

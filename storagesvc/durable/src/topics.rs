@@ -110,11 +110,15 @@ pub fn peek(tx: &mut Tx<'_>, peek: &PeekTopic) -> Result<TopicTail> {
     Ok(TopicTail { head, events })
 }
 
-/// Deletes all events of a preview.
-pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<()> {
-    let sql = "DELETE FROM events WHERE namespace = $1 AND preview = $2 RETURNING namespace, track, size";
-    let deleted = tx.query(sql, &[&scope.namespace, &scope.track])?;
-    uncount(tx, &deleted)
+/// Deletes some of a preview's events, and tells whether there may be more.
+pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<bool> {
+    let deleted = tx.query(
+        "DELETE FROM events WHERE id IN (SELECT id FROM events WHERE namespace = $1 AND preview = $2 LIMIT $3)
+         RETURNING namespace, track, size",
+        &[&scope.namespace, &scope.track, &SWEEP_ROWS],
+    )?;
+    uncount(tx, &deleted)?;
+    Ok(deleted.len() >= SWEEP_ROWS)
 }
 
 /// Deletes some of the events that have been kept long enough, and tells whether there may be more.

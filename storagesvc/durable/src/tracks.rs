@@ -40,12 +40,11 @@ pub fn previews(tx: &Tx<'_>) -> Vec<Scope> {
     scopes
 }
 
-pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<()> {
+/// Deletes some of a preview's rows, and tells whether there may be more.
+pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<bool> {
     if !scope.is_preview() {
         return Err(Error::refused(Code::BadRequest, "only a preview's data is erased as a whole"));
     }
-    runs::erase(tx, scope)?;
-    jobs::erase(tx, scope)?;
-    topics::erase(tx, scope)?;
-    state::erase(tx, scope)
+    // Runs and jobs go first, as they can make further rows.
+    Ok(runs::erase(tx, scope)? || jobs::erase(tx, scope)? || topics::erase(tx, scope)? || state::erase(tx, scope)?)
 }

@@ -105,7 +105,7 @@ operations! {
     ListHolds -> Vec<Hold>,
     Unpin -> u64,
     ListPreviews -> Vec<Scope>,
-    ErasePreview -> (),
+    ErasePreview -> bool,
 }
 
 impl Request {

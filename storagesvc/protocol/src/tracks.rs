@@ -36,7 +36,9 @@ pub struct Unpin {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct ListPreviews {}
 
-/// Deletes all rows of a preview's scope. Any other scope is refused.
+/// Deletes some of a preview's rows, few enough to hold up no other work. Any other scope is refused.
+///
+/// The reply tells whether there may be more, so the caller repeats it until that is false.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct ErasePreview {
     /// Which.

@@ -20,6 +20,8 @@ struct Rows {
     is_down: bool,
     holds: Vec<Hold>,
     previews: Vec<Scope>,
+    /// How many calls of `ErasePreview` leave more to erase.
+    pieces: u32,
 }
 
 impl Transport for FakeStore {
@@ -33,9 +35,13 @@ impl Transport for FakeStore {
                 rows.holds.retain(|hold| hold.scope != unpin.scope || hold.release != unpin.release);
                 Ok(Reply::Unpin(1))
             }
+            Request::ErasePreview(_) if rows.pieces > 0 => {
+                rows.pieces -= 1;
+                Ok(Reply::ErasePreview(true))
+            }
             Request::ErasePreview(erase) => {
                 rows.previews.retain(|scope| *scope != erase.scope);
-                Ok(Reply::ErasePreview(()))
+                Ok(Reply::ErasePreview(false))
             }
             other => panic!("the reconciler asked for {}", other.name()),
         };
@@ -108,6 +114,7 @@ fn a_previews_rows_go_with_it_and_it_is_not_made_again_before_they_have() {
         cluster.push("idea", "two", &[("a", "2")]).await;
         let [own, stray] = ["shop.br-idea", "shop.br-old"].map(|track| Scope::new("shop-shop-preview", Some(track)));
         store.0.lock().previews = vec![own.clone(), stray];
+        store.0.lock().pieces = 100;
         cluster.skip_an_hour().await;
         assert_eq!(store.0.lock().previews, [own]);
 
@@ -117,6 +124,7 @@ fn a_previews_rows_go_with_it_and_it_is_not_made_again_before_they_have() {
         cluster.push("idea", "three", &[("a", "3")]).await;
         assert_eq!(cluster.outcome().await.ready.len(), 1);
 
+        store.0.lock().pieces = 100;
         store.0.lock().is_down = false;
         cluster.skip_an_hour().await;
         assert_eq!((cluster.outcome().await.ready.len(), store.0.lock().previews.len()), (2, 0));

@@ -90,14 +90,14 @@ pub fn unpin(tx: &mut Tx<'_>, scope: &Scope, release: &str) -> Result<u64> {
     Ok(count)
 }
 
-/// Deletes all jobs of a scope.
-pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<()> {
-    for queue in tx.cache.queues.ids_of(scope) {
-        row::delete_where(tx, "queue = $1 AND status = 'pending'", &[&queue])?;
-        row::delete_where(tx, "queue = $1 AND status = 'running'", &[&queue])?;
-    }
-    row::delete_where(tx, "namespace = $1 AND track = $2 AND run IS NULL", &[&scope.namespace, &scope.track])?;
-    Ok(())
+/// Deletes some of a scope's jobs, and tells whether there may be more. Steps go with their runs.
+pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<bool> {
+    let deleted = row::delete_where(
+        tx,
+        "id IN (SELECT id FROM jobs WHERE namespace = $1 AND track = $2 AND run IS NULL LIMIT $3)",
+        &[&scope.namespace, &scope.track, &SWEEP_ROWS],
+    )?;
+    Ok(deleted.len() >= SWEEP_ROWS)
 }
 
 /// Deletes some of the jobs that have been kept long enough, and tells whether there may be more.

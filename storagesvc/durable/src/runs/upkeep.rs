@@ -12,8 +12,10 @@ use crate::{jobs, quotas};
 
 /// How many runs, and how many branches, one call of [`fire_due`] wakes.
 const WAKE_AT_ONCE: u32 = 16;
-/// How many runs one call of [`sweep`] deletes.
+/// How many runs one call of [`sweep`] or of [`erase`] deletes.
 const SWEEP_AT_ONCE: usize = 200;
+/// One call of [`erase`] deletes no further run once it has deleted this much.
+const ERASE_BYTES: usize = 8 << 20;
 /// How long a run that cannot be woken is left alone.
 const WAKE_AGAIN_MILLIS: i64 = 60_000;
 
@@ -133,11 +135,21 @@ pub fn unpin(tx: &mut Tx<'_>, scope: &Scope, release: &str) -> Result<u64> {
     Ok(count)
 }
 
-/// Deletes all runs of a scope.
-pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<()> {
-    let sql = "SELECT id FROM runs WHERE namespace = $1 AND track = $2";
-    for row in tx.query(sql, &[&scope.namespace, &scope.track])? {
+/// Deletes some of a scope's runs with their steps, and tells whether there may be more.
+pub fn erase(tx: &mut Tx<'_>, scope: &Scope) -> Result<bool> {
+    let sql = "SELECT id, bytes FROM runs WHERE namespace = $1 AND track = $2 LIMIT $3";
+    let rows = tx.query(sql, &[&scope.namespace, &scope.track, &SWEEP_AT_ONCE])?;
+    let mut bytes = 0;
+    for row in &rows {
+        if bytes >= ERASE_BYTES {
+            return Ok(true);
+        }
         delete(tx, &row.get::<String>(0)?)?;
+        bytes += row.get::<usize>(1)?;
     }
-    definitions::sweep(tx)
+    if rows.len() >= SWEEP_AT_ONCE {
+        return Ok(true);
+    }
+    definitions::sweep(tx)?;
+    Ok(false)
 }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use meitner_store_protocol::jobs::{Enqueue, GetJob};
 use meitner_store_protocol::state::PutKey;
 use meitner_store_protocol::topics::Publish;
@@ -10,6 +11,7 @@ use tempfile::TempDir;
 use super::harness::{Harness, SECOND, answered, enqueue, on_both, on_both_with, scope};
 use super::state::{get, keyspace, put};
 use super::topics::publish;
+use crate::sql::SWEEP_ROWS;
 use crate::{Location, Settings};
 
 #[test]
@@ -93,9 +95,36 @@ fn a_preview_is_erased_whole_and_alone() {
         store.call(PutKey { keyspace: keyspace("shop.pr-1"), ..put("k", "v") });
         assert_eq!(store.call(ListPreviews {}), vec![preview.clone()]);
         assert_eq!(store.try_call(ErasePreview { scope: scope("shop") }), Err(Code::BadRequest));
-        store.call(ErasePreview { scope: preview });
+        while store.call(ErasePreview { scope: preview.clone() }) {}
         assert!(store.call(ListPreviews {}).is_empty() && store.lease(9).is_empty());
         assert_eq!(store.counter("bytes"), bytes);
         assert!(store.call(get("k")).is_some());
+    });
+}
+
+#[test]
+fn a_large_preview_is_erased_in_pieces_and_is_listed_until_the_last() {
+    on_both(|store| {
+        let preview = scope("shop.pr-1");
+        let writes = (0..=SWEEP_ROWS).map(|number| {
+            let (client, scope) = (&store.client, preview.clone());
+            async move {
+                client.call(Enqueue { scope: scope.clone(), ..enqueue("f") }).await?;
+                client.call(Publish { scope, ..publish("", Vec::new()) }).await?;
+                let key = put(&number.to_string(), "v");
+                client.call(PutKey { keyspace: keyspace("shop.pr-1"), max_keys: 1000, ..key }).await
+            }
+        });
+        store.runtime.block_on(try_join_all(writes)).unwrap();
+
+        let rows = || ["jobs", "events", "entries"].map(|table| store.number(&format!("SELECT COUNT(*) FROM {table}")));
+        let all = SWEEP_ROWS as i64 + 1;
+        for left in [[1, all, all], [0, 1, all], [0, 0, 1], [0, 0, 0]] {
+            assert_eq!(store.call(ListPreviews {}), [scope("shop.pr-1")]);
+            assert!(store.call(ErasePreview { scope: preview.clone() }));
+            assert_eq!(rows(), left);
+        }
+        assert!(!store.call(ErasePreview { scope: preview }));
+        assert_eq!((store.call(ListPreviews {}).len(), store.counter("bytes")), (0, 0));
     });
 }

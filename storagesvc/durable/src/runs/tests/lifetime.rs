@@ -1,5 +1,6 @@
 //! Starting, finding, moving, cancelling and deleting runs.
 
+use futures::future::try_join_all;
 use meitner_store_protocol::runs::{CancelRun, GetRun, ListRuns, MoveRun, RunPhase, StartRun};
 use meitner_store_protocol::tracks::{ErasePreview, Hold, ListHolds, ListPreviews, Unpin};
 use meitner_store_protocol::workers::Outcome;
@@ -200,8 +201,20 @@ fn a_previews_runs_go_with_it() {
         event.scope = preview.clone();
         store.call(event);
         assert_eq!(store.call(ListPreviews {}), [scope("shop.pr-7")]);
-        store.call(ErasePreview { scope: preview });
+        assert!(!store.call(ErasePreview { scope: preview }));
         assert!(store.call(ListPreviews {}).is_empty());
+        assert_nothing_is_left(store);
+    });
+}
+
+#[test]
+fn many_runs_of_a_preview_are_erased_in_pieces() {
+    on_both(|store| {
+        let in_preview = || StartRun { scope: scope("shop.pr-7"), ..start(&two_steps(), json!(1)) };
+        store.runtime.block_on(try_join_all((0..201).map(|_| store.client.call(in_preview())))).unwrap();
+        assert!(store.call(ErasePreview { scope: scope("shop.pr-7") }));
+        assert_eq!(store.counter("runs"), 1);
+        assert!(!store.call(ErasePreview { scope: scope("shop.pr-7") }));
         assert_nothing_is_left(store);
     });
 }
