@@ -17,6 +17,7 @@ use meitner_router::{Port, Router, Traces};
 use meitner_specs::Options;
 use meitner_store::{Location, Store};
 use meitner_triggers::cluster::Leader;
+use meitner_triggers::queue::refuse_kafka_jobs;
 use meitner_triggers::{TriggerContext, WorkflowController};
 use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::link::Channel;
@@ -44,6 +45,8 @@ use crate::toolchain::Toolchains;
 
 /// The name of the one Lease, and of its holder.
 const LEADER: &str = "dev";
+/// Why a job for a Kafka destination is a dead letter.
+const NO_KAFKA: &str = "`meitner dev` has no Kafka, so a Kafka destination works only on a cluster";
 
 /// What one run of `meitner dev` is given.
 pub struct Dev {
@@ -202,6 +205,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
             router.serve(listener, Port::Public, shutdown.clone()),
             router.serve(internal, Port::Internal, shutdown.clone()),
             router.clone().work(shutdown.clone()),
+            refuse_kafka_jobs(store.client(), NO_KAFKA),
             workflows.run(),
             log_store.run(),
             triggers.run_timers(),

@@ -13,6 +13,7 @@ from harness.work import LANGUAGES, App, Refused, app_files, helpers, in_backgro
 pytestmark = pytest.mark.xdist_group("jobs")
 
 QUICK = {"maxAttempts": 4, "backoffBase": "20ms", "jitter": False}
+KAFKA = {"topic": {"messageQueueType": "kafka", "topic": "exports"}}
 MAIL = worker(in_background("/mail/{to}"), invocation={"retry": QUICK})
 
 
@@ -24,6 +25,7 @@ def app(tmp_path_factory):
         "mail": MAIL,
         "pair": worker(in_background("/pair"), "/pair-now", invocation={"maxConcurrency": 2}),
         "chain": worker(in_background("/chain"), invocation={"retry": QUICK, **destinations}),
+        "export": worker(in_background("/export"), invocation={"onSuccess": KAFKA}),
         "sink": worker(topics=["failures"]),
         "ticker": worker(env={"FAIL_TRIES": "1"}, invocation={"retry": QUICK}),
         **helpers(*LANGUAGES),
@@ -178,3 +180,8 @@ def test_an_accepted_job_survives_a_crash(dev, repo, tmp_path):
     job = first.start("/mail/ada", {}, headers={"X-Meitner-Delay": "2s"})
     first.server.stop(signal.SIGKILL)
     assert App(dev(repo.url), tmp_path).finished("jobs", job)["status"] == "succeeded"
+
+
+def test_a_kafka_destination_becomes_a_dead_letter_that_says_why(app):
+    assert app.finished("jobs", app.start("/export", {}))["status"] == "succeeded"
+    eventually(lambda: "`meitner dev` has no Kafka" in json.dumps(app.json("jobs", "list", "--status", "failed")))

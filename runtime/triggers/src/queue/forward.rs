@@ -49,21 +49,7 @@ pub async fn forward_to_kafka<P: Publisher>(
     shutdown: &CancellationToken,
 ) {
     let mut kept: Option<Connection<P>> = None;
-    let mut pauses = Backoff::up_to(LONGEST_PAUSE);
-    let lease = || store.call(LeaseJobs { kind: WorkerKind::Broker, count: BATCH });
-    while let Some(leased) = shutdown.run_until_cancelled(lease()).await {
-        let jobs = match leased {
-            Ok(jobs) => jobs,
-            Err(error) => {
-                warn!(%error, "cannot ask for the jobs of Kafka destinations");
-                shutdown.run_until_cancelled(sleep(pauses.next_pause())).await;
-                continue;
-            }
-        };
-        pauses = Backoff::up_to(LONGEST_PAUSE);
-        if jobs.is_empty() {
-            continue;
-        }
+    while let Some(jobs) = shutdown.run_until_cancelled(next_jobs(store)).await {
         let connection = match kept.take() {
             Some(connection) => Ok(connection),
             None => connect(client, queues).await,
@@ -73,6 +59,32 @@ pub async fn forward_to_kafka<P: Publisher>(
             // Only a new connection reads a password that has changed.
             Ok(connection) if forwarded.contains(&false) => connection.publisher.close().await,
             connection => kept = connection.ok(),
+        }
+    }
+}
+
+/// Makes each job for a Kafka destination a dead letter with this cause, until it is dropped.
+///
+/// It is for a process that has no Kafka client, where such a job would stay pending and hold its Release for ever.
+pub async fn refuse_kafka_jobs(store: StoreClient, cause: &str) {
+    loop {
+        for job in next_jobs(&store).await {
+            settle(&store, &job, Outcome::Undeliverable(cause.to_owned())).await;
+        }
+    }
+}
+
+/// Waits until it has leased at least one job.
+async fn next_jobs(store: &StoreClient) -> Vec<LeasedJob> {
+    let mut pauses = Backoff::up_to(LONGEST_PAUSE);
+    loop {
+        match store.call(LeaseJobs { kind: WorkerKind::Broker, count: BATCH }).await {
+            Ok(jobs) if jobs.is_empty() => pauses = Backoff::up_to(LONGEST_PAUSE),
+            Ok(jobs) => return jobs,
+            Err(error) => {
+                warn!(%error, "cannot ask for the jobs of Kafka destinations");
+                sleep(pauses.next_pause()).await;
+            }
         }
     }
 }
@@ -103,10 +115,14 @@ async fn forward_and_settle<P: Publisher>(
         Err(outcome) => outcome.clone(),
     };
     let is_forwarded = outcome == Outcome::Forwarded;
+    settle(store, job, outcome).await;
+    is_forwarded
+}
+
+async fn settle(store: &StoreClient, job: &LeasedJob, outcome: Outcome) {
     if let Err(error) = store.call(Settle { lease: job.lease.clone(), outcome }).await {
         warn!(job = job.lease.job, %error, "cannot settle a job, so it will be done again");
     }
-    is_forwarded
 }
 
 async fn forward<P: Publisher>(job: &LeasedJob, connection: &Connection<P>) -> Outcome {

@@ -17,7 +17,7 @@ use meitner_crds::{Bundle, FunctionReference, MessageQueueTrigger, MessageQueueT
 
 pub use self::broker::{Broker, Error, Message, PublishError};
 pub use self::consumer::{Consumer, Queues};
-pub use self::forward::{Publisher, forward_to_kafka};
+pub use self::forward::{Publisher, forward_to_kafka, refuse_kafka_jobs};
 pub use self::settings::{Settings, SettingsError};
 pub use self::subscription::Subscription;
 use crate::task::Trigger;
