@@ -18,6 +18,7 @@ mod endpoints;
 mod forward;
 mod held;
 mod lookup;
+mod memory;
 mod request;
 mod runs;
 mod state;

@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
 use super::held::Held;
+use super::memory::{Counted, JobMemory};
 use super::store::Store;
 use crate::abandoned::Running;
 use crate::router::Router;
@@ -37,6 +38,7 @@ struct Worker {
     held: Held,
     /// Has a permit for each further job that it may take.
     room: Arc<Semaphore>,
+    memory: JobMemory,
     tries: TaskTracker,
     /// From then on, no function is called.
     shutdown: CancellationToken,
@@ -62,6 +64,7 @@ impl Router {
             store,
             held: Held::default(),
             room: Arc::new(Semaphore::new(MAX_JOBS)),
+            memory: JobMemory::new(),
             tries: TaskTracker::new(),
             shutdown,
             out_of_time: CancellationToken::new(),
@@ -117,6 +120,7 @@ impl Worker {
     /// Waits until the router can take jobs, and returns how many.
     async fn wait_for_room(&self) -> u32 {
         drop(self.room.acquire().await);
+        self.memory.wait_for_room().await;
         self.router.leases.behind.wait_until(false).await;
         self.room.available_permits().min(MAX_BATCH) as u32
     }
@@ -129,18 +133,30 @@ impl Worker {
         self.held.insert(job.lease.clone(), held_until);
         // Nothing else takes permits, and no more jobs were asked for than there were.
         let permit = self.room.clone().try_acquire_owned().ok();
+        let request_bytes = match &job.work {
+            Work::Call(call) => call.body.0.len(),
+            Work::Forward { payload, .. } => payload.body.0.len(),
+        };
+        let request = self.memory.admit(&job.scope.namespace, request_bytes);
         let worker = self.clone();
         self.tries.spawn(async move {
-            worker.ended.run_until_cancelled(worker.finish(job)).await;
+            worker.ended.run_until_cancelled(worker.finish(job, request)).await;
             drop(permit);
         });
     }
 
-    /// Tries a job once, and settles it.
-    async fn finish(&self, job: LeasedJob) {
-        let outcome = self.try_while_allowed(&job).await;
+    /// Tries a job once, and settles it. One whose request had no room in memory is given back.
+    async fn finish(&self, job: LeasedJob, request: Option<Counted>) {
+        let outcome = if request.is_some() {
+            self.try_while_allowed(&job).await
+        } else {
+            Outcome::NotRun("the jobs of its namespace have used their share of the router's memory".to_owned())
+        };
         // The request may be large, and the store slow.
         drop(job.work);
+        let answer_bytes = if let Outcome::Answered(answer) = &outcome { answer.payload.body.0.len() } else { 0 };
+        let _answer = self.memory.count(&job.scope.namespace, answer_bytes);
+        drop(request);
         self.settle(&job.lease, outcome).await;
         self.held.remove(&job.lease);
     }
