@@ -9,6 +9,8 @@ use crate::sql::{Error, Result, Tx};
 pub const ROW_BYTES: usize = 256;
 /// Work that more destinations than this led to is taken for a loop, and counts as new.
 const MAX_ACCEPTED_DEPTH: u32 = 8;
+/// The least by which runs that have begun may take a namespace past its quota of bytes.
+const MIN_EXCESS_BYTES: u64 = 1 << 20;
 
 /// Whether work follows from other work that was accepted, so that no quota refuses it.
 pub fn is_accepted(depth: u32) -> bool {
@@ -46,6 +48,20 @@ pub fn admit_bytes(tx: &Tx<'_>, namespace: &str, bytes: usize) -> Result<()> {
         return Err(Error::refused(Code::Quota, message));
     }
     Ok(())
+}
+
+/// Whether a namespace is so far past its quota of bytes that even its runs that have begun may store no more.
+///
+/// They may exceed it by a quarter, but not while the disk is down to the reserve that all namespaces need.
+pub fn is_far_past_bytes(tx: &Tx<'_>, namespace: &str) -> bool {
+    let max = tx.settings.max_bytes;
+    let excess = if tx.disk_is_full { 0 } else { (max / 4).max(MIN_EXCESS_BYTES) };
+    bytes(tx, namespace) > max.saturating_add(excess)
+}
+
+/// The size of all that a namespace has in the store.
+pub fn bytes(tx: &Tx<'_>, namespace: &str) -> u64 {
+    tx.cache.counters.get(namespace, &Counter::Bytes)
 }
 
 /// Notes that a namespace has more unfinished runs, or fewer. It costs no round trip.

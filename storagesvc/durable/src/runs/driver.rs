@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use meitner_store_protocol::Code;
 use meitner_store_protocol::runs::{RunEvent, RunPhase};
 use meitner_workflows::{Document, Failure, Interpreter, Next, Program, error_type};
 
@@ -11,11 +12,13 @@ use super::branches::InputPage;
 use super::history::{Detail, NewEvents, event_at, event_of_run};
 use super::row::{Activity, Cursor, Ending, Run};
 use super::{definitions, steps};
-use crate::sql::{Result, Tx, printable};
+use crate::sql::{Error, Result, Tx, printable};
 use crate::{jobs, quotas};
 
 /// The length of the cause that a listing shows.
 const MAX_CAUSE_BYTES: usize = 1024;
+/// What a run may store as it ends, at any quota. Failing it would take about as much.
+const ENDING_BYTES: u64 = 4 << 10;
 
 /// Moves one run on.
 pub struct Driver<'a, 't> {
@@ -31,7 +34,38 @@ pub struct Driver<'a, 't> {
 }
 
 /// Lets `act` move a run on, then begins or joins its branches as far as that allows, and writes it.
+///
+/// If its namespace is far past its quota and the run would store more, all that is undone and the run fails where it
+/// was. So the document that had no room is not kept either, and a retry makes it again.
 pub fn drive(tx: &mut Tx<'_>, run: Run, act: impl FnOnce(&mut Driver<'_, '_>) -> Result<()>) -> Result<()> {
+    if !quotas::is_far_past_bytes(tx, &run.scope.namespace) {
+        return drive_at_any_quota(tx, run, act).map(drop);
+    }
+    let (unmoved, namespace) = (run.clone(), run.scope.namespace.clone());
+    let bytes_before = quotas::bytes(tx, &namespace);
+    let mut has_grown = false;
+    let result = tx.savepoint(|tx| {
+        let phase = drive_at_any_quota(tx, run, act)?;
+        let allowed = if phase == RunPhase::Running { 0 } else { ENDING_BYTES };
+        has_grown = quotas::bytes(tx, &namespace) > bytes_before + allowed;
+        if has_grown { Err(Error::refused(Code::Quota, "the run has no room")) } else { Ok(()) }
+    });
+    if !has_grown || matches!(result, Err(Error::Disconnected(_))) {
+        return result;
+    }
+    let failure = Failure::limit(format!(
+        "the namespace {namespace} is past its quota of {} MiB in the store; retry the run once there is room",
+        tx.settings.max_bytes >> 20
+    ));
+    drive_at_any_quota(tx, unmoved, |driver| driver.abort(RunPhase::Failed, Some(&failure))).map(drop)
+}
+
+/// The same with no regard to the quota, for an `act` that stores no document. It gives the run's new phase.
+pub fn drive_at_any_quota(
+    tx: &mut Tx<'_>,
+    run: Run,
+    act: impl FnOnce(&mut Driver<'_, '_>) -> Result<()>,
+) -> Result<RunPhase> {
     let program = definitions::program(tx, &run.definition)?;
     let interpreter = Interpreter::new(&program, run.progress.transitions);
     let mut driver = Driver {
@@ -47,7 +81,8 @@ pub fn drive(tx: &mut Tx<'_>, run: Run, act: impl FnOnce(&mut Driver<'_, '_>) ->
     driver.advance_region()?;
     driver.run.progress.transitions = driver.interpreter.transitions;
     driver.write_history()?;
-    driver.run.save(driver.tx)
+    driver.run.save(driver.tx)?;
+    Ok(driver.run.phase)
 }
 
 impl Driver<'_, '_> {

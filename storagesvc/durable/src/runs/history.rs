@@ -106,7 +106,7 @@ impl Driver<'_, '_> {
         }
     }
 
-    /// Whether the history can take this many more bytes. No quota stops a run, but a full one stops these extras.
+    /// Whether the history can take this many more bytes. A full quota stops these extras before it stops a run.
     fn make_room(&mut self, bytes: usize) -> bool {
         let new_bytes = self.events.bytes + bytes;
         let has_room = self.run.progress.history_bytes + new_bytes <= MAX_HISTORY_BYTES

@@ -6,7 +6,7 @@ use meitner_store_protocol::{Code, derived_id};
 use meitner_workflows::{Branch, Document};
 use serde_json::Value;
 
-use super::driver::drive;
+use super::driver::{drive, drive_at_any_quota};
 use super::history::Detail;
 use super::row::{Activity, Ending, Place, Progress, Run, not_found, reaches};
 use super::{definitions, upkeep};
@@ -105,7 +105,7 @@ pub fn cancel(tx: &mut Tx<'_>, request: &CancelRun) -> Result<()> {
     if !run.is_running() {
         return Ok(());
     }
-    drive(tx, run, |driver| driver.abort(RunPhase::Cancelled, None))
+    drive_at_any_quota(tx, run, |driver| driver.abort(RunPhase::Cancelled, None)).map(drop)
 }
 
 /// Continues a run that failed or timed out, with its timeout and its Task's tries anew.
@@ -143,10 +143,11 @@ pub fn move_to(tx: &mut Tx<'_>, request: &MoveRun) -> Result<()> {
     change_definition(tx, &mut run, &request.definition)?;
     run.release = request.release.clone();
     jobs::move_run(tx, &run.id, run.release.as_deref())?;
-    drive(tx, run, |driver| {
+    drive_at_any_quota(tx, run, |driver| {
         driver.record_with_spec("RunMoved", Detail::None);
         Ok(())
-    })
+    })?;
+    Ok(())
 }
 
 /// Gives a run another definition, if that has every state which the run is in.

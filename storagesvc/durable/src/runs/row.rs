@@ -9,6 +9,7 @@ use crate::quotas::{self, ROW_BYTES};
 use crate::sql::{Error, Result, ToParam, Tx, to_json};
 
 /// One run.
+#[derive(Clone)]
 pub struct Run {
     pub id: String,
     pub scope: Scope,
@@ -32,7 +33,7 @@ pub struct Run {
 }
 
 /// The part of a run that no statement looks into.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
     pub place: Place,
@@ -130,7 +131,7 @@ impl Cursor {
 }
 
 /// The columns that only a finished run has.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ending {
     pub error_type: Option<String>,
     pub cause: Option<String>,

@@ -29,8 +29,8 @@ pub fn signal(tx: &mut Tx<'_>, request: &SignalRun) -> Result<()> {
     }
     let key = event_key(&run.id, &request.name);
     let waiter = waiter(tx, &run, &request.name)?;
-    // An event that is waited for lets accepted work go on, so no quota refuses it.
-    if waiter == Waiter::Nobody {
+    // An event that is waited for lets accepted work go on, so only a namespace far past its quota has it refused.
+    if waiter == Waiter::Nobody || quotas::is_far_past_bytes(tx, &run.scope.namespace) {
         if run.progress.pending_signals >= MAX_PENDING {
             let message = format!("the run {} has {MAX_PENDING} events that no state has taken", run.id);
             return Err(Error::refused(Code::Quota, message));

@@ -7,7 +7,9 @@ use meitner_store_protocol::workers::Outcome;
 use meitner_store_protocol::{Code, Scope};
 use serde_json::{Value, json};
 
-use super::{answer_step, assert_output, call_of, definition, retry, run, signal, start, task, two_steps};
+use super::{
+    answer_step, assert_error, assert_output, call_of, definition, retry, run, signal, start, task, two_steps,
+};
 use crate::Settings;
 use crate::runs::TABLES;
 use crate::tests::harness::{Harness, SECOND, answered, on_both, on_both_with, scope};
@@ -74,6 +76,33 @@ fn a_full_quota_refuses_new_runs_and_stops_none_that_has_begun() {
         assert_eq!(store.try_call(start(&two_steps(), json!(1))), Err(Code::Quota));
         store.call(CancelRun { scope: None, id, delete: true });
         store.call(start(&two_steps(), json!(1)));
+    });
+}
+
+#[test]
+fn far_past_the_quota_a_run_fails_without_its_new_document_and_can_be_retried() {
+    on_both_with(Settings { max_bytes: 64 << 10, ..Settings::default() }, |store| {
+        let one_step = json!({"startAt": "a", "states": {"a": task("")}});
+        let begin = |spec: &Value| (store.call(start(spec, json!(1))), store.lease_one());
+        let [(filling, fills), (growing, grows), (ending, ends)] = [&one_step, &two_steps(), &one_step].map(begin);
+        let large = "x".repeat(2 << 20);
+        store.settle(&fills, answered(200, &large));
+        assert_output(store, &filling, json!(large));
+
+        let bytes = store.counter("bytes");
+        assert!(store.settle(&grows, answered(200, &large)));
+        assert_error(store, &growing, RunPhase::Failed, "Meitner.LimitExceeded");
+        assert!(store.counter("bytes") < bytes + 4096 && store.lease(9).is_empty());
+        store.settle(&ends, answered(200, "2"));
+        assert_output(store, &ending, json!(2));
+
+        assert_eq!(store.try_call(retry(&growing, &two_steps())), Err(Code::Quota));
+        store.call(CancelRun { scope: None, id: filling, delete: true });
+        store.call(retry(&growing, &two_steps()));
+        answer_step(store, 200, "2");
+        answer_step(store, 200, "3");
+        assert_output(store, &growing, json!(3));
+        assert_eq!(store.counter("runs"), 0);
     });
 }
 
