@@ -54,7 +54,7 @@ pub fn put(tx: &mut Tx<'_>, put: &PutKey) -> Result<u64> {
         let message = format!("the value has {} bytes, and the limit is {MAX_VALUE_BYTES}", value.len());
         return Err(Error::refused(Code::TooLarge, message));
     }
-    let keyspace = find_keyspace(tx, &put.keyspace)?;
+    let keyspace = find_for_writing(tx, &put.keyspace)?;
     let existing = find_key(tx, keyspace.as_ref(), key)?;
     let version = existing.as_ref().map_or(0, |existing| existing.version);
     check_version(put.expect_version, version)?;
@@ -103,7 +103,7 @@ fn admit_key(tx: &mut Tx<'_>, keyspace: Option<&Stored>, put: &PutKey) -> Result
 
 pub fn delete(tx: &mut Tx<'_>, delete: &DeleteKey) -> Result<()> {
     let key = checked_key(&delete.key)?;
-    let keyspace = find_keyspace(tx, &delete.keyspace)?;
+    let keyspace = find_for_writing(tx, &delete.keyspace)?;
     let version = find_key(tx, keyspace.as_ref(), key)?.map_or(0, |existing| existing.version);
     if delete.expect_version.is_some() && version == 0 {
         return Err(Error::refused(Code::VersionConflict, "the key is absent"));
@@ -208,6 +208,16 @@ fn find_keyspace(tx: &mut Tx<'_>, keyspace: &Keyspace) -> Result<Option<Stored>>
     let Some(row) = tx.query_one(&sql, &[&scope.namespace, &scope.track, name])? else { return Ok(None) };
     let scope = Scope { namespace: scope.namespace.clone(), track: row.get(1)? };
     Ok(Some(Stored { id: row.get(0)?, scope, key_count: row.get(2)? }))
+}
+
+/// Finds a keyspace. A Repository takes over one that plain objects made, so that no second Repository shares it.
+fn find_for_writing(tx: &mut Tx<'_>, keyspace: &Keyspace) -> Result<Option<Stored>> {
+    let Some(mut stored) = find_keyspace(tx, keyspace)? else { return Ok(None) };
+    if stored.scope.track.is_empty() && !keyspace.scope.track.is_empty() {
+        tx.execute("UPDATE keyspaces SET track = $2 WHERE id = $1", &[&stored.id, &keyspace.scope.track])?;
+        stored.scope = keyspace.scope.clone();
+    }
+    Ok(Some(stored))
 }
 
 fn find_key(tx: &mut Tx<'_>, keyspace: Option<&Stored>, key: &[u8]) -> Result<Option<Existing>> {

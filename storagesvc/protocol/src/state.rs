@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Blob, Scope};
 
 /// Names a set of keys: the scope's own of that name, else that of a scope which it [shares with](Scope::shares_with).
+///
+/// One that plain objects made becomes the own of the first Repository that writes to it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Keyspace {
     /// Who asks.

@@ -75,3 +75,15 @@ fn a_repository_shares_a_keyspace_only_with_plain_objects() {
         assert_eq!((store.call(get("k")), store.counter("bytes")), (None, 0));
     });
 }
+
+#[test]
+fn the_first_repository_that_writes_to_a_plain_keyspace_takes_it_over() {
+    on_both(|store| {
+        let write = |track: &str| store.call(PutKey { keyspace: keyspace(track), ..put("k", track) });
+        let read = |track: &str| store.call(GetKey { keyspace: keyspace(track), ..get("k") }).map(|entry| entry.value);
+        assert_eq!(["", "shop"].map(write), [1, 2]);
+        assert_eq!(read("blog"), None);
+        assert_eq!(write("blog"), 1);
+        assert_eq!(["", "shop", "blog"].map(read), ["shop", "shop", "blog"].map(|value| Some(blob(value))));
+    });
+}
