@@ -15,31 +15,33 @@ use meitner_router::{Router, ToolClient, ToolError};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Access;
 use crate::handler::{CALL_TIMEOUT, Handler, Shared};
+use crate::shares::Shares;
 
 /// The path at which clients connect.
 pub const PATH: &str = "/mcp";
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 /// The most bytes of all the requests that are held.
 const MAX_HELD_BYTES: usize = 32 << 20;
+/// How many of them the tokens for the same namespaces may hold.
+const MAX_NAMESPACE_BYTES: usize = 8 << 20;
 /// How long a client has for its upload, beyond the time of a call.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Endpoint {
     access: Access,
     shared: Arc<Shared>,
-    held_bytes: Semaphore,
+    held_bytes: Shares,
 }
 
 /// The route at [`PATH`], to serve with [`meitner_component::serve_http`].
 pub fn routes(router: Arc<Router>, access: Access) -> axum::Router {
-    let endpoint =
-        Endpoint { access, shared: Arc::new(Shared::new(router)), held_bytes: Semaphore::new(MAX_HELD_BYTES) };
+    let held_bytes = Shares::new(MAX_HELD_BYTES, MAX_NAMESPACE_BYTES);
+    let endpoint = Endpoint { access, shared: Arc::new(Shared::new(router)), held_bytes };
     axum::Router::new().route(PATH, any(answer)).with_state(Arc::new(endpoint))
 }
 
@@ -73,7 +75,10 @@ async fn answer(
 
     let size = request.body().size_hint().exact().unwrap_or(MAX_REQUEST_BYTES as u64);
     // The SDK refuses a larger body once it has read this much.
-    let Ok(_room) = endpoint.held_bytes.try_acquire_many(size.min(MAX_REQUEST_BYTES as u64) as u32) else {
+    let size = size.min(MAX_REQUEST_BYTES as u64) as u32;
+    // Only the body names the tool, so it counts for the token's namespaces. Without tokens, all clients are alike.
+    let owner = rights.subject.is_some().then(|| rights.namespaces.join(","));
+    let Some(_room) = endpoint.held_bytes.try_acquire(owner.as_deref(), size) else {
         return refuse(StatusCode::TOO_MANY_REQUESTS, "too many requests are under way");
     };
     let handler = Handler { shared: endpoint.shared.clone(), client: Arc::new(client), rights: Arc::new(rights) };

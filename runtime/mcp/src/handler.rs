@@ -20,11 +20,14 @@ use tokio::time::timeout;
 
 use crate::access::Rights;
 use crate::result;
+use crate::shares::Shares;
 
 /// How long a call may take, with its waits.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many calls run at once. Each may hold a whole answer.
 const MAX_CALLS: usize = 64;
+/// How many of them may be of one namespace's tools.
+const MAX_NAMESPACE_CALLS: usize = 16;
 /// How many threads may compile and apply schemas, so that the router keeps the rest of its CPU.
 const MAX_SCHEMA_THREADS: usize = 2;
 /// How many deploys may overtake one call.
@@ -35,7 +38,7 @@ const TOOLS_PER_PAGE: usize = 500;
 pub(crate) struct Shared {
     pub router: Arc<Router>,
     compiled: Arc<ToolCache>,
-    calls: Semaphore,
+    calls: Shares,
     schema_threads: Arc<Semaphore>,
 }
 
@@ -52,7 +55,7 @@ impl Shared {
         Self {
             router,
             compiled: Arc::default(),
-            calls: Semaphore::new(MAX_CALLS),
+            calls: Shares::new(MAX_CALLS, MAX_NAMESPACE_CALLS),
             schema_threads: Arc::new(Semaphore::new(MAX_SCHEMA_THREADS)),
         }
     }
@@ -113,10 +116,10 @@ impl Handler {
     async fn call(&self, name: &str, arguments: Arc<Value>) -> Result<CallToolResult, ErrorData> {
         // A tool that the client may not use looks like one that does not exist.
         let missing = || ErrorData::invalid_params(format!("tool not found: {name:.128}"), None);
-        let _running = self.shared.calls.acquire().await.map_err(internal)?;
         for _ in 0..MAX_LOOKUPS {
             let tools = self.tools().await?;
             let served = tools.get(name).filter(|served| may_use(&self.rights, served)).cloned().ok_or_else(missing)?;
+            let _running = self.shared.calls.acquire(served.owner_namespace()).await.map_err(internal)?;
             let (function, arguments) = (served.function.clone(), arguments.clone());
             let checked = self.shared.with_schemas(move |compiled| {
                 let tool = compiled.get(&function).ok()?;

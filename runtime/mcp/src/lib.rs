@@ -12,6 +12,7 @@ mod access;
 mod endpoint;
 mod handler;
 mod result;
+mod shares;
 
 pub use crate::access::Access;
 pub use crate::endpoint::{PATH, routes, serve};
