@@ -5,6 +5,7 @@ mod inventory;
 mod invoke;
 mod metrics;
 mod overview;
+mod problems;
 mod releases;
 mod repositories;
 mod selection;

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::condition::{self, READY, time};
 use meitner_crds::track::{Track, TrackId};
 use meitner_crds::{Preview, Release, Repository};
 
+use super::problems::{ProblemCache, Problems};
 use super::{health, inventory};
 use crate::operation::{JsonResult, Operation, json};
 use crate::routes::{Routes, in_time, require_lists};
 use crate::types::console::{
-    Health, HealthState, Inventory, Overview, PreviewOverview, ReleaseSummary, RepositoryOverview, RolloutProgress,
-    TrackOverview, Trouble,
+    Health, HealthState, Overview, PreviewOverview, ReleaseSummary, RepositoryOverview, RolloutProgress, TrackOverview,
+    Trouble,
 };
 use crate::{Source, User, objects};
 
@@ -36,61 +36,46 @@ pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
         "list repositories.meitner.dev",
         "What serves, what is on its way, and what is failing. The caller must be allowed to list each kind",
     );
-    routes.add(get::<S>, operation.returns(json::<Overview>()))
+    let cache = Arc::new(ProblemCache::default());
+    let handler =
+        move |State(source): State<Arc<S>>, Extension(user): Extension<User>, Path(namespace): Path<String>| {
+            get(source, cache.clone(), user, namespace)
+        };
+    routes.add(handler, operation.returns(json::<Overview>()))
 }
 
 async fn get<S: Source>(
-    State(source): State<Arc<S>>,
-    Extension(user): Extension<User>,
-    Path(namespace): Path<String>,
+    source: Arc<S>,
+    cache: Arc<ProblemCache>,
+    user: User,
+    namespace: String,
 ) -> JsonResult<Overview> {
     in_time(async {
         let resources = [&["releases.meitner.dev", "previews.meitner.dev"][..], &inventory::RESOURCES[..]].concat();
         require_lists(&*source, &user, &namespace, &resources).await?;
         let client = source.client();
         // The cache of Repositories is not used, as it would go on answering while the API server does not.
-        let (mut repositories, releases, previews, inventory, mut stale) = tokio::try_join!(
+        let (mut repositories, releases, previews, mut stale) = tokio::try_join!(
             objects::list::<Repository>(client, &namespace),
             objects::list::<Release>(client, &namespace),
             objects::list::<Preview>(client, &namespace),
-            inventory::read(&*source, &namespace, None),
             source.outages(),
         )?;
-        stale.extend(inventory.stale.clone());
+        repositories.sort_by_key(ResourceExt::name_any);
+        let version = Vec::from_iter(repositories.iter().filter_map(ResourceExt::resource_version)).join(",");
+        let read = inventory::read(&*source, &namespace, None);
+        let Problems { found, stale: doubts, read_at } = cache.get(&namespace, version, read).await?;
+        stale.extend(doubts);
         let previews = previews.into_iter().map(Arc::new).collect();
-        let mut reading = Reading { previews, problems: problems(inventory), stale, ..Reading::default() };
+        let mut reading = Reading { previews, problems: found, stale, ..Reading::default() };
         for release in releases {
             reading.releases.entry(release.track()).or_default().push(release);
         }
-        repositories.sort_by_key(ResourceExt::name_any);
         let repositories = repositories.into_iter().map(|it| reading.repository(Arc::new(it))).collect();
         let Reading { problems, stale, .. } = reading;
-        Ok(Json(Overview { read_at: time(Timestamp::now()), stale, repositories, problems }))
+        Ok(Json(Overview { read_at: time(read_at), stale, repositories, problems }))
     })
     .await
-}
-
-fn problems(inventory: Inventory) -> Vec<Trouble> {
-    let trouble = |kind: &str, name, repository, route, health| Trouble {
-        kind: kind.to_owned(),
-        name,
-        repository,
-        route,
-        health,
-    };
-    let mut all = Vec::new();
-    for function in inventory.functions {
-        all.push(trouble("Function", function.name, function.repository, None, function.health));
-    }
-    for summary in inventory.routes {
-        let route = summary.route;
-        all.push(trouble("HTTPTrigger", route.name, route.repository, Some(route.route), summary.health));
-    }
-    for trigger in inventory.triggers {
-        all.push(trouble(&trigger.kind, trigger.name, trigger.repository, None, trigger.health));
-    }
-    all.retain(|it| it.health.is_trouble());
-    all
 }
 
 impl Reading {
@@ -192,6 +177,7 @@ fn without_login(url: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
     use serde_json::{from_value, json};
 
     use super::*;

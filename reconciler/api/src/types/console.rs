@@ -97,11 +97,12 @@ pub struct Health {
 
 /// What serves in a namespace, what is on its way, and what is failing.
 ///
-/// All of it is read from the API server for each call. If that does not answer, the call fails with 502 or 504.
+/// It is read from the API server for each call. If that does not answer, the call fails with 502 or 504. In a namespace
+/// with 200 or more functions and triggers, calls share one reading of those for up to 5 s, unless a Repository changes.
 #[derive(JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Overview {
-    /// When it was read, by the server's clock.
+    /// When its functions and triggers were read, by the server's clock.
     pub read_at: Time,
     /// Why statuses or counts may be out of date, such as that no router answers. While there is one, no track is `Ready`.
     pub stale: Vec<String>,
@@ -217,7 +218,7 @@ pub struct RolloutProgress {
 }
 
 /// An object that does not work as it should.
-#[derive(JsonSchema, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 pub struct Trouble {
     /// `Function`, `HTTPTrigger`, `TimeTrigger`, `MessageQueueTrigger` or `KubernetesWatchTrigger`.
     pub kind: String,
