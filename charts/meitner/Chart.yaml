@@ -1,6 +1,6 @@
 apiVersion: v2
 name: meitner
-description: Functions on Kubernetes, deployed by git push
+description: Apps and functions on Kubernetes, deployed by git push
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -23,7 +23,7 @@ pub struct Args {
     layout: specs::Layout,
     #[arg(long, default_value = "127.0.0.1:8888", value_name = "ADDR")]
     listen: SocketAddr,
-    /// The web page's port, on loopback. If it is taken, another is chosen.
+    /// The console's port, on loopback. If it is taken, another is chosen.
     #[arg(long, default_value_t = 8889, value_name = "PORT")]
     page_port: u16,
     /// With a Git repository, also serve each other branch, at BRANCH.localhost.
@@ -94,7 +94,7 @@ fn say(source: &str, message: Message) {
                 print::line(format!("  {change}"));
             }
         }
-        Message::TriggersNotRun => print::line("Not run: queue triggers, watches and canaries need a cluster"),
+        Message::TriggersNotRun => print::line("Not run: brokers' triggers, watches and canaries need a cluster"),
         Message::Routes(routes) => {
             print::table(routes.into_iter().map(|RouteLine { methods, url, functions, host }| {
                 [

@@ -11,6 +11,7 @@ use crate::{controller, print};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The function's name.
     function: String,
     /// What the function sees, with any query.
     #[arg(default_value = "/")]
@@ -21,6 +22,7 @@ pub struct Args {
     /// The body: a text, @FILE, or @- for stdin.
     #[arg(short, long)]
     data: Option<String>,
+    /// A header to send. It may be repeated.
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
     headers: Vec<String>,
     /// Print the status and the headers too.

@@ -31,12 +31,14 @@ pub enum Command {
     },
     /// Show a job, with its request and the function's last answer.
     Show {
+        /// The job's id.
         id: String,
         #[command(flatten)]
         work: work::Args,
     },
     /// Try dead letters again, on the live Release.
     Retry {
+        /// The jobs' ids.
         #[arg(value_name = "ID", required_unless_present = "all")]
         ids: Vec<String>,
         /// Every dead letter.
@@ -50,6 +52,7 @@ pub enum Command {
     },
     /// End unfinished jobs, and delete dead letters. A try that is under way goes on.
     Cancel {
+        /// The jobs' ids.
         #[arg(value_name = "ID", required_unless_present = "all")]
         ids: Vec<String>,
         /// Every job that has this status.

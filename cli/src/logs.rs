@@ -69,7 +69,7 @@ struct Search {
     /// Only requests with a status of 500 or above.
     #[arg(long)]
     failed: bool,
-    /// In place of a cluster, the `meitner dev` whose page has this port.
+    /// In place of a cluster, the `meitner dev` whose console has this port.
     #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "8889")]
     dev: Option<u16>,
 }

@@ -37,7 +37,7 @@ use meitner_component::block_on;
 /// The exit code of a command that worked, and found that what it looked at does not.
 const EXIT_UNHEALTHY: u8 = 3;
 
-/// Functions on Kubernetes, deployed by git push.
+/// Apps and functions on Kubernetes, deployed by git push.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {

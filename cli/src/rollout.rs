@@ -45,7 +45,7 @@ pub struct Steering {
 
 #[derive(clap::Args)]
 pub struct Location {
-    /// In place of a cluster, the `meitner dev` whose page has this port.
+    /// In place of a cluster, the `meitner dev` whose console has this port.
     #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "8889")]
     dev: Option<u16>,
     #[command(flatten)]

@@ -33,6 +33,7 @@ pub enum Command {
     },
     /// Show a run and its history.
     Show {
+        /// The run's id.
         id: String,
         /// Show each step's input and output too.
         #[arg(long)]
@@ -42,6 +43,7 @@ pub enum Command {
     },
     /// Start a run on the live Release, and print its id.
     Start {
+        /// The Workflow's name.
         workflow: String,
         /// Its input as JSON: a text, @FILE, or @- for stdin.
         #[arg(short, long, default_value = "{}", value_name = "JSON")]
@@ -57,6 +59,7 @@ pub enum Command {
     },
     /// Give a run an outside event. If no state waits for it yet, it is kept until one does.
     Signal {
+        /// The run's id.
         id: String,
         /// The `event` of a Wait state.
         event: String,
@@ -68,12 +71,14 @@ pub enum Command {
     },
     /// End a run. A step that is under way goes on.
     Cancel {
+        /// The run's id.
         id: String,
         #[command(flatten)]
         work: work::Args,
     },
     /// Continue a failed run from the state that failed, on the live Release.
     Retry {
+        /// The run's id.
         id: String,
         #[command(flatten)]
         work: work::Args,

@@ -43,6 +43,7 @@ enum Action {
     Rm {
         /// The Secret's name.
         secret: String,
+        /// The keys to remove. With none, the whole Secret is removed.
         #[arg(value_name = "KEY")]
         keys: Vec<String>,
     },

@@ -74,6 +74,7 @@ pub enum Command {
 pub struct Key {
     /// A function's name, or its `state.keyspace`.
     keyspace: String,
+    /// The key's name.
     key: String,
 }
 

@@ -11,7 +11,7 @@ use crate::{controller, print};
 pub struct Args {
     #[command(flatten)]
     pub output: print::Output,
-    /// In place of a cluster, the `meitner dev` whose page has this port.
+    /// In place of a cluster, the `meitner dev` whose console has this port.
     #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "8889")]
     dev: Option<u16>,
     /// Only this Repository's.

@@ -12,6 +12,7 @@ use super::workloads::json;
 pub enum Hook {
     /// Refuses the namespaces that Fission serves, and makes the internal key.
     Before {
+        /// The namespaces that this installation serves.
         #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
         namespaces: Vec<String>,
         /// The metadata of the key's Secret, as JSON. Without it, none is made.
@@ -20,6 +21,7 @@ pub enum Hook {
     },
     /// Applies the first Repository.
     After {
+        /// The Repository, as JSON.
         #[arg(long, value_parser = json)]
         repository: Value,
     },

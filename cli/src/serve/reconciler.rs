@@ -25,7 +25,7 @@ pub struct Args {
     pod: Pod,
     #[command(flatten)]
     workloads: Workloads,
-    /// The port of webhooks, the API and the web page.
+    /// The port of webhooks, the API and the console.
     #[arg(long, default_value_t = 8888)]
     port: u16,
     #[arg(long, default_value = "/cache/git", value_name = "DIR")]

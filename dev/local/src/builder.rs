@@ -35,7 +35,7 @@ pub(crate) const BUILT_URL: &str = "local:built";
 const PARALLEL_BUILDS: usize = 4;
 /// How many results that nothing uses are kept, for an undo or a change of branch.
 const SPARE_RESULTS: usize = 50;
-/// How often a running build's log is written to its Package, for the web page.
+/// How often a running build's log is written to its Package, for the console.
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 const ARCHIVE: &str = "archive";
 

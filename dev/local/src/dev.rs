@@ -62,7 +62,7 @@ pub struct Dev {
     pub state: StateDirectory,
     /// The socket for the functions' routes.
     pub listener: TcpListener,
-    /// The socket for the web page and the MCP server, on loopback.
+    /// The socket for the console and the MCP server, on loopback.
     pub page: TcpListener,
     /// What takes the news for the user.
     pub output: Output,

@@ -1,4 +1,4 @@
-//! The web page's view of `meitner dev`. Whoever can reach its loopback port is the user.
+//! The console's view of `meitner dev`. Whoever can reach its loopback port is the user.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -35,7 +35,7 @@ pub(crate) struct Progress {
     pub output: Output,
     /// Production's address.
     pub url: String,
-    /// The port of the web page, which serves MCP too.
+    /// The port of the console, which serves MCP too.
     pub page_port: u16,
     /// Whether commits have ids that mean something to the user, which a directory's do not.
     pub is_git: bool,

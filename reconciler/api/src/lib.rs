@@ -1,4 +1,4 @@
-//! The controller API and the web page.
+//! The controller API and the console.
 //!
 //! ```text
 //! page ─┐             ┌─► console (what the page needs) ─► Source: a cluster, or `meitner dev`

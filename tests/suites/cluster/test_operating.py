@@ -1,4 +1,4 @@
-"""What an engineer on call uses: kubectl, the command line, the controller API and the web page."""
+"""What an engineer on call uses: kubectl, the command line, the controller API and the console."""
 
 import base64
 import hashlib
