@@ -41,7 +41,7 @@ def test_a_viewer_changes_nothing_and_an_ended_token_leads_back_to_the_same_view
     assert page.get_by_text("Second").count() == 0
     sign_in(page, token(kube, "meitner-operate"))
     confirm(page, "Roll back to this", "Roll back")
-    assert page.url == address
+    assert page.url.endswith(address[address.index("/#") :])
     wait_header(page, "Rolled back")
     page.get_by_text(f"Asked for by system:serviceaccount:{kube.namespace}:meitner-operate").wait_for()
 

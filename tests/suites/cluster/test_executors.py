@@ -316,7 +316,9 @@ def test_a_websocket_outlives_timeouts_and_a_deploy(kube, site):
 
     def open_socket():
         address = urlsplit(site.url)
-        return connect(f"ws://{site.host}/a", sock=socket.create_connection((address.hostname, address.port)))
+        connection = socket.create_connection((address.hostname, address.port))
+        # The first one waits for the pool's pod to start.
+        return connect(f"ws://{site.host}/a", sock=connection, open_timeout=120)
 
     def echo(connection):
         connection.send("hi")
