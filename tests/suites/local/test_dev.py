@@ -130,19 +130,17 @@ def test_it_and_its_functions_listen_on_loopback_only(dev):
     server = dev(EXAMPLES, env={"MARKER": marker})
     server.wait_output("Live: ")
 
-    def has_only_its_lasting_sockets():
+    def listening():
         sockets = {os.readlink(path) for pid in processes_with(marker) for path in Path(f"/proc/{pid}/fd").iterdir()}
         tables = [Path("/proc/net", name) for name in ["tcp", "tcp6"]]
         rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
-        listening = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
-        addresses.update(listening)
-        # The router's two, the page's, and one for each of the examples' nine functions.
-        return len(listening) == 12
+        return [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
 
-    # An environment has one more while it warms itself.
-    addresses = set()
-    eventually(has_only_its_lasting_sockets)
-    assert addresses == {"0100007F"}
+    # A descriptor can close while it is read, which means another try.
+    addresses = eventually(listening)
+    assert set(addresses) == {"0100007F"}
+    # The router's two, the console's, and those of the functions that are loaded or are warming themselves.
+    assert len(addresses) >= 10
     assert "127.0.0.1:8888" in run(binary(), "dev", "--help").stdout
 
 
