@@ -11,6 +11,8 @@ from harness.process import ROOT, run, unique
 from harness.wait import eventually
 
 CHART = ROOT / "charts/meitner"
+# A test that has scaled a Deployment with kubectl has taken its `replicas` from Helm.
+APPLY = ["--wait", "--force-conflicts"]
 
 
 def helm(*arguments: object) -> str:
@@ -20,7 +22,7 @@ def helm(*arguments: object) -> str:
 
 def upgrade(*settings: str, values: Path | None = None) -> None:
     files = [f"--values={values}"] if values else []
-    helm("upgrade", "meitner", CHART, "--reuse-values", "--wait", *files, *(f"--set={it}" for it in settings))
+    helm("upgrade", "meitner", CHART, "--reuse-values", *APPLY, *files, *(f"--set={it}" for it in settings))
 
 
 @contextmanager
@@ -30,7 +32,7 @@ def upgraded(*settings: str, values: Path | None = None) -> Iterator[None]:
     try:
         yield
     finally:
-        helm("rollback", "meitner", revision, "--wait")
+        helm("rollback", "meitner", revision, *APPLY)
 
 
 @contextmanager
