@@ -113,6 +113,7 @@ impl Template {
         spec.add_pull_secret(&given.imagepullsecret);
         spec.merge_given_container(&given.runtime.container);
         spec.merge_given_pod(&given.effective_podspec(), &[]);
+        this.fit_stop_hook();
 
         this.labels.extend(labels::inherited(&environment.metadata));
         this.labels.insert(labels::ENVIRONMENT_NAME.into(), name);
@@ -191,6 +192,21 @@ impl Template {
         this
     }
 
+    /// Makes the `preStop` hook and a podspec's own grace period agree. Kubernetes refuses a hook that sleeps for longer.
+    fn fit_stop_hook(&mut self) {
+        let pod = self.spec.as_json();
+        let Some(sleep) = pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"].as_i64() else { return };
+        let Some(grace) = pod["terminationGracePeriodSeconds"].as_i64() else { return };
+        if grace == 0 {
+            // The `fission` CLI writes a zero for what it was not given.
+            let termination_grace_period_seconds = Some(sleep.saturating_add(EXIT_SECONDS));
+            self.spec.merge(PodSpec { termination_grace_period_seconds, ..PodSpec::default() });
+        } else if grace < sleep {
+            let sleep = Some(SleepAction { seconds: grace });
+            self.spec.set_stop_hook(LifecycleHandler { sleep, ..LifecycleHandler::default() });
+        }
+    }
+
     /// The port that the pod's fetcher must be given.
     pub fn fetcher_port(&self) -> u16 {
         self.annotations.get(labels::FETCHER_PORT).and_then(|port| port.parse().ok()).unwrap_or(fetcher::PORT)
@@ -237,6 +253,7 @@ impl Template {
         self.spec.merge_given_resources(&resources);
         self.add_variables(function);
         self.spec.merge_given_pod(&function.spec.podspec, &[&function.name_any()]);
+        self.fit_stop_hook();
         self.labels.extend(labels::inherited(&function.metadata));
         self.run_as_account_of(function);
     }
@@ -274,6 +291,18 @@ mod tests {
     fn volume_at_tmp(template: &Template) -> Option<String> {
         let mounts = template.spec.build().unwrap().containers.remove(0).volume_mounts.unwrap();
         mounts.into_iter().find(|mount| mount.mount_path == "/tmp").map(|mount| mount.name)
+    }
+
+    #[test]
+    fn the_stop_hook_fits_into_a_podspecs_own_grace_period() {
+        for (given, expected) in [(0, [30, 35]), (10, [10, 10]), (90, [30, 90])] {
+            let podspec = json!({"terminationGracePeriodSeconds": given, "containers": [{"image": "web"}]});
+            let function = Function::new("f", serde_json::from_value(json!({"podspec": podspec})).unwrap());
+            let template = Template::of_container(&function);
+            let pod = template.spec.as_json();
+            let sleep = &pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"];
+            assert_eq!(json!([sleep, pod["terminationGracePeriodSeconds"]]), json!(expected));
+        }
     }
 
     #[test]
