@@ -158,7 +158,9 @@ def test_a_full_disk_refuses_new_work_with_the_cause_and_loses_none(project, dis
                 work.wait_accepted()
                 (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - (12 << 20)))
                 for answer in new_work():
-                    assert (answer.status, "no room for new work" in answer.text) == (507, True), answer
+                    # A function is told more of the cause than an outside client.
+                    names_cause = "no room for new work" in answer.text or "disk is full" in answer.text
+                    assert (answer.status, names_cause) == (507, True), answer
             # Accepted work goes on in the reserve, and what is stored can be read.
             for job in work.jobs:
                 eventually(lambda job=job: project.router.get(f"/.meitner/jobs/{job}").json()["status"] == "succeeded")
