@@ -47,7 +47,8 @@ pub(crate) struct Invocation<'a> {
     pub job_timeout: Option<Duration>,
 }
 
-/// Invokes one target of one Release, which is what a backend is. The function runs at most once.
+/// Invokes one target of one Release, which is what a backend is. The function runs at most once, except that
+/// an app may get a GET twice.
 pub(crate) async fn invoke(backend: &Backend, caller: Caller<'_>, request: &Invocation<'_>, mut body: Body) -> Outcome {
     if backend.is_specialized && reserved::is_reserved(request.uri.path()) {
         return Outcome::NotRun(Error::Reserved, body);

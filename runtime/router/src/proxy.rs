@@ -93,6 +93,8 @@ pub(crate) async fn send(
             // Unless it is told, hyper takes a GET or a HEAD of unknown length to have no body.
             request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
+        let is_bodiless = copy.as_ref().is_some_and(|bytes| bytes.is_empty());
+        let may_repeat = is_reused && gets_original && is_bodiless && request.method().is_safe();
         let mut failure = match deadline.wait_for(sender.try_send_request(request)).await {
             Ok(Ok(mut response)) => {
                 slot.instance.timeouts.store(0, Relaxed);
@@ -115,6 +117,10 @@ pub(crate) async fn send(
             // The function had closed a connection that was kept, which says nothing about a new one.
             Some(unsent) if is_reused => body = unsent,
             Some(unsent) => return Outcome::NotRun(Box::pin(explain(slot, error)).await, unsent),
+            // An app may have closed a kept connection just as the request left, which looks the same as a dropped request.
+            None if may_repeat && error.is_incomplete_message() && Box::pin(still_listens(&slot)).await => {
+                body = Body::empty();
+            }
             None => return Outcome::Unknown(Box::pin(explain(slot, error)).await),
         }
     }
@@ -153,15 +159,20 @@ async fn explain(slot: Slot, error: hyper::Error) -> Error {
         slot.report_unreachable();
         return Error::InstanceLost;
     }
-    // A dying process closes its sockets one by one.
-    sleep(Duration::from_millis(20)).await;
-    if slot.instance.connect().await.is_ok() {
+    if still_listens(&slot).await {
         return Error::Connection(error);
     }
     // Holding the slot keeps other requests off the instance, and the lease alive for the executor's word.
     let cause = timeout(CAUSE_TIMEOUT, slot.instance.death()).await.unwrap_or("its process ended").to_owned();
     slot.report_unreachable();
     Error::InstanceEnded(cause)
+}
+
+/// Whether the instance takes connections, after one of them has broken.
+async fn still_listens(slot: &Slot) -> bool {
+    // A dying process closes its sockets one by one.
+    sleep(Duration::from_millis(20)).await;
+    slot.instance.connect().await.is_ok()
 }
 
 /// Makes the function's answer the client's. After a 101 the two connections are joined until either ends.
