@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,18 +36,33 @@ class _WithoutAnchors(yaml.SafeDumper):
 
 
 def write_files(root: Path, files: Files) -> Path:
-    for name, content in files.items():
-        path = root / name
-        if content is None:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-            continue
-        if isinstance(content, dict | list):
-            documents = content if isinstance(content, list) else [content]
-            content = yaml.dump_all(documents, Dumper=_WithoutAnchors, sort_keys=False)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        if isinstance(content, Executable):
-            path.chmod(0o755)
+    """Saves files below a directory. None deletes one.
+
+    All are written elsewhere first and then moved in, so that a `meitner dev` that watches never deploys half a file.
+    """
+    with tempfile.TemporaryDirectory() as staging:
+        moves: list[tuple[Path | None, Path]] = []
+        for index, (name, content) in enumerate(files.items()):
+            path = root / name
+            if content is None:
+                moves.append((None, path))
+                continue
+            if isinstance(content, dict | list):
+                documents = content if isinstance(content, list) else [content]
+                content = yaml.dump_all(documents, Dumper=_WithoutAnchors, sort_keys=False)
+            staged = Path(staging, str(index))
+            staged.write_bytes(content.encode() if isinstance(content, str) else content)
+            if isinstance(content, Executable):
+                staged.chmod(0o755)
+            elif path.is_file():
+                shutil.copymode(path, staged)
+            moves.append((staged, path))
+        for source, path in moves:
+            if source is None:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            else:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(source, path)
     return root
 
 
