@@ -11,7 +11,7 @@ use crate::{counters, jobs, operations, queues, runs, state, topics};
 const TICK_MS: i64 = 2_000;
 /// A longer gap between two batches, where there are ticks, means that the store was down or frozen.
 const OUTAGE_MS: i64 = 5_000;
-/// How soon after a write the runs' timers are read again. Under load, many batches share that query.
+/// How soon after another replica's write the runs' timers are read again. Under load, many batches share that query.
 const RUNS_CHECK_MS: i64 = 25;
 const RETRY_MS: i64 = 1_000;
 const SWEEP_INTERVAL_MS: i64 = 60_000;
@@ -34,7 +34,7 @@ impl Timers {
         tick.min(self.runs_due).min(self.sweep_due)
     }
 
-    /// Notes that a run may have set a timer.
+    /// Notes that another replica may have set a timer.
     pub fn check_runs_soon(&mut self, now: i64) {
         self.runs_due = self.runs_due.min(now + RUNS_CHECK_MS);
     }
@@ -79,11 +79,11 @@ pub fn run(tx: &mut Tx<'_>, timers: &mut Timers, requests: &[&Request], workers:
     for worker in workers {
         leases.push(jobs::lease(tx, worker)?);
     }
+    // A write that failed beside the commit could not be tried again, and would fail the other operations with it.
+    tx.flush()?;
     counters::save(tx)?;
+    timers.runs_due = timers.runs_due.min(tx.first_timer);
     let has_written = tx.writes() > writes_before;
-    if has_written {
-        timers.check_runs_soon(tx.now);
-    }
     let has_left_jobs = next_due(tx).into_iter().zip(due_before).any(|(due, before)| due.is_some() && due != before);
     Ok(Answers { replies, leases, has_written, wakes_replicas: has_written && has_left_jobs })
 }

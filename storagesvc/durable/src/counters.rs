@@ -113,7 +113,7 @@ pub fn save(tx: &mut Tx<'_>) -> Result<()> {
              ON CONFLICT (namespace, name) DO UPDATE SET value = counters.value + excluded.value",
             values.join(", ")
         );
-        tx.execute(&sql, &params)?;
+        tx.write(&sql, &params)?;
     }
     Ok(())
 }

@@ -76,6 +76,8 @@ pub struct Tx<'a> {
     pub uses_savepoints: bool,
     /// The queues and counters.
     pub cache: &'a mut Cache,
+    /// The earliest time for which the batch has set a run's timer.
+    pub first_timer: i64,
     connection: &'a mut dyn Connection,
     writes: u64,
 }
@@ -83,7 +85,16 @@ pub struct Tx<'a> {
 impl<'a> Tx<'a> {
     /// Wraps a connection. Its owner begins and ends the transaction.
     pub fn new(connection: &'a mut dyn Connection, cache: &'a mut Cache, settings: &'a Settings, now: i64) -> Self {
-        Self { now, settings, disk_is_full: false, uses_savepoints: false, cache, connection, writes: 0 }
+        Self {
+            now,
+            settings,
+            disk_is_full: false,
+            uses_savepoints: false,
+            cache,
+            first_timer: i64::MAX,
+            connection,
+            writes: 0,
+        }
     }
 
     /// Runs a statement that returns no rows, and counts those that it changed.
@@ -91,6 +102,23 @@ impl<'a> Tx<'a> {
         let changed = self.connection.execute(sql, &checked(params)?).inspect_err(|_| self.writes += 1)?;
         self.writes += changed;
         Ok(changed)
+    }
+
+    /// Runs a statement that is sure to change a row. On PostgreSQL it shares its round trip with the next.
+    ///
+    /// So its error may reach a later part of the batch. That has the batch run again with savepoints, where each is waited for.
+    pub fn write(&mut self, sql: &str, params: &[&dyn ToParam]) -> Result<()> {
+        if self.uses_savepoints {
+            return self.execute(sql, params).map(drop);
+        }
+        let params = checked(params)?;
+        self.writes += 1;
+        self.connection.queue(sql, &params)
+    }
+
+    /// Waits until all [writes](Self::write) are done.
+    pub fn flush(&mut self) -> Result<()> {
+        self.connection.flush()
     }
 
     /// Runs a `SELECT`, or a statement with `RETURNING`.
@@ -143,6 +171,11 @@ impl<'a> Tx<'a> {
     pub fn next_sequence(&mut self) -> i64 {
         self.cache.sequence += 1;
         self.cache.sequence
+    }
+
+    /// Notes when a run or a branch is due, so that the writer wakes then.
+    pub fn set_timer(&mut self, due_at: Option<i64>) {
+        self.first_timer = self.first_timer.min(due_at.unwrap_or(i64::MAX));
     }
 
     /// The time that is `delay` from now.

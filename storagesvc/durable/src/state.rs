@@ -73,7 +73,7 @@ pub fn put(tx: &mut Tx<'_>, put: &PutKey) -> Result<u64> {
         None => create_keyspace(tx, &put.keyspace)?,
     };
     let expires_at = put.ttl.map(|ttl| tx.after(ttl));
-    tx.execute(
+    tx.write(
         "INSERT INTO entries (keyspace, key, version, expires_at, size, value) VALUES ($1, $2, $3, $4, $5, $6)
          ON CONFLICT (keyspace, key) DO UPDATE
          SET version = excluded.version, expires_at = excluded.expires_at, size = excluded.size, value = excluded.value",
@@ -230,7 +230,7 @@ fn find_key(tx: &mut Tx<'_>, keyspace: Option<&Stored>, key: &[u8]) -> Result<Op
 
 fn create_keyspace(tx: &mut Tx<'_>, keyspace: &Keyspace) -> Result<i64> {
     let id = tx.next_sequence();
-    tx.execute(
+    tx.write(
         "INSERT INTO keyspaces (id, namespace, track, name, key_count, size) VALUES ($1, $2, $3, $4, 0, 0)",
         &[&id, &keyspace.scope.namespace, &keyspace.scope.track, &keyspace.name],
     )?;

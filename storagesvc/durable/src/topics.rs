@@ -33,7 +33,7 @@ pub fn publish(tx: &mut Tx<'_>, publish: &Publish) -> Result<()> {
     let now = tx.now;
     let expires_at = tx.after(if subscribers.is_empty() { tx.settings.keep_dead } else { KEEP_DELIVERED });
     let (preview, body): (&str, &[u8]) = (preview_of(scope), &payload.body.0);
-    tx.execute(
+    tx.write(
         "INSERT INTO events (id, namespace, track, preview, topic, published_at, expires_at, size, content_type, body, seq)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 1 + COALESCE(
             (SELECT seq FROM events WHERE namespace = $2 AND preview = $4 AND topic = $5 ORDER BY seq DESC LIMIT 1), 0))",

@@ -3,6 +3,8 @@
 #[cfg(feature = "postgres")]
 mod dsn;
 #[cfg(feature = "postgres")]
+mod pipeline;
+#[cfg(feature = "postgres")]
 pub mod postgresql;
 mod sqlite;
 #[cfg(feature = "postgres")]
@@ -50,6 +52,16 @@ pub struct Begun {
 pub trait Connection {
     /// Runs a prepared statement, and counts the rows that it changed.
     fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64>;
+
+    /// The same, where the count is not needed. It may return before the statement has run, and a later call then has its error.
+    fn queue(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
+        self.execute(sql, params).map(drop)
+    }
+
+    /// Waits until all queued statements have run.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Runs a prepared statement, and returns its rows.
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;

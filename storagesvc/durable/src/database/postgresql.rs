@@ -1,14 +1,16 @@
 //! A store in the schema `meitner` of a PostgreSQL database, which several replicas may share.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::time::Duration;
 
-use postgres::error::Severity;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::types::{ToSql, Type};
-use postgres::{Client, SimpleQueryMessage, Statement};
+use futures::TryStreamExt;
+use tokio_postgres::error::Severity;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{SimpleQueryMessage, Statement};
 
-use super::{Begun, Connection, OpenError, dsn, tls};
+use super::pipeline::Pipeline;
+use super::{Begun, Connection, OpenError};
 use crate::sql::{Error, Param, Result, Row, Value};
 
 /// The timeouts take the lock from a replica that is frozen or cut off.
@@ -39,12 +41,12 @@ const LISTEN_TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Postgres {
-    client: Client,
+    pipeline: Pipeline,
     statements: HashMap<String, Statement>,
 }
 
-impl From<postgres::Error> for Error {
-    fn from(error: postgres::Error) -> Self {
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
         let cause = match (error.as_db_error(), std::error::Error::source(&error)) {
             // Its detail could quote a tenant's row.
             (Some(error), _) => error.message().to_owned(),
@@ -62,10 +64,9 @@ impl From<postgres::Error> for Error {
 
 impl Postgres {
     pub fn connect(text: &str) -> std::result::Result<Self, OpenError> {
-        let dsn = dsn::parse(text)?;
-        let mut client = dsn.config.connect(tls::connector(&dsn)?).map_err(Error::from)?;
-        client.batch_execute(SESSION).map_err(Error::from)?;
-        Ok(Self { client, statements: HashMap::new() })
+        let mut connection = Self { pipeline: Pipeline::connect(text)?, statements: HashMap::new() };
+        connection.script(SESSION)?;
+        Ok(connection)
     }
 
     fn prepare(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Statement> {
@@ -73,7 +74,7 @@ impl Postgres {
             return Ok(statement.clone());
         }
         let types: Vec<Type> = params.iter().map(type_of).collect();
-        let statement = self.client.prepare_typed(sql, &types)?;
+        let statement = self.pipeline.ask(async |client| client.prepare_typed(sql, &types).await)?;
         self.statements.insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
@@ -82,23 +83,35 @@ impl Postgres {
 impl Connection for Postgres {
     fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
         let statement = self.prepare(sql, params)?;
-        Ok(self.client.execute(&statement, &bind(&statement, params))?)
+        self.pipeline.ask(async |client| client.execute_raw(&statement, bind(&statement, params)).await)
+    }
+
+    fn queue(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
+        let statement = self.prepare(sql, params)?;
+        let values = bind(&statement, params);
+        self.pipeline.queue(async move |client| client.execute_raw(&statement, values).await.map(drop))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.pipeline.ask(async |_| Ok(()))
     }
 
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         let statement = self.prepare(sql, params)?;
-        let rows = self.client.query(&statement, &bind(&statement, params))?;
+        let values = bind(&statement, params);
+        let rows: Vec<tokio_postgres::Row> =
+            self.pipeline.ask(async |client| client.query_raw(&statement, values).await?.try_collect().await)?;
         rows.iter().map(read_row).collect()
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
-        Ok(self.client.batch_execute(sql)?)
+        self.pipeline.ask(async |client| client.batch_execute(sql).await)
     }
 
     fn scan(&mut self, table: &str, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
         let statement = self.prepare(&format!("SELECT * FROM {table}"), &[])?;
-        let mut rows = self.client.query_raw(&statement, Vec::<i64>::new())?;
-        while let Some(row) = rows.next()? {
+        let mut rows = pin!(self.pipeline.ask(async |client| client.query_raw(&statement, Vec::<i64>::new()).await)?);
+        while let Some(row) = self.pipeline.ask(async |_| rows.try_next().await)? {
             visit(read_row(&row)?)?;
         }
         Ok(())
@@ -106,7 +119,8 @@ impl Connection for Postgres {
 
     fn begin(&mut self) -> Result<Begun> {
         // One round trip. The last statement begins after the lock is held, so it sees the batch before.
-        let messages = self.client.simple_query(&format!("{BEGIN}; {READ_STORE}"))?;
+        let messages =
+            self.pipeline.ask(async |client| client.simple_query(&format!("{BEGIN}; {READ_STORE}")).await)?;
         let last_row = messages.iter().rev().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some(row),
             _ => None,
@@ -158,10 +172,7 @@ pub fn listen(dsn: &str, wake: impl Fn() -> bool) {
         let mut connection = Postgres::connect(dsn)?;
         connection.script("LISTEN meitner")?;
         while wake() {
-            let heard = connection.client.notifications().timeout_iter(LISTEN_TIMEOUT).next().map_err(Error::from)?;
-            if heard.is_none() {
-                connection.client.is_valid(LISTEN_TIMEOUT).map_err(Error::from)?;
-            }
+            connection.pipeline.wait_for_notification(LISTEN_TIMEOUT)?;
         }
         Ok(())
     };
@@ -182,22 +193,22 @@ fn type_of(param: &Param<'_>) -> Type {
     }
 }
 
-fn bind<'a>(statement: &Statement, params: &'a [Param<'a>]) -> Vec<&'a (dyn ToSql + Sync)> {
-    let mut bound: Vec<&'a (dyn ToSql + Sync)> = Vec::with_capacity(params.len());
+fn bind(statement: &Statement, params: &[Param<'_>]) -> Vec<Box<dyn ToSql + Sync>> {
+    let mut bound: Vec<Box<dyn ToSql + Sync>> = Vec::with_capacity(params.len());
     for (param, wanted) in params.iter().zip(statement.params()) {
-        match param {
-            Param::Integer(number) => bound.push(number),
-            Param::Text(text) => bound.push(text),
-            Param::Blob(bytes) => bound.push(bytes),
-            Param::Null if *wanted == Type::INT8 => bound.push(&None::<i64>),
-            Param::Null if *wanted == Type::BYTEA => bound.push(&None::<&'static [u8]>),
-            Param::Null => bound.push(&None::<&'static str>),
-        }
+        bound.push(match *param {
+            Param::Integer(number) => Box::new(number),
+            Param::Text(text) => Box::new(text.map(str::to_owned)),
+            Param::Blob(bytes) => Box::new(bytes.map(<[u8]>::to_vec)),
+            Param::Null if *wanted == Type::INT8 => Box::new(None::<i64>),
+            Param::Null if *wanted == Type::BYTEA => Box::new(None::<Vec<u8>>),
+            Param::Null => Box::new(None::<String>),
+        });
     }
     bound
 }
 
-fn read_row(row: &postgres::Row) -> Result<Row> {
+fn read_row(row: &tokio_postgres::Row) -> Result<Row> {
     let mut values = Vec::with_capacity(row.len());
     for (index, column) in row.columns().iter().enumerate() {
         let found = column.type_();

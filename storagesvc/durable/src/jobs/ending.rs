@@ -33,7 +33,7 @@ pub enum End {
 /// Ends a job that cannot be tried again. Without a cause, it keeps that of its last try.
 pub fn abandon(tx: &mut Tx<'_>, job: &Job, reason: &'static str, cause: Option<String>) -> Result<()> {
     if job.is_step() {
-        row::delete_where(tx, "id = $1", &[&job.id])?;
+        row::delete(tx, job)?;
         runs::step_settled(tx, job, &Outcome::Undeliverable(cause.unwrap_or_else(|| reason.to_owned())))?;
         return Ok(());
     }
@@ -50,7 +50,7 @@ pub fn end(tx: &mut Tx<'_>, old: &Job, job: Job, end: End, answer: Option<&Answe
         forward(tx, &job, to, payload)?;
         // The error topic takes the place of a dead letter.
         if job.is_event() && end != End::Succeeded {
-            row::delete_where(tx, "id = $1", &[&job.id])?;
+            row::delete(tx, old)?;
             return Ok(());
         }
     }

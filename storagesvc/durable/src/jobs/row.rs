@@ -196,7 +196,7 @@ pub fn insert(tx: &mut Tx<'_>, new: NewJob<'_>) -> Result<()> {
         &job.depth, &queue, &job.place, &due_at, &job.attempt, &job.enqueued_at, &job.expires_at, &job.work_bytes, &rules,
         &work,
     ];
-    tx.execute(
+    tx.write(
         "INSERT INTO jobs (id, seq, namespace, track, release_name, origin, target, run, dedup, depth, queue, place, due_at,
             attempt, enqueued_at, expires_at, work_bytes, rules, work, status)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 'pending')",
@@ -231,6 +231,13 @@ pub fn select_where(tx: &mut Tx<'_>, condition: &str, params: &[&dyn ToParam]) -
     tx.query(&format!("SELECT {COLUMNS} FROM jobs WHERE {condition}"), params)?.iter().map(Job::read).collect()
 }
 
+/// Deletes a job that has been read.
+pub fn delete(tx: &mut Tx<'_>, job: &Job) -> Result<()> {
+    tx.write("DELETE FROM jobs WHERE id = $1", &[&job.id])?;
+    count(tx, job, -1);
+    Ok(())
+}
+
 /// Deletes jobs, and returns them.
 pub fn delete_where(tx: &mut Tx<'_>, condition: &str, params: &[&dyn ToParam]) -> Result<Vec<Job>> {
     let rows = tx.query(&format!("DELETE FROM jobs WHERE {condition} RETURNING {COLUMNS}"), params)?;
@@ -254,7 +261,7 @@ pub fn update(tx: &mut Tx<'_>, old: &Job, mut new: Job, answer: Option<Vec<u8>>)
         &new.token, &new.lease_until, &new.enqueued_at, &new.expires_at, &new.finished_at, &new.reason, &new.last_error,
         &new.work_bytes, &new.answer_bytes, &answer,
     ];
-    tx.execute(
+    tx.write(
         "UPDATE jobs SET release_name = $2, queue = $3, status = $4, place = $5, due_at = $6, attempt = $7,
             lost_leases = $8, not_runs = $9, token = $10, lease_until = $11, enqueued_at = $12, expires_at = $13,
             finished_at = $14, reason = $15, last_error = $16, work_bytes = $17, answer_bytes = $18,

@@ -26,16 +26,13 @@ enum Next {
 
 pub fn settle(tx: &mut Tx<'_>, settle: &Settle) -> Result<bool> {
     let Settle { lease: Lease { job: id, token }, outcome } = settle;
+    let Some(old) = row::find(tx, id)?.filter(|job| job.token == Some(*token)) else { return Ok(false) };
     let has_run = !matches!(outcome, Outcome::NotRun(_));
-    // A step takes one round trip this way. `run IS NOT NULL` would let PostgreSQL choose the index of runs.
-    if has_run
-        && let Some(step) =
-            row::delete_where(tx, "id = $1 AND token = $2 AND COALESCE(run, '') <> ''", &[id, token])?.pop()
-    {
-        runs::step_settled(tx, &step, outcome)?;
+    if has_run && old.is_step() {
+        row::delete(tx, &old)?;
+        runs::step_settled(tx, &old, outcome)?;
         return Ok(true);
     }
-    let Some(old) = row::find(tx, id)?.filter(|job| job.token == Some(*token)) else { return Ok(false) };
 
     let mut job = Job { last_error: error_of(outcome), ..old.clone() };
     if has_run {

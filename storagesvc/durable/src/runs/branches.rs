@@ -50,7 +50,7 @@ impl Driver<'_, '_> {
             Inputs::Items(items) => pages.extend(paginate(items)),
         }
         for (first_branch, documents) in &pages {
-            self.tx.execute(
+            self.tx.write(
                 "INSERT INTO run_inputs (run, first_branch, documents) VALUES ($1, $2, $3)",
                 &[&self.run.id, first_branch, documents],
             )?;
@@ -172,7 +172,8 @@ impl Driver<'_, '_> {
             Activity::Awaiting { event, .. } => Some(event_key(&self.run.id, event)),
             _ => None,
         };
-        self.tx.execute(
+        self.tx.set_timer(place.wake_at);
+        self.tx.write(
             "INSERT INTO run_branches (run, branch, state, awaits, due_at, place, document) \
              VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (run, branch) DO UPDATE SET state = excluded.state, \
              awaits = excluded.awaits, due_at = excluded.due_at, place = excluded.place, document = excluded.document",
@@ -193,6 +194,7 @@ impl Driver<'_, '_> {
         if self.run.progress.region.is_some() {
             let sql = "UPDATE run_branches SET due_at = $2 WHERE run = $1 AND state IS NOT NULL";
             self.tx.execute(sql, &[&self.run.id, &time])?;
+            self.tx.set_timer(time);
         }
         Ok(())
     }

@@ -124,7 +124,7 @@ impl Driver<'_, '_> {
         }
         let (events, details) = (to_json(&self.events.events)?, to_json(&self.events.details)?);
         self.run.progress.history_bytes += events.len() + details.len();
-        self.tx.execute(
+        self.tx.write(
             "INSERT INTO run_history (run, last_event, events, details) VALUES ($1, $2, $3, $4)",
             &[&self.run.id, &self.run.last_event, &events, &details],
         )?;

@@ -186,6 +186,7 @@ impl Run {
     pub fn save(&self, tx: &mut Tx<'_>) -> Result<()> {
         let Self { progress, ending, scope, .. } = self;
         let due_at = self.is_running().then(|| progress.place.wake_at.unwrap_or(i64::MAX).min(progress.deadline));
+        tx.set_timer(due_at);
         let keep_group = ending.keep_count.map(|_| format!("{}/{}/{}", scope.namespace, scope.track, self.workflow));
         let region_bytes = progress.region.as_ref().map_or(0, |region| region.bytes);
         let bytes = ROW_BYTES + self.document.size() + progress.history_bytes + progress.signal_bytes + region_bytes;
@@ -209,7 +210,7 @@ impl Run {
             &document,
         ];
         if self.stored_bytes.is_some() {
-            tx.execute(
+            tx.write(
                 "UPDATE runs SET release_name = $2, definition = $3, phase = $4, error_type = $5, cause = $6, \
                  last_event = $7, finished_at = $8, dedup = $9, due_at = $10, delete_at = $11, keep_group = $12, \
                  keep_count = $13, bytes = $14, progress = $15, document = $16 WHERE id = $1",
@@ -218,7 +219,7 @@ impl Run {
         } else {
             let (seq, now) = (tx.next_sequence(), tx.now);
             let fixed: [&dyn ToParam; 5] = [&seq, &scope.namespace, &scope.track, &self.workflow, &now];
-            tx.execute(
+            tx.write(
                 "INSERT INTO runs (id, release_name, definition, phase, error_type, cause, last_event, finished_at, \
                  dedup, due_at, delete_at, keep_group, keep_count, bytes, progress, document, seq, namespace, track, \
                  workflow, started_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, \

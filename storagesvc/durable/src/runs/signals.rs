@@ -39,7 +39,7 @@ pub fn signal(tx: &mut Tx<'_>, request: &SignalRun) -> Result<()> {
     }
 
     let seq = tx.next_sequence();
-    tx.execute(
+    tx.write(
         "INSERT INTO run_signals (run, id, seq, pending, document) VALUES ($1, $2, $3, $4, $5)",
         &[&run.id, &request.id, &seq, &key, &document.as_str()],
     )?;
@@ -93,7 +93,7 @@ impl Driver<'_, '_> {
         let Some(row) = self.tx.query_one(sql, &[&event_key(&self.run.id, name)])? else { return Ok(None) };
         let (id, document) = (row.get::<String>(0)?, Document::from_stored(row.get(1)?));
         let sql = "UPDATE run_signals SET pending = NULL, document = NULL WHERE run = $1 AND id = $2";
-        self.tx.execute(sql, &[&self.run.id, &id])?;
+        self.tx.write(sql, &[&self.run.id, &id])?;
         self.run.progress.pending_signals -= 1;
         self.run.progress.signal_bytes -= document.size();
         Ok(Some(document))
