@@ -92,7 +92,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let Some((api, reconciler, gates)) = shutdown.run_until_cancelled(start).await else { return Ok(()) };
     tokio::spawn(serve_http(listen(args.port).await?, api.merge(reconciler.clone().hooks()), shutdown.clone()));
     args.pod.serve_metrics(registry).await?;
-    let source = GitSource { client: client.clone(), storage: storage.clone(), cache: args.git_cache.clone() };
+    let source = GitSource::new(client.clone(), storage.clone(), args.git_cache.clone());
     let settings = meitner_reconciler::Settings {
         source: Arc::new(source),
         archives: Arc::new(storage),

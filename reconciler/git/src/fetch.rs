@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::Instant;
 
-use git2::{AutotagOption, Direction, FetchOptions, ObjectType, Odb, Oid, RemoteCallbacks, Repository};
+use git2::{AutotagOption, Direction, FetchOptions, Odb, Oid, RemoteCallbacks, Repository};
+use meitner_specs::EntryKind;
 
 use crate::address::Address;
 use crate::error::excerpt;
@@ -11,7 +12,7 @@ use crate::reference::{Advertised, Selected};
 use crate::remote::Remote;
 use crate::store::{self, Store};
 use crate::transport::{self, ExchangeError};
-use crate::walk::walk;
+use crate::walk::{Directories, walk};
 use crate::{Error, Reference};
 
 /// The most objects in one fetch. libgit2 keeps a record of each in memory.
@@ -148,9 +149,9 @@ impl Remote {
         let commit = source.find_commit(selected.commit);
         let commit = commit.map_err(|_| Error::NotFound(format!("{} has no {reference}", self.address)))?;
         let mut objects = vec![commit.id(), commit.tree_id()];
-        walk(&source, commit.tree_id(), |_, entry| {
-            if entry.kind() != Some(ObjectType::Commit) {
-                objects.push(entry.id());
+        walk(&source, commit.tree_id(), &Directories::new(), |_, child| {
+            if child.kind != Some(EntryKind::Submodule) {
+                objects.push(child.id);
             }
             Ok(())
         })?;

@@ -9,11 +9,13 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use meitner_specs::{Source, Sources, TreeError};
+use parking_lot::Mutex;
 
 use crate::address::Address;
 use crate::error::{SignatureError, excerpt};
 use crate::reference::commit_id;
 use crate::remote::{Access, Remote};
+use crate::tree::Listed;
 use crate::{Credentials, Error, GitTree, Policy, Reference, Signers, snapshot};
 
 /// A commit that is in the cache.
@@ -37,6 +39,8 @@ pub struct Mirror {
     directory: PathBuf,
     address: Address,
     policy: Policy,
+    /// Clones share it.
+    listed: Arc<Mutex<Listed>>,
 }
 
 impl Mirror {
@@ -45,7 +49,8 @@ impl Mirror {
     /// `directory` will also hold the repository's submodules and sources. Whoever can use it can read all of them
     /// without credentials, so give each tenant its own.
     pub fn open(directory: impl Into<PathBuf>, url: &str, policy: Policy) -> Result<Self, Error> {
-        let mirror = Self { directory: directory.into(), address: Address::parse(url)?, policy };
+        let mirror =
+            Self { directory: directory.into(), address: Address::parse(url)?, policy, listed: Arc::default() };
         mirror.remote(&Credentials::default())?;
         Ok(mirror)
     }
@@ -82,8 +87,10 @@ impl Mirror {
     }
 
     /// The files of a commit. The credentials serve for submodules, and if the cache has lost the commit.
+    ///
+    /// It is quicker the more the commit shares with the last one that this mirror was asked for.
     pub fn tree(&self, commit: &str, credentials: &Credentials) -> Result<GitTree, Error> {
-        GitTree::open(self.remote(credentials)?, &Reference::Commit(commit.to_owned()))
+        GitTree::open(self.remote(credentials)?, &Reference::Commit(commit.to_owned()), &self.listed)
     }
 
     /// Opens the repositories that this one's specs name. Relative URLs start at this one.
@@ -135,7 +142,7 @@ impl Sources for GitSources {
     fn open(&self, url: &str, reference: Option<&str>) -> Result<Source, TreeError> {
         let address = self.0.owner.as_ref().map_or_else(|| Address::parse(url), |owner| owner.join(url))?;
         let reference = reference.map_or(Reference::Head, |name| Reference::Name(name.to_owned()));
-        let tree = GitTree::open(Remote::new(&self.0, address)?, &reference)?;
+        let tree = GitTree::open(Remote::new(&self.0, address)?, &reference, &Mutex::default())?;
         Ok(Source { commit: tree.commit().to_string(), tree: Arc::new(tree) })
     }
 }

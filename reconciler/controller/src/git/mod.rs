@@ -2,7 +2,7 @@
 
 mod mirror;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{ErrorKind, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use meitner_git::{Commit, Credentials, Mirror, Policy, Signers};
 use meitner_plan::ReconcileError;
 use meitner_plan::previews::Proposal;
 use meitner_storage_client::ArchiveId;
+use parking_lot::Mutex;
 
 pub use self::mirror::OpenMirror;
 use crate::error::{blocking, git_error};
@@ -26,11 +27,13 @@ use crate::source::{FetchError, Files, Source};
 /// Fetches what Repositories name, with the credentials and the signers in their Secrets.
 pub struct GitSource {
     /// Reads those Secrets.
-    pub client: Client,
+    client: Client,
     /// Holds the packs that `meitner apply` uploads.
-    pub storage: meitner_storage_client::Client,
+    storage: meitner_storage_client::Client,
     /// Where fetched commits are kept. It may be emptied at any time.
-    pub cache: PathBuf,
+    cache: PathBuf,
+    /// The URL and the mirror of each cache, by its owner's UID. A mirror remembers the files of its last commit.
+    mirrors: Mutex<HashMap<String, (String, Mirror)>>,
 }
 
 impl Source for GitSource {
@@ -65,6 +68,7 @@ impl Source for GitSource {
     }
 
     fn forget(&self, track_uid: &str) {
+        self.mirrors.lock().remove(track_uid);
         let directory = self.cache.join(track_uid);
         tokio::spawn(async move {
             if let Err(error) = tokio::fs::remove_dir_all(&directory).await
@@ -77,6 +81,23 @@ impl Source for GitSource {
 }
 
 impl GitSource {
+    /// A source that keeps fetched commits in the directory `cache`.
+    pub fn new(client: Client, storage: meitner_storage_client::Client, cache: PathBuf) -> Self {
+        Self { client, storage, cache, mirrors: Mutex::default() }
+    }
+
+    fn mirror(&self, owner: &str, url: &str) -> Result<Mirror, ReconcileError> {
+        let mut mirrors = self.mirrors.lock();
+        if let Some((known_url, mirror)) = mirrors.get(owner)
+            && known_url == url
+        {
+            return Ok(mirror.clone());
+        }
+        let mirror = Mirror::open(self.cache.join(owner), url, Policy::cluster()).map_err(git_error)?;
+        mirrors.insert(owner.to_owned(), (url.to_owned(), mirror.clone()));
+        Ok(mirror)
+    }
+
     async fn open(&self, track: &Track) -> Result<OpenMirror, ReconcileError> {
         let repository = track.repository();
         // Whoever can use a cache can read all that is in it. A preview shares its Repository's, but a fork's does not.
@@ -84,8 +105,7 @@ impl GitSource {
             Some(preview) if preview.spec.fork => track.uid(),
             _ => repository.metadata.uid.as_deref().unwrap_or_default(),
         };
-        let mirror =
-            Mirror::open(self.cache.join(owner), &repository.spec.url, Policy::cluster()).map_err(git_error)?;
+        let mirror = self.mirror(owner, &repository.spec.url)?;
         let credentials = match &repository.spec.secret_ref {
             Some(secret) => Credentials::from_secret(self.secret(track, secret).await?).map_err(git_error)?,
             None => Credentials::default(),
