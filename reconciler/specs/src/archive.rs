@@ -7,12 +7,8 @@ use meitner_wire::digest::Sha256;
 use zip::write::SimpleFileOptions;
 use zip::{System, ZipWriter};
 
-use crate::files::{self, File};
+use crate::files::{self, File, Files};
 use crate::{EntryKind, Problem, limits};
-
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
-/// A pointer has a version, a digest and a size, and perhaps extensions.
-const LFS_POINTER_BYTES: std::ops::Range<u64> = 100..1024;
 
 /// An archive that is made of files in a tree. They are read only when it is written.
 #[derive(Clone)]
@@ -26,14 +22,14 @@ enum Form {
 }
 
 impl LocalArchive {
-    pub(crate) fn raw(file: File) -> files::Result<Self> {
+    pub(crate) fn raw(tree: &Files, file: File) -> files::Result<Self> {
         if file.entry.size == 0 {
             return Err(Problem::error(format!("{} is empty", file.path)).into());
         }
-        Self(Form::Raw(file)).checked()
+        Self(Form::Raw(file)).checked(tree)
     }
 
-    pub(crate) fn zip(files: BTreeMap<String, File>) -> files::Result<Self> {
+    pub(crate) fn zip(tree: &Files, files: BTreeMap<String, File>) -> files::Result<Self> {
         for (name, file) in &files {
             let inside = format!("{name}/");
             if let Some((_, other)) = files.range(inside.clone()..).next().filter(|(path, _)| path.starts_with(&inside))
@@ -42,17 +38,17 @@ impl LocalArchive {
                 return Err(Problem::error(message).into());
             }
         }
-        Self(Form::Zip(files)).checked()
+        Self(Form::Zip(files)).checked(tree)
     }
 
-    fn checked(self) -> files::Result<Self> {
+    fn checked(self, tree: &Files) -> files::Result<Self> {
         if self.files().count() > limits::ARCHIVE_FILES || self.size() > limits::ARCHIVE_BYTES {
             let message =
                 format!("an archive may hold {} files and {} GiB", limits::ARCHIVE_FILES, limits::ARCHIVE_BYTES >> 30);
             return Err(Problem::error(message).hint("exclude what the function does not need").into());
         }
-        for (_, file) in self.files().filter(|(_, file)| LFS_POINTER_BYTES.contains(&file.entry.size)) {
-            if file.read()?.starts_with(LFS_POINTER) {
+        for (_, file) in self.files() {
+            if tree.is_lfs_pointer(file)? {
                 let problem = Problem::error(format!("{} is a Git LFS pointer, not the file itself", file.path));
                 return Err(problem
                     .hint("commit the file without LFS, download it in the build, or exclude it")

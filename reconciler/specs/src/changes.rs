@@ -71,11 +71,16 @@ pub fn changes(before: &Bundle, after: &Bundle) -> Vec<Change> {
             changes.push(change);
         }
     };
+    let mut remaining = 0;
     for new in after.members() {
-        compare(new, before.counterpart(new), Some(new));
+        let old = before.counterpart(new);
+        remaining += usize::from(old.is_some());
+        compare(new, old, Some(new));
     }
-    for old in before.members().filter(|old| after.counterpart(*old).is_none()) {
-        compare(old, Some(old), None);
+    if remaining < before.members().count() {
+        for old in before.members().filter(|old| after.counterpart(*old).is_none()) {
+            compare(old, Some(old), None);
+        }
     }
     changes.extend(secret_changes(before, after));
     changes.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));

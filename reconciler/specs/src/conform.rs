@@ -24,17 +24,17 @@ pub(crate) enum Stage {
 /// Leaves only what the schema knows, under the schema's spelling and with the schema's types.
 pub(crate) fn conform(document: &mut Document, stage: Stage, report: &mut Report) {
     let errors = report.errors();
-    let value = document.value.take();
+    let value = document.take_value();
     let conformed = Walk { document, stage, is_strict: false, report }.value(value, document.kind.schema(), "");
-    document.value = conformed.unwrap_or_else(|| json!({}));
+    document.set_value(conformed.unwrap_or_else(|| json!({})));
     document.has_errors |= report.errors() > errors;
 }
 
 /// Fits a document to `schema`, and takes an unknown field for an error.
 pub(crate) fn conform_strictly(document: &mut Document, schema: &Value, report: &mut Report) {
-    let value = document.value.take();
+    let value = document.take_value();
     let conformed = Walk { document, stage: Stage::Spec, is_strict: true, report }.value(value, schema, "");
-    document.value = conformed.unwrap_or_else(|| json!({}));
+    document.set_value(conformed.unwrap_or_else(|| json!({})));
 }
 
 /// Fits the `value` of an RFC 6902 step to the field at its `path`, while it is still known where the value was typed.

@@ -1,18 +1,21 @@
 //! A tree as directories and files: links are followed, submodules are entered, and no path leads outside.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use globset::{Glob, GlobMatcher};
 
-use crate::{Entry, EntryKind, MemoryTree, Problem, Tree, limits, path_to_text};
+use crate::{BlobId, Entry, EntryKind, MemoryTree, Problem, Tree, limits, path_to_text};
 
 pub(crate) type Result<T> = std::result::Result<T, Box<Problem>>;
 
 /// How many compiled patterns are kept.
 const MAX_MATCHERS: usize = 64;
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+/// A pointer has a version, a digest and a size, and perhaps extensions.
+const LFS_POINTER_BYTES: std::ops::Range<u64> = 100..1024;
 
 /// Opens the paths of one tree and its submodules, within the reader's limits.
 pub(crate) struct Files {
@@ -20,6 +23,10 @@ pub(crate) struct Files {
     submodules: RefCell<HashMap<String, Arc<dyn Tree>>>,
     visits: Cell<usize>,
     matchers: RefCell<HashMap<String, Rc<GlobMatcher>>>,
+    /// The files that have the size of a Git LFS pointer, and have been found to be none.
+    pub non_pointers: RefCell<HashSet<BlobId>>,
+    /// The same, of an earlier tree. They need not be read again.
+    pub earlier_non_pointers: Arc<HashSet<BlobId>>,
 }
 
 pub(crate) struct Dir {
@@ -114,7 +121,14 @@ impl Files {
             return Err(Problem::error(format!("a repository may hold {limit}")).into());
         }
         let root = Rc::new(Dir { path: String::new(), parent: None, tree, prefix: String::new() });
-        Ok(Self { root, submodules: RefCell::default(), visits: Cell::new(0), matchers: RefCell::default() })
+        Ok(Self {
+            root,
+            submodules: RefCell::default(),
+            visits: Cell::new(0),
+            matchers: RefCell::default(),
+            non_pointers: RefCell::default(),
+            earlier_non_pointers: Arc::default(),
+        })
     }
 
     pub fn root(&self) -> Rc<Dir> {
@@ -132,6 +146,19 @@ impl Files {
             known.insert(pattern.to_owned(), matcher.clone());
         }
         Ok(matcher)
+    }
+
+    /// Whether a file only points to its content in Git LFS.
+    pub fn is_lfs_pointer(&self, file: &File) -> Result<bool> {
+        let id = file.entry.id;
+        if !LFS_POINTER_BYTES.contains(&file.entry.size) || self.non_pointers.borrow().contains(&id) {
+            return Ok(false);
+        }
+        if !self.earlier_non_pointers.contains(&id) && file.read()?.starts_with(LFS_POINTER) {
+            return Ok(true);
+        }
+        self.non_pointers.borrow_mut().insert(id);
+        Ok(false)
     }
 
     /// Opens what is at `path`, or gives `None` if nothing is.

@@ -44,12 +44,12 @@ pub(crate) fn upload_spec(files: &Files, base: &Rc<Dir>, spec: &Document, report
     let mut chosen = BTreeMap::new();
     for Match { path, name, item } in matches.into_values().filter(|found| !excluded(&found.path)) {
         match item {
-            Item::File(file) if is_lone && !name.contains('/') => return LocalArchive::raw(file),
+            Item::File(file) if is_lone && !name.contains('/') => return LocalArchive::raw(files, file),
             Item::File(file) => add(&mut chosen, name, file)?,
             Item::Dir(dir) => gather(files, &dir, &name, &|below| excluded(&join(&path, below)), &mut chosen)?,
         }
     }
-    zip(chosen)
+    zip(files, chosen)
 }
 
 /// Makes the archive of a Function in the short form: a directory's contents, or one file as it is.
@@ -57,7 +57,7 @@ pub(crate) fn subpath(files: &Files, base: &Rc<Dir>, function: &Document, lone_f
     let path = function.text("/spec/package/subpath");
     let from = if path.starts_with('/') { files.root() } else { base.clone() };
     let dir = match files.open(&from, path)? {
-        Some(Item::File(file)) => return LocalArchive::raw(file),
+        Some(Item::File(file)) => return LocalArchive::raw(files, file),
         Some(Item::Dir(dir)) => dir,
         None => return Err(missing(files, &from, path, function.at("/spec/package/subpath")).into()),
     };
@@ -65,10 +65,10 @@ pub(crate) fn subpath(files: &Files, base: &Rc<Dir>, function: &Document, lone_f
     let mut chosen = BTreeMap::new();
     gather(files, &dir, "", &excluded, &mut chosen)?;
     if !lone_file {
-        return zip(chosen);
+        return zip(files, chosen);
     }
     match (chosen.pop_first(), chosen.is_empty()) {
-        (Some((_, file)), true) => LocalArchive::raw(file),
+        (Some((_, file)), true) => LocalArchive::raw(files, file),
         _ => {
             let problem = Problem::error("an Environment of version 1 runs a single file");
             Err(problem.hint("name the file in subpath, or use version 3").into())
@@ -76,8 +76,12 @@ pub(crate) fn subpath(files: &Files, base: &Rc<Dir>, function: &Document, lone_f
     }
 }
 
-fn zip(chosen: BTreeMap<String, File>) -> Result<LocalArchive> {
-    if chosen.is_empty() { Err(Problem::error("every file is excluded").into()) } else { LocalArchive::zip(chosen) }
+fn zip(files: &Files, chosen: BTreeMap<String, File>) -> Result<LocalArchive> {
+    if chosen.is_empty() {
+        Err(Problem::error("every file is excluded").into())
+    } else {
+        LocalArchive::zip(files, chosen)
+    }
 }
 
 pub(crate) fn gather(

@@ -149,7 +149,8 @@ fn run_steps(
     options: &Options,
     report: &mut Report,
 ) -> Option<Rendered> {
-    let files = report.value_of(Files::new(tree.clone()))?;
+    let mut files = report.value_of(Files::new(tree.clone()))?;
+    files.earlier_non_pointers = parsed.non_pointers.clone();
     let (mut specs, description) = read::repository(&files, options, parsed, report)?;
     *parsed = std::mem::take(&mut specs.parsed);
     let has_apps = description.is_some();
@@ -159,6 +160,7 @@ fn run_steps(
     }
     let mut objects = objects::read(&specs.documents, options, report);
     let (packages, pins) = packages::plan(&files, &specs.base, sources, &mut objects, options, report);
+    parsed.non_pointers = Arc::new(files.non_pointers.take());
     crosscheck::check(&objects, report);
     routes::check(&objects, report);
     tools::check_names(&objects, &options.namespace, report);

@@ -1,6 +1,7 @@
 //! From documents to typed objects in the Repository's namespace.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use meitner_crds::validate::{Validate, Violation, is_dns_label};
 use meitner_crds::{
@@ -26,7 +27,7 @@ pub(crate) struct Object<'a, K> {
 #[derive(Clone)]
 pub(crate) enum Typed {
     Member(OwnedMember),
-    Package(Box<Package>),
+    Package(Arc<Package>),
 }
 
 impl Typed {
@@ -47,7 +48,7 @@ pub(crate) struct Objects<'a> {
     bundle: Bundle,
     /// The document of each object in `bundle`, in the same order.
     documents: BTreeMap<Kind, Vec<&'a Document>>,
-    pub packages: Vec<Object<'a, Package>>,
+    pub packages: Vec<Object<'a, Arc<Package>>>,
 }
 
 /// Types and validates every document.
@@ -74,7 +75,7 @@ pub(crate) fn read<'a>(documents: &'a [Document], options: &Options, report: &mu
                 all.documents.entry(member.as_member().typed_kind()).or_default().push(document);
                 all.bundle.push(member);
             }
-            Some(Typed::Package(package)) => all.packages.push(Object { object: *package, document }),
+            Some(Typed::Package(package)) => all.packages.push(Object { object: package, document }),
             None => {}
         }
     }
@@ -83,7 +84,7 @@ pub(crate) fn read<'a>(documents: &'a [Document], options: &Options, report: &mu
 
 /// Types and validates a document, unless that was done for an earlier commit and there was nothing to report.
 fn typed_or_kept(document: &Document, namespace: &str, report: &mut Report) -> Option<Typed> {
-    if let Some(kept) = document.kept.as_ref().and_then(|kept| kept.get())
+    if let Some(kept) = document.kept.as_ref().and_then(|kept| kept.typed.get())
         && kept.namespace() == Some(namespace)
     {
         return Some(kept.clone());
@@ -105,14 +106,14 @@ fn typed_or_kept(document: &Document, namespace: &str, report: &mut Report) -> O
         DocumentKind::Package => {
             let package = report.value_of(typed(document, namespace, |value| Package::deserialize(value)))?;
             report_violations(package.violations(), document, report);
-            Typed::Package(Box::new(package))
+            Typed::Package(Arc::new(package))
         }
         DocumentKind::ArchiveUploadSpec | DocumentKind::DeploymentConfig => return None,
     };
     if let Some(kept) = &document.kept
         && report.problems() == problems_before
     {
-        kept.get_or_init(|| object.clone());
+        kept.typed.get_or_init(|| object.clone());
     }
     Some(object)
 }
@@ -140,7 +141,7 @@ fn typed<T>(
 fn report_violations(violations: Vec<Violation>, document: &Document, report: &mut Report) {
     for violation in violations {
         // A value of the wrong type was dropped, and its absence is no second mistake.
-        if document.has_errors && document.value.pointer(&violation.pointer).is_none() {
+        if document.has_errors && document.value().pointer(&violation.pointer).is_none() {
             continue;
         }
         let problem = Problem::error(violation.message).at(document.at(&violation.pointer));
@@ -150,7 +151,7 @@ fn report_violations(violations: Vec<Violation>, document: &Document, report: &m
 
 /// The document without what a server or a tool wrote into it.
 fn essentials(document: &Document, namespace: &str) -> Value {
-    let mut value = document.value.clone();
+    let mut value = document.value().clone();
     let written = value["metadata"].take();
     value["metadata"] = json!({"name": document.name(), "namespace": namespace});
     for field in ["labels", "annotations"] {
@@ -213,7 +214,8 @@ fn normalize_function(function: &mut Function, document: &Document, namespace: &
 
 /// Whether a Function names its files itself, in place of a Package.
 pub(crate) fn is_short_form(function: &Document) -> bool {
-    ["subpath", "url", "type"].iter().any(|field| !function.text(&format!("/spec/package/{field}")).is_empty())
+    let pointers = ["/spec/package/subpath", "/spec/package/url", "/spec/package/type"];
+    pointers.into_iter().any(|pointer| !function.text(pointer).is_empty())
 }
 
 impl<'a> Objects<'a> {

@@ -5,7 +5,7 @@ use meitner_crds::validate::escape;
 use serde_json::Value;
 
 use crate::conform::{Stage, conform, conform_step};
-use crate::document::{Document, field};
+use crate::document::{Document, depth, field};
 use crate::files::Files;
 use crate::kind::DocumentKind;
 use crate::problem::{Report, did_you_mean};
@@ -29,7 +29,8 @@ pub(crate) fn apply(files: &Files, name: &str, specs: &mut Specs, report: &mut R
             apply_partial(patch, origin, deletes, &mut specs.documents, report);
         }
     }
-    for document in &mut specs.documents {
+    // One that is still kept is as it was when its file was fitted.
+    for document in specs.documents.iter_mut().filter(|document| document.kept.is_none()) {
         conform(document, Stage::Patched, report);
     }
 }
@@ -43,17 +44,14 @@ fn apply_partial(
     report: &mut Report,
 ) {
     // What a null means depends on whether this is a patch, which only its fitted name tells.
-    let mut trial = Document::new(patch.kind, patch.value.clone(), origin.clone());
+    let mut trial = Document::new(patch.kind, patch.value().clone(), origin.clone());
     conform(&mut trial, Stage::MergePatch, &mut Report::default());
     let existing = documents.iter().position(|document| document.kind == trial.kind && document.name() == trial.name());
     conform(&mut patch, if existing.is_some() { Stage::MergePatch } else { Stage::Spec }, report);
     match existing {
         Some(index) if deletes => drop(documents.remove(index)),
-        Some(index) => {
-            json_patch::merge(&mut documents[index].value, &patch.value);
-            documents[index].patched("", origin);
-        }
-        None if !deletes && patch.kind.is_complete(&patch.value) => documents.push(patch),
+        Some(index) => documents[index].merge(patch.value(), origin),
+        None if !deletes && patch.kind.is_complete(patch.value()) => documents.push(patch),
         None => {
             let others = documents.iter().filter(|document| document.kind == patch.kind).map(Document::name);
             let message = format!("this patch matches nothing: there is no {} {:?}", patch.kind.name(), patch.name());
@@ -113,13 +111,13 @@ fn apply_targeted(
                             error(format!("cannot patch {} {}: {cause}", target.kind.name(), document.name()));
                         problem.hint("each step has an op and a path; `replace` and `remove` need a field that is set")
                     };
-                    let mut patched = document.value.clone();
+                    let mut patched = document.value().clone();
                     let size = apply_step(&mut patched, step).map_err(failed)?;
                     specs.budget.spend(0, size);
                     if specs.budget.is_spent() {
                         return Err(error("with this patch, the specs grow past their limits".into()).into());
                     }
-                    document.value = patched;
+                    document.set_value(patched);
                     document.patched(step["path"].as_str().unwrap_or_default(), step_origin.within("/value"));
                 }
             }
@@ -127,14 +125,13 @@ fn apply_targeted(
         Value::Object(_) if patch_origin.key("").is_some() => {
             let mut patch = Document::new(target.kind, patch, patch_origin.clone());
             conform(&mut patch, Stage::MergePatch, report);
-            let size = patch.value.to_string().len();
+            let size = patch.value().to_string().len();
             for document in matched {
                 specs.budget.spend(0, size);
                 if specs.budget.is_spent() {
                     return Err(error("/patch", "with this patch, the specs grow past their limits".into()).into());
                 }
-                json_patch::merge(&mut document.value, &patch.value);
-                document.patched("", patch_origin.clone());
+                document.merge(patch.value(), patch_origin.clone());
             }
         }
         _ => {
@@ -166,14 +163,6 @@ fn apply_step(object: &mut Value, step: &Value) -> Result<usize, StepError> {
         return Err(StepError::TooLarge);
     }
     Ok(after.saturating_sub(before))
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
 }
 
 /// What is wrong with a patch's `target`, and where.
@@ -240,7 +229,7 @@ impl<'a> Target<'a> {
 
     fn matches(&self, document: &Document) -> bool {
         let has_label = |(key, wanted): &(&str, Option<String>)| {
-            let value = document.value["metadata"]["labels"][key].as_str();
+            let value = document.value()["metadata"]["labels"][key].as_str();
             value.is_some() && wanted.as_deref().is_none_or(|wanted| Some(wanted) == value)
         };
         document.kind == self.kind

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use meitner_crds::{
@@ -28,7 +29,8 @@ const KEY_DIGITS: usize = 20;
 /// A Package that a commit needs. Its archive may still have to be stored.
 #[derive(Clone)]
 pub struct PlannedPackage {
-    package: Package,
+    /// Boxed, as thousands are moved about while they are sorted.
+    package: Box<Package>,
     /// The files in Git that are its source, or its deployment. Absent for a URL or a literal in the specs.
     pub local: Option<LocalArchive>,
     /// Whether its archive is a source to build, and not yet the deployment.
@@ -50,7 +52,7 @@ impl PlannedPackage {
 
     /// The Package, given where the bytes of [`Self::local`] are now.
     pub fn package(&self, local: Option<Archive>) -> Package {
-        let mut package = self.package.clone();
+        let mut package = (*self.package).clone();
         if let Some(archive) = local {
             *(if self.needs_build { &mut package.spec.source } else { &mut package.spec.deployment }) = archive;
         }
@@ -59,7 +61,7 @@ impl PlannedPackage {
 
     /// The Package with the result of its build elsewhere. It has no source, so nothing can build it again.
     pub fn promoted(&self, deployment: Archive) -> Package {
-        let mut package = self.package.clone();
+        let mut package = (*self.package).clone();
         package.metadata.annotations = self.built_as.clone().map(|name| [(names::BUILT_AS.into(), name)].into());
         package.spec = PackageSpec { deployment, source: Archive::default(), buildcmd: String::new(), ..package.spec };
         package
@@ -269,8 +271,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Plans a Package that the specs declare, as Fission's do.
-    fn classic(&mut self, package: &'a Object<'a, Package>, environment: &str) -> Result<String> {
-        let Object { object: Package { spec, .. }, document } = package;
+    fn classic(&mut self, package: &'a Object<'a, Arc<Package>>, environment: &str) -> Result<String> {
+        let (spec, document) = (&package.object.spec, package.document);
         let needs_build = spec.deployment.is_empty();
         let (archive, field) = if needs_build { (&spec.source, "source") } else { (&spec.deployment, "deployment") };
         let at = || document.at(&format!("/spec/{field}/url"));
@@ -375,7 +377,7 @@ impl<'a> Planner<'a> {
         let labels = Some([(names::REPOSITORY.into(), self.options.repository.clone())].into());
         let metadata =
             ObjectMeta { name: Some(name.clone()), namespace: Some(namespace), labels, ..ObjectMeta::default() };
-        let package = Package { metadata, spec, status: None };
+        let package = Box::new(Package { metadata, spec, status: None });
         self.planned.entry(name.clone()).or_insert(PlannedPackage { package, local, needs_build, built_as });
         Ok(name)
     }

@@ -165,7 +165,7 @@ fn never_matches(this: &Declared<'_>, others: &[&Declared<'_>]) -> Option<Proble
             let other = others[index - 1];
             let name = other.document.name();
             let message = format!("this route can never match, because HTTPTrigger {name:?} comes first");
-            let auth_of = |route: &Declared<'_>| route.document.value.pointer("/spec/auth").cloned();
+            let auth_of = |route: &Declared<'_>| route.document.get("/spec/auth").cloned();
             let loses_auth = auth_of(this).is_some() && auth_of(this) != auth_of(other);
             let problem = if loses_auth { Problem::error(message) } else { Problem::warning(message) };
             let hint = "narrow that one's pattern: any relativeurl comes before a prefix, and between patterns the names decide";

@@ -75,7 +75,7 @@ impl Code {
         if let Some(script) = &self.recipe.build {
             add(BUILD_SCRIPT, script);
         }
-        LocalArchive::zip(chosen)
+        LocalArchive::zip(files, chosen)
     }
 
     /// The archive from which the function's dependencies are installed.
@@ -84,7 +84,7 @@ impl Code {
         for source in &step.files {
             self.gather(files, source, &|_| false, &mut chosen)?;
         }
-        LocalArchive::zip(chosen)
+        LocalArchive::zip(files, chosen)
     }
 
     /// Adds the file at `source`, or those below it, under their paths from the archive's root.

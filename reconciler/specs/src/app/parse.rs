@@ -134,7 +134,7 @@ fn fit(value: Value, origin: &Origin, report: &mut Report) -> Value {
     // The kind only decides the schema, which is given here.
     let mut document = Document::new(Kind::Function.into(), value, origin.clone());
     conform_strictly(&mut document, schema::for_reading(), report);
-    document.value
+    document.take_value()
 }
 
 /// Makes a route a map, and refuses what fitting it would drop with no word.

@@ -59,3 +59,48 @@ fn an_object_that_is_kept_from_an_earlier_reading_follows_the_overlay_and_the_na
         assert_eq!(again.ok().unwrap().bundle, try_with(tree.clone(), options).ok().unwrap().bundle);
     }
 }
+
+#[test]
+fn a_file_of_the_size_of_an_lfs_pointer_is_read_once() {
+    let tree = hello().file("hello/index.js", "x".repeat(200));
+    let mut parsed = Parsed::default();
+    for reads in [3, 0, 0] {
+        let tree = Arc::new(Watched(tree.clone(), Mutex::default()));
+        assert!(render_after(&mut parsed, tree.clone(), &NoSources, &Options::default()).is_ok());
+        assert_eq!(tree.1.lock().unwrap().len(), reads, "{:?}", tree.1);
+    }
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\n{}", "x".repeat(157));
+    let tree = Arc::new(tree.file("hello/index.js", pointer));
+    for _ in 0..2 {
+        let problems = render_after(&mut parsed, tree.clone(), &NoSources, &Options::default()).err().unwrap();
+        assert!(problems.summary().contains("is a Git LFS pointer"));
+    }
+}
+
+#[test]
+fn a_kept_upload_spec_takes_the_files_of_the_new_commit() {
+    const SPECS: &str = "\
+kind: ArchiveUploadSpec
+name: code
+rootdir: src
+include: ['*']
+exclude: ['*.md']
+---
+kind: Package
+metadata: {name: code}
+spec: {environment: {name: node}, deployment: {type: url, url: 'archive://code'}}
+---
+kind: Function
+metadata: {name: hello}
+spec: {environment: node, package: {packageref: {name: code}}}
+";
+    let base = MemoryTree::new().file("specs/env.yaml", ENVIRONMENT).file("specs/code.yaml", SPECS);
+    let base = base.file("src/a.js", "a").file("src/notes.md", "notes");
+    let mut parsed = Parsed::default();
+    for text in ["one", "two"] {
+        let tree = base.clone().file("src/b.js", text);
+        let again = render_after(&mut parsed, Arc::new(tree.clone()), &NoSources, &Options::default()).ok().unwrap();
+        assert_eq!(listing(&again.packages[0]), format!("a.js=a b.js={text}"));
+        assert_eq!(again.bundle, rendered(tree).bundle);
+    }
+}
