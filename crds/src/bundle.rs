@@ -123,7 +123,8 @@ impl Bundle {
         if json.len() > MAX_BUNDLE_BYTES {
             return Err(BundleError::TooLarge);
         }
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        // Level 2 is about as quick as level 1 and gives a third less, which the API server must check, store and send.
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::new(2));
         gzip.write_all(&json)?;
         Ok(Packed { digest: sha256(&json), parts: gzip.finish()?.chunks(PART_BYTES).map(Vec::from).collect() })
     }
@@ -138,7 +139,9 @@ impl Bundle {
         if sha256(&json) != contents.digest {
             return Err(BundleError::Damaged);
         }
-        Ok(serde_json::from_slice(&json)?)
+        // One check of the whole text is quicker than the parser's check of each string.
+        let text = str::from_utf8(&json).map_err(|_| BundleError::Damaged)?;
+        Ok(serde_json::from_str(text)?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Makes the Release of a commit that has been read.
 
 use k8s_openapi::ByteString;
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{Api, ObjectMeta, Patch, PatchParams, PostParams};
 use meitner_crds::bundle::Packed;
 use meitner_crds::track::Track;
 use meitner_crds::{Contents, Phase, Release, ReleasePart, ReleasePartSpec, ReleaseSpec, names};
@@ -115,19 +115,27 @@ async fn store_parts(context: &Context, track: &Track, packed: &Packed, format: 
         let name = format!("{}-{:.20}", track.id(), sha256([track.uid().as_bytes(), data].concat()));
         let spec = ReleasePartSpec { data: ByteString(data.clone()) };
         let part = ReleasePart { metadata: owned_by(track, name.clone()), spec };
-        let written = match api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&part)).await {
-            // One of that name has other data, so it is damaged.
-            Err(kube::Error::Api(status)) if status.is_invalid() => {
-                let deleted = meitner_cluster::delete(&api, &name, None, None).await;
-                deleted.map_err(writing("the deletion of a ReleasePart"))?;
-                api.create(&PostParams::default(), &part).await
-            }
+        // The API server reads an apply as YAML, which is slow for so much text.
+        let written = match api.create(&PostParams::default(), &part).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => restore_part(&api, &name, &part).await,
             written => written,
         };
         written.map_err(writing("a ReleasePart"))?;
         parts.push(name);
     }
     Ok(Contents { format, digest: packed.digest.clone(), parts })
+}
+
+/// Makes a part that exists equal to this one.
+async fn restore_part(api: &Api<ReleasePart>, name: &str, part: &ReleasePart) -> kube::Result<ReleasePart> {
+    match api.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(part)).await {
+        // It has other data, so it is damaged.
+        Err(kube::Error::Api(status)) if status.is_invalid() => {
+            meitner_cluster::delete(api, name, None, None).await?;
+            api.create(&PostParams::default(), part).await
+        }
+        written => written,
+    }
 }
 
 /// The metadata of an object that goes when its track does.
