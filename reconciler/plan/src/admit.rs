@@ -7,7 +7,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use meitner_crds::bundle::find;
-use meitner_crds::owner::{annotation, label, repository_uid};
+use meitner_crds::owner::{annotation, label};
 use meitner_crds::{Bundle, HTTPTrigger, Kind, Release, Repository, names};
 
 use crate::observed::{Claims, ObservedObject};
@@ -84,11 +84,14 @@ pub(crate) fn conflict(world: &World, bundle: &Bundle, neighbours: &dyn Fn() -> 
         return Some(error);
     }
     let neighbours = neighbours();
-    for member in bundle.members() {
-        if let Some(object) = world.object(member.typed_kind(), member.name())
-            && let Some(why) = why_not_ours(repository, bundle, object, &neighbours)
-        {
-            return Some(Conflict::Ownership.error(format!("{} {} {why}", member.kind(), member.name())));
+    // As a rule, few of a namespace's objects are not the Repository's.
+    for &kind in Kind::ALL {
+        for object in world.objects_of(kind).filter(|object| !object.is_owned_by(world.track.uid())) {
+            if bundle.member(kind, object.name()).is_some()
+                && let Some(why) = why_not_ours(repository, bundle, object, &neighbours)
+            {
+                return Some(Conflict::Ownership.error(format!("{kind} {} {why}", object.name())));
+            }
         }
     }
     route_conflict(repository, bundle, world.live_bundle(), &neighbours)
@@ -108,7 +111,7 @@ fn ungranted_account(repository: &Repository, bundle: &Bundle) -> Option<Reconci
     None
 }
 
-/// Why the Repository may not write an object that exists.
+/// Why the Repository may not write an object that exists, and does not have its mark.
 fn why_not_ours(
     repository: &Repository,
     bundle: &Bundle,
@@ -117,12 +120,8 @@ fn why_not_ours(
 ) -> Option<String> {
     let metadata = &object.metadata;
     let name = repository.name_any();
-    if let Some(uid) = repository_uid(metadata) {
-        let has_uid = |other: &Repository| other.metadata.uid.as_deref() == Some(uid);
-        if has_uid(repository) {
-            return None;
-        }
-        if let Some(owner) = neighbours.repositories.iter().find(|other| has_uid(other)) {
+    if object.owner.is_some() {
+        if let Some(owner) = neighbours.repositories.iter().find(|other| other.metadata.uid == object.owner) {
             return Some(format!("belongs to Repository {}", owner.name_any()));
         }
         // A deleted Repository of the same name has left it.
@@ -166,6 +165,10 @@ fn route_conflict(
     }
 
     let allowed = &repository.spec.hosts;
+    let are_hosts_listed = !allowed.is_empty() || neighbours.repositories.iter().any(|it| !it.spec.hosts.is_empty());
+    if neighbours.triggers.is_empty() && !are_hosts_listed {
+        return None;
+    }
     for trigger in &bundle.http_triggers {
         // One that is live holds all that it claims. Only a list of hosts, which may be new, can refuse it.
         if allowed.is_empty() && find(live, trigger.metadata.name.as_deref().unwrap_or_default()) == Some(trigger) {
@@ -236,7 +239,7 @@ pub(crate) fn awaits_approval(world: &World, release: &Release, bundle: &Bundle)
         // With the live Release lost, its plain copies say what there is to lose.
         None => world
             .objects_of(Kind::Function)
-            .filter(|function| repository_uid(&function.metadata) == Some(world.track.uid()))
+            .filter(|function| function.is_owned_by(world.track.uid()))
             .map(|function| &function.metadata)
             .collect(),
     };

@@ -3,7 +3,7 @@
 //! Routers serve the Release itself. Its Functions and triggers are also written as objects of their own, so that
 //! `kubectl` and Fission's tools see them, and so that they go on serving if the Repository is deleted.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -23,6 +23,8 @@ pub struct DesiredObjects {
     policy: DeletionPolicy,
     /// The objects, in the order of the bundle's members.
     pub all: Vec<Arc<DesiredObject>>,
+    /// The places in `all` of those that were not taken from earlier objects.
+    new_indexes: Vec<usize>,
 }
 
 /// One object as it is applied.
@@ -81,17 +83,28 @@ impl DesiredObjects {
     /// The objects of a bundle. Those that are the same in `earlier` are taken from there, with what was learnt of them.
     pub fn new(repository: &Repository, bundle: &Arc<Bundle>, earlier: Option<&Self>) -> Self {
         let policy = repository.spec.deletion_policy;
-        let mut known = HashMap::new();
-        if let Some(earlier) = earlier.filter(|earlier| earlier.policy == policy) {
-            for (member, desired) in earlier.bundle.members().zip(&earlier.all) {
-                known.insert((member.typed_kind(), member.name()), (member, desired));
+        let earlier = earlier.filter(|earlier| earlier.policy == policy);
+        // Both bundles list their members by kind and then by name, so one pass over each pairs them.
+        let mut known = earlier.into_iter().flat_map(|earlier| earlier.bundle.members().zip(&earlier.all)).peekable();
+        let mut all = Vec::new();
+        let mut new_indexes = Vec::new();
+        for member in bundle.members() {
+            let place = (member.typed_kind(), member.name());
+            while known.next_if(|(before, _)| (before.typed_kind(), before.name()) < place).is_some() {}
+            if let Some((_, desired)) = known.next_if(|(before, _)| *before == member) {
+                all.push(Arc::clone(desired));
+            } else {
+                new_indexes.push(all.len());
+                all.push(Arc::new(DesiredObject::new(repository, member)));
             }
         }
-        let all = bundle.members().map(|member| match known.get(&(member.typed_kind(), member.name())) {
-            Some((before, desired)) if *before == member => Arc::clone(desired),
-            _ => Arc::new(DesiredObject::new(repository, member)),
-        });
-        Self { bundle: bundle.clone(), policy, all: all.collect() }
+        Self { bundle: bundle.clone(), policy, all, new_indexes }
+    }
+
+    /// Does what [`Self::changed`] does, for a caller who knows that the earlier objects are all applied.
+    pub fn changed_since_earlier(&self, world: &World) -> Vec<Arc<DesiredObject>> {
+        let new = self.new_indexes.iter().map(|&index| &self.all[index]);
+        new.filter(|desired| desired.needs_applying(world)).cloned().collect()
     }
 
     /// Those that an apply would change.
@@ -113,7 +126,7 @@ impl DesiredObjects {
         for &kind in Kind::ALL.iter().rev() {
             for object in world.objects_of(kind) {
                 let metadata = &object.metadata;
-                if owner::repository_uid(metadata) != Some(world.track.uid()) {
+                if !object.is_owned_by(world.track.uid()) {
                     continue;
                 }
                 // Deleting it would end a run that was accepted.

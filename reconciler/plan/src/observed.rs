@@ -21,6 +21,8 @@ pub type ByName<T> = Arc<BTreeMap<String, Arc<T>>>;
 pub struct ObservedObject {
     /// Its metadata, less the version.
     pub metadata: ObjectMeta,
+    /// The UID of the Repository that marked it.
+    pub owner: Option<String>,
     /// Its [`body_digest`]. Absent where no Repository has marked the object.
     pub body: Option<String>,
     /// What it claims, if it is an HTTPTrigger.
@@ -71,13 +73,20 @@ impl ObservedObject {
         if spec.get("relativeurl").is_some() || spec.get("prefix").is_some() {
             claims = HTTPTriggerSpec::deserialize(spec).ok().as_ref().and_then(Claims::of);
         }
+        let owner = owner::repository_uid(&metadata).map(str::to_owned);
         Self {
             claims,
             has_ended: WorkflowRunPhase::deserialize(&data["status"]["phase"]).is_ok_and(WorkflowRunPhase::is_finished),
             package: spec["package"]["packageref"]["name"].as_str().map(str::to_owned),
-            body: owner::repository_uid(&metadata).map(|_| body_digest(&data)),
+            body: owner.as_ref().map(|_| body_digest(&data)),
+            owner,
             metadata,
         }
+    }
+
+    /// Whether it has the mark of the Repository with this UID.
+    pub fn is_owned_by(&self, repository_uid: &str) -> bool {
+        self.owner.as_deref() == Some(repository_uid)
     }
 
     /// The object's name.

@@ -5,7 +5,7 @@
 
 use kube::ResourceExt;
 use meitner_crds::bundle::find;
-use meitner_crds::{Bundle, Kind, owner};
+use meitner_crds::{Bundle, Kind};
 
 use crate::World;
 
@@ -22,8 +22,7 @@ pub(crate) fn has_started(world: &World, name: &str) -> bool {
 pub(crate) fn started(world: &World) -> Vec<String> {
     let mut names = world.status().started_runs;
     for run in world.objects_of(Kind::WorkflowRun) {
-        let is_own = owner::repository_uid(&run.metadata) == Some(world.track.uid());
-        if is_own && !has_started(world, run.name()) {
+        if run.is_owned_by(world.track.uid()) && !has_started(world, run.name()) {
             names.push(run.name().to_owned());
         }
     }

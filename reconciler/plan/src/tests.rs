@@ -298,6 +298,24 @@ fn anothers_object_is_neither_taken_nor_pruned() {
 }
 
 #[test]
+fn the_objects_of_a_commit_are_taken_from_the_last_where_they_are_the_same() {
+    let mut bench = Bench::new();
+    let world = &bench.push("one", &["b", "c", "d", "f"]).world;
+    let repository = world.track.repository();
+    let earlier = objects::DesiredObjects::new(repository, world.live_bundle().unwrap(), None);
+    let mut next = bundle(&["a", "b", "d", "e", "f"]);
+    next.functions[2].spec.package.function_name = "other".into();
+    let next = Arc::new(next);
+    let desired = objects::DesiredObjects::new(repository, &next, Some(&earlier));
+    assert_eq!(desired.all, objects::DesiredObjects::new(repository, &next, None).all);
+    let shared = desired.all.iter().filter(|it| earlier.all.iter().any(|known| Arc::ptr_eq(known, it)));
+    assert_eq!(shared.count(), 5);
+    let changed = desired.changed_since_earlier(world);
+    assert_eq!(changed, desired.changed(world));
+    assert_eq!(Vec::from_iter(changed.iter().map(|it| it.name.as_str())), ["a", "d", "e", "a", "e"]);
+}
+
+#[test]
 fn a_failed_fetch_changes_nothing() {
     let mut bench = Bench::new();
     bench.push("one", &["a"]).world.fetch = Some(Err(ReconcileError::transient("GitUnreachable", "down")));

@@ -127,7 +127,7 @@ impl Reader {
     /// Gives a fork's functions production's Packages, where their code is the same.
     fn reuse_productions_builds(&self, mut fork: Rendered, trusted: Rendered) -> Rendered {
         for (function, as_trusted) in fork.bundle.functions.iter_mut().zip(trusted.bundle.functions) {
-            if self.production.packages.contains(&as_trusted.spec.package.packageref.name) {
+            if has_package(&self.production, &as_trusted.spec.package.packageref.name) {
                 *function = as_trusted;
             }
         }
@@ -137,7 +137,7 @@ impl Reader {
         let used = own.flat_map(|name| [name].into_iter().chain(dependencies.get(name).copied()));
         fork.bundle.packages = used.filter(|name| !name.is_empty()).map(str::to_owned).collect();
         fork.bundle.sort();
-        fork.packages.retain(|planned| fork.bundle.packages.iter().any(|name| name == planned.name()));
+        fork.packages.retain(|planned| has_package(&fork.bundle, planned.name()));
         fork
     }
 
@@ -171,7 +171,7 @@ impl Reader {
         if !self.is_fork() {
             return None;
         }
-        let own = rendered.packages.iter().filter(|it| !self.production.packages.iter().any(|name| name == it.name()));
+        let own = rendered.packages.iter().filter(|it| !has_package(&self.production, it.name()));
         let mut images = own.filter_map(|planned| planned.package(None).spec.deployment.image());
         images.find(|image| !image.image_pull_secrets.is_empty()).map(|image| image.image)
     }
@@ -196,6 +196,10 @@ impl Reader {
         }
         None
     }
+}
+
+fn has_package(bundle: &Bundle, name: &str) -> bool {
+    bundle.packages.binary_search_by(|known| known.as_str().cmp(name)).is_ok()
 }
 
 /// Other repositories, each at the commit that is pinned for it, if one is.

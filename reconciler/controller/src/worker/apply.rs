@@ -75,7 +75,9 @@ impl Applier {
     /// The objects that would be written if a bundle went live.
     pub fn changed_by(&self, world: &World, bundle: &Arc<Bundle>) -> Vec<Arc<DesiredObject>> {
         let Some(repository) = world.production() else { return Vec::new() };
-        DesiredObjects::new(repository, bundle, self.0.as_ref().map(|applying| &applying.desired)).changed(world)
+        let desired = DesiredObjects::new(repository, bundle, self.0.as_ref().map(|applying| &applying.desired));
+        let is_settled = self.0.as_ref().is_some_and(|applying| applying.settled_on(world).is_some());
+        if is_settled { desired.changed_since_earlier(world) } else { desired.changed(world) }
     }
 
     /// Makes one batch of the writes that are left.
@@ -96,12 +98,17 @@ impl Applier {
 }
 
 impl Applying {
+    /// The last observation for which there was nothing to write, if no object has changed since.
+    fn settled_on(&self, world: &World) -> Option<&Settled> {
+        let settled = self.settled.as_ref()?;
+        let is_same = settled.objects.values().map(Arc::as_ptr).eq(world.objects.values().map(Arc::as_ptr));
+        if is_same { Some(settled) } else { None }
+    }
+
     /// Compares the objects with the desired ones, unless they are the very ones that were last found right.
     fn plan(&mut self, world: &World) -> Plan {
-        if let Some(Settled { objects, detached }) = &self.settled
-            && objects.values().map(Arc::as_ptr).eq(world.objects.values().map(Arc::as_ptr))
-        {
-            return Plan { writes: Vec::new(), detached: detached.clone() };
+        if let Some(settled) = self.settled_on(world) {
+            return Plan { writes: Vec::new(), detached: settled.detached.clone() };
         }
         let plan = self.desired.plan(world, self.were_applied);
         self.settled = None;

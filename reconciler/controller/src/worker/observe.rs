@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use meitner_crds::owner::{label, repository_uid};
+use meitner_crds::owner::label;
 use meitner_crds::track::Track;
 use meitner_crds::{Kind, Repository, names};
 use meitner_plan::World;
@@ -100,7 +100,7 @@ pub(super) fn neighbours(context: &Context, track: &Track) -> Neighbours {
     let live = context.tracks.live_bundles();
     let mut triggers = Vec::new();
     for trigger in context.caches.objects[&Kind::HTTPTrigger].all() {
-        let owner = repository_uid(&trigger.metadata);
+        let owner = trigger.owner.as_deref();
         if owner.is_some_and(|uid| uid == track.uid() || live.contains_key(uid)) {
             continue;
         }
