@@ -228,8 +228,10 @@ pub fn follows_branch(repository: &Repository, branch: &str) -> bool {
 /// Whether a branch matches a pattern in which `*` is any text.
 fn matches(pattern: &str, branch: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == branch };
-    let Some(tail) = branch.strip_prefix(start) else { return false };
-    (0..=tail.len()).filter_map(|at| tail.get(at..)).any(|tail| matches(rest, tail))
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let Some(between) = branch.strip_prefix(start).and_then(|tail| tail.strip_suffix(end)) else { return false };
+    // The first place of each piece leaves the most room for the next, so no other needs trying.
+    middle.split('*').try_fold(between, |tail, piece| Some(tail.split_once(piece)?.1)).is_some()
 }
 
 impl PreviewHosts {

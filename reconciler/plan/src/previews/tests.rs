@@ -132,3 +132,12 @@ fn at_the_cap_a_preview_keeps_its_place_unless_it_is_a_forks() {
 fn a_star_matches_any_text() {
     assert_eq!(["feature/a/b", "feature", "fix/é"].map(|branch| matches("f*/*", branch)), [true, false, true]);
 }
+
+#[test]
+fn pieces_of_a_pattern_do_not_overlap_and_many_stars_need_no_search() {
+    assert_eq!(["a", "aa", "aba"].map(|branch| matches("a*a", branch)), [false, true, true]);
+    assert_eq!(["ab", "abb", "xaxbxb"].map(|branch| matches("*a**b*b", branch)), [false, true, true]);
+    let pattern = "*a".repeat(30) + "*b*";
+    assert!(!matches(&pattern, &"a".repeat(200)));
+    assert!(matches(&pattern, &("a".repeat(200) + "b")));
+}
