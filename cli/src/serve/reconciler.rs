@@ -84,9 +84,10 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let start = async {
         let reconciler = Reconciler::start(client.clone(), args.pod.namespaces.scope(), &mut registry).await;
         let routers = Replicas::routers(&client, keyring.clone()).await;
-        let gates = RouterCaller::new(keyring.clone(), meitner_api::cluster::ROUTERS.into(), Some(routers));
+        let gates = RouterCaller::new(keyring.clone(), meitner_api::cluster::ROUTERS.into(), Some(routers.clone()));
         let api =
-            meitner_api::cluster::router(client.clone(), keyring, storage.clone(), reconciler.repositories()).await;
+            meitner_api::cluster::router(client.clone(), keyring, storage.clone(), reconciler.repositories(), routers)
+                .await;
         (api, reconciler, Arc::new(gates))
     };
     let Some((api, reconciler, gates)) = shutdown.run_until_cancelled(start).await else { return Ok(()) };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 use kube::Client;
-use meitner_cluster::Cache;
+use meitner_cluster::{Cache, Replicas};
 use meitner_crds::Repository;
 use meitner_wire::auth::Keyring;
 
@@ -23,7 +23,7 @@ pub const ROUTERS: &str = "http://router-internal:8889";
 /// The Lease that the leading reconciler holds, in Meitner's own namespace.
 pub const RECONCILER_LEASE: &str = "meitner-reconciler";
 
-/// Serves the page and the whole API. The future ends once the routers' and the executors' pods have been listed.
+/// Serves the page and the whole API. The future ends once the executors' pods have been listed.
 ///
 /// It finds the durable store by itself, with `StoreClient::from_env`.
 pub fn router(
@@ -31,10 +31,11 @@ pub fn router(
     keyring: Keyring,
     storage: meitner_storage_client::Client,
     repositories: Cache<Repository>,
+    routers: Replicas,
 ) -> LocalBoxFuture<'static, axum::Router> {
     Box::pin(async move {
         let kept_logs = meitner_logs::LogClient::from_env(&keyring);
-        let mut routes = Routes::new(Arc::new(Cluster::start(client, keyring, storage, repositories).await));
+        let mut routes = Routes::new(Arc::new(Cluster::start(client, keyring, storage, repositories, routers).await));
         for add in [console::add, work::add, functions::add, logs::add, archives::add] {
             routes = add(routes);
         }

@@ -46,9 +46,9 @@ impl Cluster {
         keyring: Keyring,
         storage: meitner_storage_client::Client,
         repositories: Cache<Repository>,
+        routers: Replicas,
     ) -> Self {
-        let (routers, executors) =
-            tokio::join!(Replicas::routers(&client, keyring.clone()), Replicas::executors(&client, keyring.clone()));
+        let executors = Replicas::executors(&client, keyring.clone()).await;
         Self {
             authenticator: Authenticator::new(client.clone()),
             fetchers: FetcherClient::new(&keyring),
