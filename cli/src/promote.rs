@@ -6,18 +6,15 @@ use meitner_client::commit::{CommitWatch, Destination};
 use meitner_client::promote;
 
 use crate::cluster;
-use crate::wait::WaitArgs;
+use crate::wait::OptionalWait;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Refuse, unless the id of the commit that waits begins so.
     #[arg(long, value_name = "SHA")]
     commit: Option<String>,
-    /// Return once it is asked for.
-    #[arg(long)]
-    no_wait: bool,
     #[command(flatten)]
-    wait: WaitArgs,
+    wait: OptionalWait,
     #[command(flatten)]
     target: cluster::Target,
 }
@@ -27,9 +24,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let expected = args.commit.map(|commit| commit.to_lowercase());
     let commit = promote::request(&client, &repository, expected.as_deref()).await?;
     eprintln!("promoting {commit:.7}");
-    if args.no_wait {
-        return Ok(ExitCode::SUCCESS);
-    }
-    let watch = CommitWatch::new(client, &repository, commit, Destination::Production, args.wait.timeout);
+    let watch = CommitWatch::new(client, &repository, commit, Destination::Production, args.wait.timeout());
     args.wait.until_settled(async || watch.progress().await).await
 }

@@ -4,18 +4,15 @@ use std::process::ExitCode;
 
 use meitner_client::rebuild::{self, Rebuild};
 
-use crate::wait::WaitArgs;
+use crate::wait::OptionalWait;
 use crate::{cluster, print};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A Package, or a Function for its Package.
     name: String,
-    /// Return once the build is asked for.
-    #[arg(long)]
-    no_wait: bool,
     #[command(flatten)]
-    wait: WaitArgs,
+    wait: OptionalWait,
     #[command(flatten)]
     cluster: cluster::Args,
 }
@@ -30,8 +27,5 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     };
     print::line(format!("building Package {} again", build.package));
-    if args.no_wait {
-        return Ok(ExitCode::SUCCESS);
-    }
     args.wait.until_settled(async || build.progress(&client).await).await
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use kube::ResourceExt;
 use meitner_client::rollback;
 
-use crate::wait::WaitArgs;
+use crate::wait::OptionalWait;
 use crate::{cluster, print};
 
 #[derive(clap::Args)]
@@ -18,11 +18,8 @@ pub struct Args {
     /// Why; kept with the Release that is rolled back.
     #[arg(long, default_value = "")]
     reason: String,
-    /// Return once the rollback is asked for.
-    #[arg(long)]
-    no_wait: bool,
     #[command(flatten)]
-    wait: WaitArgs,
+    wait: OptionalWait,
     #[command(flatten)]
     target: cluster::Target,
 }
@@ -38,9 +35,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let request = rollback::request(&client, &repository, args.release.as_deref(), args.pin, args.reason).await?;
     let end = if args.pin { "`meitner resume`" } else { "the next new commit" };
     eprintln!("rolling back to {}, until {end}", request.release);
-    if args.no_wait {
-        return Ok(ExitCode::SUCCESS);
-    }
     args.wait.until_settled(async || rollback::progress(&client, &repository, &request).await).await
 }
 

@@ -9,7 +9,7 @@ use meitner_crds::track::{Share, Track};
 use meitner_crds::{Rollout, RolloutAction, RolloutState, duration};
 use serde_json::json;
 
-use crate::wait::WaitArgs;
+use crate::wait::OptionalWait;
 use crate::{cluster, print};
 
 #[derive(clap::Subcommand)]
@@ -34,11 +34,8 @@ pub struct Steering {
     /// Why; shown in the status.
     #[arg(long, default_value = "")]
     reason: String,
-    /// Return once it is asked for.
-    #[arg(long)]
-    no_wait: bool,
     #[command(flatten)]
-    wait: WaitArgs,
+    wait: OptionalWait,
     #[command(flatten)]
     location: Location,
 }
@@ -97,9 +94,6 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
     };
     let place = args.location.find().await?;
     let request = place.steer(action, args.reason).await?;
-    if args.no_wait {
-        return Ok(ExitCode::SUCCESS);
-    }
     args.wait.until_settled(async || Ok(progress(&place.repository().await?, &request))).await
 }
 

@@ -40,6 +40,32 @@ pub struct WaitArgs {
     output: print::Output,
 }
 
+#[derive(clap::Args)]
+pub struct OptionalWait {
+    /// Return once it is asked for.
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    wait: WaitArgs,
+}
+
+impl OptionalWait {
+    pub fn timeout(&self) -> Duration {
+        self.wait.timeout
+    }
+
+    /// Does what [`WaitArgs::until_settled`] does, unless `--no-wait` is given.
+    pub async fn until_settled(
+        &self,
+        poll: impl AsyncFnMut() -> Result<Progress, meitner_client::Error>,
+    ) -> anyhow::Result<ExitCode> {
+        if self.no_wait {
+            return Ok(ExitCode::SUCCESS);
+        }
+        self.wait.until_settled(poll).await
+    }
+}
+
 impl WaitArgs {
     /// Polls an operation, and prints each new reason for waiting and then the result.
     pub async fn until_settled(

@@ -196,7 +196,7 @@ impl Survey {
 /// Whether any of these objects keeps something in its platform's durable store.
 fn uses_store(objects: &Bundle) -> bool {
     objects.functions.iter().any(|it| it.spec.state_settings().is_some() || it.spec.invocation_settings().is_some())
-        || objects.http_triggers.iter().any(|trigger| trigger.spec.invocation_mode == "async")
+        || objects.http_triggers.iter().any(|trigger| trigger.spec.is_async())
         || objects.message_queue_triggers.iter().any(|trigger| trigger.spec.reads_store())
         || !objects.workflows.is_empty()
         || !objects.workflow_runs.is_empty()

@@ -1,6 +1,5 @@
 //! Polling an operation until it ends.
 
-use std::error::Error as _;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -23,7 +22,7 @@ pub async fn until_settled(
     loop {
         let reason = match poll().await {
             Ok(Progress::Waiting(reason)) => reason,
-            Err(error) if error.is_transient() => with_causes(&error),
+            Err(error) if error.is_transient() => error.with_causes(),
             settled => return settled,
         };
         if reason != reported {
@@ -35,11 +34,6 @@ pub async fn until_settled(
         }
         sleep(POLL_INTERVAL).await;
     }
-}
-
-fn with_causes(error: &Error) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
 }
 
 #[cfg(test)]

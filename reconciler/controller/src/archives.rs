@@ -58,7 +58,8 @@ impl ArchiveStore for Client {
     }
 }
 
-async fn download_to_file(
+/// Downloads an archive into a file, which is left at its end.
+pub(crate) async fn download_to_file(
     client: &Client,
     id: &ArchiveId,
 ) -> Result<NamedTempFile, Box<dyn std::error::Error + Send + Sync>> {

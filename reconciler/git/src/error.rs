@@ -69,14 +69,6 @@ impl Error {
         }
     }
 
-    /// The commit that was refused for its signature, if that is the error.
-    pub fn refused_commit(&self) -> Option<&str> {
-        match self {
-            Self::Unsigned { commit, .. } => Some(commit),
-            _ => None,
-        }
-    }
-
     /// The reason to give in a condition or an Event.
     pub fn reason(&self) -> &'static str {
         match self {

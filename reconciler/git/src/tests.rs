@@ -330,7 +330,7 @@ fn only_commits_signed_by_listed_keys_pass() {
     let unsigned = it.repo.commit("v", "unsigned");
     assert_eq!(verify(&unsigned, &stranger), format!("commit {unsigned} is not signed"));
     let refusal = it.mirror.verify(&unsigned, &Signers::parse(&stranger).unwrap(), now).unwrap_err();
-    assert_eq!(refusal.refused_commit(), Some(unsigned.as_str()));
+    assert!(matches!(refusal, Error::Unsigned { commit, .. } if commit == unsigned));
 
     it.repo.git(&["config", "gpg.format", "ssh"]);
     it.repo.git(&["config", "commit.gpgSign", "true"]);

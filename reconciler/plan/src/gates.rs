@@ -130,8 +130,12 @@ pub(crate) fn is_in_before(release: &Release, now: Timestamp) -> bool {
 
 /// How long it is until a call of one of these Releases is due again or must have ended.
 pub fn time_left(releases: &[Arc<Release>], now: Timestamp) -> Option<Duration> {
-    let times = releases.iter().filter_map(|release| release.gate_runs().last()?.until.as_ref());
-    times.filter_map(|until| Duration::try_from(now.duration_until(until.0)).ok()).min()
+    releases.iter().filter_map(|release| time_left_of(release.gate_runs().last()?, now)).min()
+}
+
+/// The same for one call. `None` if it has no such time, or that has passed.
+pub fn time_left_of(run: &GateRun, now: Timestamp) -> Option<Duration> {
+    Duration::try_from(now.duration_until(run.until.as_ref()?.0)).ok()
 }
 
 fn ended(run: &GateRun, outcome: GateOutcome, now: Timestamp) -> GateRun {

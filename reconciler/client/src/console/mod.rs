@@ -87,7 +87,7 @@ impl ConsoleProxy {
             let renewed = timeout(RENEW_TIMEOUT, Controller::connect(&self.options, &self.meitner_namespace)).await;
             let connection = match renewed {
                 Ok(Ok(controller)) => Ok(Arc::new(controller)),
-                Ok(Err(error)) => Err(with_causes(&error)),
+                Ok(Err(error)) => Err(error.with_causes()),
                 Err(_) => Err("the cluster does not answer".to_owned()),
             };
             self.shared.connection.send_modify(|current| *current = connection);
@@ -115,7 +115,7 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Result<R
     } else {
         controller.fetch_file(head.uri.path()).await
     };
-    let (answer, body) = answer.map_err(|error| shared.failure(with_causes(&error)))?.into_parts();
+    let (answer, body) = answer.map_err(|error| shared.failure(error.with_causes()))?.into_parts();
     // A 401 would have the console ask for a token, which this proxy does not take.
     if answer.status == StatusCode::UNAUTHORIZED {
         return Err(shared.failure("the cluster no longer accepts your credentials; fetching new ones".into()));
@@ -135,14 +135,4 @@ impl Shared {
         self.broken.notify_one();
         Problem::unavailable(why)
     }
-}
-
-fn with_causes(error: &Error) -> String {
-    let mut text = error.to_string();
-    let mut cause = std::error::Error::source(error);
-    while let Some(next) = cause {
-        text = format!("{text}: {next}");
-        cause = next.source();
-    }
-    text
 }

@@ -42,7 +42,7 @@ pub(super) fn of_route(metrics: &str, trigger: &HTTPTrigger) -> Option<RemovedRo
     let route = spec.route().ok()?;
     let namespace = trigger.namespace().unwrap_or_default();
     let series = format!("fission_function_calls_total{{function_namespace=\"{namespace}\",");
-    let path = Value::from(if spec.prefix.is_empty() { spec.relativeurl.as_str() } else { spec.prefix.as_str() });
+    let path = Value::from(spec.pattern());
     let labels: Vec<_> = route.methods.iter().map(|method| format!(",path={path},method=\"{method}\"")).collect();
     let lines = metrics.lines().filter(|line| line.starts_with(&series) && labels.iter().any(|it| line.contains(it)));
     let requests = lines.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum();

@@ -3,7 +3,7 @@
 mod mirror;
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{ErrorKind, Seek, Write};
+use std::io::{ErrorKind, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ use meitner_storage_client::ArchiveId;
 use parking_lot::Mutex;
 
 pub use self::mirror::OpenMirror;
+use crate::archives::download_to_file;
 use crate::error::{blocking, git_error};
 use crate::source::{FetchError, Files, Source};
 
@@ -134,11 +135,7 @@ impl GitSource {
     async fn import(&self, repository: &Repository, mirror: Mirror, sha256: &str) -> Result<(), ReconcileError> {
         let download = async {
             let id = ArchiveId::new(repository.metadata.namespace.as_deref(), sha256)?;
-            let mut download = self.storage.download(&id).await?;
-            let mut file = tempfile::tempfile()?;
-            while let Some(chunk) = download.chunk().await? {
-                file.write_all(&chunk)?;
-            }
+            let mut file = download_to_file(&self.storage, &id).await?;
             file.rewind()?;
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(file)
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::ResourceExt;
 use meitner_crds::{GateRun, Release};
 use meitner_plan::World;
-use meitner_plan::gates::{GateCall, GateOutcome};
+use meitner_plan::gates::{GateCall, GateOutcome, time_left_of};
 use meitner_wire::digest::sha256_of_json;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -32,7 +32,12 @@ impl GateRunner {
     /// Makes the call that a Release's status has just announced. `wake` hears of its end.
     pub fn start(&mut self, context: &Context, world: &World, release: &Release, run: &GateRun, wake: Arc<Notify>) {
         let (caller, gate) = (context.settings.gates.clone(), gate_of(world, release, run));
-        self.hold(release, time_left(world, run), wake, async move { caller.call(&gate).await });
+        self.hold(
+            release,
+            time_left_of(run, world.now).unwrap_or_default(),
+            wake,
+            async move { caller.call(&gate).await },
+        );
     }
 
     /// Waits for the call that an earlier leader has left running, if there is one.
@@ -40,7 +45,7 @@ impl GateRunner {
         let running = world.releases.iter().find_map(|release| Some((release, release.running_gate()?)));
         let (None, Some((release, run))) = (&self.0, running) else { return };
         let (caller, gate) = (context.settings.gates.clone(), gate_of(world, release, run));
-        self.hold(release, time_left(world, run) + SEARCH_TIME, wake, async move {
+        self.hold(release, time_left_of(run, world.now).unwrap_or_default() + SEARCH_TIME, wake, async move {
             caller.find_outcome(&gate).await.unwrap_or_else(|| GateOutcome::Unknown("the reconciler restarted".into()))
         });
     }
@@ -80,9 +85,4 @@ fn gate_of(world: &World, release: &Release, run: &GateRun) -> Gate {
         function: run.function.clone(),
         id: sha256_of_json(&(release.uid(), run.stage, &run.function, &run.until)),
     }
-}
-
-fn time_left(world: &World, run: &GateRun) -> Duration {
-    let left = run.until.as_ref().and_then(|until| Duration::try_from(world.now.duration_until(until.0)).ok());
-    left.unwrap_or_default()
 }
