@@ -27,7 +27,7 @@ pub(crate) fn draft(project: &Project) -> Result<Draft> {
     if let Some(version) = &module.version {
         draft.reasons.push(format!("go.mod asks for Go {version}; the build fails if its Go is older."));
     }
-    module.download(project, &mut draft)?;
+    module.prepare(project, &mut draft)?;
     draft.setup.push(draft.enter(project.directory));
     let has_own_build = draft.run_written_build(project);
     let exports = [format!("PATH={}:\"$PATH\"", shell::search_path("PWD", &[path::join(&draft.directory, "bin")]))];
@@ -96,22 +96,26 @@ impl Module {
         if package == self.directory { &self.program } else { path::split(package).1 }
     }
 
-    /// Adds the steps that download and compile the modules, unless the compiler has them already or must fetch them itself.
-    fn download(&self, project: &Project, draft: &mut Draft) -> Result<()> {
-        if project.first(&self.directory, &["vendor/modules.txt", "go.work"])?.is_some() {
+    /// Adds the step that downloads and compiles the modules, unless a workspace decides which they are.
+    fn prepare(&self, project: &Project, draft: &mut Draft) -> Result<()> {
+        if let Some(file) = project.first(&self.directory, &["go.work"])? {
+            draft.reasons.push(format!("Modules are not kept from one change to the next, because there is {file}."));
             return Ok(());
         }
         let mut files = Vec::new();
         for directory in self.replacements.iter().chain([&self.directory]) {
             files.extend(project.existing(directory, &["go.mod", "go.sum"])?);
         }
-        let steps = vec![draft.enter(&self.directory), "download_modules".to_owned(), "precompile_modules".to_owned()];
+        let vendor = path::join(&self.directory, "vendor");
+        let step = if project.has(&path::join(&vendor, "modules.txt"))? {
+            files.push(vendor);
+            "prepare_vendored_modules"
+        } else {
+            "prepare_modules"
+        };
+        let steps = vec![draft.enter(&self.directory), step.to_owned()];
         draft.install = Some(Install { files, steps, directories: vec![".meitner/go".to_owned()], needs_source: None });
-        draft.setup.push("use_precompiled_modules".to_owned());
-        // The app's own build may fetch tools that go.mod does not name.
-        if project.request.build.is_none() {
-            draft.setup.push("use_downloaded_modules".to_owned());
-        }
+        draft.setup.push("use_kept_caches".to_owned());
         Ok(())
     }
 }

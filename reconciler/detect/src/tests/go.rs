@@ -40,5 +40,13 @@ fn modules_are_downloaded_for_the_build_alone() {
     let dependencies = found.dependencies.unwrap();
     assert_eq!(dependencies.files, ["api/go.mod", "api/go.sum", "lib/go.mod"]);
     assert!(!dependencies.needed_to_run);
-    assert_eq!(recipe(&[MODULE, ("main.go", MAIN), ("vendor/modules.txt", "")]).dependencies, None);
+}
+
+#[test]
+fn vendored_modules_are_compiled_apart_from_the_code() {
+    let found = recipe(&[MODULE, ("main.go", MAIN), ("vendor/modules.txt", "")]);
+    assert_has(install(&found), "prepare_vendored_modules\n");
+    assert_has(build(&found), "use_kept_caches\n");
+    assert_eq!(found.dependencies.unwrap().files, ["go.mod", "vendor"]);
+    assert_eq!(recipe(&[MODULE, ("main.go", MAIN), ("go.work", "")]).dependencies, None);
 }
