@@ -38,6 +38,8 @@ RATIOS = [
     ("All functions changed, to the last release", "all changed s", "all changed with the last release s", "<= 0.333"),
     ("Change with 50 dependencies, to none", "change with 50 dependencies ms", "change with none ms", "<= 1.5"),
     ("The same under dev", "dev's change with 50 dependencies ms", "dev's change with none ms", "<= 1.5"),
+    ("Go change with 50 modules, to none", "Go: change with 50 dependencies ms", "Go: change with none ms", "<= 1.5"),
+    ("The same under dev", "Go: dev's change with 50 dependencies ms", "Go: dev's change with none ms", "<= 1.5"),
     ("Rollback, to a deploy", "rollback ms", "deploy ms", "<= 0.5"),
     ("Memory of the installation, to the peer's", "installation MiB", "peer", ""),
     ("The same, with shared pages counted once", "installation, shared pages once, MiB", "peer", ""),
