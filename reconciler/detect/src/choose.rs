@@ -97,6 +97,8 @@ fn detect_app(project: &Project) -> Result<Draft> {
     {
         return Ok(draft);
     }
+    // A Hugo site's go.mod and package.json only bring its theme and its tools.
+    site::refuse_hugo(project)?;
     if let Some(error) = first_error {
         return Err(error);
     }

@@ -16,6 +16,24 @@ pub(crate) fn detect(project: &Project) -> Result<Option<Draft>> {
     Ok(Some(draft))
 }
 
+/// Says what to write for the source of a Hugo site, which no built-in runtime can build.
+pub(crate) fn refuse_hugo(project: &Project) -> Result<()> {
+    // Older sites name their configuration as many other programs do, so their directories must tell.
+    let has_layout = project.has(&project.own("content"))?
+        && project.first(project.directory, &["archetypes", "layouts", "themes"])?.is_some();
+    let mut names = vec!["hugo.toml", "hugo.yaml", "hugo.json", "config/_default"];
+    if has_layout {
+        names.extend(["config.toml", "config.yaml"]);
+    }
+    let Some(file) = project.first(project.directory, &names)? else { return Ok(()) };
+    Err(Error::Undecided {
+        message: format!("{file} belongs to a Hugo site, and no built-in runtime has Hugo"),
+        hint: "write `static: public` in meitner.yaml; then commit that directory, or add `build: hugo` and, as \
+               `runtime`, an Environment of yours whose builder has Hugo"
+            .into(),
+    })
+}
+
 /// The site that `static` in meitner.yaml names.
 pub(crate) fn written(project: &Project, directory: &str) -> Result<Draft> {
     let directory = project.resolve(project.directory, directory)?;

@@ -27,6 +27,17 @@ fn a_server_that_is_not_understood_is_not_published_as_files() {
 }
 
 #[test]
+fn a_hugo_site_is_not_taken_for_a_server() {
+    let tools = ("package.json", r#"{"devDependencies": {"postcss": "8"}}"#);
+    for other in [("README.md", ""), ("go.mod", "module site"), tools] {
+        assert_has(&error(&[("hugo.toml", ""), other]), "hugo.toml belongs to a Hugo site");
+    }
+    assert_has(&error(&[("config.toml", ""), ("content/a.md", ""), ("archetypes/a.md", "")]), "`static: public`");
+    assert_has(&error(&[("config.toml", "")]), "no app was found");
+    assert_eq!(recipe(&[("hugo.toml", ""), ("public/index.html", "")]).root, "public");
+}
+
+#[test]
 fn a_generator_says_where_its_site_is() {
     let angular = r#"{"projects": {"shop": {"projectType": "application", "architect": {"build": {"builder": "@angular/build:application"}}}}}"#;
     for (package, start, file, output, fallback) in [
