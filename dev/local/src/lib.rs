@@ -29,6 +29,7 @@ mod message;
 mod page;
 mod processes;
 mod progress;
+mod python_packages;
 mod repository;
 mod running;
 mod secrets;

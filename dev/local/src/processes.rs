@@ -36,7 +36,7 @@ use crate::message::{Message, Output};
 use crate::running::Running;
 use crate::secrets::LocalSecrets;
 use crate::toolchain::{Toolchain, Toolchains};
-use crate::{api_keys, variables};
+use crate::{api_keys, python_packages, variables};
 
 /// Output with no line end is passed on at this length.
 const MAX_LINE_BYTES: u64 = 16 << 10;
@@ -169,7 +169,12 @@ impl Processes {
         let prefix = format!("{}-", target.name);
         let home = tempfile::Builder::new().prefix(&prefix).tempdir_in(&self.scratch).map_err(cannot_start)?;
         let code = home.path().join(request.default_target());
-        place_with_dependencies(&archive, dependencies.as_ref(), &code, environment.keeparchive).await?;
+        match &dependencies {
+            Some(packages) if toolchain.is_python() => {
+                python_packages::place_with_link(&archive, packages, &code).await?;
+            }
+            _ => place_with_dependencies(&archive, dependencies.as_ref(), &code, environment.keeparchive).await?,
+        }
 
         let mut variables = variables.clone();
         if spec.is_hosted() {

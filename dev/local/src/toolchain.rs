@@ -144,6 +144,11 @@ impl Toolchain {
         Ok(command)
     }
 
+    /// Whether its functions are Python's, be they handlers or apps.
+    pub fn is_python(&self) -> bool {
+        self.language.name == "python"
+    }
+
     /// Whether its functions are servers of their own.
     pub fn runs_apps(&self) -> bool {
         self.language.runner == Runner::App
