@@ -26,3 +26,7 @@ pub mod wasm;
 /// Marks an answer as the router's own, and names the component at fault. The router takes it out of every answer of a
 /// function.
 pub const COMPONENT_HEADER: &str = "x-fission-component";
+/// With the value `async`, asks the router to store a call, and to answer before it runs.
+pub const INVOKE_MODE_HEADER: &str = "x-fission-invoke-mode";
+/// Makes a component's request for a job or a run repeatable: all requests with one value start the same work.
+pub const WORK_ID_HEADER: &str = "x-meitner-work-id";

@@ -3,7 +3,10 @@
 //! A signed call may carry an id in [`HEADER`]. The router then finishes the call even if the caller is gone, and for an
 //! hour answers a signed `GET` of [`PATH`] and that id with a [`Receipt`]. It keeps that in memory alone.
 
+use http::Response;
 use serde::{Deserialize, Serialize};
+
+use crate::COMPONENT_HEADER;
 
 /// The header with the id, which must be fit for a path.
 pub const HEADER: &str = "x-meitner-receipt";
@@ -28,4 +31,16 @@ pub struct Answer {
     pub component: Option<String>,
     /// The end of the body.
     pub body: String,
+}
+
+impl Answer {
+    /// Sums up a router's response, whose body has been read.
+    pub fn new<B>(response: &Response<B>, body: &[u8]) -> Self {
+        let component = response.headers().get(COMPONENT_HEADER).and_then(|value| value.to_str().ok());
+        Self {
+            status: response.status().as_u16(),
+            component: component.map(str::to_owned),
+            body: String::from_utf8_lossy(body).into_owned(),
+        }
+    }
 }

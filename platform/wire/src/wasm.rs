@@ -15,6 +15,10 @@ use crate::link::Target;
 pub const PROGRAM: &str = "meitner-wasm";
 /// The header by which the router names a function: see [`key`].
 pub const FUNCTION_HEADER: &str = "x-meitner-function";
+/// The header with the seconds that an instance may live for a job or a workflow's step, if its function allows fewer.
+///
+/// Only the router can send it, as that passes on no `x-meitner-` header of a caller.
+pub const TIMEOUT_HEADER: &str = "x-meitner-instance-timeout";
 /// The name of the file that holds a [`Manifest`].
 pub const MANIFEST: &str = "function.json";
 /// The directories beside the manifest. A function sees each at its root.

@@ -7,7 +7,6 @@ use axum::http::{HeaderMap, HeaderValue, Method};
 use futures::future::BoxFuture;
 use meitner_cluster::{CallError, Replicas, SignedClient};
 use meitner_plan::gates::GateOutcome;
-use meitner_wire::COMPONENT_HEADER;
 use meitner_wire::auth::{Keyring, Service};
 use meitner_wire::receipt::{self, Answer, Receipt};
 use meitner_wire::rollout::release_path;
@@ -67,12 +66,7 @@ impl GateCaller for RouterCaller {
                     return self.find_outcome(gate).await.unwrap_or(GateOutcome::Unknown(cause));
                 }
             };
-            let component = response.headers().get(COMPONENT_HEADER).and_then(|value| value.to_str().ok());
-            outcome_of(Answer {
-                status: response.status().as_u16(),
-                component: component.map(str::to_owned),
-                body: String::from_utf8_lossy(response.body()).into_owned(),
-            })
+            outcome_of(Answer::new(&response, response.body()))
         })
     }
 

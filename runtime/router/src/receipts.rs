@@ -14,7 +14,6 @@ use crate::body::Body;
 use crate::context::RequestContext;
 use crate::error::Error;
 use crate::handler::Answer;
-use crate::headers;
 use crate::router::Router;
 
 /// How long a receipt is kept once its call has ended.
@@ -95,12 +94,7 @@ async fn read_to_end(response: Response<Body>) -> Answer {
 }
 
 fn summary(response: &Response<Body>) -> receipt::Answer {
-    let component = response.headers().get(headers::COMPONENT).and_then(|value| value.to_str().ok());
-    receipt::Answer {
-        status: response.status().as_u16(),
-        component: component.map(str::to_owned),
-        body: String::from_utf8_lossy(&response.body().copy().unwrap_or_default()).into_owned(),
-    }
+    receipt::Answer::new(response, &response.body().copy().unwrap_or_default())
 }
 
 #[cfg(test)]

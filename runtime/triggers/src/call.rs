@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use jiff::Timestamp;
 use meitner_cluster::CallError;
 use meitner_store_protocol::new_id;
-use meitner_wire::COMPONENT_HEADER;
+use meitner_wire::{COMPONENT_HEADER, WORK_ID_HEADER};
 use tokio::time::sleep;
 use tracing::debug;
 
@@ -23,11 +23,6 @@ const REJECTIONS: [StatusCode; 4] = [
     StatusCode::URI_TOO_LONG,
     StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
 ];
-
-/// Asks the router to store a call, and to answer before it runs.
-pub(crate) const INVOKE_MODE_HEADER: &str = "x-fission-invoke-mode";
-/// Gives a job or a run its id. The store makes only one of each id, however often it is asked.
-pub(crate) const WORK_ID_HEADER: &str = "x-meitner-work-id";
 
 /// A request for a trigger's function.
 #[derive(Clone, Default)]

@@ -10,10 +10,11 @@ use meitner_catalog::Ticks;
 use meitner_cluster::key_of;
 use meitner_crds::{Bundle, FunctionReference, RunStatus, TimeTrigger, TimeTriggerSpec};
 use meitner_store_protocol::derived_id;
+use meitner_wire::{INVOKE_MODE_HEADER, WORK_ID_HEADER};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use crate::call::{Call, INVOKE_MODE_HEADER, WORK_ID_HEADER, set_header};
+use crate::call::{Call, set_header};
 use crate::record::Reason;
 use crate::task::{Trigger, TriggerTask};
 

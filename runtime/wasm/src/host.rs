@@ -9,7 +9,7 @@ use http::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use meitner_env_binary::{Environment, LoadRequest};
 use meitner_wire::fetcher::SECRETS_DIR;
-use meitner_wire::wasm::{DIRECTORIES, FILES_ENV, FUNCTION_HEADER, MANIFEST, Manifest};
+use meitner_wire::wasm::{DIRECTORIES, FILES_ENV, FUNCTION_HEADER, MANIFEST, Manifest, TIMEOUT_HEADER};
 use parking_lot::RwLock;
 use wasmtime::error::Context;
 use wasmtime::{bail, ensure};
@@ -22,8 +22,6 @@ use crate::output::full_response;
 use crate::sandbox::Sandbox;
 use crate::{command, component};
 
-/// The seconds that the router gives a job or a workflow's step. It passes on no `x-meitner-` header of a caller.
-const TIMEOUT_HEADER: &str = "x-meitner-instance-timeout";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The environment that serves many WebAssembly functions.

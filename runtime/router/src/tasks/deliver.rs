@@ -37,8 +37,7 @@ use crate::{headers, proxy};
 const ATTEMPT: HeaderName = HeaderName::from_static("x-fission-invocation-attempt");
 const DEPTH: HeaderName = HeaderName::from_static("x-fission-invocation-depth");
 const STEP_ATTEMPT: HeaderName = HeaderName::from_static("x-fission-workflow-attempt");
-/// Tells a WebAssembly host how many seconds an instance may live, if that is more than its function allows.
-const INSTANCE_TIMEOUT: HeaderName = HeaderName::from_static("x-meitner-instance-timeout");
+const INSTANCE_TIMEOUT: HeaderName = HeaderName::from_static(meitner_wire::wasm::TIMEOUT_HEADER);
 /// How long a job waits for what it names. The router that accepted it may know of a deploy that this one does not.
 const CATALOG_LAG: SignedDuration = SignedDuration::from_secs(30);
 /// How long the body of an answer may go on, where the function has no limit of its own for that.

@@ -13,12 +13,12 @@ use super::Tasks;
 use crate::context::RequestContext;
 use crate::error::Error;
 
-pub(super) const INVOKE_MODE: HeaderName = HeaderName::from_static("x-fission-invoke-mode");
+pub(super) const INVOKE_MODE: HeaderName = HeaderName::from_static(meitner_wire::INVOKE_MODE_HEADER);
 pub(super) const DEDUP_KEY: HeaderName = HeaderName::from_static("x-fission-dedup-key");
 pub(super) const DELAY: HeaderName = HeaderName::from_static("x-meitner-delay");
 pub(super) const INVOCATION_ID: HeaderName = HeaderName::from_static("x-fission-invocation-id");
 pub(super) const TRACE_PARENT: HeaderName = HeaderName::from_static("traceparent");
-const WORK_ID: HeaderName = HeaderName::from_static("x-meitner-work-id");
+const WORK_ID: HeaderName = HeaderName::from_static(meitner_wire::WORK_ID_HEADER);
 
 /// Whether a text has the form of the ids that the router gives out.
 pub(super) fn is_id(text: &str) -> bool {

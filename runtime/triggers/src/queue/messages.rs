@@ -8,10 +8,11 @@ use http::{HeaderName, HeaderValue, Method, Response};
 use kube::ResourceExt;
 use meitner_crds::{MessageQueueTrigger, MessageQueueTriggerSpec};
 use meitner_wire::rollout::BY_WEIGHT_HEADER;
+use meitner_wire::{INVOKE_MODE_HEADER, WORK_ID_HEADER};
 use serde_json::json;
 
 use super::Message;
-use crate::call::{Call, INVOKE_MODE_HEADER, WORK_ID_HEADER, set_header};
+use crate::call::{Call, set_header};
 
 /// The headers that describe one connection or its signature, and must not pass to another.
 const TRANSPORT: [&str; 10] = [
