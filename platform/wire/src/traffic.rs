@@ -29,7 +29,7 @@ pub struct Traffic {
     /// A preview's calls are counted under the namespace in which its functions run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
-    /// The name of the function.
+    /// The name of the function. It is empty for the requests that a route has made into jobs or runs.
     pub function: String,
     /// All calls since the router began to serve the route.
     pub calls: u64,

@@ -350,10 +350,11 @@ impl Router {
             && !request.is_async
         {
             destination.record(&request.head.method, status, elapsed, fault);
+        } else if let Some(calls) = request.route.as_ref().and_then(|route| route.work_requests.as_ref()) {
+            calls.record(&request.head.method, status, elapsed, fault);
         }
         if let Some(span) = request.span.take() {
-            let reached = request.destination.as_ref().map(|it| (it.calls.pattern(), it.backend.target()));
-            span.end(&request.head, status, reached);
+            span.end(&request.head, status, request.route.as_deref(), request.destination.as_ref());
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use http::{Method, StatusCode};
-use meitner_catalog::{ServedFunction, ServedRoute};
+use meitner_catalog::{LoadedRelease, ServedFunction, ServedRoute};
 use meitner_crds::track::TrackId;
 use meitner_wire::history::{History, Selection, Timeline, regroup};
 use meitner_wire::traffic::{HISTORY_SECONDS, SAMPLE_SECONDS, Sample, Traffic};
@@ -59,6 +59,7 @@ struct Families {
 #[derive(Clone, Eq, Hash, PartialEq)]
 struct Subject {
     namespace: String,
+    /// Empty for the requests that become jobs or runs.
     function: String,
     pattern: String,
 }
@@ -75,7 +76,20 @@ struct CallsKey {
 }
 
 impl CallsKey {
+    fn new(subject: Subject, route: Option<&ServedRoute>, release: Option<&LoadedRelease>) -> Self {
+        Self {
+            subject,
+            route: route.map(|served| served.route.to_string()),
+            preview: release.and_then(|loaded| loaded.preview_key()).map(|key| key.track),
+            repository: release.map(|loaded| loaded.release.track().repository),
+        }
+    }
+
     fn is_in(&self, selection: &Selection) -> bool {
+        // A wider selection has the tries of the jobs and steps, and would count the same work twice.
+        if self.subject.function.is_empty() && selection.route.is_none() {
+            return false;
+        }
         self.subject.namespace == selection.namespace
             && self.preview.as_ref().map(TrackId::to_string) == selection.preview
             && selection.function.as_ref().is_none_or(|function| *function == self.subject.function)
@@ -87,7 +101,7 @@ impl CallsKey {
 /// The counts of one [`CallsKey`].
 pub(crate) struct Calls {
     key: CallsKey,
-    exported: Arc<ExportedSeries>,
+    exported: Option<Arc<ExportedSeries>>,
     counts: Mutex<Counts>,
 }
 
@@ -155,17 +169,27 @@ impl Metrics {
             function: function.target.name.clone(),
             pattern: route.map_or(BY_NAME, |served| served.trigger.trigger.spec.pattern()).to_owned(),
         };
-        let preview = function.release.as_ref().and_then(|release| release.preview_key()).map(|key| key.track);
-        let repository = function.release.as_ref().map(|loaded| loaded.release.track().repository);
-        let key = CallsKey { subject, route: route.map(|served| served.route.to_string()), preview, repository };
+        let key = CallsKey::new(subject, route, function.release.as_deref());
         self.calls.get_or_make(&key, || {
             let exported = self.exported.get_or_make(&key.subject, || ExportedSeries {
                 subject: key.subject.clone(),
                 families: self.families.clone(),
                 made: Mutex::default(),
             });
-            Calls { key: key.clone(), exported, counts: Mutex::default() }
+            Calls { key: key.clone(), exported: Some(exported), counts: Mutex::default() }
         })
+    }
+
+    /// The counts of a route's requests that become jobs or runs. They are no function's calls, so they are not exported.
+    pub fn work_requests(&self, route: &ServedRoute) -> Arc<Calls> {
+        let served = &route.trigger;
+        let subject = Subject {
+            namespace: served.namespace().to_owned(),
+            function: String::new(),
+            pattern: served.trigger.spec.pattern().to_owned(),
+        };
+        let key = CallsKey::new(subject, Some(route), served.release.as_deref());
+        self.calls.get_or_make(&key, || Calls { key: key.clone(), exported: None, counts: Mutex::default() })
     }
 
     /// The counts of each route that has had a call.
@@ -241,19 +265,12 @@ impl Calls {
     }
 
     pub fn record(&self, method: &Method, status: StatusCode, elapsed: Duration, fault: Fault) {
-        let method = METHODS.into_iter().find(|known| method == known).unwrap_or("other");
         let counts = &mut *self.counts.lock();
-        let known = counts.series.iter().position(|series| series.method == method && series.status == status);
-        let place = known.unwrap_or_else(|| {
-            counts.series.push(self.exported.series(method, status));
-            counts.series.len() - 1
-        });
-        let series = &counts.series[place];
-        series.calls.inc();
-        series.seconds.observe(elapsed.as_secs_f64());
+        if let Some(exported) = &self.exported {
+            counts.export(exported, method, status, elapsed);
+        }
         counts.calls += 1;
-        if let Some(errors) = &series.errors {
-            errors.inc();
+        if status.as_u16() >= 400 {
             counts.errors += 1;
         }
         if fault == Fault::Elsewhere {
@@ -278,6 +295,21 @@ impl Calls {
 }
 
 impl Counts {
+    fn export(&mut self, exported: &ExportedSeries, method: &Method, status: StatusCode, elapsed: Duration) {
+        let method = METHODS.into_iter().find(|known| method == known).unwrap_or("other");
+        let known = self.series.iter().position(|series| series.method == method && series.status == status);
+        let place = known.unwrap_or_else(|| {
+            self.series.push(exported.series(method, status));
+            self.series.len() - 1
+        });
+        let series = &self.series[place];
+        series.calls.inc();
+        series.seconds.observe(elapsed.as_secs_f64());
+        if let Some(errors) = &series.errors {
+            errors.inc();
+        }
+    }
+
     fn add_to_sample(&mut self, status: StatusCode, elapsed: Duration) {
         let now = unix_seconds();
         self.timeline.record(now, status.is_server_error(), elapsed);

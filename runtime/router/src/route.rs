@@ -12,6 +12,7 @@ use crate::cors::Cors;
 use crate::gate::{Gate, Lookalikes};
 use crate::headers;
 use crate::matcher::segments;
+use crate::metrics::Calls;
 use crate::tasks::RouteWork;
 
 /// What a route matches, and where it sends it.
@@ -35,6 +36,8 @@ pub(crate) struct Route {
     pub lookalikes: Vec<Arc<Lookalikes>>,
     /// Set if its requests become jobs or runs.
     pub work: Option<RouteWork>,
+    /// Counts those requests, which no function answers.
+    pub work_requests: Option<Arc<Calls>>,
     variables: Vec<Variable>,
     /// The functions, each with the sum of the weights up to its own.
     destinations: Vec<(u64, Destination)>,
@@ -57,6 +60,7 @@ impl Route {
         gate: Option<Gate>,
         lookalikes: Vec<Arc<Lookalikes>>,
         work: Option<RouteWork>,
+        work_requests: Option<Arc<Calls>>,
         destination_of: impl Fn(&str) -> Option<Destination>,
     ) -> Self {
         let mut destinations = Vec::new();
@@ -84,6 +88,7 @@ impl Route {
             gate,
             lookalikes,
             work,
+            work_requests,
             methods,
             destinations,
         }

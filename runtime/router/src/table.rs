@@ -63,7 +63,8 @@ impl Table {
             };
             let lookalikes = served.function_keys().filter_map(|key| lookalikes.get(&key).cloned()).collect();
             let work = RouteWork::of(&served.trigger, &source);
-            Some(Arc::new(Route::new(&served, expression, gate, lookalikes, work, destination_of)))
+            let work_requests = work.as_ref().map(|_| metrics.work_requests(&served));
+            Some(Arc::new(Route::new(&served, expression, gate, lookalikes, work, work_requests, destination_of)))
         };
         let mut routes: Vec<_> = gated.into_iter().filter_map(build_route).collect();
         routes.sort_by(|a, b| a.rank.cmp(&b.rank));

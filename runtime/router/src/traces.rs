@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use http::StatusCode;
 use http::request::Parts;
-use meitner_wire::link::Target;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue};
@@ -13,7 +12,9 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
+use crate::backend::Destination;
 use crate::headers;
+use crate::route::Route;
 
 const CONTEXT_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 
@@ -72,15 +73,18 @@ impl Traces {
 pub(crate) struct Span(Context);
 
 impl Span {
-    /// Ends the span. `reached` has the route's pattern, which stands for the path, as that may hold secrets.
-    pub fn end(self, head: &Parts, status: StatusCode, reached: Option<(&str, &Target)>) {
+    /// Ends the span. The route's pattern stands for the path, as that may hold secrets.
+    pub fn end(self, head: &Parts, status: StatusCode, route: Option<&Route>, destination: Option<&Destination>) {
         let span = self.0.span();
         span.set_attribute(KeyValue::new("http.request.method", head.method.to_string()));
         span.set_attribute(KeyValue::new("http.response.status_code", i64::from(status.as_u16())));
-        if let Some((pattern, target)) = reached {
+        // A route that starts a run has no destination, and a call by name has no route.
+        if let Some(pattern) = route.map(|it| it.pattern.as_str()).or(destination.map(|it| it.calls.pattern())) {
             span.update_name(format!("{} {pattern}", head.method));
+            span.set_attribute(KeyValue::new("http.route", pattern.to_owned()));
+        }
+        if let Some(target) = destination.map(|it| it.backend.target()) {
             span.set_attributes([
-                KeyValue::new("http.route", pattern.to_owned()),
                 KeyValue::new("faas.invoked_name", target.name.clone()),
                 KeyValue::new("meitner.function.namespace", target.namespace.clone()),
                 KeyValue::new("meitner.function.revision", target.revision.clone()),

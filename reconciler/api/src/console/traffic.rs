@@ -60,7 +60,8 @@ impl<'a> RouteTraffic<'a> {
         let route = route_text(trigger);
         let functions = trigger.spec.functionref.names();
         let mut traffic = self.by_path.get(trigger.spec.pattern()).cloned().unwrap_or_default();
-        traffic.retain(|it| it.is_through(&route, self.preview) && functions.contains(&it.function.as_str()));
+        traffic.retain(|it| it.is_through(&route, self.preview));
+        traffic.retain(|it| it.function.is_empty() || functions.contains(&it.function.as_str()));
         traffic
     }
 }
@@ -129,6 +130,20 @@ mod tests {
         ]);
         let rates = |route: &Route| Vec::from_iter(route.points.iter().map(|point| point.calls_per_second));
         assert_eq!(Vec::from_iter(join(&triggers, &counts).iter().map(rates)), [vec![3.0], vec![10.0], vec![]]);
+    }
+
+    #[test]
+    fn a_route_counts_the_requests_that_became_runs() {
+        let spec = json!({"relativeurl": "/x", "methods": ["POST"], "functionref": {"workflow": "order"}});
+        let trigger: HTTPTrigger = from_value(json!({"metadata": {"name": "orders"}, "spec": spec})).unwrap();
+        let traffic = Traffic {
+            path: "/x".into(),
+            route: Some(route_text(&trigger)),
+            samples: vec![Sample { calls: 5, ..Sample::default() }],
+            ..Traffic::default()
+        };
+        let counts = Counts::from([("one".to_owned(), vec![traffic])]);
+        assert_eq!(join(&[trigger], &counts)[0].points.len(), 1);
     }
 
     #[test]

@@ -105,7 +105,7 @@ impl Router {
         };
         self.log_try(job, &destination.backend, &head, &id, &Ending { status, elapsed, error });
         if let Some(span) = span {
-            span.end(&head, status, Some((destination.calls.pattern(), destination.backend.target())));
+            span.end(&head, status, None, Some(&destination));
         }
 
         let detailed = self.settings.detailed_errors;

@@ -101,6 +101,11 @@ impl Rig {
         looks.take(6000).find(|shown| shown["status"] == "succeeded" || shown["status"] == "failed").unwrap()
     }
 
+    /// The calls of a function, or with no name, the requests for jobs and runs.
+    fn count_calls(&self, function: &str) -> u64 {
+        self.bench.router.traffic("shop").iter().filter(|it| it.function == function).map(|it| it.calls).sum()
+    }
+
     fn count_jobs(&self) -> usize {
         let (client, listing) = (self.store.client(), ListJobs { limit: 100, ..ListJobs::default() });
         self.bench._runtime.block_on(client.call(listing)).unwrap().items.len()
@@ -136,7 +141,7 @@ fn an_async_routes_function_gets_the_request_later_and_the_client_can_read_its_a
     }
     let result = json!({"status": 201, "contentType": "application/json", "body": {"ok": true}});
     assert_eq!(rig.await_end(lookup)["result"], result);
-    assert_eq!(rig.bench.router.traffic("shop").iter().map(|it| it.calls).sum::<u64>(), 1);
+    assert_eq!((rig.count_calls(""), rig.count_calls("f")), (1, 1));
 }
 
 #[test]
@@ -313,6 +318,7 @@ fn a_route_starts_a_run_whose_step_calls_the_function() {
     let seen = rig.play_function(200, r#"{"paid":true}"#);
     assert_eq!((seen.json(), seen.header("x-fission-workflow-attempt")), (json!({"item": 7}), Some("1")));
     assert_eq!(rig.await_end(lookup)["output"], json!({"paid": true}));
+    assert_eq!((rig.count_calls(""), rig.count_calls("f")), (2, 1));
     let step = seen.header("x-fission-invocation-id").unwrap().replace("asyncinv/", "/.meitner/jobs/");
     assert_eq!(rig.as_client(&format!("GET {step}"), "", "").start, "404");
 }
