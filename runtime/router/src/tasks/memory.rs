@@ -1,8 +1,6 @@
 //! Counts the bytes of the jobs that a router has, so that large ones cannot use up its memory.
 
-use std::collections::HashMap;
-
-use tokio::sync::watch;
+use super::usage::{Counted, Usage};
 
 /// With this much, a router leases no more. The store bounds the one reply that may go beyond it.
 const MAX_BYTES: usize = 96 << 20;
@@ -10,48 +8,26 @@ const MAX_BYTES: usize = 96 << 20;
 const NAMESPACE_BYTES: usize = 32 << 20;
 
 /// The bytes of requests, and of answers that the store has not taken yet, by namespace.
-#[derive(Clone)]
-pub(super) struct JobMemory(watch::Sender<HashMap<String, usize>>);
-
-/// Bytes that are counted until this is dropped.
-pub(super) struct Counted {
-    memory: JobMemory,
-    namespace: String,
-    bytes: usize,
-}
+pub(super) struct JobMemory(Usage);
 
 impl JobMemory {
     pub fn new() -> Self {
-        Self(watch::Sender::new(HashMap::new()))
+        Self(Usage::new())
     }
 
     /// Waits until the router may lease more.
     pub async fn wait_for_room(&self) {
-        let mut changes = self.0.subscribe();
-        drop(changes.wait_for(|held| held.values().sum::<usize>() < MAX_BYTES).await);
+        self.0.wait_below(MAX_BYTES).await;
     }
 
     /// Counts a job's request, unless its namespace has used its share.
     pub fn admit(&self, namespace: &str, bytes: usize) -> Option<Counted> {
-        let held = self.0.borrow().get(namespace).copied().unwrap_or(0);
-        if held < NAMESPACE_BYTES { Some(self.count(namespace, bytes)) } else { None }
+        if self.0.of(namespace) < NAMESPACE_BYTES { Some(self.count(namespace, bytes)) } else { None }
     }
 
     /// Counts bytes that cannot be refused.
     pub fn count(&self, namespace: &str, bytes: usize) -> Counted {
-        self.0.send_modify(|held| *held.entry(namespace.to_owned()).or_default() += bytes);
-        Counted { memory: self.clone(), namespace: namespace.to_owned(), bytes }
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.memory.0.send_modify(|held| {
-            let left = held.remove(&self.namespace).unwrap_or(0).saturating_sub(self.bytes);
-            if left > 0 {
-                held.insert(self.namespace.clone(), left);
-            }
-        });
+        self.0.count(namespace, bytes)
     }
 }
 
@@ -82,6 +58,5 @@ mod tests {
         assert!(room.as_mut().now_or_never().is_none());
         drop(answers);
         assert!(room.now_or_never().is_some());
-        assert!(memory.0.borrow().is_empty());
     }
 }

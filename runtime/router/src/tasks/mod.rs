@@ -19,11 +19,13 @@ mod forward;
 mod held;
 mod lookup;
 mod memory;
+mod places;
 mod request;
 mod runs;
 mod state;
 mod store;
 mod topics;
+mod usage;
 mod worker;
 
 use std::sync::Arc;

@@ -11,21 +11,20 @@ use meitner_store_protocol::Code;
 use meitner_store_protocol::jobs::Work;
 use meitner_store_protocol::limits::LEASE;
 use meitner_store_protocol::workers::{Lease, LeaseJobs, LeasedJob, Outcome, Settle, WorkerKind};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
 use super::held::Held;
-use super::memory::{Counted, JobMemory};
+use super::memory::JobMemory;
+use super::places::JobPlaces;
 use super::store::Store;
+use super::usage::Counted;
 use crate::abandoned::Running;
 use crate::router::Router;
 
-/// How many jobs one router has at once.
-const MAX_JOBS: usize = 256;
-/// How many it takes in one go. That keeps a reply small, and leaves some of a burst to the other routers.
+/// How many jobs a router takes in one go. That keeps a reply small, and leaves some of a burst to the other routers.
 const MAX_BATCH: usize = 64;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -36,8 +35,7 @@ struct Worker {
     router: Arc<Router>,
     store: Arc<Store>,
     held: Held,
-    /// Has a permit for each further job that it may take.
-    room: Arc<Semaphore>,
+    places: JobPlaces,
     memory: JobMemory,
     tries: TaskTracker,
     /// From then on, no function is called.
@@ -63,7 +61,7 @@ impl Router {
             router: self,
             store,
             held: Held::default(),
-            room: Arc::new(Semaphore::new(MAX_JOBS)),
+            places: JobPlaces::new(),
             memory: JobMemory::new(),
             tries: TaskTracker::new(),
             shutdown,
@@ -119,10 +117,10 @@ impl Worker {
 
     /// Waits until the router can take jobs, and returns how many.
     async fn wait_for_room(&self) -> u32 {
-        drop(self.room.acquire().await);
+        self.places.wait_for_room().await;
         self.memory.wait_for_room().await;
         self.router.leases.behind.wait_until(false).await;
-        self.room.available_permits().min(MAX_BATCH) as u32
+        self.places.wanted().min(MAX_BATCH) as u32
     }
 
     fn is_stopping(&self) -> bool {
@@ -131,26 +129,29 @@ impl Worker {
 
     fn begin(self: &Arc<Self>, job: LeasedJob, held_until: Instant) {
         self.held.insert(job.lease.clone(), held_until);
-        // Nothing else takes permits, and no more jobs were asked for than there were.
-        let permit = self.room.clone().try_acquire_owned().ok();
+        let place = self.places.admit(&job.scope.namespace);
         let request_bytes = match &job.work {
             Work::Call(call) => call.body.0.len(),
             Work::Forward { payload, .. } => payload.body.0.len(),
         };
-        let request = self.memory.admit(&job.scope.namespace, request_bytes);
+        let request = if place.is_some() {
+            let counted = self.memory.admit(&job.scope.namespace, request_bytes);
+            counted.ok_or("the jobs of its namespace have used their share of the router's memory")
+        } else {
+            Err("its router was full, but for the places of namespaces with no running job")
+        };
         let worker = self.clone();
         self.tries.spawn(async move {
             worker.ended.run_until_cancelled(worker.finish(job, request)).await;
-            drop(permit);
+            drop(place);
         });
     }
 
-    /// Tries a job once, and settles it. One whose request had no room in memory is given back.
-    async fn finish(&self, job: LeasedJob, request: Option<Counted>) {
-        let outcome = if request.is_some() {
-            self.try_while_allowed(&job).await
-        } else {
-            Outcome::NotRun("the jobs of its namespace have used their share of the router's memory".to_owned())
+    /// Tries a job once, and settles it. One that had no room is given back, and `request` says why.
+    async fn finish(&self, job: LeasedJob, request: Result<Counted, &'static str>) {
+        let outcome = match &request {
+            Ok(_) => self.try_while_allowed(&job).await,
+            Err(reason) => Outcome::NotRun((*reason).to_owned()),
         };
         // The request may be large, and the store slow.
         drop(job.work);
