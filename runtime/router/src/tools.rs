@@ -24,6 +24,7 @@ use crate::headers;
 use crate::identity::{Identity, Proof};
 use crate::peer::{Peer, Port};
 use crate::preview_pods::PreviewPod;
+use crate::request_log::Ending;
 use crate::router::Router;
 
 /// The client's headers that a function gets. Its token is not among them, as that opens other tools too.
@@ -170,7 +171,9 @@ impl Router {
             Err(error) => self.refuse(&request, error).status(),
         };
         let fault = fault_of(&request, &answer);
-        self.record(&mut request, status, started.elapsed(), fault);
+        let elapsed = started.elapsed();
+        self.record(&mut request, status, elapsed, fault);
+        self.log_request(&request, &Ending { status, elapsed, error: answer.as_ref().err() });
 
         let body = answer.map_err(|error| self.tool_error(&error))?.into_body();
         let message = match Limited::new(body, MAX_ANSWER_BYTES).collect().await {

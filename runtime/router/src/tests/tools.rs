@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use meitner_logs::{Line, LogClient, LogStore, LogWriter, Query, Retention};
 use meitner_wire::digest::sha256;
 
 use super::fixtures::{catalog, preview};
@@ -53,6 +54,24 @@ fn a_function_that_was_replaced_after_it_was_looked_up_is_not_called() {
     let answer = bench._runtime.block_on(bench.router.call_tool(&client, function, "{}".into()));
     assert!(matches!(answer, Err(ToolError::Replaced)), "{answer:?}");
     assert_eq!(call(&bench, &client).unwrap(), "shop-2");
+}
+
+#[test]
+fn a_call_has_a_line_in_the_kept_logs() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = LogStore::in_directory(directory.path(), Retention::default()).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let writer = runtime.block_on(async { LogWriter::start(LogClient::local(store.clone())) });
+    let settings = Settings { logs: Some(writer.clone()), ..Settings::default() };
+    let bench = Setup { settings, refusal: Some(Refusal::Broken), ..Setup::default() }.start();
+    bench.router.switch_to(&catalog(&[&with_tool("shop-1", "id")]));
+    assert!(call(&bench, &client(&[("x-fission-request-id", "7")])).is_err());
+
+    runtime.block_on(writer.flush());
+    let found =
+        runtime.block_on(store.search(Query { namespace: "shop".into(), limit: 9, ..Query::default() })).unwrap();
+    let line = Line::parse(&found.lines[0]).unwrap();
+    assert_eq!((line.function, line.request, line.status), ("f", "7", 502));
 }
 
 #[test]
