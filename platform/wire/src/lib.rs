@@ -30,3 +30,6 @@ pub const COMPONENT_HEADER: &str = "x-fission-component";
 pub const INVOKE_MODE_HEADER: &str = "x-fission-invoke-mode";
 /// Makes a component's request for a job or a run repeatable: all requests with one value start the same work.
 pub const WORK_ID_HEADER: &str = "x-meitner-work-id";
+/// The headers with ids that all namespaces share. The router obeys them in any signed call, so a component must never
+/// pass on one that a user has written.
+pub const ID_HEADERS: [&str; 2] = [WORK_ID_HEADER, receipt::HEADER];

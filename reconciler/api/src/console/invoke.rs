@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use k8s_openapi::ByteString;
 use kube::Api;
 use meitner_crds::Function;
+use meitner_wire::ID_HEADERS;
 use meitner_wire::rollout::release_path;
 
 use super::selection::{PREVIEW, Selector, bundle_of};
@@ -34,7 +35,7 @@ async fn invoke<S: Source>(
 ) -> JsonResult<Outcome> {
     let function = function_path(&*source, &namespace, &name, &selector).await?;
     let method = if call.method.is_empty() { Method::GET } else { call.method.parse().map_err(Problem::invalid)? };
-    let headers = HeaderMap::try_from(&call.headers).map_err(Problem::invalid)?;
+    let headers = headers_of(&call)?;
     let (routers, origin) = source.routers();
     let url = format!("{origin}{function}/{}", call.path.trim_start_matches('/'));
     url.parse::<Uri>().map_err(|_| Problem::invalid(format!("{:?} is not a path", call.path)))?;
@@ -43,6 +44,15 @@ async fn invoke<S: Source>(
     let headers =
         head.headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
     Ok(Json(Outcome { status: head.status.as_u16(), headers: headers.collect(), body: ByteString(body.into()) }))
+}
+
+/// A caller's headers. The call is signed as the platform's, so an id in them could stand for another namespace's work.
+fn headers_of(call: &Invocation) -> Result<HeaderMap, Problem> {
+    let headers = HeaderMap::try_from(&call.headers).map_err(Problem::invalid)?;
+    match ID_HEADERS.into_iter().find(|name| headers.contains_key(*name)) {
+        Some(name) => Err(Problem::invalid(format!("only Meitner's own components may send the header {name}"))),
+        None => Ok(headers),
+    }
 }
 
 /// The path at which the routers' internal port has a function, once that is known to exist.
@@ -64,4 +74,19 @@ async fn function_path<S: Source>(
         return Err(Problem::missing("Function", name));
     }
     Ok(release_path(&track.repository().preview_namespace(), release, name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_may_ask_for_a_job_but_may_not_choose_its_id_or_a_receipt() {
+        let is_taken = |name: &str| {
+            let headers = [(name.to_owned(), "1".to_owned())].into();
+            headers_of(&Invocation { headers, ..Invocation::default() }).is_ok()
+        };
+        assert!(is_taken("X-Fission-Invoke-Mode"));
+        assert!(!is_taken("X-Meitner-Work-Id") && !is_taken("X-Meitner-Receipt"));
+    }
 }

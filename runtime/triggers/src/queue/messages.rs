@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, Method, Response};
 use kube::ResourceExt;
 use meitner_crds::{MessageQueueTrigger, MessageQueueTriggerSpec};
 use meitner_wire::rollout::BY_WEIGHT_HEADER;
-use meitner_wire::{INVOKE_MODE_HEADER, WORK_ID_HEADER};
+use meitner_wire::{ID_HEADERS, INVOKE_MODE_HEADER};
 use serde_json::json;
 
 use super::Message;
@@ -70,7 +70,7 @@ pub(super) fn call(trigger: &MessageQueueTrigger, message: &Message) -> Call {
 fn is_portable(name: &HeaderName) -> bool {
     let name = name.as_str();
     // The router obeys these from a component, and a message's sender is none.
-    let steers_router = [INVOKE_MODE_HEADER, WORK_ID_HEADER].contains(&name);
+    let steers_router = name == INVOKE_MODE_HEADER || ID_HEADERS.contains(&name);
     !TRANSPORT.contains(&name) && !steers_router && !name.starts_with("x-fission-auth-")
 }
 
@@ -147,6 +147,8 @@ mod tests {
             ("bad name", ""),
             ("Line", "a\r\nb"),
             ("X-Fission-Invoke-Mode", "async"),
+            ("X-Meitner-Work-Id", "1"),
+            ("X-Meitner-Receipt", "1"),
             ("Huge", &huge),
             ("KEDA-Topic", "forged"),
         ];
