@@ -3,19 +3,24 @@
 use std::collections::{BTreeMap, HashMap};
 
 use meitner_crds::validate::Validate;
-use meitner_crds::{Workflow, WorkflowBranch, WorkflowPath, WorkflowSpec, WorkflowStateType, WorkflowStep};
+use meitner_crds::{
+    FunctionSpec, Workflow, WorkflowBranch, WorkflowPath, WorkflowSpec, WorkflowStateType, WorkflowStep,
+};
 use meitner_store_protocol::runs::Definition;
 
 use crate::Branch;
 use crate::failure::{Failure, error_type};
 
 /// A Workflow as the store takes it. `max_running` tells how many jobs of a function run at once, by its name.
-pub fn definition(workflow: &Workflow, mut max_running: impl FnMut(&str) -> u32) -> Definition {
+///
+/// A function that it does not know gets the default, as that may be applied before its step is due.
+pub fn definition(workflow: &Workflow, max_running: impl Fn(&str) -> Option<u32>) -> Definition {
     let calls = workflow.spec.calls();
+    let limit_of = |name: &str| max_running(name).unwrap_or_else(|| FunctionSpec::default().max_running_jobs());
     Definition {
         name: workflow.metadata.name.clone().unwrap_or_default(),
         spec: serde_json::json!(workflow.spec).to_string().into(),
-        max_running: calls.iter().map(|call| (call.function.to_owned(), max_running(call.function))).collect(),
+        max_running: calls.iter().map(|call| (call.function.to_owned(), limit_of(call.function))).collect(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use meitner_crds::Workflow;
+use meitner_crds::{FunctionSpec, Workflow};
 use meitner_store_protocol::jobs::Answer;
 use meitner_store_protocol::workers::Outcome;
 use meitner_store_protocol::{Blob, Payload};
@@ -13,7 +13,7 @@ use crate::*;
 
 fn program(spec: Value) -> Program {
     let workflow = Workflow::new("flow", from_value(spec).unwrap());
-    let program = Program::new(&definition(&workflow, |_| 4)).unwrap();
+    let program = Program::new(&definition(&workflow, |_| Some(4))).unwrap();
     program.validate().unwrap();
     program
 }
@@ -223,4 +223,11 @@ fn a_state_is_continued_only_by_one_of_the_same_name_and_type() {
     }}));
     let continued = ["charge", "ship", "ask", "stop"].map(|state| changed.continues(&order(), None, state).is_ok());
     assert_eq!(continued, [true, false, false, false]);
+}
+
+#[test]
+fn a_function_that_is_not_known_yet_runs_as_many_steps_as_one_with_no_settings() {
+    let spec = json!({"startAt": "a", "states": {"a": {"type": "Task", "function": {"name": "f"}, "end": true}}});
+    let made = definition(&Workflow::new("flow", from_value(spec).unwrap()), |_| None);
+    assert_eq!(made.max_running["f"], FunctionSpec::default().max_running_jobs());
 }

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use meitner_crds::bundle::find;
 use meitner_crds::validate::Validate;
-use meitner_crds::{FunctionSpec, Workflow, owner};
+use meitner_crds::{Workflow, owner};
 use meitner_store_protocol::runs::{
     CancelRun, Definition, GetRun, ListRuns, MoveRun, RetryRun, RunHistory, RunPhase, RunSummary, SignalRun, StartRun,
 };
@@ -254,9 +254,6 @@ fn definition(live: &Live, name: &str) -> Result<Definition, Problem> {
     })?;
     // `kubectl` can make one with a broken graph.
     workflow.validate().map_err(|why| Problem::invalid(format!("Workflow {name} is not valid: {why}")))?;
-    let max_running = |function: &str| match live.bundle.function(function) {
-        Some(function) => function.spec.max_running_jobs(),
-        None => FunctionSpec::default().max_running_jobs(),
-    };
+    let max_running = |function: &str| live.bundle.function(function).map(|it| it.spec.max_running_jobs());
     Ok(meitner_workflows::definition(workflow, max_running))
 }

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::request::Parts;
 use meitner_catalog::ServedWorkflow;
-use meitner_crds::FunctionSpec;
 use meitner_store_protocol::limits::MAX_BODY_BYTES;
 use meitner_store_protocol::runs::{CancelRun, SignalRun, StartRun};
 use meitner_store_protocol::{Payload, Scope, new_id};
@@ -54,7 +53,7 @@ impl Router {
         let max_running = |name: &str| {
             let own = served.release.as_ref().and_then(|release| release.function(name)).map(|own| own.function);
             let function = own.or_else(|| Some(snapshot.function(&scope.namespace, name)?.backend.function.clone()));
-            function.map_or_else(|| FunctionSpec::default().max_running_jobs(), |it| it.spec.max_running_jobs())
+            function.map(|it| it.spec.max_running_jobs())
         };
         let definition = meitner_workflows::definition(&served.workflow, max_running);
         let release = served.release.as_ref().map(|release| release.id.name.clone());

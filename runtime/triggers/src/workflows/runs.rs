@@ -242,7 +242,7 @@ fn start_of(object: &WorkflowRun, served: &ServedWorkflow, catalog: &Catalog) ->
     let (namespace, name) = key_of(object);
     let release = served.release.as_ref();
     let max_running =
-        |function: &str| catalog.function(&namespace, function).map_or(1, |it| it.function.spec.max_running_jobs());
+        |function: &str| catalog.function(&namespace, function).map(|it| it.function.spec.max_running_jobs());
     StartRun {
         id: uid(object),
         scope: Scope::new(&namespace, release.map(|loaded| loaded.release.spec.repository.as_str())),
