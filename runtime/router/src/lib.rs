@@ -29,6 +29,7 @@ mod handler;
 mod headers;
 mod identity;
 mod index;
+mod interner;
 mod invoke;
 mod jwt;
 mod leases;

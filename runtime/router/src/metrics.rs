@@ -1,8 +1,7 @@
 //! Counts calls, for Fission's router metrics and for canaries and plots. A function's series go when its route does.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::Hash;
-use std::sync::{Arc, Weak};
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::{Method, StatusCode};
@@ -16,6 +15,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+
+use crate::interner::Interner;
 
 /// What stands for the path of a call by name.
 const BY_NAME: &str = "/fission-function";
@@ -135,9 +136,6 @@ struct Series {
 /// Counts a request as in flight until it is dropped.
 pub(crate) struct InFlight<'a>(&'a Gauge);
 
-/// Gives out one value for each key, for as long as anyone holds that value.
-struct Interner<K, V>(Mutex<HashMap<K, Weak<V>>>);
-
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
         let seconds = Family::<_, _>::new_with_constructor(latencies as fn() -> _);
@@ -147,8 +145,8 @@ impl Metrics {
             durations: latencies(),
             in_flight: Gauge::default(),
             routes: Gauge::default(),
-            calls: Interner(Mutex::default()),
-            exported: Interner(Mutex::default()),
+            calls: Interner::new(),
+            exported: Interner::new(),
             started: unix_seconds(),
         };
         let Families { calls, errors, seconds } = this.families.clone();
@@ -194,20 +192,15 @@ impl Metrics {
 
     /// The counts of each route that has had a call.
     pub fn traffic(&self, namespace: &str) -> Vec<Traffic> {
-        let all = self.calls.0.lock();
-        let within = all.iter().filter(|(key, _)| key.subject.namespace == namespace);
-        let traffic = within.filter_map(|(_, calls)| Some(calls.upgrade()?.traffic()));
+        let within = self.calls.select(|key| key.subject.namespace == namespace);
+        let traffic = within.into_iter().map(|calls| calls.traffic());
         traffic.filter(|traffic| traffic.calls > 0).collect()
     }
 
     /// The last hours of the selected calls, added up.
     pub fn history(&self, selection: &Selection) -> History {
-        let selected: Vec<Arc<Calls>> = {
-            let all = self.calls.0.lock();
-            all.iter().filter(|(key, _)| key.is_in(selection)).filter_map(|(_, calls)| calls.upgrade()).collect()
-        };
         let mut periods = Vec::new();
-        for calls in selected {
+        for calls in self.calls.select(|key| key.is_in(selection)) {
             let counts = calls.counts.lock();
             let own = counts.timeline.since(selection.since);
             if !own.is_empty() {
@@ -240,21 +233,6 @@ fn latencies() -> Histogram {
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         self.0.dec();
-    }
-}
-
-impl<K: Clone + Eq + Hash, V> Interner<K, V> {
-    fn get_or_make(&self, key: &K, make: impl FnOnce() -> V) -> Arc<V> {
-        let mut known = self.0.lock();
-        if let Some(value) = known.get(key).and_then(Weak::upgrade) {
-            return value;
-        }
-        if known.len() == known.capacity() {
-            known.retain(|_, value| value.strong_count() > 0);
-        }
-        let value = Arc::new(make());
-        known.insert(key.clone(), Arc::downgrade(&value));
-        value
     }
 }
 

@@ -12,9 +12,7 @@ mod limiter;
 mod lookalikes;
 mod token;
 
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -22,7 +20,6 @@ use kube::ResourceExt;
 use meitner_catalog::{ServedRoute, ServedTrigger};
 use meitner_crds::track::TrackId;
 use meitner_crds::{JwtAuth, RateLimit, RateLimitBy, RouteAuth};
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
@@ -38,6 +35,7 @@ use self::token::TokenCheck;
 use crate::context::RequestContext;
 use crate::error::Error;
 use crate::identity::Identity;
+use crate::interner::Interner;
 use crate::router::Router;
 
 /// The checks of one route.
@@ -53,15 +51,15 @@ pub(crate) struct Gate {
 /// What gates keep from one table to the next, so that a deploy resets no limit and fetches no keys.
 pub(crate) struct Gates {
     pub keys: KeyStore,
-    issuers: Shared<KeyLocation, Issuer>,
-    limiters: Shared<LimiterId, Limiter>,
+    issuers: Interner<KeyLocation, Issuer>,
+    limiters: Interner<LimiterId, Limiter>,
     web: Option<WebClients>,
     /// Where keys are fetched, which is not on the threads that carry requests.
     background: Option<Handle>,
 }
 
 /// A trigger and its limit, in whichever Release of its track.
-#[derive(Eq, Hash, PartialEq)]
+#[derive(Clone, Eq, Hash, PartialEq)]
 struct LimiterId {
     namespace: String,
     track: Option<TrackId>,
@@ -69,30 +67,12 @@ struct LimiterId {
     limit: RateLimit,
 }
 
-/// Values that live for as long as a table holds them.
-struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
-
-impl<K: Eq + Hash, V> Shared<K, V> {
-    fn get_or_make(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
-        let mut all = self.0.lock();
-        if let Some(value) = all.get(&key).and_then(Weak::upgrade) {
-            return value;
-        }
-        if all.len() == all.capacity() {
-            all.retain(|_, value| value.strong_count() > 0);
-        }
-        let value = Arc::new(make());
-        all.insert(key, Arc::downgrade(&value));
-        value
-    }
-}
-
 impl Gates {
     pub fn new(web: Option<WebClients>) -> Self {
         Self {
             keys: KeyStore::default(),
-            issuers: Shared(Mutex::default()),
-            limiters: Shared(Mutex::default()),
+            issuers: Interner::new(),
+            limiters: Interner::new(),
             web,
             background: Handle::try_current().ok(),
         }
@@ -123,7 +103,7 @@ impl Gates {
     fn token_check(&self, config: &JwtAuth, trigger: &ServedTrigger) -> TokenCheck {
         let location = KeyLocation::of(config);
         let make = || Issuer::new(location.clone(), self.web.clone(), self.background.clone());
-        let issuer = self.issuers.get_or_make(location.clone(), make);
+        let issuer = self.issuers.get_or_make(&location, make);
         if trigger.release.as_ref().is_none_or(|release| release.sandbox().is_none()) {
             issuer.allow_plain_http();
         }
@@ -138,7 +118,7 @@ impl Gates {
             limit: limit.clone(),
         };
         let requests = limit.requests.max(1).unsigned_abs();
-        self.limiters.get_or_make(id, || Limiter::new(requests, limit.period().unwrap_or_default(), Instant::now()))
+        self.limiters.get_or_make(&id, || Limiter::new(requests, limit.period().unwrap_or_default(), Instant::now()))
     }
 }
 
