@@ -3,7 +3,8 @@
 //! ```text
 //! page ─┐             ┌─► console (what the page needs) ─► Source: a cluster, or `meitner dev`
 //!       │             ├─► work (jobs, state, runs) ───────► the Source's durable store
-//! CLI  ─┴─► routes ───┴─► cluster (functions, logs, archives)
+//!       │             ├─► logs (kept lines) ──────────────► the log store
+//! CLI  ─┴─► routes ───┴─► cluster (functions, pods' logs, archives)
 //! ```
 //!
 //! Each route is declared once, with the Kubernetes right that it needs. That declaration guards it and describes it.

@@ -34,6 +34,22 @@ pub(crate) async fn release(client: &Client, namespace: &str, name: &str) -> Res
     releases.into_iter().find(|release| release.name_any() == name).ok_or_else(|| Problem::missing("Release", name))
 }
 
+/// Keeps a namespace's Repositories, or the one of them that is named.
+pub(crate) fn choose_repositories(
+    mut all: Vec<Arc<Repository>>,
+    namespace: &str,
+    name: Option<&str>,
+) -> Result<Vec<Arc<Repository>>, Problem> {
+    all.retain(|repository| repository.metadata.namespace.as_deref() == Some(namespace));
+    if let Some(name) = name {
+        all.retain(|repository| repository.name_any() == name);
+        if all.is_empty() {
+            return Err(Problem::missing("Repository", name));
+        }
+    }
+    Ok(all)
+}
+
 /// Finds the track of a Preview of one of these Repositories, which are those of `namespace`.
 ///
 /// The caller's right was checked in the Repository's namespace. Another Repository's names may give the same

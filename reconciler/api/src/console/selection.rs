@@ -28,10 +28,7 @@ pub(super) struct Selector {
 impl Selector {
     /// Finds the preview that it names, if it names one. A Repository that is not in the namespace is an error.
     pub async fn preview_track(&self, source: &impl Source, namespace: &str) -> Result<Option<Track>, Problem> {
-        let repositories = match &self.repository {
-            Some(name) => vec![find_repository(source, namespace, name)?],
-            None => repositories_in(source, namespace),
-        };
+        let repositories = objects::choose_repositories(source.repositories(), namespace, self.repository.as_deref())?;
         match &self.preview {
             Some(name) => objects::preview_track(source.client(), &repositories, namespace, name).await.map(Some),
             None => Ok(None),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use meitner_crds::duration;
 use meitner_logs::{Position, Query};
 
@@ -16,15 +16,8 @@ const DEFAULT_LIMIT: u32 = 100;
 /// The search that is asked for. The caller's right was checked in `namespace`, and only its objects can lead elsewhere.
 pub(super) async fn within_scope<S: Source>(source: &S, namespace: &str, asked: &LogQuery) -> Result<Query, Problem> {
     let mut query = Query { namespace: namespace.to_owned(), ..parse(asked, meitner_logs::now())? };
-    let mut repositories = source.repositories();
-    repositories.retain(|repository| repository.metadata.namespace.as_deref() == Some(namespace));
-    if let Some(name) = given(&asked.repository) {
-        repositories.retain(|repository| repository.name_any() == name);
-        if repositories.is_empty() {
-            return Err(Problem::missing("Repository", &name));
-        }
-        query.track = Some(name);
-    }
+    query.track = given(&asked.repository);
+    let repositories = objects::choose_repositories(source.repositories(), namespace, query.track.as_deref())?;
     if let Some(name) = given(&asked.preview) {
         let track = objects::preview_track(source.client(), &repositories, namespace, &name).await?;
         query.namespace = track.repository().preview_namespace();

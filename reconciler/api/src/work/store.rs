@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use kube::{Client, ResourceExt};
+use kube::Client;
 use meitner_crds::stored::load_bundle;
 use meitner_crds::track::Track;
 use meitner_crds::{Bundle, Repository};
@@ -63,7 +63,7 @@ impl ScopedStore {
         namespace: &str,
         selector: Selector,
     ) -> Result<Self, Problem> {
-        let repositories = chosen(repositories, namespace, selector.repository.as_deref())?;
+        let repositories = objects::choose_repositories(repositories, namespace, selector.repository.as_deref())?;
         let tracks = match &selector.preview {
             Some(name) => vec![objects::preview_track(&client, &repositories, namespace, name).await?],
             None => repositories.into_iter().map(Track::Production).collect(),
@@ -98,18 +98,6 @@ impl ScopedStore {
     }
 }
 
-/// Keeps a namespace's Repositories, or the one of them that is named.
-fn chosen(mut all: Vec<Arc<Repository>>, namespace: &str, name: Option<&str>) -> Result<Vec<Arc<Repository>>, Problem> {
-    all.retain(|repository| repository.metadata.namespace.as_deref() == Some(namespace));
-    if let Some(name) = name {
-        all.retain(|repository| repository.name_any() == name);
-        if all.is_empty() {
-            return Err(Problem::missing("Repository", name));
-        }
-    }
-    Ok(all)
-}
-
 pub(super) fn scope_of(track: &Track) -> Scope {
     let namespace = track.sandbox().map_or_else(|| track.namespace().to_owned(), |sandbox| sandbox.namespace);
     Scope { namespace, track: track.id().to_string() }
@@ -130,7 +118,11 @@ mod tests {
     #[test]
     fn only_a_repository_of_the_paths_namespace_can_be_chosen() {
         let all = vec![repository("team", "shop"), repository("team", "blog"), repository("other", "bank")];
-        let count = |name| chosen(all.clone(), "team", name).map(|found| found.len()).map_err(|problem| problem.0);
+        let count = |name| {
+            objects::choose_repositories(all.clone(), "team", name)
+                .map(|found| found.len())
+                .map_err(|problem| problem.0)
+        };
         assert_eq!([count(None), count(Some("shop"))], [Ok(2), Ok(1)]);
         for name in ["bank", "shop.pr-7", ""] {
             assert_eq!(count(Some(name)), Err(StatusCode::NOT_FOUND), "{name}");
