@@ -26,7 +26,6 @@ mod work;
 pub use canary::{Trial, TrialError};
 pub use catalog::Catalog;
 pub use meitner_cluster::Key;
-pub use meitner_crds::stored::load_bundle;
 pub use release::{LoadedRelease, PreviewAccess, PreviewKey};
 pub use route_set::RouteSet;
 pub use routes::{NotAdmitted, Rank, ServedRoute};

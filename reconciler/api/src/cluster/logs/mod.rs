@@ -34,5 +34,5 @@ pub(super) fn add(routes: Routes<Cluster>) -> Routes<Cluster> {
     );
     routes
         .add(function::handle, function_log.query(&[FOLLOW, TAIL, PREVIEW]).returns(Content::Lines))
-        .add(build::handle, build_log.query(&[FOLLOW, TAIL]).returns(Content::Lines))
+        .add(build::handle, build_log.query(&[FOLLOW]).returns(Content::Lines))
 }
