@@ -24,7 +24,7 @@ COPY runtime/environments/binary/build /usr/local/bin/
 
 FROM node:22-bookworm-slim AS env-node
 WORKDIR /app
-COPY runtime/environments/node/*.js runtime/environments/node/package*.json ./
+COPY runtime/environments/node/*.js runtime/environments/node/*.cjs runtime/environments/node/package*.json ./
 RUN npm ci --omit=dev && npm cache clean --force
 COPY --from=compiled /src/target/sidecar/meitner-env-app /usr/local/bin/
 ENV HOME=/tmp

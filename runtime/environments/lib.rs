@@ -14,7 +14,7 @@ pub const NODE: Files = files!(
     "node":
     "accept.js", "background.js", "build", "children.js", "client.js", "express.js", "fetch.js", "fission.js",
     "forms.js", "http.js", "invoke.js", "lambda.js", "lines.js", "listener.js", "load.js", "package-lock.json",
-    "package.json", "request.js", "server.js", "signature.js", "warm.js"
+    "package.json", "request.js", "server.js", "signature.js", "warm.cjs", "warm.js"
 );
 /// The Go builder's command.
 pub const GO: Files = files!("go": "build");

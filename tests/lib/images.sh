@@ -97,7 +97,7 @@ fill() {
         env-node)
             need_node_modules
             add_node "$rootfs"
-            mkdir "$rootfs/app" && cp -r "$ENVIRONMENTS"/node/{*.js,package.json} "$TOOLS/node/node_modules" "$rootfs/app"
+            mkdir "$rootfs/app" && cp -r "$ENVIRONMENTS"/node/{*.js,*.cjs,package.json} "$TOOLS/node/node_modules" "$rootfs/app"
             echo '["node", "/app/server.js"]'
             ;;
         env-python)

@@ -98,7 +98,7 @@ impl ImageBuilder {
                 vec!["build"]
             }
             Image::EnvNode => {
-                copy(&language, app.path(), &["js", "json"])?;
+                copy(&language, app.path(), &["js", "cjs", "json"])?;
                 output(
                     Command::new("npm")
                         .args(["ci", "--omit=dev", "--no-audit", "--no-fund", "--no-bin-links"])
