@@ -22,9 +22,20 @@ fn from_proc() -> Vec<SocketAddr> {
     let directories = tree::descendants().into_iter().map(|pid| format!("/proc/{}/fd", pid.as_raw_nonzero()));
     let descriptors = directories.flat_map(fs::read_dir).flatten().flatten();
     let open: HashSet<PathBuf> = descriptors.flat_map(|descriptor| fs::read_link(descriptor.path())).collect();
+    // To list TCP sockets the kernel walks a table of the whole node's, which takes milliseconds from a starting server.
+    if !may_hold_tcp_socket(&open, &fs::read_to_string("/proc/net/unix").unwrap_or_default()) {
+        return Vec::new();
+    }
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| fs::read_to_string(path).unwrap_or_default());
     let listeners = tables.iter().flat_map(|table| table.lines()).filter_map(listener_in);
     listeners.filter(|(_, link)| open.contains(link)).map(|(address, _)| address).collect()
+}
+
+/// Whether any descriptor links to a socket that `/proc/net/unix` does not list. An event loop has a pair of those.
+fn may_hold_tcp_socket(links: &HashSet<PathBuf>, unix_table: &str) -> bool {
+    let unix: HashSet<&str> = unix_table.lines().filter_map(|line| line.split_whitespace().nth(6)).collect();
+    let mut inodes = links.iter().filter_map(|link| link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']'));
+    inodes.any(|inode| !unix.contains(inode))
 }
 
 /// The address in a line of `/proc/net/tcp` or `tcp6` that is a listener's, and what a descriptor of it links to.
@@ -81,6 +92,16 @@ mod tests {
         assert_eq!(address_in("00000000000000000000000001000000:0050", "0A").unwrap(), "[::1]:80 socket:[77]");
         assert_eq!(address_in("0000000000000000FFFF00000100007F:0050", "0A").unwrap(), "127.0.0.1:80 socket:[77]");
         assert_eq!(address_in("0100007F:0BB8", "01"), None);
+    }
+
+    #[test]
+    fn files_and_unix_sockets_are_no_reason_to_list_tcp_sockets() {
+        let table = "Num RefCount Protocol Flags Type St Inode Path\n0000: 00000003 00000000 00000000 0001 03   262\n";
+        let mut links = HashSet::from(["/dev/null", "pipe:[7]", "socket:[262]"].map(PathBuf::from));
+        assert!(!may_hold_tcp_socket(&links, table));
+        assert!(may_hold_tcp_socket(&links, ""));
+        links.insert("socket:[26]".into());
+        assert!(may_hold_tcp_socket(&links, table));
     }
 
     #[test]
