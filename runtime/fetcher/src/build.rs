@@ -120,7 +120,7 @@ impl Build<'_> {
 }
 
 /// The command's words. There is no shell, so what only a shell would understand is refused.
-pub fn split_command(command: &str) -> Result<Vec<&str>, ClaimError> {
+fn split_command(command: &str) -> Result<Vec<&str>, ClaimError> {
     if let Some(character) = shell_syntax(command) {
         let advice = "it runs without a shell, so put it in a script";
         return Err(ClaimError::code(format!("the build command may not contain {character:?}: {advice}")));

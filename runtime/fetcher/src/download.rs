@@ -1,5 +1,7 @@
 //! Brings an archive to a file, and verifies it on the way.
 
+use std::fs::File;
+use std::io::Write;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
@@ -13,8 +15,7 @@ use meitner_wire::claim::{Archive, Location};
 use meitner_wire::digest::Sha256;
 use meitner_wire::fetcher::{ClaimError, Fault};
 use rustls::pki_types::ServerName;
-use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use url::{Host, Position, Url};
@@ -34,9 +35,9 @@ const EC2_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254
 pub(crate) async fn fetch(archive: &Archive, path: &Path) -> Result<(), ClaimError> {
     let mut attempt = 1;
     loop {
-        let mut sink = Sink::create(path).await?;
+        let mut sink = Sink::create(path)?;
         let received = match &archive.location {
-            Location::Literal(bytes) => sink.write(&bytes.0).await,
+            Location::Literal(bytes) => sink.write(&bytes.0),
             Location::File(source) => from_file(source, &mut sink).await,
             Location::Url(url) => from_url(url, &mut sink).await,
             Location::Stored(url) => from_store(url, &mut sink).await,
@@ -44,7 +45,7 @@ pub(crate) async fn fetch(archive: &Archive, path: &Path) -> Result<(), ClaimErr
         // The store's client has already tried again, unless the stream broke midway.
         let worth_repeating = matches!(archive.location, Location::Url(_)) || sink.started;
         match received {
-            Ok(()) => return sink.verify(archive).await,
+            Ok(()) => return sink.verify(archive),
             Err(failure) if failure.fault == Fault::Platform && worth_repeating && attempt < ATTEMPTS => {}
             Err(failure) => return Err(failure),
         }
@@ -53,6 +54,7 @@ pub(crate) async fn fetch(archive: &Archive, path: &Path) -> Result<(), ClaimErr
     }
 }
 
+/// Writes on the calling thread. A piece only goes to the page cache, which is quicker than waking another thread.
 struct Sink<'a> {
     path: &'a Path,
     file: File,
@@ -62,23 +64,22 @@ struct Sink<'a> {
 }
 
 impl<'a> Sink<'a> {
-    async fn create(path: &'a Path) -> Result<Self, ClaimError> {
-        let file = File::create(path).await.map_err(cannot("write", path))?;
+    fn create(path: &'a Path) -> Result<Self, ClaimError> {
+        let file = File::create(path).map_err(cannot("write", path))?;
         Ok(Self { path, file, hash: Sha256::new(), size: 0, started: false })
     }
 
-    async fn write(&mut self, bytes: &[u8]) -> Result<(), ClaimError> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), ClaimError> {
         self.size += bytes.len() as u64;
         if self.size > MAX_ARCHIVE_BYTES {
             return Err(ClaimError::code(format!("the archive is larger than {} GiB", MAX_ARCHIVE_BYTES >> 30)));
         }
         self.hash.update(bytes);
-        self.file.write_all(bytes).await.map_err(cannot("write", self.path))
+        self.file.write_all(bytes).map_err(cannot("write", self.path))
     }
 
-    async fn verify(mut self, archive: &Archive) -> Result<(), ClaimError> {
-        self.file.flush().await.map_err(cannot("write", self.path))?;
-        let actual = self.hash.finish().to_string();
+    fn verify(self, archive: &Archive) -> Result<(), ClaimError> {
+        let actual = self.hash.finish();
         match archive.sha256.as_deref() {
             Some(expected) if !expected.is_empty() && !expected.eq_ignore_ascii_case(&actual) => {
                 let fault =
@@ -94,12 +95,12 @@ impl<'a> Sink<'a> {
 }
 
 async fn from_file(source: &Path, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
-    let mut file = File::open(source).await.map_err(cannot("read", source))?;
+    let mut file = tokio::fs::File::open(source).await.map_err(cannot("read", source))?;
     let mut buffer = vec![0; 64 << 10];
     loop {
         match file.read(&mut buffer).await.map_err(cannot("read", source))? {
             0 => return Ok(()),
-            length => sink.write(&buffer[..length]).await?,
+            length => sink.write(&buffer[..length])?,
         }
     }
 }
@@ -109,7 +110,7 @@ async fn from_store(url: &str, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
     let mut download = client.download(&id).await.map_err(storage_failure)?;
     sink.started = true;
     while let Some(chunk) = download.chunk().await.map_err(storage_failure)? {
-        sink.write(&chunk).await?;
+        sink.write(&chunk)?;
     }
     Ok(())
 }
@@ -143,7 +144,7 @@ async fn from_url(url: &str, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
         let mut body = response.into_body();
         while let Some(frame) = unless_stalled(&url, body.frame()).await? {
             let frame = frame.map_err(|error| failure(Fault::Platform, &url, describe(&error)))?;
-            sink.write(frame.data_ref().map_or(&[], |data| data)).await?;
+            sink.write(frame.data_ref().map_or(&[], |data| data))?;
         }
         return Ok(());
     }

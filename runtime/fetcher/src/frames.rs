@@ -1,8 +1,8 @@
 //! What a fetcher and its builder say over their one loopback connection.
 //!
-//! The fetcher sends a request, any dependencies, the source as data, and an end. The builder sends log frames, the output as data, and
-//! an end that holds the verdict. The two share no writable directory, so they can be any two users, and build code
-//! cannot lead the fetcher to a file of its choosing.
+//! The fetcher sends a request, any dependencies, the source as data, and an end. The builder sends log frames, the
+//! output as data, and an end that holds the verdict. The two share no writable directory, so they can be any two
+//! users, and build code cannot lead the fetcher to a file of its choosing.
 
 use std::collections::BTreeMap;
 use std::io;

@@ -28,13 +28,13 @@ use std::path::Path;
 
 use meitner_wire::fetcher::ClaimError;
 
-pub use crate::build::{Build, split_command};
+pub use crate::build::Build;
 pub use crate::group::ProcessGroup;
 pub use crate::layers::place_with_dependencies;
-pub use crate::pack::pack;
+use crate::pack::pack;
 pub use crate::place::{place, write_files};
 pub use crate::runtime::load;
-pub use crate::unpack::unpack;
+use crate::unpack::unpack;
 
 /// Turns an error of our own disk into one that is not the code's fault, for `map_err`.
 fn cannot<'a>(verb: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> ClaimError + 'a {

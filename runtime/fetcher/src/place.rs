@@ -27,11 +27,11 @@ pub async fn place(archive: &Archive, target: &Path, keep_archive: bool) -> Resu
     create_directories(parent).map_err(cannot("create", parent))?;
     let file = Partial::beside(target);
     fetch(archive, &file.0).await?;
+    if keep_archive || !is_zip(&file.0)? {
+        return file.publish_file(target);
+    }
     let target = target.to_owned();
     blocking(move || {
-        if keep_archive || !is_zip(&file.0)? {
-            return file.publish_file(&target);
-        }
         let directory = Partial::beside(&target);
         unpack(&file.0, &directory.0)?;
         directory.publish_directory(&target)

@@ -33,7 +33,7 @@ type Links = BTreeMap<PathBuf, PathBuf>;
 ///
 /// Modes are kept, but that everyone may read, and run what the owner may run: the files are ours, and the runtime can
 /// be any user. Set-id and sticky bits are dropped.
-pub fn unpack(zip: &Path, directory: &Path) -> Result<(), ClaimError> {
+pub(crate) fn unpack(zip: &Path, directory: &Path) -> Result<(), ClaimError> {
     unpack_within(zip, directory, MAX_UNPACKED_BYTES, MAX_ENTRIES)
 }
 
