@@ -33,6 +33,10 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup default "$RUST_VERSION"
+      # It compiles the bytecode of env-python.
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
       - name: Push this architecture's images
         env:
           REGISTRY_USER: ${{ secrets.REGISTRY_USER }}

@@ -41,6 +41,11 @@ impl Layer {
         self.add(program, &Path::new("/usr/local/bin").join(program.file_name().unwrap_or_default()))
     }
 
+    /// Each file's path from the root, and its content.
+    pub fn files(&self) -> impl Iterator<Item = (&Path, &[u8])> {
+        self.0.iter().map(|(path, (_, content))| (path.as_path(), content.as_slice()))
+    }
+
     pub fn pack(self) -> anyhow::Result<Packed> {
         let mut archive = tar::Builder::new(Vec::new());
         for (path, (mode, content)) in self.0 {

@@ -1,5 +1,6 @@
 //! Builds Meitner's images from this checkout and pushes them, with no Docker. Prints the chart's values.
 
+mod bytecode;
 mod credentials;
 mod layer;
 mod recipe;
@@ -12,6 +13,8 @@ use anyhow::{Context, ensure};
 use clap::{Parser, ValueEnum};
 use oci_client::Reference;
 
+use crate::bytecode::Compiler;
+use crate::layer::Layer;
 use crate::recipe::{Image, ImageBuilder};
 use crate::registry::Registries;
 
@@ -73,9 +76,16 @@ async fn main() -> anyhow::Result<()> {
         registries.log_in(&target).await.with_context(|| format!("cannot push to {target}"))?;
         let pushed = if args.join.is_empty() {
             eprintln!("{name}: building");
-            let recipe = builder.prepare(image).with_context(|| format!("cannot build {name}"))?;
+            let mut recipe = builder.prepare(image).with_context(|| format!("cannot build {name}"))?;
             let given = bases.iter().find(|(of, _)| *of == image);
-            let base = given.map(|(_, base)| base.as_str()).or(image.base()).map(str::parse).transpose()?;
+            let mut base: Option<Reference> =
+                given.map(|(_, base)| base.as_str()).or(image.base()).map(str::parse).transpose()?;
+            if image == Image::EnvPython
+                && let Some(base) = &mut base
+            {
+                let added = add_bytecode(&mut recipe.layer, base, &builder.python_version, &registries).await;
+                added.with_context(|| format!("cannot build {name} on {base}"))?;
+            }
             eprintln!("{name}: pushing {target}");
             registries.push(&target, base.as_ref(), recipe).await
         } else {
@@ -102,4 +112,19 @@ async fn main() -> anyhow::Result<()> {
     }
     print!("{values}");
     Ok(())
+}
+
+/// Adds bytecode to env-python, and ties `base` to the image whose standard library that was made from.
+async fn add_bytecode(
+    layer: &mut Layer,
+    base: &mut Reference,
+    version: &str,
+    registries: &Registries,
+) -> anyhow::Result<()> {
+    let Some(compiler) = Compiler::find(version) else {
+        eprintln!("warning: python{version} is not on the PATH, so env-python gets no bytecode and starts more slowly");
+        return Ok(());
+    };
+    *base = registries.pin(base).await?;
+    compiler.add_bytecode(layer, &registries.layers(base).await?)
 }

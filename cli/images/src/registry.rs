@@ -59,6 +59,24 @@ impl Registries {
         self.put_manifest(target, OCI_IMAGE_MEDIA_TYPE, &manifest).await
     }
 
+    /// The name of the image that a tag stands for now, so that two reads cannot get different images.
+    pub async fn pin(&self, image: &Reference) -> anyhow::Result<Reference> {
+        let (_, digest, _) = self.0.pull_manifest_and_config(image, &login(image)?).await?;
+        Ok(image.clone_with_digest(digest))
+    }
+
+    /// An image's layers as its registry stores them, the lowest first.
+    pub async fn layers(&self, image: &Reference) -> anyhow::Result<Vec<Vec<u8>>> {
+        let (manifest, _, _) = self.0.pull_manifest_and_config(image, &login(image)?).await?;
+        let mut blobs = Vec::new();
+        for layer in &manifest.layers {
+            let mut blob: Vec<u8> = Vec::new();
+            self.0.pull_blob(image, layer, &mut blob).await?;
+            blobs.push(blob);
+        }
+        Ok(blobs)
+    }
+
     /// Pushes an index of the images that have those tags in the target's repository, and returns its digest.
     pub async fn join(&self, target: &Reference, tags: &[String]) -> anyhow::Result<String> {
         let login = login(target)?;
