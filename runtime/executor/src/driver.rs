@@ -156,7 +156,12 @@ impl Executor {
                     driver.plan(catalog.borrow_and_update().clone());
                 }
                 1.. = notices.recv_many(&mut noticed, 4096) => needs_snapshot = driver.take_notices(&mut noticed),
-                Some(Ok(finished)) = driver.calls.join_next() => driver.finish(finished),
+                Some(Ok(finished)) = driver.calls.join_next() => {
+                    needs_snapshot = driver.finish(finished);
+                    while let Some(Ok(finished)) = driver.calls.try_join_next() {
+                        needs_snapshot |= driver.finish(finished);
+                    }
+                }
                 _ = sweeps.tick() => driver.sweep(),
                 1.. = driver.executor.inbox.recv_many(&mut messages, 256) => {
                     messages.drain(..).for_each(|message| driver.receive(message));
@@ -228,7 +233,10 @@ impl<B: Backend> Driver<B> {
         }
     }
 
-    fn finish(&mut self, finished: Finished) {
+    /// Returns whether a snapshot should show the result before the next sweep.
+    fn finish(&mut self, finished: Finished) -> bool {
+        // A new executor checks every instance, and a snapshot after each would copy all others of its group.
+        let needs_snapshot = !matches!(finished, Finished::Check { answers: true, .. });
         match finished {
             Finished::Start { target, inputs, result } => {
                 match &result {
@@ -246,6 +254,7 @@ impl<B: Backend> Driver<B> {
             Finished::Check { instance, answers } => self.ledger.checked(&instance, answers, Instant::now()),
             Finished::Proof { release, tried, proven } => self.ledger.proved(&release, &tried, &proven),
         }
+        needs_snapshot
     }
 
     /// Lets time take its effect, and drops the plans and metrics of functions that are gone.

@@ -316,8 +316,11 @@ impl Ledger {
             group.is_empty() && has_departed && !self.standby.contains(&group.target)
         };
         self.changed.extend(self.groups.extract_if(.., |_, group| is_gone(group)).map(|(target, _)| target));
-        self.targets =
-            self.groups.values().flat_map(|group| group.leases().map(|id| (id, group.target.clone()))).collect();
+        // Each instance is entered when it comes, so the counts differ only if some have gone.
+        if self.targets.len() != self.groups.values().map(|group| group.leases().count()).sum::<usize>() {
+            let present: HashSet<GrantId> = self.groups.values().flat_map(|group| group.leases()).collect();
+            self.targets.retain(|id, _| present.contains(id));
+        }
         // Most functions of a large installation have no instance, and time changes nothing for those.
         let is_at_rest = |group: &Group| {
             let wants_none = group.warm == 0 && group.policy.min == 0 && group.provisioned() == 0;

@@ -261,6 +261,10 @@ impl Deployments {
     }
 
     async fn delete_unused_copies(&self) {
+        let copies = self.copies.all();
+        if copies.is_empty() {
+            return;
+        }
         let pods = self.context.pods.all();
         let deployments = self.deployments.all();
         let of_pods = pods.iter().map(|pod| (pod.namespace.as_str(), pod.annotation(labels::COPIES)));
@@ -271,7 +275,7 @@ impl Deployments {
             .chain(of_deployments)
             .flat_map(|(namespace, all)| all.split(',').map(move |name| (namespace, name)))
             .collect();
-        for copy in self.copies.all().iter().filter(|copy| is_old_enough(copy) && self.context.term.is_current()) {
+        for copy in copies.iter().filter(|copy| is_old_enough(copy) && self.context.term.is_current()) {
             let key = key_in(copy);
             if !used.contains(&(&key.0, &key.1)) && !self.context.is_recent_copy(&key) {
                 self.delete::<ConfigMap>(copy).await;

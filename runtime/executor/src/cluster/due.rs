@@ -1,11 +1,12 @@
 //! Which statuses may be out of date. No I/O.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::mem::take;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use meitner_catalog::{Catalog, Key};
+use meitner_crds::Function;
 use tokio::time::Instant;
 
 use crate::InstanceSnapshot;
@@ -27,6 +28,8 @@ pub struct Backlog {
     /// The objects that have been written to, or that still need a write.
     pub noted: Due,
     catalog: Weak<Catalog>,
+    /// The revision of each function of that catalog, by its address. The `Weak` keeps that from being used again.
+    revisions: HashMap<usize, (Weak<Function>, String)>,
     snapshot_version: u64,
     routes_seen_at: Option<Instant>,
 }
@@ -35,12 +38,12 @@ impl Backlog {
     /// What is due in a pass that begins now.
     pub fn take(&mut self, catalog: &Arc<Catalog>, snapshot: &InstanceSnapshot, now: Instant) -> Due {
         let mut due = take(&mut self.noted);
-        if self.catalog.as_ptr() == Arc::as_ptr(catalog) {
-            let changed = snapshot.functions.iter().filter(|(_, function)| function.version > self.snapshot_version);
-            due.functions.extend(changed.map(|(target, _)| (target.namespace.clone(), target.name.clone())));
-            due.routes |= self.routes_seen_at.is_none_or(|at| now - at >= ROUTES_INTERVAL);
-        } else {
-            due = Due { functions: catalog.functions.keys().cloned().collect(), routes: true };
+        let changed = snapshot.functions.iter().filter(|(_, function)| function.version > self.snapshot_version);
+        due.functions.extend(changed.map(|(target, _)| (target.namespace.clone(), target.name.clone())));
+        due.routes |= self.routes_seen_at.is_none_or(|at| now - at >= ROUTES_INTERVAL);
+        if self.catalog.as_ptr() != Arc::as_ptr(catalog) {
+            self.add_changed_functions(catalog, &mut due.functions);
+            due.routes = true;
         }
         self.catalog = Arc::downgrade(catalog);
         self.snapshot_version = snapshot.version;
@@ -48,6 +51,19 @@ impl Backlog {
             self.routes_seen_at = Some(now);
         }
         due
+    }
+
+    /// Adds the functions that differ from the last catalog's, and all tools, as one can take another's name.
+    fn add_changed_functions(&mut self, catalog: &Catalog, due: &mut BTreeSet<Key>) {
+        let known = take(&mut self.revisions);
+        for (key, served) in &catalog.functions {
+            let (address, revision) = (Arc::as_ptr(&served.function).addr(), &served.target.revision);
+            let is_same = known.get(&address).is_some_and(|(_, earlier)| earlier == revision);
+            if !is_same || served.function.spec.is_tool() {
+                due.insert(key.clone());
+            }
+            self.revisions.insert(address, (Arc::downgrade(&served.function), revision.clone()));
+        }
     }
 }
 
@@ -57,7 +73,7 @@ mod tests {
     use crate::fixtures::{Bench, functions, release, target};
 
     #[test]
-    fn a_cold_start_makes_one_status_due_and_a_new_catalog_all() {
+    fn a_cold_start_makes_one_status_due_and_a_new_catalog_those_that_differ() {
         let live = release("shop-1", functions(&[("a", "one"), ("b", "two"), ("c", "three")]));
         let new_catalog = || Arc::new(Catalog::of_releases(vec![live.clone()], Vec::new()));
         let (catalog, now) = (new_catalog(), Instant::now());
@@ -70,6 +86,9 @@ mod tests {
         let one = Due { functions: [("n".into(), "a".into())].into(), routes: false };
         assert_eq!(backlog.take(&catalog, bench.snapshot(), now), one);
         assert!(backlog.take(&catalog, bench.snapshot(), now + ROUTES_INTERVAL).routes);
-        assert_eq!(backlog.take(&new_catalog(), bench.snapshot(), now).functions.len(), 3);
+        assert_eq!(backlog.take(&new_catalog(), bench.snapshot(), now), Due { routes: true, ..Due::default() });
+
+        let next = Arc::new(Catalog::of_releases(vec![release("shop-2", functions(&[("a", "new")]))], Vec::new()));
+        assert_eq!(backlog.take(&next, bench.snapshot(), now), Due { routes: true, ..one });
     }
 }

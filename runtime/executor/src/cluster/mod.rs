@@ -1,7 +1,7 @@
 //! Instances as pods: warm pools for poolmgr, and Deployments for newdeploy and container functions.
 //!
-//! [`run`] starts all that the leading executor does. Statuses, Ingresses, the router's alias and the logs of terminated
-//! pods have tasks of their own, so that no cold start waits for them.
+//! [`run`] starts all that the leading executor does. Statuses, Ingresses, the router's alias and the reading of
+//! pods' logs have tasks of their own, so that no cold start waits for them.
 
 mod alias;
 mod api;

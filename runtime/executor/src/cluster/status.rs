@@ -63,6 +63,8 @@ pub struct StatusWriter {
     changed: Arc<Notify>,
     backlog: Arc<Mutex<Backlog>>,
     debounce: Mutex<Debounce>,
+    /// The versions of what labels are made from, when no pod was last found to need any.
+    labelled: Mutex<Option<[u64; 4]>>,
     tool_conditions: ToolConditions,
     /// Where the publisher of Ingresses and HTTPRoutes says which it could not publish.
     pub unpublished: watch::Sender<Refusals>,
@@ -126,6 +128,7 @@ impl StatusWriter {
             changed,
             backlog,
             debounce: Mutex::default(),
+            labelled: Mutex::default(),
             tool_conditions: ToolConditions::new(serves_mcp),
             unpublished,
         }
@@ -143,8 +146,13 @@ impl StatusWriter {
         }
         let now = Timestamp::now();
         let mut writes = Vec::new();
-        for pod in cluster.context.pods.all() {
-            writes.extend(self.label(pod, snapshot, cluster));
+        let pods = &cluster.context.pods;
+        let versions = [pods.changes(), self.functions.changes(), self.environments.changes(), snapshot.version];
+        if *self.labelled.lock() != Some(versions) {
+            for pod in pods.all() {
+                writes.extend(self.label(pod, snapshot, cluster));
+            }
+            *self.labelled.lock() = if writes.is_empty() { Some(versions) } else { None };
         }
         // What needs a write stays due, as the write may fail or find no room in this pass.
         let due = self.backlog.lock().take(catalog, snapshot, Instant::now());

@@ -241,3 +241,11 @@ fn requests_count_on_from_the_last_executor_while_the_release_is_watched() {
     assert_eq!(counted(1, "1970-01-01T00:00:00Z"), (100, 10));
     assert_eq!(counted(2, "1970-01-01T00:01:00Z"), (5, 1));
 }
+
+#[test]
+fn a_sweep_forgets_the_group_of_an_instance_only_when_that_has_gone() {
+    let (mut bench, held) = warm();
+    assert_eq!(bench.after(SECOND).ledger.targets.get(&held.id), Some(&held.target));
+    bench.notice(Notice::Died { namespace: "n".into(), name: held.instance, cause: String::new() });
+    assert!(bench.after(SECOND).ledger.targets.is_empty());
+}

@@ -86,6 +86,10 @@ pub fn wanted(catalog: &Catalog, class: Option<&str>) -> Vec<Route> {
         let spec = HTTPTriggerSpec { route_config: Some(config), ..HTTPTriggerSpec::default() };
         routes.extend(Route::of(Owner::Previews(repository.clone()), &spec, class));
     }
+    // Admitting every trigger is costly, and in most installations none asks for a route.
+    if catalog.http_triggers.values().all(|served| route_config(&served.trigger.spec).is_none()) {
+        return routes;
+    }
     for ((namespace, name), verdict) in catalog.routes() {
         if let Ok(served) = verdict {
             let owner = Owner::Trigger((namespace.clone(), name.clone()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use meitner_cluster::{Events, PodView, admission, room};
+use meitner_cluster::{Events, Pace, PodView, admission, room};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
@@ -24,8 +24,6 @@ use crate::{Effect, Notice, StartError};
 const PARALLEL_CALLS: usize = 16;
 /// The time limit of one pass's creations, and of one deletion.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// A pass is made this often even if nothing changes.
-const PASS_INTERVAL: Duration = Duration::from_secs(1);
 const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const DELETE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -38,11 +36,16 @@ impl Pools {
         let mut pods_changed = self.context.pods_changed.subscribe();
         let mut deletions = JoinSet::new();
         let permits = Arc::new(Semaphore::new(PARALLEL_CALLS));
+        let mut pace = Pace::default();
         loop {
+            let began = Instant::now();
+            let mut rested_at = began;
             pods_changed.mark_unchanged();
             while deletions.try_join_next().is_some() {}
             if self.context.term.is_current() {
-                let changes = self.state.lock().decide(&self.context.pods.all(), Instant::now());
+                let changes = self.state.lock().decide(&self.context.pods.all(), began);
+                // Deciding looks at every pod, so among thousands a stream of changes must be a few passes.
+                rested_at = pace.next_pass_at(began);
                 for pod in changes.delete {
                     deletions.spawn(self.clone().delete(pod, permits.clone()));
                 }
@@ -51,11 +54,13 @@ impl Pools {
                     warn!("cannot fill the pools in time");
                 }
             }
-            let now = Instant::now();
-            let next_pass = self.state.lock().next_refill(now).unwrap_or(now + PASS_INTERVAL);
+            let next_pass = self.state.lock().next_pass(began);
             tokio::select! {
                 _ = pods_changed.changed() => {}
                 () = sleep_until(next_pass) => {}
+            }
+            if rested_at > Instant::now() {
+                sleep_until(rested_at).await;
             }
         }
     }

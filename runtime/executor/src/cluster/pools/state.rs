@@ -21,6 +21,8 @@ const REFILL_DELAY: Duration = Duration::from_millis(400);
 /// How long an empty host is kept. It is longer than the pause between two tries of a module that does not load, so
 /// that each does not start a pod.
 const HOST_LINGER: Duration = Duration::from_secs(35);
+/// A pass is made this often even if nothing changes.
+const PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// The most functions in one host.
 const HOST_CAPACITY: usize = 2000;
 /// The most pods to create for one pool, so that filling a large one does not hold up another tenant's cold start.
@@ -206,9 +208,10 @@ impl State {
         }
     }
 
-    /// When the next pod that was claimed stops counting as part of its pool.
-    pub fn next_refill(&self, now: Instant) -> Option<Instant> {
-        self.claimed.values().map(|claimed| claimed.fills_until).filter(|at| *at > now).min()
+    /// When a pass is due if nothing changes. That is sooner if a claimed pod stops counting as part of its pool.
+    pub fn next_pass(&self, now: Instant) -> Instant {
+        let refills = self.claimed.values().map(|claimed| claimed.fills_until).filter(|at| *at > now);
+        refills.fold(now + PASS_INTERVAL, Instant::min)
     }
 
     /// Decides which pods to create and which to delete, given all that are `present`.
@@ -264,11 +267,13 @@ impl State {
 
     /// Discards a pod that serves no function and can take none. If it ended by itself, its pool backs off.
     fn discard_if_useless(&mut self, pod: &PodView, now: Instant) {
-        let is_in_use = self.is_in_use(pod, now);
+        let is_dead_host = pod.has_ended() && labels::is_host(pod);
+        if !is_dead_host && self.is_in_use(pod, now) {
+            return;
+        }
         let pool = self.pools.get_mut(pod.label(labels::POOL));
         let is_on_offer = pool.is_some() && pod.label(labels::FREE) == "true" && !pod.has_ended() && !pod.terminating;
-        let is_dead_host = labels::is_host(pod) && pod.has_ended();
-        if (is_in_use || is_on_offer) && !is_dead_host {
+        if is_on_offer {
             return;
         }
         let is_new = self.discarded.insert(pod.uid.clone());

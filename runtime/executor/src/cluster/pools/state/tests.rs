@@ -86,7 +86,7 @@ fn crash() -> PodProblem {
 fn a_pod_is_taken_once_and_replaced_after_a_pause() {
     let mut bench = Bench::new(Tenancy::Single, 2);
     assert_eq!([bench.take("a"), bench.take("b"), bench.take("c")], [Some("1".into()), Some("2".into()), None]);
-    assert_eq!(bench.state.next_refill(bench.now), Some(bench.now + REFILL_DELAY));
+    assert_eq!(bench.state.next_pass(bench.now), bench.now + REFILL_DELAY);
     assert_eq!(bench.pass(REFILL_DELAY / 2), ["1", "2"]);
     assert_eq!(bench.pass(REFILL_DELAY / 2), ["1", "2", "3", "4"]);
 }
@@ -182,6 +182,15 @@ fn a_host_takes_each_function_once_and_goes_a_while_after_it_has_emptied() {
     bench.state.claimed.get_mut("2").unwrap().pending.clear();
     assert_eq!(bench.pass(HOST_LINGER / 2), ["1", "2"]);
     assert_eq!(bench.pass(HOST_LINGER), ["1"]);
+}
+
+#[test]
+fn a_host_that_lingers_does_not_put_off_the_next_pass() {
+    let mut bench = Bench::new(Tenancy::Host, 0);
+    bench.wait("a");
+    bench.pass(Duration::ZERO);
+    assert!(bench.take("a").is_some());
+    assert_eq!(bench.state.next_pass(bench.now), bench.now + PASS_INTERVAL);
 }
 
 #[test]
