@@ -1,6 +1,7 @@
 """Commands and background processes."""
 
 import os
+import random
 import secrets
 import shlex
 import signal
@@ -19,6 +20,10 @@ EXAMPLES = ROOT / "examples-repo"
 
 B = TypeVar("B", bound="Background")
 
+# Below the ports that the system gives to a socket that asks for any, and below Kubernetes's node ports.
+PORTS = range(21000, 30000)
+_port_claims: list[socket.socket] = []
+
 
 class CommandFailed(AssertionError):
     pass
@@ -30,9 +35,22 @@ def unique(prefix: str = "t") -> str:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """A TCP port that stays free, however long its server takes to start.
+
+    This process holds the UDP port of the same number until it ends, which keeps other tests from choosing it.
+    """
+    for port in random.sample(PORTS, 100):
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        _port_claims.append(claim)
+        return port
+    raise RuntimeError(f"found no free port in {PORTS}")
 
 
 def binary(name: str = "meitner") -> Path:
