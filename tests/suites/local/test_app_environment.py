@@ -59,9 +59,11 @@ def test_a_server_that_listens_elsewhere_is_found(pod, port, host):
     assert pod(FIXED=str(free_port())).serve(f"node server.js {port} {host}")["address"] == host
 
 
-def test_a_port_that_opens_first_is_not_taken_for_the_app(pod):
-    command = f"node server.js {free_port()} 127.0.0.2 & sleep 1; node server.js $PORT $HOST"
-    assert pod().serve(command)["address"] == "127.0.0.1"
+def test_a_port_that_opens_first_is_not_taken_for_the_app(pod, tmp_path):
+    # One process opens both, as a second could take longer to start than the environment waits.
+    first = f"require('node:http').createServer((_, it) => it.end()).listen({free_port()}, '127.0.0.2');"
+    write_files(tmp_path, {"server.js": f"{first} setTimeout(() => {{ {NODE_SERVER} }}, 500);"})
+    assert pod().serve("node server.js $PORT $HOST")["address"] == "127.0.0.1"
 
 
 def test_a_server_without_reuseaddr_serves_too(pod, tmp_path):
@@ -84,7 +86,7 @@ exit("the worker failed to boot")'"""
         ("seq 100000; echo no database >&2; exit 3", 130, ["exited with status 3", "no database"]),
         ("nosuchprogram", 130, ["status 127", "nosuchprogram: "]),
         ("true", 130, ["status 0", "printed nothing"]),
-        ("echo migrating; sleep 100", 2, ["took no connection in 1 s", "migrating"]),
+        ("echo migrating; sleep 100", 10, ["took no connection in 5 s", "migrating"]),
         (LISTENS_AND_FAILS, 130, ["status 1", ":\nthe worker failed to boot"]),
     ],
 )

@@ -156,7 +156,8 @@ def test_each_view_opens_at_its_address_and_fits_a_phone(app, page):
         page.get_by_role("heading", name=title, exact=True, level=1).wait_for()
         eventually(lambda: page.get_by_role("progressbar").count() == 0)
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 360, view
-        assert page.get_by_text("What is shown may be out of date").count() == 0, view
+        # The page also says this while an answer is some seconds late.
+        eventually(lambda: page.get_by_text("What is shown may be out of date").count() == 0, what=f"a fresh {view}")
 
     def background():
         return page.locator("body").evaluate("it => getComputedStyle(it).backgroundColor")

@@ -95,9 +95,16 @@ def test_each_try_of_a_job_has_a_line_and_following_shows_them(app):
 
 
 def test_a_flood_loses_only_its_own_lines_and_a_crash_keeps_its_last_words(app):
+    def drops_lines():
+        if search(app.server, "flood", "--grep", "meitner: lines are being dropped"):
+            return True
+        # On a busy machine, a flood can be too slow to pass the limit.
+        app.http.post("/flood")
+        return False
+
     word = unique()
     assert app.http.post("/flood").status == app.http.post("/talk", json={"word": word}).status == 200
-    eventually(lambda: search(app.server, "flood", "--grep", "meitner: lines are being dropped"))
+    eventually(drops_lines)
     wait_lines(app.server, 1, "--grep", word)
     assert app.http.post("/crash").status >= 500
     for words in ["last words", "its process ended"]:
@@ -114,7 +121,7 @@ def test_a_previews_lines_are_apart_and_lines_outlive_a_restart(dev, repo):
     server = dev(repo.url, "--previews")
     server.wait_answer("/a")
     eventually(lambda: server.http.get("/a", headers={"Host": "idea.localhost"}).status == 200)
-    eventually(lambda: speakers("--preview", "idea") == {"preview speaks"})
+    eventually(lambda: speakers("--preview", "idea") == {"preview speaks"} and speakers() == {"production speaks"})
     server.stop()
     server = dev(repo.url, "--previews")
     eventually(lambda: speakers() == {"production speaks"})

@@ -82,13 +82,13 @@ def test_other_sites_and_large_requests_are_refused_and_no_tool_means_no_url(dev
     assert "MCP" not in server.output
 
 
-def test_tools_switch_with_their_release_and_a_rollout_shares_their_calls(dev, tmp_path):
-    root = write_files(tmp_path / "app", saying("one"))
-    server = dev(root, "--rollout=50", "--wait-at=50", "--hold=1s")
+def test_tools_switch_with_their_release_and_a_rollout_shares_their_calls(dev, repo):
+    repo.push(saying("one"))
+    server = dev(repo.url, "--rollout=50", "--wait-at=50", "--hold=1s")
     server.wait_output("Live: local-1")
     agent = client(server)
 
-    write_files(root, {**saying("two"), **saying("new", "added")})
+    repo.push({**saying("two"), **saying("new", "added")})
     server.wait_output("50% of traffic, waiting for")
     for word in ["two", "one"]:
         eventually(lambda: agent.call("default-say") == word)  # noqa: B023

@@ -30,6 +30,8 @@ def test_the_keyboard_rolls_back_and_the_header_says_so_and_the_way_back_is_forw
     wait_header(page, "Ready")
     assert "Test" in row(page, "Second").inner_text()
 
+    # The list is read apart from the header, and may be older.
+    row(page, "First").get_by_role("button", name="Roll back to this").wait_for()
     # The keyboard keeps its place while a new row comes above it.
     page.get_by_role("link", name=FIRST).focus()
     page.keyboard.press("Tab")

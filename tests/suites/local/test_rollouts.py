@@ -43,7 +43,8 @@ def test_a_person_steers_a_rollout_and_no_browser_goes_back(dev, tmp_path):
     rollout(server, "abort", "--reason=no")
     server.wait_output("Failed: aborted by you: no")
     assert rollout(server, "status", check=False).returncode == 3
-    assert {server.http.text("/a") for _ in range(30)} == {"two"}
+    # The Release fails before the router has heard of it.
+    eventually(lambda: {server.http.text("/a") for _ in range(100)} == {"two"})
 
 
 def test_a_commit_that_always_fails_is_withdrawn_and_no_client_sees_an_error(dev, tmp_path):

@@ -94,7 +94,7 @@ def test_dev_waits_for_the_key_and_rolls_a_secret_back_with_its_release(dev, key
     env = {"SOPS_AGE_KEY_FILE": str(late)}
     server = dev(repo.url, env=env)
     server.wait_output("cannot decrypt stripe.sops.yaml: cannot use the key file")
-    late.write_text(key.path.read_text())
+    write_files(tmp_path, {late.name: key.path.read_text()})
     server.wait_answer("/pay", "token=sk_one")
 
     def passes(value):

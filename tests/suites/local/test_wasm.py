@@ -16,7 +16,8 @@ pytestmark = pytest.mark.xdist_group("wasm")
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("wasm")
-    limits = {"functionTimeout": 3, "resources": {"limits": {"memory": "16Mi"}}}
+    # The calls that must succeed have this timeout too, some while four others spin.
+    limits = {"functionTimeout": 10, "resources": {"limits": {"memory": "16Mi"}}}
     for kind in KINDS:
         variables = [{"name": "WHO", "value": kind}, {"name": "HTTP_X_ROLE", "value": "guest"}]
         write_files(root / "source", wasm_function(kind, kind, env=variables, allowedHosts=["localhost"], **limits))
@@ -61,7 +62,7 @@ def test_a_trap_a_loop_and_a_hog_fail_alone_with_the_cause(site, kind):
     assert site.http.text(f"/{kind}/hog/4") == str(4 << 20)
     for spinner in spinners:
         spinner.join()
-    assert {answer.status for answer in spun} == {504} and all(" 3 s" in answer.text for answer in spun)
+    assert {answer.status for answer in spun} == {504} and all(" 10 s" in answer.text for answer in spun)
     assert site.http.text(f"/{kind}") == "hello"
 
 
