@@ -47,7 +47,8 @@ class Sqs(Broker):
             "awsAccessKeyID": key["AccessKeyId"],
             "awsSecretAccessKey": key["SecretAccessKey"],
             "ca": self.authority.read_text(),
-            "visibilityTimeout": "3s",
+            # A message comes twice if moto is late by two thirds of this.
+            "visibilityTimeout": "10s",
         }
 
     def queue_url(self, topic: str) -> str:

@@ -168,7 +168,7 @@ def test_grants_reach_the_build_and_secrets_are_masked(project):
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     kube.apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "cache"}, "spec": claim})
     grants = {"secrets": [{"name": "registry"}], "env": {"HTTPS_PROXY": "proxy"}, "caSecretRef": {"name": "authority"}}
-    project.spec["builds"] = {**grants, "cacheClaim": "cache", "timeout": "5s"}
+    project.spec["builds"] = {**grants, "cacheClaim": "cache"}
     script = """
         echo "token $TOKEN"
         echo {} >> $XDG_CACHE_HOME/seen
@@ -179,6 +179,7 @@ def test_grants_reach_the_build_and_secrets_are_masked(project):
     assert project.router.text("/a") == "17 proxy a certificate 1 2"
     logs = [package["status"]["buildlog"] for package in kube.items("packages")]
     assert all("token " in log and "very-secret" not in log for log in logs)
+    project.connect(builds={**project.spec["builds"], "timeout": "5s"})
     assert "did not finish in 5 s" in project.failure(project.push(built_function("a", "sleep 600", project.host)))
 
 

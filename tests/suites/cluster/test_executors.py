@@ -22,14 +22,16 @@ module.exports = async ({request: {query}}) => {
   if (query.exit) process.exit(3);
   await new Promise((done) => setTimeout(done, (query.sleep ?? 0) * 1000));
   running--;
-  return {status: 200, body: {pod: require("os").hostname(), most, calls: ++calls, word: process.env.WORD}};
+  const at = Date.now() / 1000;
+  return {status: 200, body: {pod: require("os").hostname(), at, most, calls: ++calls, word: process.env.WORD}};
 };
 """
 SERVER = """
 require("http").createServer((request, response) => {
   const sleep = new URL(request.url, "http://x").searchParams.get("sleep") ?? 0;
   if (request.url.includes("exit")) process.exit(3);
-  setTimeout(() => response.end(JSON.stringify({pod: require("os").hostname(), word: process.env.WORD})), sleep * 1000);
+  const answer = () => ({pod: require("os").hostname(), at: Date.now() / 1000, word: process.env.WORD});
+  setTimeout(() => response.end(JSON.stringify(answer())), sleep * 1000);
 }).listen(9000);
 """
 EXECUTORS = ["poolmgr", "newdeploy", "container"]
@@ -99,10 +101,11 @@ def test_a_burst_queues_and_reuses_pods_and_overflow_is_refused_at_once(kube, si
 def test_the_reaper_spares_a_busy_pod_and_counts_from_its_answer(kube, site, kind):
     kube.apply(*counting("a", kind, site.host, idletimeout=3))
     admitted(kube)
-    pod = site.get("/a?sleep=8").json()["pod"]
-    answered = time.monotonic()
+    answer = site.get("/a?sleep=8").json()
+    # The time is the function's own, as the test may read the answer late.
+    pod, answered = answer["pod"], answer["at"]
     eventually(lambda: pod not in kube.pods_of("a"))
-    assert time.monotonic() - answered > 2.5
+    assert time.time() - answered > 2.5
     eventually(lambda: kube.get("function", "a")["status"]["activePods"] == 0)
     assert site.get("/a").json()["pod"] != pod
 
@@ -310,7 +313,7 @@ def test_newdeploy_makes_a_deployment_a_service_and_an_autoscaler(kube, site):
 def test_a_websocket_outlives_timeouts_and_a_deploy(kube, site):
     code = "module.exports = (socket) => socket.on('message', (text) => socket.send(`%s ${text}`));"
     kube.apply(
-        environment("node"), *plain_function("a", code % "old", site.host, "node", idletimeout=1, functionTimeout=1)
+        environment("node"), *plain_function("a", code % "old", site.host, "node", idletimeout=1, functionTimeout=3)
     )
     admitted(kube)
 
@@ -329,7 +332,7 @@ def test_a_websocket_outlives_timeouts_and_a_deploy(kube, site):
             return echo(connection)
 
     with open_socket() as first:
-        time.sleep(3)
+        time.sleep(5)
         assert echo(first) == "old hi"
         [pod] = kube.pods_of("a")
         kube.patch("package", "a", {"spec": {"deployment": literal(code % "new")}})

@@ -295,7 +295,7 @@ def test_an_sqs_message_stays_hidden_while_it_is_tried_and_is_handed_back_after(
     subscribe(app, sqs, source, metadata={"retryDelay": "1m"})
     wait_reason(app, source, "MessageStuck")
     # Longer than its `visibilityTimeout`.
-    consistently(lambda: len(calls_from(app, source)) == 1, 5)
+    consistently(lambda: len(calls_from(app, source)) == 1, 12)
     headers = calls_from(app, source)[0]["headers"]
     assert headers["trace"] == "7" and headers["messageid"]
     app.kube("delete", "messagequeuetrigger", source)

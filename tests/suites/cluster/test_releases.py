@@ -43,9 +43,8 @@ def test_work_follows_the_change(project):
     kube, host = project.kube, project.host
     many = {"specs/many.yaml": [route("same", f"/{n}", f"route-{n}", host=host) for n in range(200)]}
     source = 'echo "echo {} $(cat /proc/sys/kernel/random/uuid)" > run.sh'
-    project.deploy(
-        {**shell_function("same", "hostname", host), **built_function("built", source.format(1), host), **many}
-    )
+    same = shell_function("same", "hostname", host, idletimeout=900)
+    project.deploy({**same, **built_function("built", source.format(1), host), **many})
     pod, first_build = project.router.text("/same"), project.router.text("/built")
     eventually(lambda: all(condition(trigger) for trigger in kube.items("httptriggers")))
     eventually(lambda: kube.get("function", "same")["status"]["activePods"] == 1)

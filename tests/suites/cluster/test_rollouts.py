@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import partial
+from itertools import cycle
 
 import pytest
 
@@ -30,9 +31,11 @@ def test_a_good_commit_goes_step_by_step_and_a_bad_one_is_withdrawn_unseen(proje
         newest = max(statuses, key=lambda it: it["id"])
         return f"{newest['status']}: {newest['description']}"
 
-    def from_each_router_in_turn(browser):
-        endpoints.append(endpoints.pop(0))
-        return browser.get(endpoints[0], "/a")
+    def from_each_router_in_turn(browser, turns):
+        return browser.get(next(turns), "/a")
+
+    def report(commit):
+        return project.release(commit)["status"]["runtime"]["rollout"]
 
     assert len(routers) == 2
     endpoints = [Endpoint(router.url, project.host) for router in routers]
@@ -42,16 +45,19 @@ def test_a_good_commit_goes_step_by_step_and_a_bad_one_is_withdrawn_unseen(proje
     project.spec["rollout"] = {"steps": [50], "waitAt": [50], "retryOnPrevious": True}
     project.deploy({**answering("a", "one", project.host), "specs/queue.yaml": consumer})
 
-    with Load([partial(from_each_router_in_turn, Browser()) for _ in range(4)], clients=4) as browsers:
+    visits = [partial(from_each_router_in_turn, Browser(), cycle(endpoints)) for _ in range(4)]
+    with Load(visits, clients=4) as browsers:
         good = project.push(answering("a", "two", project.host))
         eventually(lambda: on_forge(good).startswith("pending: rolling out: 50% of traffic, waiting for"))
         assert "app-2 waiting at 50%" in project.kube("get", "repo")
         assert "50% of traffic" in project.meitner("status", check=False).stdout
+        # The status names a step before the routers have its weights.
+        eventually(lambda: (it := report(good))["weight"] == 50 and it["routed"])
         redis.send("in", map(str, range(100)))
         eventually(lambda: redis.count("out") == 100)
         shares = Counter(redis.read("out"))
         assert set(shares) == {"one", "two"} and min(shares.values()) >= 25, shares
-        eventually(lambda: project.release(good)["status"]["runtime"]["rollout"]["judged"] == 1)
+        eventually(lambda: report(good)["judged"] == 1)
         project.meitner("rollout", "advance")
         project.wait_live(good)
     assert not browsers.failures and browsers.sequences() == [["one", "two"]] * 4

@@ -53,7 +53,7 @@ def site(module_kube, router):
         environment("node"),
         *plain_function("echo", ECHO, host, "node", requestsPerPod=100, concurrency=1),
         *plain_function("other", ECHO, host, "node", requestsPerPod=100),
-        *plain_function("short", ECHO, host, "node", functionTimeout=1),
+        *plain_function("short", ECHO, host, "node", functionTimeout=3),
         *plain_function("broken", "syntax error private", host, "node"),
         route("echo", "/users/{name}/files/{path:.+}", "template", host=host),
         route("echo", name="prefix", prefix="/api", host=host),
@@ -144,7 +144,7 @@ def test_weights_share_the_requests(site):
 def test_errors_have_their_own_status(site, module_kube):
     assert site.get("/echo?status=503").json()["url"] == "/?status=503"
     for path, status, component in [
-        ("/short?sleep=5", 504, "timeout"),
+        ("/short?sleep=10", 504, "timeout"),
         ("/echo?hangup=1", 502, "function"),
         ("/broken", 502, "executor"),
     ]:
@@ -188,7 +188,7 @@ def test_events_pass_as_they_come_and_outlast_the_function_timeout(site):
     connection.request("GET", "/echo?events=600", headers={"Host": site.host})
     assert connection.getresponse().readline() == b"data: first\n"
     connection.close()
-    assert site.text("/short?events=2").endswith("data: last")
+    assert site.text("/short?events=4").endswith("data: last")
 
 
 def test_large_bodies_stream_in_bounded_memory(site, platform):

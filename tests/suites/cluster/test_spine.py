@@ -2,7 +2,7 @@
 
 import json
 
-from harness import EXAMPLES, PLATFORM, condition, meitner, read_files
+from harness import EXAMPLES, PLATFORM, condition, eventually, meitner, read_files
 from harness.examples import check_examples
 
 
@@ -24,7 +24,7 @@ def test_the_examples_go_live_change_and_survive_a_broken_push(project):
         release = project.wait_phase(broken, "Failed")["metadata"]["name"]
     assert load.failures == []
     assert load.sequences() == [["Hello, world!", "changed"]] * 2
-    assert "Function primes does not build" in kube("get", "repo")
+    eventually(lambda: "Function primes does not build" in kube("get", "repo"))
     assert "No module named 'nothing'" in kube("describe", "release", release)
     assert condition(project.repository(), "Stalled")["status"] == "True"
     waited = meitner("wait", "-n", project.namespace, "--commit", broken[:7], check=False)
