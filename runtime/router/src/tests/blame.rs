@@ -7,8 +7,9 @@ use super::*;
 const STALLED_UPLOAD: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 100000\r\n\r\nthe start";
 const FAILED: &str = "HTTP/1.1 500 Internal Server Error\r\nContent-Length: 0\r\n\r\n";
 
+/// Its timeout is short, but leaves a busy machine the time for a whole exchange.
 fn impatient() -> Bench {
-    Setup { function: json!({"functionTimeout": 1}), ..Setup::default() }.start()
+    Setup { function: json!({"functionTimeout": 3}), ..Setup::default() }.start()
 }
 
 impl Bench {

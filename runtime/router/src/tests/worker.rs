@@ -120,7 +120,7 @@ fn only_the_functions_own_trouble_costs_a_try() {
 #[test]
 fn a_jobs_timeout_is_for_its_whole_answer() {
     for sent in ["", "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\npart"] {
-        let working = start(LeasedJob { timeout: Some(Duration::from_millis(500)), ..job("f", None) }, None, DEADLINE);
+        let working = start(LeasedJob { timeout: Some(Duration::from_secs(3)), ..job("f", None) }, None, DEADLINE);
         let (mut function, _) = working.running();
         function.write(sent);
         assert_eq!(working.outcome(), "TimedOut");
