@@ -131,6 +131,11 @@ impl Bundle {
 
     /// Reads a bundle back from its parts' data, joined in order.
     pub fn unpack(contents: &Contents, data: &[u8]) -> Result<Self, BundleError> {
+        Ok(serde_json::from_str(&Self::unpack_json(contents, data)?)?)
+    }
+
+    /// Does the same, and leaves the JSON unparsed. It has been checked against its digest.
+    pub fn unpack_json(contents: &Contents, data: &[u8]) -> Result<String, BundleError> {
         if !(FORMAT..=NEWEST_FORMAT).contains(&contents.format) {
             return Err(BundleError::UnknownFormat(contents.format));
         }
@@ -140,8 +145,7 @@ impl Bundle {
             return Err(BundleError::Damaged);
         }
         // One check of the whole text is quicker than the parser's check of each string.
-        let text = str::from_utf8(&json).map_err(|_| BundleError::Damaged)?;
-        Ok(serde_json::from_str(text)?)
+        String::from_utf8(json).map_err(|_| BundleError::Damaged)
     }
 }
 

@@ -25,6 +25,12 @@ pub enum LoadError {
 
 /// Fetches a Release's parts and unpacks them.
 pub async fn load_bundle(client: &Client, release: &Release) -> Result<Bundle, LoadError> {
+    let json = load_bundle_json(client, release).await?;
+    Ok(serde_json::from_str(&json).map_err(BundleError::Json)?)
+}
+
+/// Does the same, and leaves the bundle's JSON unparsed.
+pub async fn load_bundle_json(client: &Client, release: &Release) -> Result<String, LoadError> {
     let contents = release.spec.contents.as_ref().ok_or(LoadError::Empty)?;
     let parts = Api::<ReleasePart>::namespaced(client.clone(), &release.namespace().unwrap_or_default());
     let mut data = Vec::new();
@@ -36,5 +42,5 @@ pub async fn load_bundle(client: &Client, release: &Release) -> Result<Bundle, L
         let part = parts.get_opt(name).await.map_err(Box::new)?;
         data.extend(part.ok_or_else(|| LoadError::MissingPart(name.clone()))?.spec.data.0);
     }
-    Ok(Bundle::unpack(contents, &data)?)
+    Ok(Bundle::unpack_json(contents, &data)?)
 }

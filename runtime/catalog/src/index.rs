@@ -8,9 +8,9 @@ use kube::api::ObjectMeta;
 use meitner_cluster::{Change, Key, key_of};
 use meitner_crds::track::{Share, Track};
 use meitner_crds::{
-    Bundle, CanaryConfig, Function, HTTPTrigger, MessageQueueTrigger, Phase, Preview, Release, Repository, Workflow,
-    owner,
+    CanaryConfig, Function, HTTPTrigger, MessageQueueTrigger, Phase, Preview, Release, Repository, Workflow, owner,
 };
+use tracing::error;
 
 use crate::catalog::Catalog;
 use crate::listing::Listing;
@@ -19,7 +19,7 @@ use crate::served::creation_time;
 use crate::track::{RolloutTerms, ServedTrack, StandbyRelease, WeightedRelease};
 
 /// Something that the index is told.
-#[expect(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]
+#[allow(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]
 pub(crate) enum Input {
     Repository(Change<Repository>),
     Preview(Change<Preview>),
@@ -29,8 +29,8 @@ pub(crate) enum Input {
     Canary(Change<CanaryConfig>),
     Workflow(Change<Workflow>),
     QueueTrigger(Change<MessageQueueTrigger>),
-    /// The resources of a Release have been read.
-    Loaded(Release, Bundle),
+    /// A Release has been read, with the JSON of its bundle.
+    Loaded(Release, String),
     /// The Release or its parts are gone or damaged.
     Lost(Key),
 }
@@ -117,14 +117,26 @@ impl Index {
                 }
                 self.queue_triggers.apply(change, |trigger| plain_view(trigger.meta()))
             }
-            Input::Loaded(release, bundle) => {
-                self.lost.remove(&key_of(&release));
-                let loaded = LoadedRelease::after(self.predecessor_of(&release), Arc::new(release), bundle);
-                self.loaded.insert(key_of(&*loaded.release), loaded);
-                true
-            }
+            Input::Loaded(release, json) => self.load(release, &json),
             Input::Lost(key) => self.lost.insert(key),
         };
+    }
+
+    /// Parses a Release's resources, or counts it as lost. Returns whether that is news.
+    fn load(&mut self, release: Release, json: &str) -> bool {
+        let key = key_of(&release);
+        let earlier = self.predecessor_of(&release);
+        match LoadedRelease::parse(earlier, release, json) {
+            Ok(loaded) => {
+                self.lost.remove(&key);
+                self.loaded.insert(key, loaded);
+                true
+            }
+            Err(error) => {
+                error!(namespace = %key.0, release = %key.1, %error, "the Release's stored resources are not valid");
+                self.lost.insert(key)
+            }
+        }
     }
 
     /// The Releases whose bundles are needed and not here.

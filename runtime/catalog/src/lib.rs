@@ -14,6 +14,7 @@ mod catalog;
 mod index;
 mod listing;
 mod release;
+mod resources;
 mod route_set;
 mod routes;
 mod served;

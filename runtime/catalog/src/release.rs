@@ -1,18 +1,18 @@
 //! A Release whose resources have been read.
 
 use std::collections::BTreeMap;
-use std::mem::take;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use meitner_crds::track::TrackId;
 use meitner_crds::{
-    Bundle, Function, HTTPTrigger, MessageQueueTrigger, Preview, PreviewScope, Release, Verify, Workflow,
+    Bundle, Function, HTTPTrigger, Member, MessageQueueTrigger, Preview, PreviewScope, Release, Verify, Workflow,
 };
 use meitner_wire::digest::{sha256, sha256_of_json};
 use meitner_wire::link::{ReleaseId, Target};
 
+use crate::resources::{ObjectsByText, Resources};
 use crate::track::RolloutTerms;
 
 /// A Release together with its resources, and with the settings of its track. Clones share the resources.
@@ -22,7 +22,9 @@ pub struct LoadedRelease {
     pub id: ReleaseId,
     /// The object. Its activation and `watchUntil` are current, but other changes of status make no new snapshot.
     pub release: Arc<Release>,
-    /// Its resources.
+    /// Its resources, with the lists of Functions, HTTPTriggers and Packages left empty.
+    ///
+    /// The first two are shared with other Releases, and come from [`Self::functions`] and [`Self::http_triggers`].
     pub bundle: Arc<Bundle>,
     /// Which of its functions must load before it goes live. This is the Repository's setting.
     pub verify: Verify,
@@ -32,7 +34,7 @@ pub struct LoadedRelease {
     pub created: Timestamp,
     /// Set while it is being rolled out.
     pub rollout: Option<RolloutTerms>,
-    /// The bundle's Functions by name, each with the revision that its instances belong to.
+    /// Its Functions by name, each with the revision that its instances belong to.
     pub(crate) functions: Arc<BTreeMap<String, (Target, Arc<Function>)>>,
     /// Sorted by name.
     pub(crate) http_triggers: Arc<[Arc<HTTPTrigger>]>,
@@ -42,6 +44,8 @@ pub struct LoadedRelease {
     pub(crate) topic_triggers: Arc<[Arc<MessageQueueTrigger>]>,
     /// A digest of all that bears on how a function runs, apart from that Function itself.
     pub(crate) context: Arc<str>,
+    /// What the next Release need not parse again.
+    by_text: Arc<ObjectsByText>,
 }
 
 /// How clients reach a preview.
@@ -73,40 +77,39 @@ impl PreviewAccess {
 impl LoadedRelease {
     /// Works out the revision of each function. The track's settings start at their defaults.
     pub fn new(release: impl Into<Arc<Release>>, bundle: Bundle) -> Self {
-        Self::after(None, release.into(), bundle)
+        Self::of(None, release.into(), bundle.into())
     }
 
-    /// Does what [`Self::new`] does, and shares what has not changed with an `earlier` Release.
+    /// Does the same from a bundle's stored JSON, and shares what has not changed with an `earlier` Release.
     ///
-    /// That saves working out most revisions, and whoever reads snapshots can tell by an address that an object is the same.
-    pub(crate) fn after(earlier: Option<&Self>, release: Arc<Release>, mut bundle: Bundle) -> Self {
-        let context = context_of(&release, &mut bundle);
-        let has_same_context = earlier.is_some_and(|earlier| *earlier.context == context);
-        let functions = bundle.functions.iter().map(|function| {
+    /// That saves most of the parsing and of working out revisions, and whoever reads snapshots can tell by an address
+    /// that an object is the same.
+    pub(crate) fn parse(earlier: Option<&Self>, release: Release, json: &str) -> serde_json::Result<Self> {
+        let known = earlier.map(|earlier| earlier.by_text.clone()).unwrap_or_default();
+        Ok(Self::of(earlier, Arc::new(release), Resources::parse(json, &known)?))
+    }
+
+    fn of(earlier: Option<&Self>, release: Arc<Release>, resources: Resources) -> Self {
+        let Resources { functions, http_triggers, rest: bundle, by_text } = resources;
+        let context = sha256_of_json(&(release.namespace(), &release.spec.repository, &release.spec.sandbox, &bundle));
+        let earlier = earlier.filter(|earlier| *earlier.context == context);
+        let functions = functions.into_iter().map(|function| {
             let name = function.name_any();
-            let known = earlier.and_then(|earlier| earlier.functions.get(&name));
-            let entry = match known.filter(|(_, known)| **known == *function) {
-                Some(entry) if has_same_context => entry.clone(),
-                Some((_, known)) => (target_of(function, &release, &bundle), known.clone()),
-                None => (target_of(function, &release, &bundle), Arc::new(function.clone())),
+            let target = match earlier.and_then(|earlier| earlier.functions.get(&name)) {
+                Some((target, known)) if Arc::ptr_eq(known, &function) => target.clone(),
+                _ => target_of(&function, &release, &bundle),
             };
-            (name, entry)
-        });
-        let known_triggers = earlier.map_or(&[][..], |earlier| &earlier.http_triggers);
-        let http_triggers = bundle.http_triggers.iter().map(|trigger| {
-            match known_triggers.binary_search_by(|known| known.metadata.name.cmp(&trigger.metadata.name)) {
-                Ok(index) if *known_triggers[index] == *trigger => known_triggers[index].clone(),
-                _ => Arc::new(trigger.clone()),
-            }
+            (name, (target, function))
         });
         let topic_triggers = bundle.message_queue_triggers.iter().filter(|trigger| trigger.spec.reads_store());
         Self {
             id: ReleaseId { namespace: release.namespace().unwrap_or_default(), name: release.name_any() },
             functions: Arc::new(functions.collect()),
-            http_triggers: http_triggers.collect(),
+            http_triggers: http_triggers.into(),
             workflows: bundle.workflows.iter().cloned().map(Arc::new).collect(),
             topic_triggers: topic_triggers.cloned().map(Arc::new).collect(),
             context: context.into(),
+            by_text: Arc::new(by_text),
             release,
             bundle: Arc::new(bundle),
             verify: Verify::All,
@@ -114,6 +117,28 @@ impl LoadedRelease {
             rollout: None,
             created: Timestamp::UNIX_EPOCH,
         }
+    }
+
+    /// A copy of its resources that has the Functions and HTTPTriggers too.
+    pub fn to_bundle(&self) -> Bundle {
+        Bundle {
+            functions: self.functions.values().map(|(_, function)| Function::clone(function)).collect(),
+            http_triggers: self.http_triggers.iter().map(|trigger| HTTPTrigger::clone(trigger)).collect(),
+            ..Bundle::clone(&self.bundle)
+        }
+    }
+
+    /// All of its objects, of every kind.
+    pub fn members(&self) -> impl Iterator<Item = Member<'_>> {
+        let functions = self.functions.values().map(|(_, function)| Member::Function(function));
+        let triggers = self.http_triggers.iter().map(|trigger| Member::HTTPTrigger(trigger));
+        self.bundle.members().chain(functions).chain(triggers)
+    }
+
+    /// Its HTTPTrigger of this name.
+    pub fn http_trigger(&self, name: &str) -> Option<&HTTPTrigger> {
+        let index = self.http_triggers.binary_search_by(|it| it.metadata.name.as_deref().cmp(&Some(name))).ok()?;
+        Some(&*self.http_triggers[index])
     }
 
     /// Where its functions run, if it is a preview's.
@@ -150,14 +175,6 @@ impl LoadedRelease {
     pub fn is_on_track_of(&self, other: &Self) -> bool {
         self.id.namespace == other.id.namespace && self.release.spec.repository == other.release.spec.repository
     }
-}
-
-/// A digest of a Release's track, and of its bundle less the three lists that grow with the number of functions.
-fn context_of(release: &Release, bundle: &mut Bundle) -> String {
-    let lists = (take(&mut bundle.functions), take(&mut bundle.http_triggers), take(&mut bundle.packages));
-    let digest = sha256_of_json(&(release.namespace(), &release.spec.repository, &release.spec.sandbox, &*bundle));
-    (bundle.functions, bundle.http_triggers, bundle.packages) = lists;
-    digest
 }
 
 fn target_of(function: &Function, release: &Release, bundle: &Bundle) -> Target {

@@ -12,7 +12,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use meitner_cluster::{Change, Key, Pace, Parsed, Scope, Watch};
 use meitner_crds::Release;
-use meitner_crds::stored::{LoadError, load_bundle};
+use meitner_crds::stored::{LoadError, load_bundle_json};
 use meitner_crds::validate::is_subdomain;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -145,8 +145,8 @@ async fn load(client: &Client, key: Key, delay: Duration) -> Option<Input> {
         // The watch of Releases may lag the track's status, so this asks the API server.
         let releases = Api::<Parsed<Release>>::namespaced(client.clone(), namespace);
         let Some(Parsed(Ok(release))) = releases.get_opt(name).await.map_err(Box::new)? else { return Ok(None) };
-        let bundle = load_bundle(client, &release).await?;
-        Ok(Some(Input::Loaded(release, bundle)))
+        let json = load_bundle_json(client, &release).await?;
+        Ok(Some(Input::Loaded(release, json)))
     };
     match timeout(LOAD_TIMEOUT, read).await {
         Ok(Ok(Some(loaded))) => return Some(loaded),

@@ -3,11 +3,12 @@
 //! A page that was opened before a deploy still asks for its scripts. During a rollout, so does one that came from the
 //! other side, through a cache or to a client with no cookies.
 
+use std::sync::Arc;
+
 use http::header::ACCEPT;
 use http::request::Parts;
 use http::{Method, StatusCode};
 use meitner_catalog::LoadedRelease;
-use meitner_crds::bundle::find;
 
 use crate::backend::Destination;
 use crate::body::Body;
@@ -33,10 +34,10 @@ fn is_for_part_of_a_page(head: &Parts) -> bool {
 }
 
 /// Whether `new` has each route with `auth` as `old` had it. If not, a file that was behind one could be laid open.
-fn keeps_guards(new: &LoadedRelease, old: &LoadedRelease) -> bool {
-    old.bundle.http_triggers.iter().filter(|trigger| trigger.is_restricted()).all(|guard| {
+fn keeps_guards(new: &LoadedRelease, old: &Arc<LoadedRelease>) -> bool {
+    old.http_triggers().map(|served| served.trigger).filter(|trigger| trigger.is_restricted()).all(|guard| {
         let name = guard.metadata.name.as_deref().unwrap_or_default();
-        find(&new.bundle.http_triggers, name).is_some_and(|kept| kept.spec == guard.spec)
+        new.http_trigger(name).is_some_and(|kept| kept.spec == guard.spec)
     })
 }
 

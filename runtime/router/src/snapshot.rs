@@ -171,7 +171,7 @@ fn gated(catalog: &Catalog) -> HashMap<(String, String, String), Arc<LoadedRelea
     for release in warming {
         for (_, function) in release.bundle.gates.in_order() {
             let live = catalog.live.iter().filter(|live| live.is_on_track_of(release));
-            let mut calls = live.flat_map(|live| live.bundle.members()).flat_map(|member| member.calls());
+            let mut calls = live.flat_map(|live| live.members()).flat_map(|member| member.calls());
             if !calls.any(|call| call.function == function) {
                 let track = release.release.spec.repository.clone();
                 let key = (release.run_namespace().to_owned(), track, function.to_owned());

@@ -1,4 +1,4 @@
-use meitner_crds::names;
+use meitner_crds::{Bundle, names};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -19,9 +19,13 @@ fn release(name: &str, phase: &str) -> Release {
     object(name, json!({"spec": {"repository": "shop"}, "status": {"phase": phase, "activation": 1}}))
 }
 
+fn stored(release: Release, bundle: &Bundle) -> Input {
+    Input::Loaded(release, serde_json::to_string(bundle).unwrap())
+}
+
 fn loaded(name: &str, functions: &[&str]) -> Input {
     let functions = functions.iter().map(|name| object(name, json!({"spec": {}}))).collect();
-    Input::Loaded(release(name, "Live"), Bundle { functions, ..Bundle::default() })
+    stored(release(name, "Live"), &Bundle { functions, ..Bundle::default() })
 }
 
 fn copy(name: &str) -> Function {
@@ -157,6 +161,15 @@ fn a_lost_release_does_not_hold_up_the_start() {
     assert_eq!(served(&mut index), ["a from the cluster"]);
 }
 
+#[test]
+fn a_release_whose_resources_cannot_be_parsed_is_lost() {
+    let mut index = listed();
+    index.apply(Input::Loaded(release("shop-1", "Live"), r#"{"functions": [7]}"#.into()));
+    assert_eq!(served(&mut index), ["a from the cluster"]);
+    index.apply(loaded("shop-1", &["a"]));
+    assert_eq!(served(&mut index), ["a from shop-1"]);
+}
+
 /// Adds the Preview `shop-pr-7`, and has it serve a Release with the function `b`.
 fn add_preview(index: &mut Index) {
     let spec = json!({"repository": "shop", "host": "pr-7.example.com"});
@@ -165,7 +178,7 @@ fn add_preview(index: &mut Index) {
     assert_eq!(index.missing(), [("shop".into(), "shop-pr-7-1".into())]);
     let spec = json!({"repository": "shop.pr-7", "sandbox": {"namespace": "previews"}});
     let bundle = Bundle { functions: vec![object("b", json!({"spec": {}}))], ..Bundle::default() };
-    index.apply(Input::Loaded(object("shop-pr-7-1", json!({"spec": spec})), bundle));
+    index.apply(stored(object("shop-pr-7-1", json!({"spec": spec})), &bundle));
 }
 
 #[test]
@@ -216,10 +229,10 @@ fn made_anew(change: impl Fn(&mut Bundle)) -> Vec<String> {
         ..Bundle::default()
     };
     let mut index = listed();
-    index.apply(Input::Loaded(release("shop-1", "Live"), bundle.clone()));
+    index.apply(stored(release("shop-1", "Live"), &bundle));
     change(&mut bundle);
     index.apply(Input::Release(Change::Written(release("shop-2", "Warming"))));
-    index.apply(Input::Loaded(release("shop-2", "Warming"), bundle.clone()));
+    index.apply(stored(release("shop-2", "Warming"), &bundle));
     let catalog = index.snapshot().unwrap();
     let (old, new) = (&catalog.live[0], &catalog.warming[0]);
 
@@ -252,7 +265,7 @@ fn workflows_and_topic_triggers_come_from_the_live_release_and_from_plain_object
         ..Bundle::default()
     };
     let mut index = listed();
-    index.apply(Input::Loaded(release("shop-1", "Live"), bundle));
+    index.apply(stored(release("shop-1", "Live"), &bundle));
     index.apply(Input::Workflow(Change::Written(workflow("refund"))));
     for trigger in [reading("audit", "statestore"), reading("other", "redis")] {
         index.apply(Input::QueueTrigger(Change::Written(trigger)));

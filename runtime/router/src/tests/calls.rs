@@ -19,7 +19,7 @@ pub(super) fn grant(namespace: &str, track: Option<&str>) -> String {
 fn start(refusal: Option<Refusal>) -> (Bench, SocketAddr) {
     let settings = Settings { keyring: Some(keyring()), ..Settings::default() };
     let bench = Setup { refusal, settings, ..Setup::default() }.start();
-    let mut blog = (*release("blog-1", &[]).bundle).clone();
+    let mut blog = release("blog-1", &[]).to_bundle();
     blog.functions = vec![function("post")];
     let blog = Arc::new(LoadedRelease::new(release("blog-1", &[]).release.clone(), blog));
     let mut catalog = catalog(&[&release("shop-1", &[]), &blog, &Arc::new(preview("shop.pr-1", "pr-1.localhost"))]);

@@ -99,7 +99,7 @@ fn a_request_that_waits_through_a_deploy_meets_the_new_routes_auth() {
         bench.await_message(|it| matches!(it, ToExecutor::Demand { slots: 2, .. }).then_some(()));
 
         let routes = [json!({"prefix": "/", "auth": {"apiKey": {"secret": "next"}}})];
-        let mut next = (*release("shop-2", &routes).bundle).clone();
+        let mut next = release("shop-2", &routes).to_bundle();
         next.functions[0].spec.idletimeout = Some(1);
         let next = Arc::new(LoadedRelease::new(release("shop-2", &[]).release.clone(), next));
         bench.router.switch_to(&catalog(&[&next]));

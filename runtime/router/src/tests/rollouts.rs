@@ -21,7 +21,7 @@ pub(super) fn version(name: &str, mut spec: Value, triggers: &[Value]) -> Arc<Lo
     let all =
         [json!({"prefix": prefix, "keepPrefix": true, "methods": ["GET", "POST"], "functionref": {"name": function}})];
     let plain = release(name, if triggers.is_empty() { &all } else { triggers });
-    let mut bundle = (*plain.bundle).clone();
+    let mut bundle = plain.to_bundle();
     spec["package"] = json!({"packageref": {"name": name}});
     bundle.functions[0].metadata.name = Some(function.into());
     bundle.functions[0].spec = from_value(spec).unwrap();
@@ -309,8 +309,7 @@ fn a_file_that_a_site_lacks_comes_from_another_release_but_a_page_or_a_guarded_f
 fn a_gate_that_passes_no_baggage_on_calls_the_new_release_unless_users_can_reach_that_gate() {
     let new = code("shop-2");
     let gates = meitner_crds::Gates { before: Vec::new(), checks: vec!["web".into()] };
-    let new =
-        Arc::new(LoadedRelease::new(new.release.clone(), meitner_crds::Bundle { gates, ..(*new.bundle).clone() }));
+    let new = Arc::new(LoadedRelease::new(new.release.clone(), meitner_crds::Bundle { gates, ..new.to_bundle() }));
     let public = [json!({"relativeurl": "/web", "functionref": {"name": "web"}})];
     for (live, expected) in [(code("shop-1"), "shop-2"), (version("shop-1", json!({}), &public), "shop-1")] {
         let bench = start(&Catalog::of_releases(vec![live], vec![new.clone()]));

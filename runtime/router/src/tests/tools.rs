@@ -77,7 +77,7 @@ fn a_call_has_a_line_in_the_kept_logs() {
 #[test]
 fn a_previews_host_and_its_pods_reach_only_its_own_tools() {
     let plain = preview("shop.pr-7", "pr-7.test");
-    let mut bundle = (*plain.bundle).clone();
+    let mut bundle = plain.to_bundle();
     bundle.functions[0].spec.tool = from_value(json!({"description": "Finds."})).unwrap();
     let mut previewed = LoadedRelease::new(plain.release.clone(), bundle);
     previewed.access = plain.access.clone();
