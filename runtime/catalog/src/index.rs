@@ -54,6 +54,10 @@ pub(crate) struct Index {
     has_changed: bool,
     /// Whether the first snapshot has been made.
     has_started: bool,
+    /// The last snapshot, until a plain object or a canary changes.
+    last: Option<Arc<Catalog>>,
+    /// The tracks that it was made from, production's and previews' alike.
+    last_tracks: Vec<ServedTrack>,
 }
 
 /// One Release of a track's set.
@@ -73,7 +77,11 @@ impl Index {
             let is_copy = owner::repository_uid(object).is_some_and(|uid| serving.contains_key(uid));
             if is_copy && !owner::is_detached(object) { None } else { Some(without_version(object)) }
         };
-        self.has_changed |= match input {
+        let is_about_tracks = matches!(
+            input,
+            Input::Repository(_) | Input::Preview(_) | Input::Release(_) | Input::Loaded(..) | Input::Lost(_)
+        );
+        let has_changed = match input {
             Input::Repository(change) => self.repositories.apply(change, |repository| {
                 let track = Track::Production(repository.clone());
                 let members = (members_of(&track), standby_of(&track));
@@ -120,6 +128,10 @@ impl Index {
             Input::Loaded(release, json) => self.load(release, &json),
             Input::Lost(key) => self.lost.insert(key),
         };
+        self.has_changed |= has_changed;
+        if has_changed && !is_about_tracks {
+            self.last = None;
+        }
     }
 
     /// Parses a Release's resources, or counts it as lost. Returns whether that is news.
@@ -148,7 +160,7 @@ impl Index {
     ///
     /// There is none until every listing is complete and every live Release has been tried: a router that starts must
     /// not take a part for the whole.
-    pub fn snapshot(&mut self) -> Option<Catalog> {
+    pub fn snapshot(&mut self) -> Option<Arc<Catalog>> {
         self.has_started = self.has_started || self.has_everything();
         if !self.has_started || !self.has_changed {
             return None;
@@ -157,16 +169,38 @@ impl Index {
         self.switch_tracks();
         self.forget_unneeded();
 
-        let tracks = self.tracks().filter_map(|track| self.served_track(&track)).collect();
-        let warming = self.warming().filter_map(|(key, release)| self.warming_release(key, release)).collect();
-        let mut catalog = Catalog::of_tracks(tracks, warming);
+        let mut catalog = self.served_catalog();
+        catalog.warming = self.warming().filter_map(|(key, release)| self.warming_release(key, release)).collect();
         catalog.standby = self.tracks().flat_map(|track| self.standby_releases(&track)).collect();
+        catalog.preview_settings.clear();
         for (key, repository) in &self.repositories.objects {
             if repository.spec.previews.enabled {
                 catalog.preview_settings.insert(key.clone(), repository.spec.previews.clone());
             }
         }
-        catalog.owners = self.owners();
+        let catalog = Arc::new(catalog);
+        self.last = Some(catalog.clone());
+        Some(catalog)
+    }
+
+    /// A catalog with the tracks and the plain objects as they are now. Its other fields may be those of the last one.
+    ///
+    /// Of the snapshots that one deploy makes, most change only what is warming or on standby. A copy of the last one
+    /// costs less than a new catalog, and tells a router by its addresses that all tables are still right.
+    fn served_catalog(&mut self) -> Catalog {
+        let tracks = Vec::from_iter(self.tracks().filter_map(|track| self.served_track(&track)));
+        let owners = self.owners();
+        let is_same = tracks.len() == self.last_tracks.len()
+            && tracks.iter().zip(&self.last_tracks).all(|(new, old)| new.is_same_as(old));
+        if let Some(last) = &self.last
+            && is_same
+            && last.owners == owners
+        {
+            return Catalog::clone(last);
+        }
+        self.last_tracks.clone_from(&tracks);
+        let mut catalog = Catalog::of_tracks(tracks, Vec::new());
+        catalog.owners = owners;
         for function in self.functions.objects.values() {
             if catalog.is_plain(function.meta()) {
                 catalog.add_function(function.clone());
@@ -190,7 +224,7 @@ impl Index {
         for canary in self.canaries.objects.values() {
             catalog.apply_canary(canary);
         }
-        Some(catalog)
+        catalog
     }
 
     fn has_everything(&self) -> bool {

@@ -28,7 +28,7 @@ pub use canary::{Trial, TrialError};
 pub use catalog::Catalog;
 pub use meitner_cluster::Key;
 pub use release::{LoadedRelease, PreviewAccess, PreviewKey};
-pub use route_set::RouteSet;
+pub use route_set::{RouteSet, RouteSources};
 pub use routes::{NotAdmitted, Rank, ServedRoute};
 pub use served::{ServedFunction, ServedTrigger};
 pub use ticks::Ticks;

@@ -171,6 +171,17 @@ impl LoadedRelease {
         Some(self.release.status.as_ref()?.watch_until.as_ref()?.0)
     }
 
+    /// Whether the two are copies of one loaded Release that agree in all that a snapshot keeps current.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.bundle, &other.bundle)
+            && self.activation() == other.activation()
+            && self.watch_until() == other.watch_until()
+            && self.verify == other.verify
+            && self.access == other.access
+            && self.created == other.created
+            && self.rollout == other.rollout
+    }
+
     /// Whether the two were made for one track.
     pub fn is_on_track_of(&self, other: &Self) -> bool {
         self.id.namespace == other.id.namespace && self.release.spec.repository == other.release.spec.repository

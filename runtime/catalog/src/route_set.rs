@@ -76,6 +76,41 @@ impl RouteSet {
     }
 }
 
+/// All that the route sets of one catalog and of its previews follow from.
+///
+/// Comparing two of these is much quicker than making those sets.
+#[derive(Default)]
+pub struct RouteSources {
+    releases: Vec<Arc<LoadedRelease>>,
+    functions: Vec<Arc<ServedFunction>>,
+    triggers: Vec<Arc<ServedTrigger>>,
+    workflows: Vec<Arc<ServedWorkflow>>,
+}
+
+impl RouteSources {
+    /// Those of a catalog.
+    pub fn of(catalog: &Catalog) -> Self {
+        Self {
+            releases: catalog.live.clone(),
+            functions: catalog.functions.values().cloned().collect(),
+            triggers: catalog.http_triggers.values().cloned().collect(),
+            workflows: catalog.workflows.values().cloned().collect(),
+        }
+    }
+
+    /// Whether both have the very same objects, and so the same route sets. If not, single sets may still be the same.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        same_addresses(&self.releases, &other.releases)
+            && same_addresses(&self.functions, &other.functions)
+            && same_addresses(&self.triggers, &other.triggers)
+            && same_addresses(&self.workflows, &other.workflows)
+    }
+}
+
+fn same_addresses<T>(ours: &[Arc<T>], theirs: &[Arc<T>]) -> bool {
+    ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| Arc::ptr_eq(a, b))
+}
+
 /// What a Release serves under a name, given what that name stands for in the catalog.
 enum Precedence {
     /// The catalog's object: it is the Release's own, or it displaces the Release's.
@@ -136,8 +171,8 @@ impl Catalog {
         }
     }
 
-    /// The Workflow that a Release's triggers and functions reach under a name.
-    pub fn workflow_for(&self, release: &Arc<LoadedRelease>, key: &Key) -> Option<Arc<ServedWorkflow>> {
+    /// The Workflow that a Release's triggers reach under a name.
+    fn workflow_for(&self, release: &Arc<LoadedRelease>, key: &Key) -> Option<Arc<ServedWorkflow>> {
         let own = || release.workflow(&key.1).map(Arc::new);
         let Some(named) = self.workflows.get(key) else { return own() };
         match Precedence::of(release, &named.workflow.metadata, named.release.as_deref()) {

@@ -57,4 +57,11 @@ impl ServedTrack {
     pub fn releases(&self) -> impl Iterator<Item = &WeightedRelease> {
         std::iter::once(&self.main).chain(&self.others)
     }
+
+    /// Whether it serves the same Releases as `other`, with the same weights and settings.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        let mut pairs = self.releases().zip(other.releases());
+        self.others.len() == other.others.len()
+            && pairs.all(|(a, b)| a.weight == b.weight && a.release.is_same_as(&b.release))
+    }
 }

@@ -76,7 +76,7 @@ async fn follow(client: Client, scope: Scope, sender: watch::Sender<Arc<Catalog>
         let snapshot = index.snapshot();
         let is_new = snapshot.is_some();
         if let Some(catalog) = snapshot {
-            sender.send_replace(Arc::new(catalog));
+            sender.send_replace(catalog);
         }
         let missing = index.missing();
         tried.retain(|key| missing.contains(key));

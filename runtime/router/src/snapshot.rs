@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use meitner_catalog::{Catalog, Key, LoadedRelease, RouteSet, Tools};
+use meitner_catalog::{Catalog, Key, LoadedRelease, RouteSet, RouteSources, Tools};
 use meitner_wire::auth::Keyring;
 use meitner_wire::link::ReleaseId;
 
@@ -34,11 +34,13 @@ pub(crate) struct Snapshot {
     /// The Release that a gate is called for, by the namespace that it runs in, its track and its name.
     gated: HashMap<(String, String, String), Arc<LoadedRelease>>,
     /// Where a call by name goes.
-    functions: HashMap<Key, Destination>,
+    functions: Arc<HashMap<Key, Destination>>,
     /// Where functions' calls go: the table of each track's main Release, by the namespace that it runs in and the track.
     tracks: HashMap<(String, String), Arc<Table>>,
     /// The table of each Release, and under `None` that of the plain objects.
     tables: HashMap<Option<ReleaseId>, Arc<Table>>,
+    /// What those tables follow from.
+    sources: RouteSources,
 }
 
 impl Snapshot {
@@ -52,8 +54,11 @@ impl Snapshot {
     ) -> Self {
         let rollouts = catalog.tracks.iter().filter_map(|track| Rollout::of(track, &previous.rollouts, keyring));
         let rollouts = Vec::from_iter(rollouts);
+        let sources = RouteSources::of(catalog);
+        let has_same_sources = sources.is_same_as(&previous.sources);
         let mut builder = Builder {
             previous,
+            has_same_sources,
             leases,
             metrics,
             gates,
@@ -63,7 +68,8 @@ impl Snapshot {
         };
 
         let mut members = builder.members(catalog);
-        members.push(Member { table: builder.table(None, catalog.plain_route_set()), lots: ALL_LOTS, placement: None });
+        let plain = builder.table(None, || catalog.plain_route_set());
+        members.push(Member { table: plain, lots: ALL_LOTS, placement: None });
         let production = index_of(members, Some(&previous.production));
 
         let previews = Previews::new(catalog, |key, preview| {
@@ -71,10 +77,7 @@ impl Snapshot {
         });
 
         let tables = builder.tables;
-        let functions = catalog.functions.iter().filter_map(|(key, served)| {
-            let table = tables.get(&served.release.as_ref().map(|release| release.id.clone()))?;
-            Some((key.clone(), table.functions.get(key)?.clone()))
-        });
+        let functions = if has_same_sources { previous.functions.clone() } else { Arc::new(by_name(catalog, &tables)) };
         let tracks = catalog.tracks.iter().chain(catalog.previews.values().flat_map(|preview| &preview.tracks));
         let tracks = tracks.filter_map(|track| {
             let main = &track.main.release;
@@ -90,9 +93,10 @@ impl Snapshot {
             directory: Directory::new(catalog),
             nameable: nameable(catalog),
             gated: gated(catalog),
-            functions: functions.collect(),
+            functions,
             tracks: tracks.collect(),
             tables,
+            sources,
         }
     }
 
@@ -149,6 +153,16 @@ impl Snapshot {
     }
 }
 
+/// Where a call by name goes, for each of production's functions.
+fn by_name(catalog: &Catalog, tables: &HashMap<Option<ReleaseId>, Arc<Table>>) -> HashMap<Key, Destination> {
+    let mut functions = HashMap::with_capacity(catalog.functions.len());
+    functions.extend(catalog.functions.iter().filter_map(|(key, served)| {
+        let table = tables.get(&served.release.as_ref().map(|release| release.id.clone()))?;
+        Some((key.clone(), table.functions.get(key)?.clone()))
+    }));
+    functions
+}
+
 fn placement_of(rollouts: &[Arc<Rollout>], release: &ReleaseId) -> Option<Placement> {
     let rollout = rollouts.iter().find(|rollout| rollout.old.id == *release || rollout.new.id == *release)?;
     Some(rollout.on(if rollout.new.id == *release { Side::New } else { Side::Old }))
@@ -191,6 +205,8 @@ fn with_files(catalog: &Catalog, rollouts: &[Arc<Rollout>]) -> Vec<Arc<LoadedRel
 /// Collects a new snapshot's tables.
 struct Builder<'a> {
     previous: &'a Snapshot,
+    /// Whether all of its tables are known to be right still.
+    has_same_sources: bool,
     leases: &'a Leases,
     metrics: &'a Metrics,
     gates: &'a Gates,
@@ -206,7 +222,7 @@ impl Builder<'_> {
         let mut members = Vec::new();
         for track in &catalog.tracks {
             for (served, lots) in track.releases().zip(divide_lots(track)) {
-                let table = self.table(Some(served.release.id.clone()), catalog.route_set(&served.release));
+                let table = self.table(Some(served.release.id.clone()), || catalog.route_set(&served.release));
                 let placement = placement_of(self.rollouts, &served.release.id);
                 if !lots.is_empty() || placement.is_some() {
                     members.push(Member { table, lots, placement });
@@ -217,8 +233,15 @@ impl Builder<'_> {
     }
 
     /// The last snapshot's table if it is still right, and otherwise a new one.
-    fn table(&mut self, release: Option<ReleaseId>, set: RouteSet) -> Arc<Table> {
+    fn table(&mut self, release: Option<ReleaseId>, make_set: impl FnOnce() -> RouteSet) -> Arc<Table> {
         let before = &self.previous.tables;
+        if self.has_same_sources
+            && let Some(table) = before.get(&release)
+        {
+            self.tables.insert(release, table.clone());
+            return table.clone();
+        }
+        let set = make_set();
         let table = match before.get(&release) {
             Some(table) if table.is_built_from(&set) => table.clone(),
             _ => {

@@ -3,6 +3,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::RouteSources;
 
 fn object<K: DeserializeOwned>(name: &str, mut rest: Value) -> K {
     rest["metadata"]["name"] = json!(name);
@@ -216,6 +217,36 @@ fn a_releases_route_set_stays_the_same_until_something_displaces_a_part_of_it() 
     let mut detached = copy("a");
     detached.metadata.annotations.as_mut().unwrap().insert(names::DETACHED.into(), "true".into());
     assert!(!set_after(detached).is_same_as(&first));
+}
+
+#[test]
+fn of_a_deploys_snapshots_only_the_switch_makes_the_served_objects_anew() {
+    let mut index = serving();
+    index.apply(Input::Function(Change::Written(object("plain", json!({"spec": {}})))));
+    let mut sources = RouteSources::of(&index.snapshot().unwrap());
+    let mut keeps_objects = |input: Input| {
+        index.apply(input);
+        let before = std::mem::replace(&mut sources, RouteSources::of(&index.snapshot().unwrap()));
+        sources.is_same_as(&before)
+    };
+    assert!(keeps_objects(Input::Release(Change::Written(release("shop-2", "Warming")))));
+    assert!(keeps_objects(loaded("shop-2", &["a"])));
+    assert!(!keeps_objects(Input::Repository(Change::Written(repository("shop-2")))));
+    assert!(keeps_objects(Input::Release(Change::Written(release("shop-2", "Live")))));
+    assert!(!keeps_objects(Input::HttpTrigger(Change::Written(object("route", json!({"spec": {}}))))));
+}
+
+#[test]
+fn served_functions_have_the_newest_activation_and_watch_of_their_release() {
+    let mut index = serving();
+    let watched = json!({"phase": "Live", "activation": 2, "watchUntil": "2030-01-01T00:00:00Z"});
+    for (status, is_watched) in [(json!({"phase": "Live", "activation": 2}), false), (watched, true)] {
+        let written = object("shop-1", json!({"spec": {"repository": "shop"}, "status": status}));
+        index.apply(Input::Release(Change::Written(written)));
+        let catalog = index.snapshot().unwrap();
+        let release = catalog.function("shop", "a").unwrap().release.as_ref().unwrap();
+        assert_eq!((release.activation(), release.watch_until().is_some()), (2, is_watched));
+    }
 }
 
 /// The names of the functions and triggers of a warming Release that it does not share with the live one.

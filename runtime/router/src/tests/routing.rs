@@ -114,6 +114,18 @@ fn a_releases_table_outlives_other_deploys_plain_objects_and_changes_of_weight()
 }
 
 #[test]
+fn a_snapshot_that_only_adds_a_warming_release_keeps_what_is_served() {
+    let mut next = catalog(&[&release("shop-1", &[at("/x")])]);
+    let mut routes = Routes::of(&next);
+    let before = routes.snapshot.production.clone();
+    next.warming.push(release("shop-2", &[at("/x")]));
+    routes.switch_to(&next);
+    assert!(Arc::ptr_eq(&routes.snapshot.production, &before));
+    assert_eq!(origin(routes.snapshot.function("shop", "f").unwrap()), "shop-1");
+    assert!(routes.snapshot.release("shop", "shop-2").is_some());
+}
+
+#[test]
 fn a_previews_deploy_builds_nothing_of_productions() {
     let shop = release("shop-1", &[at("/x")]);
     let mut routes = Routes::of(&catalog(&[&shop]));
