@@ -1,4 +1,4 @@
-{{/* The platform image, which holds `meitner` and `meitner-fetcher`. */}}
+{{/* The platform image, which every component and the fetcher run from. */}}
 {{- define "meitner.image" -}}
 {{- with .Values.image -}}
 {{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag }}{{ end -}}
@@ -155,7 +155,8 @@ livenessProbe:
   failureThreshold: 6
 {{- end }}
 
-{{/* A Deployment's head, down to its pod's containers. Takes root, name, replicas and, optionally, application. */}}
+{{/* A Deployment's head, down to its pod's containers. Takes root, name, replicas and, optionally, application,
+strategy and annotations. */}}
 {{- define "meitner.deployment" -}}
 apiVersion: apps/v1
 kind: Deployment

@@ -116,7 +116,7 @@ pub enum ToExecutor {
         /// Why it gives up the others.
         why: Returned,
     },
-    /// Every live Release in the router's table. Sent after each swap that changes the set.
+    /// Every live Release in the router's table. Sent after each swap, and after `Hello`.
     Serving {
         /// Those of production and of previews.
         releases: Vec<ReleaseId>,

@@ -129,8 +129,8 @@ impl Client {
         Ok(Some(format!("{}{}", self.origin, target(Some(&id), grant.as_deref()))))
     }
 
-    /// Stores an archive. The pruner spares it for a minute, in which a Package must come to name it. Upload even
-    /// what the store already holds: that renews the minute, and repairs a damaged copy.
+    /// Stores an archive. A Package must come to name it within the pruner's grace, which is a minute by default.
+    /// Upload even what the store already holds: that renews the grace, and repairs a damaged copy.
     pub async fn upload_bytes(&self, namespace: &str, bytes: impl Into<Bytes>) -> Result<Stored, Error> {
         self.upload(namespace, Content::Memory(bytes.into())).await
     }
