@@ -30,7 +30,10 @@ export function hasOwnToken() {
   return !localStorage.getItem("consoleKey") && Boolean(sessionStorage.getItem("token"));
 }
 
-/** @typedef {{method?: string, query?: import("./address.js").Query, body?: object, signal?: AbortSignal}} Options */
+/**
+ * A body that is a string is JSON already.
+ * @typedef {{method?: string, query?: import("./address.js").Query, body?: object | string, signal?: AbortSignal}} Options
+ */
 
 /**
  * @param {string} path
@@ -41,7 +44,8 @@ async function request(path, { method = "GET", query = {}, body, signal = AbortS
   const headers = new Headers({ "Content-Type": "application/json" });
   if (token) headers.set("X-Meitner-Authorization", `Bearer ${token}`);
   const url = `api/v1/${path}${queryString(query)}`;
-  const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body) }).catch(() => {
+  const json = typeof body === "string" ? body : JSON.stringify(body);
+  const response = await fetch(url, { method, headers, signal, body: json }).catch(() => {
     throw new Error("The API does not answer");
   });
   if (response.ok) return response;

@@ -38,7 +38,7 @@ export function scopeOf(namespace, overview, repository, preview, may) {
     href: (view = "", item = "", query = {}) => addressOf([namespace, repository.name, view, item], { preview: preview?.name, ...query }),
     /** @type {(path: string, query?: Query) => Promise<any>} */
     get: (path, query) => call(`${base}/${path}`, { query: inTrack(path, query) }),
-    /** @type {(method: string, path: string, body?: object, query?: Query) => Promise<any>} */
+    /** @type {(method: string, path: string, body?: object | string, query?: Query) => Promise<any>} */
     send: (method, path, body, query) => call(`${base}/${path}`, { method, body, query: inTrack(path, query) }),
     /** @type {(path: string, query: Query, signal?: AbortSignal) => AsyncGenerator<any[]>} */
     stream: (path, query, signal) => stream(`${base}/${path}`, { query: inTrack(path, query), signal }),

@@ -40,7 +40,9 @@ function Value({ scope, path, name }) {
     const remove = () => scope.send("DELETE", path, undefined, { key: name, ifVersion: version }).then(() => go(withQuery({ key: "" })));
     const save = (/** @type {Record<string, string>} */ fields) => {
       const ttl = expiresAt ? `${Math.max(1, Math.ceil((Date.parse(expiresAt) - Date.now()) / 1000))}s` : "0";
-      return scope.send("PUT", path, { value: toBase64(fields.value), ifVersion: version, ttl }, { key: name });
+      // A text area turns every line's end into LF.
+      const edited = text?.includes("\r\n") ? fields.value.replace(/\r?\n/g, "\r\n") : fields.value;
+      return scope.send("PUT", path, { value: toBase64(edited), ifVersion: version, ttl }, { key: name });
     };
     const actions = html`
       <${Action} label="Delete" style="danger" title="Delete the key ${name}?" allowed=${scope.may.changeWork} run=${remove} />

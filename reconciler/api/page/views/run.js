@@ -92,8 +92,11 @@ function RunActions({ scope, path, run, steps }) {
   }
   if (run.phase !== "Running") return null;
   const awaited = steps.find((step) => step.status.tone === "busy" && step.node.state.event)?.node.state.event;
-  const signal = (/** @type {Record<string, string>} */ { name, data }) =>
-    scope.send("POST", `${path}/events`, { name, data: JSON.parse(data || "null") });
+  const signal = (/** @type {Record<string, string>} */ { name, data }) => {
+    // It is checked, and then sent as it was typed, as JavaScript would round a long number.
+    JSON.parse(data || "null");
+    return scope.send("POST", `${path}/events`, `{"name": ${JSON.stringify(name)}, "data": ${data || "null"}}`);
+  };
   return html`
     <${Action} label="Cancel the run" style="danger" title="Cancel this run?" allowed=${allowed} run=${() => scope.send("POST", `${path}/cancel`, {})}>
       <p>No further step is started. What its steps have done is not undone.</p>
