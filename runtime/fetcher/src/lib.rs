@@ -31,7 +31,7 @@ use meitner_wire::fetcher::ClaimError;
 pub use crate::build::Build;
 pub use crate::group::ProcessGroup;
 pub use crate::layers::place_with_dependencies;
-use crate::pack::pack;
+pub use crate::pack::pack;
 pub use crate::place::{place, write_files};
 pub use crate::runtime::load;
 use crate::unpack::unpack;

@@ -12,9 +12,9 @@ use zip::write::SimpleFileOptions;
 use crate::cannot;
 use crate::unpack::{MAX_ENTRIES, MAX_UNPACKED_BYTES, link_stays_inside};
 
-/// Zips a directory as its contents, or a file under its own name. Refuses what [`crate::unpack`] would refuse, so
+/// Zips a directory as its contents, or a file under its own name. Refuses what unpacking would refuse, so
 /// that the build fails and not the first request.
-pub(crate) fn pack(output: &Path, zip: &Path) -> Result<(), ClaimError> {
+pub fn pack(output: &Path, zip: &Path) -> Result<(), ClaimError> {
     let output = output.canonicalize().map_err(cannot("read", output))?;
     let (root, mut pending) = match output.parent() {
         Some(parent) if !output.is_dir() => (parent, vec![output.clone()]),
