@@ -1,4 +1,4 @@
-"""The cluster under test, through kubectl."""
+"""The cluster under test, through kubectl and its proxy."""
 
 import atexit
 import json
@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from harness.http import Endpoint, http_url
 from harness.manifests import Object
-from harness.process import Background, run, unique
+from harness.process import Background, CommandFailed, run, unique
 from harness.wait import eventually
 
 PLATFORM = "meitner"
@@ -29,7 +29,7 @@ def select_cluster() -> None:
 
 @cache
 def api_proxy() -> Endpoint:
-    """Tests read in loops, and starting kubectl for each read would take most of a small machine."""
+    """Starting kubectl for each read and write would take most of a small machine."""
     proxy = Background("kubectl", "proxy", "--port=0")
     atexit.register(proxy.stop)
     return Endpoint("http://" + eventually(lambda: re.search(r"127\.0\.0\.1:\d+", proxy.output))[0])
@@ -58,6 +58,14 @@ def _collections(kind: str, namespace: str) -> list[str]:
     return [f"{base}{f'/namespaces/{namespace}' * it['namespaced']}/{it['name']}" for base, it in _resources(kind)]
 
 
+def _write(method: str, path: str, content_type: str, body: Object) -> None:
+    """It fails as kubectl would, with the API server's message."""
+    __tracebackhide__ = True
+    response = api_proxy().request(method, path, json=body, headers={"Content-Type": content_type})
+    if response.status >= 300:
+        raise CommandFailed(f"{method} {path} answered {response.status}\n{response.text}")
+
+
 def condition(resource: Object, kind: str = "Ready") -> Object:
     """The condition of that type, or an empty dictionary."""
     return next((found for found in resource.get("status", {}).get("conditions") or [] if found["type"] == kind), {})
@@ -74,12 +82,12 @@ class Kubectl:
     @staticmethod
     def create_namespace(prefix: str = "test") -> "Kubectl":
         kube = Kubectl(unique(prefix))
-        kube("create", "namespace", kube.namespace)
+        _write("POST", "/api/v1/namespaces", "application/json", {"metadata": {"name": kube.namespace}})
         return kube
 
     def delete_namespace(self) -> None:
-        previews = f"{self.namespace}-app-preview"
-        self.run("delete", "namespace", self.namespace, previews, "--wait=false", "--ignore-not-found", check=False)
+        for name in self.namespace, f"{self.namespace}-app-preview":
+            api_proxy().request("DELETE", f"/api/v1/namespaces/{name}")
 
     def run(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
         __tracebackhide__ = True
@@ -102,11 +110,17 @@ class Kubectl:
         return [{"kind": it["kind"].removesuffix("List"), **item} for it in listings for item in it["items"]]
 
     def apply(self, *objects: Object) -> None:
-        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-        self("apply", "--server-side", "--force-conflicts", "-f", "-", input=manifest)
+        """Does what `kubectl apply --server-side --force-conflicts` does."""
+        __tracebackhide__ = True
+        for it in objects:
+            [path] = _collections(it["kind"].lower(), it["metadata"].get("namespace", self.namespace))
+            query = "fieldManager=kubectl&force=true&fieldValidation=Strict"
+            _write("PATCH", f"{path}/{it['metadata']['name']}?{query}", "application/apply-patch+yaml", it)
 
     def patch(self, kind: str, name: str, merge: Object) -> None:
-        self("patch", kind, name, "--type=merge", "--patch", json.dumps(merge))
+        __tracebackhide__ = True
+        [path] = _collections(kind, self.namespace)
+        _write("PATCH", f"{path}/{name}?fieldManager=kubectl-patch", "application/merge-patch+json", merge)
 
     def secret(self, name: str, **data: str) -> None:
         self.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})

@@ -147,7 +147,7 @@ class Project:
     def sync(self) -> None:
         """Has the commit fetched and read again, and waits until it has been."""
         token = unique("sync")
-        self.kube("annotate", "--overwrite", "repo", self.name, f"meitner.dev/sync={token}")
+        self.kube.patch("repo", self.name, {"metadata": {"annotations": {"meitner.dev/sync": token}}})
         eventually(lambda: self.repository()["status"]["lastHandledSync"] == token)
 
     def meitner(self, *arguments: object, **options: Any) -> Any:
