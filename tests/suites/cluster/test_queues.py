@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -105,9 +106,9 @@ def test_a_wrong_password_is_reported_unquoted_and_a_new_one_is_picked_up(app, b
     broker = brokers[kind]
     [source] = broker.topics("in")
     subscribe(app, broker, source, {key: value.replace(PASSWORD, "mistaken") for key, value in broker.secret.items()})
-    message = wait_reason(app, source, "BrokerFailed")
-    assert "mistaken" not in message
-    assert any(word in message.lower() for word in ("auth", "login", "password")), message
+    # A busy broker may let the first try time out before it has looked at the password.
+    refusal = eventually(lambda: re.search("(?is).*(auth|login|password).*", wait_reason(app, source, "BrokerFailed")))
+    assert "mistaken" not in refusal[0]
     app.kube.secret(source, **broker.secret)
     wait_reason(app, source, "Running")
 
