@@ -19,6 +19,7 @@ SAMPLES = 100
 PAUSE = 0.02
 # For each of `--seconds`.
 BACKLOG = 500
+TURNS = 3
 ASYNC = {"X-Fission-Invoke-Mode": "async"}
 
 # It has one pod, and does what `?do=` says. Its clock is the one that the benchmark reads.
@@ -134,7 +135,7 @@ def measure_store(it, record, commit):
     record("job's start ms", median(idle_samples(lambda: job_start(client))))
 
     backlog = BACKLOG * it.options.seconds
-    for name, waiting in [("one backlog", backlog), ("ten backlogs", 10 * backlog), ("one backlog", backlog)]:
+    for name, waiting in [("one backlog", backlog), ("ten backlogs", 10 * backlog)] * TURNS:
         record(f"jobs/s of {name}", backlog_rate(it, client, waiting, backlog))
 
 

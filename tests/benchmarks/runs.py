@@ -5,7 +5,7 @@ import re
 import time
 from statistics import median
 
-from benchmarks.background import idle_samples, on_postgres
+from benchmarks.background import PAUSE, SAMPLES, on_postgres
 from benchmarks.client import JSON, Client, send_many
 from benchmarks.machine import milliseconds, settle
 from benchmarks.run_peers import INPUT, OUTPUT, dbos, restate
@@ -67,14 +67,22 @@ def rate(system, count):
     return 1000 * count / elapsed
 
 
-def latency(system):
-    """The median milliseconds from the start of a run on an idle system until its client has the output."""
+def latencies(systems):
+    """For each system, the median milliseconds from the start of a run while it is idle until its client has the output.
 
-    def run_one():
-        assert system.run_one() == OUTPUT
+    They take turns run by run, as the machine's speed changes from one second to the next.
+    """
+
+    def time_one(system):
+        def run_one():
+            assert system.run_one() == OUTPUT
+
+        time.sleep(PAUSE)
+        return milliseconds(run_one)
 
     settle(3)
-    return median(idle_samples(lambda: milliseconds(run_one)))
+    turns = [{name: time_one(system) for name, system in systems.items()} for _ in range(SAMPLES)]
+    return {name: median(turn[name] for turn in turns) for name in systems}
 
 
 def compare(systems, count, record):
@@ -83,8 +91,8 @@ def compare(systems, count, record):
         rate(system, count // 2)
     for name, system in [*systems.items()] * TURNS:
         record(f"{name}runs/s", rate(system, count))
-    for name, system in systems.items():
-        record(f"{name}run ms", latency(system))
+    for name, latency in latencies(systems).items():
+        record(f"{name}run ms", latency)
 
 
 def measure(it, record):
