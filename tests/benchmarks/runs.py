@@ -68,7 +68,7 @@ def rate(system, count):
 
 
 def latencies(systems):
-    """For each system, the median milliseconds from the start of a run while it is idle until its client has the output.
+    """For each idle system, the median milliseconds from the start of a run until its client has the output.
 
     They take turns run by run, as the machine's speed changes from one second to the next.
     """
