@@ -83,6 +83,8 @@ class Kubectl:
     def create_namespace(prefix: str = "test") -> "Kubectl":
         kube = Kubectl(unique(prefix))
         _write("POST", "/api/v1/namespaces", "application/json", {"metadata": {"name": kube.namespace}})
+        # No pod is admitted before that.
+        eventually(lambda: kube.get("serviceaccount", "default"))
         return kube
 
     def delete_namespace(self) -> None:

@@ -48,13 +48,20 @@ def test_a_changed_source_builds_once_with_its_status_untouched(kube, site):
         assert builds_run(kube) == count
     for _ in range(10):
         kube.apply(source("a", UNIQUE, "three"))
-    consistently(lambda: site.text("/a") == answer, 2)
+    seen = {answer}
+
+    def another_build():
+        """Pods are replaced one by one, so those of an earlier word may still answer."""
+        text = site.text("/a")
+        return text if text.startswith("three") and text not in seen else None
+
+    consistently(lambda: not another_build(), 2)
     assert builds_run(kube) == 3
 
     kube("patch", "package", "a", "--type=json", '--patch=[{"op": "remove", "path": "/spec/deployment"}]')
-    answer = eventually(lambda: (text := site.text("/a")) != answer and text)
+    seen.add(eventually(another_build))
     assert "built" in meitner("rebuild", "a", "--namespace", kube.namespace).stdout
-    eventually(lambda: site.text("/a") != answer)
+    eventually(another_build)
 
 
 def test_fifty_equal_packages_are_one_build(kube):
