@@ -28,7 +28,9 @@ prepare_modules() {
     done | precompile
     # Go needs only the unpacked modules, and each build must unpack all that is kept.
     rm -rf "$kept/modules/cache/vcs"
-    find "$kept/modules/cache" -type f -name '*.zip' -exec rm -f {} +
+    if [ -d "$kept/modules/cache" ]; then
+        find "$kept/modules/cache" -type f -name '*.zip' -exec rm -f {} +
+    fi
 }
 
 # Compiles the packages in vendor/, which are exactly those that the app imports.
