@@ -19,7 +19,7 @@ use crate::served::creation_time;
 use crate::track::{RolloutTerms, ServedTrack, StandbyRelease, WeightedRelease};
 
 /// Something that the index is told.
-#[allow(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]
+#[expect(clippy::large_enum_variant, reason = "each is taken apart as it arrives")]
 pub(crate) enum Input {
     Repository(Change<Repository>),
     Preview(Change<Preview>),
