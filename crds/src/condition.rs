@@ -9,6 +9,11 @@ pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 /// The type of the condition that is present while an object needs an edit.
 pub const STALLED: &str = "Stalled";
+/// The type of a track's condition that says whether the last fetch succeeded.
+pub const FETCHED: &str = "Fetched";
+/// The type of a Repository's condition under `meitner dev`, which is false while a function of its live Release cannot
+/// run on that machine. Each line of its message is about one such function.
+pub const RUNNABLE: &str = "Runnable";
 
 /// The longest message. It is well under Kubernetes' limit of 32,768, as a status holds several.
 const MAX_MESSAGE_BYTES: usize = 8192;

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use kube::{Client, ResourceExt};
 use meitner_cluster::{Cache, Key, Watch};
-use meitner_crds::condition::{self, READY};
+use meitner_crds::condition::{self, FETCHED, READY};
 use meitner_crds::stored::load_bundle;
 use meitner_crds::track::Track;
 use meitner_crds::{Bundle, GateState, Phase, Preview, Release, Repository, RolloutState};
 use meitner_plan::admit::AWAITING_APPROVAL;
 use meitner_plan::rollout::ROLLING_OUT;
-use meitner_plan::status::{FETCHED, PREVIEWS};
+use meitner_plan::status::PREVIEWS;
 use meitner_plan::{release, short};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};

@@ -7,12 +7,11 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use meitner_detect::PYTHON_PACKAGES;
 use meitner_fetcher::{place, place_with_dependencies};
 use meitner_wire::claim::{Archive, Location};
 use meitner_wire::fetcher::ClaimError;
 
-/// Where a Python function's dependencies are, in their archive and beneath the code.
-const PACKAGES: &str = ".meitner/python";
 /// The shared copy, which lies beside its archive and is deleted with it.
 const UNPACKED: &str = "unpacked";
 
@@ -21,12 +20,12 @@ pub(crate) async fn place_with_link(code: &Archive, dependencies: &Archive, targ
     if let Location::File(file) = &dependencies.location {
         let shared = file.with_file_name(UNPACKED);
         place(dependencies, &shared, false).await?;
-        let packages = shared.join(PACKAGES);
+        let packages = shared.join(PYTHON_PACKAGES);
         if packages.is_dir() {
             place(code, target, false).await?;
-            let link = target.join(PACKAGES);
+            let link = target.join(PYTHON_PACKAGES);
             let linked = fs::create_dir_all(link.parent().unwrap_or(target)).and_then(|()| symlink(&packages, &link));
-            return linked.map_err(|error| ClaimError::platform(format!("cannot link {PACKAGES}: {error}")));
+            return linked.map_err(|error| ClaimError::platform(format!("cannot link {PYTHON_PACKAGES}: {error}")));
         }
     }
     place_with_dependencies(code, Some(dependencies), target, false).await

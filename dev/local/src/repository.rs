@@ -4,13 +4,11 @@ use jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use meitner_cluster::Namespaced;
-use meitner_crds::condition::{self, Statement};
+use meitner_crds::condition::{self, RUNNABLE, Statement};
 use meitner_crds::{Preview, Previews, Repository, RepositorySpec, Rollout, names};
 use meitner_specs::Options;
 use serde_json::json;
 
-/// The Repository's condition that is false while a function of its live Release cannot run on this machine.
-const RUNNABLE: &str = "Runnable";
 /// How often the source is polled. A change on this machine is usually noticed at once.
 const INTERVAL: &str = "2s";
 const KEPT_RELEASES: u32 = 20;

@@ -30,7 +30,9 @@ pub use crate::error::Error;
 pub use crate::files::{Entry, Files, ReadError};
 use crate::procfile::Procfile;
 use crate::project::Project;
-pub use crate::recipe::{BUILD_SCRIPT, Dependencies, INSTALL_SCRIPT, Recipe, Request, Runtime, Serve, Written};
+pub use crate::recipe::{
+    BUILD_SCRIPT, Dependencies, INSTALL_SCRIPT, PYTHON_PACKAGES, Recipe, Request, Runtime, Serve, Written,
+};
 
 /// Works out the recipe of one function. Equal files and requests give equal recipes.
 pub fn detect(files: &dyn Files, request: &Request) -> Result<Recipe, Error> {

@@ -9,6 +9,9 @@ pub const INSTALL_SCRIPT: &str = ".meitner/install";
 /// Where [`Recipe::build`] goes in the code's source archive. The build command is `sh` and this path.
 pub const BUILD_SCRIPT: &str = ".meitner/build";
 
+/// Where a Python function's dependencies are, in their archive and beneath the code. The Python environment looks there.
+pub const PYTHON_PACKAGES: &str = ".meitner/python";
+
 /// A language that needs no Environment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Runtime {

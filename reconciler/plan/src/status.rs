@@ -1,7 +1,7 @@
 //! A track's status: which commit serves, which one is stuck, and why.
 
 use kube::ResourceExt;
-use meitner_crds::condition::{self, Health, STALLED, Statement, time};
+use meitner_crds::condition::{self, FETCHED, Health, STALLED, Statement, time};
 use meitner_crds::track::TrackStatus;
 use meitner_crds::{Release, RollbackRequest, RolloutState};
 
@@ -10,8 +10,6 @@ use crate::rollback::{self, AUTOMATIC};
 use crate::rollout::words::done_by;
 use crate::{Goal, ReconcileError, World, promotion, release, runs, short};
 
-/// The condition that says whether the last fetch succeeded.
-pub const FETCHED: &str = "Fetched";
 /// The Repository's condition that says why it lacks a preview. It is absent while none is lacking.
 pub const PREVIEWS: &str = "Previews";
 

@@ -1,15 +1,10 @@
 //! Decides the one word that the console says of a track, a function, a route or a trigger.
 
 use meitner_crds::RunStatus;
-use meitner_crds::condition::{self, Condition, READY, RECONCILING, STALLED};
+use meitner_crds::condition::{self, Condition, FETCHED, READY, RECONCILING, RUNNABLE, STALLED};
 use meitner_crds::track::Track;
 
 use crate::types::console::{Health, HealthState, Recent};
-
-/// A track's condition that is false while Git is unreadable.
-const FETCHED: &str = "Fetched";
-/// A Repository's condition under `meitner dev`. Each line of its message is about one function that cannot run.
-pub(super) const RUNNABLE: &str = "Runnable";
 
 impl Health {
     pub(super) fn new(state: HealthState, message: impl Into<String>) -> Self {

@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
-use meitner_crds::condition::Condition;
+use meitner_crds::condition::{Condition, RUNNABLE};
 use meitner_crds::track::Track;
 use meitner_crds::{Bundle, Function, FunctionReference, HTTPTrigger, RunStatus, names, owner};
 use meitner_wire::traffic::{Counts, HISTORY_SECONDS, SAMPLE_SECONDS, Traffic};
@@ -81,7 +81,7 @@ pub(super) async fn read<S: Source>(source: &S, namespace: &str, preview: Option
         None => {
             for repository in repositories_in(source, namespace) {
                 let conditions = repository.status.as_ref().map_or(&[][..], |status| &status.conditions[..]);
-                cannot_run.extend(health::fault(conditions, health::RUNNABLE).unwrap_or("").lines().map(String::from));
+                cannot_run.extend(health::fault(conditions, RUNNABLE).unwrap_or("").lines().map(String::from));
             }
             (applied(client, namespace).await?, namespace.to_owned())
         }

@@ -6,10 +6,7 @@ use serde_json::Value;
 
 use crate::draft::{Draft, Install};
 use crate::project::{Project, Result};
-use crate::{Error, path, shell, text};
-
-/// Where the dependencies are installed, in the package. The Python environment looks there too.
-pub(super) const PACKAGES: &str = ".meitner/python";
+use crate::{Error, PYTHON_PACKAGES, path, shell, text};
 
 pub(super) const MANIFESTS: [&str; 5] = ["uv.lock", "requirements.txt", "pyproject.toml", "setup.py", "Pipfile"];
 /// The lock files of tools that are not used.
@@ -159,7 +156,7 @@ impl Installation {
         draft.warnings.extend(self.warnings);
         if !steps.is_empty() {
             steps.push("make_relocatable".to_owned());
-            let directories = vec![PACKAGES.to_owned()];
+            let directories = vec![PYTHON_PACKAGES.to_owned()];
             draft.install = Some(Install { files: self.files, steps, directories, needs_source: self.needs_source });
         }
         Ok(())

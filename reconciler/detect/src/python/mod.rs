@@ -6,10 +6,10 @@ mod install;
 
 use self::app::{App, Interface};
 use self::django::Django;
-use self::install::{Installation, PACKAGES};
+use self::install::Installation;
 use crate::draft::Draft;
 use crate::project::{Project, Result};
-use crate::{Error, Runtime, Written, path, shell};
+use crate::{Error, PYTHON_PACKAGES, Runtime, Written, path, shell};
 
 /// The servers that are installed for an app that runs one and does not list it.
 const SERVERS: [&str; 2] = ["uvicorn", "gunicorn"];
@@ -63,7 +63,7 @@ pub(crate) fn draft(project: &Project) -> Result<Draft> {
 
 /// The variables with which Python finds the app and its dependencies, below the directory in the variable `root`.
 fn exports(root: &str, draft: &Draft, import_roots: &[String]) -> Vec<String> {
-    let installed = [PACKAGES.to_owned(), format!("{PACKAGES}/.server")];
+    let installed = [PYTHON_PACKAGES.to_owned(), format!("{PYTHON_PACKAGES}/.server")];
     let mut modules = Vec::new();
     // The package's root is there for what the function includes.
     let own = import_roots.iter().map(|directory| draft.inside(directory)).chain([String::new()]);
