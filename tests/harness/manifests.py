@@ -5,9 +5,22 @@ import io
 import os
 import zipfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 Object = dict[str, Any]
+
+
+@dataclass
+class Defaults:
+    """What a spec has unless its test says otherwise. The cluster suite's conftest.py changes them for some tests."""
+
+    poolsize: int = 1
+    # Of a function that names no executor. With None, the field is left out.
+    requests_per_pod: int | None = None
+
+
+DEFAULTS = Defaults()
 
 
 def image(name: str) -> str:
@@ -20,17 +33,24 @@ def fission(kind: str, name: str, /, **spec: Any) -> Object:
 
 
 def environment(language: str = "binary", name: str | None = None, builder: bool = False, **spec: Any) -> Object:
-    """An Environment of node, python or binary, named after the language, with one warm pod."""
-    defaults = {"version": 3, "poolsize": 1, "runtime": {"image": image(f"env-{language}")}}
+    """An Environment of node, python or binary, named after the language."""
+    defaults = {"version": 3, "poolsize": DEFAULTS.poolsize, "runtime": {"image": image(f"env-{language}")}}
     if builder:
         defaults["builder"] = {"image": image(f"builder-{language}"), "command": "build"}
     return fission("Environment", name or language, **{**defaults, **spec})
 
 
+def _with_defaults(spec: Object) -> Object:
+    """A Function's spec."""
+    if DEFAULTS.requests_per_pod is None or "InvokeStrategy" in spec:
+        return spec
+    return {"requestsPerPod": DEFAULTS.requests_per_pod, **spec}
+
+
 def function(name: str, environment: str = "binary", entry: str = "run.sh", **spec: Any) -> Object:
     """A Function in the short form, whose code is in functions/<name>."""
     package = {"subpath": f"functions/{name}", "functionName": entry}
-    return fission("Function", name, **{"environment": environment, "package": package, **spec})
+    return fission("Function", name, **{"environment": environment, "package": package, **_with_defaults(spec)})
 
 
 def route(function: str, url: str | None = None, name: str | None = None, **spec: Any) -> Object:
@@ -61,7 +81,7 @@ def built_function(name: str, script: str, host: str | None = None, **spec: Any)
 
 def plain_function(name: str, code: str, host: str, environment: str = "binary", **spec: Any) -> list[Object]:
     """A Package, a Function and a route at /<name>, to apply with kubectl. The code is one file."""
-    reference = {"name": environment}
+    reference, spec = {"name": environment}, _with_defaults(spec)
     return [
         fission("Package", name, environment=reference, deployment=literal(code)),
         fission("Function", name, environment=reference, package={"packageref": {"name": name}}, **spec),

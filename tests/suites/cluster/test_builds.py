@@ -205,7 +205,7 @@ def test_a_damaged_archive_never_runs_and_is_made_again(project, platform, built
     noise = "".join(f"{number * 2654435761 % 2**32:x}" for number in range(150_000))
     files = built_function("a", "echo 'echo whole' > run.sh", project.host, idletimeout=1)
     if not built:
-        files |= {"specs/env-built.yaml": environment(name="built"), "functions/a/run.sh": "echo whole"}
+        files |= {"specs/env-built.yaml": environment(name="built", poolsize=1), "functions/a/run.sh": "echo whole"}
     project.deploy({**files, "functions/a/noise": noise})
     [package] = project.kube.items("packages")
     [stored] = parse_qs(urlsplit(package["spec"]["deployment"]["url"]).query)["id"]

@@ -101,7 +101,8 @@ def test_every_pod_is_restricted_and_every_component_has_its_probe_budget_and_po
 def test_alerts_the_dashboard_and_the_manual_use_only_metrics_that_exist(platform, project):
     timer = {"apiVersion": "fission.io/v1", "kind": "TimeTrigger", "metadata": {"name": "t"}}
     timer["spec"] = {"cron": "@every 1s", "functionref": {"name": "a"}}
-    project.deploy({**shell_function("a", "exit 1", project.host), "specs/timer.yaml": timer})
+    failing = shell_function("a", "exit 1", project.host, requestsPerPod=1)
+    project.deploy({**failing, "specs/env-binary.yaml": environment(poolsize=1), "specs/timer.yaml": timer})
     assert project.router.get("/a").status == 500
     project.failure(project.push({"functions/a/run.sh": None, "functions/a/other": ""}))
     files = "".join((CHART / "files" / name).read_text() for name in ("alerts.yaml", "dashboard.json"))

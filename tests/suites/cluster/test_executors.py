@@ -43,7 +43,8 @@ def counting(name, kind, host, strategy=None, **spec):
     """A function that says which pod answered, on any executor."""
     spec |= executor(kind, **({} if kind == "poolmgr" else {"MaxScale": 1, **(strategy or {})}))
     if kind != "container":
-        return [environment("node"), *plain_function(name, COUNTING, host, "node", **spec)]
+        pool = environment("node", poolsize=int(kind == "poolmgr"))
+        return [pool, *plain_function(name, COUNTING, host, "node", **spec)]
     container = {
         "name": "own",
         "image": image("env-node"),
@@ -138,7 +139,7 @@ def test_variables_come_with_the_claim_unless_the_pod_must_start_with_them(kube,
         "early": ("binary", [first, {"name": "LC_ALL", "value": "C"}]),
         "unaware": ("other", [first]),
     }
-    kube.apply(environment(), environment(name="other", runtime=other))
+    kube.apply(environment(poolsize=1), environment(name="other", poolsize=1, runtime=other))
     for name, (runtime, env) in cases.items():
         variables = {"env": env, "envFrom": [{"secretRef": {"name": "words"}}]}
         kube.apply(*plain_function(name, "echo $FIRST $SECOND $(hostname)", site.host, runtime, **variables))
@@ -156,7 +157,7 @@ def test_a_changed_secret_config_package_or_environment_is_served_with_no_failed
     files = {"secrets": [{"name": "s"}], "configmaps": [{"name": "c", "mountPath": "here"}]}
     kube.secret("s", key="1")
     kube.apply(
-        environment(),
+        environment(poolsize=1),
         config_map("c", key="1"),
         *plain_function("a", script.format(1), site.host, **files, **executor(kind, MaxScale=1)),
     )
@@ -181,7 +182,7 @@ def test_a_pool_follows_the_secret_and_the_config_that_its_environment_names(kub
     runtime = {**environment()["spec"]["runtime"], "container": {"envFrom": sources}}
     kube.secret("s", FIRST="1")
     kube.apply(
-        environment(runtime=runtime),
+        environment(poolsize=1, runtime=runtime),
         config_map("c", SECOND="1"),
         *plain_function("a", "echo $FIRST $SECOND", site.host),
     )
@@ -215,7 +216,7 @@ module.exports = async ({request}) => {
   return {status: 200, headers: {Connection: "close"}, body: require("os").hostname()};
 };
 """
-    kube.apply(environment("node"), *plain_function("a", code, site.host, "node"))
+    kube.apply(environment("node", poolsize=1), *plain_function("a", code, site.host, "node", requestsPerPod=1))
     admitted(kube)
     dying = site.text(f"/a?exit={seconds}")
     assert site.text("/a") != dying

@@ -28,7 +28,8 @@ def token(kube, role):
 def app(module_project):
     """Two Releases have been live, and a third does not build."""
     project, host = module_project, module_project.host
-    project.deploy(shell_function("talker", TALKER, host, idletimeout=2), "Add a talker")
+    talker = shell_function("talker", TALKER, host, idletimeout=2)
+    project.deploy({**talker, "specs/env-binary.yaml": environment(poolsize=1)}, "Add a talker")
     project.deploy(built_function("made", "seq 20000; echo 'echo made' > run.sh", host), "Build something")
     project.failure(project.push(built_function("made", "echo no such compiler; exit 4", host), "Break the build"))
     project.tokens = {role: token(project.kube, f"meitner-{role}") for role in ("view", "operate")}

@@ -141,6 +141,8 @@ def test_a_preview_cannot_touch_production_or_another_preview(project, pulls, ro
             configmaps=[{"name": "stage"}],
         ),
         **shell_function("relay", call, host),
+        # The previews share a waiting pod, which must become one preview's alone.
+        "specs/env-binary.yaml": environment(poolsize=1),
         "specs/more.yaml": [route("who", public, "public"), config_map("stage", name="")],
         "overlays/preview/stage.yaml": config_map("stage", name=" in the overlay"),
     }

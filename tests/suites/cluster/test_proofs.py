@@ -27,7 +27,7 @@ def main(): return "NAME"
 
 def commit(project, language, **extra_code):
     file, entry = FILES[language]
-    specs, files = [environment(language)], {}
+    specs, files = [environment(language, poolsize=1)], {}
     for name in NAMES:
         specs += [
             config_map(name, key=name),

@@ -73,8 +73,8 @@ def test_a_function_that_cannot_scale_says_so_until_it_requests_cpu(kube, site):
 
 def test_a_drain_accepts_function_pods_and_their_eviction_loses_no_request(kube, site):
     kube.apply(
-        environment(),
-        *plain_function("pooled", "hostname", site.host, concurrency=1),
+        environment(poolsize=1),
+        *plain_function("pooled", "hostname", site.host, concurrency=1, requestsPerPod=1),
         *plain_function("deployed", "hostname", site.host, **executor("newdeploy", MinScale=1, MaxScale=1)),
     )
     paths = ("/pooled", "/deployed")

@@ -50,10 +50,10 @@ def site(module_kube, router):
     }
     weights = {"type": "function-weights", "functionweights": {"echo": 1, "other": 3, "short": 0}}
     module_kube.apply(
-        environment("node"),
+        environment("node", poolsize=1),
         *plain_function("echo", ECHO, host, "node", requestsPerPod=100, concurrency=1),
         *plain_function("other", ECHO, host, "node", requestsPerPod=100),
-        *plain_function("short", ECHO, host, "node", functionTimeout=3),
+        *plain_function("short", ECHO, host, "node", functionTimeout=3, requestsPerPod=1),
         *plain_function("broken", "syntax error private", host, "node"),
         route("echo", "/users/{name}/files/{path:.+}", "template", host=host),
         route("echo", name="prefix", prefix="/api", host=host),

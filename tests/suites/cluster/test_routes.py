@@ -95,7 +95,7 @@ def test_each_executor_calls_its_own_repository_and_a_preview_only_itself(projec
     names = [caller["metadata"]["name"] for caller in callers]
     routes = [route(name, host=host) for name in names]
     files = {f"functions/{name}/index.js": HANDLER for name in names[:2]}
-    specs = [environment(), environment("node"), function("private"), *callers, *routes]
+    specs = [environment(), environment("node", poolsize=1), function("private"), *callers, *routes]
     project.deploy({"specs/all.yaml": specs, "functions/private/run.sh": WHO, **files})
     commit = project.push_branch("idea", {"functions/private/run.sh": "echo idea"})
     waiting = eventually(lambda: kube.ready_pods("environmentName=node,managed=true"))

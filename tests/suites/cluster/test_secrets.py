@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import PLATFORM, Kubectl, condition, eventually
-from harness.manifests import executor, plain_function, shell_function
+from harness.manifests import environment, executor, plain_function, shell_function
 from harness.sops import AgeKey
 
 
@@ -35,7 +35,9 @@ def test_secrets_switch_and_roll_back_with_their_release_and_stay_out_of_preview
     def version(value):
         return {"stripe.sops.yaml": key.secret("stripe", TOKEN=value)}
 
-    first = project.push({**shell_function("pay", script, project.host, **uses), **version("sk_one")})
+    # With a waiting pod, the variables can come with the claim.
+    files = {**shell_function("pay", script, project.host, **uses), "specs/env-binary.yaml": environment(poolsize=1)}
+    first = project.push({**files, **version("sk_one")})
     assert "cannot decrypt stripe.sops.yaml" in project.wait_reason("DecryptionFailed")
     assert condition(project.repository(), "Stalled")["status"] == "True"
     kube.secret("age", **{"age.agekey": key.path.read_text()})

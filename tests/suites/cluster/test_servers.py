@@ -42,14 +42,18 @@ def test_servers_are_found_wherever_they_listen_and_get_the_clients_request(proj
 
 
 def test_a_server_scales_to_zero_starts_in_a_waiting_pod_and_has_previews(project, gitea):
+    def with_pool(files):
+        files["specs/env-node-app.yaml"]["spec"]["poolsize"] = 1
+        return files
+
     project.spec["previews"] = {"enabled": True, "domain": "preview.test"}
-    project.deploy(app("web", "node", "node server.js 3000 127.0.0.1", project.host, idletimeout=1))
+    project.deploy(with_pool(app("web", "node", "node server.js 3000 127.0.0.1", project.host, idletimeout=1)))
     first = project.router.get("/web").json()["env"]["HOSTNAME"]
     eventually(lambda: first not in [pod["metadata"]["name"] for pod in project.kube.items("pods")])
     [waiting] = eventually(lambda: project.kube.ready_pods("managed=true"))
     assert project.router.get("/web").json()["env"]["HOSTNAME"] == waiting["metadata"]["name"]
 
-    commit = project.push_branch("idea", app("web", "node", "node server.js", project.host, "two"))
+    commit = project.push_branch("idea", with_pool(app("web", "node", "node server.js", project.host, "two")))
     pulls = f"/repos/{project.remote.owner}/{project.remote.name}/pulls"
     eventually(lambda: gitea.api("POST", pulls, {"head": "idea", "base": "main", "title": "Idea"}))
     preview = project.preview("pr-1", commit)

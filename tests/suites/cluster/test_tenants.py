@@ -157,7 +157,7 @@ def test_a_deleted_secret_reaches_no_new_pod(kube, site):
 
 def test_clients_that_stall_roll_nothing_back(project, routers):
     project.spec["autoRollback"] = {"minRequests": 2}
-    project.deploy(shell_function("a", "cat; hostname", project.host, functionTimeout=3))
+    project.deploy(shell_function("a", "cat; hostname", project.host, functionTimeout=3, requestsPerPod=1))
     commit = project.deploy({"functions/a/run.sh": "cat; hostname # changed"})
     router = Endpoint(routers[0].url, project.host)
     pod = router.text("/a")
