@@ -5,6 +5,8 @@ import pytest
 from harness import manifests
 
 FEW_PODS = manifests.Defaults()
+# A pool refills after each claim, so its last pod is never used. A test of waiting pods sets `poolsize`.
+FEW_PODS.poolsize = 0
 
 
 @pytest.hookimpl(tryfirst=True)
