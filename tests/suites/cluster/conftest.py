@@ -15,6 +15,8 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("long") or item.get_closest_marker("disruptive"):
         return
     manifests.DEFAULTS = FEW_PODS
+    # With one slot, a pod passes between the two routers. On a busy node that is slow enough to start a second pod.
+    manifests.DEFAULTS.requests_per_pod = 10
 
 
 def pytest_runtest_teardown():
