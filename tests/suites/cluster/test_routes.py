@@ -31,7 +31,7 @@ def test_keys_and_tokens_on_every_router(kube, site, routers):
         return {"jwt": {"issuer": "https://id.example", "audience": "shop", "jwksUrl": origin + path}}
 
     kube.apply(
-        environment(poolsize=2),
+        environment(poolsize=0),
         *plain_function("keys", f"echo '{keys}'", host),
         *plain_function("who", WHO, host),
         route("keys", path, "keys-at-any-host"),
