@@ -7,6 +7,9 @@ from harness import GitRepo, eventually, run, unique
 from harness.manifests import environment, function, route, shell_function
 from harness.tls import TlsProxy
 
+# For the tests that only ask whether a commit arrives. It goes live with no pod.
+NO_FUNCTION = {"specs/env.yaml": environment(poolsize=0)}
+
 
 def ssh_key(directory):
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path := directory / unique("key"))
@@ -44,7 +47,7 @@ def test_ssh_verifies_the_host_key(project, gitea, tmp_path):
     gitea.api("POST", f"/repos/{remote.owner}/{remote.name}/keys", {"title": "deploy", "key": public})
     project.kube.secret("ssh", identity=key.read_text(), known_hosts=f"[{host}]:2222 {impostor}")
     project.spec.update(url=f"ssh://git@{host}:2222/{remote.owner}/{remote.name}.git", secretRef={"name": "ssh"})
-    commit = project.push(shell_function("a", "echo a", project.host))
+    commit = project.push(NO_FUNCTION)
     project.wait_reason("UntrustedServer")
     project.kube.secret("ssh", identity=key.read_text(), known_hosts=run("ssh-keyscan", "-p", 2222, host).stdout)
     project.wait_live(commit)
@@ -54,7 +57,7 @@ def test_https_with_a_token_and_a_private_authority(project, gitea, tmp_path):
     with TlsProxy(gitea.url, tmp_path) as proxy:
         project.kube.secret("https", token=project.remote.token)
         project.spec.update(url=project.remote.url.replace(gitea.url, proxy.url), secretRef={"name": "https"})
-        commit = project.push(shell_function("a", "echo a", project.host))
+        commit = project.push(NO_FUNCTION)
         project.wait_reason("UntrustedServer")
         project.kube.secret("https", token="not-the-token", **{"ca.crt": proxy.authority.read_text()})
         assert "not-the-token" not in project.wait_reason("AuthenticationFailed")
@@ -82,8 +85,8 @@ def test_only_commits_signed_by_a_listed_key_deploy(project, gitea, tmp_path):
 
 def test_a_signed_webhook_deploys_and_an_unsigned_one_is_refused(project, platform):
     project.spec["interval"] = "24h"
-    project.deploy(shell_function("a", "echo one", project.host))
-    project.deploy({"functions/a/run.sh": "echo two"})
+    project.deploy(NO_FUNCTION)
+    project.deploy({"specs/more.yaml": environment(name="more", poolsize=0)})
     assert project.repository()["status"]["lastWebhook"]
     hooks, path = platform.service("reconciler"), f"/hooks/{project.namespace}/app"
     assert hooks.post(path, "{}", headers={"X-Gitea-Event": "push"}).status == 401
@@ -99,8 +102,8 @@ def test_polling_needs_no_webhook_and_a_silent_server_delays_nobody(project, git
         project.kube.apply(*({**head, "metadata": {"name": f"slow-{n}"}, "spec": {"url": url}} for n in range(8)))
         del project.spec["forge"]
         project.spec["interval"] = "1s"
-        project.deploy(shell_function("a", "echo one", project.host))
-        project.deploy({"functions/a/run.sh": "echo two"})
+        project.deploy(NO_FUNCTION)
+        project.deploy({"specs/more.yaml": environment(name="more", poolsize=0)})
     project.connect(url="file:///cache")
     project.wait_reason("ForbiddenAddress")
 
