@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
 from harness.kube import PLATFORM, Kubectl
+from harness.manifests import Object
 from harness.process import ROOT, run, unique
 from harness.wait import eventually
 
@@ -18,6 +21,11 @@ APPLY = ["--wait", "--force-conflicts"]
 def helm(*arguments: object) -> str:
     __tracebackhide__ = True
     return run("helm", "--namespace", PLATFORM, *arguments).stdout
+
+
+def rendered(*arguments: object) -> list[Object]:
+    """The chart's objects. The parser in C is several times faster than PyYAML's own."""
+    return [it for it in yaml.load_all(helm("template", "meitner", CHART, *arguments), yaml.CSafeLoader) if it]
 
 
 def upgrade(*settings: str, values: Path | None = None) -> None:

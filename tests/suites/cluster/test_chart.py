@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from harness import PLATFORM, ROOT, Kubectl, Load, binary, consistently, eventually, run, unique
-from harness.installation import CHART, helm, upgrade
+from harness.installation import CHART, helm, rendered, upgrade
 from harness.manifests import environment, plain_function, shell_function
 from harness.registry import Registry
 
@@ -17,10 +17,6 @@ EVERYTHING = [
     "--set=persistence.s3.bucketName=a,repository.name=shop,repository.spec.url=https://git.example.com/a.git",
     "--set=monitoring.prometheusOperator=true,monitoring.grafanaDashboard=true,openTelemetry.endpoint=http://a",
 ]
-
-
-def rendered(*arguments):
-    return [it for it in yaml.safe_load_all(helm("template", "meitner", CHART, *arguments)) if it]
 
 
 def test_it_renders_the_same_twice_and_refuses_a_mistyped_value():

@@ -3,10 +3,9 @@
 import secrets
 
 import pytest
-import yaml
 
 from harness import condition, eventually, run, unique
-from harness.installation import CHART, helm, settled, upgraded
+from harness.installation import CHART, rendered, settled, upgraded
 from harness.manifests import environment, plain_function
 from harness.mcp import McpClient, token
 
@@ -47,7 +46,7 @@ def test_every_router_serves_a_tool_and_status_says_why_another_is_not_served(ku
 
 def test_the_chart_serves_no_tool_without_a_key_unless_it_is_told_to():
     def router(values):
-        objects = [it for it in yaml.safe_load_all(helm("template", "meitner", CHART, f"--set={values}")) if it]
+        objects = rendered(f"--set={values}")
         by_name = {(it["kind"], it["metadata"]["name"]): it for it in objects}
         [container] = by_name["Deployment", "router"]["spec"]["template"]["spec"]["containers"]
         keys = [it["valueFrom"]["secretKeyRef"]["name"] for it in container["env"] if it["name"] == "MCP_SIGNING_KEY"]

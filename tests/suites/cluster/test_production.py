@@ -6,10 +6,9 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
-import yaml
 
-from harness import Background, Load, binary, cluster, eventually, meitner, run, write_files
-from harness.installation import CHART, helm, settled, upgraded
+from harness import Background, Load, binary, cluster, eventually, installation, meitner, run, write_files
+from harness.installation import CHART, settled, upgraded
 from harness.manifests import built_function, environment, executor, plain_function, shell_function
 from harness.parts import metrics_server
 
@@ -22,8 +21,8 @@ module.exports = async () => {
 
 
 def rendered(kind, name, *arguments):
-    objects = yaml.safe_load_all(helm("template", "meitner", CHART, *arguments))
-    [found] = [it for it in objects if it and (it["kind"], it["metadata"]["name"]) == (kind, name)]
+    objects = installation.rendered(*arguments)
+    [found] = [it for it in objects if (it["kind"], it["metadata"]["name"]) == (kind, name)]
     return found
 
 
