@@ -4,6 +4,7 @@ import json
 
 from harness import EXAMPLES, PLATFORM, condition, eventually, meitner, read_files
 from harness.examples import check_examples
+from harness.kube import api_proxy
 
 
 def test_the_examples_go_live_change_and_survive_a_broken_push(project):
@@ -42,10 +43,19 @@ def test_each_component_has_only_its_own_rights(platform):
     }
     assert len(set(accounts.values())) == 5
 
-    def who_may(*action):
+    def who_may(verb, resource, group="", subresource=""):
+        """In all namespaces."""
+
         def may(account):
-            user = f"--as=system:serviceaccount:{PLATFORM}:{account}"
-            return platform("auth", "can-i", *action, "--all-namespaces", user, check=False).strip() == "yes"
+            spec = {
+                "user": f"system:serviceaccount:{PLATFORM}:{account}",
+                "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{PLATFORM}"],
+                "resourceAttributes": {"verb": verb, "group": group, "resource": resource, "subresource": subresource},
+            }
+            review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
+            answer = api_proxy().post("/apis/authorization.k8s.io/v1/subjectaccessreviews", json=review)
+            assert answer.status == 201, answer
+            return answer.json()["status"]["allowed"]
 
         return sorted(component for component, account in accounts.items() if may(account))
 
@@ -53,6 +63,7 @@ def test_each_component_has_only_its_own_rights(platform):
     assert who_may("list", "secrets") == ["executor", "reconciler"]
     assert who_may("create", "secrets") == who_may("delete", "secrets") == ["reconciler"]
     assert who_may("create", "pods") == ["executor", "reconciler"]
-    assert who_may("patch", "functions.fission.io") == ["reconciler"]
-    assert who_may("update", "repositories.meitner.dev", "--subresource=status") == ["reconciler"]
-    assert who_may("patch", "secrets") == who_may("update", "secrets") == who_may("create", "rolebindings") == []
+    assert who_may("patch", "functions", "fission.io") == ["reconciler"]
+    assert who_may("update", "repositories", "meitner.dev", "status") == ["reconciler"]
+    assert who_may("patch", "secrets") == who_may("update", "secrets") == []
+    assert who_may("create", "rolebindings", "rbac.authorization.k8s.io") == []
