@@ -25,7 +25,9 @@ use tracing::{Instrument, debug, info_span};
 use crate::archives::LocalArchives;
 use crate::build_log::BuildLog;
 use crate::build_log_file::BuildLogFiles;
+use crate::dependency_copies::DependencyCopies;
 use crate::message::{Message, Output};
+use crate::scratch::ScratchDirectory;
 use crate::state::StateDirectory;
 use crate::toolchain::Toolchain;
 
@@ -45,6 +47,7 @@ pub(crate) struct LocalBuilder {
     results: PathBuf,
     log_files: BuildLogFiles,
     scratch: PathBuf,
+    copies: Arc<DependencyCopies>,
     output: Output,
     /// A lock for each Package that is being made, so that it is made once.
     making: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
@@ -66,13 +69,14 @@ pub(crate) enum BuildError {
 }
 
 impl LocalBuilder {
-    pub fn new(packages: Api<Package>, state: &StateDirectory, output: Output) -> Self {
+    pub fn new(packages: Api<Package>, state: &StateDirectory, copies: Arc<DependencyCopies>, output: Output) -> Self {
         Self {
             packages,
             archives: LocalArchives(state.archives()),
             results: state.packages(),
             log_files: BuildLogFiles(state.build_logs()),
             scratch: state.scratch(),
+            copies,
             output,
             making: Mutex::default(),
             room: Semaphore::new(PARALLEL_BUILDS),
@@ -118,7 +122,7 @@ impl LocalBuilder {
             return Err(BuildError::Image);
         }
         let needs_build = spec.deployment.is_empty() || spec.deployment.url == BUILT_URL;
-        let draft = tempfile::tempdir_in(&self.scratch)?;
+        let draft = ScratchDirectory::new(&self.scratch, ".build-")?;
         let mut archive = draft.path().join(ARCHIVE);
         place(&self.archives.locate(if needs_build { &spec.source } else { &spec.deployment }), &archive, true).await?;
         if needs_build {
@@ -138,12 +142,13 @@ impl LocalBuilder {
         }
     }
 
-    /// Deletes the archives, the logs and the oldest results that none of `packages` has.
+    /// Deletes the archives, the logs, the spare copies and the oldest results that none of `packages` has.
     pub fn tidy(&self, packages: &[Arc<Package>]) -> io::Result<()> {
         let archives = packages.iter().flat_map(|package| [&package.spec.source, &package.spec.deployment]);
         self.archives.tidy(&archives.map(|archive| archive.checksum.sum.as_str()).collect())?;
         self.log_files.tidy(&packages.iter().map(|package| package.name_any()).collect())?;
-        let in_use: HashSet<_> = packages.iter().map(|package| self.results.join(package.name_any())).collect();
+        let in_use: HashSet<PathBuf> = packages.iter().map(|package| self.results.join(package.name_any())).collect();
+        self.copies.tidy(|archive| archive.parent().is_some_and(|result| in_use.contains(result)));
         let mut spare = fs::read_dir(&self.results)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         spare.retain(|path| !in_use.contains(path));
         spare.sort_by_cached_key(|path| fs::metadata(path.join(ARCHIVE)).and_then(|metadata| metadata.modified()).ok());
@@ -184,6 +189,11 @@ impl LocalBuilder {
         };
         let _room = self.room.acquire().await;
         (self.output)(Message::Building(function.to_owned()));
+        let copy = match &dependencies {
+            Some(archive) => Some(self.copies.take(archive).await?),
+            None => None,
+        };
+        let unpacked = copy.as_ref().map(|copy| copy.files());
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = [toolchain.directory.clone()].into_iter().chain(std::env::split_paths(&inherited));
         let pinned = package.spec.pinned.clone().unwrap_or_default();
@@ -191,7 +201,7 @@ impl LocalBuilder {
         let build = Build {
             name: &package.name_any(),
             source,
-            dependencies: dependencies.as_deref(),
+            dependencies: unpacked.as_deref(),
             command: builder.command_for(&package.spec.buildcmd),
             env: vec![("PATH".into(), std::env::join_paths(path).map_err(io::Error::other)?)],
             keep_archive: pinned.keeparchive,

@@ -31,6 +31,7 @@ use crate::build_log_file::BuildLogFiles;
 use crate::builder::LocalBuilder;
 use crate::builds::Builds;
 use crate::calls::Calls;
+use crate::dependency_copies::DependencyCopies;
 use crate::failed_work;
 use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
@@ -105,7 +106,9 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         clock: Arc::new(Timestamp::now),
     };
     let toolchains = Arc::new(Toolchains::new(user_cache().join("environments"), output.clone()));
-    let builder = Arc::new(LocalBuilder::new(Api::default_namespaced(client.clone()), &state, output.clone()));
+    let copies = DependencyCopies::new(state.scratch());
+    let packages = Api::default_namespaced(client.clone());
+    let builder = Arc::new(LocalBuilder::new(packages, &state, copies.clone(), output.clone()));
     let builds = Builds { client: client.clone(), builder: builder.clone(), toolchains: toolchains.clone() };
 
     // From Releases to answers.
@@ -135,6 +138,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
         scratch: state.scratch(),
         toolchains: toolchains.clone(),
         builder,
+        copies: copies.clone(),
         fixed_ports: FixedPorts::new(notices.clone(), catalog.clone()),
         secrets: secrets.clone(),
         calls: Calls { router: internal.local_addr()?, keyring: keyring.clone() },
@@ -218,6 +222,7 @@ pub async fn run(dev: Dev, shutdown: CancellationToken) -> anyhow::Result<()> {
     if let Some(traces) = traces {
         traces.flush().await;
     }
+    copies.delete_all();
     Ok(())
 }
 

@@ -13,16 +13,16 @@ use meitner_crds::{Bundle, ExecutorType};
 use meitner_executor::{
     Backend, Instance, InstanceOutput, Notice, Notices, OutputSource, Planned, Sharing, StartError,
 };
-use meitner_fetcher::{ProcessGroup, load, place_with_dependencies, write_files};
+use meitner_fetcher::{ProcessGroup, load, place_over, place_with_dependencies, write_files};
 use meitner_logs::LogWriter;
 use meitner_wire::api_keys::{KeySource, KeysOrCause};
-use meitner_wire::claim::{Archive, Load};
+use meitner_wire::claim::{Archive, Load, Location};
 use meitner_wire::digest::sha256_of_json;
+use meitner_wire::fetcher::ClaimError;
 use meitner_wire::logs::split_prefix;
 use meitner_wire::wasm;
 use parking_lot::Mutex;
 use serde_json::json;
-use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdin};
@@ -31,9 +31,11 @@ use tokio::time::{sleep, timeout};
 
 use crate::builder::{BuildError, LocalBuilder};
 use crate::calls::Calls;
+use crate::dependency_copies::{DependencyCopies, TakenCopy};
 use crate::fixed_ports::FixedPorts;
 use crate::message::{Message, Output};
 use crate::running::Running;
+use crate::scratch::ScratchDirectory;
 use crate::secrets::LocalSecrets;
 use crate::toolchain::{Toolchain, Toolchains};
 use crate::{api_keys, python_packages, variables};
@@ -49,6 +51,7 @@ pub(crate) struct Processes {
     pub scratch: PathBuf,
     pub toolchains: Arc<Toolchains>,
     pub builder: Arc<LocalBuilder>,
+    pub copies: Arc<DependencyCopies>,
     pub fixed_ports: FixedPorts,
     pub secrets: Arc<LocalSecrets>,
     pub calls: Calls,
@@ -77,7 +80,7 @@ struct Server {
     _group: Option<ProcessGroup>,
     /// Its end tells the server to exit, even if this process is killed. Waiting for a child would close it.
     _input: Option<ChildStdin>,
-    home: TempDir,
+    home: ScratchDirectory,
 }
 
 /// Takes what one process prints to the terminal and to the kept logs.
@@ -166,15 +169,9 @@ impl Processes {
             // Here each process is started for its function, and so has them from the start.
             variables: Default::default(),
         };
-        let prefix = format!("{}-", target.name);
-        let home = tempfile::Builder::new().prefix(&prefix).tempdir_in(&self.scratch).map_err(cannot_start)?;
+        let home = ScratchDirectory::new(&self.scratch, &format!("{}-", target.name)).map_err(cannot_start)?;
         let code = home.path().join(request.default_target());
-        match &dependencies {
-            Some(packages) if toolchain.is_python() => {
-                python_packages::place_with_link(&archive, packages, &code).await?;
-            }
-            _ => place_with_dependencies(&archive, dependencies.as_ref(), &code, environment.keeparchive).await?,
-        }
+        let _copy = self.place(&archive, dependencies.as_ref(), toolchain, &code, environment.keeparchive).await?;
 
         let mut variables = variables.clone();
         if spec.is_hosted() {
@@ -221,6 +218,27 @@ impl Processes {
         Ok(instance)
     }
 
+    /// Puts code and its dependencies at `target`. It returns the copy of the dependencies, if it has taken one.
+    async fn place(
+        &self,
+        code: &Archive,
+        dependencies: Option<&Archive>,
+        toolchain: &Toolchain,
+        target: &Path,
+        keep_archive: bool,
+    ) -> Result<Option<TakenCopy>, ClaimError> {
+        match dependencies {
+            Some(packages) if toolchain.is_python() => python_packages::place_with_link(code, packages, target).await?,
+            Some(Archive { location: Location::File(file), .. }) => {
+                let copy = self.copies.take(file).await?;
+                place_over(code, &copy.files(), target).await?;
+                return Ok(Some(copy));
+            }
+            _ => place_with_dependencies(code, dependencies, target, keep_archive).await?,
+        }
+        Ok(None)
+    }
+
     fn printer(&self, served: &ServedFunction) -> Printer {
         let source = OutputSource {
             namespace: served.target.namespace.clone(),
@@ -242,7 +260,7 @@ impl Processes {
         printer: &Printer,
         toolchain: &Toolchain,
         variables: Vec<(String, String)>,
-        home: TempDir,
+        home: ScratchDirectory,
     ) -> io::Result<Server> {
         let mut child = toolchain
             .server(variables)?

@@ -1,7 +1,7 @@
 //! Lets a Python function's processes share one unpacked copy of its dependencies.
 //!
 //! Those are often thousands of files, and unpacking them for each process would take most of a change's time. Node's
-//! cannot be shared in this way, as Node looks for a workspace's members from a package's real path.
+//! cannot be shared in this way, so [`crate::dependency_copies`] unpacks them ahead of time.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -82,7 +82,7 @@ impl StateDirectory {
         self.root.join("store/meitner.db")
     }
 
-    /// The files of running builds and functions. It is emptied at each start.
+    /// The files of running builds and functions, and spare copies of dependencies. It is emptied at each start.
     pub(crate) fn scratch(&self) -> PathBuf {
         self.root.join("scratch")
     }

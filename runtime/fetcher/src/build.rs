@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
-use crate::{ProcessGroup, blocking, cannot, pack, place_with_dependencies};
+use crate::{ProcessGroup, blocking, cannot, pack, place_over, place_with_dependencies};
 
 /// How long output is read after the command has ended. A daemon that left the process group can hold the pipe for
 /// ever.
@@ -27,7 +27,7 @@ pub struct Build<'a> {
     pub name: &'a str,
     /// The source archive: a zip is unpacked, anything else is the source itself.
     pub source: &'a Path,
-    /// A zip whose files are unpacked beneath the source.
+    /// A zip whose files are unpacked beneath the source, or a directory whose files are moved there.
     pub dependencies: Option<&'a Path>,
     /// The command, which is split on whitespace and run without a shell.
     pub command: &'a str,
@@ -53,7 +53,10 @@ impl Build<'_> {
         let source = self.dir.join(format!("{name}-source"));
         let output = self.dir.join(format!("{name}-source-deploy"));
         let archive = |path: &Path| Archive { location: Location::File(path.into()), sha256: None };
-        place_with_dependencies(&archive(self.source), self.dependencies.map(archive).as_ref(), &source, false).await?;
+        match self.dependencies {
+            Some(unpacked) if unpacked.is_dir() => place_over(&archive(self.source), unpacked, &source).await?,
+            zip => place_with_dependencies(&archive(self.source), zip.map(archive).as_ref(), &source, false).await?,
+        }
 
         let status = self.execute(&words, &source, &output, log).await?;
         if !status.success() {

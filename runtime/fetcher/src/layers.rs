@@ -24,20 +24,35 @@ pub async fn place_with_dependencies(
     }
     let upper = Partial::beside(target);
     let lower = Partial::beside(target);
-    let place_dependencies = async {
-        let placed = place(dependencies, lower.path(), false).await;
-        placed.map_err(|error| ClaimError::new(error.fault, format!("its dependencies: {error}")))
-    };
-    tokio::try_join!(place(code, upper.path(), false), place_dependencies)?;
-    if !upper.path().is_dir() || !lower.path().is_dir() {
+    tokio::try_join!(place(code, upper.path(), false), place_dependencies(dependencies, lower.path()))?;
+    let target = target.to_owned();
+    blocking(move || publish_merged(upper, lower.path(), &target)).await
+}
+
+/// Unpacks `dependencies` alone, for [`place_over`]. The directory `target` appears whole or not at all.
+pub async fn place_dependencies(dependencies: &Archive, target: &Path) -> Result<(), ClaimError> {
+    let placed = place(dependencies, target, false).await;
+    placed.map_err(|error| ClaimError::new(error.fault, format!("its dependencies: {error}")))
+}
+
+/// Does what [`place_with_dependencies`] does, with dependencies that are already in the directory `unpacked`.
+///
+/// They are moved, and a directory that the code lacks is one rename. So `unpacked` must be on the same file system as
+/// `target`, and cannot be used again.
+pub async fn place_over(code: &Archive, unpacked: &Path, target: &Path) -> Result<(), ClaimError> {
+    let upper = Partial::beside(target);
+    place(code, upper.path(), false).await?;
+    let (unpacked, target) = (unpacked.to_owned(), target.to_owned());
+    blocking(move || publish_merged(upper, &unpacked, &target)).await
+}
+
+/// Moves the dependencies in `lower` to the code in `upper`, and renames that to `target`.
+fn publish_merged(upper: Partial, lower: &Path, target: &Path) -> Result<(), ClaimError> {
+    if !upper.path().is_dir() || !lower.is_dir() {
         return Err(ClaimError::code("a Package and its dependencies must both be zip archives"));
     }
-    let target = target.to_owned();
-    blocking(move || {
-        merge(lower.path(), upper.path()).map_err(cannot("add the dependencies to", &target))?;
-        upper.publish_directory(&target)
-    })
-    .await
+    merge(lower, upper.path()).map_err(cannot("add the dependencies to", target))?;
+    upper.publish_directory(target)
 }
 
 /// Moves into `upper` what it lacks of `lower`. It follows no link, so a link that was safe in its archive stays so.
@@ -87,6 +102,24 @@ mod tests {
         );
         assert!(!target.join("lib/through-a-link").exists());
         assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 1);
+    }
+
+    #[tokio::test]
+    async fn dependencies_that_were_unpacked_earlier_are_moved_and_their_links_follow() {
+        let dependencies = archive(&[
+            Link("node_modules/lib", "../lib"),
+            Link("node_modules/.bin/tool", "../tool/cli.js"),
+            File("node_modules/tool/cli.js", 0o755, "tool"),
+        ]);
+        let scratch = TempDir::new().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        let (unpacked, target) = (root.join("unpacked"), root.join("code"));
+        place_dependencies(&dependencies, &unpacked).await.unwrap();
+        place_over(&archive(&[File("lib/index.js", 0o644, "lib")]), &unpacked, &target).await.unwrap();
+        let real = |path| target.join(path).canonicalize().unwrap();
+        assert_eq!(real("node_modules/lib/index.js"), target.join("lib/index.js"));
+        assert_eq!(real("node_modules/.bin/tool"), target.join("node_modules/tool/cli.js"));
+        assert_eq!(fs::read_dir(unpacked).unwrap().count(), 0);
     }
 
     #[tokio::test]

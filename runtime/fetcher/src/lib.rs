@@ -30,7 +30,7 @@ use meitner_wire::fetcher::ClaimError;
 
 pub use crate::build::Build;
 pub use crate::group::ProcessGroup;
-pub use crate::layers::place_with_dependencies;
+pub use crate::layers::{place_dependencies, place_over, place_with_dependencies};
 pub use crate::pack::pack;
 pub use crate::place::{place, write_files};
 pub use crate::runtime::load;

@@ -3,6 +3,7 @@
 import json
 
 from harness import npm, write_files
+from harness.wait import eventually
 
 
 def test_a_change_of_code_installs_nothing_and_a_change_of_the_lock_file_does(dev, tmp_path):
@@ -29,6 +30,52 @@ def test_a_build_has_the_dependencies_and_does_not_install_them_again(dev, tmp_p
     write_files(root, script("two"))
     server.wait_answer("/", "two 1.0.0 1.0.0")
     assert server.output.count("added 1 package") == 1
+
+
+def spare_copies(server):
+    return list(server.state.glob("scratch/.dependencies-*/files/node_modules"))
+
+
+def test_a_change_takes_spare_copies_and_sees_nothing_that_others_wrote_to_theirs(dev, tmp_path):
+    spoil = "require('fs').writeFileSync('node_modules/dep0/index.js', 'module.exports = 0')"
+    files = {
+        **npm.dependencies(1),
+        "meitner.yaml": "functions: {app: {build: node build.js, run: node server.js, routes: ['/*']}}",
+        "build.js": f"require('fs').writeFileSync('made.json', JSON.stringify(require('dep0'))); {spoil}",
+    }
+
+    def code(word):
+        is_marked = "require('fs').existsSync('node_modules/mark')"
+        return npm.server(f"['{word}', require('./made.json'), require('dep0'), {is_marked}].join(' '); {spoil}")
+
+    root = write_files(tmp_path / "app", {**files, **code("one")})
+    server = dev(root)
+    server.wait_answer("/", "one 1.0.0 1.0.0 false")
+    write_files(root, code("two"))
+    server.wait_answer("/", "two 1.0.0 1.0.0")
+
+    # One is for the build, and one for the process.
+    eventually(lambda: len(spare_copies(server)) >= 2)
+    for copy in spare_copies(server):
+        (copy / "mark").touch()
+    write_files(root, code("three"))
+    server.wait_answer("/", "three 1.0.0 1.0.0 true")
+
+
+def test_a_workspaces_link_leads_to_the_changed_member(dev, tmp_path):
+    files = {
+        "package.json": json.dumps({"workspaces": ["word"], "dependencies": {"word": "*"}}),
+        "word/package.json": json.dumps({"name": "word", "version": "1.0.0"}),
+        "word/index.js": "module.exports = 'one'",
+        **npm.server("require('word')"),
+    }
+    root = write_files(tmp_path / "app", files)
+    server = dev(root)
+    server.wait_answer("/", "one")
+    eventually(lambda: spare_copies(server))
+    write_files(root, {"word/index.js": "module.exports = 'two'"})
+    server.wait_answer("/", "two")
+    assert server.output.count("Building app") == 1
 
 
 def test_a_failed_installation_names_the_function(dev, tmp_path):
