@@ -60,6 +60,8 @@ pub struct Answers {
     pub has_written: bool,
     /// Whether it has left jobs that another replica's workers could take, and that they may not know of.
     pub wakes_replicas: bool,
+    /// The keys of the jobs and runs that it has ended.
+    pub ended: Vec<String>,
 }
 
 /// Runs a batch, but for its commit. After an error, the transaction must be rolled back.
@@ -85,7 +87,8 @@ pub fn run(tx: &mut Tx<'_>, timers: &mut Timers, requests: &[&Request], workers:
     timers.runs_due = timers.runs_due.min(tx.first_timer);
     let has_written = tx.writes() > writes_before;
     let has_left_jobs = next_due(tx).into_iter().zip(due_before).any(|(due, before)| due.is_some() && due != before);
-    Ok(Answers { replies, leases, has_written, wakes_replicas: has_written && has_left_jobs })
+    let ended = std::mem::take(&mut tx.ended);
+    Ok(Answers { replies, leases, has_written, wakes_replicas: has_written && has_left_jobs, ended })
 }
 
 fn next_due(tx: &Tx<'_>) -> [Option<i64>; 2] {

@@ -1,7 +1,7 @@
 //! Copying a store to another database, of either kind.
 
 use crate::Location;
-use crate::database::{self, Connection, OpenError};
+use crate::database::{self, Announcement, Connection, OpenError};
 use crate::schema::{self, MIGRATIONS, VERSION};
 use crate::sql::{self, Error, Param, Row, ToParam};
 
@@ -49,7 +49,7 @@ pub fn copy(from: &Location, to: &Location) -> Result<Copied, OpenError> {
     let next = sequence.max(version_and_sequence(target.as_mut())?.1) + 1;
     source.rollback()?;
     let source_has_changed = version_and_sequence(source.as_mut())?.1 != sequence;
-    target.commit(Some(next), true)?;
+    target.commit(Some(next), &Announcement { has_jobs: true, ..Announcement::default() })?;
     Ok(Copied { rows, source_has_changed })
 }
 

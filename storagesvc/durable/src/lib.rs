@@ -32,6 +32,7 @@ mod store;
 mod tests;
 mod topics;
 mod tracks;
+mod waiters;
 mod writer;
 
 pub use crate::copy::{Copied, copy};

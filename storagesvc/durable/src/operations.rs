@@ -38,7 +38,9 @@ pub fn thread_for(request: &Request) -> Thread {
         | Request::ListKeys(_)
         | Request::ListKeyspaces(_)
         | Request::GetJob(_)
-        | Request::GetRun(_) => Thread::Reader,
+        | Request::WaitForJob(_)
+        | Request::GetRun(_)
+        | Request::WaitForRun(_) => Thread::Reader,
         Request::ListRuns(_) | Request::RunHistory(_) | Request::PeekTopic(_) => Thread::Lister,
         // Without a scope, it takes the namespaces from the counters.
         Request::ListJobs(list) if list.scope.is_some() => Thread::Lister,
@@ -51,6 +53,9 @@ pub fn apply(tx: &mut Tx<'_>, request: &Request) -> Result<Reply> {
     match request {
         Request::Enqueue(operation) => jobs::enqueue(tx, operation).map(Reply::Enqueue),
         Request::GetJob(operation) => jobs::get(tx, operation).map(Reply::GetJob),
+        Request::WaitForJob(operation) => {
+            jobs::get(tx, &operation.0).map(|job| Reply::WaitForJob(job.summary.finished_at.is_some().then_some(job)))
+        }
         Request::ListJobs(operation) => jobs::list(tx, operation).map(Reply::ListJobs),
         Request::RetryJobs(operation) => jobs::retry(tx, operation).map(Reply::RetryJobs),
         Request::CancelJobs(operation) => jobs::cancel(tx, operation).map(Reply::CancelJobs),
@@ -68,6 +73,9 @@ pub fn apply(tx: &mut Tx<'_>, request: &Request) -> Result<Reply> {
         Request::EraseKeyspace(operation) => state::erase_keyspace(tx, operation).map(Reply::EraseKeyspace),
         Request::StartRun(operation) => runs::start(tx, operation).map(Reply::StartRun),
         Request::GetRun(operation) => runs::get(tx, operation).map(Reply::GetRun),
+        Request::WaitForRun(operation) => {
+            runs::get(tx, &operation.0).map(|run| Reply::WaitForRun(run.summary.finished_at.is_some().then_some(run)))
+        }
         Request::ListRuns(operation) => runs::list(tx, operation).map(Reply::ListRuns),
         Request::RunHistory(operation) => runs::history(tx, operation).map(Reply::RunHistory),
         Request::SignalRun(operation) => runs::signal(tx, operation).map(Reply::SignalRun),

@@ -1,6 +1,6 @@
 //! The tables, and how a database is brought up to date with them.
 
-use crate::database::{Connection, OpenError};
+use crate::database::{Announcement, Connection, OpenError};
 use crate::runs;
 use crate::sql::Param;
 
@@ -35,7 +35,7 @@ pub fn migrate(connection: &mut dyn Connection, migrations: &[&[&str]]) -> Resul
         let version = Param::Integer(Some(migrations.len() as i64));
         connection.execute("UPDATE store SET version = $1, sequence = sequence + 1", &[version])?;
     }
-    Ok(connection.commit(None, false)?)
+    Ok(connection.commit(None, &Announcement::default())?)
 }
 
 /// Whether a database is known to hold a store of this version. It takes no lock.

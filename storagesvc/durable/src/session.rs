@@ -6,12 +6,14 @@ use meitner_store_protocol::workers::LeaseJobs;
 use crate::batch::{self, Answers, Timers};
 use crate::cache::{self, Cache};
 use crate::clock::StoreClock;
-use crate::database::{self, Connection, OpenError};
+use crate::database::{self, Announcement, Connection, OpenError};
 use crate::schema::{self, MIGRATIONS, VERSION};
 use crate::sql::{Error, Result, Tx};
 use crate::{Location, Settings};
 
 pub struct Session {
+    /// Tells this replica's announcements from the others'.
+    replica_id: String,
     location: Location,
     pub settings: Settings,
     pub clock: StoreClock,
@@ -21,8 +23,16 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(location: Location, settings: Settings, clock: StoreClock) -> Self {
-        Self { location, settings, clock, connection: None, cache: Cache::default(), timers: Timers::default() }
+    pub fn new(replica_id: String, location: Location, settings: Settings, clock: StoreClock) -> Self {
+        Self {
+            replica_id,
+            location,
+            settings,
+            clock,
+            connection: None,
+            cache: Cache::default(),
+            timers: Timers::default(),
+        }
     }
 
     /// Whether other replicas may write to the same database.
@@ -66,7 +76,9 @@ impl Session {
         };
         // A commit that fails may have happened, so it is never tried again.
         let connection = self.connection.as_mut().ok_or_else(not_connected)?;
-        connection.commit(answers.has_written.then_some(self.cache.sequence), answers.wakes_replicas)?;
+        let announcement =
+            Announcement { sender: &self.replica_id, has_jobs: answers.wakes_replicas, ended: &answers.ended };
+        connection.commit(answers.has_written.then_some(self.cache.sequence), &announcement)?;
         self.timers = timers;
         Ok(answers)
     }

@@ -15,9 +15,9 @@ use meitner_store_protocol::{Code, Refusal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Settings;
 use crate::cache::Cache;
 use crate::database::Connection;
+use crate::{Settings, waiters};
 
 /// About how many rows of one table a batch sweeps, so that the operations behind it wait little.
 pub const SWEEP_ROWS: usize = 256;
@@ -78,6 +78,8 @@ pub struct Tx<'a> {
     pub cache: &'a mut Cache,
     /// The earliest time for which the batch has set a run's timer.
     pub first_timer: i64,
+    /// The [keys](waiters::key_of) of what the batch has ended. One whose end was undone only costs its waiters a read.
+    pub ended: Vec<String>,
     connection: &'a mut dyn Connection,
     writes: u64,
 }
@@ -92,6 +94,7 @@ impl<'a> Tx<'a> {
             uses_savepoints: false,
             cache,
             first_timer: i64::MAX,
+            ended: Vec::new(),
             connection,
             writes: 0,
         }
@@ -176,6 +179,11 @@ impl<'a> Tx<'a> {
     /// Notes when a run or a branch is due, so that the writer wakes then.
     pub fn set_timer(&mut self, due_at: Option<i64>) {
         self.first_timer = self.first_timer.min(due_at.unwrap_or(i64::MAX));
+    }
+
+    /// Notes that a job or a run has ended, so that its waiters are woken after the commit.
+    pub fn note_end(&mut self, id: &str) {
+        self.ended.push(waiters::key_of(id));
     }
 
     /// The time that is `delay` from now.

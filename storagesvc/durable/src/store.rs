@@ -5,11 +5,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use meitner_store_protocol::limits::END_WAIT;
 use meitner_store_protocol::workers::{Outcome, Settle};
-use meitner_store_protocol::{Code, Refusal, Reply, Request, StoreClient, Transport};
+use meitner_store_protocol::{Code, Refusal, Reply, Request, StoreClient, Transport, new_id};
 use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::clock::StoreClock;
 use crate::database::OpenError;
@@ -17,6 +18,7 @@ use crate::metrics::Metrics;
 use crate::operations::{self, Pending, Thread};
 use crate::reader::Reader;
 use crate::session::Session;
+use crate::waiters::Waiters;
 use crate::writer::{Message, Writer};
 use crate::{Location, Settings};
 
@@ -43,6 +45,7 @@ struct Threads {
     writer_room: Arc<Semaphore>,
     reader_room: Arc<Semaphore>,
     lister_room: Arc<Semaphore>,
+    waiters: Waiters,
     metrics: Metrics,
 }
 
@@ -78,6 +81,7 @@ impl Store {
         let (reader, lookups) = mpsc::channel();
         let (lister, listings) = mpsc::channel();
         let (report, connected) = mpsc::channel();
+        let (replica_id, waiters) = (new_id(), Waiters::default());
         let room = || Arc::new(Semaphore::new(WAITING_BYTES as usize));
         let threads = Threads {
             writer,
@@ -86,14 +90,15 @@ impl Store {
             writer_room: room(),
             reader_room: room(),
             lister_room: room(),
+            waiters: waiters.clone(),
             metrics: metrics.clone(),
         };
 
         #[cfg(feature = "postgres")]
         if let Location::Postgres(dsn) = location.clone() {
-            let writer = threads.writer.clone();
+            let (writer, own_id, waiters) = (threads.writer.clone(), replica_id.clone(), waiters.clone());
             spawn_thread("store-listener", move || {
-                crate::database::postgresql::listen(&dsn, || writer.send(Message::Wake).is_ok());
+                crate::database::postgresql::listen(&dsn, &own_id, &waiters, || writer.send(Message::Wake).is_ok());
             })?;
         }
         for (name, inbox) in [("store-reader", lookups), ("store-lister", listings)] {
@@ -101,9 +106,9 @@ impl Store {
             spawn_thread(name, move || Reader::new(location, settings, clock).run(&inbox))?;
         }
         spawn_thread("store-writer", move || {
-            let mut session = Session::new(location, settings, clock);
+            let mut session = Session::new(replica_id, location, settings, clock);
             let _ = report.send(session.connect());
-            Writer::new(session, metrics).run(&messages);
+            Writer::new(session, metrics, waiters).run(&messages);
         })?;
         Ok((Self(Arc::new(threads)), connected))
     }
@@ -116,10 +121,28 @@ impl Store {
     /// Does one operation, in bounded time. If the future is dropped before its batch begins, it is not done.
     pub async fn handle(&self, request: Request) -> Result<Reply, Refusal> {
         let name = request.name();
-        let reply = timeout(TIMEOUT, self.ask(request)).await;
+        let reply = timeout(TIMEOUT, self.ask_or_wait(request)).await;
         let reply = reply.unwrap_or_else(|_| Err(unavailable("its database does not answer")));
         self.0.metrics.observe_operation(name, &reply);
         reply
+    }
+
+    /// An operation that waits for an end is read again whenever it is woken, and holds no thread meanwhile.
+    async fn ask_or_wait(&self, request: Request) -> Result<Reply, Refusal> {
+        // The waiter is added before the first read, so that no end can fall between the two.
+        let waiter = match &request {
+            Request::WaitForJob(wait) => self.0.waiters.add(&wait.0.id)?,
+            Request::WaitForRun(wait) => self.0.waiters.add(&wait.0.id)?,
+            _ => return self.ask(request).await,
+        };
+        let deadline = Instant::now() + END_WAIT;
+        loop {
+            let reply = self.ask(request.clone()).await?;
+            let has_ended = !matches!(reply, Reply::WaitForJob(None) | Reply::WaitForRun(None));
+            if has_ended || timeout_at(deadline, waiter.woken()).await.is_err() {
+                return Ok(reply);
+            }
+        }
     }
 
     async fn ask(&self, request: Request) -> Result<Reply, Refusal> {

@@ -12,6 +12,7 @@ use meitner_store_protocol::{Refusal, Reply, Request};
 use crate::metrics::Metrics;
 use crate::operations::{Pending, Responder};
 use crate::session::Session;
+use crate::waiters::Waiters;
 
 const MAX_BATCH: usize = 256;
 /// How long operations are refused at once after a batch has failed, so that a database that is down is not flooded.
@@ -38,6 +39,7 @@ struct Worker {
 pub struct Writer {
     session: Session,
     metrics: Metrics,
+    waiters: Waiters,
     operations: Vec<Pending>,
     /// The longest-waiting is first.
     workers: Vec<Worker>,
@@ -49,9 +51,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(session: Session, metrics: Metrics) -> Self {
+    pub fn new(session: Session, metrics: Metrics, waiters: Waiters) -> Self {
         let (operations, workers, returned) = Default::default();
-        Self { session, metrics, operations, workers, returned, is_behind: false, failure: None }
+        Self { session, metrics, waiters, operations, workers, returned, is_behind: false, failure: None }
     }
 
     /// Works until it is told to stop.
@@ -141,6 +143,9 @@ impl Writer {
         let commit_time = answers.has_written.then(|| started.elapsed());
         self.metrics.observe_batch(&self.session.cache, self.session.clock.now(), commit_time);
 
+        for key in &answers.ended {
+            self.waiters.wake(key);
+        }
         for (worker, jobs) in std::mem::take(&mut self.workers).into_iter().zip(answers.leases) {
             if jobs.is_empty() {
                 self.workers.push(worker);

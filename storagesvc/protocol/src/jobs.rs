@@ -237,6 +237,12 @@ pub struct GetJob {
     pub id: String,
 }
 
+/// Reads an async call's job once it has ended. The reply is `None` if it has not within [`crate::limits::END_WAIT`].
+///
+/// An older store refuses this, and so does one that has too many waiters. [`GetJob`] works all the same.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct WaitForJob(pub GetJob);
+
 /// Lists jobs, the newest first. Workflows' steps are not among them, as their run shows them.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]

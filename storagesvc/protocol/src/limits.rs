@@ -22,3 +22,5 @@ pub const MAX_PAGE: u32 = 1000;
 pub const LEASE: Duration = Duration::from_secs(15);
 /// How long the store keeps a worker waiting when there is nothing to do.
 pub const LEASE_WAIT: Duration = Duration::from_secs(4);
+/// How long one operation waits for a job or a run to end. A client that would wait longer asks again.
+pub const END_WAIT: Duration = Duration::from_secs(4);

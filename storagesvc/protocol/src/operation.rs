@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Scope;
-use crate::jobs::{CancelJobs, Enqueue, GetJob, JobDetail, JobSummary, ListJobs, RetryJobs};
+use crate::jobs::{CancelJobs, Enqueue, GetJob, JobDetail, JobSummary, ListJobs, RetryJobs, WaitForJob};
 use crate::runs::{
     CancelRun, GetRun, ListRuns, MoveRun, RetryRun, RunDetail, RunEvent, RunHistory, RunSummary, SignalRun, StartRun,
+    WaitForRun,
 };
 use crate::state::{DeleteKey, Entry, EraseKeyspace, GetKey, KeyspaceSummary, ListKeys, ListKeyspaces, PutKey};
 use crate::topics::{PeekTopic, Publish, PublishToKafka, TopicTail};
@@ -79,6 +80,7 @@ macro_rules! operations {
 operations! {
     Enqueue -> String,
     GetJob -> JobDetail,
+    WaitForJob -> Option<JobDetail>,
     ListJobs -> Page<JobSummary>,
     RetryJobs -> u64,
     CancelJobs -> u64,
@@ -96,6 +98,7 @@ operations! {
     EraseKeyspace -> u64,
     StartRun -> String,
     GetRun -> RunDetail,
+    WaitForRun -> Option<RunDetail>,
     ListRuns -> Page<RunSummary>,
     RunHistory -> Vec<RunEvent>,
     SignalRun -> (),

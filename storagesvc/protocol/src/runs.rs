@@ -122,6 +122,10 @@ pub struct GetRun {
     pub id: String,
 }
 
+/// Does for a run what [`crate::jobs::WaitForJob`] does for a job.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct WaitForRun(pub GetRun);
+
 /// Lists runs, the newest first.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]

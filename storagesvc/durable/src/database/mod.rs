@@ -48,6 +48,18 @@ pub struct Begun {
     pub time: Option<i64>,
 }
 
+/// What a commit tells the other replicas. The default is nothing.
+#[derive(Default)]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "SQLite has no replicas"))]
+pub struct Announcement<'a> {
+    /// The replica's id, by which it ignores its own.
+    pub sender: &'a str,
+    /// Whether it has left jobs that their workers could take.
+    pub has_jobs: bool,
+    /// The keys of the jobs and runs that it has ended.
+    pub ended: &'a [String],
+}
+
 /// A blocking connection. It is made, used and dropped outside any async runtime.
 pub trait Connection {
     /// Runs a prepared statement, and counts the rows that it changed.
@@ -82,7 +94,7 @@ pub trait Connection {
     fn begin_snapshot(&mut self) -> Result<()>;
 
     /// Commits durably. A batch that has written gives the new sequence.
-    fn commit(&mut self, sequence: Option<i64>, wakes_replicas: bool) -> Result<()>;
+    fn commit(&mut self, sequence: Option<i64>, announcement: &Announcement<'_>) -> Result<()>;
 
     /// Undoes the transaction, if there is one.
     fn rollback(&mut self) -> Result<()>;

@@ -4,18 +4,20 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join, join_all};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::Notify;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::timeout;
-use tokio_postgres::{AsyncMessage, Client};
+use tokio_postgres::{AsyncMessage, Client, Notification};
 
 use super::{OpenError, dsn, tls};
 use crate::sql::{Error, Result};
+
+/// How many notifications are taken in one go.
+const MAX_NOTIFICATIONS: usize = 1024;
 
 type Answer<T> = std::result::Result<T, tokio_postgres::Error>;
 
@@ -23,8 +25,8 @@ pub struct Pipeline {
     client: Rc<Client>,
     /// The statements that nobody has waited for yet, the oldest first.
     unanswered: Vec<LocalBoxFuture<'static, Answer<()>>>,
-    /// Told of each `NOTIFY`, and of the connection's end.
-    notified: Arc<Notify>,
+    /// Gets each `NOTIFY`, and is closed at the connection's end.
+    notifications: UnboundedReceiver<Notification>,
     /// It runs only while an answer is waited for, so all that was queued before goes out together.
     runtime: Runtime,
 }
@@ -36,12 +38,11 @@ impl Pipeline {
         let runtime = runtime.map_err(|error| OpenError::Database(format!("cannot open a connection: {error}")))?;
         let connecting = dsn.config.connect(tls::connector(&dsn)?);
         let (client, mut connection) = runtime.block_on(connecting).map_err(Error::from)?;
-        let notified = Arc::new(Notify::new());
-        let notify = notified.clone();
+        let (notify, notifications) = unbounded_channel();
         runtime.spawn(async move {
             while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
                 match message {
-                    Ok(AsyncMessage::Notification(_)) => notify.notify_one(),
+                    Ok(AsyncMessage::Notification(notification)) => drop(notify.send(notification)),
                     Ok(_) => {}
                     Err(error) => {
                         tracing::warn!(error = %Error::from(error), "the connection to PostgreSQL has ended");
@@ -49,9 +50,8 @@ impl Pipeline {
                     }
                 }
             }
-            notify.notify_one();
         });
-        Ok(Self { client: Rc::new(client), unanswered: Vec::new(), notified, runtime })
+        Ok(Self { client: Rc::new(client), unanswered: Vec::new(), notifications, runtime })
     }
 
     /// Queues one request. If that fails, the next [`Self::ask`] has its error.
@@ -74,14 +74,18 @@ impl Pipeline {
         Ok(answer?)
     }
 
-    /// Waits for a `NOTIFY`. After `patience` with none, it checks that the server is still there.
-    pub fn wait_for_notification(&mut self, patience: Duration) -> Result<()> {
-        self.runtime.block_on(async {
-            if timeout(patience, self.notified.notified()).await.is_ok() && !self.client.is_closed() {
-                return Ok(());
+    /// Waits for a `NOTIFY`, and returns all that have come. After `patience` with none, it checks that the server is still
+    /// there.
+    pub fn wait_for_notifications(&mut self, patience: Duration) -> Result<Vec<Notification>> {
+        let Self { client, notifications, runtime, .. } = self;
+        runtime.block_on(async {
+            let mut received = Vec::new();
+            let _ = timeout(patience, notifications.recv_many(&mut received, MAX_NOTIFICATIONS)).await;
+            if !received.is_empty() {
+                return Ok(received);
             }
-            match timeout(patience, self.client.check_connection()).await {
-                Ok(answer) => Ok(answer?),
+            match timeout(patience, client.check_connection()).await {
+                Ok(answer) => answer.map(|()| received).map_err(Error::from),
                 Err(_) => Err(Error::Disconnected("the server does not answer".into())),
             }
         })

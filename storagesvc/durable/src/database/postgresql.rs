@@ -10,8 +10,9 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{SimpleQueryMessage, Statement};
 
 use super::pipeline::Pipeline;
-use super::{Begun, Connection, OpenError};
+use super::{Announcement, Begun, Connection, OpenError};
 use crate::sql::{Error, Param, Result, Row, Value};
+use crate::waiters::Waiters;
 
 /// The timeouts take the lock from a replica that is frozen or cut off.
 ///
@@ -39,6 +40,12 @@ const ALLOW_PAUSES: &str = "SET LOCAL idle_in_transaction_session_timeout = '60s
 /// How long the listener waits in silence before it checks its connection.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
+/// The channel that tells of jobs for workers. Its payload is the sender.
+const JOBS_CHANNEL: &str = "meitner";
+/// The channel that tells of ended jobs and runs. Its payload is the sender and their keys, with spaces between.
+const ENDS_CHANNEL: &str = "meitner_ends";
+/// A payload must be shorter than 8,000 bytes.
+const KEYS_PER_PAYLOAD: usize = 200;
 
 pub struct Postgres {
     pipeline: Pipeline,
@@ -146,9 +153,14 @@ impl Connection for Postgres {
         self.script(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {ALLOW_PAUSES}"))
     }
 
-    fn commit(&mut self, sequence: Option<i64>, wakes_replicas: bool) -> Result<()> {
+    fn commit(&mut self, sequence: Option<i64>, announcement: &Announcement<'_>) -> Result<()> {
         let update = sequence.map(|sequence| format!("UPDATE store SET sequence = {sequence};")).unwrap_or_default();
-        let notify = if wakes_replicas { "NOTIFY meitner;" } else { "" };
+        // The sender and the keys are hex digits, so they need no escaping.
+        let Announcement { sender, has_jobs, ended } = announcement;
+        let mut notify = if *has_jobs { format!("NOTIFY {JOBS_CHANNEL}, '{sender}';") } else { String::new() };
+        for keys in ended.chunks(KEYS_PER_PAYLOAD) {
+            notify += &format!("NOTIFY {ENDS_CHANNEL}, '{sender} {}';", keys.join(" "));
+        }
         self.script(&format!("{update}{notify}COMMIT"))
     }
 
@@ -166,13 +178,25 @@ impl Connection for Postgres {
     }
 }
 
-/// Calls `wake` whenever a replica may have left jobs for others, until that returns false.
-pub fn listen(dsn: &str, wake: impl Fn() -> bool) {
+/// Calls `wake` whenever another replica may have left jobs, until that returns false. It also wakes the waiters of what
+/// the others end.
+pub fn listen(dsn: &str, own_id: &str, waiters: &Waiters, wake: impl Fn() -> bool) {
     let listen_once = || -> std::result::Result<(), OpenError> {
         let mut connection = Postgres::connect(dsn)?;
-        connection.script("LISTEN meitner")?;
-        while wake() {
-            connection.pipeline.wait_for_notification(LISTEN_TIMEOUT)?;
+        connection.script(&format!("LISTEN {JOBS_CHANNEL}; LISTEN {ENDS_CHANNEL}"))?;
+        waiters.wake_all();
+        let mut may_have_jobs = true;
+        while !may_have_jobs || wake() {
+            let notifications = connection.pipeline.wait_for_notifications(LISTEN_TIMEOUT)?;
+            may_have_jobs = notifications.is_empty();
+            for notification in &notifications {
+                let mut words = notification.payload().split(' ');
+                if words.next() == Some(own_id) {
+                    continue;
+                }
+                may_have_jobs |= notification.channel() == JOBS_CHANNEL;
+                words.for_each(|key| waiters.wake(key));
+            }
         }
         Ok(())
     };

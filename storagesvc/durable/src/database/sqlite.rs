@@ -6,7 +6,7 @@ use std::time::Duration;
 use rusqlite::types::ValueRef;
 use rusqlite::{CachedStatement, Statement};
 
-use super::{Begun, Connection, OpenError};
+use super::{Announcement, Begun, Connection, OpenError};
 use crate::sql::{Error, Param, Result, Row, Value};
 
 /// With `synchronous = FULL`, a commit outlasts a power cut. The page cache is 512 KiB, as the kernel has one too. The pod has
@@ -121,7 +121,7 @@ impl Connection for Sqlite {
         self.begin_as("BEGIN")
     }
 
-    fn commit(&mut self, sequence: Option<i64>, _wakes_replicas: bool) -> Result<()> {
+    fn commit(&mut self, sequence: Option<i64>, _announcement: &Announcement<'_>) -> Result<()> {
         if sequence.is_some() {
             self.execute("UPDATE store SET sequence = $1", &[Param::Integer(sequence)])?;
         }

@@ -244,6 +244,7 @@ pub fn delete_where(tx: &mut Tx<'_>, condition: &str, params: &[&dyn ToParam]) -
     let jobs = rows.iter().map(Job::read).collect::<Result<Vec<Job>>>()?;
     for job in &jobs {
         count(tx, job, -1);
+        note_end(tx, job);
     }
     Ok(jobs)
 }
@@ -273,7 +274,17 @@ pub fn update(tx: &mut Tx<'_>, old: &Job, mut new: Job, answer: Option<Vec<u8>>)
     )?;
     count(tx, old, -1);
     count(tx, &new, 1);
+    if !new.is_unfinished() {
+        note_end(tx, old);
+    }
     Ok(())
+}
+
+/// Has the waiters of a job woken, if it was unfinished so far. Only an async call has any.
+fn note_end(tx: &mut Tx<'_>, old: &Job) {
+    if old.is_unfinished() && old.origin == Origin::Call {
+        tx.note_end(&old.id);
+    }
 }
 
 /// Adds a job to its queue and counters, or with a `sign` of -1, takes it out of them.

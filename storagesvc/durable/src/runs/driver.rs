@@ -230,5 +230,6 @@ impl Driver<'_, '_> {
             keep_count,
         };
         quotas::count_runs(self.tx, &self.run.scope.namespace, -1);
+        self.tx.note_end(&self.run.id);
     }
 }

@@ -111,6 +111,7 @@ pub fn delete(tx: &mut Tx<'_>, id: &str) -> Result<()> {
         quotas::count_runs(tx, &scope.namespace, -1);
         quotas::count_held_runs(tx, &scope, row.get::<Option<String>>(5)?.as_deref(), -1);
         jobs::drop_run(tx, id)?;
+        tx.note_end(id);
     }
     // Most runs have no rows in these tables. One that cannot be read may have any.
     let progress = row.json::<Progress>(3).ok();

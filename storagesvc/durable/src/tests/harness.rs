@@ -78,6 +78,16 @@ impl Harness {
         self.runtime.block_on(self.client.call(operation)).map_err(|refusal| refusal.code)
     }
 
+    /// Does an operation that waits, and calls `meanwhile` once that has read its job or run for the first time.
+    pub fn wait_during<O: Operation>(&self, operation: O, meanwhile: impl FnOnce()) -> Result<O::Reply, Code> {
+        let mut wait = pin!(self.client.call(operation));
+        let early = self.runtime.block_on(async { wait.as_mut().now_or_never() });
+        // The reader answers in order.
+        assert_eq!(self.try_call(GetJob { scope: None, id: new_id() }), Err(Code::NotFound));
+        meanwhile();
+        early.unwrap_or_else(|| self.runtime.block_on(wait)).map_err(|refusal| refusal.code)
+    }
+
     /// Moves the clock in one step, which to leases is an outage of the store, and has a batch run.
     pub fn advance(&self, time: Duration) {
         self.time.fetch_add(millis(time), Ordering::SeqCst);

@@ -9,3 +9,4 @@ mod replicas;
 mod state;
 mod topics;
 mod upkeep;
+mod waits;

@@ -12,6 +12,7 @@ use meitner_store_protocol::workers::{LeaseJobs, WorkerKind};
 use super::databases::new_postgres;
 use super::harness::{Harness, answered, blob, enqueue, on_both, scope};
 use super::state::{get, put};
+use crate::database::Announcement;
 use crate::{Settings, database};
 
 fn increment(store: &Harness) {
@@ -92,7 +93,7 @@ fn a_frozen_replica_holds_up_no_read_and_loses_the_lock() {
     frozen.begin().unwrap();
     assert!(store.call(get("k")).is_some());
     assert_eq!(store.call(put("k", "2")), 2);
-    assert!(frozen.commit(Some(1), false).is_err());
+    assert!(frozen.commit(Some(1), &Announcement::default()).is_err());
 }
 
 #[test]
@@ -103,6 +104,6 @@ fn a_listing_is_not_the_writers_work() {
         other.begin_maintenance().unwrap();
         assert_eq!(store.call(ListJobs { scope: Some(scope("shop")), ..ListJobs::default() }).items.len(), 1);
         assert!(store.call(ListRuns::default()).items.is_empty());
-        other.commit(None, false).unwrap();
+        other.commit(None, &Announcement::default()).unwrap();
     });
 }

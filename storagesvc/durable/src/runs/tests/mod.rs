@@ -3,6 +3,7 @@
 mod branches;
 mod lifetime;
 mod steps;
+mod waits;
 
 use meitner_store_protocol::jobs::{Call, Work};
 use meitner_store_protocol::new_id;
