@@ -69,9 +69,11 @@ impl Router {
         }
     }
 
-    /// Fails the readiness probe, and asks each client to go elsewhere after its next answer.
+    /// Fails the readiness probe, answers those who wait for a job or a run, and asks each client to go elsewhere after its
+    /// next answer.
     pub fn begin_draining(&self) {
         self.draining.store(true, Relaxed);
+        self.tasks.stop_waits();
     }
 
     /// Waits until every connection has ended.

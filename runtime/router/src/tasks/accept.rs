@@ -13,7 +13,7 @@ use meitner_crds::{InvocationTarget, duration};
 use meitner_store_protocol::jobs::{Call, Destination, Enqueue, Policy, Retry};
 use meitner_store_protocol::limits::MAX_BODY_BYTES;
 use meitner_store_protocol::{Blob, Code};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::INVOCATION_PREFIX;
 use super::directory::scope_of;
@@ -107,7 +107,8 @@ impl Router {
         };
         let id = store.call(job).await.map_err(Error::Store)?;
         let invocation = format!("{INVOCATION_PREFIX}{id}");
-        Ok(accepted(&json!({"invocationId": invocation}), &invocation, &format!("/.meitner/jobs/{id}")))
+        let response = json_response(StatusCode::ACCEPTED, &json!({"invocationId": invocation}));
+        Ok(with_location(response, &invocation, &format!("/.meitner/jobs/{id}")))
     }
 
     /// The request as its function would get it now, less what each try adds.
@@ -180,9 +181,8 @@ fn destination_of(target: InvocationTarget<'_>) -> Destination {
     }
 }
 
-/// The 202 for a job or a run.
-pub(super) fn accepted(body: &Value, invocation_id: &str, location: &str) -> Response<Body> {
-    let mut response = json_response(StatusCode::ACCEPTED, body);
+/// Adds the headers that name the job or the run which a request has started.
+pub(super) fn with_location(mut response: Response<Body>, invocation_id: &str, location: &str) -> Response<Body> {
     response.headers_mut().insert(INVOCATION_ID, headers::text(invocation_id));
     response.headers_mut().insert(LOCATION, headers::text(location));
     response

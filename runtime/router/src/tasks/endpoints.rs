@@ -7,7 +7,7 @@ use meitner_store_protocol::Scope;
 use meitner_store_protocol::limits::MAX_BODY_BYTES;
 use meitner_wire::rollout::BY_WEIGHT_HEADER;
 
-use super::lookup::{Lookup, Viewer};
+use super::lookup::Lookup;
 use super::request::require_method;
 use crate::calls::pinned_release;
 use crate::context::RequestContext;
@@ -33,7 +33,7 @@ impl Router {
         let scope = Scope::new(&grant.namespace, grant.track.as_deref());
         let uri = request.head.uri.clone();
         if let Some(lookup) = Lookup::of(&request.head.method, uri.path()) {
-            return self.look_up(lookup, Viewer::Function(scope)).await;
+            return self.look_up(request, lookup).await;
         }
         match segments(uri.path()).as_slice() {
             ["state", rest @ ..] | ["v1", "state", rest @ ..] => {
@@ -68,7 +68,7 @@ impl Router {
     pub(crate) async fn answer_component(&self, request: &mut RequestContext<'_>, body: Bytes) -> Answer {
         let uri = request.head.uri.clone();
         if let Some(lookup) = Lookup::of(&request.head.method, uri.path()) {
-            return self.look_up(lookup, Viewer::Component).await;
+            return self.look_up(request, lookup).await;
         }
         match segments(uri.path()).as_slice() {
             ["v1", "async", "dlq", action] => self.answer_dead_letters(&request.head, action, &body).await,

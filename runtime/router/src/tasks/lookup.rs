@@ -1,15 +1,17 @@
-//! Answers a GET of the `Location` that a job or a run was accepted with.
+//! Answers a GET of the `Location` that a job or a run was accepted with, at once or when that has ended.
 
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CACHE_CONTROL};
-use http::{HeaderValue, Method, StatusCode};
-use meitner_store_protocol::jobs::{self, GetJob, JobDetail, Origin};
-use meitner_store_protocol::runs::{GetRun, RunDetail};
+use http::{HeaderValue, Method, Response, StatusCode};
+use meitner_store_protocol::jobs::{self, GetJob, JobDetail, Origin, WaitForJob};
+use meitner_store_protocol::runs::{GetRun, RunDetail, WaitForRun};
 use meitner_store_protocol::{Code, Refusal, Scope};
 use serde_json::{Value, json};
 
 use super::INVOCATION_PREFIX;
 use super::request::is_id;
 use super::runs::is_json;
+use super::waits::Waiter;
+use crate::body::Body;
 use crate::context::RequestContext;
 use crate::error::{Error, json_response};
 use crate::handler::Answer;
@@ -22,13 +24,20 @@ pub(crate) enum Lookup {
 }
 
 /// Who asks.
-pub(super) enum Viewer {
+enum Viewer {
     /// Anyone who has the id.
     Client,
     /// The same from a preview's pod, which must not read production's data.
     PreviewPod,
     Function(Scope),
     Component,
+}
+
+/// A job or a run as one viewer is shown it.
+struct Shown {
+    json: Value,
+    namespace: String,
+    has_ended: bool,
 }
 
 impl Lookup {
@@ -54,6 +63,31 @@ impl Lookup {
 }
 
 impl Viewer {
+    fn of(request: &RequestContext<'_>) -> Self {
+        match &request.grant {
+            Some(grant) => Self::Function(Scope::new(&grant.namespace, grant.track.as_deref())),
+            None if request.caller().is_platform => Self::Component,
+            None if request.preview_pod.is_some() => Self::PreviewPod,
+            None => Self::Client,
+        }
+    }
+
+    fn show_job(&self, job: JobDetail) -> Option<Shown> {
+        if job.summary.origin != Origin::Call || !self.may_see(&job.summary.scope) {
+            return None;
+        }
+        let json = job_json(&job, self.is_inside());
+        Some(Shown { json, has_ended: job.summary.finished_at.is_some(), namespace: job.summary.scope.namespace })
+    }
+
+    fn show_run(&self, run: RunDetail) -> Option<Shown> {
+        if !self.may_see(&run.summary.scope) {
+            return None;
+        }
+        let json = run_json(&run, self.is_inside());
+        Some(Shown { json, has_ended: run.summary.finished_at.is_some(), namespace: run.summary.scope.namespace })
+    }
+
     fn may_see(&self, owner: &Scope) -> bool {
         match self {
             Self::Client | Self::Component => true,
@@ -71,31 +105,82 @@ impl Viewer {
 impl Router {
     /// Answers a lookup on the public port.
     pub(crate) async fn look_up_for_client(&self, request: &RequestContext<'_>, lookup: Lookup) -> Answer {
-        let _room = self.tasks.public_lookups.try_acquire().map_err(|_| Error::QueueFull)?;
-        let viewer = if request.preview_pod.is_some() { Viewer::PreviewPod } else { Viewer::Client };
-        let mut response = self.look_up(lookup, viewer).await?;
+        let mut response = self.look_up(request, lookup).await?;
         // The id is all that it takes, so a page gains nothing by the browser that it runs in.
         response.headers_mut().insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
         Ok(response)
     }
 
-    pub(super) async fn look_up(&self, lookup: Lookup, viewer: Viewer) -> Answer {
+    /// Answers a lookup. Only what the viewer has been found to see is waited for, so a delay gives nothing away.
+    pub(super) async fn look_up(&self, request: &RequestContext<'_>, lookup: Lookup) -> Answer {
+        let viewer = Viewer::of(request);
+        let room = if viewer.is_inside() {
+            None
+        } else {
+            Some(self.tasks.public_lookups.try_acquire().map_err(|_| Error::QueueFull)?)
+        };
+        let mut shown = self.show_now(&lookup, &viewer).await?;
+        drop(room);
+        if !shown.has_ended
+            && let Some(waiter) = self.tasks.waits.admit(&request.head.headers, &shown.namespace, viewer.is_inside())
+        {
+            shown = match self.show_at_end(&lookup, &viewer, &waiter).await {
+                Some(ended) => ended,
+                None => self.show_now(&lookup, &viewer).await?,
+            };
+        }
+        Ok(shown.into_response())
+    }
+
+    /// The lookup's answer for a run that a request has started, if the request would wait and the run ends in time.
+    pub(super) async fn wait_for_run(
+        &self,
+        request: &RequestContext<'_>,
+        namespace: &str,
+        id: &str,
+    ) -> Option<Response<Body>> {
+        let viewer = Viewer::of(request);
+        // A trigger passes on its messages' headers, and must not be held up by one.
+        if matches!(viewer, Viewer::Component) {
+            return None;
+        }
+        let waiter = self.tasks.waits.admit(&request.head.headers, namespace, viewer.is_inside())?;
+        let lookup = Lookup::Run(id.to_owned());
+        self.show_at_end(&lookup, &viewer, &waiter).await.map(Shown::into_response)
+    }
+
+    async fn show_now(&self, lookup: &Lookup, viewer: &Viewer) -> Result<Shown, Error> {
         let store = self.tasks.store()?;
-        let shown = match lookup {
+        match lookup {
             Lookup::Job(id) => {
-                let job = unless_absent(store.call(GetJob { scope: None, id }).await)?;
-                let job = job.filter(|job| job.summary.origin == Origin::Call && viewer.may_see(&job.summary.scope));
-                job_json(&job.ok_or_else(|| not_found("job"))?, viewer.is_inside())
+                let job = unless_absent(store.call(GetJob { scope: None, id: id.clone() }).await)?;
+                job.and_then(|job| viewer.show_job(job)).ok_or_else(|| not_found("job"))
             }
             Lookup::Run(id) => {
-                let run = unless_absent(store.call(GetRun { scope: None, id }).await)?;
-                let run = run.filter(|run| viewer.may_see(&run.summary.scope));
-                run_json(&run.ok_or_else(|| not_found("run"))?, viewer.is_inside())
+                let run = unless_absent(store.call(GetRun { scope: None, id: id.clone() }).await)?;
+                run.and_then(|run| viewer.show_run(run)).ok_or_else(|| not_found("run"))
             }
-        };
-        let mut response = json_response(StatusCode::OK, &shown);
+        }
+    }
+
+    async fn show_at_end(&self, lookup: &Lookup, viewer: &Viewer, waiter: &Waiter) -> Option<Shown> {
+        let store = self.tasks.store.as_deref()?;
+        match lookup {
+            Lookup::Job(id) => {
+                viewer.show_job(waiter.until_end(store, WaitForJob(GetJob { scope: None, id: id.clone() })).await?)
+            }
+            Lookup::Run(id) => {
+                viewer.show_run(waiter.until_end(store, WaitForRun(GetRun { scope: None, id: id.clone() })).await?)
+            }
+        }
+    }
+}
+
+impl Shown {
+    fn into_response(self) -> Response<Body> {
+        let mut response = json_response(StatusCode::OK, &self.json);
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        Ok(response)
+        response
     }
 }
 

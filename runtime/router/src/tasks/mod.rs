@@ -26,6 +26,7 @@ mod state;
 mod store;
 mod topics;
 mod usage;
+mod waits;
 mod worker;
 
 use std::sync::Arc;
@@ -39,6 +40,7 @@ pub(crate) use self::directory::Directory;
 pub(crate) use self::endpoints::is_for_store;
 pub(crate) use self::lookup::Lookup;
 use self::store::Store;
+use self::waits::Waits;
 use crate::error::Error;
 use crate::settings::Settings;
 
@@ -51,6 +53,7 @@ const INVOCATION_PREFIX: &str = "asyncinv/";
 pub(crate) struct Tasks {
     store: Option<Arc<Store>>,
     public_lookups: Semaphore,
+    waits: Waits,
     id_key: String,
 }
 
@@ -59,8 +62,14 @@ impl Tasks {
         Self {
             store: settings.store.clone().map(|client| Arc::new(Store::new(client))),
             public_lookups: Semaphore::new(MAX_PUBLIC_LOOKUPS),
+            waits: Waits::new(),
             id_key: settings.keyring.as_ref().map(|keyring| sha256(keyring.derive("work-id"))).unwrap_or_default(),
         }
+    }
+
+    /// Has the requests that wait for a job or a run answered now.
+    pub fn stop_waits(&self) {
+        self.waits.stop();
     }
 
     fn store(&self) -> Result<&Store, Error> {

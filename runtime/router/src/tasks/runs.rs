@@ -9,7 +9,7 @@ use meitner_store_protocol::runs::{CancelRun, SignalRun, StartRun};
 use meitner_store_protocol::{Payload, Scope, new_id};
 use serde_json::{Value, json};
 
-use super::accept::accepted;
+use super::accept::with_location;
 use super::directory::scope_of_workflow;
 use super::request::{DELAY, decoded, dedup_key, payload, trace};
 use crate::context::RequestContext;
@@ -21,7 +21,7 @@ use crate::router::Router;
 const MAX_NESTING: usize = 64;
 
 impl Router {
-    /// Starts a run with a request's body as its input, and answers 202.
+    /// Starts a run with a request's body as its input. It answers 202, or 200 if the request has waited for the run's end.
     pub(super) async fn accept_run(
         &self,
         request: &mut RequestContext<'_>,
@@ -42,8 +42,13 @@ impl Router {
             trace: trace(&request.head),
             ..self.new_run(self.tasks.id_for(request)?, served, input)
         };
+        let namespace = run.scope.namespace.clone();
         let id = store.call(run).await.map_err(Error::Store)?;
-        Ok(accepted(&json!({"invocationId": id, "runId": id}), &id, &format!("/.meitner/runs/{id}")))
+        let response = match self.wait_for_run(request, &namespace, &id).await {
+            Some(ended) => ended,
+            None => json_response(StatusCode::ACCEPTED, &json!({"invocationId": id, "runId": id})),
+        };
+        Ok(with_location(response, &id, &format!("/.meitner/runs/{id}")))
     }
 
     /// A run that stays on the Workflow's Release.
