@@ -7,6 +7,7 @@ use anyhow::Context;
 use meitner_api::types::runs::{MovedRuns, NewRun, Run, RunDetails, RunEvent, RunsToMove, Signal};
 use meitner_store_protocol::runs::RunPhase;
 use serde_json::Value;
+use tokio::time::MissedTickBehavior;
 
 use crate::invoke::read_body;
 use crate::specs::count;
@@ -14,6 +15,7 @@ use crate::work::{self, first_line, word};
 use crate::{EXIT_UNHEALTHY, print};
 
 const PHASES: [&str; 5] = ["Running", "Succeeded", "Failed", "Cancelled", "TimedOut"];
+/// The least time between two requests, which counts only if the server cannot wait for the run.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Subcommand)]
@@ -150,9 +152,11 @@ async fn start(new: &NewRun, wait: bool, work: &work::Args) -> anyhow::Result<Ex
     }
     let id = details.run.id.clone();
     eprintln!("Waiting for run {id}");
+    let mut pace = tokio::time::interval(POLL_INTERVAL);
+    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while details.run.phase == RunPhase::Running {
-        tokio::time::sleep(POLL_INTERVAL).await;
-        details = client.run(&id).await?;
+        pace.tick().await;
+        details = client.wait_for_run(&id).await?;
     }
     work.print(&details, print_details)?;
     Ok(if details.run.phase == RunPhase::Succeeded { ExitCode::SUCCESS } else { ExitCode::from(EXIT_UNHEALTHY) })

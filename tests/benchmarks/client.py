@@ -10,8 +10,8 @@ from harness import Endpoint
 from harness.wait import DEADLINE
 
 CONNECTIONS = 64
-POLL_SECONDS = 0.001
 JSON = {"Content-Type": "application/json"}
+WAIT = {"Prefer": "wait=30"}
 
 
 class Client:
@@ -40,9 +40,8 @@ class Client:
     def wait(self, location):
         """Returns what the Location gives once the job or the run has succeeded."""
         end = time.monotonic() + DEADLINE
-        while (found := self.get(location))["status"] != "succeeded":
+        while (found := self.send("GET", location, headers=WAIT)[1])["status"] != "succeeded":
             assert found["status"] != "failed" and time.monotonic() < end, found
-            time.sleep(POLL_SECONDS)
         return found
 
 

@@ -6,7 +6,7 @@ import time
 from statistics import median
 
 from benchmarks.background import PAUSE, SAMPLES, on_postgres
-from benchmarks.client import JSON, Client, send_many
+from benchmarks.client import JSON, WAIT, Client, send_many
 from benchmarks.machine import milliseconds, settle
 from benchmarks.run_peers import INPUT, OUTPUT, dbos, restate
 from harness import eventually
@@ -38,7 +38,7 @@ class Ours:
         eventually(lambda: self.run_one() == OUTPUT)
 
     def run_one(self):
-        return self._client.wait(self._client.start("POST", "/run", INPUT, JSON))["output"]
+        return self._client.send("POST", "/run", INPUT, {**JSON, **WAIT})[1].get("output")
 
     def start_many(self, count):
         self._started = send_many(self._url, "POST", "/run", count, INPUT, JSON)

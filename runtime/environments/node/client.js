@@ -68,10 +68,12 @@ export class Client {
 
   /**
    * @param {string} id
+   * @param {{wait?: number}} [options] How many seconds to wait for its end, up to 30.
    * @returns {Promise<Job>}
    */
-  async getJob(id) {
-    return JSON.parse((await this.#send("GET", `/.meitner/jobs/${segment(id.replace("asyncinv/", ""))}`)).text);
+  async getJob(id, { wait } = {}) {
+    const path = `/.meitner/jobs/${segment(id.replace("asyncinv/", ""))}`;
+    return JSON.parse((await this.#send("GET", path, preferWait(wait))).text);
   }
 
   /**
@@ -178,10 +180,11 @@ export class Client {
 
   /**
    * @param {string} id
+   * @param {{wait?: number}} [options] How many seconds to wait for its end, up to 30.
    * @returns {Promise<Run>}
    */
-  async getRun(id) {
-    return JSON.parse((await this.#send("GET", `/.meitner/runs/${segment(id)}`)).text);
+  async getRun(id, { wait } = {}) {
+    return JSON.parse((await this.#send("GET", `/.meitner/runs/${segment(id)}`, preferWait(wait))).text);
   }
 
   /**
@@ -226,6 +229,12 @@ export class Client {
 /** @param {Duration | undefined} time */
 function duration(time) {
   return typeof time === "number" ? `${Math.ceil(time * 1000)}ms` : time;
+}
+
+/** @param {number | undefined} seconds */
+function preferWait(seconds) {
+  if (seconds !== undefined && !Number.isFinite(seconds)) throw new TypeError("wait must be a number of seconds");
+  return { prefer: seconds ? `wait=${Math.ceil(seconds)}` : undefined };
 }
 
 /** @param {string} name */

@@ -87,8 +87,10 @@ class Client:
         answer = self._send("POST", call_path(target), headers, None if body is None else as_it_is(body))
         return str(answer.json()["invocationId"]).removeprefix("asyncinv/")
 
-    def get_job(self, job_id: str) -> Job:
-        job: Job = self._send("GET", f"/.meitner/jobs/{segment(job_id.removeprefix('asyncinv/'))}").json()
+    def get_job(self, job_id: str, *, wait: float | None = None) -> Job:
+        """`wait` is how many seconds to wait for its end, up to 30."""
+        path = f"/.meitner/jobs/{segment(job_id.removeprefix('asyncinv/'))}"
+        job: Job = self._send("GET", path, prefer_wait(wait)).json()
         return job
 
     def get_state(self, key: str) -> Entry | None:
@@ -152,8 +154,9 @@ class Client:
         answer = self._send("POST", f"/workflows/{segment(workflow)}", {"x-fission-dedup-key": dedup_key}, body)
         return str(answer.json()["runId"])
 
-    def get_run(self, run_id: str) -> Run:
-        run: Run = self._send("GET", f"/.meitner/runs/{segment(run_id)}").json()
+    def get_run(self, run_id: str, *, wait: float | None = None) -> Run:
+        """`wait` is how many seconds to wait for its end, up to 30."""
+        run: Run = self._send("GET", f"/.meitner/runs/{segment(run_id)}", prefer_wait(wait)).json()
         return run
 
     def signal_run(self, run_id: str, event: str, data: object = None) -> None:
@@ -181,6 +184,10 @@ def as_text(duration: Duration | None) -> str | None:
         return duration
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     return f"{math.ceil(seconds * 1000)}ms"
+
+
+def prefer_wait(seconds: float | None) -> dict[str, str]:
+    return {"prefer": f"wait={math.ceil(seconds)}"} if seconds else {}
 
 
 def segment(name: str) -> str:

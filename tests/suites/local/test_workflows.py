@@ -121,6 +121,26 @@ def test_a_run_goes_through_tasks_choices_waits_and_branches(app):
     assert (odd["phase"], "both" in odd["output"]) == ("Succeeded", False)
 
 
+def test_a_client_that_prefers_to_wait_gets_the_end_of_a_run_or_else_the_usual_answer(app):
+    long, short = {"Prefer": "wait=30"}, {"Prefer": "wait=1"}
+    ended = app.http.post("/order", json={"item": "tea", "total": 500}, headers=long)
+    assert (ended.status, ended.json()["output"]["both"]) == (200, ["tea", "one"])
+    assert app.http.get(ended.headers["Location"]).json() == ended.json()
+    failed = app.http.post("/impatient", json={}, headers=long)
+    assert (failed.status, failed.json()["status"], "cause" in failed.json()) == (200, "failed", False)
+
+    run_id = app.start("/approval", {}, headers=short)
+    assert app.http.get(f"/.meitner/runs/{run_id}", headers=short).json()["status"] == "running"
+    assert app.http.get(f"/.meitner/runs/{'0' * 32}", headers=long).status == 404
+    app.ask("node", "cancelRun", run_id)
+
+    for language in LANGUAGES:
+        run_id = app.start("/order", {"item": "tea", "total": 500})
+        assert app.ask(language, "getRun", run_id, wait=30)["status"] == "succeeded"
+        job = app.ask(language, "enqueue", "step", {}, delay="200ms")
+        assert app.ask(language, "getJob", job, wait=30)["status"] == "succeeded"
+
+
 def test_all_tries_of_a_step_have_one_idempotency_key_and_the_next_step_has_another(app):
     tag = unique()
     run_id = app.start("/careful", {"tag": tag, "failTries": 2})

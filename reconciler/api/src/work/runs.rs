@@ -10,6 +10,7 @@ use meitner_crds::validate::Validate;
 use meitner_crds::{Workflow, owner};
 use meitner_store_protocol::runs::{
     CancelRun, Definition, GetRun, ListRuns, MoveRun, RetryRun, RunHistory, RunPhase, RunSummary, SignalRun, StartRun,
+    WaitForRun,
 };
 use meitner_store_protocol::{Scope, new_id};
 use serde::Deserialize;
@@ -35,6 +36,8 @@ const PHASE: Parameter = Parameter {
 const AFTER: Parameter =
     Parameter { name: "after", kind: "integer", description: "The `seq` of the event before the first to return." };
 const DATA: Parameter = Parameter { name: "data", kind: "boolean", description: "Include inputs and outputs." };
+const WAIT: Parameter =
+    Parameter { name: "wait", kind: "boolean", description: "Wait up to 4 seconds for the run to end." };
 
 type NamespaceAndId = Path<(String, String)>;
 
@@ -49,6 +52,12 @@ struct Filter {
 struct HistoryOptions {
     after: u64,
     data: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GetOptions {
+    wait: bool,
 }
 
 pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
@@ -66,7 +75,10 @@ pub(super) fn add<S: Source>(routes: Routes<S>) -> Routes<S> {
                 .accepts(json::<NewRun>())
                 .returns(details),
         )
-        .add(get, declare("getRun", "GET /namespaces/{namespace}/runs/{id}", READ, "A run").returns(details))
+        .add(
+            get,
+            declare("getRun", "GET /namespaces/{namespace}/runs/{id}", READ, "A run").query(&[WAIT]).returns(details),
+        )
         .add(
             history,
             declare(
@@ -126,7 +138,18 @@ async fn list(
     Ok(Json(store.call(list).await?.into()))
 }
 
-async fn get(scoped: ScopedStore, Path((_, id)): NamespaceAndId) -> JsonResult<RunDetails> {
+async fn get(
+    scoped: ScopedStore,
+    Path((_, id)): NamespaceAndId,
+    Query(options): Query<GetOptions>,
+) -> JsonResult<RunDetails> {
+    if options.wait {
+        let wait = WaitForRun(GetRun { scope: Some(scoped.scope.clone()), id: id.clone() });
+        // A store that refuses to wait may still read the run, or else says why not.
+        if let Ok(Some(ended)) = scoped.store.call(wait).await {
+            return Ok(Json(ended.into()));
+        }
+    }
     details(&scoped, id).await
 }
 

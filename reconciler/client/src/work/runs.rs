@@ -18,6 +18,11 @@ impl WorkClient {
         self.get(&run_path(id)?, &[]).await
     }
 
+    /// Reads a run once it has ended, or after a few seconds. A server that cannot wait answers at once.
+    pub async fn wait_for_run(&self, id: &str) -> Result<RunDetails, Error> {
+        self.get(&run_path(id)?, &[("wait", Some("true"))]).await
+    }
+
     /// Reads all of a run's history, with or without the steps' inputs and outputs.
     pub async fn history(&self, id: &str, with_data: bool) -> Result<Vec<RunEvent>, Error> {
         let (path, limit, data) = (format!("{}/history", run_path(id)?), PAGE.to_string(), with_data.to_string());
