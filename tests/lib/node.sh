@@ -16,6 +16,8 @@ isolate_node() {
     mount --bind run /run
     mount --bind var-log /var/log
     mount --bind var-cni /var/lib/cni
+    # crun takes cgroups of version 1 or of version 2, but not both at once.
+    if mountpoint --quiet /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi
     mount --make-rshared /
     # These belong to the whole machine. The kubelet leaves them alone if they look as it wants them.
     cover /proc/sys/vm/overcommit_memory 1
@@ -29,7 +31,7 @@ isolate_node() {
 }
 
 # restrict_oom_score_adj and KubeletInUserNamespace let it run without CAP_SYS_RESOURCE.
-# In-place resizing is off because it panics without cgroupsPerQOS.
+# crun starts a container with a fraction of runc's CPU. In-place resizing is off because it panics without cgroupsPerQOS.
 configure_kubelet() {
     cat >cni/pods.conflist <<JSON
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{
@@ -44,6 +46,9 @@ sandbox_image = "meitner.local/busybox:dev"
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "$PWD/cni" }
 disable_apparmor = true
 restrict_oom_score_adj = true
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = { BinaryName = "crun" }
 TOML
     cat >kubelet.yaml <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
