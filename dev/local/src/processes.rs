@@ -102,7 +102,7 @@ impl Backend for Processes {
             ExecutorType::Wasm => Sharing::One,
             ExecutorType::Newdeploy | ExecutorType::Container => Sharing::Scaled,
         };
-        let bundle = function.release.as_ref().map(|release| release.bundle.clone()).unwrap_or_default();
+        let bundle = function.release.as_ref().map(|release| release.other_resources.clone()).unwrap_or_default();
         let variables = variables::of(&function.function, &bundle, &self.secrets);
         let variables = variables.ok_or_else(|| StartError::pending("its Secrets are not decrypted yet"))?;
         let inputs = sha256_of_json(&variables);
@@ -111,7 +111,7 @@ impl Backend for Processes {
 
     async fn start(&self, plan: Launch, _size: u32) -> Result<Instance, StartError> {
         let served = &plan.served;
-        let bundle = served.release.as_ref().map(|release| release.bundle.clone()).unwrap_or_default();
+        let bundle = served.release.as_ref().map(|release| release.other_resources.clone()).unwrap_or_default();
         let toolchain = self.toolchains.of(&served.function, &bundle).await;
         let toolchain = toolchain.map_err(|why| StartError::unsupported(why.to_string()))?;
         let package = &served.function.spec.package.packageref.name;

@@ -22,10 +22,10 @@ pub struct LoadedRelease {
     pub id: ReleaseId,
     /// The object. Its activation and `watchUntil` are current, but other changes of status make no new snapshot.
     pub release: Arc<Release>,
-    /// Its resources, with the lists of Functions, HTTPTriggers and Packages left empty.
+    /// Its resources other than Functions, HTTPTriggers and Packages, whose lists are empty here.
     ///
     /// The first two are shared with other Releases, and come from [`Self::functions`] and [`Self::http_triggers`].
-    pub bundle: Arc<Bundle>,
+    pub other_resources: Arc<Bundle>,
     /// Which of its functions must load before it goes live. This is the Repository's setting.
     pub verify: Verify,
     /// How clients reach it, if it is a preview's.
@@ -111,7 +111,7 @@ impl LoadedRelease {
             context: context.into(),
             by_text: Arc::new(by_text),
             release,
-            bundle: Arc::new(bundle),
+            other_resources: Arc::new(bundle),
             verify: Verify::All,
             access: None,
             rollout: None,
@@ -124,7 +124,7 @@ impl LoadedRelease {
         Bundle {
             functions: self.functions.values().map(|(_, function)| Function::clone(function)).collect(),
             http_triggers: self.http_triggers.iter().map(|trigger| HTTPTrigger::clone(trigger)).collect(),
-            ..Bundle::clone(&self.bundle)
+            ..Bundle::clone(&self.other_resources)
         }
     }
 
@@ -132,7 +132,7 @@ impl LoadedRelease {
     pub fn members(&self) -> impl Iterator<Item = Member<'_>> {
         let functions = self.functions.values().map(|(_, function)| Member::Function(function));
         let triggers = self.http_triggers.iter().map(|trigger| Member::HTTPTrigger(trigger));
-        self.bundle.members().chain(functions).chain(triggers)
+        self.other_resources.members().chain(functions).chain(triggers)
     }
 
     /// Its HTTPTrigger of this name.
@@ -173,7 +173,7 @@ impl LoadedRelease {
 
     /// Whether the two are copies of one loaded Release that agree in all that a snapshot keeps current.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.bundle, &other.bundle)
+        Arc::ptr_eq(&self.other_resources, &other.other_resources)
             && self.activation() == other.activation()
             && self.watch_until() == other.watch_until()
             && self.verify == other.verify

@@ -115,7 +115,7 @@ impl Warmup {
                     began: None,
                 };
                 total += 1;
-                let environment = release.bundle.environment(&spec.environment.name);
+                let environment = release.other_resources.environment(&spec.environment.name);
                 let is_app = environment.is_some_and(|environment| environment.spec.runs_apps());
                 if task.keep || spec.executor() != ExecutorType::Poolmgr || spec.is_static() || is_app {
                     waiting.push_back(task);
@@ -253,7 +253,7 @@ fn is_as_in_production(function: &ServedFunction, release: &LoadedRelease, catal
     }
     let code_and_pod = |served: &ServedFunction| {
         let spec = &served.function.spec;
-        let environment = served.release.as_ref()?.bundle.environment(&spec.environment.name);
+        let environment = served.release.as_ref()?.other_resources.environment(&spec.environment.name);
         Some((
             spec.package.clone(),
             spec.site.clone(),

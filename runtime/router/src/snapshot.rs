@@ -183,7 +183,7 @@ fn gated(catalog: &Catalog) -> HashMap<(String, String, String), Arc<LoadedRelea
     warming.sort_by_key(|it| it.release.spec.sequence);
     let mut gated = HashMap::new();
     for release in warming {
-        for (_, function) in release.bundle.gates.in_order() {
+        for (_, function) in release.other_resources.gates.in_order() {
             let live = catalog.live.iter().filter(|live| live.is_on_track_of(release));
             let mut calls = live.flat_map(|live| live.members()).flat_map(|member| member.calls());
             if !calls.any(|call| call.function == function) {

@@ -103,7 +103,7 @@ async fn join(handle: &mut JoinHandle<()>) {
 /// They are the plain ones and those of each track's main Release, so that a track with two Releases fires once.
 fn wanted<K: Trigger>(catalog: &Catalog, plain: &[Arc<K>]) -> BTreeMap<Key, K> {
     let plain: BTreeMap<_, _> = plain.iter().map(|object| (key_of(&**object), &**object)).collect();
-    let released = catalog.tracks.iter().flat_map(|track| K::all_in(&track.main.release.bundle));
+    let released = catalog.tracks.iter().flat_map(|track| K::all_in(&track.main.release.other_resources));
     let mut all: BTreeMap<_, _> = released.map(|trigger| (key_of(trigger), trigger)).collect();
     for (key, object) in &plain {
         if catalog.is_plain(object.meta()) && (owner::is_detached(object.meta()) || !all.contains_key(key)) {

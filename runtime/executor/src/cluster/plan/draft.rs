@@ -93,7 +93,7 @@ impl Planner {
         if release.sandbox().is_none() && self.configs.is_detached(&release.id.namespace, name) {
             return None;
         }
-        release.bundle.config_map(name)
+        release.other_resources.config_map(name)
     }
 
     fn secret_reference(&self, namespace: &str, name: &str) -> Reference {

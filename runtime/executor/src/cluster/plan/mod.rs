@@ -231,7 +231,8 @@ impl Planner {
         let is_preview = release.is_some_and(|release| release.sandbox().is_some());
         let plain = self.environments.get(home, name);
         let detached = plain.as_deref().filter(|environment| !is_preview && owner::is_detached(&environment.metadata));
-        let chosen = detached.or(release.and_then(|release| release.bundle.environment(name))).or(plain.as_deref());
+        let chosen =
+            detached.or(release.and_then(|release| release.other_resources.environment(name))).or(plain.as_deref());
         let mut environment = chosen.cloned().ok_or_else(|| missing("Environment", home, name))?;
         if is_preview {
             environment.metadata.namespace = Some(namespace.to_owned());

@@ -111,7 +111,7 @@ impl Planner {
         };
         let mut in_releases = HashSet::new();
         for release in catalog.live.iter().chain(&catalog.warming) {
-            for environment in &release.bundle.environments {
+            for environment in &release.other_resources.environments {
                 add(environment, Some(&**release));
                 in_releases.insert(key_of(environment));
             }
@@ -129,7 +129,8 @@ impl Planner {
     pub fn pool_of(&self, catalog: &Catalog, namespace: &str, name: &str) -> Result<Option<Arc<PodPlan>>, StartError> {
         let mut releases =
             catalog.live.iter().filter(|release| release.id.namespace == namespace && release.sandbox().is_none());
-        let release = releases.find(|release| release.bundle.environment(name).is_some()).map(|release| &**release);
+        let release =
+            releases.find(|release| release.other_resources.environment(name).is_some()).map(|release| &**release);
         let environment = self.environment(release, namespace, name)?;
         let only_builds = environment.spec.runtime_image().is_none() && environment.validate().is_ok();
         if only_builds { Ok(None) } else { Ok(Some(self.pool(&environment, release)?.pods)) }
@@ -247,6 +248,6 @@ fn has_variables(spec: &FunctionSpec) -> bool {
 /// Previews share one waiting pod for each of production's Environments. One that a pull request changes has none.
 fn preview_pool_size(environment: &Environment, preview: &LoadedRelease, catalog: &Catalog) -> u32 {
     let production = catalog.live.iter().filter(|it| it.sandbox().is_none() && it.id.namespace == preview.id.namespace);
-    let mut namesakes = production.filter_map(|release| release.bundle.environment(&environment.name_any()));
+    let mut namesakes = production.filter_map(|release| release.other_resources.environment(&environment.name_any()));
     environment.spec.pool_size().min(namesakes.any(|it| it.spec.runtime == environment.spec.runtime).into())
 }
