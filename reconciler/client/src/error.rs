@@ -85,12 +85,6 @@ impl Error {
         move |source| Self::Step { action, source: Box::new(source) }
     }
 
-    /// Its text, and then that of each cause.
-    pub(crate) fn with_causes(&self) -> String {
-        let causes = std::iter::successors(std::error::Error::source(self), |&cause| cause.source());
-        causes.fold(self.to_string(), |text, cause| format!("{text}: {cause}"))
-    }
-
     /// The status with which the API server answered, if it did.
     pub(crate) fn api_status(&self) -> Option<u16> {
         let (Self::Kube(source) | Self::Step { source, .. }) = self else { return None };

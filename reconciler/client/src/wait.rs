@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use meitner_wire::cause::with_causes;
 use tokio::time::{Instant, sleep};
 
 use crate::{Error, Progress};
@@ -22,7 +23,7 @@ pub async fn until_settled(
     loop {
         let reason = match poll().await {
             Ok(Progress::Waiting(reason)) => reason,
-            Err(error) if error.is_transient() => error.with_causes(),
+            Err(error) if error.is_transient() => with_causes(&error),
             settled => return settled,
         };
         if reason != reported {

@@ -35,7 +35,7 @@ pub(crate) fn explain(error: Error) -> TransferError {
 
 /// Describes an error of the connection by its last cause, as the first ones say little.
 pub(crate) fn unreachable(error: &(dyn std::error::Error + 'static)) -> TransferError {
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    let cause = meitner_wire::cause::root_cause(error);
     TransferError::unavailable(format!("cannot reach the registry: {cause}"))
 }
 

@@ -11,6 +11,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::{Request, Response, StatusCode, header};
 use meitner_storage_client as storage;
+use meitner_wire::cause::with_causes;
 use meitner_wire::claim::{Archive, Location};
 use meitner_wire::digest::Sha256;
 use meitner_wire::fetcher::{ClaimError, Fault};
@@ -21,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use url::{Host, Position, Url};
 
 use crate::cannot;
-use crate::http::{Connection, describe};
+use crate::http::Connection;
 
 const MAX_ARCHIVE_BYTES: u64 = 8 << 30;
 const MAX_REDIRECTS: usize = 5;
@@ -143,7 +144,7 @@ async fn from_url(url: &str, sink: &mut Sink<'_>) -> Result<(), ClaimError> {
         }
         let mut body = response.into_body();
         while let Some(frame) = unless_stalled(&url, body.frame()).await? {
-            let frame = frame.map_err(|error| failure(Fault::Platform, &url, describe(&error)))?;
+            let frame = frame.map_err(|error| failure(Fault::Platform, &url, with_causes(&error)))?;
             sink.write(frame.data_ref().map_or(&[], |data| data))?;
         }
         return Ok(());
@@ -160,7 +161,7 @@ fn redirect(from: &Url, location: &str) -> Result<Url, ClaimError> {
 }
 
 async fn get(url: &Url) -> Result<(Connection, Response<Incoming>), ClaimError> {
-    let broken = |error: &(dyn std::error::Error + 'static)| failure(Fault::Platform, url, describe(error));
+    let broken = |error: &(dyn std::error::Error + 'static)| failure(Fault::Platform, url, with_causes(error));
     let (Some(host), Some(port), "http" | "https") = (url.host(), url.port_or_known_default(), url.scheme()) else {
         return Err(failure(Fault::Code, url, "only http and https are supported"));
     };

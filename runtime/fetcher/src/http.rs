@@ -49,9 +49,3 @@ pub(crate) async fn read_start(mut body: Incoming, limit: usize) -> Vec<u8> {
     start.truncate(limit);
     start
 }
-
-/// An error and its causes, on one line.
-pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use http_body_util::Full;
 use hyper::{Request, header};
+use meitner_wire::cause::with_causes;
 use meitner_wire::claim::Load;
 use meitner_wire::fetcher::{ClaimError, Fault, LOAD_TIMEOUT_HEADER};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::http::{Connection, describe, read_start};
+use crate::http::{Connection, read_start};
 
 const MAX_ERROR_BYTES: usize = 8 << 10;
 
@@ -53,7 +54,7 @@ pub(crate) async fn specialize(stream: TcpStream, load: &Load, code: &Path, limi
     let (content_type, body) =
         if fields.is_null() { ("text/plain", String::new()) } else { ("application/json", fields.to_string()) };
     let died = |error: &(dyn std::error::Error + 'static)| {
-        ClaimError::new(Fault::RuntimeDied, format!("the runtime went away while it loaded: {}", describe(error)))
+        ClaimError::new(Fault::RuntimeDied, format!("the runtime went away while it loaded: {}", with_causes(error)))
     };
     let request = Request::post(path)
         .header(header::HOST, stream.peer_addr().map_err(|error| died(&error))?.to_string())

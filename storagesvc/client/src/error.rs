@@ -62,7 +62,6 @@ impl Error {
 
     /// Describes an error of the connection. hyper's say little until their causes are added.
     pub(crate) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
-        let causes = std::iter::successors(Some(error), |error| error.source());
-        Self::Unreachable(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        Self::Unreachable(meitner_wire::cause::with_causes(error))
     }
 }

@@ -19,6 +19,7 @@ use http::header::{
 };
 use http::{HeaderMap, StatusCode};
 use meitner_api::Problem;
+use meitner_wire::cause::with_causes;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -87,7 +88,7 @@ impl ConsoleProxy {
             let renewed = timeout(RENEW_TIMEOUT, Controller::connect(&self.options, &self.meitner_namespace)).await;
             let connection = match renewed {
                 Ok(Ok(controller)) => Ok(Arc::new(controller)),
-                Ok(Err(error)) => Err(error.with_causes()),
+                Ok(Err(error)) => Err(with_causes(&error)),
                 Err(_) => Err("the cluster does not answer".to_owned()),
             };
             self.shared.connection.send_modify(|current| *current = connection);
@@ -115,7 +116,7 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Result<R
     } else {
         controller.fetch_file(head.uri.path()).await
     };
-    let (answer, body) = answer.map_err(|error| shared.failure(error.with_causes()))?.into_parts();
+    let (answer, body) = answer.map_err(|error| shared.failure(with_causes(&error)))?.into_parts();
     // A 401 would have the console ask for a token, which this proxy does not take.
     if answer.status == StatusCode::UNAUTHORIZED {
         return Err(shared.failure("the cluster no longer accepts your credentials; fetching new ones".into()));

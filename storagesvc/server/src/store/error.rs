@@ -50,8 +50,8 @@ impl From<object_store::Error> for StoreError {
     /// Adds the innermost cause, such as a refused connection, which object_store's own message leaves out.
     fn from(error: object_store::Error) -> Self {
         let mut text = error.to_string();
-        let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
-        if let Some(cause) = causes.last().map(ToString::to_string).filter(|cause| !text.contains(cause)) {
+        let cause = meitner_wire::cause::root_cause(&error);
+        if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
         Self::Backend(text)
