@@ -4,19 +4,16 @@ import pytest
 
 from harness import manifests
 
-FEW_PODS = manifests.Defaults()
 # A pool refills after each claim, so its last pod is never used. A test of waiting pods sets `poolsize`.
-FEW_PODS.poolsize = 0
+# With one slot, a pod passes between the two routers. On a busy node that is slow enough to start a second pod.
+FEW_PODS = manifests.Defaults(poolsize=0, requests_per_pod=10)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Runs before any fixture does. The `long` and the `disruptive` tests keep the usual defaults."""
-    if item.get_closest_marker("long") or item.get_closest_marker("disruptive"):
-        return
-    manifests.DEFAULTS = FEW_PODS
-    # With one slot, a pod passes between the two routers. On a busy node that is slow enough to start a second pod.
-    manifests.DEFAULTS.requests_per_pod = 10
+    if not item.get_closest_marker("long") and not item.get_closest_marker("disruptive"):
+        manifests.DEFAULTS = FEW_PODS
 
 
 def pytest_runtest_teardown():

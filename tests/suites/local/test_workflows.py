@@ -170,7 +170,7 @@ def test_an_error_is_caught_by_its_type_or_ends_the_run(app):
 def test_a_map_calls_once_for_each_item_and_keeps_their_order(app, count):
     run_id = app.start("/each", [{"number": number} for number in range(count)])
     assert app.finished("runs", run_id)["output"] == list(range(count))
-    assert sum(call["headers"]["x-fission-workflow-run"] == run_id for call in app.calls()) == count
+    assert sum(call["headers"].get("x-fission-workflow-run") == run_id for call in app.calls()) == count
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
