@@ -1,4 +1,4 @@
-"""A real image registry, which needs a password. It is on loopback unless pods must reach it."""
+"""A real image registry, which needs a password. It is on loopback unless pods or nodes must reach it."""
 
 import base64
 import gzip

@@ -49,6 +49,9 @@ restrict_oom_score_adj = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = { BinaryName = "crun" }
+# Where a test starts a registry for the nodes, with no TLS.
+[plugins."io.containerd.grpc.v1.cri".registry.mirrors."$CONTROL_HOST:5002"]
+endpoint = ["http://$CONTROL_HOST:5002"]
 TOML
     cat >kubelet.yaml <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1

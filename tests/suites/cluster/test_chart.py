@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 
-from harness import PLATFORM, ROOT, Kubectl, Load, binary, consistently, eventually, run, unique
+from harness import PLATFORM, ROOT, Kubectl, Load, binary, consistently, eventually, node, run, unique
 from harness.installation import CHART, helm, rendered, upgrade
 from harness.manifests import environment, plain_function, shell_function
 from harness.registry import Registry
@@ -155,7 +155,7 @@ def test_pushed_images_are_installed_upgraded_to_and_uninstalled_with_nothing_lo
         run("strip", "-o", programs / name, binary(name))
     shutil.copy(binary().parent.parent / "sidecar/meitner-fetcher", programs)
 
-    with Registry(tmp_path / "registry") as registry:
+    with Registry(tmp_path / "registry", f"{node.address()}:5002") as registry:
         (tmp_path / "images.yaml").write_text(registry.push_images("--only=meitner", f"--binaries={programs}").stdout)
         image = yaml.safe_load((tmp_path / "images.yaml").read_text())["image"]
         platform(
