@@ -50,6 +50,16 @@ def unplugged(name: str) -> Iterator[None]:
         eventually(lambda: is_ready(name))
 
 
+def forget_unanswered_connections() -> None:
+    """The kernel remembers for two minutes which pod a Service chose for a connection that got no answer.
+
+    A new connection from the same port goes to that pod again, though it has left the Service.
+    """
+    node.address()
+    # It fails if there is nothing to delete.
+    run("conntrack", "--delete", "--proto=tcp", "--state=SYN_SENT", check=False)
+
+
 @contextmanager
 def _dropped(chain: str, *match: object) -> Iterator[None]:
     """Drops packets where the control plane and the tests run."""

@@ -164,10 +164,12 @@ def test_an_unplugged_node_costs_only_its_own_requests_and_serves_nothing_stale_
                 loads.enter_context(load(calls([LIMITED])))
                 eventually(lambda: not cluster.is_ready(name))
                 unready = timeline.note("Kubernetes has noticed")
+                time.sleep(ENDPOINTS_LAG)
+                cluster.forget_unanswered_connections()
                 shop.deploy(code(version))
                 live = timeline.note(f"{version} is live")
                 # Otherwise a request that the Service sent there before the deploy would still arrive.
-                time.sleep(max(0, unready + ENDPOINTS_LAG + SERVICE_TIMEOUT - time.time()))
+                time.sleep(SERVICE_TIMEOUT)
                 timeline.note("plugging the node in")
             timeline.note("the node is ready")
             eventually(lambda: len(platform.ready_pods("svc=router")) == 3)
