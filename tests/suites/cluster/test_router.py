@@ -235,7 +235,8 @@ def test_the_internal_routes_need_a_signature(site, platform, module_kube):
     assert "x-fission-auth-signature" not in seen["headers"]
     assert internal.post(path, "other", headers=headers).status == internal.get(path).status == 401
     assert internal.get(path, headers=sign(key, "storagesvc", "GET", path)).status == 401
-    assert platform.service("executor").get("/v1/link").status == 401
+    # Where NetworkPolicies are enforced, only the platform's pods reach the executor directly.
+    assert platform.forward("service/executor", 80).get("/v1/link").status == 401
 
 
 def test_only_a_port_forward_calls_functions_by_name_on_the_public_port(site, platform, module_kube):
