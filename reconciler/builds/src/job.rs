@@ -127,6 +127,7 @@ impl Job {
             tried.node.clone_from(&scheduled.node);
         }
         let address = started?;
+        self.wait_for_fetcher(&pod, &address).await?;
         if began.elapsed() > CLAIM_LIFE {
             claim = claim::make(context, request, &grants, timeout).await?;
         }
@@ -227,6 +228,19 @@ impl Job {
             }
             sleep(POLL_INTERVAL).await;
         }
+    }
+
+    /// Waits until a pod that has started answers. A network that enforces policies may refuse a new pod's connections
+    /// for some seconds, and would refuse those of the next pod too.
+    async fn wait_for_fetcher(&self, pod: &PodView, address: &PodAddress) -> Result<(), Setback> {
+        let began = Instant::now();
+        while let Err(error) = self.context.fetchers.state(address).await {
+            if began.elapsed() > SILENCE_TIMEOUT || self.current(pod)?.has_ended() {
+                return Err(Setback::Interrupted(error.message));
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
     }
 
     pub fn hold_up(&self, message: String) {
