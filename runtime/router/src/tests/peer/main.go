@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"log"
@@ -12,6 +13,20 @@ import (
 	"net/url"
 	"os"
 )
+
+// withWholeBody reads a request's body before the proxy gets it. Go's server closes a body once the answer begins.
+// If the proxy is still reading it then, as happens on a busy machine, it breaks off the answer.
+func withWholeBody(proxy http.Handler) http.HandlerFunc {
+	return func(writer http.ResponseWriter, request *http.Request) {
+		body, err := io.ReadAll(request.Body)
+		if err != nil {
+			http.Error(writer, err.Error(), http.StatusBadRequest)
+			return
+		}
+		request.Body = io.NopCloser(bytes.NewReader(body))
+		proxy.ServeHTTP(writer, request)
+	}
+}
 
 func main() {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: os.Args[1]})
@@ -23,7 +38,7 @@ func main() {
 		log.Fatal(err)
 	}
 	fmt.Println(listener.Addr())
-	go func() { log.Fatal(http.Serve(listener, proxy)) }()
+	go func() { log.Fatal(http.Serve(listener, withWholeBody(proxy))) }()
 	if _, err := io.Copy(io.Discard, os.Stdin); err != nil {
 		log.Fatal(err)
 	}
