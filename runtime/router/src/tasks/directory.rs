@@ -11,6 +11,7 @@ use meitner_store_protocol::Scope;
 use meitner_store_protocol::jobs::Destination;
 use meitner_store_protocol::state::Keyspace;
 use meitner_store_protocol::topics::Subscriber;
+use meitner_wire::calls::Grant;
 
 use crate::rollout::Side;
 use crate::snapshot::Snapshot;
@@ -39,6 +40,11 @@ pub(super) struct StateLimits {
 /// The scope of an object in a namespace, which came from a Release or is plain.
 pub(super) fn scope_of(namespace: &str, release: Option<&LoadedRelease>) -> Scope {
     Scope::new(namespace, release.map(|loaded| loaded.release.spec.repository.as_str()))
+}
+
+/// The scope of the function that holds a grant.
+pub(super) fn scope_of_grant(grant: &Grant) -> Scope {
+    Scope::new(&grant.namespace, grant.track.as_deref())
 }
 
 /// The scope of a Workflow's runs.

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use http::Method;
 use hyper::body::Incoming;
-use meitner_store_protocol::Scope;
 use meitner_store_protocol::limits::MAX_BODY_BYTES;
 use meitner_wire::rollout::BY_WEIGHT_HEADER;
 
+use super::directory::scope_of_grant;
 use super::lookup::Lookup;
 use super::request::require_method;
 use crate::calls::pinned_release;
@@ -30,7 +30,7 @@ impl Router {
     /// Answers a request under `MEITNER_URL` that is not a call. Its grant has been checked.
     pub(crate) async fn answer_function(&self, request: &mut RequestContext<'_>, body: Incoming) -> Answer {
         let grant = request.grant.as_deref().ok_or(Error::NoEndpoint)?;
-        let scope = Scope::new(&grant.namespace, grant.track.as_deref());
+        let scope = scope_of_grant(grant);
         let uri = request.head.uri.clone();
         if let Some(lookup) = Lookup::of(&request.head.method, uri.path()) {
             return self.look_up(request, lookup).await;

@@ -8,6 +8,7 @@ use meitner_store_protocol::{Code, Refusal, Scope};
 use serde_json::{Value, json};
 
 use super::INVOCATION_PREFIX;
+use super::directory::scope_of_grant;
 use super::request::is_id;
 use super::runs::is_json;
 use super::waits::Waiter;
@@ -65,7 +66,7 @@ impl Lookup {
 impl Viewer {
     fn of(request: &RequestContext<'_>) -> Self {
         match &request.grant {
-            Some(grant) => Self::Function(Scope::new(&grant.namespace, grant.track.as_deref())),
+            Some(grant) => Self::Function(scope_of_grant(grant)),
             None if request.caller().is_platform => Self::Component,
             None if request.preview_pod.is_some() => Self::PreviewPod,
             None => Self::Client,

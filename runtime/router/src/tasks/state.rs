@@ -11,12 +11,12 @@ use hyper::body::Incoming;
 use meitner_crds::{Function, duration};
 use meitner_store_protocol::limits::{MAX_KEY_BYTES, MAX_PAGE};
 use meitner_store_protocol::state::{DeleteKey, GetKey, Keyspace, ListKeys, PutKey};
-use meitner_store_protocol::{Blob, Code, Refusal, Scope};
+use meitner_store_protocol::{Blob, Code, Refusal};
 use meitner_wire::calls::Grant;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::directory::StateLimits;
+use super::directory::{StateLimits, scope_of_grant};
 use super::lookup::without_nulls;
 use super::request::{decoded, header, parameter};
 use super::store::Store;
@@ -85,7 +85,7 @@ impl Router {
         let Some((name, function)) = calling_function(&snapshot, grant, head) else {
             return Err(StateError::new(StatusCode::FORBIDDEN, "forbidden", "no function claims this keyspace"));
         };
-        let scope = Scope::new(&grant.namespace, grant.track.as_deref());
+        let scope = scope_of_grant(grant);
         let keyspace = Keyspace { scope, name: function.spec.keyspace(name) };
         let limits = snapshot.directory.state_limits(&keyspace, &function.spec.state_settings().unwrap_or_default());
         Ok(Access { store, keyspace, limits, client_timeout: self.settings.client_timeout })
