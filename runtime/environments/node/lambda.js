@@ -11,8 +11,8 @@ import { checkBodySize, clientUrl, hasBody, keepRawBody, pathParams } from "./re
 /** @import { Handler, Request, Response } from "./http.js" */
 
 const TEXT_TYPES = /^(text\/|application\/([\w.-]+\+)?(json|xml|javascript)\s*(;|$))/i;
-/** An environment is not told its function's timeout, so the time that remains is counted from the default. */
-const ASSUMED_TIMEOUT_MS = 60_000;
+/** The router names a timeout only if it is not this one. */
+const USUAL_TIMEOUT_MS = 60_000;
 const MEMORY_MB = String(Math.floor(Math.min(process.constrainedMemory() || Infinity, totalmem()) / 2 ** 20));
 
 /**
@@ -110,7 +110,7 @@ export function toEvent(request) {
 /** @param {Request} request */
 function toContext(request) {
   const { headers } = request;
-  const deadline = Date.now() + ASSUMED_TIMEOUT_MS;
+  const deadline = Date.now() + Number(headers["x-meitner-timeout"] ?? USUAL_TIMEOUT_MS);
   const name = headers["x-fission-function-name"] ?? "";
   return {
     awsRequestId: headers["x-fission-request-id"] ?? "",

@@ -21,8 +21,8 @@ from meitner_request import CLIENT, INVOKE, PARAMS, Environ, WsgiApp, send_text,
 # It is Lambda's limit.
 MAX_BODY_MIB = 6
 TEXT_TYPES = re.compile(r"text/|application/([\w.-]+\+)?(json|xml|javascript)\s*(;|$)", re.IGNORECASE)
-# An environment is not told its function's timeout, so the time that remains is counted from the default.
-ASSUMED_TIMEOUT = 60
+# The router names a timeout only if it is not this one.
+USUAL_TIMEOUT_MS = 60_000
 
 
 class Context:
@@ -39,7 +39,7 @@ class Context:
         self.wait_until = wait_until
         self.invoke = environ[INVOKE]
         self.meitner = environ[CLIENT]
-        self._deadline = time.monotonic() + ASSUMED_TIMEOUT
+        self._deadline = time.monotonic() + int(environ.get("HTTP_X_MEITNER_TIMEOUT", USUAL_TIMEOUT_MS)) / 1000
 
     def get_remaining_time_in_millis(self) -> int:
         return max(0, int((self._deadline - time.monotonic()) * 1000))

@@ -1,5 +1,7 @@
 //! What the router adds to requests and answers, and what it keeps from passing.
 
+use std::time::Duration;
+
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE, VARY, X_CONTENT_TYPE_OPTIONS,
 };
@@ -20,12 +22,15 @@ pub(crate) const PARAMS: HeaderName = HeaderName::from_static("x-meitner-params"
 pub(crate) const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const TIMEOUT: HeaderName = HeaderName::from_static("x-meitner-timeout");
 const RELEASE: HeaderName = HeaderName::from_static("x-meitner-release");
 const COMMIT: HeaderName = HeaderName::from_static("x-meitner-commit");
 
 /// The most header lines in a request or an answer.
 pub(crate) const MAX_COUNT: usize = 1000;
 const MAX_ID_BYTES: usize = 128;
+/// The timeout of a request that has no `X-Meitner-Timeout`.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Room for those that are added, so that the map is allocated once.
 const ADDED: usize = 13;
 
@@ -69,6 +74,13 @@ pub(crate) fn of_function(served: &ServedFunction) -> Vec<(HeaderName, HeaderVal
         headers.push((HeaderName::from_static(wasm::FUNCTION_HEADER), text(&wasm::key(target))));
     }
     headers
+}
+
+/// Tells a function how many milliseconds it has to answer. Most have the usual time, and are spared the header.
+pub(crate) fn add_timeout(headers: &mut HeaderMap, timeout: Duration) {
+    if timeout != USUAL_TIMEOUT {
+        headers.insert(TIMEOUT, text(&timeout.as_millis().to_string()));
+    }
 }
 
 /// The headers that tell a client which Release answered.

@@ -53,8 +53,7 @@ pub(crate) async fn invoke(backend: &Backend, caller: Caller<'_>, request: &Invo
     if backend.is_specialized && reserved::is_reserved(request.uri.path()) {
         return Outcome::NotRun(Error::Reserved, body);
     }
-    let limit = request.job_timeout.unwrap_or(backend.limits.answer);
-    let deadline = Deadline { limit, client_delay: request.client_delay };
+    let deadline = Deadline { limit: answer_timeout(backend, request), client_delay: request.client_delay };
     let mut unreachable = 0;
     loop {
         let free = match backend.sticky.as_ref().and_then(|sticky| sticky.key_of(request.head)) {
@@ -103,6 +102,11 @@ async fn wait_for_slot(backend: &Backend, request: &Invocation<'_>) -> Result<Sl
     taken
 }
 
+/// How long the function has to begin its answer.
+fn answer_timeout(backend: &Backend, request: &Invocation<'_>) -> Duration {
+    request.job_timeout.unwrap_or(backend.limits.answer)
+}
+
 /// The head that the function gets.
 fn head_for(backend: &Backend, caller: Caller<'_>, request: &Invocation<'_>) -> Request<()> {
     let mut head = Request::new(());
@@ -116,6 +120,7 @@ fn head_for(backend: &Backend, caller: Caller<'_>, request: &Invocation<'_>) -> 
         baggage::set(head.headers_mut(), member);
     }
     head.headers_mut().extend(backend.request_headers.iter().cloned());
+    headers::add_timeout(head.headers_mut(), answer_timeout(backend, request));
     head
 }
 

@@ -384,3 +384,20 @@ def test_apps_run_on_the_frameworks_that_they_install(tmp_path):
         dev.wait_output("Live: ")
         answers = {name: dev.http.text(f"/{name}/7?id=7", headers={"Host": "shop.test"}) for name in apps}
     assert answers == dict.fromkeys(apps, "shop.test 7")
+
+
+def test_a_lambdas_remaining_time_counts_down_from_its_timeout(tmp_path):
+    handlers = {
+        "node": "module.exports = async (event, context) => context.getRemainingTimeInMillis();",
+        "python": "def main(event, context): return context.get_remaining_time_in_millis()",
+    }
+    files = environments()
+    for language, code in handlers.items():
+        files |= served(f"{language}-60", language, code)
+        files |= served(f"{language}-600", language, code, functionTimeout=600)
+    with Dev(write_files(tmp_path / "app", files), tmp_path / "state") as dev:
+        dev.wait_output("Live: ")
+        for language in handlers:
+            for seconds in (60, 600):
+                remaining = int(dev.http.get(f"/{language}-{seconds}", headers={"X-Meitner-Timeout": "1"}).text)
+                assert seconds * 500 < remaining <= seconds * 1000
