@@ -5,7 +5,9 @@ FROM rust:1.95-bookworm AS compiled
 RUN apt-get update && apt-get install -y --no-install-recommends cmake
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release -p meitner -p meitner-brokers -p meitner-env-binary -p meitner-wasm \
+# Packed relocations save an installation about 2 MiB of memory.
+RUN RUSTFLAGS=-Clink-arg=-Wl,-z,pack-relative-relocs \
+        cargo build --locked --release -p meitner -p meitner-brokers -p meitner-env-binary -p meitner-wasm \
         --features meitner/cluster \
     && cargo rustc --locked -p meitner-fetcher --bin meitner-fetcher --profile sidecar -- -C target-feature=+crt-static \
     && cargo rustc --locked -p meitner-env-app --bin meitner-env-app --profile sidecar -- -C target-feature=+crt-static

@@ -17,9 +17,10 @@ build_all() {
     build_probes
 }
 
+# Linked as for the images.
 build_release() {
-    (cd "$ROOT" && cargo build --locked --workspace --release --bin meitner --bin meitner-triggers \
-        --bin meitner-env-binary --bin meitner-env-app --bin meitner-wasm)
+    (cd "$ROOT" && RUSTFLAGS=-Clink-arg=-Wl,-z,pack-relative-relocs cargo build --locked --workspace --release \
+        --bin meitner --bin meitner-triggers --bin meitner-env-binary --bin meitner-env-app --bin meitner-wasm)
     build_probes
 }
 
