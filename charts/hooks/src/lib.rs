@@ -40,8 +40,8 @@ pub enum Error {
     #[error("cannot apply the Repository")]
     Repository(#[source] Box<kube::Error>),
     /// The component at this URL cannot be reached.
-    #[error("{0}")]
-    Unreachable(String, #[source] CallError),
+    #[error("cannot reach {0}: {1}")]
+    Unreachable(String, String),
     /// The component at this URL answers with an error.
     #[error("{0} answers {1}")]
     Refused(String, StatusCode),
@@ -118,10 +118,15 @@ pub async fn test_install(keyring: Keyring) -> Result<(), Error> {
     ];
     for (service, url) in checks {
         let client = SignedClient::new(keyring.clone(), service);
-        match client.call(Method::GET, &url, HeaderMap::new(), Default::default()).await {
+        let answer = (|| client.call(Method::GET, &url, HeaderMap::new(), Default::default()))
+            .retry(ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(30))
+            // This pod is a moment old, and a network that enforces policies may not know it yet.
+            .when(|error| matches!(error, CallError::Unsent(_)))
+            .await;
+        match answer {
             Ok(response) if response.status().is_success() => tracing::info!(url, "answers"),
             Ok(response) => return Err(Error::Refused(url, response.status())),
-            Err(error) => return Err(Error::Unreachable(url, error)),
+            Err(CallError::Unsent(cause) | CallError::Broken(cause)) => return Err(Error::Unreachable(url, cause)),
         }
     }
     let storage = meitner_storage_client::Client::new("http://storagesvc", Credentials::Keys(keyring))?;
