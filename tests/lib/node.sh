@@ -49,7 +49,9 @@ restrict_oom_score_adj = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options = { BinaryName = "crun" }
-# Where a test starts a registry for the nodes, with no TLS.
+TOML
+    # Where a test starts a registry for the nodes, with no TLS. containerd cannot read an IPv6 address in this place.
+    [ "$FAMILY" = 6 ] || cat >>containerd.toml <<TOML
 [plugins."io.containerd.grpc.v1.cri".registry.mirrors."$CONTROL_HOST:5002"]
 endpoint = ["http://$CONTROL_HOST:5002"]
 TOML
