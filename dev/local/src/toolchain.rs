@@ -1,7 +1,8 @@
 //! Installs the bundled environments, once for each user.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use meitner_crds::{Bundle, Function};
-use meitner_fetcher::ProcessGroup;
+use meitner_fetcher::{ProcessGroup, close_executable};
 use meitner_wire::digest::sha256_of_json;
 use parking_lot::Mutex;
 use tokio::process::Command;
@@ -102,7 +103,10 @@ impl Toolchains {
         std::fs::create_dir_all(&self.cache)?;
         let draft = tempfile::tempdir_in(&self.cache)?;
         for (name, text) in files(language) {
-            std::fs::write(draft.path().join(name), text)?;
+            let path = draft.path().join(name);
+            let mut file = File::create(&path)?;
+            file.write_all(text.as_bytes())?;
+            close_executable(file, &path)?;
         }
         std::fs::set_permissions(draft.path().join("build"), PermissionsExt::from_mode(0o755))?;
         if let (Runner::Script { install, .. }, Some(tool)) = (&language.runner, language.tool) {

@@ -154,12 +154,20 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::unpack::tests::{Entry::File, zip_of};
+    use crate::unpack::tests::Entry::{self, File};
+    use crate::unpack::tests::zip_of;
 
-    async fn build(command: &str, script: &str, keep_archive: bool) -> (Result<Vec<u8>, ClaimError>, String) {
+    /// The deployment archive, and the log.
+    type Outcome = (Result<Vec<u8>, ClaimError>, String);
+
+    async fn build(command: &str, script: &str, keep_archive: bool) -> Outcome {
+        build_files(command, &[File("build.sh", 0o644, script)], keep_archive).await
+    }
+
+    async fn build_files(command: &str, files: &[Entry<'_>], keep_archive: bool) -> Outcome {
         let scratch = TempDir::new().unwrap();
         let source = scratch.path().join("source.zip");
-        std::fs::write(&source, zip_of(&[File("build.sh", 0o644, script)])).unwrap();
+        std::fs::write(&source, zip_of(files)).unwrap();
         let env = vec![("GREETING".into(), "hello".into())];
         let (sender, mut receiver) = mpsc::channel(100);
         let build = Build {
@@ -184,6 +192,24 @@ mod tests {
         let script = r#"sleep 600 & echo $GREETING; echo warning >&2; echo done; echo jar > "$DEPLOY_PKG""#;
         assert_eq!(build("sh build.sh", script, true).await, (Ok(b"jar\n".into()), "hello\nwarning\ndone\n".into()));
         assert!(build("sh build.sh", script, false).await.0.unwrap().starts_with(b"PK\x03\x04"));
+    }
+
+    #[test]
+    fn builds_side_by_side_can_run_the_scripts_that_they_unpack() {
+        let builds = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            for _ in 0..50 {
+                let script = File("build.sh", 0o755, "#!/bin/sh\nexec ./step.sh\n");
+                let step = File("step.sh", 0o755, "#!/bin/sh\necho jar > \"$DEPLOY_PKG\"\n");
+                let outcome = runtime.block_on(build_files("./build.sh", &[step, script], true));
+                assert_eq!(outcome, (Ok(b"jar\n".into()), String::new()));
+            }
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(builds);
+            }
+        });
     }
 
     #[tokio::test]

@@ -21,8 +21,8 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use url::{Host, Position, Url};
 
-use crate::cannot;
 use crate::http::Connection;
+use crate::{cannot, close_executable};
 
 const MAX_ARCHIVE_BYTES: u64 = 8 << 30;
 const MAX_REDIRECTS: usize = 5;
@@ -46,7 +46,7 @@ pub(crate) async fn fetch(archive: &Archive, path: &Path) -> Result<(), ClaimErr
         // The store's client has already tried again, unless the stream broke midway.
         let worth_repeating = matches!(archive.location, Location::Url(_)) || sink.started;
         match received {
-            Ok(()) => return sink.verify(archive),
+            Ok(()) => return sink.finish(archive),
             Err(failure) if failure.fault == Fault::Platform && worth_repeating && attempt < ATTEMPTS => {}
             Err(failure) => return Err(failure),
         }
@@ -79,7 +79,9 @@ impl<'a> Sink<'a> {
         self.file.write_all(bytes).map_err(cannot("write", self.path))
     }
 
-    fn verify(self, archive: &Archive) -> Result<(), ClaimError> {
+    /// Closes the file, which may itself be a program, and checks it against the archive's checksum.
+    fn finish(self, archive: &Archive) -> Result<(), ClaimError> {
+        close_executable(self.file, self.path).map_err(cannot("write", self.path))?;
         let actual = self.hash.finish();
         match archive.sha256.as_deref() {
             Some(expected) if !expected.is_empty() && !expected.eq_ignore_ascii_case(&actual) => {

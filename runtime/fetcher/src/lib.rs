@@ -11,6 +11,7 @@ pub mod builder;
 mod calls;
 mod child;
 mod download;
+mod executable;
 mod frames;
 mod group;
 mod http;
@@ -29,6 +30,7 @@ use std::path::Path;
 use meitner_wire::fetcher::ClaimError;
 
 pub use crate::build::Build;
+pub use crate::executable::close_executable;
 pub use crate::group::ProcessGroup;
 pub use crate::layers::{place_dependencies, place_over, place_with_dependencies};
 pub use crate::pack::pack;

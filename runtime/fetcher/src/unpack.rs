@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use crate::cannot;
+use crate::{cannot, close_executable};
 
 pub(crate) const MAX_UNPACKED_BYTES: u64 = 8 << 30;
 pub(crate) const MAX_ENTRIES: usize = 500_000;
@@ -148,9 +148,14 @@ impl Unpacking<'_> {
             self.count(length)?;
             file.write_all(&buffer[..length]).map_err(failed)?;
         }
-        let shared = if mode & 0o100 == 0 { 0o444 } else { 0o555 };
+        let is_executable = mode & 0o100 != 0;
+        let shared = if is_executable { 0o555 } else { 0o444 };
         let mode = if mode & 0o777 == 0 { 0o644 } else { mode & 0o777 | shared };
-        file.set_permissions(Permissions::from_mode(mode)).map_err(failed)
+        file.set_permissions(Permissions::from_mode(mode)).map_err(failed)?;
+        if is_executable {
+            close_executable(file, &path).map_err(failed)?;
+        }
+        Ok(())
     }
 
     /// Counts bytes against the limit.
