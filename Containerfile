@@ -25,6 +25,8 @@ FROM base AS builder-binary
 COPY runtime/environments/binary/build /usr/local/bin/
 
 FROM node:22-bookworm-slim AS env-node
+# Prisma's engines load OpenSSL, which the builder has and the slim image lacks.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates openssl && rm -rf /var/lib/apt/lists/*
 WORKDIR /app
 COPY runtime/environments/node/*.js runtime/environments/node/*.cjs runtime/environments/node/package*.json ./
 RUN npm ci --omit=dev && npm cache clean --force
@@ -39,6 +41,8 @@ ENV HOME=/tmp
 USER 10001:10001
 
 FROM python:3.13-slim-bookworm AS env-python
+# The builder compiles psycopg2 and mysqlclient against these.
+RUN apt-get update && apt-get install -y --no-install-recommends libpq5 libmariadb3 && rm -rf /var/lib/apt/lists/*
 WORKDIR /app
 COPY runtime/environments/python/*.py runtime/environments/python/requirements.txt ./
 # The base image has no bytecode, and a pod cannot keep any, so each start would compile the standard library.

@@ -1,4 +1,5 @@
-//! What each image holds. The Containerfile says the same for those who have a container engine.
+//! What each image holds. The Containerfile says the same, and adds a few of Debian's libraries, which takes a
+//! container engine.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
