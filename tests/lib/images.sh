@@ -28,6 +28,11 @@ add_libraries() {
     { ldd "$@" 2>/dev/null | grep -oP '\s\K/\S+(?= \()' || true; } | sort -u | xargs -r cp -L --parents -t "$rootfs"
 }
 
+# A wheel or a Node addon may count on these, as every Linux has them.
+add_usual_libraries() {
+    ldconfig -p | grep -oP '=> \K/\S+/lib(gcc_s|stdc\+\+|pthread|dl|rt|util|m)\.so\.\d+$' | xargs cp -L --parents -t "$1"
+}
+
 add_program() {
     mkdir -p "$1/usr/local/bin"
     cp -L "$2" "$1/usr/local/bin/${3:-${2##*/}}"
@@ -45,6 +50,7 @@ add_shell() {
 add_node() {
     have node || die "install Node.js 20.19 or later"
     add_program "$1" "$(node -p process.execPath)" node
+    add_usual_libraries "$1"
 }
 
 add_python() {
@@ -56,8 +62,9 @@ add_python() {
     cp -L "$(python3 -c 'import sys; print(sys.executable)')" "$1/$prefix/bin/python3"
     [ "$prefix" = /usr/local ] || ln -s "$prefix/bin/python3" "$1/usr/local/bin/python3"
     add_libraries "$1" "$(python3 -c 'import sys; print(sys.executable)')" "$library"/lib-dynload/*.so
-    # A wheel may count on these, as every Linux has them.
-    ldconfig -p | grep -oP '=> \K/\S+/lib(gcc_s|stdc\+\+|pthread|dl|rt|util|m)\.so\.\d+$' | xargs cp -L --parents -t "$1"
+    add_usual_libraries "$1"
+    # Django needs the time zones, which Python's public images have.
+    cp -r --parents /usr/share/zoneinfo "$1"
 }
 
 add_go() {
