@@ -162,7 +162,12 @@ impl Index {
     /// not take a part for the whole.
     pub fn snapshot(&mut self) -> Option<Arc<Catalog>> {
         self.has_started = self.has_started || self.has_everything();
-        if !self.has_started || !self.has_changed {
+        if !self.has_started {
+            return None;
+        }
+        if !self.has_changed {
+            // The end of a Release shows in no snapshot.
+            self.forget_unneeded();
             return None;
         }
         self.has_changed = false;
@@ -265,6 +270,9 @@ impl Index {
     fn forget_unneeded(&mut self) {
         let mut needed = self.wanted();
         needed.extend(self.serving.values().flatten().map(|member| member.release.clone()));
+        // A switch writes the track and then the Release, but their watches may tell of those in either order.
+        let is_live = |key| self.releases.objects.get(key).is_some_and(|release| release.phase() == Phase::Live);
+        needed.extend(self.loaded.keys().filter(|key| is_live(*key)).cloned());
         self.loaded.retain(|key, _| needed.contains(key));
         self.lost.retain(|key| needed.contains(key));
     }

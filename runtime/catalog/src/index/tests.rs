@@ -127,6 +127,24 @@ fn a_warming_release_becomes_live_without_a_gap() {
 }
 
 #[test]
+fn a_release_is_loaded_once_if_its_phase_is_seen_before_the_switch() {
+    let mut index = serving();
+    index.apply(Input::Release(Change::Written(release("shop-1", "Live"))));
+    index.apply(Input::Release(Change::Written(release("shop-2", "Warming"))));
+    index.apply(loaded("shop-2", &["a"]));
+    index.apply(Input::Release(Change::Written(release("shop-2", "Live"))));
+    assert_eq!(served(&mut index), ["a from shop-1"]);
+
+    index.apply(Input::Repository(Change::Written(repository("shop-2"))));
+    assert_eq!(index.missing(), []);
+    assert_eq!(served(&mut index), ["a from shop-2"]);
+
+    index.apply(Input::Release(Change::Written(release("shop-1", "Superseded"))));
+    assert!(index.snapshot().is_none());
+    assert_eq!(Vec::from_iter(index.loaded.keys()), [&("shop".into(), "shop-2".into())]);
+}
+
+#[test]
 fn a_copy_counts_only_while_it_is_detached() {
     let mut index = serving();
     let mut edited = copy("a");
