@@ -118,10 +118,12 @@ impl LoadedRelease {
 
     /// Those of its functions that `other` lacks, or has at another revision.
     pub fn functions_unlike<'a>(self: &'a Arc<Self>, other: &'a Self) -> impl Iterator<Item = ServedFunction> {
-        let differing = self
-            .functions
-            .iter()
-            .filter(|(name, (target, _))| other.functions.get(*name).is_none_or(|(others, _)| others != target));
+        // Both are in order of name, and walking them side by side is much quicker than a search for each.
+        let mut others = other.functions.iter().peekable();
+        let differing = self.functions.iter().filter(move |(name, (target, _))| {
+            while others.next_if(|(other_name, _)| other_name < name).is_some() {}
+            others.peek().is_none_or(|(_, (other_target, _))| other_target != target)
+        });
         differing.map(|(_, entry)| self.serve(entry))
     }
 

@@ -260,8 +260,8 @@ impl<B: Backend> Driver<B> {
     /// Lets time take its effect, and drops the plans and metrics of functions that are gone.
     fn sweep(&mut self) {
         self.ledger.set_clock(Timestamp::now());
-        self.ledger.sweep(Instant::now());
-        let forgotten = self.plans.remove_if(|target| !self.ledger.knows(target));
+        let mut forgotten = self.ledger.sweep(Instant::now());
+        forgotten.retain(|target| self.plans.remove(target));
         if forgotten.is_empty() {
             return;
         }

@@ -303,7 +303,8 @@ impl Ledger {
     }
 
     /// Forgets routers and groups that are gone, and makes the next step look at everything that time has changed.
-    pub fn sweep(&mut self, now: Instant) {
+    /// Returns the targets of those groups.
+    pub fn sweep(&mut self, now: Instant) -> Vec<Target> {
         for router in self.absences.take_lost(now) {
             self.groups.values_mut().for_each(|group| group.suspend_router(&router));
         }
@@ -315,7 +316,8 @@ impl Ledger {
             let has_departed = group.departed.is_some_and(|at| now - at >= DEPARTED_TTL);
             group.is_empty() && has_departed && !self.standby.contains(&group.target)
         };
-        self.changed.extend(self.groups.extract_if(.., |_, group| is_gone(group)).map(|(target, _)| target));
+        let gone = Vec::from_iter(self.groups.extract_if(.., |_, group| is_gone(group)).map(|(target, _)| target));
+        self.changed.extend(gone.iter().cloned());
         // Each instance is entered when it comes, so the counts differ only if some have gone.
         if self.targets.len() != self.groups.values().map(|group| group.leases().count()).sum::<usize>() {
             let present: HashSet<GrantId> = self.groups.values().flat_map(|group| group.leases()).collect();
@@ -327,6 +329,7 @@ impl Ledger {
             group.is_empty() && wants_none && group.policy.sharing != Sharing::Scaled
         };
         self.touched.extend(self.groups.values().filter(|group| !is_at_rest(group)).map(|group| group.target.clone()));
+        gone
     }
 
     /// Decides what follows from all that was recorded since the last step, and adds it to [`Self::actions`].
@@ -368,6 +371,7 @@ impl Ledger {
         }
     }
 
+    #[cfg(test)]
     pub fn knows(&self, target: &Target) -> bool {
         self.groups.contains_key(target)
     }

@@ -112,9 +112,9 @@ impl<P: Clone> Plans<P> {
         self.entries.keys()
     }
 
-    /// Returns the targets that were removed.
-    pub fn remove_if(&mut self, is_unknown: impl Fn(&Target) -> bool) -> Vec<Target> {
-        self.entries.extract_if(|target, _| is_unknown(target)).map(|(target, _)| target).collect()
+    /// Returns whether the target had a plan.
+    pub fn remove(&mut self, target: &Target) -> bool {
+        self.entries.remove(target).is_some()
     }
 }
 
