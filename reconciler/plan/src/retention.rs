@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::ResourceExt;
 use meitner_crds::{Kind, Phase, Release};
@@ -11,6 +12,8 @@ use crate::{BundleState, Goal, World, gates, holds};
 
 const DEFAULT_KEPT_RELEASES: u32 = 10;
 const KEPT_PREVIEW_RELEASES: u32 = 2;
+/// How long deleting waits for the routers to take up a switch. There may be no router.
+const SWITCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How many Releases a track keeps.
 pub(crate) fn kept_releases(world: &World) -> usize {
@@ -23,7 +26,17 @@ pub(crate) fn kept_releases(world: &World) -> usize {
 
 /// Whether deleting should wait for a deploy. A rollout does not count, as it can wait for a person for days.
 pub fn awaits_deploy(world: &World) -> bool {
-    world.releases.iter().any(|release| release.phase() == Phase::Warming && world.candidate() != Some(release))
+    let is_warming = |release: &Arc<Release>| release.phase() == Phase::Warming && world.candidate() != Some(release);
+    world.releases.iter().any(is_warming) || world.live().is_some_and(|live| is_switching(world, live))
+}
+
+/// Whether the Release has just gone live, and routers are still building its routes.
+fn is_switching(world: &World, live: &Release) -> bool {
+    if live.report().is_some_and(|report| report.served) {
+        return false;
+    }
+    let since = live.status.as_ref().and_then(|status| status.live_since.as_ref());
+    since.and_then(|since| since.0.checked_add(SWITCH_TIMEOUT).ok()).is_some_and(|end| world.now < end)
 }
 
 /// The Releases that are too many. The oldest go first, but a run of failures never pushes out a rollback's target.

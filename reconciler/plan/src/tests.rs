@@ -214,6 +214,18 @@ impl Bench {
 }
 
 #[test]
+fn deleting_waits_for_the_routers_to_switch_but_not_for_ever() {
+    let mut bench = Bench::new();
+    bench.push("one", &["a"]);
+    assert!(!retention::awaits_deploy(&bench.world));
+
+    bench.release("shop-1").runtime.as_mut().unwrap().served = false;
+    assert!(retention::awaits_deploy(&bench.world));
+    bench.world.now += std::time::Duration::from_secs(10);
+    assert!(!retention::awaits_deploy(&bench.world));
+}
+
+#[test]
 fn a_rollback_holds_until_the_next_commit_and_needs_no_git() {
     let mut bench = Bench::new();
     bench.push("one", &["a"]).push("two", &["a", "b"]).world.fetch =
