@@ -82,7 +82,7 @@ impl FetcherClient {
     pub async fn claim(&self, pod: &PodAddress, claim: &Claim) -> Result<(), ClaimError> {
         let allowed = match &claim.work {
             Work::Function(function) | Work::Proof(function) => Duration::from_secs(function.timeout_seconds),
-            Work::Build(_) | Work::Forget => STATE_TIMEOUT,
+            Work::Prefetch(_) | Work::Build(_) | Work::Forget => STATE_TIMEOUT,
         };
         let brings_variables = matches!(&claim.work, Work::Function(function) if !function.load.variables.is_empty());
         let attempts = async {

@@ -29,6 +29,8 @@ pub enum Work {
     /// Loads a function into a child of the runtime, only to see that it loads. The pod takes any number of these under
     /// one id, one after another, and no other claim afterwards.
     Proof(FunctionClaim),
+    /// Begins to unpack these dependencies, for a function that may come. The pod stays free.
+    Prefetch(Archive),
     /// Builds a source archive, and stores the output.
     Build(BuildClaim),
     /// In a shared pod: lets go of the claim with this id, and deletes the code and files that are named after it.

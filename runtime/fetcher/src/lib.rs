@@ -19,6 +19,7 @@ mod layers;
 mod log;
 mod pack;
 mod place;
+mod prefetch;
 mod relay;
 mod runtime;
 pub mod server;

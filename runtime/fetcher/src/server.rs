@@ -120,11 +120,14 @@ mod tests {
     use meitner_cluster::{FetcherClient, PodAddress};
     use meitner_wire::auth::Keyring;
     use meitner_wire::claim::{Archive, Claim, FunctionClaim, Load, Location, Work};
+    use meitner_wire::digest::sha256;
     use meitner_wire::fetcher::{CHILDREN_MARK, Flags, Phase};
     use tempfile::TempDir;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
+    use crate::unpack::tests::Entry::File;
+    use crate::unpack::tests::zip_of;
 
     /// A sidecar beside a runtime that loads anything, and the platform's client for it.
     struct Pod {
@@ -173,6 +176,24 @@ mod tests {
 
         async fn prove(&self, name: &str) -> Result<(), Fault> {
             self.send("proofs", name, Work::Proof).await
+        }
+
+        async fn prefetch(&self, dependencies: Archive) -> Result<(), Fault> {
+            self.send("prefetch", "", |_| Work::Prefetch(dependencies)).await
+        }
+
+        /// Loads the function `app`, and returns the text of its one dependency.
+        async fn dependency_after_loading(&self, dependencies: Archive) -> String {
+            let code = Location::Literal(zip_of(&[File("index.js", 0o644, "")]).into());
+            let archive = Archive { location: code, sha256: None };
+            let work = |claim| Work::Function(FunctionClaim { archive, dependencies: Some(dependencies), ..claim });
+            self.send("app", "app", work).await.unwrap();
+            std::fs::read_to_string(self.code.path().join("app/dependency")).unwrap()
+        }
+
+        fn has_hidden_files(&self) -> bool {
+            let mut names = std::fs::read_dir(self.code.path()).unwrap().map(|entry| entry.unwrap().file_name());
+            names.any(|name| name.to_string_lossy().starts_with(".partial"))
         }
 
         /// Has the runtime start children, which say this in turn when they have ended. Returns their count of loads.
@@ -235,6 +256,49 @@ mod tests {
         assert_eq!(std::fs::read(pod.code.path().join("a")).unwrap(), b"a");
         let holds = pod.client.state(&pod.address).await.unwrap().holds;
         assert_eq!(Vec::from_iter(holds.iter().map(|held| (&*held.id, &held.phase))), [("a", &Phase::Done)]);
+    }
+
+    fn dependencies(text: &str) -> Archive {
+        let zip = zip_of(&[File("dependency", 0o644, text)]);
+        Archive { sha256: Some(sha256(&zip)), location: Location::Literal(zip.into()) }
+    }
+
+    fn out_of_reach(archive: Archive) -> Archive {
+        Archive { location: Location::File("/no-such-file".into()), ..archive }
+    }
+
+    #[tokio::test]
+    async fn prefetched_dependencies_are_not_fetched_again_and_the_pod_stays_free_until_a_function_comes() {
+        let pod = Pod::start(false).await;
+        pod.prefetch(dependencies("old")).await.unwrap();
+        pod.prefetch(dependencies("new")).await.unwrap();
+        assert_eq!(pod.client.state(&pod.address).await.unwrap().holds, []);
+        assert_eq!(pod.dependency_after_loading(out_of_reach(dependencies("new"))).await, "new");
+        assert_eq!(pod.prefetch(dependencies("late")).await, Err(Fault::Taken));
+    }
+
+    #[tokio::test]
+    async fn a_prefetch_that_is_wrong_or_fails_changes_nothing_and_leaves_no_file() {
+        for prefetched in [dependencies("other"), out_of_reach(dependencies("own"))] {
+            let pod = Pod::start(false).await;
+            pod.prefetch(prefetched).await.unwrap();
+            assert_eq!(pod.dependency_after_loading(dependencies("own")).await, "own");
+            let deleted = async {
+                while pod.has_hidden_files() {
+                    sleep(Duration::from_millis(10)).await;
+                }
+            };
+            timeout(Duration::from_secs(60), deleted).await.unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_pod_that_has_prefetched_can_still_give_proofs() {
+        let pod = Pod::start(false).await;
+        pod.offer_children(&["clean\n"]).await;
+        pod.prefetch(dependencies("any")).await.unwrap();
+        assert_eq!(pod.prove("a").await, Ok(()));
+        assert!(!pod.has_hidden_files());
     }
 
     #[tokio::test]

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use meitner_wire::calls::RELAY_PORT;
-use meitner_wire::claim::{Claim, FunctionClaim, Work};
+use meitner_wire::claim::{Archive, Claim, FunctionClaim, Work};
 use meitner_wire::digest::sha256;
 use meitner_wire::fetcher::{
     BUSY_MARK, BuildProgress, ClaimError, Fault, Flags, HeldClaim, Phase, Startup, State, VARIABLES_MARK,
@@ -21,8 +22,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::calls::Relay;
 use crate::child::{self, ChildServer};
 use crate::place::{path_under, remove};
+use crate::prefetch::Prefetch;
 use crate::runtime::{connect_when_up, specialize};
-use crate::{cannot, place_with_dependencies, relay, write_files};
+use crate::{cannot, place_over, place_with_dependencies, relay, write_files};
 
 /// How often a loaded runtime is looked at, which is shorter than any restart of a container.
 const RUNTIME_WATCH_INTERVAL: Duration = Duration::from_millis(200);
@@ -37,6 +39,7 @@ pub struct Sidecar {
     token: String,
     opener: Mutex<ClaimOpener>,
     holds: Mutex<BTreeMap<String, Hold>>,
+    prefetch: Mutex<Option<Prefetch>>,
     pub(crate) calls: Arc<Relay>,
     /// Whether the pod is as it was before its first proof. It is locked during each.
     is_clean: tokio::sync::Mutex<bool>,
@@ -60,6 +63,7 @@ impl Sidecar {
             token: pod_token(pod_uid),
             opener,
             holds: Mutex::default(),
+            prefetch: Mutex::default(),
             calls: Arc::default(),
             is_clean: true.into(),
             released: SetOnce::new(),
@@ -148,6 +152,9 @@ impl Sidecar {
         if let Work::Proof(function) = &claim.work {
             return self.prove(&claim.id, function).await;
         }
+        if let Work::Prefetch(dependencies) = claim.work {
+            return self.begin_prefetch(dependencies);
+        }
         let is_build = matches!(claim.work, Work::Build(_));
         let mut phase = self.take(claim)?;
         if is_build {
@@ -160,6 +167,20 @@ impl Sidecar {
         }
     }
 
+    /// Begins to unpack dependencies in a free pod, in place of any others that it has.
+    fn begin_prefetch(&self, dependencies: Archive) -> Result<(), ClaimError> {
+        let holds = self.holds.lock();
+        if !holds.is_empty() {
+            return Err(ClaimError::new(Fault::Taken, "the pod is taken"));
+        }
+        let mut prefetch = self.prefetch.lock();
+        if let Some(other) = prefetch.take_if(|prefetch| !prefetch.is_of(&dependencies)) {
+            tokio::spawn(other.discard());
+        }
+        prefetch.get_or_insert_with(|| Prefetch::start(dependencies, &self.flags.code_dir));
+        Ok(())
+    }
+
     /// Loads a function into a child of the runtime, and then removes all trace of it.
     ///
     /// If some trace stays, the next proof is refused, as what one function has left could make another load.
@@ -168,6 +189,10 @@ impl Sidecar {
         let limit = Duration::from_secs(function.timeout_seconds.min(MAX_TIMEOUT_SECONDS));
         let parent = timeout(limit, child::parent_of(self.runtime(), &self.flags.code_dir)).await;
         let parent = parent.map_err(|_| ClaimError::platform("the runtime did not start to listen"))??;
+        let prefetch = self.prefetch.lock().take();
+        if let Some(prefetch) = prefetch {
+            prefetch.discard().await;
+        }
         let directories = [&self.flags.code_dir, &self.flags.secrets_dir, &self.flags.configs_dir];
         {
             let mut holds = self.holds.lock();
@@ -220,7 +245,7 @@ impl Sidecar {
             let result = match &work {
                 Work::Function(function) => sidecar.load(function).await.inspect_err(|failure| eprintln!("{failure}")),
                 Work::Build(build) => relay::build(build, sidecar.runtime(), &sidecar.flags.code_dir, &progress).await,
-                Work::Proof(_) | Work::Forget => Ok(()),
+                Work::Proof(_) | Work::Prefetch(_) | Work::Forget => Ok(()),
             };
             report.send_replace(result.map_or_else(Phase::Failed, |()| Phase::Done));
         });
@@ -238,9 +263,7 @@ impl Sidecar {
         let target = function.target.as_deref().unwrap_or(function.load.default_target());
         let code = path_under(&self.flags.code_dir, target)?;
 
-        let placing =
-            place_with_dependencies(&function.archive, function.dependencies.as_ref(), &code, function.keep_archive);
-        let placed = timeout_at(deadline, placing).await;
+        let placed = timeout_at(deadline, self.place_code(function, &code)).await;
         placed.map_err(|_| late(Fault::Platform, "the archive did not arrive"))??;
         // A function that makes no calls must still load if something of its own has the port.
         if let Some(access) = &function.calls
@@ -258,6 +281,20 @@ impl Sidecar {
         }
         let loaded = timeout_at(deadline, specialize(stream, &function.load, &code, deadline - Instant::now())).await;
         loaded.map_err(|_| late(Fault::RuntimeDied, "the runtime did not finish loading"))?
+    }
+
+    /// Puts a function's files at `target`, over prefetched dependencies if those are its own.
+    async fn place_code(&self, function: &FunctionClaim, target: &Path) -> Result<(), ClaimError> {
+        let dependencies = function.dependencies.as_ref();
+        let prefetch = self.prefetch.lock().take();
+        if let Some(prefetch) = prefetch {
+            if dependencies.is_none_or(|wanted| !prefetch.is_of(wanted)) {
+                tokio::spawn(prefetch.discard());
+            } else if let Some(files) = prefetch.files().await {
+                return place_over(&function.archive, files.path(), target).await;
+            }
+        }
+        place_with_dependencies(&function.archive, dependencies, target, function.keep_archive).await
     }
 
     /// Loads the startup claim whenever the runtime is empty. In a Deployment, containers restart one by one.

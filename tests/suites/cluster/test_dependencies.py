@@ -1,6 +1,6 @@
 """Dependencies are a Package of their own, which changes of code and previews share."""
 
-from harness import npm
+from harness import eventually, npm
 
 
 def installations(project):
@@ -37,3 +37,20 @@ def test_code_previews_and_rollbacks_share_one_installation(project):
 
     project.meitner("rollback")
     assert project.router.text("/") == "one 1.0.0"
+
+
+def test_a_waiting_pod_unpacks_the_dependencies_before_its_cold_start(project):
+    app = {"run": "node server.js", "routes": [{"path": "/*", "host": project.host}], "spec": {"idletimeout": 1}}
+    # A file keeps its inode when it is moved.
+    server = npm.server("String(require('fs').statSync('node_modules/dep0/index.js').ino)")
+    # Fewer would be small enough to come with the claim.
+    project.deploy({**npm.dependencies(20), **server, "meitner.yaml": {"functions": {"app": app}}})
+
+    def inode_in_the_only_pod():
+        pods = [pod["metadata"]["name"] for pod in project.kube.items("pods", "executorType=poolmgr")]
+        assert len(pods) == 1, pods
+        stat = "stat -c %i /userfunc/.partial-*/node_modules/dep0/index.js"
+        return project.kube("exec", pods[0], "--", "sh", "-c", stat).strip()
+
+    inode = eventually(inode_in_the_only_pod)
+    assert project.router.text("/") == inode

@@ -90,6 +90,11 @@ impl Payload {
         }
     }
 
+    /// Where a pod fetches the code's dependencies, if it has any.
+    pub fn dependencies(&self) -> Option<&Archive> {
+        self.dependencies.as_ref().map(|(_, archive)| archive)
+    }
+
     pub fn claim(&self, function: &ServedFunction, inputs: &str, tenancy: Tenancy) -> Claim {
         let target = &function.target;
         let spec = &function.function.spec;
@@ -102,7 +107,7 @@ impl Payload {
         let uid = function.function.uid().unwrap_or_else(|| target.revision.clone());
         let work = Work::Function(FunctionClaim {
             archive: self.code.at(self.location.clone()),
-            dependencies: self.dependencies.clone().map(|(_, archive)| archive),
+            dependencies: self.dependencies().cloned(),
             keep_archive: self.keep_archive,
             target: if tenancy == Tenancy::Single { None } else { Some(id.clone()) },
             secrets,

@@ -34,20 +34,23 @@ impl Pools {
     /// wait for that.
     pub async fn maintain(self: &Arc<Self>) {
         let mut pods_changed = self.context.pods_changed.subscribe();
-        let mut deletions = JoinSet::new();
+        let mut tasks = JoinSet::new();
         let permits = Arc::new(Semaphore::new(PARALLEL_CALLS));
         let mut pace = Pace::default();
         loop {
             let began = Instant::now();
             let mut rested_at = began;
             pods_changed.mark_unchanged();
-            while deletions.try_join_next().is_some() {}
+            while tasks.try_join_next().is_some() {}
             if self.context.term.is_current() {
                 let changes = self.state.lock().decide(&self.context.pods.all(), began);
                 // Deciding looks at every pod, so among thousands a stream of changes must be a few passes.
                 rested_at = pace.next_pass_at(began);
                 for pod in changes.delete {
-                    deletions.spawn(self.clone().delete(pod, permits.clone()));
+                    tasks.spawn(self.clone().delete(pod, permits.clone()));
+                }
+                for (pod, dependencies) in changes.prefetch {
+                    tasks.spawn(self.clone().prefetch(pod, dependencies));
                 }
                 let creations = stream::iter(changes.create).for_each_concurrent(PARALLEL_CALLS, |it| self.create(it));
                 if timeout(CALL_TIMEOUT, creations).await.is_err() {

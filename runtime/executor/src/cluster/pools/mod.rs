@@ -5,6 +5,7 @@
 
 mod maintain;
 mod nodes;
+mod prefetch;
 mod proofs;
 mod state;
 mod variables;
@@ -251,7 +252,14 @@ impl Pools {
         let instance =
             labels::instance(pod, &claim.labels).ok_or_else(|| StartError::waits("the pod has no address"))?;
         let mut state = self.state.lock();
-        state.pool(&plan.pods).backoff = None;
+        let pool = state.pool(&plan.pods);
+        pool.backoff = None;
+        // Previews share their waiting pods, and a fork must not find another branch's private dependencies in one.
+        if labels::preview_of(&plan.function).is_none()
+            && let Some(dependencies) = plan.payload.as_ref().and_then(|payload| payload.dependencies())
+        {
+            pool.last_dependencies = Some(dependencies.clone());
+        }
         if let Some(claimed) = state.claimed.get_mut(&pod.uid) {
             claimed.pending.remove(&claim.id);
             claimed.instances.insert(claim.id, instance.clone());

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use meitner_cluster::{PodAddress, PodProblem, PodView, retry_delay, room};
+use meitner_wire::claim::Archive;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -50,6 +51,8 @@ pub struct State {
     pub suspects: HashMap<String, Instant>,
     /// The UIDs of the Deployments' pods that no router uses.
     pub unused: HashSet<String>,
+    /// The checksum of the dependencies that each waiting pod was asked to unpack, by its UID.
+    prefetched: HashMap<String, String>,
     /// The namespaces in which room is wanted, and until when their pools keep no waiting pods.
     crowded: HashMap<String, Instant>,
     /// The nodes that were found lost, and until when they are avoided.
@@ -63,6 +66,8 @@ pub struct Pool {
     /// The ids of the claims that wait for a pod.
     pub waiting: Vec<String>,
     pub backoff: Option<Backoff>,
+    /// The dependencies that a function last loaded in one of its pods. The next will probably need them too.
+    pub last_dependencies: Option<Archive>,
 }
 
 /// A pause in making a pool's pods.
@@ -101,6 +106,8 @@ pub struct Changes {
     pub create: Vec<Arc<PodPlan>>,
     /// Each is given once, unless it is taken out of [`State::deleting`].
     pub delete: Vec<Arc<PodView>>,
+    /// The waiting pods that should unpack dependencies. Each is given once for each archive.
+    pub prefetch: Vec<(Arc<PodView>, Archive)>,
 }
 
 impl Claimed {
@@ -123,7 +130,7 @@ impl Claimed {
 impl State {
     /// The pool of such pods, which is made with size zero if there is none.
     pub fn pool(&mut self, pods: &Arc<PodPlan>) -> &mut Pool {
-        let new = || Pool { pods: pods.clone(), size: 0, waiting: Vec::new(), backoff: None };
+        let new = || Pool { pods: pods.clone(), size: 0, waiting: Vec::new(), backoff: None, last_dependencies: None };
         self.pools.entry(pods.digest.clone()).or_insert_with(new)
     }
 
@@ -241,6 +248,15 @@ impl State {
             }
             let surplus = free.iter().skip(wanted).filter(|pod| !self.claimed.contains_key(&pod.uid));
             self.discarded.extend(surplus.map(|pod| pod.uid.clone()));
+            if let Some(dependencies) = pool.to_prefetch()
+                && let Some(sha256) = &dependencies.sha256
+            {
+                for pod in free.iter().take(wanted).filter(|pod| pod.running && pod.ip.is_some()) {
+                    if self.prefetched.insert(pod.uid.clone(), sha256.clone()).as_ref() != Some(sha256) {
+                        changes.prefetch.push((pod.clone(), dependencies.clone()));
+                    }
+                }
+            }
         }
 
         for pod in present.iter().filter(|pod| self.discarded.contains(&pod.uid)) {
@@ -260,6 +276,7 @@ impl State {
         self.deleting.retain(|uid| uids.contains(uid));
         self.suspects.retain(|uid, _| uids.contains(uid));
         self.unused.retain(|uid| uids.contains(uid));
+        self.prefetched.retain(|uid, _| uids.contains(uid));
         self.crowded.retain(|_, until| now < *until);
         self.lost_nodes.retain(|_, until| now < *until);
         self.pools.retain(|_, pool| pool.size > 0 || !pool.waiting.is_empty() || pool.backoff_at(now).is_some());
@@ -323,6 +340,15 @@ impl Pool {
             && let Some(backoff) = &mut self.backoff
         {
             backoff.until = backoff.until.min(now + FIRST_RETRY_DELAY);
+        }
+    }
+
+    /// What its free pods should unpack. While a claim waits, a pod is taken as soon as it runs.
+    fn to_prefetch(&self) -> Option<&Archive> {
+        if self.pods.tenancy == Tenancy::Single && self.waiting.is_empty() {
+            self.last_dependencies.as_ref()
+        } else {
+            None
         }
     }
 

@@ -1,5 +1,6 @@
 use meitner_cluster::Ending;
 use meitner_cluster::podspec::PodSpecBuilder;
+use meitner_wire::claim::Location;
 
 use super::*;
 use crate::cluster::template::Template;
@@ -245,4 +246,25 @@ fn a_deployments_pod_is_hurried_only_when_it_is_both_deleted_and_unused() {
     state.unused.extend(["idle".into(), "done".into()]);
     let deleted = state.decide(&[pod("idle", false), pod("serving", true), pod("done", true)], Instant::now()).delete;
     assert_eq!(deleted, [pod("done", true)]);
+}
+
+#[test]
+fn each_waiting_pod_is_asked_once_for_the_dependencies_that_were_loaded_last() {
+    let asked_after_loading = |bench: &mut Bench, sha256: &str| {
+        let archive = Archive { location: Location::Url(String::new()), sha256: Some(sha256.into()) };
+        bench.state.pool(&bench.plan).last_dependencies = Some(archive);
+        let changes = bench.state.decide(&bench.pods, bench.now);
+        Vec::from_iter(changes.prefetch.iter().map(|(pod, _)| pod.name.clone()))
+    };
+    let mut bench = Bench::new(Tenancy::Single, 3);
+    bench.take("a");
+    assert_eq!(asked_after_loading(&mut bench, "one"), ["2", "3"]);
+    assert!(asked_after_loading(&mut bench, "one").is_empty());
+
+    bench.take("b");
+    assert_eq!(asked_after_loading(&mut bench, "two"), ["3"]);
+
+    bench.wait("c");
+    assert!(asked_after_loading(&mut bench, "three").is_empty());
+    assert!(asked_after_loading(&mut Bench::new(Tenancy::Infinite, 1), "one").is_empty());
 }
