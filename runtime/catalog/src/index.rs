@@ -58,6 +58,8 @@ pub(crate) struct Index {
     last: Option<Arc<Catalog>>,
     /// The tracks that it was made from, production's and previews' alike.
     last_tracks: Vec<ServedTrack>,
+    /// The Releases that it showed as warming.
+    last_warming: BTreeSet<Key>,
 }
 
 /// One Release of a track's set.
@@ -162,12 +164,7 @@ impl Index {
     /// not take a part for the whole.
     pub fn snapshot(&mut self) -> Option<Arc<Catalog>> {
         self.has_started = self.has_started || self.has_everything();
-        if !self.has_started {
-            return None;
-        }
-        if !self.has_changed {
-            // The end of a Release shows in no snapshot.
-            self.forget_unneeded();
+        if !self.has_started || !self.has_changed {
             return None;
         }
         self.has_changed = false;
@@ -176,6 +173,7 @@ impl Index {
 
         let mut catalog = self.served_catalog();
         catalog.warming = self.warming().filter_map(|(key, release)| self.warming_release(key, release)).collect();
+        self.last_warming = catalog.warming.iter().map(|loaded| key_of(&*loaded.release)).collect();
         catalog.standby = self.tracks().flat_map(|track| self.standby_releases(&track)).collect();
         catalog.preview_settings.clear();
         for (key, repository) in &self.repositories.objects {
@@ -270,9 +268,6 @@ impl Index {
     fn forget_unneeded(&mut self) {
         let mut needed = self.wanted();
         needed.extend(self.serving.values().flatten().map(|member| member.release.clone()));
-        // A switch writes the track and then the Release, but their watches may tell of those in either order.
-        let is_live = |key| self.releases.objects.get(key).is_some_and(|release| release.phase() == Phase::Live);
-        needed.extend(self.loaded.keys().filter(|key| is_live(*key)).cloned());
         self.loaded.retain(|key, _| needed.contains(key));
         self.lost.retain(|key| needed.contains(key));
     }
@@ -310,8 +305,16 @@ impl Index {
         }
     }
 
+    /// The Releases that are on their way to being served.
+    ///
+    /// A switch writes the track and then the Release's phase, but the watches may tell of those in either order. So
+    /// one that says Live is still warming until its track names it.
     fn warming(&self) -> impl Iterator<Item = (&Key, &Arc<Release>)> {
-        self.releases.objects.iter().filter(|(_, release)| release.phase() == Phase::Warming)
+        self.releases.objects.iter().filter(|(key, release)| match release.phase() {
+            Phase::Warming => true,
+            Phase::Live => self.last_warming.contains(*key),
+            _ => false,
+        })
     }
 
     /// The Releases that are to be served, now or soon.

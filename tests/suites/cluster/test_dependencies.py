@@ -46,11 +46,13 @@ def test_a_waiting_pod_unpacks_the_dependencies_before_its_cold_start(project):
     # Fewer would be small enough to come with the claim.
     project.deploy({**npm.dependencies(20), **server, "meitner.yaml": {"functions": {"app": app}}})
 
-    def inode_in_the_only_pod():
-        pods = [pod["metadata"]["name"] for pod in project.kube.items("pods", "executorType=poolmgr")]
-        assert len(pods) == 1, pods
-        stat = "stat -c %i /userfunc/.partial-*/node_modules/dep0/index.js"
-        return project.kube("exec", pods[0], "--", "sh", "-c", stat).strip()
+    def only_pod():
+        pods = project.kube.items("pods", "executorType=poolmgr")
+        assert [pod["metadata"]["labels"]["managed"] for pod in pods] == ["true"]
+        return pods[0]["metadata"]["name"]
 
-    inode = eventually(inode_in_the_only_pod)
-    assert project.router.text("/") == inode
+    eventually(only_pod)
+    project.router.text("/")
+    stat = "stat -c %i /userfunc/.partial-*/node_modules/dep0/index.js"
+    inode = eventually(lambda: project.kube("exec", only_pod(), "--", "sh", "-c", stat))
+    assert project.router.text("/") == inode.strip()

@@ -127,21 +127,22 @@ fn a_warming_release_becomes_live_without_a_gap() {
 }
 
 #[test]
-fn a_release_is_loaded_once_if_its_phase_is_seen_before_the_switch() {
+fn a_release_stays_warming_and_loaded_if_its_phase_is_seen_before_the_switch() {
     let mut index = serving();
     index.apply(Input::Release(Change::Written(release("shop-1", "Live"))));
     index.apply(Input::Release(Change::Written(release("shop-2", "Warming"))));
     index.apply(loaded("shop-2", &["a"]));
-    index.apply(Input::Release(Change::Written(release("shop-2", "Live"))));
-    assert_eq!(served(&mut index), ["a from shop-1"]);
-
-    index.apply(Input::Repository(Change::Written(repository("shop-2"))));
-    assert_eq!(index.missing(), []);
-    assert_eq!(served(&mut index), ["a from shop-2"]);
-
-    index.apply(Input::Release(Change::Written(release("shop-1", "Superseded"))));
-    assert!(index.snapshot().is_none());
-    assert_eq!(Vec::from_iter(index.loaded.keys()), [&("shop".into(), "shop-2".into())]);
+    index.snapshot().unwrap();
+    let mut live_and_warming_after = |input| {
+        index.apply(input);
+        assert_eq!(index.missing(), []);
+        let catalog = index.snapshot().unwrap();
+        [&catalog.live, &catalog.warming].map(|releases| String::from_iter(releases.iter().map(|it| &*it.id.name)))
+    };
+    let phase = Input::Release(Change::Written(release("shop-2", "Live")));
+    assert_eq!(live_and_warming_after(phase), ["shop-1", "shop-2"]);
+    let switch = Input::Repository(Change::Written(repository("shop-2")));
+    assert_eq!(live_and_warming_after(switch), ["shop-2", ""]);
 }
 
 #[test]
